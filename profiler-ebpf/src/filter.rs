@@ -1,0 +1,44 @@
+//! Keeps the samples of one process and its descendants, out of those of whole CPUs.
+//!
+//! Descendants are known by the address of their task, which needs no kernel type information.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::helpers::bpf_get_current_task;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::programs::RawTracePointContext;
+
+use crate::abi::Identity;
+use crate::is_current;
+
+#[map]
+static ROOT: Array<Identity> = Array::with_max_entries(1, 0);
+#[map]
+static TASKS: HashMap<u64, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[inline(always)]
+fn is_wanted() -> bool {
+    // SAFETY: it takes no arguments.
+    let task = unsafe { bpf_get_current_task() };
+    TASKS.get_ptr(task).is_some() || ROOT.get(0).is_some_and(is_current)
+}
+
+/// The kernel records a sample only if this returns nonzero. aya's macro would always return 0.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+extern "C" fn keep_sample(_: *mut c_void) -> u32 {
+    u32::from(is_wanted())
+}
+
+#[raw_tracepoint]
+fn sched_process_fork(context: RawTracePointContext) {
+    let child: u64 = context.arg(1);
+    let _ = if is_wanted() { TASKS.insert(child, 1, 0) } else { TASKS.remove(child) };
+}
+
+#[raw_tracepoint]
+fn sched_process_free(context: RawTracePointContext) {
+    let _ = TASKS.remove(context.arg::<u64>(0));
+}

@@ -1,0 +1,120 @@
+//! What the agent and the recorder agree on: the shared memory and the messages.
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+pub const PAGE: usize = 4096;
+
+/// The agent's `.config` section, filled in once for each recording.
+#[repr(C)]
+#[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Config {
+    /// The name of the recorder's abstract socket.
+    pub socket: [u8; 32],
+    /// Anyone can bind that name once the recorder is gone, so every reply must repeat this.
+    pub secret: [u8; 16],
+}
+
+/// What `LD_PRELOAD` calls the agent, less the descriptor's number. The dot keeps the loader from
+/// taking a later `dlopen("/proc/self/fd/N")` for the agent.
+pub const PRELOAD_PATH: &str = "/proc/self/fd/./";
+/// The variable that follows `LD_PRELOAD` and holds the same number.
+pub const MARKER: &str = "ARCPROF_AGENT=";
+/// The agent's descriptor is at least this, since gdb hangs on a path that names one of its pipes.
+pub const LOWEST_DESCRIPTOR: i32 = 50;
+
+/// The agent has started in a new program. The reply carries its arena.
+pub const HELLO: u32 = 1;
+/// The loader has added or removed libraries.
+pub const LOADED: u32 = 2;
+/// The thread is about to execute the file that comes with the request.
+pub const EXEC: u32 = 3;
+/// That exec failed.
+pub const EXEC_FAILED: u32 = 4;
+
+#[repr(C)]
+#[derive(Default)]
+#[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Request {
+    pub kind: u32,
+    /// Process and thread, as the process's own pid namespace numbers them.
+    pub pid: u32,
+    pub tid: u32,
+    pub arena: u32,
+    pub generation: u32,
+}
+
+#[repr(C)]
+#[derive(Default)]
+#[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Reply {
+    pub secret: [u8; 16],
+    /// A reply to `EXEC` carries the agent, unless the file is to be executed as it is. Nonzero
+    /// asks for `LD_PRELOAD`; otherwise the recorder is tracing, and will load the agent itself.
+    pub preload: u32,
+    /// Nonzero if the process's pid means nothing to the recorder.
+    pub foreign: u32,
+    pub arena: u32,
+    /// Names the recorder's picture of the address space. Tables are stamped with it.
+    pub generation: u32,
+    pub arena_bytes: u64,
+    /// The address of the loader's `r_state`, or 0.
+    pub loader_state: u64,
+    /// A library that insists on being loaded first, padded with zeros.
+    pub first_library: [u8; 32],
+}
+
+pub const SWITCHES: usize = 1 << 16;
+const SWITCH_PID_BITS: u32 = 22;
+pub const SWITCH_TIME_SHIFT: u32 = SWITCH_PID_BITS + 1;
+pub const SWITCH_PID_MASK: u64 = (1 << SWITCH_PID_BITS) - 1;
+
+/// The start of an arena, the memory that one program and its forks share with the recorder.
+/// Tables follow from `FIRST_TABLE`, back to back.
+#[repr(C)]
+pub struct Header {
+    /// An offset at or below the first free page.
+    pub top: AtomicU64,
+    /// Calls that found no room.
+    pub lost: AtomicU64,
+    /// Loader events that the agent could not report.
+    pub missed_loads: AtomicU64,
+    pub switches_made: AtomicU64,
+    pub switches_dropped: AtomicU64,
+    /// Calls of `moncontrol`. From the top bit down: microseconds, pid, on. Zero is a free cell.
+    pub switches: [AtomicU64; SWITCHES],
+}
+
+pub const FIRST_TABLE: usize = size_of::<Header>().next_multiple_of(PAGE);
+
+/// The head of a hash table of arcs, whose slots fill the rest of its pages.
+#[repr(C, align(64))]
+pub struct Table {
+    /// Set first, by the thread that claims the pages.
+    pub pages: AtomicU32,
+    /// Set last, once the fields for the recorder are valid.
+    pub ready: AtomicU32,
+    /// Zero where the process or the thread is not known.
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    pub generation: AtomicU32,
+    /// How many more arcs it takes.
+    pub room: AtomicU32,
+    /// The one thread that may add without a lock.
+    pub owner: AtomicU64,
+    /// How many slots a hash can pick. The others take the overflow.
+    pub buckets: AtomicU64,
+}
+
+#[repr(C)]
+pub struct Slot {
+    /// The return address of the call of mcount. Zero is a free slot.
+    pub callee: AtomicU64,
+    /// The return address of the callee.
+    pub caller: AtomicU64,
+    pub calls: AtomicU64,
+}
+
+/// How many slots a table of this many pages has.
+pub const fn slots_in(pages: usize) -> usize {
+    (pages * PAGE - size_of::<Table>()) / size_of::<Slot>()
+}

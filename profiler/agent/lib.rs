@@ -1,0 +1,62 @@
+//! The agent: the code that the inline engine runs inside a profiled process.
+//!
+//! It counts calls in memory shared with the recorder, and tells the recorder when the process
+//! loads a library or executes a program. It may run in a signal handler, in a vfork child or
+//! before libc is set up, so it uses no library, no allocator and no lock, and it cannot panic.
+//! `link.ld` refuses a build that needs a relocation.
+
+#![no_std]
+#![deny(clippy::undocumented_unsafe_blocks)]
+
+mod abi;
+mod arena;
+mod exec;
+mod recorder;
+mod rows;
+mod start;
+mod sys;
+mod table;
+
+use core::mem::offset_of;
+
+core::arch::global_asm!(
+    include_str!("count.s"),
+    gate = sym rows::GATE,
+    directory = sym rows::PROCESS,
+    paused = sym rows::PAUSED,
+    tls_ready = sym rows::TLS_READY,
+    count = sym rows::count,
+    tid = const rows::TID_IN_TCB,
+    tid_shift = const rows::TID_SHIFT,
+    owner = const offset_of!(abi::Table, owner),
+    buckets = const offset_of!(abi::Table, buckets),
+    slots = const size_of::<abi::Table>(),
+    scatter = const table::SCATTER as i32,
+    mix = const table::MIX as i32,
+    options(att_syntax),
+);
+
+core::arch::global_asm!(
+    include_str!("hooks.s"),
+    preloaded = sym start::preloaded,
+    injected = sym start::injected,
+    loader_event = sym start::loader_event,
+    switch = sym rows::switch,
+    share_tls = sym rows::share_tls,
+    vfork_enter = sym rows::vfork_enter,
+    vfork_leave = sym rows::vfork_leave,
+    vfork_resume = sym start::VFORK_RESUME,
+    exec = sym exec::exec,
+    options(att_syntax),
+);
+
+core::arch::global_asm!(include_str!("memory.s"), options(att_syntax));
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    unsafe extern "C" {
+        safe fn the_agent_must_not_be_able_to_panic() -> !;
+    }
+    // Nothing defines this, so the link fails if a panic is reachable.
+    the_agent_must_not_be_able_to_panic()
+}

@@ -1,0 +1,109 @@
+//! Asking the recorder something. Each question has a connection of its own, so the agent keeps
+//! no descriptor open, and a recorder that has died just means no answer.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::{Config, Reply, Request};
+use crate::sys::{self, Fd};
+
+#[used]
+#[unsafe(link_section = ".config")]
+static CONFIG: Config = Config { socket: [0; 32], secret: [0; 16] };
+
+/// The process's seccomp filters when the agent started.
+static FILTERS: AtomicU64 = AtomicU64::new(0);
+
+const AF_UNIX: usize = 1;
+const SOCK_SEQPACKET: usize = 5;
+const MSG_NOSIGNAL: usize = 0x4000;
+const MSG_CMSG_CLOEXEC: usize = 0x4000_0000;
+
+#[repr(C)]
+struct Address {
+    family: u16,
+    abstract_marker: u8,
+    name: [u8; 32],
+}
+
+/// A control message of level `SOL_SOCKET` and type `SCM_RIGHTS`, with one descriptor.
+#[repr(C)]
+struct Rights {
+    length: usize,
+    level: i32,
+    kind: i32,
+    descriptor: i32,
+}
+
+const RIGHTS_LENGTH: usize = core::mem::offset_of!(Rights, descriptor) + size_of::<i32>();
+
+/// `struct msghdr`.
+#[repr(C)]
+struct Message {
+    name: [usize; 2],
+    parts: *const [usize; 2],
+    part_count: usize,
+    control: *mut Rights,
+    control_length: usize,
+    flags: i32,
+}
+
+/// The digits of the `Seccomp` lines of the thread's status, which change when it adds a filter.
+fn filters() -> Option<u64> {
+    const KEY: &[u8] = b"\nSeccomp";
+    let (mut matched, mut digits) = (0, 1_u64);
+    sys::read_file(c"/proc/thread-self/status", |byte| match KEY.get(matched) {
+        _ if byte == b'\n' => matched = 1,
+        Some(&wanted) => matched = if byte == wanted { matched + 1 } else { 0 },
+        None if byte.is_ascii_digit() => digits = digits << 4 | u64::from(byte - b'0'),
+        None => {}
+    })?;
+    Some(digits)
+}
+
+pub fn remember_filters() {
+    FILTERS.store(filters().unwrap_or(0), Relaxed);
+}
+
+/// False once the program has added a seccomp filter, which may kill it for opening a socket.
+pub fn is_safe_to_ask() -> bool {
+    filters() == Some(FILTERS.load(Relaxed))
+}
+
+/// Sends a request, with a descriptor if given, and waits for the reply and its descriptor.
+pub fn ask(mut request: Request, descriptor: Option<usize>) -> Option<(Reply, Option<Fd>)> {
+    (request.pid, request.tid) = (sys::getpid(), sys::gettid());
+    // SAFETY: it is a static. The read is volatile because the recorder changed the file.
+    let config = unsafe { core::ptr::read_volatile(&raw const CONFIG) };
+    let address = Address { family: AF_UNIX as u16, abstract_marker: 0, name: config.socket };
+    let address_length = core::mem::offset_of!(Address, name) + config.socket.len();
+    let mut reply = Reply::default();
+    let mut rights = Rights {
+        length: RIGHTS_LENGTH,
+        level: 1,
+        kind: 1,
+        descriptor: descriptor.unwrap_or(0) as i32,
+    };
+    let question = [&raw const request as usize, size_of::<Request>()];
+    let answer = [&raw mut reply as usize, size_of::<Reply>()];
+    let mut message = Message {
+        name: [0; 2],
+        parts: &raw const question,
+        part_count: 1,
+        control: &raw mut rights,
+        control_length: descriptor.map_or(0, |_| RIGHTS_LENGTH),
+        flags: 0,
+    };
+    // SAFETY: every address is that of a live local, with its true length.
+    let length = unsafe {
+        let socket = Fd(sys::persist(sys::SOCKET, [AF_UNIX, SOCK_SEQPACKET | sys::O_CLOEXEC])?);
+        sys::persist(sys::CONNECT, [socket.0, &raw const address as usize, address_length])?;
+        sys::persist(sys::SENDMSG, [socket.0, &raw const message as usize, MSG_NOSIGNAL])?;
+        message.parts = &raw const answer;
+        message.control_length = RIGHTS_LENGTH;
+        sys::persist(sys::RECVMSG, [socket.0, &raw mut message as usize, MSG_CMSG_CLOEXEC])?
+    };
+    let received = (message.control_length != 0).then(|| Fd(rights.descriptor as usize));
+    let genuine = u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config.secret);
+    (length == size_of::<Reply>() && genuine).then_some((reply, received))
+}

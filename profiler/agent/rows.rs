@@ -1,0 +1,255 @@
+//! Which table a thread counts in: the slow path behind `count.s`.
+//!
+//! Once a process has made its first call, nothing here needs a system call until the arena has
+//! to grow.
+
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+
+use crate::abi::Table;
+use crate::table::{Label, MIX};
+use crate::{arena, start, sys};
+
+/// Where glibc's thread control block has the thread's id. `tls_ready` checks it.
+pub const TID_IN_TCB: usize = 0x2d0;
+/// A table's owner is its thread pointer plus its thread's id shifted by this.
+pub const TID_SHIFT: u32 = 42;
+
+const DIRECTORY: usize = 1 << 16;
+const ROWS_LOG2: u32 = 14;
+const ROW_SEARCH: usize = 64;
+/// After this many threads, a new thread takes over the table of an ended one, and its calls are
+/// known only by process.
+const NAMED_THREADS: u32 = 4096;
+
+/// The table of whichever thread has this control block. glibc reuses a block only after its
+/// thread has ended.
+struct Row {
+    tcb: AtomicUsize,
+    table: AtomicPtr<Table>,
+    /// Nonzero while a vfork child borrows the block.
+    vforks: AtomicU32,
+}
+
+/// All that a forked child must not inherit. The kernel zeroes it there.
+#[repr(C, align(4096))]
+pub struct Process {
+    /// What `count.s` indexes with `GATE` and the low bits of the thread's id. The first half
+    /// stays empty, and the second caches `rows`.
+    directory: [[AtomicPtr<Table>; DIRECTORY]; 2],
+    rows: [Row; 1 << ROWS_LOG2],
+    /// For threads that have no row. It has no owner, so it is only added to with a lock.
+    common: AtomicPtr<Table>,
+    pid: AtomicU32,
+    threads: AtomicU32,
+}
+
+// SAFETY: every field is an atomic, for which zero is valid.
+pub static PROCESS: Process = unsafe { core::mem::zeroed() };
+/// `DIRECTORY` while the fast path may count, and 0 to send every call here.
+pub static GATE: AtomicU32 = AtomicU32::new(0);
+pub static PAUSED: AtomicBool = AtomicBool::new(false);
+pub static TLS_READY: AtomicBool = AtomicBool::new(false);
+/// Two threads have one control block, so rows can't tell them apart.
+static TLS_SHARED: AtomicBool = AtomicBool::new(false);
+/// The process is in a pid namespace that is not the recorder's.
+static FOREIGN: AtomicBool = AtomicBool::new(false);
+
+/// Lets counting begin.
+pub fn open(foreign: bool) {
+    const MADV_WIPEONFORK: usize = 18;
+    let range = [&raw const PROCESS as usize, size_of::<Process>(), MADV_WIPEONFORK];
+    // SAFETY: the range is whole pages of our own, for which zero is valid.
+    unsafe { sys::call(sys::MADVISE, range) };
+    FOREIGN.store(foreign, Relaxed);
+    PROCESS.pid.store(sys::getpid(), Relaxed);
+    tls_ready();
+    update_gate();
+}
+
+fn update_gate() {
+    let closed = || PAUSED.load(SeqCst) || TLS_SHARED.load(SeqCst);
+    loop {
+        let was_closed = closed();
+        GATE.store(if was_closed { 0 } else { DIRECTORY as u32 }, SeqCst);
+        if closed() == was_closed {
+            return;
+        }
+    }
+}
+
+/// `moncontrol`.
+pub extern "C" fn switch(mode: i32) {
+    let on = mode != 0;
+    if PAUSED.swap(!on, SeqCst) == on {
+        update_gate();
+        arena::log_switch(visible(sys::getpid()), on);
+    }
+}
+
+pub extern "C" fn share_tls() {
+    TLS_SHARED.store(true, SeqCst);
+    update_gate();
+}
+
+/// Counts a call that the fast path could not.
+pub extern "C" fn count(caller: u64, callee: u64) {
+    start::connect();
+    let Some(header) = arena::header() else { return };
+    let counted = match Thread::current() {
+        Some(thread) => thread.count(caller, callee),
+        None => {
+            let first = || Table::create(1, label(pid(), 0));
+            add(&PROCESS.common, load(&PROCESS.common).or_else(first), caller, callee).map(drop)
+        }
+    };
+    if counted.is_none() {
+        header.lost.fetch_add(1, Relaxed);
+    }
+}
+
+/// Gives the coming vfork child an empty row. Returns the table that `vfork_leave` puts back.
+pub extern "C" fn vfork_enter() -> *mut Table {
+    let Some(thread) = Thread::current() else { return null_mut() };
+    thread.row.vforks.fetch_add(1, SeqCst);
+    thread.exchange(null_mut())
+}
+
+pub extern "C" fn vfork_leave(table: *mut Table) {
+    let Some(thread) = Thread::current() else { return };
+    let _ = thread.row.vforks.fetch_update(SeqCst, SeqCst, |vforks| vforks.checked_sub(1));
+    thread.exchange(table);
+}
+
+fn load(home: &AtomicPtr<Table>) -> Option<&'static Table> {
+    // SAFETY: only tables in the arena are stored, and the arena is never unmapped.
+    unsafe { home.load(Acquire).as_ref() }
+}
+
+/// Adds a call to `table` or a successor, and leaves the one that took it in `home`.
+fn add(
+    home: &AtomicPtr<Table>,
+    table: Option<&'static Table>,
+    caller: u64,
+    callee: u64,
+) -> Option<&'static Table> {
+    let mut table = table?;
+    if !table.add(caller, callee) {
+        table = table.successor().filter(|next| next.add(caller, callee))?;
+    }
+    let table_address = (&raw const *table).cast_mut();
+    if home.load(Relaxed) != table_address {
+        home.store(table_address, Release);
+    }
+    Some(table)
+}
+
+fn pid() -> u32 {
+    if PROCESS.pid.load(Relaxed) == 0 {
+        PROCESS.pid.store(sys::getpid(), Relaxed);
+    }
+    PROCESS.pid.load(Relaxed)
+}
+
+/// `pid`, or 0 if the recorder knows this process by another number.
+fn visible(pid: u32) -> u32 {
+    if pid == 1 {
+        FOREIGN.store(true, Relaxed);
+    }
+    if FOREIGN.load(Relaxed) { 0 } else { pid }
+}
+
+fn label(pid: u32, tid: u32) -> Label {
+    let pid = visible(pid);
+    Label { pid, tid: if pid == 0 { 0 } else { tid }, generation: start::generation() }
+}
+
+fn tls_ready() -> bool {
+    if !TLS_READY.load(Relaxed) && sys::thread_pointer() != 0 && read_tcb().1 == sys::gettid() {
+        TLS_READY.store(true, Relaxed);
+    }
+    TLS_READY.load(Relaxed)
+}
+
+/// The address of this thread's control block, and the id in it.
+fn read_tcb() -> (usize, u32) {
+    let (tcb, tid);
+    // SAFETY: callers have seen that %fs is set, and glibc's block is longer than this.
+    unsafe {
+        core::arch::asm!(
+            "mov {tcb}, fs:[0]",
+            "mov {tid:e}, fs:[{at}]",
+            tcb = out(reg) tcb,
+            tid = out(reg) tid,
+            at = const TID_IN_TCB,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    (tcb, tid)
+}
+
+struct Thread {
+    tcb: usize,
+    tid: u32,
+    row: &'static Row,
+}
+
+impl Thread {
+    fn current() -> Option<Thread> {
+        if TLS_SHARED.load(Relaxed) || !tls_ready() {
+            return None;
+        }
+        let (tcb, tid) = read_tcb();
+        let first = (((tcb >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
+        let row = (first..first + ROW_SEARCH)
+            .map(|index| &PROCESS.rows[index % PROCESS.rows.len()])
+            .find(|row| {
+                if row.tcb.load(Relaxed) == 0 {
+                    let _ = row.tcb.compare_exchange(0, tcb, Relaxed, Relaxed);
+                }
+                row.tcb.load(Relaxed) == tcb
+            })?;
+        Some(Thread { tcb, tid, row })
+    }
+
+    fn key(&self) -> u64 {
+        (u64::from(self.tid) << TID_SHIFT).wrapping_add(self.tcb as u64)
+    }
+
+    fn cache(&self) -> &'static AtomicPtr<Table> {
+        &PROCESS.directory[1][self.tid as usize % DIRECTORY]
+    }
+
+    fn exchange(&self, table: *mut Table) -> *mut Table {
+        let old = self.row.table.swap(table, SeqCst);
+        self.cache().store(null_mut(), SeqCst);
+        old
+    }
+
+    fn count(&self, caller: u64, callee: u64) -> Option<()> {
+        let table = add(&self.row.table, self.table(), caller, callee)?;
+        table.owner.store(self.key(), Relaxed);
+        self.cache().store((&raw const *table).cast_mut(), Release);
+        Some(())
+    }
+
+    fn table(&self) -> Option<&'static Table> {
+        let last = load(&self.row.table);
+        if last.is_some_and(|table| table.owner.load(Relaxed) == self.key()) {
+            return last;
+        }
+        if self.row.vforks.load(Relaxed) != 0 {
+            let child = sys::getpid();
+            return Table::create(1, label(child, child));
+        }
+        // A fork made without libc leaves the parent's id in the control block.
+        let tid = if PROCESS.pid.load(Relaxed) == 0 { sys::gettid() } else { self.tid };
+        if PROCESS.threads.load(Relaxed) < NAMED_THREADS {
+            PROCESS.threads.fetch_add(1, Relaxed);
+            return Table::create(1, label(pid(), tid));
+        }
+        last.filter(|table| table.tid.load(Relaxed) == 0)
+            .or_else(|| Table::create(1, label(pid(), 0)))
+    }
+}

@@ -1,0 +1,70 @@
+//! The agent's start in a new program, and its reports of what the loader does.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use crate::abi::{self, Request};
+use crate::sys::Fd;
+use crate::{arena, exec, recorder, rows};
+
+static STARTED: AtomicBool = AtomicBool::new(false);
+static ARENA: AtomicU32 = AtomicU32::new(0);
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+static LOADER_STATE: AtomicU64 = AtomicU64::new(0);
+/// Where libc's `vfork` goes on after its system call. The recorder sets it before it patches.
+#[unsafe(export_name = "arcprof_vfork_resume")]
+pub static VFORK_RESUME: AtomicU64 = AtomicU64::new(0);
+
+/// Runs before every other constructor of a dynamic program.
+pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8) {
+    // SAFETY: the loader passes the environment, and no other thread runs yet.
+    drop(unsafe { exec::restore_environment(environment) });
+    connect();
+}
+
+/// Runs before the entry point of a static program.
+pub extern "C" fn injected(descriptor: u32) {
+    drop(Fd(descriptor as usize));
+    connect();
+}
+
+/// Greets the recorder, once. An ifunc resolver can call mcount even before `preloaded`.
+pub fn connect() {
+    if STARTED.load(Relaxed) {
+        return;
+    }
+    STARTED.store(true, Relaxed);
+    recorder::remember_filters();
+    let Some((reply, file)) = recorder::ask(request(abi::HELLO), None) else { return };
+    ARENA.store(reply.arena, Relaxed);
+    GENERATION.store(reply.generation, Relaxed);
+    LOADER_STATE.store(reply.loader_state, Relaxed);
+    if file.and_then(|file| arena::open(&file, reply.arena_bytes)).is_some() {
+        rows::open(reply.foreign != 0);
+    }
+}
+
+pub fn generation() -> u32 {
+    GENERATION.load(Relaxed)
+}
+
+pub fn request(kind: u32) -> Request {
+    Request { kind, arena: ARENA.load(Relaxed), generation: generation(), pid: 0, tid: 0 }
+}
+
+/// Runs under the loader's lock, so nothing new can be mapped where an unloaded library was
+/// until the recorder has collected that library's calls.
+pub extern "C" fn loader_event() {
+    const RT_CONSISTENT: u32 = 0;
+    let Some(header) = arena::header() else { return };
+    // SAFETY: the recorder found this variable in the loader, which is never unloaded.
+    let state = unsafe { (LOADER_STATE.load(Relaxed) as *const u32).as_ref() };
+    if state.is_some_and(|&state| state != RT_CONSISTENT) {
+        return;
+    }
+    let answer = recorder::is_safe_to_ask().then(|| recorder::ask(request(abi::LOADED), None));
+    match answer.flatten() {
+        Some((reply, _)) => GENERATION.store(reply.generation, Relaxed),
+        None => drop(header.missed_loads.fetch_add(1, Relaxed)),
+    }
+}

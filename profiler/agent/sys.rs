@@ -1,0 +1,124 @@
+//! System calls, made directly: they leave `errno` alone and are no cancellation points.
+
+use core::ffi::CStr;
+
+pub const READ: usize = 0;
+pub const CLOSE: usize = 3;
+pub const MMAP: usize = 9;
+pub const MUNMAP: usize = 11;
+pub const MREMAP: usize = 25;
+pub const MADVISE: usize = 28;
+pub const SOCKET: usize = 41;
+pub const CONNECT: usize = 42;
+pub const SENDMSG: usize = 46;
+pub const RECVMSG: usize = 47;
+pub const EXECVE: usize = 59;
+pub const FCNTL: usize = 72;
+const GETPID: usize = 39;
+const ARCH_PRCTL: usize = 158;
+const GETTID: usize = 186;
+const CLOCK_GETTIME: usize = 228;
+const OPENAT: usize = 257;
+
+pub const EINTR: isize = 4;
+pub const E2BIG: isize = 7;
+pub const AT_FDCWD: usize = -100_isize as usize;
+pub const O_CLOEXEC: usize = 0o2000000;
+pub const PROT_READ_WRITE: usize = 3;
+
+/// Returns the kernel's result, a negated error number on failure.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+#[inline(always)]
+pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the arguments.
+    unsafe {
+        core::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") argument(0),
+            in("rsi") argument(1),
+            in("rdx") argument(2),
+            in("r10") argument(3),
+            in("r8") argument(4),
+            in("r9") argument(5),
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Like [`call`], but tries again after a signal and gives `None` for any other failure.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+pub unsafe fn persist<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+    loop {
+        // SAFETY: the caller vouches for the arguments.
+        let result = unsafe { call(number, arguments) };
+        if result != -EINTR {
+            return usize::try_from(result).ok();
+        }
+    }
+}
+
+/// A descriptor that is closed when dropped.
+pub struct Fd(pub usize);
+
+impl Drop for Fd {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { call(CLOSE, [self.0]) };
+    }
+}
+
+/// `path` is only handed to the kernel, so it may be any address.
+pub fn open(folder: usize, path: usize, flags: usize) -> Option<Fd> {
+    // SAFETY: openat writes no memory.
+    unsafe { persist(OPENAT, [folder, path, flags | O_CLOEXEC]) }.map(Fd)
+}
+
+/// Passes each byte of a file to `visit`.
+pub fn read_file(path: &CStr, mut visit: impl FnMut(u8)) -> Option<()> {
+    let file = open(AT_FDCWD, path.as_ptr() as usize, 0)?;
+    let mut buffer = [0_u8; 512];
+    loop {
+        // SAFETY: the buffer has that length.
+        match unsafe { persist(READ, [file.0, buffer.as_mut_ptr() as usize, buffer.len()]) }? {
+            0 => return Some(()),
+            length => buffer.iter().take(length).for_each(|&byte| visit(byte)),
+        }
+    }
+}
+
+pub fn getpid() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(GETPID, []) as u32 }
+}
+
+pub fn gettid() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(GETTID, []) as u32 }
+}
+
+/// The base of `%fs`, which can be asked for while it is still 0.
+pub fn thread_pointer() -> usize {
+    const ARCH_GET_FS: usize = 0x1003;
+    let mut base = 0_usize;
+    // SAFETY: the kernel writes one word.
+    unsafe { call(ARCH_PRCTL, [ARCH_GET_FS, &raw mut base as usize]) };
+    base
+}
+
+pub fn monotonic_microseconds() -> u64 {
+    const CLOCK_MONOTONIC: usize = 1;
+    let mut time = [0_u64; 2];
+    // SAFETY: the kernel writes two words.
+    unsafe { call(CLOCK_GETTIME, [CLOCK_MONOTONIC, &raw mut time as usize]) };
+    time[0] * 1_000_000 + time[1] / 1000
+}

@@ -1,0 +1,79 @@
+//! One hash table of arcs.
+//!
+//! A full table is never rehashed. Its thread moves on to a larger, empty one, and the recorder
+//! adds them all up. So a signal handler can grow a table under the code that it interrupted, and
+//! an arc may have several slots.
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crate::abi::{Slot, Table, slots_in};
+use crate::arena;
+
+/// The hash's multipliers. `count.s` computes the same hash.
+pub const SCATTER: u32 = 0x85EB_CA6B;
+pub const MIX: u32 = 0x9E37_79B1;
+
+/// Slots past the last bucket, so that a search never has to wrap around.
+const OVERFLOW: usize = 16;
+/// Smaller tables are kept sparser and grow faster: collisions cost more there than memory does.
+const LARGE_PAGES: u32 = 1024;
+
+/// Whose calls a table holds.
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub pid: u32,
+    pub tid: u32,
+    pub generation: u32,
+}
+
+impl Table {
+    pub fn create(pages: u32, label: Label) -> Option<&'static Table> {
+        let table = arena::allocate(pages)?;
+        let buckets = slots_in(pages as usize) - OVERFLOW;
+        let room = if pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
+        table.pid.store(label.pid, Relaxed);
+        table.tid.store(label.tid, Relaxed);
+        table.generation.store(label.generation, Relaxed);
+        table.buckets.store(buckets as u64, Relaxed);
+        table.room.store(room as u32, Relaxed);
+        table.ready.store(1, Release);
+        Some(table)
+    }
+
+    pub fn successor(&self) -> Option<&'static Table> {
+        // The recorder zeroes a table when its process ends, which a CLONE_VM child can outlive.
+        let pages = self.pages.load(Relaxed).max(1);
+        let label = Label {
+            pid: self.pid.load(Relaxed),
+            tid: self.tid.load(Relaxed),
+            generation: self.generation.load(Relaxed),
+        };
+        Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, label)
+    }
+
+    /// Counts a call, safely against other threads. Returns false if the arc is new and finds no
+    /// room.
+    pub fn add(&self, caller: u64, callee: u64) -> bool {
+        let buckets = self.buckets.load(Relaxed);
+        let hash = ((caller as u32).wrapping_mul(SCATTER) ^ callee as u32).wrapping_mul(MIX);
+        let first = (u64::from(hash) * buckets) >> 32;
+        let slots = (&raw const *self).wrapping_add(1).cast::<Slot>();
+        for index in first as usize..buckets as usize + OVERFLOW - 1 {
+            // SAFETY: the table's pages hold `buckets + OVERFLOW` slots after its head.
+            let slot = unsafe { &*slots.add(index) };
+            if slot.callee.load(Acquire) == 0 {
+                if self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_err() {
+                    return false;
+                }
+                if slot.callee.compare_exchange(0, callee, AcqRel, Acquire).is_ok() {
+                    slot.caller.store(caller, Release);
+                }
+            }
+            if slot.callee.load(Acquire) == callee && slot.caller.load(Acquire) == caller {
+                slot.calls.fetch_add(1, Release);
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,45 @@
+//! Builds the agent, the small library that the inline engine puts into a profiled process.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    println!("cargo::rerun-if-changed=agent");
+    println!("cargo::rustc-check-cfg=cfg(agent)");
+    let target = env::var("TARGET").expect("cargo sets TARGET");
+    assert!(
+        target.starts_with("x86_64-") && target.contains("-linux-"),
+        "arcprof runs on x86_64 Linux only, not on {target}"
+    );
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let object = out.join("agent.o");
+
+    // Under `cargo clippy` the wrapper is clippy, which then lints the agent too.
+    let mut compiler = ["RUSTC_WORKSPACE_WRAPPER", "RUSTC"]
+        .into_iter()
+        .filter_map(env::var_os)
+        .filter(|word| !word.is_empty());
+    run(Command::new(compiler.next().expect("cargo sets RUSTC"))
+        .args(compiler)
+        .args(["agent/lib.rs", "--crate-name=agent", "--crate-type=staticlib", "--edition=2024"])
+        .args(["--target", &target, "--emit=obj", "-Copt-level=2", "-Clto", "-Ccodegen-units=1"])
+        .args(["-Cpanic=abort", "-Cforce-unwind-tables", "-Crelocation-model=pie", "--cfg=agent"])
+        // Full RELRO would send calls of memset through a GOT, which nobody fills in a static program.
+        .arg("-Crelro-level=partial")
+        .arg("-o")
+        .arg(&object));
+
+    run(Command::new(env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into()))
+        .args(["-shared", "-nostdlib", "-Wl,-T,agent/link.ld,--version-script=agent/exports.map"])
+        .arg("-Wl,-Bsymbolic,--gc-sections,--build-id,--eh-frame-hdr,--hash-style=both")
+        .arg("-Wl,-z,defs,-z,initfirst,-z,noexecstack,-z,norelro,-init=arcprof_preloaded")
+        .arg(&object)
+        .arg("-o")
+        .arg(out.join("agent.so")));
+}
+
+fn run(command: &mut Command) {
+    let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(status.success(), "{command:?} failed");
+}

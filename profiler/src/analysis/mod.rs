@@ -1,0 +1,245 @@
+//! Totals: what the reports show, computed from a profile's measurements.
+
+mod select;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use select::{Filter, Selection, Split};
+
+use crate::profile::{FunctionId, Location, ModuleId, Profile, Run, RunId, Stack, ThreadId};
+
+/// `cpu_seconds` is the sum of `overhead_seconds`, `unsampled_seconds` and all `self_seconds`.
+#[derive(Default)]
+pub struct Totals {
+    pub runs: Vec<RunId>,
+    pub cpu_seconds: f64,
+    pub overhead_seconds: f64,
+    pub unsampled_seconds: f64,
+    /// The part of `unsampled_seconds` in which `moncontrol` had profiling off.
+    pub paused_seconds: f64,
+    /// The part of the functions' time that was spent in the kernel.
+    pub system_seconds: f64,
+    /// The part of the functions' time whose outermost callers are not known.
+    pub truncated_seconds: f64,
+    pub samples: u64,
+    pub calls: Option<u64>,
+    /// The costliest first, here and in `arcs` and `threads`.
+    pub functions: Vec<FunctionTotals>,
+    pub arcs: Vec<ArcTotals>,
+    pub threads: Vec<ThreadTotals>,
+    pub notes: Vec<String>,
+}
+
+pub struct FunctionTotals {
+    pub id: FunctionId,
+    pub calls: Option<u64>,
+    pub self_seconds: f64,
+    pub self_samples: u64,
+    pub total_seconds: f64,
+}
+
+pub struct ArcTotals {
+    pub caller: FunctionId,
+    pub callee: FunctionId,
+    pub calls: Option<u64>,
+    pub seconds: f64,
+}
+
+pub struct ThreadTotals {
+    pub id: ThreadId,
+    pub cpu_seconds: f64,
+    pub calls: Option<u64>,
+}
+
+/// Half the width of the 95% confidence interval of a time that was measured by so many samples.
+pub fn sampling_error(seconds: f64, samples: u64) -> f64 {
+    if samples == 0 { 0.0 } else { 1.96 * seconds / (samples as f64).sqrt() }
+}
+
+/// A function's or an arc's running sums.
+#[derive(Default)]
+struct Tally {
+    calls: u64,
+    seconds: f64,
+    /// The last stack that was added, so that recursion adds each only once.
+    last_stack: Option<usize>,
+}
+
+impl Tally {
+    fn charge(&mut self, stack: usize, seconds: f64) {
+        if self.last_stack.replace(stack) != Some(stack) {
+            self.seconds += seconds;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Graph {
+    functions: FxHashMap<FunctionId, Tally>,
+    own: FxHashMap<FunctionId, (f64, u64)>,
+    arcs: FxHashMap<(FunctionId, FunctionId), Tally>,
+}
+
+impl Graph {
+    /// `path` runs from the leaf outwards.
+    fn charge(&mut self, index: usize, path: &[FunctionId], stack: &Stack, seconds: f64) {
+        let own = self.own.entry(path[0]).or_default();
+        *own = (own.0 + seconds, own.1 + stack.samples);
+        for &function in path {
+            self.functions.entry(function).or_default().charge(index, seconds);
+        }
+        for pair in path.windows(2) {
+            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds);
+        }
+    }
+}
+
+/// The functions that a location is in, the innermost first.
+fn functions_at(location: &Location, inlines: bool) -> impl Iterator<Item = FunctionId> {
+    let inlined = location.lines.iter().map(|line| line.function);
+    inlined.filter(move |&id| inlines && id != location.function).chain([location.function])
+}
+
+impl Totals {
+    /// With `inlines`, inlined code is a function of its own.
+    pub fn of(profile: &Profile, selection: &Selection, inlines: bool) -> Totals {
+        let mut totals = Totals::default();
+        let mut graph = Graph::default();
+        totals.add_runs(profile, selection);
+        totals.add_time(profile, selection, inlines, &mut graph);
+        for arc in profile.arcs.iter().filter(|arc| selection.has(arc.thread)) {
+            let (site, callee) = (&profile[arc.caller], profile[arc.callee].function);
+            let caller = functions_at(site, inlines).next().unwrap_or(site.function);
+            graph.functions.entry(caller).or_default();
+            graph.functions.entry(callee).or_default().calls += arc.count;
+            graph.arcs.entry((caller, callee)).or_default().calls += arc.count;
+        }
+        let counted = totals.add_threads(profile, selection);
+        totals.add_rows(profile, graph, &counted);
+        totals
+    }
+
+    /// The sum of one of the runs' figures.
+    pub fn over_runs(&self, profile: &Profile, figure: impl Fn(&Run) -> u64) -> u64 {
+        self.runs.iter().fold(0, |sum, &id| sum.saturating_add(figure(&profile[id])))
+    }
+
+    /// Whether calls were counted, and none was missed.
+    pub fn is_exact(&self, profile: &Profile) -> bool {
+        let missed = |run: &Run| run.lost_calls | u64::from(run.calls_missing);
+        self.calls.is_some() && self.over_runs(profile, missed) == 0
+    }
+
+    fn add_runs(&mut self, profile: &Profile, selection: &Selection) {
+        self.runs = match selection.chosen {
+            None => (0..profile.runs.len()).map(RunId::at).collect(),
+            Some(_) => selection.threads(profile).map(|id| profile.run_of(id)).collect(),
+        };
+        self.runs.sort();
+        self.runs.dedup();
+        let mut seen = FxHashSet::default();
+        let notes = self.runs.iter().flat_map(|&id| &profile[id].notes);
+        self.notes = notes.filter(|&note| seen.insert(note)).cloned().collect();
+    }
+
+    fn add_time(
+        &mut self,
+        profile: &Profile,
+        chosen: &Selection,
+        inlines: bool,
+        graph: &mut Graph,
+    ) {
+        let budgets = profile.budgets(chosen.chosen.as_deref());
+        let seconds =
+            |thread, ns: u64| ns as f64 * budgets[profile.run_of(thread).index()].seconds_per_ns();
+        self.paused_seconds =
+            chosen.threads(profile).fold(0.0, |sum, id| sum + seconds(id, profile[id].paused_ns));
+        self.unsampled_seconds = self.paused_seconds;
+        for budget in &budgets {
+            self.cpu_seconds += budget.accounted_ns as f64 / 1e9;
+            self.unsampled_seconds +=
+                budget.accounted_ns.saturating_sub(budget.sampled_ns) as f64 / 1e9;
+        }
+
+        let mut path = Vec::new();
+        for (index, stack) in profile.stacks.iter().enumerate() {
+            if !chosen.has(stack.thread) {
+                continue;
+            }
+            let seconds = seconds(stack.thread, stack.nanoseconds);
+            self.samples += stack.samples;
+            if stack.kind.overhead {
+                self.overhead_seconds += seconds;
+                continue;
+            }
+            self.system_seconds += if stack.kind.system { seconds } else { 0.0 };
+            self.truncated_seconds += if stack.kind.truncated { seconds } else { 0.0 };
+            path.clear();
+            path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
+            graph.charge(index, &path, stack, seconds);
+        }
+    }
+
+    /// Returns the modules whose calls are known for the selection.
+    fn add_threads(&mut self, profile: &Profile, selection: &Selection) -> FxHashSet<ModuleId> {
+        let mut calls = vec![0; profile.threads.len()];
+        let mut has_pooled_calls = vec![false; profile.processes.len()];
+        for arc in &profile.arcs {
+            calls[arc.thread.index()] += arc.count;
+            has_pooled_calls[profile[arc.thread].process.index()] |= profile[arc.thread].tid == 0;
+        }
+        let mut counted = FxHashSet::default();
+        let mut pooled = false;
+        for id in selection.threads(profile) {
+            let (thread, own) = (&profile[id], calls[id.index()]);
+            let modules = &profile[thread.process].counted;
+            counted.extend(modules);
+            let unknown = own == 0 && has_pooled_calls[thread.process.index()];
+            pooled |= unknown;
+            let calls = (!unknown && !modules.is_empty()).then_some(own);
+            self.threads.push(ThreadTotals { id, cpu_seconds: thread.cpu_ns as f64 / 1e9, calls });
+        }
+        self.threads.sort_by_key(|row| Reverse((profile[row.id].cpu_ns, row.calls)));
+        if selection.by_thread && pooled {
+            counted.clear();
+            self.notes.push(
+                "Calls are known only by process here, so none are shown. The inline engine \
+                 counts by thread, for the first 4096 threads of a process."
+                    .into(),
+            );
+        }
+        counted
+    }
+
+    fn add_rows(&mut self, profile: &Profile, graph: Graph, counted: &FxHashSet<ModuleId>) {
+        let known = |id: FunctionId, calls: u64| {
+            let function = &profile[id];
+            (function.instrumented && counted.contains(&function.module)).then_some(calls)
+        };
+        self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
+            let (self_seconds, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
+            let (calls, total_seconds) = (known(id, tally.calls), tally.seconds);
+            FunctionTotals { id, calls, self_seconds, self_samples, total_seconds }
+        }));
+        self.arcs.extend(graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {
+            caller,
+            callee,
+            calls: known(callee, tally.calls),
+            seconds: tally.seconds,
+        }));
+        self.calls =
+            (!counted.is_empty()).then(|| self.functions.iter().filter_map(|row| row.calls).sum());
+
+        // The bits of a float that is not negative sort as it does.
+        self.functions.sort_by_key(|row| {
+            let cost = (row.self_seconds.to_bits(), row.calls, row.total_seconds.to_bits());
+            (Reverse(cost), &profile[row.id].name, row.id)
+        });
+        self.arcs.sort_by_key(|row| {
+            (Reverse((row.seconds.to_bits(), row.calls)), row.caller, row.callee)
+        });
+    }
+}

@@ -1,0 +1,84 @@
+//! Arguments, messages and exit status.
+
+mod doctor;
+mod gmon;
+mod output;
+mod record;
+mod report;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::report::words::printable;
+use crate::target::command::CannotRun;
+
+/// `record`'s own failure, as `env` and `timeout` have it.
+const RECORD_FAILED: u8 = 125;
+
+/// Exact call counts and CPU time for unmodified `gcc -pg` programs
+#[derive(Parser)]
+#[command(
+    name = "arcprof",
+    version,
+    after_help = "Start with: arcprof record -- ./program && arcprof report"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command, and profile it with all its threads and descendants
+    Record(record::Arguments),
+    /// Show where the time went, and who called what
+    Report(report::Arguments),
+    /// Say what works on this machine, for this user and this binary
+    Doctor(doctor::Arguments),
+}
+
+/// Runs arcprof with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(usage) => {
+            let _ = usage.print();
+            // Any other status of `record` could be the program's.
+            let is_record = usage.use_stderr()
+                && std::env::args_os().nth(1).is_some_and(|word| word == "record");
+            return ExitCode::from(if is_record { RECORD_FAILED } else { usage.exit_code() as u8 });
+        }
+    };
+    let (result, failure) = match command {
+        Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
+        Command::Report(arguments) => (report::run(arguments), 1),
+        Command::Doctor(arguments) => (doctor::run(arguments), 1),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        complain("error", &error);
+        error
+            .downcast_ref::<CannotRun>()
+            .map_or(failure, |cannot| if cannot.found { 126 } else { 127 })
+    }))
+}
+
+fn complain(severity: &str, error: &anyhow::Error) {
+    let lines: Vec<_> = format!("{error:#}").split("\n  ").map(printable).collect();
+    let _ = writeln!(io::stderr(), "{severity}: {}", lines.join("\n  "));
+}
+
+/// How many columns text for this stream may take.
+fn width_of(stream: impl AsFd) -> usize {
+    let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let terminal = || terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
+    chosen.or_else(terminal).unwrap_or(80).max(40)
+}
+
+/// A path as it would be typed to a shell.
+fn typed(path: &std::path::Path) -> String {
+    let path = path.to_string_lossy();
+    printable(&shlex::try_quote(&path).unwrap_or_default())
+}

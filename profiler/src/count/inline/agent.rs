@@ -1,0 +1,62 @@
+//! The agent's file, made ready for one recording.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
+
+use super::abi::{Config, PAGE};
+use crate::sys::memory::constant_file;
+use crate::target::files::{Code, Files};
+
+static LIBRARY: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/agent.so"));
+const NAME: &str = "arcprof-agent";
+
+pub struct Agent {
+    pub file: File,
+    pub code: Code,
+    /// Its code starts at address 0, and zeroed memory follows it up to `size`.
+    pub code_size: u64,
+    pub size: u64,
+    symbols: HashMap<&'static str, Range<u64>>,
+}
+
+impl Agent {
+    pub fn new(config: &Config, files: &Files) -> Result<Agent> {
+        let elf = object::File::parse(LIBRARY)?;
+        let section = elf.section_by_name(".config").and_then(|section| section.file_range());
+        let (offset, _) = section.context("the agent has no .config")?;
+        let mut bytes = LIBRARY.to_vec();
+        bytes[offset as usize..][..size_of::<Config>()].copy_from_slice(bytemuck::bytes_of(config));
+
+        let file = constant_file(NAME, &bytes)?;
+        let code = files.open(file.try_clone()?, crate::elf::AGENT.into())?;
+        files.alias(&format!("/memfd:{NAME}"), file.metadata()?.ino(), &code);
+        let ends: Vec<_> = (elf.segments())
+            .map(|segment| (segment.address() + segment.size()).next_multiple_of(PAGE as u64))
+            .collect();
+        let symbols = elf.symbols().filter_map(|symbol| {
+            Some((symbol.name().ok()?, symbol.address()..symbol.address() + symbol.size()))
+        });
+        Ok(Agent {
+            file,
+            code,
+            code_size: ends[0],
+            size: ends[ends.len() - 1],
+            symbols: symbols.collect(),
+        })
+    }
+
+    pub fn address_of(&self, symbol: &str) -> u64 {
+        self.symbols[symbol].start
+    }
+
+    /// The machine code of one of its functions.
+    pub fn code_of(&self, symbol: &str) -> &'static [u8] {
+        let Range { start, end } = self.symbols[symbol];
+        &LIBRARY[start as usize..end as usize]
+    }
+}

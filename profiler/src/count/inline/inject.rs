@@ -1,0 +1,56 @@
+//! Loading the agent into a static program, which is stopped before its first instruction.
+//!
+//! One write of the registers commits to it. From there the process needs nothing more from us.
+
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use anyhow::{Context, Result};
+use nix::sys::ptrace;
+
+use super::agent::Agent;
+use crate::profile::ElfAddr;
+use crate::target::files::Files;
+use crate::target::process;
+use crate::target::space::{Mapping, Space};
+use crate::target::trace::thread;
+
+/// The address of `length` bytes at the end of a mapping that nothing uses.
+fn slack(mapping: &Mapping, length: u64) -> Option<u64> {
+    let segment = mapping.code.segments.iter().rfind(|segment| segment.executable)?;
+    let used = mapping.runtime(ElfAddr(segment.addresses.end))?;
+    Some(mapping.addresses.end - length).filter(|&start| start >= used.0)
+}
+
+pub fn inject(pid: u32, agent: &Agent, files: &Files) -> Result<()> {
+    let ours = agent.file.metadata()?;
+    let is_agent = |number: &u32| {
+        let theirs = std::fs::metadata(format!("/proc/{pid}/fd/{number}"));
+        theirs.is_ok_and(|theirs| (theirs.dev(), theirs.ino()) == (ours.dev(), ours.ino()))
+    };
+    let descriptor = process::descriptors(pid).find(is_agent).context("it lacks the agent")?;
+    let (space, bootstrap) = (Space::read(pid, files)?, agent.code_of("arcprof_bootstrap"));
+    let place = space.mappings().find_map(|mapping| slack(mapping, bootstrap.len() as u64));
+    let place = place.context("its code leaves no room")?;
+    process::memory(pid)?.write_all_at(bootstrap, place)?;
+
+    // Just below the program, where a jump of 32 bits reaches it.
+    let program = space.mappings().find(|mapping| mapping.code.has_runtime());
+    let lowest =
+        program.and_then(|it| it.runtime(ElfAddr(it.code.segments.first()?.addresses.start)));
+    let before = ptrace::getregs(thread(pid))?;
+    let registers = libc::user_regs_struct {
+        rdi: lowest.map_or(0, |lowest| lowest.0.saturating_sub(agent.size)),
+        rsi: agent.size,
+        rdx: (libc::PROT_READ | libc::PROT_WRITE) as u64,
+        r10: (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64,
+        r8: u64::MAX,
+        r9: 0,
+        r12: agent.code_size,
+        r13: descriptor.into(),
+        r14: agent.address_of("arcprof_injected"),
+        rbx: before.rip,
+        rip: place,
+        ..before
+    };
+    Ok(ptrace::setregs(thread(pid), registers)?)
+}

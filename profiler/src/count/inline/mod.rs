@@ -1,0 +1,205 @@
+//! The inline engine: puts the agent into each process, answers it, and reads what it counts.
+
+#[path = "../../../agent/abi.rs"]
+#[allow(dead_code, reason = "the recorder reads some of these structures only by offset")]
+mod abi;
+mod agent;
+mod arena;
+mod inject;
+mod line;
+mod patch;
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use agent::Agent;
+use anyhow::{Context, Result};
+use arena::Arena;
+use line::{Line, Question};
+
+use super::{Engine, Log};
+use crate::elf::Linking;
+use crate::sys::{self, spawn};
+use crate::target::command::Program;
+use crate::target::files::{Files, open_regular};
+use crate::target::process;
+use crate::target::space::Space;
+
+/// How the agent gets into a program.
+#[derive(Clone, PartialEq)]
+pub enum Route {
+    /// By `LD_PRELOAD`, after any library that insists on coming first.
+    Preload {
+        first_library: String,
+    },
+    /// By ptrace, before the first instruction.
+    Inject,
+    None,
+}
+
+impl Route {
+    pub fn of(program: Option<&Program>) -> Route {
+        let Some(Program { code, privileged: false }) = program else { return Route::None };
+        match code.linking {
+            Linking::Glibc => {
+                let sanitizer = code.needed.first().filter(|name| name.starts_with("libasan.so"));
+                Route::Preload { first_library: sanitizer.cloned().unwrap_or_default() }
+            }
+            Linking::Static if code.has_runtime() => Route::Inject,
+            _ => Route::None,
+        }
+    }
+}
+
+/// What the first program is executed with.
+pub struct Launch {
+    pub environment: Vec<CString>,
+    pub agent: Option<OwnedFd>,
+}
+
+impl Launch {
+    pub fn plain() -> Launch {
+        Launch { environment: spawn::environment(), agent: None }
+    }
+}
+
+/// A thread that waits to execute a program, or has failed to.
+pub struct Exec {
+    pub pid: u32,
+    pub tid: u32,
+    pub program: Option<Program>,
+    pub failed: bool,
+    question: Question,
+}
+
+pub struct Inline {
+    files: Files,
+    agent: Agent,
+    line: Line,
+    arenas: HashMap<u32, Arena>,
+    arenas_made: u32,
+}
+
+impl Inline {
+    pub fn new(files: &Files) -> Result<Inline> {
+        let line = Line::open().context("cannot open a socket for the inline engine")?;
+        let agent = Agent::new(&line.config, files).context("cannot set up the inline engine")?;
+        Ok(Inline { files: files.clone(), agent, line, arenas: HashMap::new(), arenas_made: 0 })
+    }
+
+    /// Does for the first exec what the agent does for the later ones.
+    pub fn launch(&self, route: Route) -> Result<Launch> {
+        let mut launch = Launch::plain();
+        if route == Route::None {
+            return Ok(launch);
+        }
+        let copy = |lowest| spawn::duplicate(self.agent.file.as_fd(), lowest);
+        let agent = copy(abi::LOWEST_DESCRIPTOR).or_else(|_| copy(3))?;
+        if let Route::Preload { first_library } = route {
+            let values = launch.environment.iter().map(|variable| variable.as_bytes());
+            let theirs = values.rev().find_map(|variable| variable.strip_prefix(b"LD_PRELOAD="));
+            let number = agent.as_raw_fd();
+            let mut preload = format!("LD_PRELOAD={first_library}:").into_bytes();
+            preload.extend(theirs.unwrap_or_default());
+            preload.extend(format!(":{}{number}", abi::PRELOAD_PATH).bytes());
+            let marker = format!("{}{number}", abi::MARKER);
+            launch.environment.extend([CString::new(preload)?, CString::new(marker)?]);
+        }
+        Ok(Launch { agent: Some(agent), ..launch })
+    }
+
+    /// For a static program that is stopped at its exec. If this fails, the program runs as it is,
+    /// and the profile says that its calls were not counted.
+    pub fn inject(&self, pid: u32) {
+        let _ = inject::inject(pid, &self.agent, &self.files);
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.line.descriptors()
+    }
+
+    /// Answers questions until there are none, or one is about an exec.
+    pub fn serve(&mut self, log: &mut Log) -> Option<Exec> {
+        loop {
+            let mut question = self.line.next()?;
+            let (pid, kind) = (question.pid, question.request.kind);
+            let Some(tid) = process::find_thread(pid, question.request.tid) else { continue };
+            // An agent that gets no answer carries on without us.
+            let _ = match kind {
+                abi::HELLO => self.greet(question, tid, log),
+                abi::LOADED => self.on_load(question, tid, log),
+                _ => {
+                    let file = question
+                        .file
+                        .take()
+                        .and_then(|file| open_regular(&sys::path_of(file.as_fd())).ok());
+                    let program = file.and_then(|file| Program::of(file, tid, &self.files).ok());
+                    return Some(Exec { pid, tid, program, failed: kind != abi::EXEC, question });
+                }
+            };
+        }
+    }
+
+    pub fn answer(&self, exec: Exec, route: Route) {
+        let mut reply = abi::Reply::default();
+        if let Route::Preload { first_library } = &route {
+            reply.preload = 1;
+            reply
+                .first_library
+                .iter_mut()
+                .zip(first_library.bytes())
+                .for_each(|(to, byte)| *to = byte);
+        }
+        let agent = (route != Route::None).then(|| self.agent.file.as_fd());
+        let _ = self.line.answer(exec.question, reply, agent);
+    }
+
+    fn greet(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
+        let (pid, space) = (question.pid, Arc::new(Space::read(tid, &self.files)?));
+        let arena = Arena::create(pid, Arc::clone(&space))?;
+        let theirs = arena.lend()?;
+        let program = log.start(pid, &self.files);
+        if let Err(error) = patch::apply(tid, &self.agent, &space, &Space::default()) {
+            if program.is_none_or(|program| program.linking == Linking::Static) {
+                return Err(error);
+            }
+            log.notes.insert(format!(
+                "The inline engine could not follow libraries and programs that were loaded later: \
+                 {error:#}."
+            ));
+        }
+        self.arenas_made += 1;
+        let reply = abi::Reply {
+            foreign: u32::from(question.is_foreign()),
+            arena: self.arenas_made,
+            arena_bytes: arena.capacity(),
+            loader_state: patch::loader_state(&space).map_or(0, |address| address.0),
+            ..abi::Reply::default()
+        };
+        self.arenas.insert(self.arenas_made, arena);
+        log.cover(pid, Engine::Inline, space);
+        Ok(self.line.answer(question, reply, Some(theirs.as_fd()))?)
+    }
+
+    fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
+        let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
+        let before = arena.space(question.request.generation);
+        let space = Arc::new(Space::read(tid, &self.files)?);
+        // dlmopen loads another libc, and so does a static program's dlopen.
+        if let Err(error) = patch::apply(tid, &self.agent, &space, &before) {
+            log.miss(format!(
+                "Calls in a library with a libc of its own were not counted: {error:#}."
+            ));
+        }
+        let label = if question.is_foreign() { 0 } else { question.pid };
+        let generation = arena.remap(label, &before, Arc::clone(&space), log);
+        log.cover(question.pid, Engine::Inline, space);
+        Ok(self.line.answer(question, abi::Reply { generation, ..abi::Reply::default() }, None)?)
+    }
+
+    pub fn collect(&mut self, all: bool, log: &mut Log) {
+        self.arenas.retain(|_, arena| arena.collect(all, log));
+    }
+}

@@ -1,0 +1,236 @@
+//! Counting calls. Each program that a process runs is given to one of two engines.
+
+pub mod inline;
+pub mod uprobe;
+
+use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use inline::{Inline, Launch, Route};
+use uprobe::Uprobes;
+
+use crate::profile::RuntimeAddr;
+use crate::sys;
+use crate::sys::wait::Resume;
+use crate::target::command::Program;
+use crate::target::files::{Code, Files};
+use crate::target::process::{self, Status};
+use crate::target::space::Space;
+use crate::target::trace::{Stop, Tracer};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Engine {
+    /// inline, and uprobe for a set-user-ID program if arcprof is root
+    Auto,
+    /// A counter inside the process: faster than glibc's, and needs no privilege
+    Inline,
+    /// eBPF, with no code of ours in the process: hundreds of times slower, and needs root
+    Uprobe,
+    /// Only sample
+    None,
+}
+
+impl Engine {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self)
+            .map_or_else(String::new, |value| value.get_name().into())
+    }
+}
+
+/// An arc by its two return addresses: that of the callee, and that of its call of mcount.
+pub struct RawArc {
+    /// Zero where calls are known only by process.
+    pub tid: u32,
+    pub caller: RuntimeAddr,
+    pub callee: RuntimeAddr,
+    pub calls: u64,
+}
+
+/// What was mapped when some calls were made.
+pub enum Layout {
+    Known(Arc<Space>),
+    /// Whatever the process had when this epoch of its life ended, or has now.
+    Epoch(u32),
+}
+
+pub enum Fact {
+    /// The process has executed this program.
+    Started(Option<Code>),
+    /// Its calls are counted, until it executes another.
+    Covered {
+        engine: Engine,
+        name: String,
+        space: Arc<Space>,
+    },
+    /// `moncontrol`.
+    Switched {
+        on: bool,
+    },
+    EpochEnded {
+        epoch: u32,
+        by_exec: bool,
+    },
+    Calls(Layout, Vec<RawArc>),
+}
+
+pub struct Finding {
+    pub time: u64,
+    pub pid: u32,
+    pub fact: Fact,
+}
+
+/// What the engines have to report.
+#[derive(Default)]
+pub struct Log {
+    pub findings: Vec<Finding>,
+    pub lost_calls: u64,
+    /// Calls were lost, and nobody knows how many.
+    pub calls_missing: bool,
+    pub notes: BTreeSet<String>,
+}
+
+impl Log {
+    fn add(&mut self, pid: u32, fact: Fact) {
+        self.findings.push(Finding { time: sys::now(), pid, fact });
+    }
+
+    fn start(&mut self, pid: u32, files: &Files) -> Option<Code> {
+        let program = process::executable(pid, files);
+        self.add(pid, Fact::Started(program.clone()));
+        program
+    }
+
+    fn cover(&mut self, pid: u32, engine: Engine, space: Arc<Space>) {
+        let name = Status::of(pid).map(|status| status.name().to_owned()).unwrap_or_default();
+        self.add(pid, Fact::Covered { engine, name, space });
+    }
+
+    fn miss(&mut self, why: String) {
+        self.calls_missing = true;
+        self.notes.insert(why);
+    }
+}
+
+pub struct Counters {
+    engine: Engine,
+    files: Files,
+    tracer: Tracer,
+    inline: Option<Inline>,
+    uprobes: Option<Uprobes>,
+    pub log: Log,
+}
+
+impl Counters {
+    pub fn new(engine: Engine, files: &Files) -> Result<Counters> {
+        let wants_inline = matches!(engine, Engine::Auto | Engine::Inline);
+        Ok(Counters {
+            engine,
+            files: files.clone(),
+            tracer: Tracer::default(),
+            inline: wants_inline.then(|| Inline::new(files)).transpose()?,
+            uprobes: (engine == Engine::Uprobe).then(|| Uprobes::load(files)).transpose()?,
+            log: Log::default(),
+        })
+    }
+
+    /// What the first process needs in order to execute its program.
+    pub fn launch(&self, program: Option<&Program>) -> Result<Launch> {
+        match &self.inline {
+            Some(inline) => inline.launch(Route::of(program)),
+            None => Ok(Launch::plain()),
+        }
+    }
+
+    /// Takes hold of the first process, which has yet to execute its program.
+    pub fn adopt(&mut self, pid: u32, program: Option<&Program>) -> Result<()> {
+        let remedy = "Run arcprof outside any debugger, where ptrace is allowed. \
+                      The inline engine counts a dynamically linked program without it.";
+        let traced = match &mut self.uprobes {
+            Some(uprobes) => uprobes.follow(pid, pid, &mut self.tracer),
+            None if self.inline.is_some() => self.prepare_exec(pid, pid, program).map(drop),
+            None => Ok(()),
+        };
+        let matters = self.engine == Engine::Uprobe || program.is_some_and(|p| p.code.instrumented);
+        traced.or_else(|error| match matters {
+            true => Err(anyhow::anyhow!("{error}\n  {remedy}")).context("cannot trace the program"),
+            false => Ok(()),
+        })
+    }
+
+    /// Traces a thread that is about to execute a program, if that is the way to count its calls.
+    fn prepare_exec(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        program: Option<&Program>,
+    ) -> std::io::Result<Route> {
+        let route = Route::of(program);
+        match route {
+            Route::Preload { .. } => {}
+            Route::Inject => self.tracer.seize(tid, false)?,
+            // Only root's tracing leaves a set-user-ID program its privileges.
+            Route::None if self.engine == Engine::Auto && nix::unistd::geteuid().is_root() => {
+                if program.is_some_and(|program| program.code.instrumented) {
+                    self.uprobes = self.uprobes.take().or_else(|| Uprobes::load(&self.files).ok());
+                    if let Some(uprobes) = &mut self.uprobes {
+                        uprobes.follow(pid, tid, &mut self.tracer)?;
+                    }
+                }
+            }
+            Route::None => {}
+        }
+        Ok(route)
+    }
+
+    /// What to wait on before calling [`Counters::serve`].
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.inline.iter().flat_map(Inline::descriptors).collect()
+    }
+
+    /// Answers the processes that wait for the recorder.
+    pub fn serve(&mut self) {
+        let Some(mut inline) = self.inline.take() else { return };
+        while let Some(exec) = inline.serve(&mut self.log) {
+            if exec.failed {
+                self.tracer.release(exec.tid);
+                self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_end(exec.pid));
+                inline.answer(exec, Route::None);
+            } else {
+                let route = self.prepare_exec(exec.pid, exec.tid, exec.program.as_ref());
+                inline.answer(exec, route.unwrap_or(Route::None));
+            }
+        }
+        self.inline = Some(inline);
+    }
+
+    /// Deals with a tracee that has stopped. Returns true if it did so for job control.
+    pub fn on_trap(&mut self, tid: u32, signal: i32, event: i32) -> bool {
+        let how = match (self.tracer.on_trap(tid, signal, event), &mut self.uprobes) {
+            (None, _) => return false,
+            (Some(Stop::Suspended), _) => return true,
+            (Some(Stop::Exec { .. }), uprobes)
+                if !uprobes.as_ref().is_some_and(|u| u.follows(tid)) =>
+            {
+                self.inline.iter().for_each(|inline| inline.inject(tid));
+                Resume::Untraced
+            }
+            (Some(stop), Some(uprobes)) => uprobes.on_stop(tid, stop, &mut self.log),
+            (Some(_), None) => Resume::Freely,
+        };
+        self.tracer.resume(tid, how);
+        false
+    }
+
+    pub fn on_end(&mut self, tid: u32) {
+        self.tracer.on_end(tid);
+        self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_end(tid));
+    }
+
+    /// Logs what has happened so far, and the calls of ended processes or of `all`.
+    pub fn collect(&mut self, all: bool) {
+        self.inline.iter_mut().for_each(|inline| inline.collect(all, &mut self.log));
+        self.uprobes.iter_mut().for_each(|uprobes| uprobes.collect(all, &mut self.log));
+    }
+}

@@ -1,0 +1,63 @@
+//! Finding particular instructions in a function.
+
+use std::ops::Range;
+
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, Register};
+
+use super::Image;
+use crate::profile::ElfAddr;
+
+/// How far into a function we look. Prologues, and glibc's wrappers, are far shorter.
+const REACH: u64 = 256;
+
+impl Image {
+    fn instructions(&self, function: Range<u64>) -> Vec<Instruction> {
+        let code =
+            self.read(function.start..function.end.min(function.start.saturating_add(REACH)));
+        Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter().collect()
+    }
+
+    /// Whether the function's prologue calls mcount.
+    pub fn calls_counter(&self, function: Range<u64>) -> bool {
+        let target = |call: &Instruction| match call.is_ip_rel_memory_operand() {
+            true => call.ip_rel_memory_address(),
+            false => call.near_branch_target(),
+        };
+        self.instrumented
+            && (self.instructions(function).iter())
+                .find(|instruction| instruction.mnemonic() == Mnemonic::Call)
+                .is_some_and(|call| self.symbols().counter_targets.contains(&target(call)))
+    }
+
+    pub fn first_direct_call(&self, function: Range<u64>) -> Option<ElfAddr> {
+        let call = self.instructions(function).into_iter().find(Instruction::is_call_near)?;
+        Some(ElfAddr(call.ip()))
+    }
+
+    /// Where a function goes that does nothing but jump.
+    pub(super) fn jump_target(&self, function: Range<u64>) -> Option<u64> {
+        let does_something = |first: &Instruction| first.mnemonic() != Mnemonic::Endbr64;
+        let first = self.instructions(function).into_iter().find(does_something)?;
+        first.is_jmp_short_or_near().then(|| first.near_branch_target())
+    }
+
+    /// The address of `mov $number, %eax`, where `syscall` follows at once: seven bytes in all.
+    pub fn system_call(&self, function: Range<u64>, number: i64) -> Option<ElfAddr> {
+        self.instructions(function).windows(2).find_map(|pair| {
+            let loads_number = pair[0].code() == Code::Mov_r32_imm32
+                && pair[0].op0_register() == Register::EAX
+                && i64::from(pair[0].immediate32()) == number;
+            (loads_number && pair[1].code() == Code::Syscall).then(|| ElfAddr(pair[0].ip()))
+        })
+    }
+
+    /// How many bytes may be overwritten at a function's start: its own, and the padding after.
+    pub fn room_at(&self, function: Range<u64>) -> u64 {
+        let padded = function.end..function.end.next_multiple_of(16);
+        let pads =
+            |filler: &&Instruction| matches!(filler.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
+        let end =
+            self.instructions(padded).iter().take_while(pads).last().map(Instruction::next_ip);
+        end.unwrap_or(function.end) - function.start
+    }
+}

@@ -1,0 +1,278 @@
+//! What arcprof needs to know about an executable or a library.
+
+mod cfi;
+mod code;
+mod debug_file;
+mod plt;
+mod symbols;
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, bail, ensure};
+pub use cfi::{Cfi, Rule};
+use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
+use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
+pub use symbols::{Symbol, Symbols};
+
+use crate::profile::{ElfAddr, FileOffset};
+use crate::sys::memory::with_contents;
+
+type Elf<'data> = ElfFile64<'data, Le>;
+
+/// The path that arcprof's own agent goes by.
+pub const AGENT: &str = "[arcprof]";
+
+/// What `-pg` makes a function call.
+pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
+
+/// The other parts of glibc that an engine takes over or watches.
+const RUNTIME: [&str; 11] = [
+    "__mcount_internal",
+    "__monstartup",
+    "_mcleanup",
+    "moncontrol",
+    "execve",
+    "execveat",
+    "fexecve",
+    "vfork",
+    "clone",
+    "_dl_debug_state",
+    "_r_debug",
+];
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Linking {
+    /// glibc's loader starts it, or it is that loader.
+    Glibc,
+    Static,
+    /// A library, a program for another C library, or no file at all.
+    #[default]
+    Other,
+}
+
+pub struct Segment {
+    pub addresses: Range<u64>,
+    pub offset: FileOffset,
+    pub executable: bool,
+}
+
+/// Tells a file from a later one with the same name or inode.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Stamp([u64; 5]);
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Stamp {
+        Stamp([file.dev(), file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64])
+    }
+}
+
+/// An x86_64 ELF file, held open so that deleting or replacing it changes nothing.
+#[derive(Default)]
+pub struct Image {
+    pub path: String,
+    file: Option<File>,
+    stamp: Stamp,
+    pub build_id: Vec<u8>,
+    pub segments: Vec<Segment>,
+    pub linking: Linking,
+    pub needed: Vec<String>,
+    /// Some of it was compiled with `-pg`.
+    pub instrumented: bool,
+    /// It checks for leaks at exit by tracing itself.
+    pub traces_itself: bool,
+    /// Where it has glibc's own `COUNTERS` and `RUNTIME`.
+    runtime: HashMap<&'static str, Range<u64>>,
+    symbols: OnceLock<Symbols>,
+    cfi: OnceLock<Cfi>,
+}
+
+fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
+    match object::FileKind::parse(bytes) {
+        Ok(object::FileKind::Elf64) => {}
+        Ok(object::FileKind::Elf32) => bail!("it is a 32-bit ELF file"),
+        _ => bail!("it is not an ELF file"),
+    }
+    let elf = Elf::parse(bytes).context("it is a damaged or big-endian ELF file")?;
+    let architecture = elf.architecture();
+    ensure!(architecture == object::Architecture::X86_64, "it is built for {architecture:?}");
+    Ok(elf)
+}
+
+impl Image {
+    /// Stands for code that has no file, or none that can be read.
+    pub fn missing(path: String) -> Image {
+        Image { path, ..Image::default() }
+    }
+
+    pub fn open(file: File, path: String) -> Result<Image> {
+        let stamp = Stamp::of(&file.metadata()?);
+        let mut image = Image { path, stamp, ..Image::default() };
+        with_contents(&file, |bytes| image.read_headers(&parse(bytes)?))??;
+        image.file = Some(file);
+        if image.linking == Linking::Static {
+            image.read_static_runtime();
+        }
+        if image.instrumented {
+            // Now, while the file is surely the one that runs.
+            image.symbols();
+        }
+        Ok(image)
+    }
+
+    fn read_headers(&mut self, elf: &Elf) -> Result<()> {
+        self.build_id = elf.build_id().ok().flatten().unwrap_or_default().to_vec();
+        let mut interpreter = None;
+        for header in elf.elf_program_headers() {
+            interpreter = interpreter.or(header.interpreter(Le, elf.data())?);
+            if header.p_type(Le) == elf::PT_LOAD {
+                let start = header.p_vaddr(Le);
+                self.segments.push(Segment {
+                    addresses: start..start.saturating_add(header.p_filesz(Le)),
+                    offset: FileOffset(header.p_offset(Le)),
+                    executable: header.p_flags(Le) & elf::PF_X != 0,
+                });
+            }
+        }
+
+        let mut own_name = None;
+        let sections = elf.elf_section_table();
+        if let Some((entries, strings)) = sections.dynamic(Le, elf.data())? {
+            let strings = sections.strings(Le, elf.data(), strings)?;
+            for entry in entries {
+                let text = || entry.string(Le, strings).map(String::from_utf8_lossy);
+                match entry.d_tag(Le) {
+                    elf::DT_NEEDED => self.needed.push(text()?.into_owned()),
+                    elf::DT_SONAME => own_name = Some(text()?),
+                    _ => {}
+                }
+            }
+        }
+
+        const LOADER: &str = "ld-linux-x86-64.so.2";
+        self.linking = match (interpreter, own_name.as_deref()) {
+            (Some(path), _) if path.ends_with(LOADER.as_bytes()) => Linking::Glibc,
+            (None, Some(LOADER)) => Linking::Glibc,
+            (None, None) if self.needed.is_empty() && elf.entry() != 0 => Linking::Static,
+            _ => Linking::Other,
+        };
+        let is_glibc = matches!(own_name.as_deref(), Some(LOADER | "libc.so.6"));
+        for symbol in elf.dynamic_symbols() {
+            let name = symbol.name().unwrap_or_default();
+            self.traces_itself |= matches!(name, "__asan_init" | "__lsan_init");
+            if symbol.is_undefined() {
+                self.instrumented |= COUNTERS.contains(&name);
+            } else if is_glibc {
+                self.note_runtime(name, symbol.address(), symbol.size());
+            }
+        }
+        Ok(())
+    }
+
+    fn note_runtime(&mut self, name: &str, start: u64, size: u64) {
+        if let Some(name) = COUNTERS.iter().chain(&RUNTIME).find(|&&known| known == name) {
+            self.runtime.insert(name, start..start.saturating_add(size));
+        }
+    }
+
+    fn read_static_runtime(&mut self) {
+        let names = COUNTERS.iter().chain(&RUNTIME);
+        for (name, place) in self.find_symbols(&names.copied().collect::<Vec<_>>()) {
+            self.note_runtime(&name, place.start, place.end - place.start);
+        }
+        // Without glibc's inner half, a function of that name is the program's own business.
+        self.instrumented = self.runtime.contains_key("__mcount_internal");
+        if !self.instrumented {
+            self.runtime.retain(|name, _| !COUNTERS.contains(name));
+        }
+    }
+
+    /// The addresses of those of these symbols that the file, or its debug file, defines.
+    pub fn find_symbols(&self, names: &[&str]) -> HashMap<String, Range<u64>> {
+        let mut found = HashMap::new();
+        self.with_symbol_tables(|elf| {
+            for symbol in elf.symbols().filter(|symbol| !symbol.is_undefined()) {
+                if let Some(name) = symbol.name().ok().filter(|name| names.contains(name)) {
+                    let end = symbol.address().saturating_add(symbol.size());
+                    found.insert(name.to_owned(), symbol.address()..end);
+                }
+            }
+        });
+        found
+    }
+
+    /// Visits the file, and then its debug file if it has no symbol table of its own.
+    fn with_symbol_tables(&self, mut visit: impl FnMut(&Elf)) {
+        let stripped = self.with_elf(|elf| {
+            visit(elf);
+            elf.symbol_table().is_none()
+        });
+        if let Some(file) = stripped.unwrap_or(false).then(|| self.debug_file()).flatten() {
+            let _ = with_contents(&file, |bytes| parse(bytes).map(|elf| visit(&elf)));
+        }
+    }
+
+    fn with_elf<T>(&self, read: impl FnOnce(&Elf) -> T) -> Option<T> {
+        with_contents(self.file()?, |bytes| parse(bytes).ok().map(|elf| read(&elf))).ok()?
+    }
+
+    /// `None` if there is none, or if it has been rewritten in place.
+    pub fn file(&self) -> Option<&File> {
+        let unchanged =
+            |file: &&File| file.metadata().is_ok_and(|now| Stamp::of(&now) == self.stamp);
+        self.file.as_ref().filter(unchanged)
+    }
+
+    /// The last part of its path.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether it, or its debug file, has a full symbol table.
+    pub fn has_symbols(&self) -> bool {
+        let mut found = false;
+        self.with_symbol_tables(|elf| found |= elf.symbol_table().is_some());
+        found
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    pub fn has_debug_info(&self) -> bool {
+        self.with_elf(|elf| elf.has_debug_symbols()).unwrap_or(false)
+    }
+
+    pub fn runtime(&self, name: &str) -> Option<Range<u64>> {
+        self.runtime.get(name).cloned()
+    }
+
+    pub fn has_runtime(&self) -> bool {
+        !self.runtime.is_empty()
+    }
+
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| Symbols::read(self))
+    }
+
+    pub fn cfi(&self) -> &Cfi {
+        self.cfi.get_or_init(|| self.with_elf(Cfi::read).unwrap_or_default())
+    }
+
+    pub fn offset_of(&self, ElfAddr(address): ElfAddr) -> Option<FileOffset> {
+        let segment = self.segments.iter().find(|segment| segment.addresses.contains(&address))?;
+        Some(FileOffset(segment.offset.0.checked_add(address - segment.addresses.start)?))
+    }
+
+    /// The bytes at these addresses, or none if they can't be read.
+    pub fn read(&self, addresses: Range<u64>) -> Vec<u8> {
+        let mut bytes = vec![0; addresses.end.saturating_sub(addresses.start) as usize];
+        let place = self.file().zip(self.offset_of(ElfAddr(addresses.start)));
+        let length = place.and_then(|(file, offset)| file.read_at(&mut bytes, offset.0).ok());
+        bytes.truncate(length.unwrap_or(0));
+        bytes
+    }
+}

@@ -1,0 +1,53 @@
+//! Names for the stubs through which a file calls into others.
+
+use std::collections::HashMap;
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use object::read::elf::{Rela, SectionHeader};
+use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf};
+
+use super::{Elf, Symbol, Symbols};
+
+/// The function that each slot of the global offset table will hold.
+fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
+    let tables =
+        elf.elf_section_table().iter().filter_map(|header| header.rela(Le, elf.data()).ok()?);
+    let named = tables.flat_map(|(relocations, _)| relocations).filter_map(|relocation| {
+        let name = match relocation.r_type(Le, false) {
+            elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT => {
+                use object::ObjectSymbolTable;
+                let index = SymbolIndex(relocation.r_sym(Le, false) as usize);
+                elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?
+            }
+            elf::R_X86_64_IRELATIVE => &symbols.containing(relocation.r_addend(Le) as u64)?.name,
+            _ => return None,
+        };
+        Some((relocation.r_offset(Le), name.to_owned()))
+    });
+    named.collect()
+}
+
+/// The slots, and the stubs. A stub begins where it jumps through its slot, and runs to the next.
+pub fn read(elf: &Elf, symbols: &Symbols) -> (HashMap<u64, String>, Vec<Symbol>) {
+    let slots = slots(elf, symbols);
+    let mut stubs: Vec<Symbol> = Vec::new();
+    for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
+        let Some(section) = elf.section_by_name(name) else { continue };
+        let (start, code) = (section.address(), section.data().unwrap_or_default());
+        let end = start.saturating_add(code.len() as u64);
+        stubs.push(Symbol::new(name, start..end));
+        for jump in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+            let is_stub = jump.mnemonic() == Mnemonic::Jmp && jump.is_ip_rel_memory_operand();
+            if let Some(target) = slots.get(&jump.ip_rel_memory_address()).filter(|_| is_stub) {
+                // Stubs are 8 or 16 bytes long, and at most 6 bytes come before the jump.
+                let begin = jump.ip() - jump.ip().wrapping_sub(start) % 8;
+                if let Some(previous) = stubs.last_mut() {
+                    previous.addresses.end = begin;
+                }
+                stubs.push(Symbol::new(format!("{target}@plt"), begin..end));
+            }
+        }
+    }
+    stubs.retain(|stub| !stub.addresses.is_empty());
+    (slots, stubs)
+}

@@ -1,0 +1,166 @@
+//! Which function holds an address.
+
+use std::ops::Range;
+
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+
+use super::{AGENT, COUNTERS, Elf, Image, plt};
+use crate::profile::ElfAddr;
+
+const AGENT_COUNTERS: [&str; 3] =
+    ["arcprof_static_mcount", "arcprof_static_fentry", "arcprof_count_slowly"];
+
+#[derive(Clone)]
+pub struct Symbol {
+    pub name: Box<str>,
+    pub addresses: Range<u64>,
+    /// The file gave no size, so `addresses` runs to the next symbol and may cover too much.
+    guessed: bool,
+}
+
+impl Symbol {
+    pub(super) fn new(name: impl Into<Box<str>>, addresses: Range<u64>) -> Symbol {
+        Symbol { name: name.into(), addresses, guessed: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    /// One for each address, in order.
+    sorted: Vec<Symbol>,
+    /// The slots and stubs through which this file calls mcount.
+    pub(super) counter_targets: Vec<u64>,
+    /// `_init`, which no program's own function shares.
+    pub init: Option<ElfAddr>,
+}
+
+/// Among aliases, the least of these is the name that people know.
+type Rank = (bool, usize, bool, usize);
+
+fn functions(elf: &Elf, found: &mut Vec<(Rank, Symbol)>) {
+    for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+        let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
+        let (Some(section), Ok(name)) = (section, symbol.name_bytes()) else { continue };
+        // Assembly often leaves out the type. Its local labels are no functions.
+        let is_untyped = symbol.kind() == SymbolKind::Unknown
+            && section.kind() == SectionKind::Text
+            && symbol.is_global();
+        let (start, guessed) = (symbol.address(), symbol.size() == 0);
+        let end = match guessed {
+            true => section.address().saturating_add(section.size()),
+            false => start.saturating_add(symbol.size()),
+        };
+        if (symbol.kind() == SymbolKind::Text || is_untyped) && start < end && !name.is_empty() {
+            let name = String::from_utf8_lossy(name);
+            let name = name.split_once('@').map_or(&*name, |(unversioned, _)| unversioned);
+            let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+            let rank = (guessed, underscores, symbol.is_local(), name.len());
+            found.push((rank, Symbol { name: name.into(), addresses: start..end, guessed }));
+        }
+    }
+}
+
+impl Symbols {
+    pub(super) fn read(image: &Image) -> Symbols {
+        let mut found = Vec::new();
+        image.with_symbol_tables(|elf| functions(elf, &mut found));
+        let mut symbols = Symbols::default();
+        symbols.extend(found);
+        symbols.init = symbols.named("_init").map(|init| ElfAddr(init.addresses.start));
+
+        let (slots, stubs) = image.with_elf(|elf| plt::read(elf, &symbols)).unwrap_or_default();
+        let is_counter = |name: &str| COUNTERS.contains(&name.trim_end_matches("@plt"));
+        let slots = slots.into_iter().filter(|(_, name)| is_counter(name)).map(|(slot, _)| slot);
+        let entries = stubs.iter().filter(|stub| is_counter(&stub.name));
+        let own = COUNTERS.iter().filter_map(|name| image.runtime(name));
+        let starts = entries.map(|stub| stub.addresses.clone()).chain(own).map(|place| place.start);
+        symbols.counter_targets = slots.chain(starts).collect();
+
+        let mut more = stubs;
+        if image.path == "[vdso]" {
+            // Its exported functions only jump to the nameless ones that do the work.
+            more.extend(symbols.sorted.iter().filter_map(|symbol| {
+                let body = image.cfi().function_at(image.jump_target(symbol.addresses.clone())?)?;
+                Some(Symbol::new(symbol.name.clone(), body.addresses))
+            }));
+        }
+        let known = std::mem::take(&mut symbols.sorted).into_iter().chain(more);
+        symbols.extend(known.map(|symbol| ((symbol.guessed, 0, false, 0), symbol)).collect());
+        symbols
+    }
+
+    fn extend(&mut self, mut found: Vec<(Rank, Symbol)>) {
+        found.sort_by_key(|(rank, symbol)| (symbol.addresses.start, *rank));
+        found.dedup_by_key(|(_, symbol)| symbol.addresses.start);
+        for (_, symbol) in found {
+            match self.sorted.last_mut() {
+                Some(last) if last.guessed => {
+                    last.addresses.end = last.addresses.end.min(symbol.addresses.start);
+                }
+                // A label inside a function.
+                Some(last) if symbol.guessed && symbol.addresses.start < last.addresses.end => {
+                    continue;
+                }
+                _ => {}
+            }
+            self.sorted.push(symbol);
+        }
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Symbol> {
+        self.sorted.iter().find(|symbol| &*symbol.name == name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Symbol> {
+        self.sorted.iter()
+    }
+
+    pub(super) fn containing(&self, address: u64) -> Option<&Symbol> {
+        let after = self.sorted.partition_point(|symbol| symbol.addresses.start <= address);
+        self.sorted[..after].last().filter(|symbol| symbol.addresses.contains(&address))
+    }
+}
+
+impl Image {
+    /// The function at an address. Where only the unwind tables know of it, it is named for its
+    /// start, and never after a neighbour.
+    pub fn function_at(&self, ElfAddr(address): ElfAddr) -> Option<Symbol> {
+        let symbols = self.symbols();
+        let symbol = symbols.containing(address);
+        if symbol.is_some_and(|symbol| !symbol.guessed) {
+            return symbol.cloned();
+        }
+        let Some(bounds) = self.cfi().function_at(address) else {
+            // makecontext returns to a function's first byte, which has no call before it.
+            let next = || symbols.containing(address.checked_add(1)?);
+            return symbol.or_else(next).cloned();
+        };
+        let start = bounds.addresses.start;
+        if bounds.is_signal_return {
+            return Some(Symbol::new("[signal]", bounds.addresses));
+        }
+        let named = symbol.filter(|symbol| symbol.addresses.start >= start);
+        let outer = || {
+            symbols
+                .containing(start)
+                .filter(|outer| outer.addresses.contains(&address) && !outer.guessed)
+        };
+        named
+            .or_else(outer)
+            .cloned()
+            .or_else(|| Some(Symbol::new(format!("{}+{start:#x}", self.name()), bounds.addresses)))
+    }
+
+    /// Whether the address is in glibc's mcount or the agent's, or in this file's stub for it.
+    pub fn is_counting(&self, ElfAddr(address): ElfAddr) -> bool {
+        if self.path == AGENT {
+            let name = self.symbols().containing(address).map_or("", |symbol| &symbol.name);
+            return COUNTERS.contains(&name) || AGENT_COUNTERS.contains(&name);
+        }
+        let inside = |name: &&str| self.runtime(name).is_some_and(|place| place.contains(&address));
+        let is_stub =
+            |stub: &Symbol| self.symbols().counter_targets.contains(&stub.addresses.start);
+        COUNTERS.iter().any(inside)
+            || self.instrumented && self.symbols().containing(address).is_some_and(is_stub)
+    }
+}

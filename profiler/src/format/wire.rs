@@ -1,0 +1,184 @@
+//! The extended profile's payload, as protocol buffers. Tags are for ever.
+
+use crate::profile::{self as model, ElfAddr};
+
+/// Converts a field between the model and the wire.
+trait Convert<T> {
+    fn convert(self) -> T;
+}
+
+macro_rules! unchanged {
+    ($($kind:ty),*) => {$(
+        impl Convert<$kind> for $kind {
+            fn convert(self) -> $kind {
+                self
+            }
+        }
+    )*};
+}
+
+macro_rules! newtypes {
+    ($($outer:ty => $inner:ty),*) => {$(
+        impl Convert<$inner> for $outer {
+            fn convert(self) -> $inner {
+                self.0
+            }
+        }
+
+        impl Convert<$outer> for $inner {
+            fn convert(self) -> $outer {
+                type Outer = $outer;
+                Outer { 0: self }
+            }
+        }
+    )*};
+}
+
+unchanged!(bool, u8, u32, u64, String);
+newtypes!(
+    ElfAddr => u64, model::RunId => u32, model::ModuleId => u32, model::SourceId => u32,
+    model::FunctionId => u32, model::LocationId => u32, model::FrameId => u32,
+    model::ProcessId => u32, model::ThreadId => u32
+);
+
+impl<A: Convert<B>, B> Convert<Vec<B>> for Vec<A> {
+    fn convert(self) -> Vec<B> {
+        self.into_iter().map(A::convert).collect()
+    }
+}
+
+impl<A: Convert<B>, B> Convert<Option<B>> for Option<A> {
+    fn convert(self) -> Option<B> {
+        self.map(A::convert)
+    }
+}
+
+/// Declares messages that have the same fields as the model's types of the same names.
+macro_rules! messages {
+    ($($name:ident { $($field:ident: $kind:ty = ($($wire:tt)*),)* })*) => {$(
+        #[derive(prost::Message)]
+        pub struct $name {
+            $(#[prost($($wire)*)] $field: $kind,)*
+        }
+
+        impl Convert<$name> for model::$name {
+            fn convert(self) -> $name {
+                $name { $($field: self.$field.convert(),)* }
+            }
+        }
+
+        impl Convert<model::$name> for $name {
+            fn convert(self) -> model::$name {
+                model::$name { $($field: self.$field.convert(),)* }
+            }
+        }
+    )*};
+}
+
+messages! {
+    Profile {
+        runs: Vec<Run> = (message, repeated, tag = "1"),
+        modules: Vec<Module> = (message, repeated, tag = "2"),
+        sources: Vec<String> = (string, repeated, tag = "3"),
+        functions: Vec<Function> = (message, repeated, tag = "4"),
+        locations: Vec<Location> = (message, repeated, tag = "5"),
+        frames: Vec<Frame> = (message, repeated, tag = "6"),
+        processes: Vec<Process> = (message, repeated, tag = "7"),
+        threads: Vec<Thread> = (message, repeated, tag = "8"),
+        arcs: Vec<Calls> = (message, repeated, tag = "9"),
+        stacks: Vec<Stack> = (message, repeated, tag = "10"),
+    }
+    Run {
+        command: Vec<String> = (string, repeated, tag = "1"),
+        host: String = (string, tag = "2"),
+        started_unix_ns: u64 = (uint64, tag = "3"),
+        wall_ns: u64 = (uint64, tag = "4"),
+        engines: Vec<String> = (string, repeated, tag = "5"),
+        frequency: u32 = (uint32, tag = "6"),
+        exit_status: Option<u32> = (uint32, optional, tag = "7"),
+        other_cpu_ns: u64 = (uint64, tag = "8"),
+        lost_samples: u64 = (uint64, tag = "9"),
+        lost_calls: u64 = (uint64, tag = "10"),
+        throttles: u64 = (uint64, tag = "11"),
+        calls_missing: bool = (bool, tag = "12"),
+        notes: Vec<String> = (string, repeated, tag = "13"),
+    }
+    Module {
+        path: String = (string, tag = "1"),
+        build_id: Vec<u8> = (bytes = "vec", tag = "2"),
+        instrumented: bool = (bool, tag = "3"),
+        anchor: u64 = (uint64, tag = "4"),
+    }
+    Function {
+        module: u32 = (uint32, tag = "1"),
+        symbol: String = (string, tag = "2"),
+        name: String = (string, tag = "3"),
+        start: u64 = (uint64, tag = "4"),
+        size: u64 = (uint64, tag = "5"),
+        instrumented: bool = (bool, tag = "6"),
+        inlined: bool = (bool, tag = "7"),
+    }
+    Location {
+        function: u32 = (uint32, tag = "1"),
+        address: u64 = (uint64, tag = "2"),
+        lines: Vec<Line> = (message, repeated, tag = "3"),
+    }
+    Line {
+        function: u32 = (uint32, tag = "1"),
+        source: u32 = (uint32, tag = "2"),
+        number: u32 = (uint32, tag = "3"),
+    }
+    Frame {
+        location: u32 = (uint32, tag = "1"),
+        caller: Option<u32> = (uint32, optional, tag = "2"),
+    }
+    Process {
+        run: u32 = (uint32, tag = "1"),
+        pid: u32 = (uint32, tag = "2"),
+        name: String = (string, tag = "3"),
+        executables: Vec<u32> = (uint32, repeated, tag = "4"),
+        counted: Vec<u32> = (uint32, repeated, tag = "5"),
+    }
+    Thread {
+        process: u32 = (uint32, tag = "1"),
+        tid: u32 = (uint32, tag = "2"),
+        name: String = (string, tag = "3"),
+        cpu_ns: u64 = (uint64, tag = "4"),
+        paused_ns: u64 = (uint64, tag = "5"),
+    }
+    Calls {
+        thread: u32 = (uint32, tag = "1"),
+        caller: u32 = (uint32, tag = "2"),
+        callee: u32 = (uint32, tag = "3"),
+        count: u64 = (uint64, tag = "4"),
+    }
+    Stack {
+        thread: u32 = (uint32, tag = "1"),
+        leaf: u32 = (uint32, tag = "2"),
+        kind: u32 = (uint32, tag = "3"),
+        samples: u64 = (uint64, tag = "4"),
+        nanoseconds: u64 = (uint64, tag = "5"),
+    }
+}
+
+impl Convert<u32> for model::StackKind {
+    fn convert(self) -> u32 {
+        u32::from(self.system) | u32::from(self.overhead) << 1 | u32::from(self.truncated) << 2
+    }
+}
+
+impl Convert<model::StackKind> for u32 {
+    fn convert(self) -> model::StackKind {
+        let bit = |number: u32| self >> number & 1 != 0;
+        model::StackKind { system: bit(0), overhead: bit(1), truncated: bit(2) }
+    }
+}
+
+pub fn encode(profile: &model::Profile) -> Vec<u8> {
+    let message: Profile = profile.clone().convert();
+    prost::Message::encode_to_vec(&message)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<model::Profile, prost::DecodeError> {
+    <Profile as prost::Message>::decode(bytes).map(Convert::convert)
+}

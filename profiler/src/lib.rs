@@ -1,0 +1,18 @@
+//! Exact call counts and CPU time for unmodified `gcc -pg` programs.
+//!
+//! The command line is the interface. docs/architecture.md describes the modules.
+
+mod analysis;
+mod cli;
+mod count;
+mod elf;
+mod format;
+mod profile;
+mod recording;
+mod report;
+mod sample;
+mod symbolize;
+mod sys;
+mod target;
+
+pub use cli::main;

@@ -1,0 +1,5 @@
+//! The `arcprof` executable.
+
+fn main() -> std::process::ExitCode {
+    arcprof::main()
+}

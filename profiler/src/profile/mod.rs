@@ -1,0 +1,245 @@
+//! The profile: measurements, and the names needed to show them without the binaries.
+//!
+//! Tables refer to each other by index. [`Profile::validate`] establishes what every reader relies
+//! on: that indices are in range, and that no sum overflows.
+
+mod address;
+mod builder;
+#[cfg(test)]
+pub mod generate;
+mod validate;
+
+pub use address::{ElfAddr, FileOffset, RuntimeAddr};
+pub use builder::{Builder, Merger};
+
+/// The most frames that a stack may have.
+pub const MAX_DEPTH: usize = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    pub runs: Vec<Run>,
+    pub modules: Vec<Module>,
+    /// Paths of source files.
+    pub sources: Vec<String>,
+    pub functions: Vec<Function>,
+    pub locations: Vec<Location>,
+    pub frames: Vec<Frame>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub arcs: Vec<Calls>,
+    pub stacks: Vec<Stack>,
+}
+
+macro_rules! indices {
+    ($($id:ident => $table:ident: $row:ty,)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $id(pub u32);
+
+        impl $id {
+            pub fn at(index: usize) -> Self {
+                Self(index as u32)
+            }
+
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl std::ops::Index<$id> for Profile {
+            type Output = $row;
+
+            fn index(&self, id: $id) -> &$row {
+                &self.$table[id.index()]
+            }
+        }
+    )*};
+}
+
+indices! {
+    RunId => runs: Run,
+    ModuleId => modules: Module,
+    SourceId => sources: String,
+    FunctionId => functions: Function,
+    LocationId => locations: Location,
+    FrameId => frames: Frame,
+    ProcessId => processes: Process,
+    ThreadId => threads: Thread,
+}
+
+/// One recording. A merged profile has several.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Run {
+    pub command: Vec<String>,
+    pub host: String,
+    pub started_unix_ns: u64,
+    pub wall_ns: u64,
+    /// The engines that counted calls.
+    pub engines: Vec<String>,
+    /// Samples per CPU second, or 0 if none could be taken.
+    pub frequency: u32,
+    /// As a shell reports it. `None` in a checkpoint.
+    pub exit_status: Option<u32>,
+    /// CPU time that the kernel accounted to the run, but that no thread is known to have used.
+    pub other_cpu_ns: u64,
+    pub lost_samples: u64,
+    pub lost_calls: u64,
+    /// How often the kernel suspended sampling.
+    pub throttles: u64,
+    /// Some calls are missing, and `lost_calls` does not say how many.
+    pub calls_missing: bool,
+    /// What a reader must know to trust the numbers.
+    pub notes: Vec<String>,
+}
+
+/// An executable or a library. Code outside any file has a module with a name in brackets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Vec<u8>,
+    /// It was built with `-pg`.
+    pub instrumented: bool,
+    /// The address that stands for callers from other modules in a gmon file.
+    pub anchor: ElfAddr,
+}
+
+impl Module {
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(&self.path)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub module: ModuleId,
+    pub symbol: String,
+    /// The symbol, demangled.
+    pub name: String,
+    pub start: ElfAddr,
+    pub size: u64,
+    /// It calls mcount.
+    pub instrumented: bool,
+    /// It stands for the copies that were inlined into other functions, and has no address.
+    pub inlined: bool,
+}
+
+/// An instruction. That of a call is given by an address inside it, never by the return address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The function that holds the machine code.
+    pub function: FunctionId,
+    pub address: ElfAddr,
+    /// From the innermost inlined function out to `function`. Empty without debug information.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: FunctionId,
+    pub source: SourceId,
+    pub number: u32,
+}
+
+/// A node in the tree of all stacks. Its caller comes earlier in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub location: LocationId,
+    pub caller: Option<FrameId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    pub run: RunId,
+    pub pid: u32,
+    pub name: String,
+    /// The programs that it executed, in order.
+    pub executables: Vec<ModuleId>,
+    /// The `-pg` modules whose calls were counted in it.
+    pub counted: Vec<ModuleId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Thread {
+    pub process: ProcessId,
+    /// Zero in the row for calls that are known only by process.
+    pub tid: u32,
+    pub name: String,
+    /// As the kernel accounted it.
+    pub cpu_ns: u64,
+    /// Time sampled while `moncontrol` had profiling off.
+    pub paused_ns: u64,
+}
+
+/// An arc of the call graph, in one thread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Calls {
+    pub thread: ThreadId,
+    pub caller: LocationId,
+    pub callee: LocationId,
+    pub count: u64,
+}
+
+/// The samples of one thread that had the same stack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stack {
+    pub thread: ThreadId,
+    pub leaf: FrameId,
+    pub kind: StackKind,
+    pub samples: u64,
+    pub nanoseconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StackKind {
+    /// The leaf was in a system call or a fault.
+    pub system: bool,
+    /// The leaf was having its call counted. The time is not the program's.
+    pub overhead: bool,
+    /// The outermost callers are missing.
+    pub truncated: bool,
+}
+
+/// The CPU time of some of a run's threads.
+#[derive(Clone, Copy, Default)]
+pub struct Budget {
+    pub accounted_ns: u64,
+    pub sampled_ns: u64,
+}
+
+impl Budget {
+    /// Seconds for each nanosecond sampled. Chance can give a run more samples than it had time,
+    /// and then they are all worth a little less.
+    pub fn seconds_per_ns(self) -> f64 {
+        1e-9 * (self.accounted_ns as f64 / self.sampled_ns as f64).min(1.0)
+    }
+}
+
+impl Profile {
+    pub fn run_of(&self, thread: ThreadId) -> RunId {
+        self[self[thread].process].run
+    }
+
+    /// The locations of a stack, from its leaf outwards.
+    pub fn walk(&self, leaf: FrameId) -> impl Iterator<Item = &Location> {
+        std::iter::successors(Some(&self[leaf]), |frame| frame.caller.map(|id| &self[id]))
+            .map(|frame| &self[frame.location])
+    }
+
+    /// Each run's budget, for the chosen threads or else for the whole of it.
+    pub fn budgets(&self, chosen: Option<&[bool]>) -> Vec<Budget> {
+        let is_chosen = |thread: ThreadId| chosen.is_none_or(|chosen| chosen[thread.index()]);
+        let start = |run: &Run| Budget {
+            accounted_ns: if chosen.is_none() { run.other_cpu_ns } else { 0 },
+            sampled_ns: 0,
+        };
+        let mut budgets: Vec<_> = self.runs.iter().map(start).collect();
+        for id in (0..self.threads.len()).map(ThreadId::at).filter(|&id| is_chosen(id)) {
+            let budget = &mut budgets[self.run_of(id).index()];
+            budget.accounted_ns += self[id].cpu_ns;
+            budget.sampled_ns += self[id].paused_ns;
+        }
+        for stack in self.stacks.iter().filter(|stack| is_chosen(stack.thread)) {
+            budgets[self.run_of(stack.thread).index()].sampled_ns += stack.nanoseconds;
+        }
+        budgets
+    }
+}

@@ -1,0 +1,246 @@
+//! From a sample's registers and stack to its callers.
+//!
+//! `.eh_frame` is followed as far as the copy of the stack goes. Beyond that, the kernel's walk of
+//! frame pointers serves for as long as the functions keep one, as `-pg` functions do.
+
+use gimli::{
+    CfaRule, EvaluationResult, Location, Piece, RegisterRule, UnwindExpression, Value, X86_64,
+};
+use rustc_hash::FxHashMap;
+
+use crate::elf::{AGENT, Rule};
+use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
+use crate::sample::{REGISTERS, Sample};
+use crate::target::files::Code;
+use crate::target::space::{Mapping, Place, Space};
+
+const BP: usize = X86_64::RBP.0 as usize;
+const SP: usize = X86_64::RSP.0 as usize;
+const IP: usize = X86_64::RA.0 as usize;
+
+type Registers = [Option<u64>; REGISTERS];
+
+/// What is known about an instruction.
+struct Step {
+    rule: Option<Rule>,
+    is_counting: bool,
+    is_agent: bool,
+    /// Only libc's start-up code is further out.
+    is_root: bool,
+}
+
+impl Step {
+    fn new(code: &Code, address: ElfAddr) -> Step {
+        let rule = code.cfi().rule_at(address);
+        // makecontext's functions return to the first byte of one that nothing has called.
+        let next = || code.cfi().function_at(address.0.wrapping_add(1));
+        let starts_context = rule.is_none() && next().is_some();
+        let is_main = || {
+            code.function_at(address).is_some_and(|f| matches!(&*f.name, "main" | "start_thread"))
+        };
+        Step {
+            is_root: starts_context || is_main(),
+            rule,
+            is_counting: code.is_counting(address),
+            is_agent: code.path == AGENT,
+        }
+    }
+
+    fn is_signal_return(&self) -> bool {
+        self.rule.as_ref().is_some_and(|rule| rule.is_signal_return)
+    }
+
+    fn has_frame_pointer(&self) -> bool {
+        let by_stack = |rule: &Rule| matches!(rule.frame, CfaRule::RegisterAndOffset { register, .. } if register != X86_64::RBP);
+        self.rule.as_ref().is_none_or(|rule| !by_stack(rule) && !rule.is_signal_return)
+    }
+
+    fn is_outermost(&self) -> bool {
+        let ends = |rule: &Rule| {
+            rule.registers
+                .iter()
+                .all(|(register, how)| *register != X86_64::RA || *how == RegisterRule::Undefined)
+        };
+        self.rule.as_ref().map_or(self.is_root, ends)
+    }
+}
+
+/// A frame's registers, and the copy of the stack.
+struct Frame<'a> {
+    registers: Registers,
+    stack: &'a [u8],
+    stack_start: u64,
+}
+
+impl Frame<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        let rest = self.stack.get(address.checked_sub(self.stack_start)? as usize..)?;
+        Some(u64::from_le_bytes(*rest.first_chunk()?))
+    }
+
+    fn register(&self, register: gimli::Register) -> Option<u64> {
+        *self.registers.get(usize::from(register.0))?
+    }
+
+    fn evaluate(
+        &self,
+        code: &Code,
+        expression: UnwindExpression<usize>,
+        start: Option<u64>,
+    ) -> Option<u64> {
+        let encoding =
+            gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+        let mut evaluation = code.cfi().expression(expression)?.evaluation(encoding);
+        evaluation.set_max_iterations(100);
+        start.into_iter().for_each(|start| evaluation.set_initial_value(start));
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state.ok()? {
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(self.register(register)?))
+                }
+                EvaluationResult::RequiresMemory { address, .. } => {
+                    evaluation.resume_with_memory(Value::Generic(self.word(address)?))
+                }
+                EvaluationResult::Complete => break,
+                _ => return None,
+            };
+        }
+        match evaluation.as_result() {
+            [Piece { location: Location::Address { address }, .. }] => Some(*address),
+            _ => None,
+        }
+    }
+
+    fn caller_by_rule(&self, code: &Code, rule: &Rule) -> Option<Registers> {
+        let base = match rule.frame {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                self.register(register)?.wrapping_add_signed(offset)
+            }
+            CfaRule::Expression(expression) => self.evaluate(code, expression, None)?,
+        };
+        let mut caller = self.registers;
+        caller[SP] = Some(base);
+        for (register, how) in &rule.registers {
+            // An epilogue has popped what is below the stack pointer, though the rule may not say so.
+            let load =
+                |at| if at < self.stack_start { self.register(*register) } else { self.word(at) };
+            let value = match *how {
+                RegisterRule::SameValue => continue,
+                RegisterRule::Offset(offset) => load(base.wrapping_add_signed(offset)),
+                RegisterRule::ValOffset(offset) => Some(base.wrapping_add_signed(offset)),
+                RegisterRule::Register(other) => self.register(other),
+                RegisterRule::Expression(place) => {
+                    self.evaluate(code, place, Some(base)).and_then(load)
+                }
+                RegisterRule::ValExpression(value) => self.evaluate(code, value, Some(base)),
+                _ => None,
+            };
+            if let Some(slot) = caller.get_mut(usize::from(register.0)) {
+                *slot = value;
+            }
+        }
+        Some(caller)
+    }
+
+    fn caller_by_frame_pointer(&self) -> Option<Registers> {
+        let base = self.registers[BP].filter(|&base| Some(base) >= self.registers[SP])?;
+        let mut caller = [None; REGISTERS];
+        (caller[BP], caller[IP]) = (Some(self.word(base)?), self.word(base + 8));
+        caller[SP] = Some(base + 16);
+        Some(caller)
+    }
+
+    /// The part of the kernel's walk that comes after this frame, if that walk came through it.
+    fn rest_of<'c>(&self, chain: &'c [u64], first_frame_pointer: u64) -> Option<&'c [u64]> {
+        let walk = std::iter::successors(Some(first_frame_pointer), |&base| self.word(base));
+        let index = walk.take(chain.len()).position(|base| Some(base) == self.registers[BP])?;
+        chain.get(index + 1..)
+    }
+}
+
+#[derive(Default)]
+pub struct Unwinder {
+    steps: FxHashMap<Place, Step>,
+}
+
+/// The stack as it is found, from the leaf outwards.
+struct Path<'a> {
+    places: &'a mut Vec<Place>,
+    kind: StackKind,
+    /// Whether a signal handler has been passed.
+    interrupted: bool,
+    has_root: bool,
+}
+
+impl Path<'_> {
+    fn push(&mut self, place: Place, step: &Step) {
+        self.interrupted |= step.is_signal_return();
+        self.has_root |= step.is_root;
+        if step.is_counting && !self.interrupted {
+            self.kind.overhead = true;
+            self.places.clear();
+        } else if !step.is_counting && !step.is_agent {
+            self.places.push(place);
+        }
+    }
+}
+
+impl Unwinder {
+    fn step<'s>(&mut self, space: &'s Space, address: u64) -> Option<(&'s Mapping, Place, &Step)> {
+        let mapping = space.at(RuntimeAddr(address))?;
+        let place = mapping.place(RuntimeAddr(address));
+        Some((
+            mapping,
+            place,
+            self.steps.entry(place).or_insert_with(|| Step::new(&mapping.code, place.address)),
+        ))
+    }
+
+    /// Fills `places` from the leaf outwards. It stays empty if even the leaf is not known.
+    pub fn unwind(&mut self, sample: &Sample, space: &Space, places: &mut Vec<Place>) -> StackKind {
+        places.clear();
+        let kind = StackKind { system: sample.in_kernel, ..StackKind::default() };
+        let Some(first) = sample.registers else { return kind };
+        let mut path = Path { places, kind, interrupted: false, has_root: false };
+        let mut frame =
+            Frame { registers: first.map(Some), stack: &sample.stack, stack_start: first[SP] };
+        let mut address = first[IP];
+        for _ in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
+            let Some((mapping, place, step)) = self.step(space, address) else { break };
+            path.push(place, step);
+            if step.is_outermost() {
+                return path.kind;
+            }
+            let caller = match &step.rule {
+                Some(rule) => frame.caller_by_rule(&mapping.code, rule),
+                None => frame.caller_by_frame_pointer(),
+            };
+            let moves = |caller: &Registers| {
+                (caller[SP], caller[IP]) != (frame.registers[SP], frame.registers[IP])
+            };
+            if let Some((caller, ip)) =
+                caller.filter(moves).and_then(|caller| Some((caller, caller[IP]?)))
+            {
+                // A return address is past its call, but a signal returns to where it struck.
+                address = ip.wrapping_sub(u64::from(!step.is_signal_return()));
+                frame.registers = caller;
+                continue;
+            }
+            let rest = frame.rest_of(&sample.chain, first[BP]).filter(|_| step.has_frame_pointer());
+            self.follow(rest.unwrap_or_default(), space, &mut path);
+            break;
+        }
+        StackKind { truncated: !path.has_root, ..path.kind }
+    }
+
+    fn follow(&mut self, returns: &[u64], space: &Space, path: &mut Path) {
+        for address in returns.iter().take(MAX_DEPTH / 2) {
+            let Some((_, place, step)) = self.step(space, address.wrapping_sub(1)) else { return };
+            path.push(place, step);
+            if !step.has_frame_pointer() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The report as JSON. Fields may be added, and none is ever changed.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::View;
+use crate::analysis::{Split, Totals, sampling_error};
+use crate::profile::{Profile, Run};
+
+#[derive(Serialize)]
+struct Report<'a> {
+    schema: u32,
+    #[serde(flatten)]
+    whole: Body<'a>,
+    runs: Vec<RunRow<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parts: Option<Vec<Part<'a>>>,
+}
+
+#[derive(Serialize)]
+struct Part<'a> {
+    pid: u32,
+    tid: Option<u32>,
+    name: &'a str,
+    #[serde(flatten)]
+    body: Body<'a>,
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    cpu_seconds: f64,
+    overhead_seconds: f64,
+    unsampled_seconds: f64,
+    paused_seconds: f64,
+    system_seconds: f64,
+    truncated_seconds: f64,
+    samples: u64,
+    calls: Option<u64>,
+    calls_exact: bool,
+    lost: Lost,
+    notes: Vec<String>,
+    functions: Vec<FunctionRow<'a>>,
+    arcs: Vec<ArcRow<'a>>,
+    threads: Vec<ThreadRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct Lost {
+    samples: u64,
+    calls: u64,
+    throttles: u64,
+}
+
+#[derive(Serialize)]
+struct FunctionRow<'a> {
+    id: u32,
+    name: &'a str,
+    symbol: &'a str,
+    module: &'a str,
+    inlined: bool,
+    calls: Option<u64>,
+    self_seconds: f64,
+    self_error_seconds: f64,
+    total_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct ArcRow<'a> {
+    caller: &'a str,
+    callee: &'a str,
+    caller_id: u32,
+    callee_id: u32,
+    calls: Option<u64>,
+    seconds: f64,
+}
+
+#[derive(Serialize)]
+struct ThreadRow<'a> {
+    pid: u32,
+    tid: u32,
+    name: &'a str,
+    process: &'a str,
+    host: &'a str,
+    cpu_seconds: f64,
+    calls: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct RunRow<'a> {
+    command: &'a [String],
+    host: &'a str,
+    started_unix_seconds: f64,
+    wall_seconds: f64,
+    engines: &'a [String],
+    frequency: u32,
+    exit_status: Option<u32>,
+}
+
+impl<'a> RunRow<'a> {
+    fn new(run: &'a Run) -> Self {
+        RunRow {
+            command: &run.command,
+            host: &run.host,
+            started_unix_seconds: run.started_unix_ns as f64 / 1e9,
+            wall_seconds: run.wall_ns as f64 / 1e9,
+            engines: &run.engines,
+            frequency: run.frequency,
+            exit_status: run.exit_status,
+        }
+    }
+}
+
+impl<'a> Body<'a> {
+    fn new(profile: &'a Profile, totals: Totals) -> Self {
+        let functions = totals.functions.iter().map(|row| {
+            let function = &profile[row.id];
+            FunctionRow {
+                id: row.id.0,
+                name: &function.name,
+                symbol: &function.symbol,
+                module: profile[function.module].name(),
+                inlined: function.inlined,
+                calls: row.calls,
+                self_seconds: row.self_seconds,
+                self_error_seconds: sampling_error(row.self_seconds, row.self_samples),
+                total_seconds: row.total_seconds,
+            }
+        });
+        let arcs = totals.arcs.iter().map(|row| ArcRow {
+            caller: &profile[row.caller].name,
+            callee: &profile[row.callee].name,
+            caller_id: row.caller.0,
+            callee_id: row.callee.0,
+            calls: row.calls,
+            seconds: row.seconds,
+        });
+        let threads = totals.threads.iter().filter(|row| profile[row.id].tid != 0).map(|row| {
+            let thread = &profile[row.id];
+            let process = &profile[thread.process];
+            ThreadRow {
+                pid: process.pid,
+                tid: thread.tid,
+                name: &thread.name,
+                process: &process.name,
+                host: &profile[process.run].host,
+                cpu_seconds: row.cpu_seconds,
+                calls: row.calls,
+            }
+        });
+        Body {
+            cpu_seconds: totals.cpu_seconds,
+            overhead_seconds: totals.overhead_seconds,
+            unsampled_seconds: totals.unsampled_seconds,
+            paused_seconds: totals.paused_seconds,
+            system_seconds: totals.system_seconds,
+            truncated_seconds: totals.truncated_seconds,
+            samples: totals.samples,
+            calls: totals.calls,
+            calls_exact: totals.is_exact(profile),
+            lost: Lost {
+                samples: totals.over_runs(profile, |run| run.lost_samples),
+                calls: totals.over_runs(profile, |run| run.lost_calls),
+                throttles: totals.over_runs(profile, |run| run.throttles),
+            },
+            functions: functions.collect(),
+            arcs: arcs.collect(),
+            threads: threads.collect(),
+            notes: totals.notes,
+        }
+    }
+}
+
+pub fn write(out: &mut dyn Write, view: &View) -> io::Result<()> {
+    let (profile, totals) = (view.profile, view.totals());
+    let parts = |by| {
+        let part = |(head, totals)| {
+            let thread: &crate::profile::Thread = &profile[head];
+            let process = &profile[thread.process];
+            let (tid, name) = match by {
+                Split::Process => (None, &process.name),
+                Split::Thread => (Some(thread.tid), &thread.name),
+            };
+            Part { pid: process.pid, tid, name, body: Body::new(profile, totals) }
+        };
+        view.parts(by).map(part).collect()
+    };
+    let report = Report {
+        schema: 1,
+        runs: totals.runs.iter().map(|&id| RunRow::new(&profile[id])).collect(),
+        whole: Body::new(profile, totals),
+        parts: view.split.map(parts),
+    };
+    serde_json::to_writer_pretty(&mut *out, &report)?;
+    writeln!(out)
+}

@@ -1,0 +1,74 @@
+//! Columns of numbers, with a name at the end of each row that gives way to the terminal's width.
+
+use std::io::{self, Write};
+
+use unicode_width::UnicodeWidthStr;
+
+use super::words::{printable, shorten};
+
+/// Names keep this much room however narrow the terminal is.
+const LEAST_ROOM: usize = 16;
+
+/// A name, and what stands around it.
+#[derive(Default)]
+pub struct Label {
+    pub before: &'static str,
+    pub name: String,
+    /// Left out if there is no room.
+    pub after: String,
+}
+
+impl Label {
+    pub fn plain(name: impl Into<String>) -> Label {
+        Label { name: name.into(), ..Label::default() }
+    }
+
+    fn fit(&self, room: usize) -> String {
+        let room = room - self.before.len();
+        let after = Some(printable(&self.after)).filter(|after| after.width() <= room / 2);
+        let after = after.unwrap_or_default();
+        format!("{}{}{after}", self.before, shorten(&self.name, room - after.width()))
+    }
+}
+
+pub struct Table<const N: usize> {
+    /// `None` is an empty line.
+    rows: Vec<Option<([String; N], Label)>>,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn new(headings: [&str; N], last: &str) -> Self {
+        Table { rows: vec![Some((headings.map(String::from), Label::plain(last)))] }
+    }
+
+    pub fn row(&mut self, cells: [String; N], label: Label) {
+        self.rows.push(Some((cells, label)));
+    }
+
+    /// A row that has no numbers.
+    pub fn remark(&mut self, label: Label) {
+        self.row(std::array::from_fn(|_| String::new()), label);
+    }
+
+    pub fn gap(&mut self) {
+        self.rows.push(None);
+    }
+
+    pub fn write(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+        let widest = |column: usize| {
+            self.rows.iter().flatten().map(|(cells, _)| cells[column].width()).max().unwrap_or(0)
+        };
+        let widths: [usize; N] = std::array::from_fn(widest);
+        let room = width.saturating_sub(widths.iter().sum::<usize>() + 2 * N).max(LEAST_ROOM);
+        for row in &self.rows {
+            if let Some((cells, label)) = row {
+                for (cell, width) in cells.iter().zip(widths) {
+                    write!(out, "{cell:>width$}  ")?;
+                }
+                write!(out, "{}", label.fit(room))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}

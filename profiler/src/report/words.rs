@@ -1,0 +1,115 @@
+//! Numbers and names as a terminal shows them.
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// 1,234,567.
+pub fn grouped(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+    }
+}
+
+/// "1 call", "2 calls", "2 processes".
+pub fn quantity(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
+}
+
+/// A short time in the unit that suits it.
+pub fn duration(seconds: f64) -> String {
+    let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
+    let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-9, "ns"));
+    format!("{:.1} {unit}", seconds / size)
+}
+
+/// Escapes whatever would steer a terminal or break a line.
+pub fn printable(text: &str) -> String {
+    let reorders = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || reorders(character) {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Empties each outermost pair of these brackets: `map<int, set<int>>::at` becomes `map<…>::at`.
+fn collapse(name: &str, open: char, close: char) -> String {
+    let (mut short, mut depth) = (String::new(), 0_usize);
+    for character in name.chars() {
+        let is_operator = || short.trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
+        if character == open && (depth > 0 || !is_operator()) {
+            depth += 1;
+            if depth == 1 {
+                short.push(open);
+            }
+        } else if character == close && depth > 0 {
+            depth -= 1;
+            if depth == 0 {
+                short.push(close);
+            }
+        } else if depth == 0 {
+            short.push(character);
+        } else if !short.ends_with('…') {
+            short.push('…');
+        }
+    }
+    if depth == 0 { short } else { name.to_owned() }
+}
+
+/// Fits a name into `width` columns. Template arguments go first, then parameters, then the middle.
+pub fn shorten(name: &str, width: usize) -> String {
+    let mut name = printable(name);
+    for (open, close) in [('<', '>'), ('(', ')')] {
+        if name.width() > width {
+            name = collapse(&name, open, close);
+        }
+    }
+    if name.width() <= width {
+        return name;
+    }
+    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| {
+        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|r| room = r).is_some();
+        characters.take_while(fits).collect::<Vec<_>>()
+    };
+    let head = fitting(&mut name.chars(), width / 3);
+    let tail = fitting(&mut name.chars().rev(), (width - width / 3).saturating_sub(1));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_loses_its_least_telling_parts_first() {
+        let name = "std::vector<int, std::allocator<int>>::push_back(int const&)";
+        assert_eq!(shorten(name, 80), name);
+        assert_eq!(shorten(name, 40), "std::vector<…>::push_back(int const&)");
+        assert_eq!(shorten(name, 30), "std::vector<…>::push_back(…)");
+        assert_eq!(shorten(name, 19), "std::v…push_back(…)");
+        assert_eq!(shorten("operator<<(stream<char>&, int)", 27), "operator<<(stream<…>&, int)");
+    }
+
+    #[test]
+    fn wide_characters_count_double() {
+        assert_eq!(shorten("計算する関数の名前", 9), "計…名前");
+    }
+
+    #[test]
+    fn escape_sequences_are_shown_and_not_obeyed() {
+        assert_eq!(printable("é\u{1b}[2J\n"), "é\\u{1b}[2J\\n");
+    }
+}

@@ -1,0 +1,118 @@
+//! The kernel's records, as events that own their data.
+
+use std::ops::Range;
+
+use perf_event::data::{self, Record};
+
+use crate::profile::FileOffset;
+
+/// The sixteen general registers and the instruction pointer.
+pub const REGISTERS: usize = 17;
+/// Those registers, by perf's numbers: ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15.
+pub(super) const REGISTER_MASK: u64 = 0xff_01ff;
+/// Where each of DWARF's registers is among them.
+const DWARF_ORDER: [usize; REGISTERS] = [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8];
+
+pub struct Event {
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub what: Happening,
+}
+
+pub enum Happening {
+    Sampled(Box<Sample>),
+    /// Code was mapped.
+    Mapped {
+        addresses: Range<u64>,
+        offset: FileOffset,
+        name: Vec<u8>,
+        inode: u64,
+    },
+    Named {
+        name: String,
+        by_exec: bool,
+    },
+    /// A new thread, which is a new process too if `pid` is not `parent_pid`.
+    Born {
+        parent_pid: u32,
+        parent_tid: u32,
+    },
+    Ended {
+        cpu_ns: u64,
+    },
+}
+
+/// A thread's state in user space.
+pub struct Sample {
+    pub in_kernel: bool,
+    /// By DWARF's numbers. A thread that is exiting has none.
+    pub registers: Option<[u64; REGISTERS]>,
+    /// The memory from the stack pointer up.
+    pub stack: Vec<u8>,
+    /// The instruction pointer, and the return addresses that the kernel found by frame pointers.
+    pub chain: Vec<u64>,
+}
+
+impl Sample {
+    fn new(sample: &data::Sample, misc: u16) -> Sample {
+        const CPU_MODE: u16 = 7;
+        const USER: u16 = 2;
+        /// Entries from here up mark a change of context.
+        const CONTEXT_MARKS: u64 = -4095_i64 as u64;
+        let registers = sample.regs_user().filter(|user| user.regs.len() == REGISTERS);
+        let chain = sample.callchain().unwrap_or_default().iter().copied();
+        Sample {
+            in_kernel: misc & CPU_MODE != USER,
+            registers: registers.map(|user| DWARF_ORDER.map(|index| user.regs[index])),
+            stack: sample.stack_user().unwrap_or_default().to_vec(),
+            chain: chain.skip_while(|&entry| entry >= CONTEXT_MARKS).collect(),
+        }
+    }
+}
+
+impl Event {
+    pub(super) fn new(raw: &perf_event::Record, parsed: Record) -> Option<Event> {
+        const COMM_EXEC: u16 = 1 << 13;
+        let (pid, tid, what) = match parsed {
+            Record::Sample(sample) => {
+                let what = Happening::Sampled(Box::new(Sample::new(&sample, raw.misc())));
+                return Some(Event {
+                    time: sample.time()?,
+                    pid: sample.pid()?,
+                    tid: sample.tid()?,
+                    what,
+                });
+            }
+            Record::Mmap2(map) => {
+                let what = Happening::Mapped {
+                    addresses: map.addr..map.addr.saturating_add(map.len),
+                    offset: FileOffset(map.pgoff),
+                    inode: map.ino().unwrap_or(0),
+                    name: map.filename.into_owned(),
+                };
+                (map.pid, map.tid, what)
+            }
+            Record::Comm(comm) => {
+                let name = String::from_utf8_lossy(&comm.comm).into_owned();
+                (
+                    comm.pid,
+                    comm.tid,
+                    Happening::Named { name, by_exec: raw.misc() & COMM_EXEC != 0 },
+                )
+            }
+            Record::Fork(fork) => (
+                fork.pid,
+                fork.tid,
+                Happening::Born { parent_pid: fork.ppid, parent_tid: fork.ptid },
+            ),
+            Record::Read(read) => {
+                (read.pid, read.tid, Happening::Ended { cpu_ns: read.values.value() })
+            }
+            _ => return None,
+        };
+        // Every other record ends with its time, which the parser drops.
+        let time = u64::from_ne_bytes(*raw.to_contiguous().last_chunk()?);
+        Some(Event { time, pid, tid, what })
+    }
+}

@@ -1,0 +1,143 @@
+//! CPU-clock samples of a process tree, and the kernel's record of what its processes do.
+
+mod event;
+mod rings;
+
+use std::io::{self, PipeWriter};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, ensure};
+pub use event::{Event, Happening, REGISTERS, Sample};
+pub use rings::Reach;
+use rings::Rings;
+
+use crate::sys;
+
+/// Samples that wait to be unwound may take this much memory. Later ones count as lost.
+const BACKLOG_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    pub samples: u64,
+    pub throttles: u64,
+    /// Records of forks, execs and mappings.
+    pub records: u64,
+}
+
+/// What has been read from the rings, and not yet taken.
+#[derive(Default)]
+struct Inbox {
+    events: Vec<Event>,
+    bytes: usize,
+    /// Samples that found the backlog full.
+    refused: u64,
+    throttles: u64,
+}
+
+struct Shared {
+    rings: Rings,
+    inbox: Inbox,
+}
+
+pub struct Sampler {
+    shared: Arc<Mutex<Shared>>,
+    pub reach: Reach,
+    /// The CPU time that each sample stands for.
+    pub period_ns: u64,
+    /// Closing it ends the thread that empties the rings.
+    reader: Option<PipeWriter>,
+}
+
+/// One of the kernel's `perf_event_*` settings.
+pub fn setting(name: &str) -> Option<i64> {
+    let text = std::fs::read_to_string(format!("/proc/sys/kernel/perf_event_{name}")).ok()?;
+    text.trim().parse().ok()
+}
+
+/// Refuses a rate that the kernel would throttle all the time.
+pub fn check_frequency(frequency: u32) -> Result<()> {
+    let most = setting("max_sample_rate").unwrap_or(i64::MAX);
+    ensure!(
+        i64::from(frequency) <= most,
+        "cannot sample at {frequency} Hz: the kernel allows {most}\n  Lower -F, or run: sudo sysctl \
+         kernel.perf_event_max_sample_rate={frequency}"
+    );
+    Ok(())
+}
+
+/// Why [`Sampler::open`] failed, and what would help.
+pub fn explain(error: &io::Error) -> String {
+    let remedy = match (error.kind(), setting("paranoid")) {
+        (io::ErrorKind::PermissionDenied, Some(3..)) => {
+            "To allow it, run: sudo sysctl kernel.perf_event_paranoid=2"
+        }
+        (io::ErrorKind::OutOfMemory, _) => "Raise the limit on locked memory: ulimit -l 8192",
+        _ => "In a container, allow that system call: docker run --cap-add PERFMON",
+    };
+    format!("perf_event_open failed: {error}. {remedy}")
+}
+
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Sampler {
+    /// Prepares to sample the next child of this thread, from its exec.
+    pub fn open(frequency: u32) -> io::Result<Sampler> {
+        // A little off the round number, so as not to keep step with a program's own timer.
+        let period_ns = 1_000_000_000_000 / (997 * u64::from(frequency));
+        let rings = Rings::open(period_ns)?;
+        let reach = rings.reach;
+        let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));
+        Ok(Sampler { shared, reach, period_ns, reader: None })
+    }
+
+    /// Starts to sample that child, and to empty the rings whenever they fill.
+    pub fn start(&mut self, pid: u32) -> Result<()> {
+        let mut descriptors = {
+            let rings = &mut lock(&self.shared).rings;
+            rings.follow(pid)?;
+            rings.descriptors()
+        };
+        let (end, reader) = io::pipe()?;
+        descriptors.push(end.as_raw_fd());
+        self.reader = Some(reader);
+        let shared = Arc::clone(&self.shared);
+        std::thread::Builder::new().name("rings".into()).spawn(move || {
+            let _open = end;
+            while sys::perf::wait(&descriptors) {
+                let Shared { rings, inbox } = &mut *lock(&shared);
+                rings.drain(inbox);
+            }
+        })?;
+        Ok(())
+    }
+
+    /// All that has happened since the last call. The events of different CPUs are not in order.
+    pub fn take(&self) -> Vec<Event> {
+        let Shared { rings, inbox } = &mut *lock(&self.shared);
+        rings.drain(inbox);
+        inbox.bytes = 0;
+        std::mem::take(&mut inbox.events)
+    }
+
+    pub fn losses(&self) -> Losses {
+        let Shared { rings, inbox } = &mut *lock(&self.shared);
+        let (samples, records) = rings.lost();
+        Losses { samples: samples + inbox.refused, throttles: inbox.throttles, records }
+    }
+}
+
+impl Inbox {
+    fn add(&mut self, event: Event) {
+        if let Happening::Sampled(sample) = &event.what {
+            if self.bytes > BACKLOG_BYTES {
+                self.refused += 1;
+                return;
+            }
+            self.bytes += size_of::<Sample>() + sample.stack.len() + 8 * sample.chain.len();
+        }
+        self.events.push(event);
+    }
+}

@@ -1,0 +1,72 @@
+//! Source lines and inlined calls, from DWARF.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
+
+use blazesym::symbolize::source::{Elf, Source};
+use blazesym::symbolize::{Input, Symbolizer};
+
+use crate::elf::{Image, Stamp};
+use crate::profile::ElfAddr;
+use crate::sys::path_of;
+
+pub struct SourceLine {
+    /// The symbol of the inlined function that the line is in.
+    pub inlined: Option<String>,
+    pub path: String,
+    pub number: u32,
+}
+
+/// Keeps what it has parsed, so that checkpoints don't parse it again.
+pub struct Lines {
+    symbolizer: Symbolizer,
+    /// The file that has each image's DWARF.
+    files: HashMap<Stamp, Option<File>>,
+}
+
+impl Default for Lines {
+    fn default() -> Lines {
+        let builder = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false);
+        Lines { symbolizer: builder.build(), files: HashMap::new() }
+    }
+}
+
+/// A system library's debug file would take longer to read than many programs take to run.
+fn dwarf_of(image: &Image) -> Option<File> {
+    match image.has_debug_info() {
+        true => image.file()?.try_clone().ok(),
+        false => image.instrumented.then(|| image.debug_file())?,
+    }
+}
+
+impl Lines {
+    /// Forgets the files that have been rewritten in place, which must not be read again.
+    pub fn check(&mut self, image: &Image) {
+        if image.file().is_none() {
+            self.files.insert(image.stamp(), None);
+        }
+    }
+
+    /// From the innermost inlined function outwards.
+    pub(super) fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
+        let file = self.files.entry(image.stamp()).or_insert_with(|| dwarf_of(image));
+        let Some(source) = file.as_ref().map(|file| Source::Elf(Elf::new(path_of(file)))) else {
+            return Vec::new();
+        };
+        let found = self.symbolizer.symbolize_single(&source, Input::VirtOffset(address));
+        let Some(symbol) = found.ok().and_then(|found| found.into_sym()) else { return Vec::new() };
+        let inlined = symbol.inlined.iter().map(|call| (Some(&call.name), call.code_info.as_ref()));
+        let outermost_first = [(None, symbol.code_info.as_deref())].into_iter().chain(inlined);
+        (outermost_first.rev())
+            .filter_map(|(name, line)| {
+                let path = line?.dir.as_deref().unwrap_or(Path::new("")).join(&line?.file);
+                Some(SourceLine {
+                    inlined: name.map(|name| name.to_string()),
+                    path: path.to_string_lossy().into_owned(),
+                    number: line?.line.unwrap_or(0),
+                })
+            })
+            .collect()
+    }
+}

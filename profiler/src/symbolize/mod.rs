@@ -1,0 +1,90 @@
+//! From an address in a file to a function and its source lines.
+
+mod demangle;
+mod lines;
+
+pub use lines::Lines;
+use rustc_hash::FxHashMap;
+
+use crate::elf::{Image, Symbol};
+use crate::profile::{
+    Builder, ElfAddr, Function, FunctionId, Line, Location, LocationId, Module, ModuleId,
+};
+
+/// Adds one file's functions and locations to a profile.
+pub struct Namer<'a> {
+    image: &'a Image,
+    pub module: ModuleId,
+    /// By their start.
+    functions: FxHashMap<Option<u64>, FunctionId>,
+}
+
+impl<'a> Namer<'a> {
+    pub fn new(image: &'a Image, tables: &mut Builder) -> Self {
+        let module = tables.module(Module {
+            path: image.path.clone(),
+            build_id: image.build_id.clone(),
+            instrumented: image.instrumented,
+            anchor: image.instrumented.then(|| image.symbols().init).flatten().unwrap_or_default(),
+        });
+        Namer { image, module, functions: FxHashMap::default() }
+    }
+
+    /// `is_callee` says that the function is known to call mcount. Callees must come first.
+    pub fn locate(
+        &mut self,
+        address: ElfAddr,
+        is_callee: bool,
+        lines: &mut Lines,
+        tables: &mut Builder,
+    ) -> LocationId {
+        let symbol = self.image.function_at(address);
+        let start = symbol.as_ref().map(|symbol| symbol.addresses.start);
+        let function = match self.functions.get(&start) {
+            Some(&function) => function,
+            None => tables.function(self.describe(symbol, is_callee)),
+        };
+        self.functions.insert(start, function);
+        let lines = (lines.at(self.image, address).into_iter())
+            .map(|line| Line {
+                function: line
+                    .inlined
+                    .map_or(function, |symbol| tables.function(self.inlined(symbol))),
+                source: tables.source(line.path),
+                number: line.number,
+            })
+            .collect();
+        tables.location(Location { function, address, lines })
+    }
+
+    fn describe(&self, symbol: Option<Symbol>, is_callee: bool) -> Function {
+        let Some(Symbol { name, addresses, .. }) = symbol else {
+            let name =
+                if self.image.path.starts_with('[') { &self.image.path } else { "[unknown]" };
+            return Function {
+                instrumented: is_callee,
+                inlined: false,
+                ..self.inlined(name.into())
+            };
+        };
+        Function {
+            start: ElfAddr(addresses.start),
+            size: addresses.end - addresses.start,
+            instrumented: is_callee || self.image.calls_counter(addresses),
+            inlined: false,
+            ..self.inlined(name.into())
+        }
+    }
+
+    fn inlined(&self, symbol: String) -> Function {
+        Function {
+            module: self.module,
+            name: demangle::demangle(&symbol),
+            symbol,
+            start: ElfAddr(0),
+            size: 0,
+            instrumented: false,
+            inlined: true,
+        }
+    }
+}

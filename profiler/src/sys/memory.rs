@@ -1,0 +1,74 @@
+//! Mapped files, and files in memory.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::atomic::AtomicU64;
+
+use memmap2::{Mmap, MmapOptions, MmapRaw};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// Lends the file's contents. Callers copy what they need, since the file may be rewritten later.
+pub fn with_contents<T>(file: &File, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
+    // SAFETY: the file is an executable or a library, which could not be changed during this short
+    // loan without breaking the programs that run it.
+    Ok(read(&unsafe { Mmap::map(file) }?))
+}
+
+fn anonymous_file(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
+}
+
+fn seal(file: &File, more: SealFlag) -> io::Result<()> {
+    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL | more;
+    Ok(fcntl(file, FcntlArg::F_ADD_SEALS(seals)).map(drop)?)
+}
+
+/// A file in memory that nobody can change.
+pub fn constant_file(name: &str, contents: &[u8]) -> io::Result<File> {
+    let mut file = anonymous_file(name)?;
+    file.write_all(contents)?;
+    seal(&file, SealFlag::F_SEAL_WRITE)?;
+    Ok(file)
+}
+
+/// Sparse memory that another process may write to at any time, but cannot shrink.
+pub struct Shared {
+    file: File,
+    capacity: usize,
+    view: MmapRaw,
+}
+
+impl Shared {
+    pub fn create(name: &str, capacity: usize) -> io::Result<Shared> {
+        let file = anonymous_file(name)?;
+        file.set_len(capacity as u64)?;
+        seal(&file, SealFlag::empty())?;
+        let view = MmapOptions::new().len(capacity.min(1 << 21)).map_raw(&file)?;
+        Ok(Shared { file, capacity, view })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// `count` words from a byte offset, or `None` if they are past the end.
+    pub fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]> {
+        let end = offset.checked_add(count.checked_mul(8)?).filter(|&end| end <= self.capacity)?;
+        if end > self.view.len() {
+            let length = end.next_power_of_two().min(self.capacity);
+            self.view = MmapOptions::new().len(length).map_raw(&self.file).ok()?;
+        }
+        // SAFETY: the words are aligned and inside the view, and atomics may change under us.
+        offset.is_multiple_of(8).then(|| unsafe {
+            std::slice::from_raw_parts(self.view.as_ptr().add(offset).cast(), count)
+        })
+    }
+
+    /// Gives the pages back to the system. They read as zeros afterwards.
+    pub fn discard(&self, offset: usize, length: usize) -> io::Result<()> {
+        use nix::fcntl::{FallocateFlags as Flags, fallocate};
+        let punch = Flags::FALLOC_FL_PUNCH_HOLE | Flags::FALLOC_FL_KEEP_SIZE;
+        Ok(fallocate(&self.file, punch, offset as i64, length as i64)?)
+    }
+}

@@ -1,0 +1,45 @@
+//! The system calls that need `unsafe`, behind safe functions.
+
+#![allow(unsafe_code)]
+
+pub mod bpf;
+pub mod memory;
+pub mod perf;
+pub mod signals;
+pub mod socket;
+pub mod spawn;
+pub mod wait;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+/// Nanoseconds on the clock that perf, eBPF and the agent all use.
+pub fn now() -> u64 {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
+    Duration::from(time).as_nanos() as u64
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// A path that opens the same file again, even if it has been deleted.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Whether the file gives capabilities to the process that executes it.
+pub fn has_capabilities(file: &File) -> bool {
+    let name = c"security.capability".as_ptr();
+    // SAFETY: with a size of 0, the call only asks how long the value is.
+    unsafe { libc::fgetxattr(file.as_raw_fd(), name, std::ptr::null_mut(), 0) > 0 }
+}
+
+fn check<T: PartialOrd + Default>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

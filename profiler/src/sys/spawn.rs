@@ -1,0 +1,81 @@
+//! Starting a program that waits, before its exec, until it is let go.
+
+use std::ffi::{CStr, CString};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::unistd::ForkResult;
+
+use super::signals::Inherited;
+
+/// A child that exits without running the program, if this is dropped before `release`.
+pub struct Child {
+    pub pid: u32,
+    gate: PipeWriter,
+    failure: PipeReader,
+}
+
+/// A copy of the descriptor with a number of at least `lowest`.
+pub fn duplicate(file: BorrowedFd, lowest: i32) -> io::Result<OwnedFd> {
+    let copy = fcntl(file, FcntlArg::F_DUPFD_CLOEXEC(lowest))?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+}
+
+/// `inherit` stays open in the program.
+pub fn suspended(
+    path: &CStr,
+    arguments: &[CString],
+    environment: &[CString],
+    inherit: Option<BorrowedFd>,
+    signals: Inherited,
+) -> io::Result<Child> {
+    let pointers = |strings: &[CString]| -> Vec<_> {
+        strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+    };
+    let (arguments, environment) = (pointers(arguments), pointers(environment));
+    let (mut gate_exit, gate) = io::pipe()?;
+    let (failure, mut failure_entry) = io::pipe()?;
+    // SAFETY: the child makes only system calls, and never returns.
+    if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
+        return Ok(Child { pid: child.as_raw() as u32, gate, failure });
+    }
+    drop(gate);
+    if gate_exit.read_exact(&mut [0]).is_ok() {
+        if let Some(file) = inherit {
+            let _ = fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()));
+        }
+        signals.restore();
+        // SAFETY: both arrays end with a null, and their strings are alive.
+        unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+        let _ = failure_entry.write_all(&nix::errno::Errno::last_raw().to_ne_bytes());
+    }
+    // SAFETY: nothing of the parent's may be flushed or dropped here.
+    unsafe { libc::_exit(127) }
+}
+
+impl Child {
+    pub fn release(&mut self) -> io::Result<()> {
+        self.gate.write_all(&[1])
+    }
+
+    /// Why the exec failed, if it did. To be asked once the child has ended.
+    pub fn exec_error(&mut self) -> Option<io::Error> {
+        let mut number = [0; 4];
+        self.failure.read_exact(&mut number).ok()?;
+        Some(io::Error::from_raw_os_error(i32::from_ne_bytes(number)))
+    }
+}
+
+/// The environment as arcprof got it, with any duplicate or malformed entries.
+pub fn environment() -> Vec<CString> {
+    unsafe extern "C" {
+        static environ: *const *const libc::c_char;
+    }
+    // SAFETY: the array ends with a null, and arcprof never changes its environment.
+    unsafe {
+        let entries = (0..).map(|at| *environ.add(at)).take_while(|entry| !entry.is_null());
+        entries.map(|entry| CStr::from_ptr(entry).to_owned()).collect()
+    }
+}

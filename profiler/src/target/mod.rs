@@ -1,0 +1,8 @@
+//! The profiled processes: starting them, following them, and what they have mapped.
+
+pub mod command;
+pub mod files;
+pub mod job;
+pub mod process;
+pub mod space;
+pub mod trace;

@@ -1,0 +1,119 @@
+//! What `/proc` says about a process.
+
+use std::collections::HashMap;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+
+use super::files::{Code, Files, open_regular};
+
+/// `/proc/TID/status`. procfs can't be used, as it refuses a name that is not UTF-8.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(tid: u32) -> io::Result<Status> {
+        let bytes = fs::read(format!("/proc/{tid}/status"))?;
+        Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    fn field(&self, key: &str) -> &str {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"));
+        value.unwrap_or_default()
+    }
+
+    fn numbers(&self, key: &str) -> impl Iterator<Item = u32> {
+        self.field(key).split_whitespace().filter_map(|number| number.parse().ok())
+    }
+
+    pub fn name(&self) -> &str {
+        self.field("Name")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.numbers("Tgid").next().unwrap_or(0)
+    }
+
+    pub fn parent(&self) -> u32 {
+        self.numbers("PPid").next().unwrap_or(0)
+    }
+
+    /// The thread's id in its own pid namespace.
+    pub fn inner_tid(&self) -> u32 {
+        self.numbers("NSpid").last().or_else(|| self.numbers("Pid").next()).unwrap_or(0)
+    }
+
+    /// The real and effective ids of `Uid` or `Gid`.
+    pub fn ids(&self, key: &str) -> Option<(u32, u32)> {
+        let mut ids = self.numbers(key);
+        ids.next().zip(ids.next())
+    }
+
+    /// Whether the process would not even have been woken by the signal, had it not been traced.
+    pub fn ignores(&self, signal: i32) -> bool {
+        let has = |key| {
+            u64::from_str_radix(self.field(key), 16).is_ok_and(|set| set >> (signal - 1) & 1 != 0)
+        };
+        let by_default = matches!(signal, libc::SIGCHLD | libc::SIGURG | libc::SIGWINCH);
+        has("SigIgn") || by_default && !has("SigCgt")
+    }
+}
+
+fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub fn descriptors(pid: u32) -> impl Iterator<Item = u32> {
+    numbered_entries(&format!("/proc/{pid}/fd"))
+}
+
+/// Our id for the thread that knows itself as `inner_tid`.
+pub fn find_thread(pid: u32, inner_tid: u32) -> Option<u32> {
+    let is_it =
+        |&tid: &u32| Status::of(tid).is_ok_and(|s| (s.pid(), s.inner_tid()) == (pid, inner_tid));
+    [inner_tid].into_iter().find(is_it).or_else(|| threads(pid).find(is_it))
+}
+
+fn descends(pid: u32, parent_of: impl Fn(u32) -> Option<u32>) -> bool {
+    let ancestors = std::iter::successors(parent_of(pid), |&pid| parent_of(pid));
+    // A reused pid could close a loop.
+    ancestors.take(10_000).any(|ancestor| ancestor == std::process::id())
+}
+
+/// Orphans are among them, since arcprof adopts those.
+pub fn is_descendant(pid: u32) -> bool {
+    descends(pid, |pid| Some(Status::of(pid).ok()?.parent()))
+}
+
+pub fn descendants() -> Vec<u32> {
+    let with_parent = |pid| Some((pid, Status::of(pid).ok()?.parent()));
+    let parents: HashMap<_, _> = numbered_entries("/proc").filter_map(with_parent).collect();
+    parents.keys().copied().filter(|&pid| descends(pid, |pid| parents.get(&pid).copied())).collect()
+}
+
+pub fn exists(pid: u32) -> bool {
+    let pid = nix::unistd::Pid::from_raw(pid as i32);
+    nix::sys::signal::kill(pid, None) != Err(nix::errno::Errno::ESRCH)
+}
+
+/// The program that the process runs.
+pub fn executable(pid: u32, files: &Files) -> Option<Code> {
+    let link = format!("/proc/{pid}/exe");
+    let path = fs::read_link(&link).ok()?.to_string_lossy().into_owned();
+    files.open(open_regular(link.as_ref()).ok()?, path).ok()
+}
+
+/// Its memory, where even code can be written.
+pub fn memory(pid: u32) -> io::Result<File> {
+    OpenOptions::new().write(true).open(format!("/proc/{pid}/mem"))
+}
+
+/// The CPU time that a live thread has used.
+pub fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
+    let thread = procfs::process::Process::new(pid as i32).ok()?.task_from_tid(tid as i32).ok()?;
+    let stat = thread.stat().ok()?;
+    Some((stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second()))
+}

@@ -1,0 +1,117 @@
+//! A process's executable mappings.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+
+use super::files::{Code, CodeId, Files};
+use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
+
+/// An instruction, wherever it was loaded.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub code: CodeId,
+    pub address: ElfAddr,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Mapping {
+    pub addresses: Range<u64>,
+    pub code: Code,
+    /// What was added to the linked addresses. `None` where there is no file to compare with.
+    bias: Option<u64>,
+}
+
+impl Mapping {
+    pub fn new(addresses: Range<u64>, FileOffset(offset): FileOffset, code: Code) -> Mapping {
+        let end = offset.saturating_add(addresses.end - addresses.start);
+        let segment = code.segments.iter().find(|segment| {
+            let length = segment.addresses.end - segment.addresses.start;
+            segment.executable
+                && segment.offset.0 < end
+                && offset < segment.offset.0.saturating_add(length)
+        });
+        let bias = segment.map(|segment| {
+            let linked =
+                segment.addresses.start.wrapping_sub(segment.offset.0).wrapping_add(offset);
+            addresses.start.wrapping_sub(linked)
+        });
+        Mapping { addresses, code, bias }
+    }
+
+    pub fn place(&self, RuntimeAddr(address): RuntimeAddr) -> Place {
+        let address = ElfAddr(self.bias.map_or(0, |bias| address.wrapping_sub(bias)));
+        Place { code: self.code.id, address }
+    }
+
+    pub fn runtime(&self, ElfAddr(address): ElfAddr) -> Option<RuntimeAddr> {
+        Some(RuntimeAddr(address.wrapping_add(self.bias?)))
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Space {
+    by_start: BTreeMap<u64, Mapping>,
+}
+
+/// The range, file offset, inode and name in a line of `/proc/PID/maps`, if it is executable.
+/// procfs can't be used, as it refuses a name that is not UTF-8.
+fn executable_mapping(line: &[u8]) -> Option<(Range<u64>, u64, u64, &[u8])> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let (range, access, offset, _, inode) = (field()?, field()?, field()?, field()?, field()?);
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = range.split_once('-').filter(|_| access.contains('x'))?;
+    let name = fields.next().unwrap_or_default().trim_ascii_start();
+    Some((hex(start)?..hex(end)?, hex(offset)?, inode.parse().ok()?, name))
+}
+
+impl Space {
+    /// The process's mappings as they are now. `tid` is any of its threads that is still alive.
+    pub fn read(tid: u32, files: &Files) -> io::Result<Space> {
+        let text = std::fs::read(format!("/proc/{tid}/maps"))?;
+        let mut space = Space::default();
+        for (range, offset, inode, name) in
+            text.split(|&b| b == b'\n').filter_map(executable_mapping)
+        {
+            let code = files.mapped(tid, (range.start, range.end), name, inode);
+            space.insert(Mapping::new(range, FileOffset(offset), code));
+        }
+        if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
+    }
+
+    /// Adds a mapping in place of whatever was there.
+    pub fn insert(&mut self, mapping: Mapping) {
+        let Range { start, end } = mapping.addresses;
+        let before = self.by_start.range(..end).rev().map(|(_, old)| old);
+        let covered: Vec<_> = before.take_while(|old| old.addresses.end > start).cloned().collect();
+        for old in covered {
+            self.by_start.remove(&old.addresses.start);
+            for addresses in [old.addresses.start..start, end..old.addresses.end] {
+                if !addresses.is_empty() {
+                    self.by_start.insert(addresses.start, Mapping { addresses, ..old.clone() });
+                }
+            }
+        }
+        self.by_start.insert(start, mapping);
+    }
+
+    pub fn at(&self, RuntimeAddr(address): RuntimeAddr) -> Option<&Mapping> {
+        let (_, mapping) = self.by_start.range(..=address).next_back()?;
+        mapping.addresses.contains(&address).then_some(mapping)
+    }
+
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.by_start.values()
+    }
+
+    /// Whether the same code is loaded at the same place here.
+    pub fn has(&self, other: &Mapping) -> bool {
+        let here = self.at(RuntimeAddr(other.addresses.start));
+        here.is_some_and(|here| here.code == other.code && here.bias == other.bias)
+    }
+
+    pub fn is_instrumented(&self) -> bool {
+        self.mappings().any(|mapping| mapping.code.instrumented)
+    }
+}

@@ -1,0 +1,134 @@
+//! Holding a process at its exec or its birth, by ptrace.
+//!
+//! No tracee ever depends on us: if arcprof dies, the kernel lets each go on as it was.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::Pid;
+
+use super::process::Status;
+use crate::sys::wait::{Resume, resume};
+
+pub fn thread(tid: u32) -> Pid {
+    Pid::from_raw(tid as i32)
+}
+
+/// Why a tracee waits for [`Tracer::resume`].
+pub enum Stop {
+    /// It is about to run a new program's first instruction.
+    Exec { by_main_thread: bool },
+    /// It is a new process, and has run nothing yet.
+    Born { parent: u32 },
+    /// It has just made a process.
+    Forked { child: u32 },
+    /// It is about to end, and the other threads of its process may go on.
+    Leaving,
+    /// It is entering or leaving a system call.
+    SystemCall,
+    /// It has stopped for job control, and needs no resuming.
+    Suspended,
+}
+
+#[derive(Default)]
+pub struct Tracer {
+    /// How each tracee was last resumed.
+    tracees: HashMap<u32, Resume>,
+    releasing: HashSet<u32>,
+}
+
+impl Tracer {
+    /// Traces a thread up to its exec, and with `descendants` all that it goes on to start.
+    pub fn seize(&mut self, tid: u32, descendants: bool) -> io::Result<()> {
+        let mut options = Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD;
+        if descendants {
+            options |= Options::PTRACE_O_TRACEFORK
+                | Options::PTRACE_O_TRACEVFORK
+                | Options::PTRACE_O_TRACECLONE
+                | Options::PTRACE_O_TRACEEXIT;
+        }
+        ptrace::seize(thread(tid), options)?;
+        self.tracees.insert(tid, Resume::Freely);
+        Ok(())
+    }
+
+    /// Lets go of a running tracee, as soon as it can be stopped.
+    pub fn release(&mut self, tid: u32) {
+        if self.tracees.contains_key(&tid) && ptrace::interrupt(thread(tid)).is_ok() {
+            self.releasing.insert(tid);
+        }
+    }
+
+    pub fn on_end(&mut self, tid: u32) {
+        self.tracees.remove(&tid);
+        self.releasing.remove(&tid);
+    }
+
+    pub fn resume(&mut self, tid: u32, how: Resume) {
+        self.pass(tid, how, 0);
+    }
+
+    fn pass(&mut self, tid: u32, how: Resume, signal: i32) {
+        match how {
+            Resume::Untraced => self.on_end(tid),
+            Resume::Listening => {}
+            _ => drop(self.tracees.insert(tid, how)),
+        }
+        // This fails only for a tracee that has been killed meanwhile.
+        let _ = resume(tid, how, signal);
+    }
+
+    /// Deals with a trap, or says why the caller should.
+    pub fn on_trap(&mut self, tid: u32, signal: i32, event: i32) -> Option<Stop> {
+        let is_system_call = signal == libc::SIGTRAP | 0x80;
+        let pending = if event == 0 && !is_system_call { signal } else { 0 };
+        if self.releasing.contains(&tid) {
+            self.pass(tid, Resume::Untraced, pending);
+            return None;
+        }
+        if event == libc::PTRACE_EVENT_EXEC {
+            let former = ptrace::getevent(thread(tid)).map_or(tid, |former| former as u32);
+            self.on_end(former);
+            return Some(Stop::Exec { by_main_thread: former == tid });
+        }
+        let known = self.tracees.get(&tid).copied();
+        let newborn = known.is_none().then(|| Status::of(tid).ok()).flatten();
+        if let Some(process) = newborn.filter(|status| status.pid() == tid) {
+            return Some(Stop::Born { parent: process.parent() });
+        }
+        if is_system_call {
+            return Some(Stop::SystemCall);
+        }
+        if matches!(event, libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK) {
+            return Some(Stop::Forked { child: ptrace::getevent(thread(tid)).unwrap_or(0) as u32 });
+        }
+        let ends_alone =
+            || ptrace::getregs(thread(tid)).is_ok_and(|r| r.orig_rax as i64 == libc::SYS_exit);
+        if event == libc::PTRACE_EVENT_EXIT && ends_alone() {
+            return Some(Stop::Leaving);
+        }
+        if event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP {
+            self.pass(tid, Resume::Listening, 0);
+            return Some(Stop::Suspended);
+        }
+        if pending != 0 {
+            hide_ignored_signal(tid, pending);
+        }
+        self.pass(tid, known.unwrap_or(Resume::Freely), pending);
+        None
+    }
+}
+
+/// A tracee is woken even by a signal that it ignores, and calls like `epoll_wait` would then fail
+/// with EINTR. This has the kernel restart them instead.
+fn hide_ignored_signal(tid: u32, signal: i32) {
+    const ERESTARTNOHAND: i64 = 514;
+    let Ok(mut registers) = ptrace::getregs(thread(tid)) else { return };
+    let interrupted =
+        registers.orig_rax as i64 >= 0 && registers.rax as i64 == -i64::from(libc::EINTR);
+    if interrupted && Status::of(tid).is_ok_and(|status| status.ignores(signal)) {
+        registers.rax = -ERESTARTNOHAND as u64;
+        let _ = ptrace::setregs(thread(tid), registers);
+    }
+}
