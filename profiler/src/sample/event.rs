@@ -38,6 +38,7 @@ pub enum Happening {
         parent_pid: u32,
         parent_tid: u32,
     },
+    /// One of these comes for each CPU.
     Ended {
         cpu_ns: u64,
     },

@@ -10,13 +10,12 @@ use anyhow::Result;
 use aya::maps::{Array, MapData};
 use perf_event::data::Record;
 use perf_event::events::Software;
-use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag};
+use perf_event::{Builder, Clock, ReadFormat, SampleFlag};
 
 use super::Inbox;
 use super::event::{Event, REGISTER_MASK};
 use crate::sys::bpf::abi::Identity;
 use crate::sys::bpf::{self, Kind, Programs};
-use crate::sys::perf::set_output;
 
 const SMALLEST_RING: usize = 16 << 10;
 /// A ring of samples holds at least this long a time.
@@ -51,7 +50,6 @@ pub(super) struct Rings {
     samples: Vec<Ring>,
     /// Apart from the samples, so that a burst of those can't push out a mapping.
     records: Vec<Ring>,
-    _thread_times: Counter,
     filter: Option<Filter>,
 }
 
@@ -161,18 +159,11 @@ impl Rings {
         let samples = on_every_cpu(&sample, bytes)?;
         let mut records = on_every_cpu(&record, record_bytes)?;
 
-        // This one reports each thread's CPU time as it ends. An inherited event for all CPUs can't
-        // have a ring, but may borrow one, and the kernel writes these records under a lock.
+        // These report an ending thread's time on each CPU. They write from whichever CPU it ends
+        // on, which is safe only in a ring of their own.
         let mut times = inherited(Software::TASK_CLOCK);
-        times.inherit_stat(true).read_format(ReadFormat::empty());
-        let thread_times = times.build()?;
-        let mut lender = builder(Software::DUMMY);
-        lender.read_format(ReadFormat::empty()).wakeup_watermark(record_bytes / 4);
-        let ring = lender.build()?.sampled(record_bytes);
-        let ring = ring.map_err(|_| io::Error::from_raw_os_error(libc::ENOMEM))?;
-        set_output(&thread_times, &ring)?;
-        records.push(Ring { ring, lost: 0 });
-        Ok(Rings { reach, samples, records, _thread_times: thread_times, filter: None })
+        records.extend(on_every_cpu(times.inherit_stat(true), record_bytes)?);
+        Ok(Rings { reach, samples, records, filter: None })
     }
 
     pub fn follow(&mut self, pid: u32) -> Result<()> {

@@ -2,8 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 
 use perf_event::events::Software;
@@ -18,16 +17,6 @@ pub fn uprobe(file: &File, offset: u64, tid: u32) -> anyhow::Result<Counter> {
         std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?.trim().parse()?;
     (attributes.config, attributes.config1, attributes.config2) = (0, path.as_ptr() as u64, offset);
     Ok(builder.observe_pid(tid as i32).include_kernel().enabled(true).build()?)
-}
-
-/// Sends the records of `event` to the ring of `owner`.
-pub fn set_output(event: &impl AsRawFd, owner: &impl AsRawFd) -> io::Result<()> {
-    const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
-    // SAFETY: the request takes a descriptor, by value.
-    super::check(unsafe {
-        libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_SET_OUTPUT, owner.as_raw_fd())
-    })
-    .map(drop)
 }
 
 /// Waits until one of the descriptors can be read. Returns false once one has hung up.
