@@ -1,1 +1,18 @@
+//! arcprof as users run it, on programs whose true profile is known. `cargo xtask test` runs these.
 
+mod bad_input;
+mod builds;
+mod capacity;
+mod classic_failures;
+mod control_flow;
+mod doctor;
+mod endings;
+mod harmless;
+mod lua;
+mod modules;
+mod names;
+mod privileges;
+mod processes;
+mod reports;
+mod support;
+mod time;

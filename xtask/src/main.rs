@@ -1,1 +1,60 @@
-fn main() {}
+//! `cargo xtask`: everything that a developer runs. Each task gets what it needs by itself.
+
+mod bench;
+mod demo;
+mod ebpf;
+mod lint;
+mod system;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Profile a threaded example, and show the result beside gprof's
+    Demo,
+    /// Run every test, the privileged ones through sudo
+    Test {
+        /// For `cargo test`, such as a part of a test's name
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Compare the cost of each engine with glibc's
+    Bench(bench::Arguments),
+    /// Run the formatters and linters of every language
+    Lint,
+    /// Rebuild the eBPF object that arcprof embeds
+    BuildEbpf {
+        /// Fail if it is stale, and leave it as it is
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
+    system::install(shell, system::TEST_PACKAGES)?;
+    let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast {arguments...}");
+    if !system::is_root() {
+        cargo = cargo.env(
+            "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
+            "sudo --preserve-env=PATH,HOME,CARGO_HOME,RUSTUP_HOME",
+        );
+    }
+    // The tests of unprivileged use are written for the kernel's default, which some distributions raise.
+    let _default = system::Setting::change(shell, "kernel.perf_event_paranoid", "2")?;
+    Ok(cargo.run()?)
+}
+
+fn main() -> Result<()> {
+    let shell = &Shell::new()?;
+    shell.change_dir(arcprof_testkit::root());
+    match Task::parse() {
+        Task::Demo => demo::run(shell),
+        Task::Test { arguments } => test(shell, &arguments),
+        Task::Bench(arguments) => bench::run(shell, &arguments),
+        Task::Lint => lint::run(shell),
+        Task::BuildEbpf { check } => ebpf::build(shell, check),
+    }
+}

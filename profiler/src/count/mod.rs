@@ -107,6 +107,12 @@ impl Log {
         self.add(pid, Fact::Covered { engine, name, space });
     }
 
+    fn miss_unreadable(&mut self) {
+        self.miss(
+            "A program could be executed but not read, so any calls in it were not counted.".into(),
+        );
+    }
+
     fn miss(&mut self, why: String) {
         self.calls_missing = true;
         self.notes.insert(why);
@@ -145,6 +151,9 @@ impl Counters {
 
     /// Takes hold of the first process, which has yet to execute its program.
     pub fn adopt(&mut self, pid: u32, program: Option<&Program>) -> Result<()> {
+        if program.is_none() && self.inline.is_some() {
+            self.log.miss_unreadable();
+        }
         let remedy = "Run arcprof outside any debugger, where ptrace is allowed. \
                       The inline engine counts a dynamically linked program without it.";
         let traced = match &mut self.uprobes {
@@ -170,18 +179,31 @@ impl Counters {
         match route {
             Route::Preload { .. } => {}
             Route::Inject => self.tracer.seize(tid, false)?,
-            // Only root's tracing leaves a set-user-ID program its privileges.
-            Route::None if self.engine == Engine::Auto && nix::unistd::geteuid().is_root() => {
-                if program.is_some_and(|program| program.code.instrumented) {
-                    self.uprobes = self.uprobes.take().or_else(|| Uprobes::load(&self.files).ok());
-                    if let Some(uprobes) = &mut self.uprobes {
-                        uprobes.follow(pid, tid, &mut self.tracer)?;
-                    }
-                }
-            }
-            Route::None => {}
+            Route::None => self.prepare_closed_exec(pid, tid, program),
         }
         Ok(route)
+    }
+
+    /// The agent can't enter this program. If it is privileged, perf won't report it either.
+    fn prepare_closed_exec(&mut self, pid: u32, tid: u32, program: Option<&Program>) {
+        let Some(Program { code, privileged: true }) = program else { return };
+        if !code.instrumented {
+            self.log.notes.insert(format!(
+                "{} changes its privileges, so any calls in the programs that it started were not counted.",
+                code.name()
+            ));
+            return;
+        }
+        // Only root's tracing leaves such a program its privileges.
+        if self.engine == Engine::Auto && nix::unistd::geteuid().is_root() {
+            self.uprobes = self.uprobes.take().or_else(|| Uprobes::load(&self.files).ok());
+        }
+        if self.uprobes.as_mut().is_none_or(|it| it.follow(pid, tid, &mut self.tracer).is_err()) {
+            self.log.miss(format!(
+                "Calls in {} were not counted: it changes its privileges, so only root's uprobes can.",
+                code.name()
+            ));
+        }
     }
 
     /// What to wait on before calling [`Counters::serve`].

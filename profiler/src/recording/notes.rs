@@ -53,7 +53,7 @@ impl Circumstances {
             !profile.modules.iter().any(|module| module.instrumented) && self.missed.is_empty();
         let run = &mut profile.runs[0];
         run.calls_missing |= !gaps.is_empty();
-        if self.engine != Engine::None && is_plain && gaps.is_empty() {
+        if self.engine != Engine::None && is_plain && !run.calls_missing {
             let is_static = self
                 .program
                 .as_ref()

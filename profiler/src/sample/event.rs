@@ -73,6 +73,22 @@ impl Sample {
 }
 
 impl Event {
+    /// The parser refuses a sample that has no registers, as that of an exiting thread has.
+    pub(super) fn exiting(raw: &perf_event::Record) -> Option<Event> {
+        const SAMPLE: u32 = 9;
+        let bytes = raw.to_contiguous();
+        let [ids, time]: [u64; 2] =
+            bytemuck::pod_read_unaligned(bytes.get(..16).filter(|_| raw.ty() == SAMPLE)?);
+        let sample =
+            Sample { in_kernel: true, registers: None, stack: Vec::new(), chain: Vec::new() };
+        Some(Event {
+            time,
+            pid: ids as u32,
+            tid: (ids >> 32) as u32,
+            what: Happening::Sampled(sample.into()),
+        })
+    }
+
     pub(super) fn new(raw: &perf_event::Record, parsed: Record) -> Option<Event> {
         const COMM_EXEC: u16 = 1 << 13;
         let (pid, tid, what) = match parsed {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use aya::maps::{Array, MapData};
 use perf_event::data::Record;
 use perf_event::events::Software;
-use perf_event::{Builder, Clock, ReadFormat, SampleFlag};
+use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag};
 
 use super::Inbox;
 use super::event::{Event, REGISTER_MASK};
@@ -50,6 +50,9 @@ pub(super) struct Rings {
     samples: Vec<Ring>,
     /// Apart from the samples, so that a burst of those can't push out a mapping.
     records: Vec<Ring>,
+    /// If a child inherited all our events, the kernel would swap its copies with ours to save
+    /// time on a context switch, and thread times would be mixed up. This one is not inherited.
+    _own_event: Counter,
     filter: Option<Filter>,
 }
 
@@ -86,7 +89,10 @@ impl Ring {
                 Ok(parsed) => {
                     Event::new(&raw, parsed).into_iter().for_each(|event| inbox.add(event))
                 }
-                Err(_) => self.lost += 1,
+                Err(_) => match Event::exiting(&raw) {
+                    Some(event) => inbox.add(event),
+                    None => self.lost += 1,
+                },
             }
         }
     }
@@ -163,7 +169,13 @@ impl Rings {
         // on, which is safe only in a ring of their own.
         let mut times = inherited(Software::TASK_CLOCK);
         records.extend(on_every_cpu(times.inherit_stat(true), record_bytes)?);
-        Ok(Rings { reach, samples, records, filter: None })
+        Ok(Rings {
+            reach,
+            samples,
+            records,
+            _own_event: builder(Software::DUMMY).build()?,
+            filter: None,
+        })
     }
 
     pub fn follow(&mut self, pid: u32) -> Result<()> {

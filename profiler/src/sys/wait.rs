@@ -30,7 +30,10 @@ pub fn next_change() -> io::Result<Option<(u32, Change)>> {
     let mut info = waitid(libc::P_ALL, 0, libc::WNOWAIT)?;
     // SAFETY: waitid fills in the fields of SIGCHLD, or leaves them zero.
     let fields = |info: &libc::siginfo_t| unsafe { (info.si_pid() as u32, info.si_status()) };
-    if fields(&info).0 != 0 && info.si_code != libc::CLD_TRAPPED {
+    // An exec's trap has no signal, and ptrace refuses a thread that took over its leader's id
+    // until that trap is collected.
+    let is_exec = fields(&info).1 >> 8 == libc::PTRACE_EVENT_EXEC;
+    if fields(&info).0 != 0 && (info.si_code != libc::CLD_TRAPPED || is_exec) {
         info = waitid(libc::P_PID, fields(&info).0, 0)?;
     }
     let (pid, status) = fields(&info);

@@ -1,1 +1,24 @@
-//! x
+//! Builds and runs the programs that arcprof's tests, demo and benchmark profile.
+
+mod folder;
+mod generated;
+mod gprof;
+mod lua;
+mod report;
+
+use std::path::{Path, PathBuf};
+
+pub use folder::{Folder, Ran};
+pub use gprof::GprofRow;
+pub use lua::sources as lua_sources;
+pub use report::Report;
+
+/// The top folder of the repository.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate is in tests/kit")
+}
+
+/// The folder of the programs whose true profile is known.
+pub fn programs() -> PathBuf {
+    root().join("tests/programs")
+}

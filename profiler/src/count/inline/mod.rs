@@ -18,6 +18,7 @@ use agent::Agent;
 use anyhow::{Context, Result};
 use arena::Arena;
 use line::{Line, Question};
+use nix::unistd::{AccessFlags, access};
 
 use super::{Engine, Log};
 use crate::elf::Linking;
@@ -131,15 +132,20 @@ impl Inline {
                 abi::HELLO => self.greet(question, tid, log),
                 abi::LOADED => self.on_load(question, tid, log),
                 _ => {
-                    let file = question
-                        .file
-                        .take()
-                        .and_then(|file| open_regular(&sys::path_of(file.as_fd())).ok());
-                    let program = file.and_then(|file| Program::of(file, tid, &self.files).ok());
+                    let program =
+                        question.file.take().and_then(|file| self.identify(&file, tid, log));
                     return Some(Exec { pid, tid, program, failed: kind != abi::EXEC, question });
                 }
             };
         }
+    }
+
+    fn identify(&self, file: &OwnedFd, tid: u32, log: &mut Log) -> Option<Program> {
+        let path = sys::path_of(file);
+        if access(&path, AccessFlags::R_OK).is_err() && access(&path, AccessFlags::X_OK).is_ok() {
+            log.miss_unreadable();
+        }
+        Program::of(open_regular(&path).ok()?, tid, &self.files).ok()
     }
 
     pub fn answer(&self, exec: Exec, route: Route) {

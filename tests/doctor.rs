@@ -1,0 +1,37 @@
+//! `arcprof doctor`.
+
+use crate::support::*;
+
+#[test]
+fn root_with_a_good_binary_has_nothing_to_fix() {
+    let text = folder().build("caller_share", "").run("arcprof doctor caller_share").out;
+    assert_says(&text, "mcount is called by 4 functions");
+    assert!(!text.contains("limited") && !text.contains("FAILS"), "{text}");
+}
+
+#[test]
+fn a_user_is_told_what_root_would_add() {
+    let text = public_folder().run(&format!("{AS_NOBODY} arcprof doctor")).out;
+    assert_says(&text, "ok The inline engine");
+    assert_says(&text, "sudo arcprof record --engine uprobe");
+    assert_says(&text, "Sampling misses system time");
+}
+
+#[test]
+fn each_fault_comes_with_its_remedy() {
+    let folder = folder();
+    folder.run("gcc -O2 src/sandbox.c -o sandbox");
+    folder.build("calls", "-static -s").build("clone_names", "-g0");
+    for (command, status, remedy) in [
+        ("arcprof doctor sandbox", 1, "Add -pg to the compiler's flags"),
+        ("arcprof doctor calls", 1, "keep its symbols"),
+        ("arcprof doctor clone_names", 0, "Add -g"),
+        ("arcprof doctor clone_names", 0, "fold.isra.0"),
+        ("./sandbox perf arcprof doctor", 1, "--cap-add PERFMON"),
+        ("arcprof doctor src/calls.c 2>&1", 1, "not an ELF file"),
+    ] {
+        let ran = folder.attempt(command);
+        assert_says(&ran.out, remedy);
+        assert_eq!(ran.status, status, "{command}");
+    }
+}

@@ -1,0 +1,64 @@
+//! The program runs as it would without arcprof.
+
+use crate::support::*;
+
+#[test]
+fn a_program_inherits_exactly_what_it_would_have() {
+    let folder = folder();
+    let setting = "trap '' PIPE HUP; ulimit -Sn 123; exec 7</dev/null; env LD_PRELOAD=libm.so.6";
+    for flags in ["", "-static"] {
+        folder.build("surroundings", flags);
+        for command in ["./surroundings", "sh -c './surroundings; true'"] {
+            let alone = folder.run(&format!("{setting} {command}")).out;
+            for engine in ["inline", "uprobe", "none"] {
+                let watched =
+                    folder.run(&format!("{setting} arcprof record --engine {engine} -- {command}"));
+                assert_eq!(watched.out, alone, "{command} {flags}, by {engine}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_standard_streams_are_the_programs() {
+    let ran = folder().run("echo in | arcprof record -q -- sh -c 'cat; echo err >&2'");
+    assert_eq!((&*ran.out, &*ran.err), ("in\n", "err\n"));
+}
+
+#[test]
+fn the_inline_engine_interrupts_no_system_call() {
+    let report = folder().build("eintr_poll", "").record("./eintr_poll mask");
+    assert_eq!(report.out, "interrupted=0\n");
+    report.expect_seconds(&[("chunk", 0.4)]);
+}
+
+#[test]
+fn glibcs_timer_does_not_kill_the_next_program() {
+    let folder = folder();
+    folder.run("gcc -O2 -pg src/sandbox.c -o launcher && gcc -O2 src/caller_share.c -o plain");
+    assert_eq!(folder.attempt("./launcher perf ./plain").status, 128 + libc::SIGPROF);
+    folder.record("./launcher perf ./plain").expect_seconds(&[("scan", 0.4)]);
+}
+
+#[test]
+fn a_sandbox_that_kills_for_a_socket_is_not_provoked() {
+    let folder = folder();
+    folder.build("calls", "").run("gcc -O2 src/sandbox.c -o sandbox");
+    let report = folder.record("./sandbox socket ./calls 100");
+    assert_eq!(report.json["calls_exact"], false);
+    assert_says(&report.notes(), "Calls in calls were not counted");
+    folder.record("--engine uprobe ./sandbox socket ./calls 100").expect_calls(&[("leaf", 100)]);
+}
+
+#[test]
+fn a_bystander_is_neither_counted_nor_sampled() {
+    let folder = folder();
+    folder.build("calls", "").build("hot_spot", "");
+    let _bystanders =
+        ["./calls 99999999999", "./hot_spot 60000"].map(|line| Talk::start(&folder, line));
+    for engine in ENGINES {
+        let report = folder.record(&format!("--engine {engine} sh -c './calls 50; sleep 0.3'"));
+        report.expect_calls(&[("leaf", 50)]);
+        assert!(report.function("stuck").is_null());
+    }
+}

@@ -1,0 +1,138 @@
+//! Forks, execs, scripts, daemons and MPI.
+
+use crate::support::*;
+
+#[test]
+fn each_process_has_only_its_own_calls() {
+    let folder = folder();
+    folder.build("fork_workers", "");
+    for engine in ENGINES {
+        let report = folder.record(&format!("--engine {engine} ./fork_workers"));
+        report.expect_calls(&[("prepare", 10), ("crunch", 30)]);
+        report.expect_seconds(&[("prepare", 0.1), ("crunch", 0.3)]);
+
+        let split = folder.report("--split process run.arcprof");
+        let calls: Vec<_> =
+            split.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect();
+        assert_eq!(calls, [11, 10, 10, 10]);
+        let child =
+            folder.report(&format!("--process {} run.arcprof", split.json["parts"][2]["pid"]));
+        child.expect_calls(&[("prepare", 0), ("crunch", 10)]).expect_seconds(&[("crunch", 0.1)]);
+    }
+}
+
+#[test]
+fn the_inline_engine_counts_by_thread() {
+    let folder = folder();
+    folder.build("many_threads", "").record("./many_threads 20");
+    folder
+        .report("--thread t7 --thread t11 run.arcprof")
+        .expect_calls(&[("step", 18), ("task", 2)]);
+    let split = folder.report("--split thread run.arcprof");
+    let calls: Vec<_> = split.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect();
+    assert_eq!(calls, Vec::from_iter(1..=21));
+}
+
+fn every_way_to_start_a_program(flags: &str) {
+    let folder = folder();
+    folder.build("spawner", flags);
+    let ways = [
+        "exec",
+        "empty_environment",
+        "fexecve",
+        "thread",
+        "system",
+        "posix_spawn",
+        "fork",
+        "vfork",
+    ];
+    for engine in ENGINES {
+        for how in ways {
+            let report = folder.record(&format!("--engine {engine} ./spawner {how}"));
+            report.expect_calls(&[
+                ("before", 10),
+                ("after", 7),
+                ("main", 2),
+                ("in_child", (how == "vfork").into()),
+            ]);
+            report.expect_seconds(&[("after", 0.07)]);
+        }
+        let split = folder.report("--split process run.arcprof");
+        let calls: Vec<_> =
+            split.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect();
+        assert_eq!(calls, [11, 10], "a vfork child's calls are its own, by {engine}");
+    }
+}
+
+#[test]
+fn a_dynamic_program_is_counted_however_it_is_started() {
+    every_way_to_start_a_program("");
+}
+
+#[test]
+fn a_static_program_is_counted_however_it_is_started() {
+    every_way_to_start_a_program("-static");
+}
+
+#[test]
+fn programs_behind_a_script_and_make_are_counted() {
+    let folder = folder();
+    folder.build("calls", "-static -o fixed").build("calls", "");
+    folder.write("Makefile", "all: a b\na:\n\t./calls 100\nb:\n\tenv -i ./fixed 20 | cat\n");
+    folder.write("script", "#!/bin/sh\nmake -s -j2 && (cd / && \"$OLDPWD/calls\" 3)\n");
+    folder.run("chmod +x script");
+    for engine in ENGINES {
+        folder.record(&format!("--engine {engine} ./script")).expect_calls(&[("leaf", 123)]);
+    }
+}
+
+#[test]
+fn a_daemon_is_followed_after_its_command_has_ended() {
+    let folder = folder();
+    folder.build("daemonize", "");
+    for engine in ENGINES {
+        folder.record(&format!("--engine {engine} ./daemonize")).expect_calls(&[("serve", 25)]);
+        assert_eq!(folder.gprof("daemonize")["serve"].calls, 25);
+    }
+}
+
+#[test]
+fn threads_are_counted_after_the_main_thread_has_ended() {
+    let folder = folder();
+    folder.build("main_leaves", "");
+    for engine in ENGINES {
+        folder.record(&format!("--engine {engine} ./main_leaves")).expect_calls(&[("step", 500)]);
+    }
+}
+
+#[test]
+fn a_clone_without_its_own_thread_storage_is_counted() {
+    folder().build("raw_clone", "").record("./raw_clone").expect_calls(&[("step", 4_000_000)]);
+}
+
+#[test]
+fn a_program_in_a_new_pid_namespace_is_counted() {
+    let folder = folder();
+    folder.build("fork_workers", "");
+    for engine in ENGINES {
+        let report = folder
+            .record(&format!("--engine {engine} unshare --pid --fork --mount-proc ./fork_workers"));
+        report.expect_calls(&[("prepare", 10), ("crunch", 30)]).expect_seconds(&[("crunch", 0.3)]);
+    }
+}
+
+#[test]
+fn mpi_ranks_add_up_in_one_report() {
+    let folder = folder();
+    folder.run("mpicc -O2 -g -pg src/solver.c -o solver");
+    let mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 --mca oob_tcp_if_include lo -n 4";
+    for engine in ENGINES {
+        let ran = folder.run(&format!(
+            "{mpirun} arcprof record --engine {engine} -o '{engine}.%h.%p.arcprof' -- ./solver"
+        ));
+        assert_eq!(ran.out, "1000\n");
+        let report = folder.report(&format!("{engine}.$(uname -n).*.arcprof"));
+        report.expect_calls(&[("relax", 1000), ("main", 4)]);
+        assert_eq!(report.rows("runs").count(), 4);
+    }
+}

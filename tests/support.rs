@@ -1,0 +1,91 @@
+//! What the tests share.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdout, Stdio};
+use std::time::{Duration, Instant};
+
+pub use arcprof_testkit::Folder;
+
+pub const ENGINES: [&str; 2] = ["inline", "uprobe"];
+/// Runs the rest of a command line as a user with no privilege.
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
+pub fn folder() -> Folder {
+    assert!(nix::unistd::geteuid().is_root(), "these tests need root: run `cargo xtask test`");
+    Folder::new(env!("CARGO_BIN_EXE_arcprof"))
+}
+
+/// A folder whose arcprof any user can run, wherever the checkout is.
+pub fn public_folder() -> Folder {
+    let folder = folder();
+    folder.run("cp bin/arcprof bin/copy && mv bin/copy bin/arcprof");
+    folder
+}
+
+#[track_caller]
+pub fn assert_near(found: f64, truth: f64, within: f64) {
+    assert!((found - truth).abs() <= within, "{found} is not {truth} ± {within}");
+}
+
+/// Compares without regard to where lines were wrapped.
+#[track_caller]
+pub fn assert_says(text: &str, words: &str) {
+    let flowed = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(flowed.contains(words), "no {words:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(60), "waited in vain");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A command in a process group of its own, that a test talks to line by line.
+pub struct Talk {
+    pub child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Talk {
+    pub fn start(folder: &Folder, line: &str) -> Talk {
+        let mut command = folder.command(&format!("exec {line}"));
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
+        Talk { output: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub fn hear(&mut self) -> String {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        line.trim().into()
+    }
+
+    pub fn say(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    pub fn ask(&mut self, line: &str) -> String {
+        self.say(&format!("{line}\n"));
+        self.hear()
+    }
+
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    /// Closes its input, and returns its exit status.
+    pub fn finish(&mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Talk {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

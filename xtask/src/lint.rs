@@ -1,0 +1,45 @@
+//! Formatters, linters and type checkers.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::system::{self, Package};
+
+const PACKAGES: &[Package] = &[
+    ("clang-format-19", "clang-format-19"),
+    ("clang-tidy-19", "clang-tidy-19"),
+    ("lua-check", "luacheck"),
+    ("shellcheck", "shellcheck"),
+];
+
+pub fn run(shell: &Shell) -> Result<()> {
+    system::install(shell, &[PACKAGES, system::TEST_PACKAGES].concat())?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(shell, "rustfmt --check --edition 2024 profiler/agent/lib.rs").run()?;
+    cmd!(shell, "cargo check --locked --workspace --all-targets").run()?;
+    cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(shell, "shellcheck .ci/run").run()?;
+
+    let programs = shell.read_dir(arcprof_testkit::programs())?;
+    let ending_in = |ending| {
+        Vec::from_iter(
+            programs.iter().filter(|path| path.extension().is_some_and(|it| it == ending)),
+        )
+    };
+    let [c, cpp, headers, fortran, lua] = ["c", "cpp", "h", "f90", "lua"].map(ending_in);
+    let (c, cpp, scratch) = (&c, &cpp, shell.create_temp_dir()?);
+    let (scratch, lua_sources) = (scratch.path(), arcprof_testkit::lua_sources());
+    cmd!(shell, "clang-format-19 --dry-run --Werror {c...} {cpp...} {headers...}").quiet().run()?;
+    let mpi = cmd!(shell, "mpicc --showme:compile").read()?;
+    let flags = &Vec::from_iter(mpi.split_whitespace().chain(["-Wall", "-Werror", "-DWORK=work"]));
+    cmd!(shell, "gcc -fsyntax-only -fopenmp {flags...} -I{lua_sources} {c...}").quiet().run()?;
+    // clang has no nested functions.
+    let portable = c.iter().filter(|path| !path.ends_with("live_regs.c"));
+    cmd!(shell, "clang-tidy-19 --quiet {portable...} -- {flags...} -I{lua_sources}")
+        .quiet()
+        .run()?;
+    cmd!(shell, "clang-tidy-19 --quiet {cpp...} -- -std=c++20 -Wall -Werror").run()?;
+    cmd!(shell, "gfortran -fsyntax-only -std=f2018 -Wall -Wextra -Werror -J{scratch} {fortran...}")
+        .run()?;
+    Ok(cmd!(shell, "luacheck --std lua54 {lua...}").run()?)
+}

@@ -1,0 +1,82 @@
+//! Getting the machine ready: packages, root, and a build of arcprof.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use arcprof_testkit::Folder;
+use xshell::{Cmd, Shell, cmd};
+
+/// A Debian package, and a command or a path that shows it to be there.
+pub type Package = (&'static str, &'static str);
+
+pub const COMPILER_AND_GPROF: &[Package] = &[("build-essential", "g++"), ("binutils", "gprof")];
+pub const TEST_PACKAGES: &[Package] = &[
+    ("build-essential", "g++"),
+    ("binutils", "gprof"),
+    ("make", "make"),
+    ("clang-19", "clang-19"),
+    ("gfortran", "gfortran"),
+    ("openmpi-bin", "mpirun"),
+    ("libopenmpi-dev", "/usr/lib/x86_64-linux-gnu/openmpi/include/mpi.h"),
+    ("util-linux", "setpriv"),
+    ("bsdutils", "script"),
+];
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn as_root<'a>(shell: &'a Shell, program: &str) -> Cmd<'a> {
+    if is_root() { shell.cmd(program) } else { cmd!(shell, "sudo {program}") }
+}
+
+pub fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
+    let is_there =
+        |sign: &str| which::which(sign).is_ok() || sign.starts_with('/') && shell.path_exists(sign);
+    let missing: Vec<_> =
+        packages.iter().filter(|(_, sign)| !is_there(sign)).map(|(name, _)| name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    ensure!(
+        which::which("apt-get").is_ok(),
+        "install your system's equivalents of Debian's {missing:?}"
+    );
+    as_root(shell, "apt-get").args(["update", "-q"]).run()?;
+    let install = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qy"];
+    Ok(as_root(shell, "env").args(install).args(missing).run()?)
+}
+
+pub fn target_folder(shell: &Shell) -> PathBuf {
+    shell.current_dir().join(shell.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// A temporary folder with a release build of arcprof on its `PATH`.
+pub fn folder_with_arcprof(shell: &Shell) -> Result<Folder> {
+    install(shell, COMPILER_AND_GPROF)?;
+    cmd!(shell, "cargo build --release --locked").run()?;
+    Ok(Folder::new(target_folder(shell).join("release/arcprof")))
+}
+
+/// A kernel setting, which is put back when this is dropped.
+pub struct Setting<'a> {
+    restore: Option<Cmd<'a>>,
+}
+
+impl<'a> Setting<'a> {
+    pub fn change(shell: &'a Shell, name: &str, value: &str) -> Result<Setting<'a>> {
+        let old = shell.read_file(format!("/proc/sys/{}", name.replace('.', "/")))?;
+        let set = |value: &str| as_root(shell, "sysctl").arg(format!("{name}={value}"));
+        if old.trim() == value {
+            return Ok(Setting { restore: None });
+        }
+        set(value).run()?;
+        Ok(Setting { restore: Some(set(old.trim())) })
+    }
+}
+
+impl Drop for Setting<'_> {
+    fn drop(&mut self) {
+        let _ = self.restore.take().map(|restore| restore.run());
+    }
+}
