@@ -1,7 +1,9 @@
 //! The uprobe engine: counts arcs at mcount, and follows `moncontrol` and the loader.
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_ktime_get_ns, bpf_probe_read_user};
+use aya_ebpf::helpers::{
+    bpf_get_attach_cookie, bpf_get_current_pid_tgid, bpf_ktime_get_ns, bpf_probe_read_user,
+};
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::{Array, HashMap, PerCpuHashMap, RingBuf};
 use aya_ebpf::programs::ProbeContext;
@@ -30,8 +32,12 @@ fn count(context: ProbeContext) -> u32 {
     // SAFETY: a map's value lives until the program returns.
     let process = unsafe { &mut *process };
     // Some kernels scope a probe by address space, which a vfork child shares with its parent.
-    if !is_current(&process.identity) {
-        return 0;
+    let global_pid = bpf_get_current_pid_tgid() >> 32;
+    if global_pid != process.global_pid {
+        if !is_current(&process.identity) {
+            return 0;
+        }
+        process.global_pid = global_pid;
     }
     let argument = |index| context.arg::<u64>(index).unwrap_or(0);
     match cookie % (1 << abi::KIND_BITS) {

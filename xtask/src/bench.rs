@@ -23,9 +23,9 @@ struct Load {
 }
 
 const LOADS: [Load; 3] = [
-    Load { name: "call loop", program: "calls", sizes: ["300000000", "3000000"] },
-    Load { name: "call loop, 8 threads", program: "calls", sizes: ["20000000 8", "500000 8"] },
-    Load { name: "Lua", program: "lua", sizes: ["src/workload.lua 600", "src/workload.lua 8"] },
+    Load { name: "call loop", program: "calls", sizes: ["300000000", "10000000"] },
+    Load { name: "call loop, 8 threads", program: "calls", sizes: ["20000000 8", "1000000 8"] },
+    Load { name: "Lua", program: "lua", sizes: ["src/workload.lua 600", "src/workload.lua 32"] },
 ];
 
 /// The best seconds of each command, which run in turn.

@@ -53,7 +53,8 @@ impl Maps {
     pub fn admit(&mut self, pid: u32, epoch: u32, paused: bool) -> Result<u32> {
         let identity = Identity::of(pid, Status::of(pid)?.inner_tid())?;
         let serial = self.pids.len() as u32;
-        let process = abi::Process { identity, epoch, paused: paused.into(), exiting: 0 };
+        let process =
+            abi::Process { identity, global_pid: 0, epoch, paused: paused.into(), exiting: 0 };
         self.processes.insert(serial, process, 0)?;
         self.pids.push(pid);
         Ok(serial)

@@ -30,6 +30,8 @@ pub struct Identity {
 #[derive(Clone, Copy)]
 pub struct Process {
     pub identity: Identity,
+    /// Its pid in the first namespace, which is cheaper to compare. The program fills this in.
+    pub global_pid: u64,
     /// Goes up whenever the loader acts, after which an address may mean another function.
     pub epoch: u32,
     pub paused: u16,
