@@ -8,7 +8,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::elf::{AGENT, Rule};
+use crate::elf::{AGENT, Linking, Rule};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -35,11 +35,13 @@ impl Step {
         // makecontext's functions return to the first byte of one that nothing has called.
         let next = || code.cfi().function_at(address.0.wrapping_add(1));
         let starts_context = rule.is_none() && next().is_some();
+        // The loader's entry point has no rule.
+        let starts_loader = rule.is_none() && code.linking == Linking::Glibc && code.has_runtime();
         let is_main = || {
             code.function_at(address).is_some_and(|f| matches!(&*f.name, "main" | "start_thread"))
         };
         Step {
-            is_root: starts_context || is_main(),
+            is_root: starts_context || starts_loader || is_main(),
             rule,
             is_counting: code.is_counting(address),
             is_agent: code.path == AGENT,

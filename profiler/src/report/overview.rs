@@ -37,7 +37,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, all: &Totals, width: usize)
         fact("Unsampled", &text)?;
     }
     fact("Lost", &overview.losses())?;
-    if all.truncated_seconds > 0.01 * all.cpu_seconds {
+    if all.truncated_seconds > 0.01 * all.cpu_seconds.max(0.5) {
         let text = format!(
             "{} was in stacks that could not be followed to their start, so the totals of outer \
              callers are too low by up to that much.",

@@ -16,6 +16,8 @@ pub struct Label {
     pub name: String,
     /// Left out if there is no room.
     pub after: String,
+    /// Another row has the same name, so the name gives up some room for `after`.
+    pub has_namesake: bool,
 }
 
 impl Label {
@@ -25,7 +27,9 @@ impl Label {
 
     fn fit(&self, room: usize) -> String {
         let room = room - self.before.len();
-        let after = Some(printable(&self.after)).filter(|after| after.width() <= room / 2);
+        let spare = room.saturating_sub(self.name.width());
+        let spare = if self.has_namesake { spare.max(room / 2) } else { spare };
+        let after = Some(printable(&self.after)).filter(|after| after.width() <= spare);
         let after = after.unwrap_or_default();
         format!("{}{}{after}", self.before, shorten(&self.name, room - after.width()))
     }

@@ -84,9 +84,10 @@ impl<'a> Page<'a> {
         let is_program = |process: &crate::profile::Process| {
             process.executables.last() == Some(&function.module)
         };
+        let has_namesake = !function.inlined && self.namesakes[&*function.name] > 1;
         let after = if function.inlined {
             " (inlined)".into()
-        } else if self.namesakes[&*function.name] > 1 {
+        } else if has_namesake {
             format!(" ({module}+{:#x})", function.start.0)
         } else if self.profile.processes.first().is_some_and(is_program)
             || function.name.starts_with(module)
@@ -95,7 +96,7 @@ impl<'a> Page<'a> {
         } else {
             format!(" ({module})")
         };
-        Label { before, name: function.name.clone(), after }
+        Label { before, name: function.name.clone(), after, has_namesake }
     }
 
     /// Says how many rows of a list were left out.
