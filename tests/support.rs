@@ -89,3 +89,14 @@ impl Drop for Talk {
         let _ = self.child.wait();
     }
 }
+
+/// A program from conda-forge. Without it a test says so and passes, except in CI.
+pub fn conda_tool(name: &str) -> Option<String> {
+    let path = arcprof_testkit::tool("conda/bin").join(name);
+    let lack = format!("{name} is missing: install micromamba, and run `cargo xtask test`");
+    if !path.exists() {
+        assert!(std::env::var_os("CI").is_none(), "{lack}");
+        writeln!(std::io::stderr(), "NOT TESTED: {lack}").unwrap();
+    }
+    path.exists().then(|| path.display().to_string())
+}

@@ -5,6 +5,7 @@ mod demo;
 mod ebpf;
 mod lint;
 mod system;
+mod tools;
 
 use anyhow::Result;
 use clap::Parser;
@@ -21,7 +22,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Compare the cost of each engine with glibc's
+    /// Measure speed and memory
     Bench(bench::Arguments),
     /// Run the formatters and linters of every language
     Lint,
@@ -35,6 +36,7 @@ enum Task {
 
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     system::install(shell, system::TEST_PACKAGES)?;
+    tools::install(shell)?;
     let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast {arguments...}");
     if !system::is_root() {
         cargo = cargo.env(

@@ -20,6 +20,10 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("libopenmpi-dev", "/usr/lib/x86_64-linux-gnu/openmpi/include/mpi.h"),
     ("util-linux", "setpriv"),
     ("bsdutils", "script"),
+    ("tmux", "tmux"),
+    ("graphviz", "dot"),
+    ("valgrind", "callgrind_annotate"),
+    ("chromium", "chromium"),
 ];
 
 pub fn is_root() -> bool {

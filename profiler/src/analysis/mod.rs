@@ -9,7 +9,9 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split};
 
-use crate::profile::{FunctionId, Location, ModuleId, Profile, Run, RunId, Stack, ThreadId};
+use crate::profile::{
+    Choice, FunctionId, Location, ModuleId, Profile, Run, RunId, Stack, ThreadId,
+};
 
 /// `cpu_seconds` is the sum of `overhead_seconds`, `unsampled_seconds` and all `self_seconds`.
 #[derive(Default)]
@@ -215,9 +217,15 @@ impl Totals {
     }
 
     fn add_rows(&mut self, profile: &Profile, graph: Graph, counted: &FxHashSet<ModuleId>) {
+        let patterns: Vec<_> = self.runs.iter().map(|&id| &profile[id].chosen[..]).collect();
+        let is_partial = patterns.iter().all(|patterns| !patterns.is_empty());
+        let choice = is_partial.then(|| Choice::new(&patterns.concat()));
         let known = |id: FunctionId, calls: u64| {
             let function = &profile[id];
-            (function.instrumented && counted.contains(&function.module)).then_some(calls)
+            let is_chosen =
+                choice.as_ref().is_none_or(|it| it.has(&function.symbol, &function.name));
+            (function.instrumented && counted.contains(&function.module) && is_chosen)
+                .then_some(calls)
         };
         self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
             let (self_seconds, self_samples) = graph.own.get(&id).copied().unwrap_or_default();

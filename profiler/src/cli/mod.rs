@@ -2,9 +2,10 @@
 
 mod doctor;
 mod gmon;
+mod input;
 mod output;
 mod record;
-mod report;
+mod views;
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -34,8 +35,8 @@ struct Arguments {
 enum Command {
     /// Run a command, and profile it with all its threads and descendants
     Record(record::Arguments),
-    /// Show where the time went, and who called what
-    Report(report::Arguments),
+    #[command(flatten)]
+    View(views::Command),
     /// Say what works on this machine, for this user and this binary
     Doctor(doctor::Arguments),
 }
@@ -54,7 +55,7 @@ pub fn main() -> ExitCode {
     };
     let (result, failure) = match command {
         Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
-        Command::Report(arguments) => (report::run(arguments), 1),
+        Command::View(command) => (views::run(command), 1),
         Command::Doctor(arguments) => (doctor::run(arguments), 1),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

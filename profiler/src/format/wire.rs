@@ -102,6 +102,8 @@ messages! {
         throttles: u64 = (uint64, tag = "11"),
         calls_missing: bool = (bool, tag = "12"),
         notes: Vec<String> = (string, repeated, tag = "13"),
+        chosen: Vec<String> = (string, repeated, tag = "14"),
+        estimated: bool = (bool, tag = "15"),
     }
     Module {
         path: String = (string, tag = "1"),

@@ -5,12 +5,14 @@
 
 mod address;
 mod builder;
+mod choice;
 #[cfg(test)]
 pub mod generate;
 mod validate;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Merger};
+pub use choice::Choice;
 
 /// The most frames that a stack may have.
 pub const MAX_DEPTH: usize = 4096;
@@ -89,6 +91,10 @@ pub struct Run {
     pub calls_missing: bool,
     /// What a reader must know to trust the numbers.
     pub notes: Vec<String>,
+    /// If there are any, calls were counted only for the [`Choice`] of these patterns.
+    pub chosen: Vec<String>,
+    /// It comes from a gmon file. Its stacks are leaves alone, so callers' times are estimates.
+    pub estimated: bool,
 }
 
 /// An executable or a library. Code outside any file has a module with a name in brackets.

@@ -18,6 +18,11 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate is in tests/kit")
 }
 
+/// A tool that `cargo xtask test` has fetched into the checkout.
+pub fn tool(name: &str) -> PathBuf {
+    root().join("target/tools").join(name)
+}
+
 /// The folder of the programs whose true profile is known.
 pub fn programs() -> PathBuf {
     root().join("tests/programs")

@@ -1,19 +1,10 @@
 //! The wall time of a whole `arcprof record`, over that of the same binary with glibc's mcount.
 
-use std::time::Instant;
-
 use anyhow::{Context, Result, ensure};
 use arcprof_testkit::Folder;
-use xshell::Shell;
 
+use super::best;
 use crate::system;
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// How often each command runs. The best time counts
-    #[arg(long, default_value_t = 5)]
-    rounds: u32,
-}
 
 struct Load {
     name: &'static str,
@@ -28,27 +19,13 @@ const LOADS: [Load; 3] = [
     Load { name: "Lua", program: "lua", sizes: ["src/workload.lua 600", "src/workload.lua 32"] },
 ];
 
-/// The best seconds of each command, which run in turn.
-pub fn best<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N]) -> [f64; N] {
-    let mut best = [f64::INFINITY; N];
-    for _ in 0..rounds {
-        for (best, command) in best.iter_mut().zip(&commands) {
-            let began = Instant::now();
-            folder.run(command);
-            *best = best.min(began.elapsed().as_secs_f64());
-        }
-    }
-    best
-}
-
 fn calls(folder: &Folder, engine: &str) -> Result<u64> {
     let report = folder.report(&format!("{engine}.arcprof"));
     ensure!(report.json["calls_exact"] == true, "the {engine} engine lost calls");
     report.json["calls"].as_u64().context("no calls were counted")
 }
 
-pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
-    let folder = system::folder_with_arcprof(shell)?;
+pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     folder.build("calls", "").run("gcc -O2 -pthread src/calls.c -o calls.plain");
     folder.build_lua("lua", "-pg");
     folder.build_lua("lua.plain", "");
@@ -68,23 +45,20 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
             format!("./{program}.plain {size}"),
             command,
         ];
-        let [auto, none, plain, glibc] = best(&folder, arguments.rounds, commands);
+        let [auto, none, plain, glibc] = best(folder, rounds, commands);
         let [plain, auto, none] = [plain, auto, none].map(|seconds| seconds / glibc);
         println!(
             "| {name} | {} | {glibc:.2} s | {plain:.2} | **{auto:.2}** | {none:.2} |",
-            calls(&folder, "auto")?
+            calls(folder, "auto")?
         );
     }
 
     println!("\n| load | calls | `uprobe` over glibc | wall time a call |\n|---|--:|--:|--:|");
     for Load { name, program, sizes: [_, size] } in LOADS {
         let command = format!("./{program} {size}");
-        let [uprobe, glibc] = best(
-            &folder,
-            arguments.rounds,
-            [format!("{sudo} {}", record("uprobe", &command)), command],
-        );
-        let calls = calls(&folder, "uprobe")?;
+        let [uprobe, glibc] =
+            best(folder, rounds, [format!("{sudo} {}", record("uprobe", &command)), command]);
+        let calls = calls(folder, "uprobe")?;
         println!(
             "| {name} | {calls} | {:.0} | {:.0} ns |",
             uprobe / glibc,

@@ -1,16 +1,14 @@
 //! `arcprof report`.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::output::Output;
-use super::width_of;
 use crate::analysis::{Filter, Split};
-use crate::format::native;
-use crate::profile::{Merger, Profile};
+use crate::cli::input::Reader;
+use crate::cli::output::Output;
+use crate::cli::width_of;
 use crate::report::text::Layout;
 use crate::report::{View, json, text};
 
@@ -49,41 +47,16 @@ pub struct Arguments {
     /// Never shorten a name
     #[arg(long)]
     wide: bool,
+    #[command(flatten)]
+    reader: Reader,
     /// The profiles to add up [default: the newest in this folder]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 }
 
-fn newest_profile() -> Result<PathBuf> {
-    let entries = std::fs::read_dir(".").context("cannot list this folder")?.flatten();
-    let names = entries.map(|entry| PathBuf::from(entry.file_name()));
-    let profiles =
-        names.filter(|path| path.extension().is_some_and(|it| it == "arcprof") && path.is_file());
-    profiles.max_by_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok()).context(
-        "this folder has no .arcprof file\n  Name a profile, or make one: arcprof record -- ./program",
-    )
-}
-
-fn read(path: &Path) -> Result<Profile> {
-    let decode = || native::decode(File::open(path)?);
-    decode().with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn read_sum(files: &[PathBuf]) -> Result<Profile> {
-    match files {
-        [] => read(&newest_profile()?),
-        [file] => read(file),
-        _ => {
-            let mut sum = Merger::default();
-            files.iter().try_for_each(|file| read(file).map(|profile| sum.add(profile)))?;
-            sum.finish().context("cannot add up the profiles")
-        }
-    }
-}
-
 pub fn run(arguments: Arguments) -> Result<u8> {
     let output = arguments.output.map(|path| Output::check(path, "-o")).transpose()?;
-    let profile = &read_sum(&arguments.files)?;
+    let profile = &arguments.reader.sum(&arguments.files)?;
     let selection =
         Filter { processes: arguments.process, threads: arguments.thread }.select(profile)?;
     let view = View { profile, selection, split: arguments.split, inlines: arguments.inlines };

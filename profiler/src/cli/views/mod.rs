@@ -1,0 +1,17 @@
+//! The commands that read profiles.
+
+mod report;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show where the time went, and who called what
+    Report(report::Arguments),
+}
+
+pub fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Report(arguments) => report::run(arguments),
+    }
+}
