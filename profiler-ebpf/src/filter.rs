@@ -1,4 +1,4 @@
-//! Keeps the samples of one process and its descendants, out of those of whole CPUs.
+//! Keeps the samples of some processes and their descendants, out of those of whole CPUs.
 //!
 //! Descendants are known by the address of their task, which needs no kernel type information.
 
@@ -7,14 +7,13 @@ use core::ffi::c_void;
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::bpf_get_current_task;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, HashMap};
+use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::RawTracePointContext;
 
-use crate::abi::Identity;
-use crate::is_current;
+use crate::current_pid;
 
 #[map]
-static ROOT: Array<Identity> = Array::with_max_entries(1, 0);
+static ROOTS: HashMap<u32, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
 static TASKS: HashMap<u64, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
@@ -22,7 +21,7 @@ static TASKS: HashMap<u64, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC)
 fn is_wanted() -> bool {
     // SAFETY: it takes no arguments.
     let task = unsafe { bpf_get_current_task() };
-    TASKS.get_ptr(task).is_some() || ROOT.get(0).is_some_and(is_current)
+    TASKS.get_ptr(task).is_some() || ROOTS.get_ptr(current_pid()).is_some()
 }
 
 /// The kernel records a sample only if this returns nonzero. aya's macro would always return 0.

@@ -9,25 +9,48 @@
 
 #[path = "../../profiler/src/sys/bpf/abi.rs"]
 mod abi;
+mod arcs;
 mod count;
 mod filter;
+mod watch;
 
 use aya_ebpf::bindings::bpf_pidns_info;
-use aya_ebpf::helpers::bpf_get_ns_current_pid_tgid;
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
+/// The recorder, or zeros if it is in the first pid namespace.
+#[map]
+static HOME: Array<abi::Identity> = Array::with_max_entries(1, 0);
+
+/// This process's pid, or 0 unless it is in the same pid namespace as `other`.
+#[inline(always)]
+fn pid_beside(other: &abi::Identity) -> u32 {
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    let (device, inode) = (other.namespace_device, other.namespace_inode);
+    // SAFETY: the helper fills in `ids`, whose size it is given, or zeroes it.
+    unsafe { bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size_of_val(&ids) as u32) };
+    ids.tgid
+}
+
 #[inline(always)]
 fn is_current(process: &abi::Identity) -> bool {
-    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
-    let (device, inode) = (process.namespace_device, process.namespace_inode);
-    // SAFETY: the helper fills in `ids`, whose size it is given.
-    let status = unsafe {
-        bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size_of_val(&ids) as u32)
-    };
-    status == 0 && u64::from(ids.tgid) == process.pid
+    u64::from(pid_beside(process)) == process.pid
+}
+
+#[inline(always)]
+fn global_pid() -> u32 {
+    (bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+/// This process's pid as the recorder knows it, or 0 if that can't be told.
+#[inline(always)]
+fn current_pid() -> u32 {
+    HOME.get(0).filter(|home| home.pid != 0).map_or_else(global_pid, pid_beside)
 }
 
 #[cfg(target_arch = "bpf")]

@@ -12,6 +12,45 @@ pub struct Config {
     pub socket: [u8; 32],
     /// Anyone can bind that name once the recorder is gone, so every reply must repeat this.
     pub secret: [u8; 16],
+    /// For a process that was running already: its arena is this System V segment.
+    pub segment: u32,
+    /// Nonzero if that process's pid means nothing to the recorder.
+    pub foreign: u32,
+    pub segment_bytes: u64,
+}
+
+/// What follows the code of `doorway.s`, in the text of a process that was running already.
+#[repr(C)]
+#[derive(PartialEq)]
+#[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Doorplate {
+    /// The address of the [`Latch`].
+    pub latch: u64,
+    /// Where the call inside mcount went before.
+    pub original: u64,
+    /// The agent's code starts at 0, and zeroed memory follows it up to `size`.
+    pub code_size: u64,
+    pub size: u64,
+    /// The offsets of `arcprof_arrive` and of [`Config::secret`].
+    pub arrive: u64,
+    pub secret_at: u64,
+    /// Tells this build of the agent from others.
+    pub build: u64,
+    /// The segment's id is free for others once the recorder is gone, so the segment must repeat this.
+    pub secret: u64,
+    /// One more than the id of the arena's segment, and of the agent's.
+    pub arena: u32,
+    pub agent: u32,
+}
+
+/// Unused, zeroed memory of such a process. Only the process writes to it.
+#[repr(C)]
+#[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Latch {
+    /// The address of `arcprof_attached`, once the agent is in.
+    pub entry: u64,
+    /// The [`Doorplate::agent`] that could not be loaded.
+    pub failed: u64,
 }
 
 /// What `LD_PRELOAD` calls the agent, less the descriptor's number. The dot keeps the loader from
@@ -63,6 +102,9 @@ pub struct Reply {
     pub first_library: [u8; 32],
 }
 
+/// A segment no larger than this may be mapped by a process that locks its memory.
+pub const SMALL_SEGMENT: u64 = 16 << 20;
+
 pub const SWITCHES: usize = 1 << 16;
 const SWITCH_PID_BITS: u32 = 22;
 pub const SWITCH_TIME_SHIFT: u32 = SWITCH_PID_BITS + 1;
@@ -74,6 +116,8 @@ pub const SWITCH_PID_MASK: u64 = (1 << SWITCH_PID_BITS) - 1;
 pub struct Header {
     /// An offset at or below the first free page.
     pub top: AtomicU64,
+    /// Unless it is 0, no table may end beyond this. A living recorder keeps it ahead of `top`.
+    pub limit: AtomicU64,
     /// Calls that found no room.
     pub lost: AtomicU64,
     /// Loader events that the agent could not report.
@@ -103,6 +147,8 @@ pub struct Table {
     pub owner: AtomicU64,
     /// How many slots a hash can pick. The others take the overflow.
     pub buckets: AtomicU64,
+    /// In a segment: microseconds at which its calls began, with the loader quiet ever since.
+    pub since: AtomicU64,
 }
 
 #[repr(C)]

@@ -10,6 +10,9 @@ use crate::abi::{self, FIRST_TABLE, Header, PAGE, Table};
 use crate::sys::{self, Fd};
 
 const FIRST_VIEW_LOG2: usize = 21;
+/// A segment serves every later recording too.
+const FIRST_SEGMENT_VIEW_LOG2: usize = 26;
+const MADV_DONTDUMP: usize = 16;
 
 /// The longest mapping of the arena: its address, with the log2 of its length in the low bits.
 /// Shorter ones stay mapped, since threads hold tables in them.
@@ -18,7 +21,6 @@ static CAPACITY: AtomicU64 = AtomicU64::new(0);
 
 pub fn open(file: &Fd, capacity: u64) -> Option<()> {
     const MAP_SHARED: usize = 1;
-    const MADV_DONTDUMP: usize = 16;
     let length = 1 << FIRST_VIEW_LOG2;
     // SAFETY: this makes a new mapping, and advises on that alone.
     let base = unsafe {
@@ -29,6 +31,21 @@ pub fn open(file: &Fd, capacity: u64) -> Option<()> {
     CAPACITY.store(capacity, Relaxed);
     VIEW.store(base | FIRST_VIEW_LOG2, Release);
     Some(())
+}
+
+/// Maps the start of a System V segment. Returns its address and length.
+pub fn open_segment(id: u32, capacity: u64) -> Option<(usize, usize)> {
+    let length = (capacity as usize).min(1 << FIRST_SEGMENT_VIEW_LOG2);
+    // SAFETY: this makes a new mapping, and changes that alone.
+    let base = unsafe {
+        let base = sys::persist(sys::SHMAT, [id as usize])?;
+        sys::call(sys::MUNMAP, [base + length, capacity as usize - length]);
+        sys::call(sys::MADVISE, [base, length, MADV_DONTDUMP]);
+        base
+    };
+    CAPACITY.store(capacity, Relaxed);
+    VIEW.store(base | length.trailing_zeros() as usize, Release);
+    Some((base, length))
 }
 
 /// `None` if the agent found no recorder.
@@ -63,7 +80,9 @@ pub fn allocate(pages: u32) -> Option<&'static Table> {
     loop {
         let top = header.top.load(Acquire);
         let offset = (top as usize).max(FIRST_TABLE);
-        let base = view(offset.checked_add(pages as usize * PAGE)?)?;
+        let (limit, wanted) = (header.limit.load(Relaxed), pages as usize * PAGE);
+        let base =
+            view(offset.checked_add(wanted).filter(|&end| limit == 0 || end as u64 <= limit)?)?;
         // SAFETY: the view covers these pages, and any bytes are a valid table.
         let table = unsafe { &*((base + offset) as *const Table) };
         let claim = table.pages.compare_exchange(0, pages, AcqRel, Acquire);

@@ -48,20 +48,20 @@
     je arcprof_count_slowly
     .endm
 
-    # In: %rsi is the caller.
-    .macro finish name
+    # In: %rsi is the caller, and `callee` holds the callee.
+    .macro finish name, callee=(%rsp), slowly=arcprof_count_slowly, leave=restore
     mov %fs:{tid}, %ecx
     mov {gate}(%rip), %edx
     mov %cx, %dx
     lea {directory}(%rip), %rax
     mov (%rax,%rdx,8), %rax
     test %rax, %rax
-    jz arcprof_count_slowly
+    jz \slowly
     shl ${tid_shift}, %rcx
     add %fs:0, %rcx
     cmp %rcx, {owner}(%rax)
-    jne arcprof_count_slowly
-    mov (%rsp), %rdx
+    jne \slowly
+    mov \callee, %rdx
     imul ${scatter}, %esi, %ecx
     xor %edx, %ecx
     imul ${mix}, %ecx, %ecx
@@ -74,12 +74,12 @@
     cmp %rdx, (%rax)
     jne 3f
     incq 16(%rax)
-    restore
+    \leave
     # A table's last slot stays free, which ends this walk.
 3:  cmpq $0, (%rax)
     lea 24(%rax), %rax
     jne 2b
-    jmp arcprof_count_slowly
+    jmp \slowly
     .cfi_endproc
     .size \name, . - \name
     .endm
@@ -106,11 +106,54 @@
     need_tls
     finish arcprof_static_fentry
 
+# Called by glibc's mcount or __fentry__ in a process that was running already.
+# In:       %rdi is the caller, and %rsi the callee.
+# Clobbers: the flags, %rax, %rcx, %rdx, %rsi and %rdi, which glibc has saved.
+    .globl arcprof_attached
+    .type arcprof_attached, @function
+    .p2align 6
+arcprof_attached:
+    .cfi_startproc
+    xchg %rdi, %rsi
+    cmpw $0x5a41, (%rdi)
+    je arcprof_attached_nested
+.Lcaller_known:
+    cmpb $0, {tls_ready}(%rip)
+    je arcprof_attached_slowly
+    finish arcprof_attached, %rdi, arcprof_attached_slowly, ret
+
+# glibc took a nested function's %r10 for the caller. The true one follows it on the stack.
+    .type arcprof_attached_nested, @function
+arcprof_attached_nested:
+    .cfi_startproc
+    mov $8, %eax
+2:  cmp %rdi, (%rsp,%rax)
+    jne 3f
+    cmp %rsi, 8(%rsp,%rax)
+    cmove 16(%rsp,%rax), %rsi
+    je .Lcaller_known
+3:  add $8, %eax
+    cmp $128, %eax
+    jne 2b
+    jmp .Lcaller_known
+    .cfi_endproc
+    .size arcprof_attached_nested, . - arcprof_attached_nested
+
+    .type arcprof_attached_slowly, @function
+arcprof_attached_slowly:
+    .cfi_startproc
+    mov %rdi, %rdx
+    jmp .Lcallee_known
+    .cfi_endproc
+    .size arcprof_attached_slowly, . - arcprof_attached_slowly
+
 # In: %rsi is the caller, and four registers are saved below %rsp.
 # The Rust code is built for plain SSE2, which leaves the upper halves of ymm and zmm alone.
     .type arcprof_count_slowly, @function
 arcprof_count_slowly:
     .cfi_startproc
+    mov (%rsp), %rdx
+.Lcallee_known:
     cmpb $0, {paused}(%rip)
     jne 4f
     lea -32(%rsp), %rsp
@@ -131,7 +174,7 @@ arcprof_count_slowly:
     movaps %xmm\n, 16*\n(%rsp)
     .endr
     mov %rsi, %rdi
-    mov 40(%rbp), %rsi
+    mov %rdx, %rsi
     call {count}
     .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
     movaps 16*\n(%rsp), %xmm\n

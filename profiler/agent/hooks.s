@@ -68,7 +68,8 @@
     end arcprof_injected
 
 # Stands in for _dl_debug_state, which the loader knows to be empty: no integer register changes.
-    hook arcprof_loader_event
+    .macro loader_hook name, function
+    hook \name
     .irp register, %rax,%rcx,%rdx,%rsi,%rdi,%r8,%r9,%r10,%r11
     save \register
     .endr
@@ -77,7 +78,7 @@
     mov %rsp, %rbp
     .cfi_def_cfa_register %rbp
     and $-16, %rsp
-    call {loader_event}
+    call \function
     leave
     .cfi_def_cfa %rsp, 80
     .cfi_restore %rbp
@@ -85,7 +86,33 @@
     load \register
     .endr
     ret
-    end arcprof_loader_event
+    end \name
+    .endm
+
+    loader_hook arcprof_loader_event, {loader_event}
+    loader_hook arcprof_attached_loader_event, {next_generation}
+
+# Called by the doorway. In: %rdi is the latch. Out: %al says whether this copy of the agent stays.
+# Keeps the vector registers, which hold the arguments of the function that called mcount.
+    hook arcprof_arrive
+    save %rbp
+    .cfi_rel_offset %rbp, 0
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+    sub $256, %rsp
+    and $-16, %rsp
+    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+    movaps %xmm\n, 16*\n(%rsp)
+    .endr
+    lea arcprof_attached(%rip), %rsi
+    call {arrive}
+    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+    movaps 16*\n(%rsp), %xmm\n
+    .endr
+    leave
+    .cfi_def_cfa %rsp, 8
+    ret
+    end arcprof_arrive
 
     hook moncontrol
     jmp {switch}

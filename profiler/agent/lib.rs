@@ -19,8 +19,12 @@ mod table;
 
 use core::mem::offset_of;
 
+use abi::Doorplate;
+
 core::arch::global_asm!(
     include_str!("count.s"),
+    include_str!("hooks.s"),
+    include_str!("doorway.s"),
     gate = sym rows::GATE,
     directory = sym rows::PROCESS,
     paused = sym rows::PAUSED,
@@ -33,11 +37,6 @@ core::arch::global_asm!(
     slots = const size_of::<abi::Table>(),
     scatter = const table::SCATTER as i32,
     mix = const table::MIX as i32,
-    options(att_syntax),
-);
-
-core::arch::global_asm!(
-    include_str!("hooks.s"),
     preloaded = sym start::preloaded,
     injected = sym start::injected,
     loader_event = sym start::loader_event,
@@ -47,6 +46,17 @@ core::arch::global_asm!(
     vfork_leave = sym rows::vfork_leave,
     vfork_resume = sym start::VFORK_RESUME,
     exec = sym exec::exec,
+    arrive = sym start::arrive,
+    next_generation = sym start::next_generation,
+    latch = const offset_of!(Doorplate, latch),
+    original = const offset_of!(Doorplate, original),
+    code_size = const offset_of!(Doorplate, code_size),
+    size = const offset_of!(Doorplate, size),
+    arrive_at = const offset_of!(Doorplate, arrive),
+    secret_at = const offset_of!(Doorplate, secret_at),
+    secret = const offset_of!(Doorplate, secret),
+    agent = const offset_of!(Doorplate, agent),
+    failed = const offset_of!(abi::Latch, failed),
     options(att_syntax),
 );
 

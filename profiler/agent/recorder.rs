@@ -9,7 +9,13 @@ use crate::sys::{self, Fd};
 
 #[used]
 #[unsafe(link_section = ".config")]
-static CONFIG: Config = Config { socket: [0; 32], secret: [0; 16] };
+static CONFIG: Config =
+    Config { socket: [0; 32], secret: [0; 16], segment: 0, foreign: 0, segment_bytes: 0 };
+
+pub fn config() -> Config {
+    // SAFETY: it is a static. The read is volatile because the recorder changed the file.
+    unsafe { core::ptr::read_volatile(&raw const CONFIG) }
+}
 
 /// The process's seccomp filters when the agent started.
 static FILTERS: AtomicU64 = AtomicU64::new(0);
@@ -73,8 +79,7 @@ pub fn is_safe_to_ask() -> bool {
 /// Sends a request, with a descriptor if given, and waits for the reply and its descriptor.
 pub fn ask(mut request: Request, descriptor: Option<usize>) -> Option<(Reply, Option<Fd>)> {
     (request.pid, request.tid) = (sys::getpid(), sys::gettid());
-    // SAFETY: it is a static. The read is volatile because the recorder changed the file.
-    let config = unsafe { core::ptr::read_volatile(&raw const CONFIG) };
+    let config = config();
     let address = Address { family: AF_UNIX as u16, abstract_marker: 0, name: config.socket };
     let address_length = core::mem::offset_of!(Address, name) + config.socket.len();
     let mut reply = Reply::default();

@@ -42,13 +42,16 @@ pub struct Process {
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     common: AtomicPtr<Table>,
     pid: AtomicU32,
+    /// How many threads have had a table, since the one that got `first`.
     threads: AtomicU32,
+    first: AtomicPtr<Table>,
 }
 
 // SAFETY: every field is an atomic, for which zero is valid.
 pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 /// `DIRECTORY` while the fast path may count, and 0 to send every call here.
 pub static GATE: AtomicU32 = AtomicU32::new(0);
+#[unsafe(export_name = "arcprof_paused")]
 pub static PAUSED: AtomicBool = AtomicBool::new(false);
 pub static TLS_READY: AtomicBool = AtomicBool::new(false);
 /// Two threads have one control block, so rows can't tell them apart.
@@ -63,7 +66,6 @@ pub fn open(foreign: bool) {
     // SAFETY: the range is whole pages of our own, for which zero is valid.
     unsafe { sys::call(sys::MADVISE, range) };
     FOREIGN.store(foreign, Relaxed);
-    PROCESS.pid.store(sys::getpid(), Relaxed);
     tls_ready();
     update_gate();
 }
@@ -97,15 +99,32 @@ pub extern "C" fn share_tls() {
 pub extern "C" fn count(caller: u64, callee: u64) {
     start::connect();
     let Some(header) = arena::header() else { return };
-    let counted = match Thread::current() {
+    let counted = match Thread::current().filter(|thread| !thread.is_borrowed()) {
         Some(thread) => thread.count(caller, callee),
         None => {
+            let pid = || if start::is_attached() { sys::getpid() } else { pid() };
             let first = || Table::create(1, label(pid(), 0));
-            add(&PROCESS.common, load(&PROCESS.common).or_else(first), caller, callee).map(drop)
+            let common = load(&PROCESS.common).filter(is_current);
+            add(&PROCESS.common, common.or_else(first), caller, callee).map(drop)
         }
     };
     if counted.is_none() {
         header.lost.fetch_add(1, Relaxed);
+        // Its recorder may be long dead, and the process must not go on paying for the attempt.
+        PAUSED.fetch_or(start::is_attached(), Relaxed);
+    }
+}
+
+/// False for a table that the recorder has zeroed, or that is from before the loader last acted.
+fn is_current(table: &&Table) -> bool {
+    !start::is_attached()
+        || table.pages.load(SeqCst) != 0 && table.generation.load(Relaxed) == start::generation()
+}
+
+/// Sends every thread's next call to the slow path.
+pub fn disown_tables() {
+    for table in PROCESS.rows.iter().filter_map(|row| load(&row.table)) {
+        table.owner.store(0, SeqCst);
     }
 }
 
@@ -145,7 +164,7 @@ fn add(
     Some(table)
 }
 
-fn pid() -> u32 {
+pub fn pid() -> u32 {
     if PROCESS.pid.load(Relaxed) == 0 {
         PROCESS.pid.store(sys::getpid(), Relaxed);
     }
@@ -162,7 +181,9 @@ fn visible(pid: u32) -> u32 {
 
 fn label(pid: u32, tid: u32) -> Label {
     let pid = visible(pid);
-    Label { pid, tid: if pid == 0 { 0 } else { tid }, generation: start::generation() }
+    let generation = start::generation();
+    let since = if start::is_attached() { sys::monotonic_microseconds() } else { 0 };
+    Label { pid, tid: if pid == 0 { 0 } else { tid }, generation, since }
 }
 
 fn tls_ready() -> bool {
@@ -229,15 +250,27 @@ impl Thread {
 
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
-        table.owner.store(self.key(), Relaxed);
+        table.owner.store(self.key(), SeqCst);
+        if !is_current(&table) {
+            table.owner.store(0, SeqCst);
+        }
         self.cache().store((&raw const *table).cast_mut(), Release);
         Some(())
     }
 
+    fn own_table(&self) -> Option<&'static Table> {
+        let is_own = |table: &&Table| table.owner.load(Relaxed) == self.key();
+        load(&self.row.table).filter(is_current).filter(is_own)
+    }
+
+    /// Where vfork is not hooked, a child must not make the table that its parent will go on with.
+    fn is_borrowed(&self) -> bool {
+        start::is_attached() && self.own_table().is_none() && self.tid != sys::gettid()
+    }
+
     fn table(&self) -> Option<&'static Table> {
-        let last = load(&self.row.table);
-        if last.is_some_and(|table| table.owner.load(Relaxed) == self.key()) {
-            return last;
+        if let Some(table) = self.own_table() {
+            return Some(table);
         }
         if self.row.vforks.load(Relaxed) != 0 {
             let child = sys::getpid();
@@ -245,11 +278,20 @@ impl Thread {
         }
         // A fork made without libc leaves the parent's id in the control block.
         let tid = if PROCESS.pid.load(Relaxed) == 0 { sys::gettid() } else { self.tid };
+        // A zeroed table shows that a new recording has begun.
+        if load(&PROCESS.first).is_none_or(|first| first.pages.load(Relaxed) == 0) {
+            let table = Table::create(1, label(pid(), tid))?;
+            PROCESS.first.store((&raw const *table).cast_mut(), Release);
+            PROCESS.threads.store(1, Relaxed);
+            return Some(table);
+        }
         if PROCESS.threads.load(Relaxed) < NAMED_THREADS {
             PROCESS.threads.fetch_add(1, Relaxed);
             return Table::create(1, label(pid(), tid));
         }
-        last.filter(|table| table.tid.load(Relaxed) == 0)
+        load(&self.row.table)
+            .filter(is_current)
+            .filter(|table| table.tid.load(Relaxed) == 0)
             .or_else(|| Table::create(1, label(pid(), 0)))
     }
 }

@@ -1,13 +1,14 @@
 //! The agent's start in a new program, and its reports of what the loader does.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::abi::{self, Request};
-use crate::sys::Fd;
+use crate::sys::{self, Fd};
 use crate::{arena, exec, recorder, rows};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
+static ATTACHED: AtomicBool = AtomicBool::new(false);
 static ARENA: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static LOADER_STATE: AtomicU64 = AtomicU64::new(0);
@@ -41,11 +42,48 @@ pub fn connect() {
     LOADER_STATE.store(reply.loader_state, Relaxed);
     if file.and_then(|file| arena::open(&file, reply.arena_bytes)).is_some() {
         rows::open(reply.foreign != 0);
+        rows::pid();
     }
 }
 
+/// Runs in a process that was running already, in every thread that finds the doorway's latch
+/// empty. Each has a copy of the agent, so none waits for another. Returns whether this one stays.
+pub extern "C" fn arrive(latch: &AtomicU64, entry: u64) -> bool {
+    let config = recorder::config();
+    // Under mlockall even an untouched page is resident, as the whole segment would be.
+    if config.segment_bytes > abi::SMALL_SEGMENT
+        && sys::is_resident(&raw const rows::PROCESS as usize)
+    {
+        return false;
+    }
+    let Some((base, length)) = arena::open_segment(config.segment, config.segment_bytes) else {
+        return false;
+    };
+    STARTED.store(true, Relaxed);
+    ATTACHED.store(true, Relaxed);
+    GENERATION.store(1, Relaxed);
+    rows::open(config.foreign != 0);
+    let is_first = latch.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
+    if !is_first {
+        // SAFETY: no other thread has seen this copy, or its view.
+        unsafe { sys::call(sys::MUNMAP, [base, length]) };
+    }
+    is_first
+}
+
+/// Whether the agent came in by the doorway, and so has no recorder to talk to.
+pub fn is_attached() -> bool {
+    ATTACHED.load(Relaxed)
+}
+
+/// The loader has acted in such a process, so an address may mean another function from now on.
+pub extern "C" fn next_generation() {
+    GENERATION.fetch_add(1, SeqCst);
+    rows::disown_tables();
+}
+
 pub fn generation() -> u32 {
-    GENERATION.load(Relaxed)
+    GENERATION.load(SeqCst)
 }
 
 pub fn request(kind: u32) -> Request {

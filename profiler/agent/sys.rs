@@ -7,7 +7,9 @@ pub const CLOSE: usize = 3;
 pub const MMAP: usize = 9;
 pub const MUNMAP: usize = 11;
 pub const MREMAP: usize = 25;
+const MINCORE: usize = 27;
 pub const MADVISE: usize = 28;
+pub const SHMAT: usize = 30;
 pub const SOCKET: usize = 41;
 pub const CONNECT: usize = 42;
 pub const SENDMSG: usize = 46;
@@ -94,6 +96,14 @@ pub fn read_file(path: &CStr, mut visit: impl FnMut(u8)) -> Option<()> {
             length => buffer.iter().take(length).for_each(|&byte| visit(byte)),
         }
     }
+}
+
+/// Whether the page at this address is in memory.
+pub fn is_resident(page: usize) -> bool {
+    let mut flags = 0_u8;
+    // SAFETY: the kernel writes one byte for the one page.
+    unsafe { call(MINCORE, [page, 1, &raw mut flags as usize]) };
+    flags & 1 != 0
 }
 
 pub fn getpid() -> u32 {

@@ -24,6 +24,7 @@ pub struct Label {
     pub pid: u32,
     pub tid: u32,
     pub generation: u32,
+    pub since: u64,
 }
 
 impl Table {
@@ -34,6 +35,7 @@ impl Table {
         table.pid.store(label.pid, Relaxed);
         table.tid.store(label.tid, Relaxed);
         table.generation.store(label.generation, Relaxed);
+        table.since.store(label.since, Relaxed);
         table.buckets.store(buckets as u64, Relaxed);
         table.room.store(room as u32, Relaxed);
         table.ready.store(1, Release);
@@ -47,6 +49,7 @@ impl Table {
             pid: self.pid.load(Relaxed),
             tid: self.tid.load(Relaxed),
             generation: self.generation.load(Relaxed),
+            since: self.since.load(Relaxed),
         };
         Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, label)
     }

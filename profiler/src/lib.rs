@@ -14,5 +14,6 @@ mod sample;
 mod symbolize;
 mod sys;
 mod target;
+mod top;
 
 pub use cli::main;

@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use super::{typed, width_of};
 use crate::count::inline::{self, Route};
-use crate::count::uprobe::Uprobes;
+use crate::count::uprobe::{Aim, Uprobes};
 use crate::elf::Linking;
 use crate::format::gmon::is_misread;
 use crate::report::overview::write_fact;
 use crate::report::words::quantity;
-use crate::sample::{self, Reach, Sampler};
+use crate::sample::{self, Reach, Sampler, Subject};
 use crate::sys::signals::Signals;
 use crate::sys::spawn;
 use crate::target::command::{Command, Program};
@@ -76,7 +76,7 @@ fn inline_engine(rights: &Rights, files: &Files) -> Finding {
 }
 
 fn uprobe_engine(rights: &Rights, files: &Files) -> Finding {
-    match (Uprobes::load(files), &rights.trace) {
+    match (Uprobes::load(files, &Aim::default()), &rights.trace) {
         (Err(error), _) => {
             let why = format!("{error:#}").replace("\n  ", ": ");
             (
@@ -93,7 +93,7 @@ fn uprobe_engine(rights: &Rights, files: &Files) -> Finding {
 }
 
 fn sampling() -> Finding {
-    match Sampler::open(1000).map(|sampler| sampler.reach) {
+    match Sampler::open(1000, Subject::Child).map(|sampler| sampler.reach) {
         Ok(Reach::Everything) => {
             (Works, "Sampling sees user time, system time and short threads.".into())
         }

@@ -5,6 +5,7 @@ mod gmon;
 mod input;
 mod output;
 mod record;
+mod top;
 mod views;
 
 use std::io::{self, Write};
@@ -33,8 +34,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a command, and profile it with all its threads and descendants
+    /// Profile a command or a running process, with all its threads and descendants
     Record(record::Arguments),
+    /// Watch the calls and CPU time of a running process, live
+    Top(top::Arguments),
     #[command(flatten)]
     View(views::Command),
     /// Say what works on this machine, for this user and this binary
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
     };
     let (result, failure) = match command {
         Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
+        Command::Top(arguments) => (top::run(arguments), 1),
         Command::View(command) => (views::run(command), 1),
         Command::Doctor(arguments) => (doctor::run(arguments), 1),
     };
@@ -76,6 +80,13 @@ fn width_of(stream: impl AsFd) -> usize {
     let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let terminal = || terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
     chosen.or_else(terminal).unwrap_or(80).max(40)
+}
+
+/// A length of time such as `30s` or `1h 30m`. A bare number is seconds.
+fn duration(text: &str) -> Result<std::time::Duration, String> {
+    let text = if text.parse::<f64>().is_ok() { &format!("{text}s") } else { text };
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    if duration.is_zero() { Err("it must be more than 0".into()) } else { Ok(duration) }
 }
 
 /// A path as it would be typed to a shell.

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::Output;
 use super::{complain, gmon, typed, width_of};
@@ -13,14 +15,52 @@ use crate::analysis::{Selection, Totals};
 use crate::count::Engine;
 use crate::format::{self, native};
 use crate::profile::{ModuleId, Profile};
-use crate::recording::{Options, Recording};
+use crate::recording::{Attachment, Launch, Options, Targets};
 use crate::report::overview;
-use crate::report::words::{percent, shorten};
+use crate::report::words::{percent, printable, shorten};
 use crate::sys;
 
+/// How calls and time are measured.
+#[derive(Clone, clap::Args)]
+pub struct Method {
+    /// Samples per CPU second
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=50_000))]
+    frequency: u32,
+    /// How calls are counted
+    #[arg(long, default_value = "auto")]
+    engine: Engine,
+    /// Count only these functions, by uprobes, so that the others pay nothing; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    count: Vec<String>,
+}
+
+impl Method {
+    pub fn options(self) -> Result<Options> {
+        let Method { frequency, engine, count: chosen } = self;
+        ensure!(
+            chosen.is_empty() || matches!(engine, Engine::Auto | Engine::Uprobe),
+            "--count works by uprobes, so it can't go with --engine {}\n  Leave out one of the two.",
+            engine.name()
+        );
+        Ok(Options {
+            frequency,
+            engine: if chosen.is_empty() { engine } else { Engine::Uprobe },
+            chosen,
+        })
+    }
+}
+
 #[derive(clap::Args)]
-#[command(override_usage = "arcprof record [OPTIONS] -- COMMAND...")]
+#[command(
+    override_usage = "arcprof record [OPTIONS] -- COMMAND...\n       arcprof record [OPTIONS] -p PID"
+)]
 pub struct Arguments {
+    /// Attach to this running process; may be repeated, or a list with commas
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', num_args = 1.., conflicts_with = "command")]
+    pids: Vec<u32>,
+    /// With -p, stop after this long, such as 30s or 5m [default: at Ctrl-C, or when the process ends]
+    #[arg(short, long, value_name = "TIME", requires = "pids", conflicts_with = "command", value_parser = super::duration)]
+    duration: Option<Duration>,
     /// The profile. %p is the pid, %h the host and %% a percent sign [default: PROGRAM.PID.arcprof]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -30,12 +70,8 @@ pub struct Arguments {
     /// Write no file for gprof
     #[arg(long, conflicts_with = "gmon")]
     no_gmon: bool,
-    /// Samples per CPU second
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=50_000))]
-    frequency: u32,
-    /// How calls are counted
-    #[arg(long, default_value = "auto")]
-    engine: Engine,
+    #[command(flatten)]
+    method: Method,
     /// Print no summary
     #[arg(short, long)]
     quiet: bool,
@@ -72,47 +108,107 @@ fn unused_name(program: &Path, pid: u32) -> PathBuf {
     (1..).map(name).find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { output, gmon, no_gmon, frequency, engine, quiet, command } = arguments;
-    let Some(program) = command.first().map(PathBuf::from) else {
-        bail!(
-            "no command to profile\n  Give it after two dashes: arcprof record -- ./program ARGUMENTS"
-        )
-    };
-    let recording = Recording::prepare(command, Options { frequency, engine })?;
-    let pid = recording.pid();
-    let path =
-        output.map_or_else(|| Ok(unused_name(&program, pid)), |pattern| expand(&pattern, pid))?;
-    let output = Output::check(path, "-o")?;
-    let gmon_path = expand(gmon.as_deref().unwrap_or("gmon.out".as_ref()), pid)?;
-    let gmon_output = (!no_gmon).then(|| Output::check(gmon_path, GMON_OPTIONS)).transpose()?;
-    for taken in [Some(&program), gmon_output.as_ref().map(|gmon| &gmon.path)].into_iter().flatten()
-    {
-        ensure!(
-            output.is_stream() || std::path::absolute(taken)? != std::path::absolute(&output.path)?,
-            "the profile would replace {}\n  Choose another name with -o.",
-            taken.display()
-        );
+/// The files that a recording will leave, checked before it begins.
+struct Destination {
+    program: PathBuf,
+    pid: u32,
+    output: Output,
+    gmon: Option<Output>,
+    /// The user has named the gmon file, and so gets it even if nothing was built with `-pg`.
+    wants_gmon: bool,
+    quiet: bool,
+}
+
+impl Destination {
+    fn check(arguments: &Arguments, program: &Path, pid: u32) -> Result<Destination> {
+        let Arguments { output, gmon, no_gmon, quiet, .. } = arguments;
+        let path =
+            output.as_ref().map_or_else(|| Ok(unused_name(program, pid)), |it| expand(it, pid))?;
+        let (output, wants_gmon) = (Output::check(path, "-o")?, gmon.is_some());
+        let gmon_path = expand(gmon.as_deref().unwrap_or("gmon.out".as_ref()), pid)?;
+        let gmon = (!no_gmon).then(|| Output::check(gmon_path, GMON_OPTIONS)).transpose()?;
+        for taken in [Some(program), gmon.as_ref().map(|gmon| &*gmon.path)].into_iter().flatten() {
+            ensure!(
+                output.is_stream()
+                    || std::path::absolute(taken)? != std::path::absolute(&output.path)?,
+                "the profile would replace {}\n  Choose another name with -o.",
+                taken.display()
+            );
+        }
+        Ok(Destination { program: program.into(), pid, output, gmon, wants_gmon, quiet: *quiet })
     }
 
-    let save = |profile: &Profile| output.write(&native::encode(profile)?);
-    let mut warned = false;
-    let profile = recording.run(|so_far| {
-        if !output.is_stream()
-            && let Err(error) = save(so_far)
-            && !std::mem::replace(&mut warned, true)
-        {
-            complain("warning", &error.context("no checkpoint"));
-        }
-    })?;
-    profile.validate()?;
-    save(&profile).map_err(|error| rescue(&profile, &program, pid, error))?;
-    let written =
-        gmon_output.map(|output| write_gmon(&profile, &output, gmon.is_some())).transpose()?;
-    if !quiet {
-        let _ = summarize(&profile, &output.path, &written.unwrap_or_default());
+    fn save(&self, profile: &Profile) -> Result<()> {
+        self.output.write(&native::encode(profile)?)
     }
-    Ok(profile.runs[0].exit_status.unwrap_or(0) as u8)
+
+    fn checkpoints(&self) -> impl FnMut(&Profile) + Send {
+        let mut warned = false;
+        move |so_far| {
+            if !self.output.is_stream()
+                && let Err(error) = self.save(so_far)
+                && !std::mem::replace(&mut warned, true)
+            {
+                complain("warning", &error.context("no checkpoint"));
+            }
+        }
+    }
+
+    fn finish(&self, profile: &Profile) -> Result<u8> {
+        profile.validate()?;
+        self.save(profile).map_err(|error| rescue(profile, &self.program, self.pid, error))?;
+        let written = self
+            .gmon
+            .as_ref()
+            .map(|gmon| write_gmon(profile, gmon, self.wants_gmon))
+            .transpose()?;
+        if !self.quiet {
+            let _ = summarize(profile, &self.output.path, &written.unwrap_or_default());
+        }
+        Ok(profile.runs[0].exit_status.unwrap_or(0) as u8)
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let options = arguments.method.clone().options()?;
+    if !arguments.pids.is_empty() {
+        return attach(&arguments, &options);
+    }
+    let Some(program) = arguments.command.first() else {
+        bail!(
+            "no command to profile\n  Give it after two dashes: arcprof record -- ./program ARGUMENTS\n  \
+             Or attach to a running process: arcprof record -p PID"
+        )
+    };
+    let launch = Launch::prepare(arguments.command.clone(), options)?;
+    let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
+    destination.finish(&launch.run(destination.checkpoints())?)
+}
+
+fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
+    let targets = Targets::find(&arguments.pids)?;
+    let (pid, program) = targets.first();
+    let destination = Destination::check(arguments, program.as_ref(), pid)?;
+    let name = printable(&destination.program.file_name().unwrap_or_default().to_string_lossy());
+    let mut attachment = Attachment::begin(targets, options)?;
+    attachment.notes.iter().for_each(|note| complain("warning", &anyhow::anyhow!("{note}")));
+    let others = if arguments.pids.len() > 1 { " and others" } else { "" };
+    let until = arguments
+        .duration
+        .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));
+    let _ = writeln!(io::stderr(), "arcprof: recording {name} (pid {pid}){others} {until}");
+
+    // It draws itself on a terminal only.
+    let timed = arguments.duration.filter(|_| !arguments.quiet);
+    let bar = timed.map_or_else(ProgressBar::hidden, |it| ProgressBar::new(it.as_millis() as u64));
+    bar.set_style(ProgressStyle::with_template("  {wide_bar} {percent:>3}%, {msg} left ")?);
+    let profile = attachment.run(arguments.duration, destination.checkpoints(), |elapsed| {
+        let left = timed.unwrap_or_default().saturating_sub(elapsed).as_secs_f64().ceil();
+        bar.set_message(humantime::format_duration(Duration::from_secs(left as u64)).to_string());
+        bar.set_position(elapsed.as_millis() as u64);
+    });
+    bar.finish_and_clear();
+    destination.finish(&profile?)
 }
 
 const GMON_OPTIONS: &str = "--gmon, or give --no-gmon";

@@ -1,28 +1,29 @@
 //! Counting calls. Each program that a process runs is given to one of two engines.
 
 pub mod inline;
+mod launched;
 pub mod uprobe;
+mod watched;
 
 use std::collections::BTreeSet;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use inline::{Inline, Launch, Route};
-use uprobe::Uprobes;
+pub use launched::Counters;
+pub use uprobe::Aim;
+pub use watched::{Promotion, Watch};
 
 use crate::profile::RuntimeAddr;
 use crate::sys;
-use crate::sys::wait::Resume;
-use crate::target::command::Program;
-use crate::target::files::{Code, Files};
+use crate::target::files::{Code, CodeId, Files};
 use crate::target::process::{self, Status};
 use crate::target::space::Space;
-use crate::target::trace::{Stop, Tracer};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+const LATE_PLUGIN: &str = "A plugin's chosen functions were probed only after it was loaded, so its first calls are missing.";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Engine {
-    /// inline, and uprobe for a set-user-ID program if arcprof is root
+    /// inline where that is safe, and uprobe for the rest if arcprof is root
     Auto,
     /// A counter inside the process: faster than glibc's, and needs no privilege
     Inline,
@@ -53,6 +54,21 @@ pub enum Layout {
     Known(Arc<Space>),
     /// Whatever the process had when this epoch of its life ended, or has now.
     Epoch(u32),
+    /// Whatever it had from this time until the loader next acted. Calls from an arena count only
+    /// for a process that was [lent](Fact::Lent) it, since anyone there can claim any pid.
+    Since {
+        time: u64,
+        arena: Option<u32>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Probed {
+    pub file: CodeId,
+    /// They count all calls, and not just those of the file's chosen functions.
+    pub all: bool,
+    /// Its descendants have them too. Otherwise they last only as long as its main thread.
+    pub inherited: bool,
 }
 
 pub enum Fact {
@@ -63,6 +79,30 @@ pub enum Fact {
         engine: Engine,
         name: String,
         space: Arc<Space>,
+        /// With `--count`, the files that have probes.
+        only: Option<Vec<CodeId>>,
+    },
+    /// It was running already, and is recorded from now on.
+    Found {
+        program: Code,
+        path: String,
+        space: Arc<Space>,
+        threads: Vec<(u32, String)>,
+    },
+    /// It is held from executing a program that is to be recorded.
+    Expected,
+    /// It has probes wherever it maps this file from now on.
+    Probed(Probed),
+    /// It and its forks may count in this arena.
+    Lent(u32),
+    /// It is meeting probes: for the first time, or so often that it is `busy`.
+    Calling {
+        busy: bool,
+    },
+    /// What a reader of its profile must know, and whether calls are missing for that reason.
+    Note {
+        text: String,
+        misses_calls: bool,
     },
     /// `moncontrol`.
     Switched {
@@ -73,6 +113,23 @@ pub enum Fact {
         by_exec: bool,
     },
     Calls(Layout, Vec<RawArc>),
+}
+
+/// What has happened to a recorded process, which an engine may have to follow up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sighting {
+    Born {
+        parent: u32,
+    },
+    Executed {
+        time: u64,
+    },
+    MainThreadEnded,
+    /// It has mapped a `-pg` file.
+    Loaded,
+    Busy,
+    /// It meets probes that it has inherited, but runs a program that nobody asked for.
+    Unwanted,
 }
 
 pub struct Finding {
@@ -92,7 +149,7 @@ pub struct Log {
 }
 
 impl Log {
-    fn add(&mut self, pid: u32, fact: Fact) {
+    pub fn add(&mut self, pid: u32, fact: Fact) {
         self.findings.push(Finding { time: sys::now(), pid, fact });
     }
 
@@ -102,9 +159,9 @@ impl Log {
         program
     }
 
-    fn cover(&mut self, pid: u32, engine: Engine, space: Arc<Space>) {
+    fn cover(&mut self, pid: u32, engine: Engine, space: Arc<Space>, only: Option<Vec<CodeId>>) {
         let name = Status::of(pid).map(|status| status.name().to_owned()).unwrap_or_default();
-        self.add(pid, Fact::Covered { engine, name, space });
+        self.add(pid, Fact::Covered { engine, name, space, only });
     }
 
     fn miss_unreadable(&mut self) {
@@ -113,146 +170,12 @@ impl Log {
         );
     }
 
+    pub fn miss_in(&mut self, pid: u32, text: String) {
+        self.add(pid, Fact::Note { text, misses_calls: true });
+    }
+
     fn miss(&mut self, why: String) {
         self.calls_missing = true;
         self.notes.insert(why);
-    }
-}
-
-pub struct Counters {
-    engine: Engine,
-    files: Files,
-    tracer: Tracer,
-    inline: Option<Inline>,
-    uprobes: Option<Uprobes>,
-    pub log: Log,
-}
-
-impl Counters {
-    pub fn new(engine: Engine, files: &Files) -> Result<Counters> {
-        let wants_inline = matches!(engine, Engine::Auto | Engine::Inline);
-        Ok(Counters {
-            engine,
-            files: files.clone(),
-            tracer: Tracer::default(),
-            inline: wants_inline.then(|| Inline::new(files)).transpose()?,
-            uprobes: (engine == Engine::Uprobe).then(|| Uprobes::load(files)).transpose()?,
-            log: Log::default(),
-        })
-    }
-
-    /// What the first process needs in order to execute its program.
-    pub fn launch(&self, program: Option<&Program>) -> Result<Launch> {
-        match &self.inline {
-            Some(inline) => inline.launch(Route::of(program)),
-            None => Ok(Launch::plain()),
-        }
-    }
-
-    /// Takes hold of the first process, which has yet to execute its program.
-    pub fn adopt(&mut self, pid: u32, program: Option<&Program>) -> Result<()> {
-        if program.is_none() && self.inline.is_some() {
-            self.log.miss_unreadable();
-        }
-        let remedy = "Run arcprof outside any debugger, where ptrace is allowed. \
-                      The inline engine counts a dynamically linked program without it.";
-        let traced = match &mut self.uprobes {
-            Some(uprobes) => uprobes.follow(pid, pid, &mut self.tracer),
-            None if self.inline.is_some() => self.prepare_exec(pid, pid, program).map(drop),
-            None => Ok(()),
-        };
-        let matters = self.engine == Engine::Uprobe || program.is_some_and(|p| p.code.instrumented);
-        traced.or_else(|error| match matters {
-            true => Err(anyhow::anyhow!("{error}\n  {remedy}")).context("cannot trace the program"),
-            false => Ok(()),
-        })
-    }
-
-    /// Traces a thread that is about to execute a program, if that is the way to count its calls.
-    fn prepare_exec(
-        &mut self,
-        pid: u32,
-        tid: u32,
-        program: Option<&Program>,
-    ) -> std::io::Result<Route> {
-        let route = Route::of(program);
-        match route {
-            Route::Preload { .. } => {}
-            Route::Inject => self.tracer.seize(tid, false)?,
-            Route::None => self.prepare_closed_exec(pid, tid, program),
-        }
-        Ok(route)
-    }
-
-    /// The agent can't enter this program. If it is privileged, perf won't report it either.
-    fn prepare_closed_exec(&mut self, pid: u32, tid: u32, program: Option<&Program>) {
-        let Some(Program { code, privileged: true }) = program else { return };
-        if !code.instrumented {
-            self.log.notes.insert(format!(
-                "{} changes its privileges, so any calls in the programs that it started were not counted.",
-                code.name()
-            ));
-            return;
-        }
-        // Only root's tracing leaves such a program its privileges.
-        if self.engine == Engine::Auto && nix::unistd::geteuid().is_root() {
-            self.uprobes = self.uprobes.take().or_else(|| Uprobes::load(&self.files).ok());
-        }
-        if self.uprobes.as_mut().is_none_or(|it| it.follow(pid, tid, &mut self.tracer).is_err()) {
-            self.log.miss(format!(
-                "Calls in {} were not counted: it changes its privileges, so only root's uprobes can.",
-                code.name()
-            ));
-        }
-    }
-
-    /// What to wait on before calling [`Counters::serve`].
-    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.inline.iter().flat_map(Inline::descriptors).collect()
-    }
-
-    /// Answers the processes that wait for the recorder.
-    pub fn serve(&mut self) {
-        let Some(mut inline) = self.inline.take() else { return };
-        while let Some(exec) = inline.serve(&mut self.log) {
-            if exec.failed {
-                self.tracer.release(exec.tid);
-                self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_end(exec.pid));
-                inline.answer(exec, Route::None);
-            } else {
-                let route = self.prepare_exec(exec.pid, exec.tid, exec.program.as_ref());
-                inline.answer(exec, route.unwrap_or(Route::None));
-            }
-        }
-        self.inline = Some(inline);
-    }
-
-    /// Deals with a tracee that has stopped. Returns true if it did so for job control.
-    pub fn on_trap(&mut self, tid: u32, signal: i32, event: i32) -> bool {
-        let how = match (self.tracer.on_trap(tid, signal, event), &mut self.uprobes) {
-            (None, _) => return false,
-            (Some(Stop::Suspended), _) => return true,
-            (Some(Stop::Exec { .. }), uprobes)
-                if !uprobes.as_ref().is_some_and(|u| u.follows(tid)) =>
-            {
-                self.inline.iter().for_each(|inline| inline.inject(tid));
-                Resume::Untraced
-            }
-            (Some(stop), Some(uprobes)) => uprobes.on_stop(tid, stop, &mut self.log),
-            (Some(_), None) => Resume::Freely,
-        };
-        self.tracer.resume(tid, how);
-        false
-    }
-
-    pub fn on_end(&mut self, tid: u32) {
-        self.tracer.on_end(tid);
-        self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_end(tid));
-    }
-
-    /// Logs what has happened so far, and the calls of ended processes or of `all`.
-    pub fn collect(&mut self, all: bool) {
-        self.inline.iter_mut().for_each(|inline| inline.collect(all, &mut self.log));
-        self.uprobes.iter_mut().for_each(|uprobes| uprobes.collect(all, &mut self.log));
     }
 }

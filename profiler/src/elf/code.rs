@@ -11,27 +11,23 @@ use crate::profile::ElfAddr;
 const REACH: u64 = 256;
 
 impl Image {
-    fn instructions(&self, function: Range<u64>) -> Vec<Instruction> {
+    pub(super) fn instructions(&self, function: Range<u64>) -> Vec<Instruction> {
         let code =
             self.read(function.start..function.end.min(function.start.saturating_add(REACH)));
         Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter().collect()
     }
 
-    /// Whether the function's prologue calls mcount.
-    pub fn calls_counter(&self, function: Range<u64>) -> bool {
-        let target = |call: &Instruction| match call.is_ip_rel_memory_operand() {
-            true => call.ip_rel_memory_address(),
-            false => call.near_branch_target(),
-        };
-        self.instrumented
-            && (self.instructions(function).iter())
-                .find(|instruction| instruction.mnemonic() == Mnemonic::Call)
-                .is_some_and(|call| self.symbols().counter_targets.contains(&target(call)))
-    }
-
     pub fn first_direct_call(&self, function: Range<u64>) -> Option<ElfAddr> {
         let call = self.instructions(function).into_iter().find(Instruction::is_call_near)?;
         Some(ElfAddr(call.ip()))
+    }
+
+    /// The `ret` of a function that does nothing, if the padding after it has room for a jump.
+    pub fn empty_return(&self, function: Range<u64>) -> Option<ElfAddr> {
+        let does_something = |first: &Instruction| first.mnemonic() != Mnemonic::Endbr64;
+        let first = self.instructions(function.clone()).into_iter().find(does_something)?;
+        let has_room = self.room_at(first.ip()..function.end) >= 5;
+        (first.code() == Code::Retnq && has_room).then(|| ElfAddr(first.ip()))
     }
 
     /// Where a function goes that does nothing but jump.

@@ -4,6 +4,7 @@ mod cfi;
 mod code;
 mod debug_file;
 mod plt;
+mod prologue;
 mod symbols;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use cfi::{Cfi, Rule};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
+pub use prologue::Return;
 pub use symbols::{Symbol, Symbols};
 
 use crate::profile::{ElfAddr, FileOffset};
@@ -57,6 +59,8 @@ pub enum Linking {
 pub struct Segment {
     pub addresses: Range<u64>,
     pub offset: FileOffset,
+    /// Zeroed memory follows it up to here.
+    pub zeroed_end: u64,
     pub executable: bool,
 }
 
@@ -133,6 +137,7 @@ impl Image {
                 self.segments.push(Segment {
                     addresses: start..start.saturating_add(header.p_filesz(Le)),
                     offset: FileOffset(header.p_offset(Le)),
+                    zeroed_end: start.saturating_add(header.p_memsz(Le)),
                     executable: header.p_flags(Le) & elf::PF_X != 0,
                 });
             }

@@ -7,8 +7,8 @@ use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use super::{AGENT, COUNTERS, Elf, Image, plt};
 use crate::profile::ElfAddr;
 
-const AGENT_COUNTERS: [&str; 3] =
-    ["arcprof_static_mcount", "arcprof_static_fentry", "arcprof_count_slowly"];
+const AGENT_COUNTERS: [&str; 4] =
+    ["arcprof_static_mcount", "arcprof_static_fentry", "arcprof_count_slowly", "arcprof_attached"];
 
 #[derive(Clone)]
 pub struct Symbol {

@@ -1,13 +1,17 @@
 //! How much CPU time the run used, by the kernel's accounts.
 
+use std::collections::HashMap;
+
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use procfs::{CurrentSI, KernelStats};
 
+use super::measurements::Measurements;
 use super::timeline::Snapshot;
+use crate::profile::{ProcessId, Thread};
 use crate::target::process;
 
-/// The clocks at the start of a run.
+/// The clocks at the start of a launched run.
 pub struct Accounts {
     children_ns: u64,
     stolen_ns: u64,
@@ -50,12 +54,103 @@ impl Accounts {
             now.stolen_ns.saturating_sub(self.stolen_ns) + tick_ns()
         };
         let total = waited_for.max(in_threads - may_be_stolen.min(in_threads / 2));
-        if total < in_threads {
-            for thread in &mut measurements.threads {
-                thread.cpu_ns =
-                    (u128::from(thread.cpu_ns) * u128::from(total) / u128::from(in_threads)) as u64;
-            }
+        measurements.run.other_cpu_ns = fit(&mut Vec::from_iter(&mut measurements.threads), total);
+    }
+}
+
+/// Scales the threads' times down if they come to more than `total`. Returns what is left of that.
+fn fit(threads: &mut [&mut Thread], total: u64) -> u64 {
+    let sum: u64 = threads.iter().map(|thread| thread.cpu_ns).sum();
+    for thread in threads.iter_mut().filter(|_| total < sum) {
+        thread.cpu_ns = (u128::from(thread.cpu_ns) * u128::from(total) / u128::from(sum)) as u64;
+    }
+    total.saturating_sub(sum)
+}
+
+/// One process's clocks at some moment.
+struct Reading {
+    total_ns: u64,
+    threads: HashMap<u32, u64>,
+}
+
+impl Reading {
+    fn of(pid: u32) -> Option<Reading> {
+        let threads =
+            process::threads(pid).filter_map(|tid| Some((tid, process::cpu_ns(pid, tid)?)));
+        Some(Reading { total_ns: process::total_cpu_ns(pid)?, threads: threads.collect() })
+    }
+}
+
+/// The clocks of running processes at the start of a window. Nobody hands us the time of a thread
+/// or a process that ends, so there the samples stand in for it.
+#[derive(Default)]
+pub struct Window {
+    starts: HashMap<u32, Reading>,
+    /// The latest total of each process that was looked at.
+    latest: HashMap<u32, u64>,
+}
+
+impl Window {
+    pub fn open(&mut self, pid: u32) {
+        self.starts.extend(Reading::of(pid).map(|reading| (pid, reading)));
+    }
+
+    /// Remembers a process's time, in case it ends.
+    pub fn look_at(&mut self, pid: u32) {
+        self.latest.extend(process::total_cpu_ns(pid).map(|total| (pid, total)));
+    }
+
+    /// Gives every thread and process its time, and returns the window that follows. `live` has
+    /// the processes that may still run. `from_birth` says that one without a start was born
+    /// inside the window, and is not merely a new program in an older process.
+    pub fn settle(
+        &self,
+        measurements: &mut Measurements,
+        live: &[ProcessId],
+        from_birth: bool,
+    ) -> Window {
+        let sampled = measurements.sampled_ns();
+        let mut threads: Vec<Vec<_>> = measurements.processes.iter().map(|_| Vec::new()).collect();
+        for (thread, sampled) in measurements.threads.iter_mut().zip(sampled) {
+            thread.cpu_ns = sampled;
+            threads[thread.process.index()].push(thread);
         }
-        measurements.run.other_cpu_ns = total.saturating_sub(in_threads);
+        let (mut next, birth) =
+            (Window::default(), Reading { total_ns: 0, threads: HashMap::new() });
+        for id in live {
+            let (process, threads) =
+                (&mut measurements.processes[id.index()], &mut threads[id.index()]);
+            let (start, now) = (self.starts.get(&process.pid), Reading::of(process.pid));
+            match (start.or(from_birth.then_some(&birth)), &now) {
+                (Some(start), Some(now)) => {
+                    // From the last, since an ended thread's id may have been used again.
+                    let mut unclaimed = now.threads.clone();
+                    for thread in threads.iter_mut().rev() {
+                        if let Some(ns) = unclaimed.remove(&thread.tid) {
+                            thread.cpu_ns =
+                                ns.saturating_sub(*start.threads.get(&thread.tid).unwrap_or(&0));
+                        }
+                    }
+                    process.other_cpu_ns =
+                        fit(threads, now.total_ns.saturating_sub(start.total_ns));
+                }
+                (Some(start), None) => {
+                    let seen = self
+                        .latest
+                        .get(&process.pid)
+                        .map_or(0, |ns| ns.saturating_sub(start.total_ns));
+                    process.other_cpu_ns =
+                        seen.saturating_sub(threads.iter().map(|it| it.cpu_ns).sum());
+                }
+                (None, _) => {}
+            }
+            next.starts.extend(now.map(|now| (process.pid, now)));
+        }
+        next
+    }
+
+    /// For a process that is now another, as far as the profiles go.
+    pub fn forget(&mut self, pid: u32) {
+        self.starts.remove(&pid);
     }
 }

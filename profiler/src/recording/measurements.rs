@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::count::Engine;
 use crate::profile::{
-    self, Builder, Calls, Frame, FrameId, LocationId, Profile, Run, RunId, Stack, StackKind,
-    Thread, ThreadId,
+    self, Builder, Calls, Frame, FrameId, LocationId, ProcessId, Profile, Run, RunId, Stack,
+    StackKind, Thread, ThreadId,
 };
 use crate::symbolize::{Lines, Namer};
-use crate::target::files::{Code, CodeId, Files};
+use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
 
 #[derive(Clone, Default)]
@@ -20,6 +21,17 @@ pub struct Process {
     pub executables: Vec<CodeId>,
     /// The `-pg` modules whose calls were counted in it.
     pub counted: BTreeSet<CodeId>,
+    /// Those that ran in it while no engine counted.
+    pub missed: BTreeSet<CodeId>,
+    pub engines: BTreeSet<Engine>,
+    /// What a reader must know, and whether calls are missing for that reason.
+    pub notes: BTreeMap<String, bool>,
+    /// CPU time that none of its threads is known to have used.
+    pub other_cpu_ns: u64,
+    /// How many distinct arcs it has.
+    pub arcs: usize,
+    /// Where its program is, if someone has asked for that program.
+    pub path: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -36,11 +48,19 @@ pub struct Measurements {
 }
 
 impl Measurements {
+    pub fn new(run: Run, period_ns: u64) -> Measurements {
+        Measurements { run, period_ns, ..Measurements::default() }
+    }
+
     /// `places` runs from the leaf outwards.
     pub fn add_sample(&mut self, thread: ThreadId, places: &[Place], kind: StackKind) {
+        self.add_samples(thread, places, kind, 1);
+    }
+
+    fn add_samples(&mut self, thread: ThreadId, places: &[Place], kind: StackKind, count: u64) {
         let push = |caller, &place| Some(FrameId::at(self.frames.insert_full((place, caller)).0));
         if let Some(leaf) = places.iter().rev().fold(None, push) {
-            *self.samples.entry((thread, leaf, kind)).or_default() += 1;
+            *self.samples.entry((thread, leaf, kind)).or_default() += count;
         }
     }
 
@@ -53,15 +73,79 @@ impl Measurements {
         sums
     }
 
-    pub fn into_profile(self, files: &Files, lines: &mut Lines) -> Profile {
+    /// Whether it has neither a call nor a sample, and lacks none either.
+    pub fn is_idle(&self) -> bool {
+        let lacks = |process: &Process| {
+            !process.missed.is_empty() || process.notes.values().any(|&misses| misses)
+        };
+        self.arcs.is_empty() && self.samples.is_empty() && !self.processes.iter().any(lacks)
+    }
+
+    pub fn missed(&self) -> BTreeSet<CodeId> {
+        self.processes.iter().flat_map(|process| &process.missed).copied().collect()
+    }
+
+    /// Sorts the processes into parts, and leaves out those that `part_of` gives none.
+    pub fn split<K: Ord + Clone>(
+        self,
+        part_of: impl Fn(&Process) -> Option<K>,
+    ) -> BTreeMap<K, Measurements> {
+        let (mut keys, mut parts) = (BTreeMap::new(), Vec::<Measurements>::new());
+        let mut place_process = |process: Process| {
+            let index = *keys.entry(part_of(&process)?).or_insert(parts.len());
+            parts.resize_with(keys.len(), || Measurements::new(self.run.clone(), self.period_ns));
+            parts[index].processes.push(process);
+            Some((index, ProcessId::at(parts[index].processes.len() - 1)))
+        };
+        let processes: Vec<_> = self.processes.into_iter().map(&mut place_process).collect();
+        let place_thread = |thread: Thread| {
+            let (index, process) = processes[thread.process.index()]?;
+            parts[index].threads.push(Thread { process, ..thread });
+            Some((index, ThreadId::at(parts[index].threads.len() - 1)))
+        };
+        let threads: Vec<_> = self.threads.into_iter().map(place_thread).collect();
+        for ((thread, caller, callee), calls) in self.arcs {
+            if let Some((index, thread)) = threads[thread.index()] {
+                parts[index].arcs.insert((thread, caller, callee), calls);
+            }
+        }
+        for ((thread, leaf, kind), count) in self.samples {
+            if let Some((index, thread)) = threads[thread.index()] {
+                let frames =
+                    std::iter::successors(Some(leaf), |frame| self.frames[frame.index()].1);
+                let places: Vec<_> = frames.map(|frame| self.frames[frame.index()].0).collect();
+                parts[index].add_samples(thread, &places, kind, count);
+            }
+        }
+        keys.into_iter().map(|(key, index)| (key, std::mem::take(&mut parts[index]))).collect()
+    }
+
+    /// Every file that it refers to.
+    pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
+        let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
+        let arcs = self.arcs.keys().flat_map(|&(_, caller, callee)| [callee, caller]);
+        let places = arcs.chain(self.frames.iter().map(|&(place, _)| place));
+        loaded.copied().chain(places.map(|place| place.code)).collect()
+    }
+
+    /// Tells the run what is known of its processes.
+    fn sum_up(&mut self) {
+        let Measurements { run, processes, .. } = self;
+        let engines: BTreeSet<_> = processes.iter().flat_map(|process| &process.engines).collect();
+        run.engines = engines.into_iter().map(|engine| engine.name()).collect();
+        run.other_cpu_ns += processes.iter().map(|process| process.other_cpu_ns).sum::<u64>();
+        let notes: BTreeMap<_, _> = processes.iter().flat_map(|process| &process.notes).collect();
+        run.calls_missing |= notes.values().any(|&&misses_calls| misses_calls);
+        run.notes.extend(notes.into_keys().cloned());
+    }
+
+    /// `images` are its [`files`](Self::files).
+    pub fn into_profile(mut self, images: &[Code], lines: &mut Lines) -> Profile {
+        self.sum_up();
         let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
         let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
         let places =
             callees.chain(callers).chain(self.frames.iter().map(|&(place, _)| (place, false)));
-        let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
-        let used: IndexSet<_, FxBuildHasher> =
-            loaded.copied().chain(places.clone().map(|(place, _)| place.code)).collect();
-        let images: Vec<Code> = used.into_iter().map(|id| files.get(id)).collect();
 
         let mut tables = Builder::default();
         images.iter().for_each(|image| lines.check(image));

@@ -9,8 +9,10 @@ use crate::sample::Reach;
 use crate::target::files::Code;
 
 /// What the profile itself does not show.
+#[derive(Clone)]
 pub struct Circumstances {
     pub engine: Engine,
+    pub was_launched: bool,
     /// Or why there are no samples.
     pub reach: Result<Reach, String>,
     pub lost_records: u64,
@@ -53,6 +55,9 @@ impl Circumstances {
             !profile.modules.iter().any(|module| module.instrumented) && self.missed.is_empty();
         let run = &mut profile.runs[0];
         run.calls_missing |= !gaps.is_empty();
+        if !run.chosen.is_empty() && !is_plain && run.engines.is_empty() && !run.calls_missing {
+            run.notes.push("No function that calls mcount matches --count.".into());
+        }
         if self.engine != Engine::None && is_plain && !run.calls_missing {
             let is_static = self
                 .program
@@ -63,6 +68,15 @@ impl Circumstances {
                 false => "Calls were not counted: nothing that ran was built with -pg. To count them, add -pg to the compiler's flags.",
             }.into());
         }
+        if !run.chosen.is_empty() {
+            run.notes
+                .push(format!("Only calls of {} were counted (--count).", run.chosen.join(", ")));
+        }
+        if self.reach.is_err() && !self.was_launched {
+            run.notes.push(
+                "Without perf, the processes that the target started were not followed.".into(),
+            );
+        }
         run.notes.extend(gaps.into_iter().chain(time));
     }
 
@@ -71,6 +85,14 @@ impl Circumstances {
         if self.engine != Engine::None && !self.missed.is_empty() {
             let names = list(self.missed.iter().map(|code| code.name()));
             notes.push(match self.engine {
+                _ if !profile.runs[0].chosen.is_empty() => format!(
+                    "The chosen calls in {names} were not counted in at least one process, which did \
+                     not live until its probes were in."
+                ),
+                _ if !self.was_launched => format!(
+                    "Calls in {names} were not counted in at least one process, which ended before \
+                     arcprof could reach it, or which no engine could enter."
+                ),
                 Engine::Uprobe => format!(
                     "Calls in {names} were not counted in at least one process, which arcprof could \
                      not trace. Try --engine inline."
@@ -82,7 +104,15 @@ impl Circumstances {
                 ),
             });
         }
-        if let silent @ [_, ..] = &silent_modules(profile)[..] {
+        if self.lost_records > 0 && !self.was_launched {
+            notes.push(
+                "The calls of a process whose start the kernel did not report may be missing."
+                    .into(),
+            );
+        }
+        // Without a start to count from, a function may run all along and never be called.
+        let is_whole = self.was_launched && profile.runs[0].chosen.is_empty();
+        if is_whole && let silent @ [_, ..] = &silent_modules(profile)[..] {
             notes.push(format!(
                 "Functions in {} ran, but their calls did not reach arcprof. Another tool may have \
                  taken over mcount.",

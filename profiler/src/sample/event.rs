@@ -38,7 +38,8 @@ pub enum Happening {
         parent_pid: u32,
         parent_tid: u32,
     },
-    /// One of these comes for each CPU.
+    Exited,
+    /// The time of a launched thread that has exited. One of these comes for each CPU.
     Ended {
         cpu_ns: u64,
     },
@@ -123,6 +124,7 @@ impl Event {
                 fork.tid,
                 Happening::Born { parent_pid: fork.ppid, parent_tid: fork.ptid },
             ),
+            Record::Exit(exit) => (exit.pid, exit.tid, Happening::Exited),
             Record::Read(read) => {
                 (read.pid, read.tid, Happening::Ended { cpu_ns: read.values.value() })
             }

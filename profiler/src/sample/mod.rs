@@ -1,6 +1,7 @@
 //! CPU-clock samples of a process tree, and the kernel's record of what its processes do.
 
 mod event;
+mod filter;
 mod rings;
 
 use std::io::{self, PipeWriter};
@@ -9,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
 pub use event::{Event, Happening, REGISTERS, Sample};
-pub use rings::Reach;
 use rings::Rings;
+pub use rings::{Reach, Subject};
 
 use crate::sys;
 
@@ -23,6 +24,16 @@ pub struct Losses {
     pub throttles: u64,
     /// Records of forks, execs and mappings.
     pub records: u64,
+}
+
+impl Losses {
+    pub fn since(self, earlier: Losses) -> Losses {
+        Losses {
+            samples: self.samples - earlier.samples,
+            throttles: self.throttles - earlier.throttles,
+            records: self.records - earlier.records,
+        }
+    }
 }
 
 /// What has been read from the rings, and not yet taken.
@@ -83,23 +94,32 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 }
 
 impl Sampler {
-    /// Prepares to sample the next child of this thread, from its exec.
-    pub fn open(frequency: u32) -> io::Result<Sampler> {
+    pub fn open(frequency: u32, subject: Subject) -> io::Result<Sampler> {
         // A little off the round number, so as not to keep step with a program's own timer.
         let period_ns = 1_000_000_000_000 / (997 * u64::from(frequency));
-        let rings = Rings::open(period_ns)?;
+        let rings = Rings::open(period_ns, subject)?;
         let reach = rings.reach;
         let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));
         Ok(Sampler { shared, reach, period_ns, reader: None })
     }
 
-    /// Starts to sample that child, and to empty the rings whenever they fill.
-    pub fn start(&mut self, pid: u32) -> Result<()> {
-        let mut descriptors = {
-            let rings = &mut lock(&self.shared).rings;
-            rings.follow(pid)?;
-            rings.descriptors()
-        };
+    /// Samples the process, and all that it goes on to start.
+    pub fn follow(&mut self, pid: u32) -> Result<()> {
+        {
+            let Shared { rings, inbox } = &mut *lock(&self.shared);
+            rings.follow(pid, inbox)?;
+        }
+        if self.reader.is_none() { self.start_reader() } else { Ok(()) }
+    }
+
+    /// For a process that has ended.
+    pub fn forget(&mut self, pid: u32) {
+        lock(&self.shared).rings.forget(pid);
+    }
+
+    /// Starts to empty the rings whenever they fill.
+    pub fn start_reader(&mut self) -> Result<()> {
+        let mut descriptors = lock(&self.shared).rings.descriptors();
         let (end, reader) = io::pipe()?;
         descriptors.push(end.as_raw_fd());
         self.reader = Some(reader);

@@ -23,12 +23,13 @@ pub struct Lines {
     symbolizer: Symbolizer,
     /// The file that has each image's DWARF.
     files: HashMap<Stamp, Option<File>>,
+    is_wanted: bool,
 }
 
 impl Default for Lines {
     fn default() -> Lines {
         let builder = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false);
-        Lines { symbolizer: builder.build(), files: HashMap::new() }
+        Lines { symbolizer: builder.build(), files: HashMap::new(), is_wanted: true }
     }
 }
 
@@ -41,6 +42,11 @@ fn dwarf_of(image: &Image) -> Option<File> {
 }
 
 impl Lines {
+    /// Finds no lines, and so reads no DWARF.
+    pub fn none() -> Lines {
+        Lines { is_wanted: false, ..Lines::default() }
+    }
+
     /// Forgets the files that have been rewritten in place, which must not be read again.
     pub fn check(&mut self, image: &Image) {
         if image.file().is_none() {
@@ -50,7 +56,10 @@ impl Lines {
 
     /// From the innermost inlined function outwards.
     pub(super) fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
-        let file = self.files.entry(image.stamp()).or_insert_with(|| dwarf_of(image));
+        let file = self
+            .files
+            .entry(image.stamp())
+            .or_insert_with(|| self.is_wanted.then(|| dwarf_of(image))?);
         let Some(source) = file.as_ref().map(|file| Source::Elf(Elf::new(path_of(file)))) else {
             return Vec::new();
         };

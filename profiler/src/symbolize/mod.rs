@@ -3,6 +3,7 @@
 mod demangle;
 mod lines;
 
+pub use demangle::demangle;
 pub use lines::Lines;
 use rustc_hash::FxHashMap;
 

@@ -33,40 +33,58 @@ pub fn constant_file(name: &str, contents: &[u8]) -> io::Result<File> {
 }
 
 /// Sparse memory that another process may write to at any time, but cannot shrink.
-pub struct Shared {
+pub trait Shared: Send {
+    fn capacity(&self) -> usize;
+
+    /// `count` words from a byte offset, or `None` if they are past the end.
+    fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]>;
+
+    /// Gives the pages back to the system. They read as zeros afterwards.
+    fn discard(&self, offset: usize, length: usize) -> io::Result<()>;
+}
+
+/// Where `count` words from a byte offset end, if they are aligned and fit.
+pub(super) fn end_of_words(offset: usize, count: usize, capacity: usize) -> Option<usize> {
+    let end = offset.checked_add(count.checked_mul(8)?)?;
+    (offset.is_multiple_of(8) && end <= capacity).then_some(end)
+}
+
+pub struct SharedFile {
     file: File,
     capacity: usize,
     view: MmapRaw,
 }
 
-impl Shared {
-    pub fn create(name: &str, capacity: usize) -> io::Result<Shared> {
+impl SharedFile {
+    pub fn create(name: &str, capacity: usize) -> io::Result<SharedFile> {
         let file = anonymous_file(name)?;
         file.set_len(capacity as u64)?;
         seal(&file, SealFlag::empty())?;
         let view = MmapOptions::new().len(capacity.min(1 << 21)).map_raw(&file)?;
-        Ok(Shared { file, capacity, view })
+        Ok(SharedFile { file, capacity, view })
     }
 
     pub fn file(&self) -> &File {
         &self.file
     }
+}
 
-    /// `count` words from a byte offset, or `None` if they are past the end.
-    pub fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]> {
-        let end = offset.checked_add(count.checked_mul(8)?).filter(|&end| end <= self.capacity)?;
+impl Shared for SharedFile {
+    fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]> {
+        let end = end_of_words(offset, count, self.capacity)?;
         if end > self.view.len() {
             let length = end.next_power_of_two().min(self.capacity);
             self.view = MmapOptions::new().len(length).map_raw(&self.file).ok()?;
         }
         // SAFETY: the words are aligned and inside the view, and atomics may change under us.
-        offset.is_multiple_of(8).then(|| unsafe {
-            std::slice::from_raw_parts(self.view.as_ptr().add(offset).cast(), count)
-        })
+        Some(unsafe { std::slice::from_raw_parts(self.view.as_ptr().add(offset).cast(), count) })
     }
 
-    /// Gives the pages back to the system. They read as zeros afterwards.
-    pub fn discard(&self, offset: usize, length: usize) -> io::Result<()> {
+    fn discard(&self, offset: usize, length: usize) -> io::Result<()> {
         use nix::fcntl::{FallocateFlags as Flags, fallocate};
         let punch = Flags::FALLOC_FL_PUNCH_HOLE | Flags::FALLOC_FL_KEEP_SIZE;
         Ok(fallocate(&self.file, punch, offset as i64, length as i64)?)

@@ -5,23 +5,38 @@
 pub mod bpf;
 pub mod memory;
 pub mod perf;
+pub mod segment;
 pub mod signals;
 pub mod socket;
 pub mod spawn;
+pub mod tracefs;
 pub mod wait;
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
 /// Nanoseconds on the clock that perf, eBPF and the agent all use.
 pub fn now() -> u64 {
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
     Duration::from(time).as_nanos() as u64
+}
+
+pub fn random<T: bytemuck::Pod>() -> io::Result<T> {
+    let mut value = T::zeroed();
+    File::open("/dev/urandom")?.read_exact(bytemuck::bytes_of_mut(&mut value))?;
+    Ok(value)
+}
+
+/// Lets arcprof open as many descriptors as it may.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
 }
 
 pub fn host_name() -> String {

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 
 use perf_event::events::Software;
@@ -17,6 +17,13 @@ pub fn uprobe(file: &File, offset: u64, tid: u32) -> anyhow::Result<Counter> {
         std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?.trim().parse()?;
     (attributes.config, attributes.config1, attributes.config2) = (0, path.as_ptr() as u64, offset);
     Ok(builder.observe_pid(tid as i32).include_kernel().enabled(true).build()?)
+}
+
+/// Has an event write to the ring of another on the same CPU.
+pub fn share_ring(event: &Counter, owner: &Counter) -> std::io::Result<()> {
+    const SET_OUTPUT: libc::Ioctl = 0x2405;
+    // SAFETY: the argument is a descriptor, and no address.
+    super::check(unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT, owner.as_raw_fd()) }).map(drop)
 }
 
 /// Waits until one of the descriptors can be read. Returns false once one has hung up.

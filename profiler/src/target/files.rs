@@ -41,7 +41,8 @@ impl PartialEq for Code {
 
 #[derive(Default)]
 struct Known {
-    all: Vec<Code>,
+    all: HashMap<CodeId, Code>,
+    made: u32,
     by_stamp: HashMap<Stamp, Code>,
     /// What each name and inode meant last, for files that can no longer be opened.
     by_name: HashMap<(String, u64), Code>,
@@ -75,7 +76,7 @@ impl Files {
     }
 
     pub fn get(&self, id: CodeId) -> Code {
-        self.known().all[id.0 as usize].clone()
+        self.known().all[&id].clone()
     }
 
     pub fn open(&self, file: File, path: String) -> Result<Code> {
@@ -88,6 +89,18 @@ impl Files {
         known.by_stamp.insert(Stamp::of(&metadata), code.clone());
         known.by_name.insert((path, metadata.ino()), code.clone());
         Ok(code)
+    }
+
+    /// Closes the files that no [`Code`] stands for. Their ids must not be used again.
+    pub fn forget_unused(&self) {
+        let Known { all, by_stamp, by_name, .. } = &mut *self.known();
+        let mut own = HashMap::<CodeId, usize>::new();
+        for code in all.values().chain(by_stamp.values()).chain(by_name.values()) {
+            *own.entry(code.id).or_default() += 1;
+        }
+        all.retain(|id, code| Arc::strong_count(&code.image) > own[id]);
+        by_stamp.retain(|_, code| all.contains_key(&code.id));
+        by_name.retain(|_, code| all.contains_key(&code.id));
     }
 
     /// Says what a mapping of this name and inode holds.
@@ -108,13 +121,18 @@ impl Files {
             let read = || Image::open(vdso()?, path.clone());
             return self.recall(&path, 0, || read().unwrap_or(Image::missing(path.clone())));
         }
+        if crate::sys::segment::is_ours(&path) {
+            return self.nameless(crate::elf::AGENT);
+        }
         if inode == 0 {
             return self.nameless(if path.starts_with('[') { &path } else { "[anonymous]" });
         }
         let mut inside = PathBuf::from(format!("/proc/{pid}/root")).into_os_string();
         inside.push(OsStr::from_bytes(name));
         let exact = format!("/proc/{pid}/map_files/{:x}-{:x}", addresses.0, addresses.1);
-        let places = [OsStr::from_bytes(name), &inside, exact.as_ref()];
+        let program = format!("/proc/{pid}/exe");
+        let places: [&OsStr; 4] =
+            [exact.as_ref(), &inside, OsStr::from_bytes(name), program.as_ref()];
         // Only the inode is compared: overlayfs and btrfs tell stat of another device.
         let file = (places.into_iter().filter_map(|place| open_regular(place.as_ref()).ok()))
             .find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode));
@@ -134,8 +152,9 @@ impl Files {
 
 impl Known {
     fn add(&mut self, image: Image) -> Code {
-        let code = Code { id: CodeId(self.all.len() as u32), image: Arc::new(image) };
-        self.all.push(code.clone());
+        let code = Code { id: CodeId(self.made), image: Arc::new(image) };
+        self.made += 1;
+        self.all.insert(code.id, code.clone());
         code
     }
 }

@@ -1,8 +1,10 @@
 //! The profiled processes: starting them, following them, and what they have mapped.
 
+pub mod claim;
 pub mod command;
 pub mod files;
 pub mod job;
 pub mod process;
+pub mod running;
 pub mod space;
 pub mod trace;

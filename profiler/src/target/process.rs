@@ -29,11 +29,20 @@ impl Status {
     }
 
     pub fn pid(&self) -> u32 {
-        self.numbers("Tgid").next().unwrap_or(0)
+        self.number("Tgid")
     }
 
     pub fn parent(&self) -> u32 {
-        self.numbers("PPid").next().unwrap_or(0)
+        self.number("PPid")
+    }
+
+    /// The first number of a field, such as `Seccomp`, or 0.
+    pub fn number(&self, key: &str) -> u32 {
+        self.numbers(key).next().unwrap_or(0)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.field("State").starts_with(['Z', 'X'])
     }
 
     /// The thread's id in its own pid namespace.
@@ -66,6 +75,19 @@ pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+pub fn all() -> impl Iterator<Item = u32> {
+    numbered_entries("/proc")
+}
+
+pub fn is_live(tid: u32) -> bool {
+    Status::of(tid).is_ok_and(|status| !status.has_ended())
+}
+
+/// The main thread, or another if that has ended: `/proc` shows little through an ended one.
+pub fn live_thread(pid: u32) -> Option<u32> {
+    threads(pid).find(|&tid| is_live(tid))
+}
+
 pub fn descriptors(pid: u32) -> impl Iterator<Item = u32> {
     numbered_entries(&format!("/proc/{pid}/fd"))
 }
@@ -90,7 +112,7 @@ pub fn is_descendant(pid: u32) -> bool {
 
 pub fn descendants() -> Vec<u32> {
     let with_parent = |pid| Some((pid, Status::of(pid).ok()?.parent()));
-    let parents: HashMap<_, _> = numbered_entries("/proc").filter_map(with_parent).collect();
+    let parents: HashMap<_, _> = all().filter_map(with_parent).collect();
     parents.keys().copied().filter(|&pid| descends(pid, |pid| parents.get(&pid).copied())).collect()
 }
 
@@ -101,19 +123,40 @@ pub fn exists(pid: u32) -> bool {
 
 /// The program that the process runs.
 pub fn executable(pid: u32, files: &Files) -> Option<Code> {
-    let link = format!("/proc/{pid}/exe");
-    let path = fs::read_link(&link).ok()?.to_string_lossy().into_owned();
-    files.open(open_regular(link.as_ref()).ok()?, path).ok()
+    open_executable(pid, files).ok()
+}
+
+pub fn open_executable(tid: u32, files: &Files) -> anyhow::Result<Code> {
+    files.open(open_regular(format!("/proc/{tid}/exe").as_ref())?, executable_path(tid)?)
+}
+
+pub fn executable_path(tid: u32) -> io::Result<String> {
+    let path = fs::read_link(format!("/proc/{tid}/exe"))?.to_string_lossy().into_owned();
+    Ok(path.strip_suffix(" (deleted)").map(String::from).unwrap_or(path))
+}
+
+pub fn command_line(tid: u32) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{tid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
 }
 
 /// Its memory, where even code can be written.
 pub fn memory(pid: u32) -> io::Result<File> {
-    OpenOptions::new().write(true).open(format!("/proc/{pid}/mem"))
+    OpenOptions::new().read(true).write(true).open(format!("/proc/{pid}/mem"))
+}
+
+/// The CPU time of a process, with that of its ended threads.
+pub fn total_cpu_ns(pid: u32) -> Option<u64> {
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok()?;
+    Some(std::time::Duration::from(clock.now().ok()?).as_nanos() as u64)
 }
 
 /// The CPU time that a live thread has used.
 pub fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
     let thread = procfs::process::Process::new(pid as i32).ok()?.task_from_tid(tid as i32).ok()?;
-    let stat = thread.stat().ok()?;
-    Some((stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second()))
+    let in_ticks = || {
+        let stat = thread.stat().ok()?;
+        Some((stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second()))
+    };
+    thread.schedstat().map(|stats| stats.sum_exec_runtime).ok().or_else(in_ticks)
 }

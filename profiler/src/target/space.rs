@@ -47,6 +47,13 @@ impl Mapping {
     pub fn runtime(&self, ElfAddr(address): ElfAddr) -> Option<RuntimeAddr> {
         Some(RuntimeAddr(address.wrapping_add(self.bias?)))
     }
+
+    /// The address of `length` bytes at its end that nothing uses.
+    pub fn slack(&self, length: u64) -> Option<u64> {
+        let segment = self.code.segments.iter().rfind(|segment| segment.executable)?;
+        let used = self.runtime(ElfAddr(segment.addresses.end))?;
+        self.addresses.end.checked_sub(length).filter(|&start| start >= used.0)
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -54,16 +61,25 @@ pub struct Space {
     by_start: BTreeMap<u64, Mapping>,
 }
 
-/// The range, file offset, inode and name in a line of `/proc/PID/maps`, if it is executable.
+/// The range, file offset, inode and name in a line of `/proc/PID/maps`, if it has this access.
 /// procfs can't be used, as it refuses a name that is not UTF-8.
-fn executable_mapping(line: &[u8]) -> Option<(Range<u64>, u64, u64, &[u8])> {
+fn mapping_with<'a>(wanted: &str, line: &'a [u8]) -> Option<(Range<u64>, u64, u64, &'a [u8])> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let (range, access, offset, _, inode) = (field()?, field()?, field()?, field()?, field()?);
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = range.split_once('-').filter(|_| access.contains('x'))?;
+    let (start, end) = range.split_once('-').filter(|_| access.contains(wanted))?;
     let name = fields.next().unwrap_or_default().trim_ascii_start();
     Some((hex(start)?..hex(end)?, hex(offset)?, inode.parse().ok()?, name))
+}
+
+/// The id of a segment of arcprof's that the thread may write to.
+pub fn writable_segment(tid: u32) -> io::Result<Option<u32>> {
+    let text = std::fs::read(format!("/proc/{tid}/maps"))?;
+    let mut shared = text.split(|&b| b == b'\n').filter_map(|line| mapping_with("rw-s", line));
+    let ours =
+        shared.find(|(.., name)| crate::sys::segment::is_ours(&String::from_utf8_lossy(name)));
+    Ok(ours.map(|(_, _, id, _)| id as u32))
 }
 
 impl Space {
@@ -72,7 +88,7 @@ impl Space {
         let text = std::fs::read(format!("/proc/{tid}/maps"))?;
         let mut space = Space::default();
         for (range, offset, inode, name) in
-            text.split(|&b| b == b'\n').filter_map(executable_mapping)
+            text.split(|&b| b == b'\n').filter_map(|line| mapping_with("x", line))
         {
             let code = files.mapped(tid, (range.start, range.end), name, inode);
             space.insert(Mapping::new(range, FileOffset(offset), code));
@@ -101,7 +117,7 @@ impl Space {
         mapping.addresses.contains(&address).then_some(mapping)
     }
 
-    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> + Clone {
         self.by_start.values()
     }
 
@@ -109,6 +125,12 @@ impl Space {
     pub fn has(&self, other: &Mapping) -> bool {
         let here = self.at(RuntimeAddr(other.addresses.start));
         here.is_some_and(|here| here.code == other.code && here.bias == other.bias)
+    }
+
+    /// Whether the mapping would take the place of other code.
+    pub fn conflicts_with(&self, other: &Mapping) -> bool {
+        let before = self.by_start.range(..other.addresses.end).next_back();
+        !self.has(other) && before.is_some_and(|(_, old)| old.addresses.end > other.addresses.start)
     }
 
     pub fn is_instrumented(&self) -> bool {

@@ -11,6 +11,7 @@ use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use super::abi::{Config, PAGE};
 use crate::sys::memory::constant_file;
 use crate::target::files::{Code, Files};
+use crate::target::space::Space;
 
 static LIBRARY: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/agent.so"));
 const NAME: &str = "arcprof-agent";
@@ -21,20 +22,30 @@ pub struct Agent {
     /// Its code starts at address 0, and zeroed memory follows it up to `size`.
     pub code_size: u64,
     pub size: u64,
+    pub config_at: u64,
     symbols: HashMap<&'static str, Range<u64>>,
+}
+
+fn configured(at: u64, config: &Config) -> Vec<u8> {
+    let mut bytes = LIBRARY.to_vec();
+    bytes[at as usize..][..size_of::<Config>()].copy_from_slice(bytemuck::bytes_of(config));
+    bytes
+}
+
+/// Whether the process was launched by an arcprof, whose agent then has all its calls.
+pub fn is_in(space: &Space) -> bool {
+    space.mappings().any(|mapping| mapping.code.path == format!("/memfd:{NAME}"))
 }
 
 impl Agent {
     pub fn new(config: &Config, files: &Files) -> Result<Agent> {
         let elf = object::File::parse(LIBRARY)?;
         let section = elf.section_by_name(".config").and_then(|section| section.file_range());
-        let (offset, _) = section.context("the agent has no .config")?;
-        let mut bytes = LIBRARY.to_vec();
-        bytes[offset as usize..][..size_of::<Config>()].copy_from_slice(bytemuck::bytes_of(config));
-
-        let file = constant_file(NAME, &bytes)?;
+        let (config_at, _) = section.context("the agent has no .config")?;
+        let file = constant_file(NAME, &configured(config_at, config))?;
         let code = files.open(file.try_clone()?, crate::elf::AGENT.into())?;
         files.alias(&format!("/memfd:{NAME}"), file.metadata()?.ino(), &code);
+        files.alias(crate::elf::AGENT, 0, &code);
         let ends: Vec<_> = (elf.segments())
             .map(|segment| (segment.address() + segment.size()).next_multiple_of(PAGE as u64))
             .collect();
@@ -46,8 +57,16 @@ impl Agent {
             code,
             code_size: ends[0],
             size: ends[ends.len() - 1],
+            config_at,
             symbols: symbols.collect(),
         })
+    }
+
+    /// All of it that is not zeros, with another configuration.
+    pub fn image(&self, config: &Config) -> Vec<u8> {
+        let mut bytes = configured(self.config_at, config);
+        bytes.truncate(self.code_size as usize);
+        bytes
     }
 
     pub fn address_of(&self, symbol: &str) -> u64 {

@@ -11,15 +11,8 @@ use super::agent::Agent;
 use crate::profile::ElfAddr;
 use crate::target::files::Files;
 use crate::target::process;
-use crate::target::space::{Mapping, Space};
+use crate::target::space::Space;
 use crate::target::trace::thread;
-
-/// The address of `length` bytes at the end of a mapping that nothing uses.
-fn slack(mapping: &Mapping, length: u64) -> Option<u64> {
-    let segment = mapping.code.segments.iter().rfind(|segment| segment.executable)?;
-    let used = mapping.runtime(ElfAddr(segment.addresses.end))?;
-    Some(mapping.addresses.end - length).filter(|&start| start >= used.0)
-}
 
 pub fn inject(pid: u32, agent: &Agent, files: &Files) -> Result<()> {
     let ours = agent.file.metadata()?;
@@ -29,7 +22,7 @@ pub fn inject(pid: u32, agent: &Agent, files: &Files) -> Result<()> {
     };
     let descriptor = process::descriptors(pid).find(is_agent).context("it lacks the agent")?;
     let (space, bootstrap) = (Space::read(pid, files)?, agent.code_of("arcprof_bootstrap"));
-    let place = space.mappings().find_map(|mapping| slack(mapping, bootstrap.len() as u64));
+    let place = space.mappings().find_map(|mapping| mapping.slack(bootstrap.len() as u64));
     let place = place.context("its code leaves no room")?;
     process::memory(pid)?.write_all_at(bootstrap, place)?;
 

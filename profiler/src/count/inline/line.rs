@@ -1,12 +1,11 @@
 //! The socket on which agents ask their questions.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use super::abi::{Config, Reply, Request};
-use crate::sys::socket;
+use crate::sys::{self, socket};
 use crate::target::process;
 
 pub struct Question {
@@ -33,11 +32,8 @@ pub struct Line {
 
 impl Line {
     pub fn open() -> io::Result<Line> {
-        let (mut random, mut name) = (File::open("/dev/urandom")?, [0; 16]);
-        let mut config = Config { socket: [0; 32], secret: [0; 16] };
-        random.read_exact(&mut config.secret)?;
-        random.read_exact(&mut name)?;
-        let name = format!("arcprof-{:032x}", u128::from_ne_bytes(name));
+        let mut config = Config { secret: sys::random()?, ..bytemuck::Zeroable::zeroed() };
+        let name = format!("arcprof-{:032x}", sys::random::<u128>()?);
         config.socket.copy_from_slice(&name.as_bytes()[..32]);
         Ok(Line { listener: socket::listen(&config.socket)?, config, waiting: VecDeque::new() })
     }

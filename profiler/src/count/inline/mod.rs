@@ -5,9 +5,12 @@
 mod abi;
 mod agent;
 mod arena;
+mod doorway;
 mod inject;
 mod line;
 mod patch;
+mod resident;
+mod tables;
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -19,6 +22,7 @@ use anyhow::{Context, Result};
 use arena::Arena;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
+pub use resident::Residents;
 
 use super::{Engine, Log};
 use crate::elf::Linking;
@@ -27,6 +31,9 @@ use crate::target::command::Program;
 use crate::target::files::{Files, open_regular};
 use crate::target::process;
 use crate::target::space::Space;
+
+/// The size of an arena. Only the pages in use take memory.
+const CAPACITY: u64 = 64 << 30;
 
 /// How the agent gets into a program.
 #[derive(Clone, PartialEq)]
@@ -185,7 +192,7 @@ impl Inline {
             ..abi::Reply::default()
         };
         self.arenas.insert(self.arenas_made, arena);
-        log.cover(pid, Engine::Inline, space);
+        log.cover(pid, Engine::Inline, space, None);
         Ok(self.line.answer(question, reply, Some(theirs.as_fd()))?)
     }
 
@@ -201,7 +208,7 @@ impl Inline {
         }
         let label = if question.is_foreign() { 0 } else { question.pid };
         let generation = arena.remap(label, &before, Arc::clone(&space), log);
-        log.cover(question.pid, Engine::Inline, space);
+        log.cover(question.pid, Engine::Inline, space, None);
         Ok(self.line.answer(question, abi::Reply { generation, ..abi::Reply::default() }, None)?)
     }
 

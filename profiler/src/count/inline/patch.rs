@@ -12,8 +12,8 @@ use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::process;
 use crate::target::space::{Mapping, Space};
 
-const CALL: u8 = 0xe8;
-const JUMP: u8 = 0xe9;
+pub const CALL: u8 = 0xe8;
+pub const JUMP: u8 = 0xe9;
 /// `jmp *0(%rip)`, which the target's address follows.
 const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
 const TWO_BYTE_NOP: [u8; 2] = [0x66, 0x90];
@@ -38,7 +38,7 @@ const DIVERTED: [(&str, i64, &str, u8, &[u8]); 5] = [
     ("vfork", libc::SYS_vfork, "arcprof_vfork", JUMP, &[]),
 ];
 
-fn near(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
+pub fn near(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
     let distance = i32::try_from(to.wrapping_sub(from + 5) as i64).ok()?;
     Some([&[opcode][..], &distance.to_le_bytes()].concat())
 }

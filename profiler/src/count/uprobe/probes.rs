@@ -1,31 +1,56 @@
-//! Where the probes go, and putting them there.
+//! Probes that belong to one process.
 
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
 use perf_event::Counter;
 
-use crate::profile::{ElfAddr, FileOffset};
-use crate::sys::bpf::{self, Kind, Programs, abi};
+use super::sites::Site;
+use crate::profile::FileOffset;
+use crate::sys::bpf::abi::Cookie;
+use crate::sys::bpf::{self, Kind, Programs};
 use crate::sys::perf;
 use crate::target::files::Code;
-use crate::target::space::Space;
 
-/// The probes of one process.
-#[derive(Default)]
+/// The kernel takes a tenth of a second to remove each probe that is a perf event.
+const MOST_EVENTS: usize = 500;
+
+/// The probes of one process in one file.
 pub struct Probes {
-    files: Vec<Code>,
+    pub code: Code,
+    offsets: Vec<FileOffset>,
     links: Vec<OwnedFd>,
     events: Vec<Counter>,
 }
 
-impl Probes {
-    /// Whether every call of mcount in this address space meets a probe.
-    pub fn counts_in(&self, space: &Space) -> bool {
-        let mut counters =
-            space.mappings().filter(|it| it.code.runtime("_mcount").is_some()).peekable();
-        counters.peek().is_some() && counters.all(|mapping| self.files.contains(&mapping.code))
+/// Closes descriptors without waiting for the kernel to remove their probes.
+fn close_later(descriptors: impl Send + 'static) {
+    let _ = std::thread::Builder::new().spawn(move || drop(descriptors));
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        self.links.drain(..).for_each(close_later);
+        self.events.drain(..).for_each(close_later);
     }
+}
+
+impl Probes {
+    fn events_on(&self, tid: u32) -> Result<Vec<Counter>> {
+        let file = self.code.file().with_context(|| format!("{} has changed", self.code.path))?;
+        self.offsets.iter().map(|offset| perf::uprobe(file, offset.0, tid)).collect()
+    }
+}
+
+fn check_events(code: &Code, count: usize, reason: &str) -> Result<()> {
+    ensure!(
+        count <= MOST_EVENTS,
+        "removing {count} probes from {} would take {} seconds, because {reason}\n  Choose at most \
+         {MOST_EVENTS} functions with --count, or leave it out to count them all.",
+        code.name(),
+        count / 9
+    );
+    Ok(())
 }
 
 pub struct Prober {
@@ -34,68 +59,54 @@ pub struct Prober {
     multi: bool,
 }
 
-/// Each place to probe in a part of glibc, and its kind.
-fn sites(code: &Code) -> Result<Vec<(FileOffset, u64)>> {
-    let mut sites = Vec::new();
-    // The kernel emulates a direct call, and would single-step the first instruction, 15 times slower.
-    for (name, kind) in [("_mcount", abi::MCOUNT), ("__fentry__", abi::FENTRY)] {
-        if let Some(function) = code.runtime(name) {
-            let call = code.first_direct_call(function);
-            sites.push((
-                call.with_context(|| format!("{name} in {} is not glibc's", code.path))?,
-                kind,
-            ));
-        }
-    }
-    let entries = [
-        ("moncontrol", abi::MONCONTROL),
-        ("__monstartup", abi::MONSTARTUP),
-        ("_mcleanup", abi::MCLEANUP),
-        ("_dl_debug_state", abi::LOADER),
-    ];
-    for (name, kind) in entries {
-        sites.extend(code.runtime(name).map(|function| (ElfAddr(function.start), kind)));
-    }
-    Ok(sites.into_iter().filter_map(|(site, kind)| Some((code.offset_of(site)?, kind))).collect())
-}
-
-fn event(code: &Code, FileOffset(offset): FileOffset, tid: u32) -> Result<Counter> {
-    let file = code.file().with_context(|| format!("{} has changed", code.path))?;
-    perf::uprobe(file, offset, tid)
-}
-
 impl Prober {
-    pub fn load(programs: &Programs) -> Result<Prober> {
-        match programs.load("count", Kind::Uprobe { multi: true }) {
-            Ok(program) if bpf::has_multi_links(&program) => Ok(Prober { program, multi: true }),
+    pub fn load(programs: &Programs, name: &str) -> Result<Prober> {
+        let may_be_multi = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
+        match programs.load(name, Kind::Uprobe { multi: true }) {
+            Ok(program) if may_be_multi && bpf::has_multi_links(&program) => {
+                Ok(Prober { program, multi: true })
+            }
             _ => Ok(Prober {
-                program: programs.load("count", Kind::Uprobe { multi: false })?,
+                program: programs.load(name, Kind::Uprobe { multi: false })?,
                 multi: false,
             }),
         }
     }
 
-    pub fn add(&self, probes: &mut Probes, code: &Code, pid: u32, serial: u32) -> Result<()> {
-        if probes.files.contains(code) {
-            return Ok(());
-        }
-        let cookie = |kind| u64::from(serial) << abi::KIND_BITS | kind;
-        let sites = sites(code)?;
+    /// Refuses more probes than could be removed in a minute.
+    pub fn check(&self, code: &Code, sites: &[Site]) -> Result<()> {
+        let single = if self.multi { 0 } else { sites.len() };
+        check_events(code, single, "Linux before 6.10 takes them one by one")
+    }
+
+    /// `tid` is a thread of the process that is alive.
+    pub fn place(
+        &self,
+        code: &Code,
+        sites: &[Site],
+        (pid, tid): (u32, u32),
+        serial: u32,
+    ) -> Result<Probes> {
+        self.check(code, sites)?;
+        let offsets = sites.iter().map(|&(offset, _)| offset).collect();
+        let mut probes =
+            Probes { code: code.clone(), offsets, links: Vec::new(), events: Vec::new() };
+        let sites: Vec<_> =
+            sites.iter().map(|&(offset, cookie)| (offset.0, Cookie { serial, ..cookie })).collect();
         if !self.multi {
-            for (offset, kind) in sites {
-                let event = event(code, offset, pid)?;
-                probes.links.push(bpf::link_perf_event(&self.program, &event, cookie(kind))?);
-                probes.events.push(event);
+            probes.events = probes.events_on(tid)?;
+            for (event, &(_, cookie)) in probes.events.iter().zip(&sites) {
+                probes.links.push(bpf::link_perf_event(&self.program, event, cookie)?);
             }
         } else if !sites.is_empty() {
-            let sites: Vec<_> =
-                sites.iter().map(|&(offset, kind)| (offset.0, cookie(kind))).collect();
             let file = code.file().with_context(|| format!("{} has changed", code.path))?;
             let link = bpf::link_uprobes(&self.program, file, pid, &sites);
             probes.links.push(link.with_context(|| format!("cannot probe {}", code.path))?);
+            if tid != pid {
+                self.anchor(&mut probes, tid)?;
+            }
         }
-        probes.files.push(code.clone());
-        Ok(())
+        Ok(probes)
     }
 
     /// Keeps the probes in place for as long as this thread lives, by events that run nothing.
@@ -104,26 +115,9 @@ impl Prober {
             self.multi,
             "its main thread ended first, which uprobes can follow from Linux 6.10"
         );
-        let mut events = Vec::new();
-        for code in &probes.files {
-            for (offset, _) in sites(code)? {
-                events.push(event(code, offset, tid)?);
-            }
-        }
-        self.remove(Probes {
-            events: std::mem::replace(&mut probes.events, events),
-            ..Probes::default()
-        });
+        check_events(&probes.code, probes.offsets.len(), "its main thread has ended")?;
+        let events = probes.events_on(tid)?;
+        std::mem::replace(&mut probes.events, events).into_iter().for_each(close_later);
         Ok(())
-    }
-
-    /// The kernel takes tens of milliseconds over each, so this does not wait.
-    pub fn remove(&self, probes: Probes) {
-        for link in probes.links {
-            let _ = std::thread::Builder::new().spawn(move || drop(link));
-        }
-        for event in probes.events {
-            let _ = std::thread::Builder::new().spawn(move || drop(event));
-        }
     }
 }

@@ -1,16 +1,37 @@
 //! What the eBPF programs and the recorder agree on. `profiler-ebpf` compiles this file too.
 
-/// A probe's cookie is its process's serial number, shifted by this, and one of the kinds below.
-pub const KIND_BITS: u32 = 8;
+/// What a probe tells its program.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Cookie {
+    /// One of the kinds below.
+    pub kind: u8,
+    /// In a prologue: how far above the stack or frame pointer the return address is.
+    pub caller: u8,
+    /// In a prologue: how far ahead the call of mcount ends.
+    pub callee: u16,
+    /// The serial number of a launched process.
+    pub serial: u32,
+}
+
 /// The call inside mcount, with the caller in `rdi` and the callee in `rsi`.
-pub const MCOUNT: u64 = 0;
+pub const MCOUNT: u8 = 0;
 /// The same call inside `__fentry__`.
-pub const FENTRY: u64 = 1;
-pub const MONCONTROL: u64 = 2;
-pub const MONSTARTUP: u64 = 3;
-pub const MCLEANUP: u64 = 4;
+pub const FENTRY: u8 = 1;
+pub const MONCONTROL: u8 = 2;
+pub const MONSTARTUP: u8 = 3;
+pub const MCLEANUP: u8 = 4;
 /// The loader's `_dl_debug_state`.
-pub const LOADER: u64 = 5;
+pub const LOADER: u8 = 5;
+/// A function's own prologue, before its frame pointer is set and after.
+pub const ON_STACK: u8 = 6;
+pub const IN_FRAME: u8 = 7;
+
+/// A watched process's arcs are keyed by its era: the microsecond since which it has had the same
+/// code, shifted by this, and its pid.
+pub const ERA_SHIFT: u32 = 22;
+/// It sends a notice at an era's first call, and after every this many.
+pub const CALLS_PER_NOTICE: u64 = 1 << 14;
 
 /// Cells of the `LOSSES` map.
 pub const LOST_CALLS: u32 = 0;
@@ -48,13 +69,14 @@ pub struct ArcKey {
     pub epoch: u32,
 }
 
-/// An epoch has ended (`LOADER`), or profiling was switched (`MONCONTROL`).
+/// An epoch has ended (`LOADER`), profiling was switched (`MONCONTROL`), or a watched process is
+/// making calls (`MCOUNT`).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Notice {
     pub time: u64,
     pub kind: u64,
     pub process: u32,
-    /// The epoch, or 1 for on and 0 for off.
+    /// The epoch, or 1 for on and 0 for off, or 0 for a first call and 1 for many.
     pub value: u32,
 }

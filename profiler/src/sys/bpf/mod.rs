@@ -4,12 +4,13 @@ pub mod abi;
 mod raw;
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use aya::maps::{Map, MapData, MapError};
-pub use raw::{Kind, has_multi_links, link_perf_event, link_tracepoint, link_uprobes, read_all};
+use aya::maps::{Array, Map, MapData, MapError};
+pub use raw::{Kind, has_multi_links, link_perf_event, link_uprobes, read_all};
 
 /// Built from `profiler-ebpf` by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.o");
@@ -24,6 +25,19 @@ unsafe impl aya::Pod for abi::ArcKey {}
 unsafe impl bytemuck::Zeroable for abi::Notice {}
 // SAFETY: as above.
 unsafe impl bytemuck::AnyBitPattern for abi::Notice {}
+
+impl abi::Cookie {
+    fn bits(self) -> u64 {
+        // SAFETY: it is `repr(C)`, of integers, with no padding.
+        unsafe { std::mem::transmute(self) }
+    }
+}
+
+/// Whether eBPF can tell our pid for a process in another pid namespace than ours.
+pub fn knows_every_pid() -> bool {
+    const FIRST_NAMESPACE: u64 = 0xefff_fffc;
+    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|ours| ours.ino() == FIRST_NAMESPACE)
+}
 
 impl abi::Identity {
     /// `inner_pid` is the number that the process knows itself by.
@@ -65,7 +79,21 @@ impl Programs {
         });
         object.relocate_maps(created, &code)?;
         object.relocate_calls(&code)?;
+        let home = maps.get("HOME").context("no eBPF map HOME")?;
+        if !knows_every_pid() {
+            let us = std::process::id();
+            let home = MapData::from_fd(home.fd().as_fd().try_clone_to_owned()?)?;
+            Array::try_from(Map::Array(home))?.set(0, abi::Identity::of(us, us)?, 0)?;
+        }
         Ok(Programs { object, maps })
+    }
+
+    /// Runs the programs that are named after these tracepoints, until the result is dropped.
+    pub fn trace(&self, names: &[&CStr]) -> Result<Vec<OwnedFd>> {
+        let link = |name: &&CStr| {
+            Ok(raw::link_tracepoint(&self.load(name.to_str()?, Kind::RawTracepoint)?, name)?)
+        };
+        names.iter().map(link).collect()
     }
 
     /// Must come before the program's maps are taken.

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use aya::maps::MapData;
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type};
 
-use super::abi::ArcKey;
+use super::abi::{ArcKey, Cookie};
 use crate::sys::{check, path_of};
 
 #[derive(Clone, Copy)]
@@ -61,9 +61,10 @@ fn link_multi(
     program: &OwnedFd,
     path: &CStr,
     pid: u32,
-    sites: &[(u64, u64)],
+    sites: &[(u64, Cookie)],
 ) -> io::Result<OwnedFd> {
-    let (offsets, cookies): (Vec<u64>, Vec<u64>) = sites.iter().copied().unzip();
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) =
+        sites.iter().map(|&(offset, cookie)| (offset, cookie.bits())).unzip();
     let mut attributes = attributes();
     // SAFETY: the path and both arrays outlive the call.
     unsafe {
@@ -81,7 +82,7 @@ pub fn link_uprobes(
     program: &OwnedFd,
     file: impl AsFd,
     pid: u32,
-    sites: &[(u64, u64)],
+    sites: &[(u64, Cookie)],
 ) -> io::Result<OwnedFd> {
     link_multi(program, &CString::new(path_of(file).into_os_string().into_vec())?, pid, sites)
 }
@@ -90,14 +91,15 @@ pub fn link_uprobes(
 /// The first kernels that had them saw only the main thread; the fix also refuses a negative pid.
 pub fn has_multi_links(program: &OwnedFd) -> bool {
     // The root folder is no file to probe, so nothing is ever attached.
-    let error = |pid| link_multi(program, c"/", pid, &[(0, 0)]).err()?.raw_os_error();
+    let error =
+        |pid| link_multi(program, c"/", pid, &[(0, Cookie::default())]).err()?.raw_os_error();
     error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
 }
 
 pub fn link_perf_event(
     program: &OwnedFd,
     event: &impl AsRawFd,
-    cookie: u64,
+    cookie: Cookie,
 ) -> io::Result<OwnedFd> {
     let mut attributes = attributes();
     // SAFETY: the attributes hold no address.
@@ -106,12 +108,12 @@ pub fn link_perf_event(
         link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
         link.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
         link.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
-        link.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+        link.__bindgen_anon_3.perf_event.bpf_cookie = cookie.bits();
         create(bpf_cmd::BPF_LINK_CREATE, &mut attributes)
     }
 }
 
-pub fn link_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
+pub(super) fn link_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
     let mut attributes = attributes();
     attributes.raw_tracepoint.name = name.as_ptr() as u64;
     attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;

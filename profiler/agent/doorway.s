@@ -1,0 +1,100 @@
+# The doorway: the way into a process that is running already.
+#
+# The recorder copies it into unused text of that process, with a Doorplate behind it, and points
+# the call inside glibc's mcount at it. The first thread to come through loads the agent. No thread
+# is stopped or waits for another, and if anything fails, the call goes where it went before.
+#
+# In:       %rdi is the caller, and %rsi the callee.
+# Clobbers: the flags, %rax, %rcx, %rdx, %rsi, %rdi, %r8 and %r9, which glibc has saved.
+
+    .section .text.entry, "ax", @progbits
+
+    .p2align 3
+    .globl arcprof_doorway
+    .type arcprof_doorway, @function
+arcprof_doorway:
+.Lagain:
+    mov .Lplate+{latch}(%rip), %rcx
+    mov (%rcx), %rax
+    test %rax, %rax
+    jz 2f
+    jmp *%rax
+2:  mov .Lplate+{agent}(%rip), %edx
+    cmp {failed}(%rcx), %edx
+    jne 3f
+    jmp *.Lplate+{original}(%rip)
+
+3:  push %rdi
+    push %rsi
+    push %r10
+    push %r11
+    push %rbx
+    push %rdx
+    # shmat(agent, 0, SHM_RDONLY | SHM_EXEC)
+    lea -1(%rdx), %edi
+    xor %esi, %esi
+    mov $0x9000, %edx
+    mov $30, %eax
+    syscall
+    test %rax, %rax
+    js 6f
+    mov %rax, %rbx
+    add .Lplate+{secret_at}(%rip), %rax
+    mov (%rax), %rax
+    cmp .Lplate+{secret}(%rip), %rax
+    je 4f
+    # shmdt, since it is a stranger's segment, of any size.
+    mov %rbx, %rdi
+    mov $67, %eax
+    syscall
+    jmp 6f
+
+    # mmap(its variables, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS)
+4:  mov .Lplate+{code_size}(%rip), %rdi
+    mov .Lplate+{size}(%rip), %rsi
+    sub %rdi, %rsi
+    add %rbx, %rdi
+    mov $3, %edx
+    mov $0x32, %r10d
+    xor %r9d, %r9d
+    mov $9, %eax
+    syscall
+    test %rax, %rax
+    js 5f
+    mov .Lplate+{latch}(%rip), %rdi
+    mov .Lplate+{arrive_at}(%rip), %rax
+    add %rbx, %rax
+    call *%rax
+    test %al, %al
+    jnz 7f
+    # munmap
+5:  mov %rbx, %rdi
+    mov .Lplate+{size}(%rip), %rsi
+    mov $11, %eax
+    syscall
+6:  mov .Lplate+{latch}(%rip), %rcx
+    mov (%rsp), %rdx
+    mov %rdx, {failed}(%rcx)
+7:  pop %rdx
+    pop %rbx
+    pop %r11
+    pop %r10
+    pop %rsi
+    pop %rdi
+    jmp .Lagain
+
+# Where _dl_debug_state jumps to. Clobbers: the flags.
+    .globl arcprof_doorway_loader
+arcprof_doorway_loader:
+    push %rax
+    mov .Lplate+{latch}(%rip), %rax
+    mov (%rax), %rax
+    test %rax, %rax
+    jz 2f
+    add $arcprof_attached_loader_event - arcprof_attached, %rax
+    call *%rax
+2:  pop %rax
+    ret
+    .p2align 3
+.Lplate:
+    .size arcprof_doorway, . - arcprof_doorway

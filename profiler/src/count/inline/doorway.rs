@@ -1,0 +1,253 @@
+//! Pointing a running process's mcount at the agent's `doorway.s`, and back.
+//!
+//! No thread is stopped. An instruction that a thread may be running changes only by its first
+//! byte, and each state in between is one that the process can stay in for ever.
+
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::abi::{Config, Doorplate, Latch, PAGE};
+use super::agent::Agent;
+use super::patch::{CALL, JUMP, near};
+use crate::elf::Linking;
+use crate::profile::ElfAddr;
+use crate::target::process;
+use crate::target::running::Running;
+use crate::target::space::{Mapping, Space};
+
+/// A uprobe. The kernel runs the instruction from its own copy, so the rest of it may change.
+const BREAKPOINT: u8 = 0xcc;
+/// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
+const MOVE: u8 = 0xb8;
+const RETURN: u8 = 0xc3;
+/// Far longer than a CPU can hold a stale instruction.
+const SETTLE: Duration = Duration::from_micros(50);
+const CODE: &str = "arcprof_doorway";
+
+/// The call inside mcount or `__fentry__`.
+struct Call {
+    address: u64,
+    /// As the file has it.
+    original: [u8; 5],
+}
+
+/// Where things are, or would be, in one process.
+pub struct Doorway<'a> {
+    agent: &'a Agent,
+    /// It belongs to one program, so nothing is written after an exec.
+    memory: File,
+    calls: Vec<Call>,
+    /// The `ret` of `_dl_debug_state`.
+    loader: Option<u64>,
+    code: u64,
+    latch: u64,
+}
+
+fn read<T: bytemuck::Pod>(memory: &File, address: u64) -> io::Result<T> {
+    let mut value = T::zeroed();
+    memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).map(|()| value)
+}
+
+fn glibc(space: &Space) -> Result<&Mapping> {
+    let mut all = space.mappings().filter(|mapping| mapping.code.runtime("_mcount").is_some());
+    let first = all.next().context("glibc's mcount is not in it")?;
+    ensure!(all.next().is_none(), "it has two copies of glibc");
+    Ok(first)
+}
+
+fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
+    let call = |function| {
+        let call = glibc.code.first_direct_call(function)?;
+        let original = glibc.code.read(call.0..call.0 + 5).try_into().ok()?;
+        Some(Call { address: glibc.runtime(call)?.0, original })
+    };
+    let functions = ["_mcount", "__fentry__"].into_iter().filter_map(|it| glibc.code.runtime(it));
+    functions.map(call).collect::<Option<_>>().context("its mcount is not glibc's")
+}
+
+/// Unused text in a file that is never unloaded, or else code that a static program has done with.
+fn room_for_code(space: &Space, memory: &File, length: u64) -> Option<u64> {
+    let mut glibc = space.mappings().filter(|mapping| mapping.code.has_runtime());
+    let start_up = |mapping: &Mapping| {
+        let symbols = mapping.code.find_symbols(&["__libc_setup_tls", "__libc_argv"]);
+        let place = |name| mapping.runtime(ElfAddr(symbols.get(name)?.start));
+        let has_started = read::<u64>(memory, place("__libc_argv")?.0).ok()? != 0;
+        let function = symbols.get("__libc_setup_tls")?;
+        (has_started && function.end - function.start >= length)
+            .then_some(place("__libc_setup_tls")?.0)
+    };
+    let slack = glibc.clone().find_map(|mapping| mapping.slack(length));
+    slack.or_else(|| start_up(glibc.find(|it| it.code.linking == Linking::Static)?))
+}
+
+/// The end of the page in which glibc's variables end, unless the heap begins there.
+fn room_for_latch(tid: u32, glibc: &Mapping) -> Option<u64> {
+    let used = glibc.runtime(ElfAddr(glibc.code.segments.last()?.zeroed_end))?.0;
+    let end = used.checked_next_multiple_of(PAGE as u64)?;
+    let heap = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?.start_brk?;
+    let latch = end.checked_sub(size_of::<Latch>() as u64)?;
+    (latch >= used && !(used..end).contains(&heap)).then_some(latch)
+}
+
+impl<'a> Doorway<'a> {
+    pub fn find(process: &Running, agent: &'a Agent) -> Result<Doorway<'a>> {
+        let memory = process::memory(process.tid).context("cannot open its memory")?;
+        let (space, length) = (&process.space, agent.code_of(CODE).len() + size_of::<Doorplate>());
+        let glibc = glibc(space)?;
+        let loader = space.mappings().find_map(|mapping| {
+            let function = mapping.code.runtime("_dl_debug_state")?;
+            Some(mapping.code.empty_return(function).and_then(|it| mapping.runtime(it)))
+        });
+        let doorway = Doorway {
+            agent,
+            calls: calls(glibc)?,
+            loader: loader
+                .map(|it| it.map(|it| it.0).context("its loader has no room for a jump"))
+                .transpose()?,
+            code: room_for_code(space, &memory, length as u64)
+                .context("its code leaves no room")?,
+            latch: room_for_latch(process.tid, glibc).context("its variables leave no room")?,
+            memory,
+        };
+        for call in &doorway.calls {
+            let [first, operand @ ..]: [u8; 5] = read(&doorway.memory, call.address)?;
+            let is_known = operand == call.original[1..]
+                || operand == doorway.branch(call.address, CODE)?[1..];
+            // A recorder that is killed halfway may leave any operand behind MOVE.
+            ensure!(
+                first == MOVE || is_known && [CALL, BREAKPOINT].contains(&first),
+                "another tool has changed its mcount"
+            );
+        }
+        Ok(doorway)
+    }
+
+    fn branch(&self, from: u64, symbol: &str) -> Result<Vec<u8>> {
+        let to = self.code + self.agent.address_of(symbol) - self.agent.address_of(CODE);
+        near(JUMP, from, to).context("the room in its code is too far from mcount")
+    }
+
+    fn first_byte(&self, address: u64) -> io::Result<u8> {
+        read(&self.memory, address)
+    }
+
+    fn plate_address(&self) -> u64 {
+        self.code + self.agent.code_of(CODE).len() as u64
+    }
+
+    /// All but the segments and the secret.
+    fn blank_plate(&self) -> Doorplate {
+        let Call { address, original: [_, distance @ ..] } = self.calls[0];
+        Doorplate {
+            latch: self.latch,
+            original: (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into()),
+            code_size: self.agent.code_size,
+            size: self.agent.size,
+            arrive: self.agent.address_of("arcprof_arrive"),
+            secret_at: self.agent.config_at + offset_of!(Config, secret) as u64,
+            build: bytemuck::pod_read_unaligned(&self.agent.code.build_id[..8]),
+            secret: 0,
+            arena: 0,
+            agent: 0,
+        }
+    }
+
+    /// What a recorder of this build has written, if one has.
+    pub fn plate(&self) -> Option<Doorplate> {
+        let plate: Doorplate = read(&self.memory, self.plate_address()).ok()?;
+        (Doorplate { secret: 0, arena: 0, agent: 0, ..plate } == self.blank_plate())
+            .then_some(plate)
+    }
+
+    pub fn latch(&self) -> io::Result<Latch> {
+        read(&self.memory, self.latch)
+    }
+
+    pub fn is_open(&self) -> bool {
+        let is_changed = |call: &Call| {
+            read::<[u8; 4]>(&self.memory, call.address + 1).is_ok_and(|it| it != call.original[1..])
+        };
+        self.calls.iter().any(is_changed)
+    }
+
+    /// Whether a uprobe or a debugger has a breakpoint where we would write.
+    pub fn is_probed(&self) -> bool {
+        let mut places = self.calls.iter().map(|call| call.address).chain(self.loader);
+        places.any(|address| self.first_byte(address).is_ok_and(|byte| byte == BREAKPOINT))
+    }
+
+    /// Writes the doorway, which names these segments.
+    pub fn build(&self, secret: u64, arena: u32, agent: u32) -> Result<()> {
+        let is_new = self.plate().is_none();
+        ensure!(!is_new || !self.is_open(), "another version of arcprof has been in it");
+        let plate = Doorplate { secret, arena: arena + 1, agent: agent + 1, ..self.blank_plate() };
+        let bytes = [self.agent.code_of(CODE), bytemuck::bytes_of(&plate)].concat();
+        // A thread that comes through meanwhile must not find the new id beside the old secret.
+        let (first, id) = bytes.split_at(bytes.len() - size_of_val(&plate.agent));
+        self.memory.write_all_at(first, self.code)?;
+        Ok(self.memory.write_all_at(id, self.code + first.len() as u64)?)
+    }
+
+    /// Has an agent that gave up for want of room try again.
+    pub fn wake(&self, latch: &Latch) -> io::Result<()> {
+        let base = latch.entry.wrapping_sub(self.agent.address_of("arcprof_attached"));
+        self.memory.write_all_at(&[0], base.wrapping_add(self.agent.address_of("arcprof_paused")))
+    }
+
+    /// Leaves the first byte as a breakpoint or MOVE, for the caller to change.
+    fn set_operand(&self, call: &Call, operand: &[u8]) -> io::Result<()> {
+        let [first, now @ ..]: [u8; 5] = read(&self.memory, call.address)?;
+        if now != operand {
+            if first != BREAKPOINT {
+                self.memory.write_all_at(&[MOVE], call.address)?;
+                std::thread::sleep(SETTLE);
+            }
+            self.memory.write_all_at(operand, call.address + 1)?;
+            std::thread::sleep(SETTLE);
+        }
+        Ok(())
+    }
+
+    /// Where this takes the place of a probe, each call meets either the probe or the doorway.
+    pub fn open(&self) -> Result<()> {
+        let jumps: Vec<_> =
+            self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
+        if let Some(address) = self.loader {
+            let jump = self.branch(address, "arcprof_doorway_loader")?;
+            self.memory.write_all_at(&jump[1..], address + 1)?;
+            std::thread::sleep(SETTLE);
+            self.memory.write_all_at(&[JUMP], address)?;
+        }
+        for (call, jump) in self.calls.iter().zip(jumps) {
+            self.set_operand(call, &jump[1..])?;
+            self.memory.write_all_at(&[CALL], call.address)?;
+        }
+        Ok(())
+    }
+
+    /// The doorway and the agent stay, since a thread may be inside them right now.
+    pub fn close(&self) -> io::Result<()> {
+        for call in &self.calls {
+            self.set_operand(call, &call.original[1..])?;
+            if self.first_byte(call.address)? == MOVE {
+                self.memory.write_all_at(&[CALL], call.address)?;
+            }
+        }
+        match self.loader {
+            Some(address) if self.first_byte(address)? == JUMP => {
+                self.memory.write_all_at(&[RETURN], address)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the probes out of this one process's mcount.
+    pub fn unprobe(&self) -> io::Result<()> {
+        self.calls.iter().try_for_each(|call| self.memory.write_all_at(&[CALL], call.address))
+    }
+}

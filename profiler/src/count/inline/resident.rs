@@ -1,0 +1,273 @@
+//! The inline engine in processes that were running already.
+//!
+//! An agent and its arena stay for the life of the program, and every later recorder uses them
+//! again. Each recorder starts beyond the last one's tables, and gives back the memory of those.
+
+use std::collections::HashMap;
+use std::mem::offset_of;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use procfs::process::LimitValue;
+
+use super::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
+use super::agent::{self, Agent};
+use super::doorway::Doorway;
+use super::tables::{DAMAGED, Tables};
+use crate::count::{Fact, Layout, Log};
+use crate::sys::memory::Shared;
+use crate::sys::segment::{self, Segment};
+use crate::sys::{self};
+use crate::target::claim::Claim;
+use crate::target::files::Files;
+use crate::target::process::Status;
+use crate::target::running::Running;
+use crate::target::space::writable_segment;
+
+/// How much more memory a process can come to hold after we are killed.
+const CREDIT: usize = 64 << 20;
+/// The most that the tables of one arena may take.
+const MOST_BYTES: usize = 512 << 20;
+const TAKEN: &str = "another arcprof is counting its calls";
+
+/// A segment's namespace and id.
+type Address = (PathBuf, u32);
+
+struct Arena {
+    address: Address,
+    tables: Tables<Segment>,
+    /// The agent's code must last until the process has come for it.
+    _agent: Option<Segment>,
+    _claim: Claim,
+    /// The process that gets the calls which bear no pid, and since when.
+    owner: (u32, u64),
+    lost: u64,
+}
+
+impl Arena {
+    fn new(
+        address: Address,
+        mut memory: Segment,
+        agent: Option<Segment>,
+        claim: Claim,
+        pid: u32,
+    ) -> Result<Arena> {
+        let top = memory.words(offset_of!(Header, top), 1).context("its arena is too small")?;
+        let top = (top[0].load(std::sync::atomic::Ordering::Acquire) as usize).max(FIRST_TABLE);
+        ensure!(
+            top.is_multiple_of(PAGE) && top < memory.capacity(),
+            "its arena is full or damaged"
+        );
+        // A thread that finds its table zeroed makes a new one.
+        memory.discard(FIRST_TABLE, top - FIRST_TABLE)?;
+        let mut tables = Tables::new(memory, top);
+        tables.grant(CREDIT, MOST_BYTES);
+        let lost = tables.word(offset_of!(Header, lost));
+        Ok(Arena { address, tables, _agent: agent, _claim: claim, owner: (pid, sys::now()), lost })
+    }
+
+    fn collect(&mut self, number: u32, all: bool, log: &mut Log) {
+        let (ended, (owner, owned_since)) = (self.tables.ended(), self.owner);
+        for label in if all { self.tables.labels() } else { ended.clone() } {
+            for crop in self.tables.harvest(label).into_iter().filter(|crop| !crop.arcs.is_empty())
+            {
+                let (pid, earliest) = if label == 0 { (owner, owned_since) } else { (label, 0) };
+                let layout =
+                    Layout::Since { time: crop.since_ns.max(earliest), arena: Some(number) };
+                log.add(pid, Fact::Calls(layout, crop.arcs));
+            }
+        }
+        ended.into_iter().for_each(|pid| self.tables.release(pid));
+        self.tables.grant(CREDIT, MOST_BYTES);
+        if all && self.tables.is_damaged {
+            log.miss_in(owner, DAMAGED.into());
+        }
+        if all && self.tables.word(offset_of!(Header, lost)) != self.lost {
+            log.miss_in(
+                owner,
+                "The inline engine ran out of room, and has not counted new arcs or threads since."
+                    .into(),
+            );
+        }
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // A fork that we never saw may still be counting, and gives up at its next call.
+        self.tables.set_word(offset_of!(Header, limit), 1);
+        let memory = &self.tables.memory;
+        let _ = memory.discard(FIRST_TABLE, memory.capacity().saturating_sub(FIRST_TABLE));
+    }
+}
+
+pub struct Residents {
+    agent: Agent,
+    arenas: HashMap<u32, Arena>,
+    made: u32,
+}
+
+fn address(process: &Running, id: u32) -> Result<Address> {
+    Ok((std::fs::read_link(format!("/proc/{}/ns/ipc", process.tid))?, id))
+}
+
+/// The agent makes system calls, and changes code that a debugger watches.
+fn check_safety(process: &Running) -> Result<()> {
+    for (_, status) in process.threads() {
+        ensure!(
+            status.number("Seccomp") == 0,
+            "it has a seccomp filter, which might kill it for the inline engine's system calls"
+        );
+        let tracer = status.number("TracerPid");
+        ensure!(tracer == 0, "it is being traced by process {tracer}");
+    }
+    Ok(())
+}
+
+/// The whole segment is mapped for a moment, which a limit would refuse and a lock would fill.
+fn capacity(process: &Running, status: &Status) -> u64 {
+    let limits = procfs::process::Process::new(process.tid as i32).and_then(|it| it.limits());
+    let is_free =
+        limits.is_ok_and(|it| matches!(it.max_address_space.soft_limit, LimitValue::Unlimited));
+    if is_free && status.number("VmLck") == 0 { super::CAPACITY } else { SMALL_SEGMENT }
+}
+
+impl Residents {
+    pub fn new(files: &Files) -> Result<Residents> {
+        segment::sweep();
+        let agent = Agent::new(&bytemuck::Zeroable::zeroed(), files)?;
+        Ok(Residents { agent, arenas: HashMap::new(), made: 0 })
+    }
+
+    fn number_of(&self, address: &Address) -> Option<u32> {
+        self.arenas.iter().find(|(_, arena)| arena.address == *address).map(|(&number, _)| number)
+    }
+
+    /// The segment that the process counts in, or would if it came through the doorway.
+    fn segment_of(process: &Running, doorway: &Doorway) -> Result<Option<u32>> {
+        match doorway.latch()?.entry {
+            0 => Ok(doorway.plate().and_then(|plate| plate.arena.checked_sub(1))),
+            // Not the plate's word, or a process could have us write to any segment.
+            _ => Ok(Some(
+                writable_segment(process.tid)?
+                    .filter(|_| doorway.plate().is_some())
+                    .context("another version of arcprof has been in it")?,
+            )),
+        }
+    }
+
+    /// Fails if another recorder's agent gets the process's calls.
+    pub fn check_free(&self, process: &Running) -> Result<()> {
+        ensure!(
+            !agent::is_in(&process.space),
+            "it was started by `arcprof record`, which has all its calls"
+        );
+        let doorway = Doorway::find(process, &self.agent).ok().filter(Doorway::is_open);
+        if let Some(Ok(Some(id))) = doorway.map(|doorway| Self::segment_of(process, &doorway)) {
+            let is_ours = self.number_of(&address(process, id)?).is_some();
+            ensure!(is_ours || Claim::segment(process.tid, id).is_some(), TAKEN);
+        }
+        Ok(())
+    }
+
+    /// Has the process count its own calls from now on, in place of any probe that is `ours`.
+    /// Returns the number of its arena.
+    pub fn enter(&mut self, process: &Running, ours: bool, log: &mut Log) -> Result<u32> {
+        let doorway = Doorway::find(process, &self.agent)?;
+        check_safety(process)?;
+        ensure!(ours || !doorway.is_probed(), "another tool has probes in its mcount");
+        let (latch, id) = (doorway.latch()?, Self::segment_of(process, &doorway)?);
+        let known =
+            id.map(|id| address(process, id)).transpose()?.and_then(|it| self.number_of(&it));
+        let number = match known {
+            Some(number) => number,
+            None => {
+                let claim =
+                    id.map(|id| Claim::segment(process.tid, id).context(TAKEN)).transpose()?;
+                let arena = match id.zip(claim).filter(|_| latch.entry != 0) {
+                    Some((id, claim)) => {
+                        let memory = segment::beside(process.tid, || Segment::open(id))
+                            .context("cannot open its arena")?;
+                        Arena::new(address(process, id)?, memory, None, claim, process.pid)?
+                    }
+                    None => self.build(process, &doorway)?,
+                };
+                self.made += 1;
+                self.arenas.insert(self.made, arena);
+                self.made
+            }
+        };
+        if latch.entry != 0 {
+            doorway.wake(&latch)?;
+        }
+        log.add(process.pid, Fact::Lent(number));
+        doorway.open().inspect_err(|_| drop(doorway.close()))?;
+        Ok(number)
+    }
+
+    fn build(&self, process: &Running, doorway: &Doorway) -> Result<Arena> {
+        let status = Status::of(process.tid)?;
+        let (_, user) = status.ids("Uid").context("it has ended")?;
+        let (secret, foreign) = (sys::random::<[u64; 2]>()?, process.is_foreign().into());
+        let create = || {
+            let arena = |size| Segment::create(size as usize, user, 0o600, &[]);
+            let arena = arena(capacity(process, &status)).or_else(|_| arena(SMALL_SEGMENT))?;
+            let config = Config {
+                socket: [0; 32],
+                secret: bytemuck::cast(secret),
+                segment: arena.id,
+                foreign,
+                segment_bytes: arena.capacity() as u64,
+            };
+            let us = nix::unistd::geteuid().as_raw();
+            let mode = if us == user { 0o500 } else { 0o505 };
+            Ok((
+                Segment::create(self.agent.size as usize, us, mode, &self.agent.image(&config))?,
+                arena,
+            ))
+        };
+        let (agent, memory) =
+            segment::beside(process.tid, create).context("cannot make shared memory for it")?;
+        let (ids, claim) =
+            ((memory.id, agent.id), Claim::segment(process.tid, memory.id).context(TAKEN)?);
+        let arena =
+            Arena::new(address(process, memory.id)?, memory, Some(agent), claim, process.pid)?;
+        doorway.build(secret[0], ids.0, ids.1)?;
+        Ok(arena)
+    }
+
+    /// Whether the agent is in, or has yet to be sent for. Fails if it could not be loaded.
+    pub fn has_arrived(&self, process: &Running) -> Result<bool> {
+        let Ok(doorway) = Doorway::find(process, &self.agent) else { return Ok(false) };
+        let (Ok(latch), Some(plate)) = (doorway.latch(), doorway.plate()) else { return Ok(false) };
+        ensure!(
+            latch.entry != 0 || latch.failed != u64::from(plate.agent),
+            "it could not map the inline engine's memory"
+        );
+        Ok(latch.entry != 0)
+    }
+
+    /// Gives the process its own mcount back.
+    pub fn leave(&self, process: &Running) -> Result<()> {
+        Ok(Doorway::find(process, &self.agent)?.close()?)
+    }
+
+    /// Frees a process of probes that it has inherited.
+    pub fn unprobe(&self, process: &Running) -> Result<()> {
+        Ok(Doorway::find(process, &self.agent)?.unprobe()?)
+    }
+
+    /// Logs the calls of ended processes, or of `all`. `users` has a process for each arena that
+    /// is still needed.
+    pub fn collect(&mut self, all: bool, users: &HashMap<u32, Vec<u32>>, log: &mut Log) {
+        self.arenas.retain(|&number, arena| {
+            let users = users.get(&number).map_or(&[][..], Vec::as_slice);
+            let is_orphaned = !users.contains(&arena.owner.0);
+            arena.collect(number, all || is_orphaned, log);
+            if let (true, Some(&heir)) = (is_orphaned, users.first()) {
+                arena.owner = (heir, sys::now());
+            }
+            !users.is_empty()
+        });
+    }
+}

@@ -1,0 +1,155 @@
+//! Reading the tables of an arena.
+//!
+//! The processes can write anything there, so nothing read from it is trusted.
+
+use std::collections::HashMap;
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::abi::{self, Header, PAGE, Slot};
+use crate::count::RawArc;
+use crate::profile::RuntimeAddr;
+use crate::sys::memory::Shared;
+use crate::target::process;
+
+pub const DAMAGED: &str = "The program overwrote the memory in which its calls were counted.";
+
+struct Table {
+    offset: usize,
+    pages: usize,
+    tid: u32,
+    /// The calls of each slot that have been harvested already.
+    taken: Vec<u64>,
+}
+
+/// One table's new calls.
+pub struct Crop {
+    pub generation: u32,
+    pub since_ns: u64,
+    pub arcs: Vec<RawArc>,
+}
+
+pub struct Tables<M> {
+    pub memory: M,
+    pub is_damaged: bool,
+    /// By the pid that they bear. That is 0 for processes in another pid namespace.
+    owners: HashMap<u32, Vec<Table>>,
+    /// Offsets and sizes of tables that had been claimed, but not filled in.
+    unready: Vec<(usize, usize)>,
+    next: usize,
+    /// No table may end beyond this.
+    limit: usize,
+    /// The size of those that have not been released.
+    bytes: usize,
+}
+
+impl<M: Shared> Tables<M> {
+    pub fn new(memory: M, first: usize) -> Self {
+        let (limit, (owners, unready)) = (memory.capacity(), Default::default());
+        Tables { memory, is_damaged: false, owners, unready, next: first, limit, bytes: 0 }
+    }
+
+    pub fn word(&mut self, offset: usize) -> u64 {
+        self.memory.words(offset, 1).map_or(0, |words| words[0].load(Acquire))
+    }
+
+    pub fn set_word(&mut self, offset: usize, value: u64) {
+        self.memory.words(offset, 1).into_iter().for_each(|words| words[0].store(value, Release));
+    }
+
+    fn half_word(&mut self, offset: usize) -> u32 {
+        (self.word(offset & !7) >> (8 * (offset & 4))) as u32
+    }
+
+    /// Lets the agents claim `ahead` bytes more than they have, or as much again, up to `most` in all.
+    pub fn grant(&mut self, ahead: usize, most: usize) {
+        let credit = (ahead + self.bytes).min(most.saturating_sub(self.bytes));
+        let limit = self.next + credit;
+        // What was granted before may be claimed at any moment.
+        self.limit =
+            if self.limit == self.memory.capacity() { limit } else { self.limit.max(limit) };
+        self.set_word(offset_of!(Header, limit), limit as u64);
+    }
+
+    pub fn find(&mut self) {
+        while let pages @ 1.. = self.half_word(self.next + offset_of!(abi::Table, pages)) as usize {
+            if self.next + pages * PAGE > self.limit {
+                self.is_damaged = true;
+                break;
+            }
+            self.unready.push((self.next, pages));
+            self.next += pages * PAGE;
+            self.bytes += pages * PAGE;
+        }
+        for (offset, pages) in std::mem::take(&mut self.unready) {
+            let mut field = |at| self.half_word(offset + at);
+            if field(offset_of!(abi::Table, ready)) == 0 {
+                self.unready.push((offset, pages));
+                continue;
+            }
+            let (pid, tid) =
+                (field(offset_of!(abi::Table, pid)), field(offset_of!(abi::Table, tid)));
+            self.owners.entry(pid).or_default().push(Table {
+                offset,
+                pages,
+                tid,
+                taken: Vec::new(),
+            });
+        }
+    }
+
+    pub fn labels(&self) -> Vec<u32> {
+        self.owners.keys().copied().collect()
+    }
+
+    /// The processes that have ended, all of whose tables have then been found.
+    pub fn ended(&mut self) -> Vec<u32> {
+        self.find();
+        let mut ended = self.labels();
+        ended.retain(|&pid| pid != 0 && (pid > i32::MAX as u32 || !process::exists(pid)));
+        // A process may have made its last table just before it ended.
+        self.find();
+        ended
+    }
+
+    /// Gives back the memory of an ended process.
+    pub fn release(&mut self, pid: u32) {
+        let top = self.word(offset_of!(Header, top));
+        for Table { offset, pages, .. } in self.owners.remove(&pid).unwrap_or_default() {
+            self.bytes -= pages * PAGE;
+            // The agent still needs the size of a table that `top` has not passed.
+            if (offset + pages * PAGE) as u64 <= top {
+                let _ = self.memory.discard(offset, pages * PAGE);
+            }
+        }
+    }
+
+    /// The calls that a process has made since the last time, from its oldest table to its newest.
+    pub fn harvest(&mut self, label: u32) -> Vec<Crop> {
+        let Some(mut tables) = self.owners.remove(&label) else { return Vec::new() };
+        let crops = tables.iter_mut().map(|table| self.reap(table)).collect();
+        self.owners.insert(label, tables);
+        crops
+    }
+
+    fn reap(&mut self, table: &mut Table) -> Crop {
+        const WORDS: usize = size_of::<Slot>() / 8;
+        let generation = self.half_word(table.offset + offset_of!(abi::Table, generation));
+        let since_ns = self.word(table.offset + offset_of!(abi::Table, since)).saturating_mul(1000);
+        let (start, count) = (table.offset + size_of::<abi::Table>(), abi::slots_in(table.pages));
+        let words = self.memory.words(start, count * WORDS);
+        self.is_damaged |= words.is_none();
+        table.taken.resize(count, 0);
+        let mut arcs = Vec::new();
+        for (slot, taken) in words.unwrap_or_default().chunks(WORDS).zip(&mut table.taken) {
+            let field = |at: usize| slot[at / 8].load(Acquire);
+            if let calls @ 1.. = field(offset_of!(Slot, calls)).saturating_sub(*taken) {
+                *taken += calls;
+                let caller = RuntimeAddr(field(offset_of!(Slot, caller)));
+                let callee = RuntimeAddr(field(offset_of!(Slot, callee)));
+                arcs.push(RawArc { tid: table.tid, caller, callee, calls });
+            }
+        }
+        Crop { generation, since_ns, arcs }
+    }
+}

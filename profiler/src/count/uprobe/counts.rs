@@ -1,0 +1,80 @@
+//! The eBPF maps in which arcs are counted.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, RingBuf};
+use rustc_hash::FxHashMap;
+
+use crate::count::{Log, RawArc};
+use crate::profile::RuntimeAddr;
+use crate::sys::bpf::abi::{self, ArcKey, Notice};
+use crate::sys::bpf::{self, Programs};
+
+/// Reading the maps walks every bucket, so ended processes wait this long for each other.
+pub const SWEEP_NS: u64 = 1_000_000_000;
+
+pub fn programs(more: (&str, u32)) -> Result<Programs> {
+    Programs::new(&[("ARCS", 1 << 20), ("SPILL", 1 << 20), ("NOTICES", 4 << 20), more])
+}
+
+pub struct Counts {
+    arcs: PerCpuHashMap<MapData, ArcKey, u64>,
+    spill: HashMap<MapData, ArcKey, u64>,
+    losses: Array<MapData, u64>,
+    notices: RingBuf<MapData>,
+    /// The calls of each arc that have been harvested already.
+    taken: FxHashMap<ArcKey, u64>,
+    lost: u64,
+}
+
+impl Counts {
+    pub fn take(programs: &mut Programs) -> Result<Counts> {
+        Ok(Counts {
+            arcs: programs.take("ARCS")?,
+            spill: programs.take("SPILL")?,
+            losses: programs.take("LOSSES")?,
+            notices: programs.take("NOTICES")?,
+            taken: FxHashMap::default(),
+            lost: 0,
+        })
+    }
+
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        Some(bytemuck::pod_read_unaligned(&self.notices.next()?))
+    }
+
+    pub fn has_lost_notices(&self) -> Result<bool> {
+        Ok(self.losses.get(&abi::LOST_NOTICES, 0)? != 0)
+    }
+
+    /// The calls since the last time, by the `process` and `epoch` of their keys.
+    pub fn harvest(&mut self, log: &mut Log) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
+        let mut totals = FxHashMap::<ArcKey, u64>::default();
+        for map in [self.arcs.map(), self.spill.map()] {
+            bpf::read_all(map, |key, calls| *totals.entry(key).or_default() += calls)?;
+        }
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for (key, total) in totals {
+            if let calls @ 1.. = total.saturating_sub(self.taken.insert(key, total).unwrap_or(0)) {
+                let (caller, callee) = (RuntimeAddr(key.caller), RuntimeAddr(key.callee));
+                let arc = RawArc { tid: 0, caller, callee, calls };
+                found.entry((key.process, key.epoch)).or_default().push(arc);
+            }
+        }
+        let lost = self.losses.get(&abi::LOST_CALLS, 0)?;
+        log.lost_calls += lost - std::mem::replace(&mut self.lost, lost);
+        Ok(found)
+    }
+
+    /// Frees harvested arcs that nothing can add to any more.
+    pub fn forget(&mut self, is_over: impl Fn(&ArcKey) -> bool) {
+        for (key, _) in self.taken.extract_if(|key, _| is_over(key)) {
+            let _ = self.arcs.remove(&key).and(self.spill.remove(&key));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.taken.is_empty()
+    }
+}

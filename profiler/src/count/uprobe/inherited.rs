@@ -1,0 +1,136 @@
+//! Probes that pass to every new thread and child, and last through an exec, with no help from us.
+//!
+//! The kernel runs a tracefs probe's program in each process that has a perf event on it, and it
+//! copies such events at a fork.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use perf_event::events::{Software, Tracepoint};
+use perf_event::{Builder, Counter, SampleFlag};
+
+use super::sites::Site;
+use crate::sys::bpf::{self, Kind, Programs};
+use crate::sys::tracefs::{Definition, Tracefs};
+use crate::target::files::{Code, CodeId};
+use crate::target::process;
+
+/// The kernel takes a tenth of a second to remove each, and adds an event for each to every thread.
+pub const MOST_SITES: usize = 8;
+
+/// A probe with its program, and as yet in no process but ours. The fields close in this order.
+struct Armed {
+    _link: OwnedFd,
+    _event: Counter,
+    definition: Definition,
+}
+
+struct File {
+    code: Code,
+    probes: Vec<Armed>,
+}
+
+/// One file's probes, in a process and all that it goes on to start.
+pub struct Inherited {
+    _events: Vec<Counter>,
+    _file: Arc<File>,
+}
+
+pub struct Bequeather {
+    program: OwnedFd,
+    tracefs: Arc<Tracefs>,
+    files: HashMap<CodeId, Arc<File>>,
+    used: HashSet<CodeId>,
+}
+
+/// A probe knows its process by the thread that the event was made for, but the kernel swaps equal
+/// events between threads to save time. Since Linux 6.12, these flags forbid that.
+fn heritable(builder: &mut Builder) -> io::Result<Counter> {
+    builder.inherit(true).sample(SampleFlag::TID | SampleFlag::READ).build()
+}
+
+/// With `dormant`, the kernel leaves alone the code that the thread has mapped already.
+fn event(definition: &Definition, dormant: bool) -> Builder<'static> {
+    let mut builder = Builder::new(Tracepoint::with_id(definition.id));
+    builder.include_kernel().enable_on_exec(dormant);
+    builder
+}
+
+impl Bequeather {
+    pub fn new(programs: &Programs, name: &str) -> Result<Bequeather> {
+        heritable(&mut Builder::new(Software::DUMMY))?;
+        let program = programs.load(name, Kind::Uprobe { multi: false })?;
+        Ok(Bequeather {
+            program,
+            tracefs: Tracefs::open()?,
+            files: HashMap::new(),
+            used: HashSet::new(),
+        })
+    }
+
+    fn arm(&mut self, code: &Code, sites: &[Site]) -> Result<Arc<File>> {
+        if let Some(file) = self.files.get(&code.id) {
+            return Ok(Arc::clone(file));
+        }
+        let opened = code.file().with_context(|| format!("{} has changed", code.path))?;
+        let arm = |&(offset, cookie): &Site| {
+            let definition = self.tracefs.define(opened, offset.0)?;
+            let event = event(&definition, true).build()?;
+            let link = bpf::link_perf_event(&self.program, &event, cookie)?;
+            io::Result::Ok(Armed { _link: link, _event: event, definition })
+        };
+        let probes = sites.iter().map(arm).collect::<Result<_, _>>()?;
+        let file = Arc::new(File { code: code.clone(), probes });
+        self.files.insert(code.id, Arc::clone(&file));
+        Ok(file)
+    }
+
+    pub fn place(
+        &mut self,
+        code: &Code,
+        sites: &[Site],
+        pid: u32,
+        dormant: bool,
+    ) -> Result<Inherited> {
+        let file = self.arm(code, sites)?;
+        self.used.insert(code.id);
+        let (mut events, mut seen) = (Vec::new(), HashSet::new());
+        // Each round finds the threads that were started by one that had no events yet.
+        for _ in 0..4 {
+            for tid in process::threads(pid).filter(|&tid| seen.insert(tid)) {
+                for Armed { definition, .. } in &file.probes {
+                    match heritable(event(definition, dormant).observe_pid(tid as i32)) {
+                        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
+                        event => events.push(event?),
+                    }
+                }
+            }
+        }
+        Ok(Inherited { _events: events, _file: file })
+    }
+
+    /// Removes the probes of files that have been rewritten in place, which no process may still
+    /// have: the kernel would go on emulating the instructions that used to be there.
+    pub fn disarm_changed(&mut self) {
+        self.files.retain(|_, file| file.code.file().is_some());
+    }
+
+    /// Removes the probes of one file that no process has had since the last time. More at once
+    /// would keep new processes waiting.
+    pub fn disarm_unused(&mut self) {
+        let is_idle = |id: &CodeId, file: &mut Arc<File>| {
+            Arc::strong_count(file) == 1 && !self.used.contains(id)
+        };
+        drop(self.files.extract_if(is_idle).next());
+        self.used.clear();
+    }
+}
+
+impl Drop for Bequeather {
+    fn drop(&mut self) {
+        self.tracefs.sweep();
+    }
+}

@@ -1,0 +1,227 @@
+//! Probing a launched program. ptrace holds each new process and program until its probes are in.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::sys::ptrace;
+
+use super::probes::{Prober, Probes};
+use super::roster::{self, Roster};
+use super::sites::{self, Aim};
+use super::{counts, explain};
+use crate::count::{Engine, Fact, Log};
+use crate::profile::RuntimeAddr;
+use crate::sys::wait::Resume;
+use crate::target::files::{Code, Files};
+use crate::target::process::{self, Status};
+use crate::target::space::Space;
+use crate::target::trace::{Stop, Tracer, thread};
+
+struct Probed {
+    /// Names the process in the maps. A pid could be used again.
+    serial: u32,
+    probes: Vec<Probes>,
+    /// The loader's code, while it is still mapping the program's libraries.
+    loader: Option<Range<u64>>,
+    /// The thread that keeps the probes in place, and those that no longer can.
+    anchor: u32,
+    leaving: HashSet<u32>,
+}
+
+pub struct Uprobes {
+    files: Files,
+    prober: Prober,
+    aim: Aim,
+    roster: Roster,
+    /// `None` for a process that has yet to execute its first program of ours.
+    processes: HashMap<u32, Option<Probed>>,
+    /// Children whose parent had profiling off at the fork.
+    born_paused: HashMap<u32, bool>,
+}
+
+impl Uprobes {
+    pub fn load(files: &Files, aim: &Aim) -> Result<Uprobes> {
+        let (prober, roster) = explain(counts::programs(roster::SIZE).and_then(|mut programs| {
+            Ok((Prober::load(&programs, "count")?, Roster::take(&mut programs)?))
+        }))?;
+        let (files, aim, (processes, born_paused)) =
+            (files.clone(), aim.clone(), Default::default());
+        Ok(Uprobes { files, prober, aim, roster, processes, born_paused })
+    }
+
+    /// Refuses a program that would need too many probes.
+    pub fn check(&self, code: &Code) -> Result<()> {
+        self.prober.check(code, &self.aim.sites(code)?)
+    }
+
+    /// Probes the chosen functions of a plugin, which nothing has held back.
+    pub fn on_load(&mut self, pid: u32, log: &mut Log) {
+        let count = |this: &mut Self| this.probed(pid).map_or(0, |probed| probed.probes.len());
+        let before = count(self);
+        if !self.aim.is_all() && self.probe(pid, log).is_ok() && count(self) > before {
+            log.miss(crate::count::LATE_PLUGIN.into());
+        }
+    }
+
+    /// Counts from the thread's next exec on, in all that it starts too.
+    pub fn follow(&mut self, pid: u32, tid: u32, tracer: &mut Tracer) -> io::Result<()> {
+        tracer.seize(tid, true)?;
+        self.processes.insert(pid, None);
+        Ok(())
+    }
+
+    pub fn follows(&self, pid: u32) -> bool {
+        self.processes.contains_key(&pid)
+    }
+
+    pub fn on_stop(&mut self, tid: u32, stop: Stop, log: &mut Log) -> Resume {
+        let result = match stop {
+            Stop::Exec { by_main_thread } => self.on_exec(tid, by_main_thread, log),
+            Stop::SystemCall => self.on_system_call(tid, log),
+            Stop::Born { parent } => self.on_birth(tid, parent, log).map(|()| Resume::Freely),
+            Stop::Leaving => self.on_leaving(tid).map(|()| Resume::Freely),
+            Stop::Forked { child } if !self.follows(child) => {
+                let parent = Status::of(tid).map_or(tid, |status| status.pid());
+                let paused = self.is_paused(parent);
+                self.born_paused.insert(child, paused);
+                Ok(Resume::Freely)
+            }
+            Stop::Forked { .. } | Stop::Suspended => Ok(Resume::Freely),
+        };
+        result.unwrap_or_else(|error| {
+            // A process that was killed meanwhile makes no more calls.
+            if ptrace::getregs(thread(tid)).is_ok() {
+                log.miss(format!("The calls of a process were not all counted: {error:#}."));
+            }
+            Resume::Freely
+        })
+    }
+
+    pub fn on_end(&mut self, pid: u32) {
+        self.born_paused.remove(&pid);
+        if let Some(Some(probed)) = self.processes.remove(&pid) {
+            self.roster.retire(probed.serial);
+        }
+    }
+
+    pub fn collect(&mut self, all: bool, log: &mut Log) {
+        if let Err(error) = self.roster.collect(all, log) {
+            log.miss(format!("The eBPF maps could not be read: {error:#}."));
+        }
+    }
+
+    fn probed(&mut self, pid: u32) -> Option<&mut Probed> {
+        self.processes.get_mut(&pid)?.as_mut()
+    }
+
+    fn is_paused(&mut self, pid: u32) -> bool {
+        let serial = self.probed(pid).map(|probed| probed.serial);
+        serial.is_some_and(|serial| self.roster.is_paused(serial))
+    }
+
+    fn admit(&mut self, pid: u32, epoch: u32, paused: bool) -> Result<()> {
+        self.on_end(pid);
+        self.processes.insert(pid, None);
+        let serial = self.roster.admit(pid, epoch, paused)?;
+        let (probes, leaving) = Default::default();
+        self.processes
+            .insert(pid, Some(Probed { serial, probes, loader: None, anchor: pid, leaving }));
+        Ok(())
+    }
+
+    /// Probes whatever the process has mapped.
+    fn probe(&mut self, pid: u32, log: &mut Log) -> Result<Arc<Space>> {
+        let probed =
+            self.processes.get_mut(&pid).and_then(Option::as_mut).context("it is unknown")?;
+        let space = Arc::new(Space::read(probed.anchor, &self.files)?);
+        for code in space.mappings().map(|mapping| &mapping.code) {
+            if probed.probes.iter().all(|probes| probes.code != *code)
+                && let sites @ [_, ..] =
+                    &[self.aim.sites(code)?, sites::switches(code).collect()].concat()[..]
+            {
+                probed.probes.push(self.prober.place(
+                    code,
+                    sites,
+                    (pid, probed.anchor),
+                    probed.serial,
+                )?);
+            }
+        }
+        let counting = space.mappings().map(|it| &it.code).filter(|code| self.aim.counts_at(code));
+        if let counting @ [_, ..] = &Vec::from_iter(counting.map(|code| code.id))[..] {
+            let only = (!self.aim.is_all()).then(|| counting.to_vec());
+            log.cover(pid, Engine::Uprobe, Arc::clone(&space), only);
+        }
+        Ok(space)
+    }
+
+    fn on_birth(&mut self, pid: u32, parent: u32, log: &mut Log) -> Result<()> {
+        // If we have not heard of the fork yet, the parent is still stopped in it.
+        let paused = self.born_paused.remove(&pid).unwrap_or_else(|| self.is_paused(parent));
+        self.admit(pid, 0, paused)?;
+        self.probe(pid, log).map(drop)
+    }
+
+    fn on_exec(&mut self, pid: u32, by_main_thread: bool, log: &mut Log) -> Result<Resume> {
+        log.start(pid, &self.files);
+        let serial = self.probed(pid).map(|probed| probed.serial);
+        let ended = serial.map(|serial| self.roster.end_epoch(serial)).transpose()?;
+        if let Some(epoch) = ended {
+            log.add(pid, Fact::EpochEnded { epoch, by_exec: true });
+        }
+        // Probes belong to the main thread, which another thread's exec has replaced.
+        if ended.is_none() || !by_main_thread {
+            self.admit(pid, ended.map_or(0, |epoch| epoch + 1), false)?;
+        }
+        let space = self.probe(pid, log)?;
+        let first = space.at(RuntimeAddr(ptrace::getregs(thread(pid))?.rip));
+        let is_loader = first.filter(|it| it.code.linking == crate::elf::Linking::Glibc);
+        let probed = self.probed(pid).context("it is unknown")?;
+        probed.loader = is_loader.map(|loader| loader.addresses.clone());
+        Ok(if probed.loader.is_some() { Resume::UntilSystemCall } else { Resume::Freely })
+    }
+
+    /// Watches the loader map libraries, until other code makes a system call.
+    fn on_system_call(&mut self, pid: u32, log: &mut Log) -> Result<Resume> {
+        let registers = ptrace::getregs(thread(pid))?;
+        let Some(loader) = self.probed(pid).and_then(|probed| probed.loader.clone()) else {
+            return Ok(Resume::Freely);
+        };
+        if !loader.contains(&registers.rip) {
+            // A leak checker fails unless it can trace the process, so we make way.
+            let space = Space::read(pid, &self.files)?;
+            let is_checked = space.mappings().any(|mapping| mapping.code.traces_itself);
+            return Ok(if is_checked { Resume::Untraced } else { Resume::Freely });
+        }
+        let is_exit = registers.rax as i64 != -i64::from(libc::ENOSYS);
+        let maps_code = registers.orig_rax as i64 == libc::SYS_mmap
+            && registers.rdx & libc::PROT_EXEC as u64 != 0;
+        if is_exit && maps_code {
+            self.probe(pid, log)?;
+        }
+        Ok(Resume::UntilSystemCall)
+    }
+
+    /// The kernel takes the probes out of a process whose main thread has ended, unless they are
+    /// also scoped to a thread that lives.
+    fn on_leaving(&mut self, tid: u32) -> Result<()> {
+        let pid = Status::of(tid)?.pid();
+        let Some(probed) = self.processes.get_mut(&pid).and_then(Option::as_mut) else {
+            return Ok(());
+        };
+        probed.leaving.insert(tid);
+        if probed.leaving.len() > 1024 {
+            probed.leaving.retain(|&tid| Status::of(tid).is_ok());
+        }
+        if tid == probed.anchor
+            && let Some(heir) = process::threads(pid).find(|tid| !probed.leaving.contains(tid))
+        {
+            probed.anchor = heir;
+            probed.probes.iter_mut().try_for_each(|probes| self.prober.anchor(probes, heir))?;
+        }
+        Ok(())
+    }
+}

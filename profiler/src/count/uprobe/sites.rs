@@ -1,0 +1,103 @@
+//! Where in a file the probes go.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+
+use crate::elf::Return;
+use crate::profile::{ElfAddr, FileOffset};
+use crate::sys::bpf::abi::{self, Cookie};
+use crate::target::files::{Code, CodeId};
+
+pub type Site = (FileOffset, Cookie);
+
+/// The functions of `--count`.
+pub struct Chosen {
+    has_symbol: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    sites: Mutex<HashMap<CodeId, Vec<Site>>>,
+}
+
+/// Which calls to count: all, or those of some functions.
+#[derive(Clone, Default)]
+pub struct Aim(Option<Arc<Chosen>>);
+
+fn site(code: &Code, address: ElfAddr, kind: u8) -> Option<Site> {
+    Some((code.offset_of(address)?, Cookie { kind, ..Cookie::default() }))
+}
+
+fn start_of(code: &Code, function: &str, kind: u8) -> Option<Site> {
+    site(code, ElfAddr(code.runtime(function)?.start), kind)
+}
+
+/// Where glibc switches profiling on and off.
+pub fn switches(code: &Code) -> impl Iterator<Item = Site> {
+    let functions = [
+        ("moncontrol", abi::MONCONTROL),
+        ("__monstartup", abi::MONSTARTUP),
+        ("_mcleanup", abi::MCLEANUP),
+    ];
+    functions.into_iter().filter_map(|(name, kind)| start_of(code, name, kind))
+}
+
+impl Chosen {
+    fn find(&self, code: &Code) -> Vec<Site> {
+        let functions = code.symbols().iter().filter(|symbol| (self.has_symbol)(&symbol.name));
+        let sites = functions.filter_map(|function| {
+            let entry = code.entry(function.addresses.clone())?;
+            let (kind, caller) = match entry.caller {
+                Return::OnStack(above) => (abi::ON_STACK, above),
+                Return::InFrame => (abi::IN_FRAME, 8),
+            };
+            let callee = (entry.callee.0 - entry.probe.0) as u16;
+            Some((code.offset_of(entry.probe)?, Cookie { kind, caller, callee, serial: 0 }))
+        });
+        sites.collect()
+    }
+}
+
+impl Aim {
+    pub fn at(has_symbol: impl Fn(&str) -> bool + Send + Sync + 'static) -> Aim {
+        Aim(Some(Arc::new(Chosen { has_symbol: Box::new(has_symbol), sites: Mutex::default() })))
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether the file has a function whose calls are wanted.
+    pub fn wants(&self, code: &Code) -> bool {
+        code.instrumented && (self.is_all() || self.counts_at(code))
+    }
+
+    /// Whether the file has a place at which calls are counted.
+    pub fn counts_at(&self, code: &Code) -> bool {
+        self.counters(code).is_ok_and(|sites| !sites.is_empty())
+    }
+
+    fn counters(&self, code: &Code) -> Result<Vec<Site>> {
+        match &self.0 {
+            Some(_) if !code.instrumented => Ok(Vec::new()),
+            Some(chosen) => {
+                let mut known = chosen.sites.lock().unwrap_or_else(PoisonError::into_inner);
+                Ok(known.entry(code.id).or_insert_with(|| chosen.find(code)).clone())
+            }
+            None => {
+                let counters = [("_mcount", abi::MCOUNT), ("__fentry__", abi::FENTRY)];
+                let inner_call = |(name, kind)| {
+                    let call = code.first_direct_call(code.runtime(name)?);
+                    let site = call.and_then(|call| site(code, call, kind));
+                    Some(site.with_context(|| format!("{name} in {} is not glibc's", code.path)))
+                };
+                counters.into_iter().filter_map(inner_call).collect()
+            }
+        }
+    }
+
+    /// The places at which calls are counted, and at which the loader reports.
+    pub fn sites(&self, code: &Code) -> Result<Vec<Site>> {
+        let mut sites = self.counters(code)?;
+        sites.extend(start_of(code, "_dl_debug_state", abi::LOADER));
+        Ok(sites)
+    }
+}

@@ -1,0 +1,197 @@
+//! Probing processes that nothing holds at their fork or exec.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
+
+use anyhow::{Result, ensure};
+
+use super::counts::{self, Counts, SWEEP_NS};
+use super::explain;
+use super::inherited::{Bequeather, Inherited, MOST_SITES};
+use super::probes::{Prober, Probes};
+use super::sites::Aim;
+use crate::count::{Fact, Finding, Layout, Log, Probed};
+use crate::sys::bpf::abi::{ERA_SHIFT, Notice};
+use crate::sys::{self, bpf};
+use crate::target::files::Code;
+use crate::target::process::{self, Status};
+
+/// When probes take effect.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    Now,
+    /// When the file is next mapped, which is after an exec.
+    Later,
+}
+
+enum Reach {
+    Descendants {
+        _probes: Inherited,
+    },
+    /// For as long as this thread lives.
+    Process {
+        _probes: Probes,
+        anchor: u32,
+    },
+}
+
+/// One file's probes in a process. Dropping this removes them.
+pub struct Placement {
+    pub code: Code,
+    reach: Reach,
+}
+
+impl Placement {
+    pub fn is_inherited(&self) -> bool {
+        matches!(self.reach, Reach::Descendants { .. })
+    }
+
+    /// Whether the kernel has stopped, or may stop, putting it in.
+    pub fn has_lapsed(&self) -> bool {
+        matches!(self.reach, Reach::Process { anchor, .. } if !process::is_live(anchor))
+    }
+}
+
+/// A span of one process's life, in which its arcs have keys of their own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Era(u64);
+
+impl Era {
+    fn of(process: u32, epoch: u32) -> Era {
+        Era(u64::from(epoch) << 32 | u64::from(process))
+    }
+
+    fn pid(self) -> u32 {
+        (self.0 % (1 << ERA_SHIFT)) as u32
+    }
+
+    /// The key has only the low bits of the time, which last for 50 days.
+    fn began(self, now_ns: u64) -> u64 {
+        let now = now_ns / 1000;
+        let age = (now << ERA_SHIFT).wrapping_sub(self.0 >> ERA_SHIFT << ERA_SHIFT) >> ERA_SHIFT;
+        now.saturating_sub(age) * 1000 + 999
+    }
+}
+
+pub struct Watcher {
+    aim: Aim,
+    prober: Prober,
+    /// `None` without tracefs, or before Linux 6.12.
+    bequeather: Option<Bequeather>,
+    counts: Counts,
+    _tracepoints: Vec<OwnedFd>,
+    /// Those with arcs in the maps, and when each began.
+    eras: HashMap<Era, u64>,
+    /// When an era began that has not been harvested yet.
+    news: Option<u64>,
+}
+
+impl Watcher {
+    pub fn load(aim: &Aim) -> Result<Watcher> {
+        explain(counts::programs(("ERAS", 1 << 14)).and_then(|mut programs| {
+            let may_inherit = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
+            Ok(Watcher {
+                aim: aim.clone(),
+                prober: Prober::load(&programs, "watch")?,
+                bequeather: Bequeather::new(&programs, "watch").ok().filter(|_| may_inherit),
+                _tracepoints: programs.trace(&[c"sched_process_exec", c"sched_process_exit"])?,
+                counts: Counts::take(&mut programs)?,
+                eras: HashMap::new(),
+                news: None,
+            })
+        }))
+    }
+
+    pub fn can_bequeath(&self) -> bool {
+        self.bequeather.is_some()
+    }
+
+    /// `None` if the file has nothing to probe. `tid` is a thread of the process that is alive.
+    pub fn place(
+        &mut self,
+        code: &Code,
+        (pid, tid): (u32, u32),
+        moment: Moment,
+        log: &mut Log,
+    ) -> Result<Option<Placement>> {
+        let sites = self.aim.sites(code)?;
+        if sites.is_empty() {
+            return Ok(None);
+        }
+        ensure!(
+            bpf::knows_every_pid() || Status::of(tid)?.inner_tid() == tid,
+            "it is in another pid namespace, which uprobes can follow only from the host's"
+        );
+        let reach = match self.bequeather.as_mut().filter(|_| sites.len() <= MOST_SITES) {
+            Some(bequeather) => {
+                let probes = bequeather.place(code, &sites, pid, moment == Moment::Later)?;
+                Reach::Descendants { _probes: probes }
+            }
+            None => Reach::Process {
+                _probes: self.prober.place(code, &sites, (pid, tid), 0)?,
+                anchor: tid,
+            },
+        };
+        let placement = Placement { code: code.clone(), reach };
+        if self.aim.counts_at(code) {
+            let (all, inherited) = (self.aim.is_all(), placement.is_inherited());
+            log.add(pid, Fact::Probed(Probed { file: code.id, all, inherited }));
+        }
+        Ok(Some(placement))
+    }
+
+    /// To be called once no [`Placement`] of such a file is left.
+    pub fn disarm_changed(&mut self) {
+        self.bequeather.iter_mut().for_each(Bequeather::disarm_changed);
+    }
+
+    pub fn disarm_unused(&mut self) {
+        self.bequeather.iter_mut().for_each(Bequeather::disarm_unused);
+    }
+
+    /// Logs who is calling, and now and then or for `all`, the calls.
+    pub fn collect(&mut self, all: bool, log: &mut Log) -> Result<()> {
+        while let Some(Notice { time, process, value, .. }) = self.counts.next_notice() {
+            log.findings.push(Finding {
+                time,
+                pid: process,
+                fact: Fact::Calling { busy: value != 0 },
+            });
+            if value == 0 {
+                self.news.get_or_insert(time);
+            }
+        }
+        let is_due = |since: u64| all || sys::now().saturating_sub(since) > SWEEP_NS;
+        if self.news.is_some_and(is_due) || all && !self.counts.is_empty() {
+            self.news = None;
+            self.harvest(log)?;
+        }
+        Ok(())
+    }
+
+    fn harvest(&mut self, log: &mut Log) -> Result<()> {
+        let ended: HashSet<_> =
+            self.eras.keys().copied().filter(|era| !process::exists(era.pid())).collect();
+        let (found, now, mut active) = (self.counts.harvest(log)?, sys::now(), HashSet::new());
+        for ((process, epoch), arcs) in found {
+            let era = Era::of(process, epoch);
+            let time = *self.eras.entry(era).or_insert_with(|| era.began(now));
+            active.insert(era);
+            match era.pid() {
+                0 => log.miss("A process in a new pid namespace was not counted.".into()),
+                pid => log.add(pid, Fact::Calls(Layout::Since { time, arena: None }, arcs)),
+            }
+        }
+        let mut latest = HashMap::<u32, u64>::new();
+        for (era, &began) in &self.eras {
+            let time = latest.entry(era.pid()).or_default();
+            *time = began.max(*time);
+        }
+        let is_past = |era: &Era, began: u64| began < latest[&era.pid()] && !active.contains(era);
+        self.eras.retain(|era, began| !ended.contains(era) && !is_past(era, *began));
+        self.counts.forget(|key| !self.eras.contains_key(&Era::of(key.process, key.epoch)));
+        // Those that have ended since we looked are freed the next time.
+        self.news = self.eras.keys().any(|era| !process::exists(era.pid())).then_some(now);
+        Ok(())
+    }
+}

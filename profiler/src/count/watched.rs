@@ -1,0 +1,422 @@
+//! Counting in processes that were not launched by us, and so never wait for us.
+//!
+//! Probes that children inherit count from the first call, across forks and execs. The inline
+//! engine then takes over a process by a change of one byte, so each call has exactly one counter.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::inline::Residents;
+use super::uprobe::{Aim, Moment, Placement, Watcher};
+use super::{Engine, LATE_PLUGIN, Log, Sighting};
+use crate::sys;
+use crate::target::claim::Claim;
+use crate::target::files::{Code, Files};
+use crate::target::running::{Pulse, Running};
+
+/// An ended process keeps its probes this long, by when we have heard of its last child.
+const GRACE_NS: u64 = 200_000_000;
+/// How often an agent that has yet to arrive is looked for.
+const LOOK_NS: u64 = 1_000_000_000;
+
+/// When `auto` moves a process to the inline engine.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Promotion {
+    AtOnce,
+    WhenBusy,
+}
+
+struct Member {
+    pulse: Pulse,
+    ended: Option<u64>,
+    placements: Vec<Arc<Placement>>,
+    arena: Option<u32>,
+    /// When we last opened its doorway.
+    entered: u64,
+    /// The doorway is open, and the agent has not been seen to be in.
+    awaits_agent: bool,
+    /// Why the inline engine must stay out of its present program.
+    refusal: Option<String>,
+    claim: Option<Claim>,
+}
+
+impl Member {
+    fn new(pid: u32) -> Member {
+        let (ended, placements, arena, awaits_agent, refusal, claim) = Default::default();
+        Member {
+            pulse: Pulse::of(pid),
+            entered: 0,
+            ended,
+            placements,
+            arena,
+            awaits_agent,
+            refusal,
+            claim,
+        }
+    }
+
+    fn has(&self, code: &Code) -> bool {
+        self.placements.iter().any(|placement| placement.code == *code)
+    }
+}
+
+pub struct Watch {
+    engine: Engine,
+    aim: Aim,
+    promotion: Promotion,
+    files: Files,
+    /// Before the engines, since placements must close before their probes.
+    members: HashMap<u32, Member>,
+    residents: Residents,
+    /// Or why there are no uprobes.
+    watcher: Result<Watcher, String>,
+    looked: u64,
+    is_released: bool,
+    pub log: Log,
+}
+
+/// The first line of an error, without its remedy.
+fn cause(error: &anyhow::Error) -> String {
+    format!("{error:#}").lines().next().unwrap_or_default().into()
+}
+
+impl Watch {
+    pub fn new(engine: Engine, aim: &Aim, promotion: Promotion, files: &Files) -> Result<Watch> {
+        let needs_probes =
+            engine == Engine::Uprobe || engine == Engine::Auto && promotion == Promotion::WhenBusy;
+        let watcher = match engine {
+            _ if needs_probes => Ok(Watcher::load(aim)?),
+            Engine::Auto => Watcher::load(aim).map_err(|error| cause(&error)),
+            _ => Err("--engine uprobe would count them without it".into()),
+        };
+        Ok(Watch {
+            engine,
+            aim: aim.clone(),
+            promotion,
+            files: files.clone(),
+            members: HashMap::new(),
+            residents: Residents::new(files).context("cannot set up the inline engine")?,
+            watcher,
+            looked: 0,
+            is_released: false,
+            log: Log::default(),
+        })
+    }
+
+    pub fn has(&self, pid: u32) -> bool {
+        self.members.get(&pid).is_some_and(|member| member.pulse.beats())
+    }
+
+    /// How many processes are counted, and how many of those by the inline engine.
+    pub fn census(&self) -> (usize, usize) {
+        let live = self.members.values().filter(|member| member.ended.is_none());
+        (live.clone().count(), live.filter(|member| member.arena.is_some()).count())
+    }
+
+    fn member(&mut self, pid: u32) -> &mut Member {
+        self.members.entry(pid).or_insert_with(|| Member::new(pid))
+    }
+
+    /// Makes way for a process that has the pid of an ended one.
+    fn renew(&mut self, pid: u32) {
+        if self.members.contains_key(&pid) && !self.has(pid) {
+            let heirloom = std::mem::replace(self.member(pid), Member::new(pid));
+            // Its children may still need its probes, and no process has a number this high.
+            let free = (u32::MAX / 2..).find(|key| !self.members.contains_key(key));
+            self.members.extend(free.map(|key| (key, heirloom)));
+        }
+    }
+
+    /// Begins to count in a running process. Returns what the user should know, if anything.
+    pub fn adopt(&mut self, process: &Running) -> Result<Option<String>> {
+        self.renew(process.pid);
+        if self.engine == Engine::None {
+            self.member(process.pid);
+            return Ok(None);
+        }
+        let claim = Claim::process(process.pid).context("another arcprof is counting its calls")?;
+        self.residents.check_free(process)?;
+        let is_eager = self.promotion == Promotion::AtOnce;
+        self.member(process.pid).claim = is_eager.then_some(claim);
+        if is_eager || self.watcher.is_err() {
+            self.promote(process);
+        }
+        let member = self.member(process.pid);
+        let (is_inline, refusal) = (member.arena.is_some(), member.refusal.clone());
+        if is_inline {
+            // These only count the programs that it goes on to execute.
+            if self.watcher.as_ref().is_ok_and(Watcher::can_bequeath) {
+                let _ = self.probe(process.files(), (process.pid, process.tid), Moment::Later);
+            }
+            return Ok(None);
+        }
+        let probed = self.probe(process.files(), (process.pid, process.tid), Moment::Now);
+        match (probed, refusal) {
+            (Ok(_), refusal) => Ok(refusal.filter(|_| process.space.is_instrumented()).map(|why| {
+                format!(
+                    "The inline engine can't be used, because {why}. Uprobes count instead, at about \
+                     a microsecond a call, which is a hundred times what glibc takes."
+                )
+            })),
+            (Err(_), _) if self.engine == Engine::Auto && !process.space.is_instrumented() => Ok(None),
+            (Err(error), None) => Err(error),
+            (Err(error), Some(why)) => bail!(
+                "{why}\n  That rules out the inline engine, and {}.\n  Run arcprof with sudo and \
+                 --engine auto, or give --engine none for time alone.",
+                cause(&error)
+            ),
+        }
+    }
+
+    /// Says what is counted in the process, as it is now.
+    pub fn report_cover(&mut self, process: &Running) {
+        let Some(member) = self.members.get(&process.pid) else { return };
+        let counting = process.files().filter(|code| member.has(code) && self.aim.counts_at(code));
+        let counting: Vec<_> = counting.map(|code| code.id).collect();
+        let space = Arc::clone(&process.space);
+        if member.arena.is_some() {
+            self.log.cover(process.pid, Engine::Inline, space, None);
+        } else if !counting.is_empty() {
+            self.log.cover(
+                process.pid,
+                Engine::Uprobe,
+                space,
+                (!self.aim.is_all()).then_some(counting),
+            );
+        }
+    }
+
+    /// Puts in the probes for a program that this thread is held from executing.
+    pub fn expect(&mut self, thread: (u32, u32), files: &[Code]) -> Result<()> {
+        self.renew(thread.0);
+        self.purge_changed();
+        self.member(thread.0);
+        match self.watcher.is_ok() {
+            true => self.probe(files.iter(), thread, Moment::Later).map(drop),
+            false => Ok(()),
+        }
+    }
+
+    /// Returns the files that got probes at which calls are counted.
+    fn probe<'a>(
+        &mut self,
+        files: impl Iterator<Item = &'a Code>,
+        thread: (u32, u32),
+        moment: Moment,
+    ) -> Result<Vec<&'a Code>> {
+        let watcher = self.watcher.as_mut().map_err(|why| anyhow!("{why}"))?;
+        let member = self.members.get_mut(&thread.0).context("it has ended")?;
+        let mut placed = Vec::new();
+        for code in files {
+            if !member.has(code)
+                && let Some(placement) = watcher.place(code, thread, moment, &mut self.log)?
+            {
+                member.placements.push(Arc::new(placement));
+                placed.extend(self.aim.counts_at(code).then_some(code));
+            }
+        }
+        Ok(placed)
+    }
+
+    /// Moves the process to the inline engine, if that may be and can be.
+    fn promote(&mut self, process: &Running) {
+        let may = matches!(self.engine, Engine::Auto | Engine::Inline);
+        let Some(member) =
+            self.members.get_mut(&process.pid).filter(|it| may && it.refusal.is_none())
+        else {
+            return;
+        };
+        member.claim = member.claim.take().or_else(|| Claim::process(process.pid));
+        if member.claim.is_none() {
+            return;
+        }
+        match self.residents.enter(process, !member.placements.is_empty(), &mut self.log) {
+            Ok(arena) => {
+                (member.arena, member.awaits_agent, member.entered) =
+                    (Some(arena), true, sys::now())
+            }
+            Err(error) => member.refusal = Some(cause(&error)),
+        }
+    }
+
+    /// Counts in a process that has come to run `-pg` code which no counter was waiting for.
+    fn catch_up_with(&mut self, process: &Running) {
+        let pid = process.pid;
+        if self.engine == Engine::None || self.member(pid).arena.is_some() {
+            return;
+        }
+        if let Err(error) = self.residents.check_free(process) {
+            return self.log.miss_in(
+                pid,
+                format!("Calls in {} were not counted: {}.", process.program.name(), cause(&error)),
+            );
+        }
+        let is_late = match self.probe(process.files(), (pid, process.tid), Moment::Now) {
+            Ok(placed) => !placed.is_empty(),
+            Err(_) => {
+                // It may have had no glibc yet when it was last tried.
+                self.member(pid).refusal = None;
+                self.promote(process);
+                self.member(pid).arena.is_some()
+            }
+        };
+        self.report_cover(process);
+        if is_late && process.files().any(|code| self.aim.wants(code)) {
+            let late = format!(
+                "{} was already running when arcprof could begin to count in it, so its first calls are missing.",
+                process.program.name()
+            );
+            let is_plugin = !self.aim.is_all() && !self.aim.wants(&process.program);
+            self.log.miss_in(pid, if is_plugin { LATE_PLUGIN.into() } else { late });
+        }
+    }
+
+    pub fn on_sighting(&mut self, pid: u32, sighting: Sighting) {
+        let look = |files| Running::find(pid, files).ok();
+        match sighting {
+            _ if self.is_released => {}
+            Sighting::Born { parent } => {
+                let Some(parent) = self.members.get(&parent) else { return };
+                let (placements, arena, awaits_agent) =
+                    (parent.placements.clone(), parent.arena, parent.awaits_agent);
+                let (inherited, lost): (Vec<_>, _) =
+                    placements.into_iter().partition(|it| it.is_inherited());
+                self.renew(pid);
+                let child = self.member(pid);
+                child.placements.extend(inherited);
+                if child.entered == 0 {
+                    (child.arena, child.awaits_agent) = (arena, awaits_agent);
+                }
+                if let Some(process) = (!lost.is_empty()).then(|| look(&self.files)).flatten() {
+                    self.catch_up_with(&process);
+                }
+            }
+            Sighting::MainThreadEnded => self.look_after(pid, true),
+            Sighting::Executed { time } => {
+                // The news is late, and we may have entered the new program already.
+                let Some(member) = self.members.get_mut(&pid).filter(|it| it.entered < time) else {
+                    return;
+                };
+                (member.arena, member.awaits_agent, member.refusal) = (None, false, None);
+            }
+            Sighting::Loaded => {
+                if let Some(process) = look(&self.files) {
+                    self.renew(pid);
+                    self.catch_up_with(&process);
+                }
+            }
+            Sighting::Busy if self.aim.is_all() => {
+                let may = self.members.get(&pid).is_some_and(|member| member.refusal.is_none());
+                if let Some(process) =
+                    (may && self.engine == Engine::Auto).then(|| look(&self.files)).flatten()
+                {
+                    self.promote(&process);
+                    self.report_cover(&process);
+                }
+            }
+            Sighting::Busy => {}
+            Sighting::Unwanted => {
+                if let Some((process, _)) = look(&self.files).zip(Claim::process(pid)) {
+                    let _ = self.residents.unprobe(&process);
+                }
+            }
+        }
+    }
+
+    /// Takes out the probes of files that have been rewritten in place.
+    fn purge_changed(&mut self) {
+        let mut verdicts = HashMap::new();
+        for member in self.members.values_mut() {
+            member.placements.retain(|it| {
+                *verdicts.entry(it.code.id).or_insert_with(|| it.code.file().is_some())
+            });
+        }
+        self.watcher.iter_mut().for_each(Watcher::disarm_changed);
+    }
+
+    /// Looks for what no event tells of: an agent that could not load, and probes that have lapsed.
+    fn look_after(&mut self, pid: u32, main_thread_ended: bool) {
+        let Some(member) = self.members.get_mut(&pid) else { return };
+        let lapses =
+            |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !it.is_inherited();
+        let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
+        if !(member.awaits_agent || has_lapsed) || !member.pulse.beats() {
+            return;
+        }
+        let Ok(process) = Running::find(pid, &self.files) else { return };
+        if has_lapsed {
+            member.placements.retain(|it| it.is_inherited());
+            self.log.miss_in(pid, "A main thread ended before its process, and took the uprobes with it for a moment.".into());
+            return self.catch_up_with(&process);
+        }
+        match self.residents.has_arrived(&process) {
+            Ok(arrived) => member.awaits_agent = !arrived,
+            Err(error) => self.log.miss_in(
+                pid,
+                format!(
+                    "Calls in {} were not counted: {error}. Try --engine uprobe.",
+                    process.program.name()
+                ),
+            ),
+        }
+    }
+
+    /// Logs the calls of ended processes, or of `all`. Returns the processes that it has let go.
+    pub fn collect(&mut self, all: bool) -> Vec<u32> {
+        let now = sys::now();
+        if all || now - self.looked > LOOK_NS {
+            self.looked = now;
+            self.purge_changed();
+            Vec::from_iter(self.members.keys().copied())
+                .into_iter()
+                .for_each(|pid| self.look_after(pid, false));
+        }
+        let is_over = |_: &u32, member: &mut Member| {
+            member.ended = member.ended.or_else(|| (!member.pulse.beats()).then_some(now));
+            member.ended.is_some_and(|ended| now - ended > GRACE_NS)
+        };
+        let gone = self.members.extract_if(is_over).map(|(pid, _)| pid).collect();
+        self.harvest(all);
+        gone
+    }
+
+    fn harvest(&mut self, all: bool) {
+        let mut users = HashMap::<_, Vec<_>>::new();
+        for (&pid, member) in &self.members {
+            member.arena.into_iter().for_each(|arena| users.entry(arena).or_default().push(pid));
+        }
+        self.residents.collect(all, &users, &mut self.log);
+        if let Ok(Err(error)) = self.watcher.as_mut().map(|it| it.collect(all, &mut self.log)) {
+            self.log.miss(format!("The eBPF maps could not be read: {error:#}."));
+        }
+    }
+
+    /// Frees the probes of files that nobody runs any more.
+    pub fn tidy(&mut self) {
+        self.watcher.iter_mut().for_each(Watcher::disarm_unused);
+    }
+
+    /// Stops counting, and leaves every process with its own mcount. The calls can still be collected.
+    pub fn release(&mut self) {
+        if std::mem::replace(&mut self.is_released, true) {
+            return;
+        }
+        for (&pid, member) in &mut self.members {
+            if member.arena.is_some()
+                && member.pulse.beats()
+                && let Ok(process) = Running::find(pid, &self.files)
+            {
+                let _ = self.residents.leave(&process);
+            }
+        }
+        self.members.values_mut().for_each(|member| member.placements.clear());
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

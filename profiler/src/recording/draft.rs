@@ -1,0 +1,105 @@
+//! Profiles that have yet to be symbolized, and the thread that does that.
+
+use std::sync::mpsc;
+
+use anyhow::{Context, Result};
+
+use super::measurements::Measurements;
+use super::notes::Circumstances;
+use crate::count::{Aim, Log};
+use crate::profile::Profile;
+use crate::sample::Losses;
+use crate::symbolize::Lines;
+use crate::sys;
+use crate::target::files::{Code, Files};
+
+/// The time between checkpoints doubles from the first of these to the second.
+const CHECKPOINT_NS: (u64, u64) = (2_000_000_000, 60_000_000_000);
+pub const CHECKPOINT: &str =
+    "This is a checkpoint: the program was still running when it was written.";
+
+#[derive(Clone)]
+pub struct Draft {
+    measurements: Measurements,
+    circumstances: Circumstances,
+    /// Held, so that they stay open.
+    images: Vec<Code>,
+}
+
+impl Measurements {
+    pub(super) fn note_losses(&mut self, losses: Losses, log: &Log) {
+        let run = &mut self.run;
+        (run.lost_samples, run.throttles) = (losses.samples, losses.throttles);
+        (run.lost_calls, run.calls_missing) = (log.lost_calls, log.calls_missing);
+        run.notes.extend(log.notes.iter().cloned());
+    }
+}
+
+impl Draft {
+    pub(super) fn new(
+        measurements: Measurements,
+        mut circumstances: Circumstances,
+        aim: &Aim,
+        files: &Files,
+    ) -> Draft {
+        let missed = measurements.missed().into_iter().map(|id| files.get(id));
+        circumstances.missed = missed.filter(|code| aim.wants(code)).collect();
+        let images = measurements.files().into_iter().map(|id| files.get(id)).collect();
+        Draft { measurements, circumstances, images }
+    }
+
+    pub fn finish(self, lines: &mut Lines) -> Profile {
+        let mut profile = self.measurements.into_profile(&self.images, lines);
+        self.circumstances.annotate(&mut profile);
+        profile
+    }
+}
+
+/// Takes a recording's drafts, now and then.
+pub struct Checkpoints {
+    drafts: mpsc::SyncSender<(Draft, bool)>,
+    last: u64,
+    interval: u64,
+}
+
+impl Checkpoints {
+    /// Makes a checkpoint if one is due, and says whether it was.
+    pub fn offer(&mut self, draft: impl FnOnce() -> Draft) -> bool {
+        let is_due = sys::now() - self.last >= self.interval;
+        if is_due {
+            (self.last, self.interval) = (sys::now(), (2 * self.interval).min(CHECKPOINT_NS.1));
+            let _ = self.drafts.try_send((draft(), false));
+        }
+        is_due
+    }
+}
+
+/// Runs `record`, and gives `save` its checkpoints on another thread: symbolizing a large program
+/// takes seconds, in which its processes must not wait for us.
+pub fn with_checkpoints(
+    mut save: impl FnMut(&Profile) + Send,
+    record: impl FnOnce(&mut Checkpoints) -> Result<Draft>,
+) -> Result<Profile> {
+    let (drafts, inbox) = mpsc::sync_channel::<(Draft, bool)>(0);
+    let write = move || {
+        let mut lines = Lines::default();
+        inbox.into_iter().find_map(|(draft, is_last)| {
+            let profile = draft.finish(&mut lines);
+            if is_last {
+                return Some(profile);
+            }
+            save(&profile);
+            None
+        })
+    };
+    std::thread::scope(|scope| {
+        let writer =
+            std::thread::Builder::new().name("writer".into()).spawn_scoped(scope, write)?;
+        let mut checkpoints = Checkpoints { drafts, last: sys::now(), interval: CHECKPOINT_NS.0 };
+        let sent =
+            record(&mut checkpoints).map(|draft| drop(checkpoints.drafts.send((draft, true))));
+        drop(checkpoints);
+        sent?;
+        writer.join().ok().flatten().context("cannot make the profile")
+    })
+}

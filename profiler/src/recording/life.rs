@@ -1,0 +1,97 @@
+//! One process, as the timeline follows it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::measurements::Process;
+use crate::count::{Engine, Probed};
+use crate::profile::ProcessId;
+use crate::target::files::CodeId;
+use crate::target::space::{Mapping, Space};
+
+/// One program's run in one process.
+#[derive(Clone, Default)]
+pub struct Incarnation {
+    pub program: Option<CodeId>,
+    /// The kernel reports no unmapping, so code stays here until other code takes its place.
+    pub space: Arc<Space>,
+    /// Every `-pg` module that it has had.
+    instrumented: BTreeSet<CodeId>,
+    pub engine: Option<Engine>,
+    /// With `--count`, the modules that the engine counts in.
+    pub only: Option<BTreeSet<CodeId>>,
+    pub arena: Option<u32>,
+    pub paused: bool,
+    /// Nobody has asked for this program, so nothing of it is kept.
+    pub unwanted: bool,
+}
+
+#[derive(Clone)]
+pub struct Life {
+    pub id: ProcessId,
+    pub now: Incarnation,
+    /// These last through an exec.
+    pub probes: Vec<Probed>,
+    pub before_exec: Arc<Space>,
+    /// Each space, and the last epoch that ended with it.
+    pub epochs: Vec<(u32, Arc<Space>)>,
+}
+
+impl Life {
+    pub fn new(id: ProcessId) -> Life {
+        let (now, probes, before_exec, epochs) = Default::default();
+        Life { id, now, probes, before_exec, epochs }
+    }
+
+    pub fn child(&self, id: ProcessId) -> Life {
+        let probes = self.probes.iter().copied().filter(|probed| probed.inherited).collect();
+        let mut child = Life { now: self.now.clone(), probes, ..Life::new(id) };
+        // The agent is always inherited.
+        if child.now.engine != Some(Engine::Inline) {
+            (child.now.engine, child.now.only) = (None, None);
+            self.now.space.mappings().for_each(|mapping| child.map(mapping));
+        }
+        child
+    }
+
+    /// For a process that has ended, whose verdict is in an earlier profile.
+    pub fn retire(&mut self) {
+        self.now.instrumented.clear();
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = CodeId> {
+        self.now.program.into_iter().chain(self.now.instrumented.iter().copied())
+    }
+
+    pub fn map(&mut self, mapping: &Mapping) {
+        let (now, file) = (&mut self.now, mapping.code.id);
+        if !now.space.has(mapping) {
+            Arc::make_mut(&mut now.space).insert(mapping.clone());
+        }
+        if mapping.code.instrumented {
+            now.instrumented.insert(file);
+        }
+        if let Some(probed) = self.probes.iter().find(|probed| probed.file == file) {
+            now.engine.get_or_insert(Engine::Uprobe);
+            if !probed.all {
+                now.only.get_or_insert_default().insert(file);
+            }
+        }
+    }
+}
+
+impl Incarnation {
+    /// Says whether its modules' calls were counted.
+    pub fn settle(&self, process: &mut Process) {
+        for module in &self.instrumented {
+            let is_covered = self.only.as_ref().is_none_or(|only| only.contains(module));
+            match self.engine.filter(|_| is_covered) {
+                Some(engine) => {
+                    process.counted.insert(*module);
+                    process.engines.insert(engine);
+                }
+                None => process.missed.extend([module]),
+            }
+        }
+    }
+}

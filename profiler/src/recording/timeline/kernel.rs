@@ -1,0 +1,122 @@
+//! What the kernel's records and samples mean for the processes.
+
+use super::{Scope, Timeline};
+use crate::count::Sighting;
+use crate::sample::{Event, Happening, Sample};
+use crate::target::space::Mapping;
+
+impl Timeline {
+    pub(super) fn on_event(&mut self, Event { pid, tid, what, .. }: Event) {
+        let is_known = self.lives.contains_key(&pid);
+        match what {
+            Happening::Born { parent_pid, parent_tid } => {
+                self.on_birth(pid, tid, parent_pid, parent_tid)
+            }
+            what if !is_known && !self.is_launched() => self.on_stranger(pid, tid, what),
+            Happening::Named { name, by_exec } => {
+                if by_exec {
+                    self.exec(pid);
+                }
+                self.rename(pid, tid, name);
+            }
+            Happening::Mapped { addresses, offset, name, inode } => {
+                let code = self.files.mapped(tid, (addresses.start, addresses.end), &name, inode);
+                // An exec maps the program before any other file.
+                if inode != 0 {
+                    self.set_program(pid, code.id, &String::from_utf8_lossy(&name));
+                }
+                self.on_mapping(pid, &Mapping::new(addresses, offset, code));
+            }
+            Happening::Exited if !self.is_launched() => {
+                let thread = self.thread(pid, tid);
+                self.running.remove(&thread);
+                if pid == tid {
+                    self.life(pid).0.probes.retain(|probed| probed.inherited);
+                    self.sight(pid, Sighting::MainThreadEnded);
+                }
+            }
+            Happening::Ended { cpu_ns } if is_known => {
+                let thread = self.thread(pid, tid);
+                self.measurements.threads[thread.index()].cpu_ns += cpu_ns;
+                self.running.remove(&thread);
+            }
+            Happening::Sampled(sample) if is_known && tid as i32 > 0 => {
+                self.on_sample(pid, tid, &sample)
+            }
+            // The program before its exec, arcprof's own threads, and the last moments of an exit.
+            Happening::Exited | Happening::Ended { .. } | Happening::Sampled(_) => {}
+        }
+    }
+
+    /// Begins to record a process that has just executed a program that is wished for.
+    fn on_stranger(&mut self, pid: u32, tid: u32, what: Happening) {
+        let Scope::Machine(wish) = &self.scope else { return };
+        match what {
+            Happening::Named { name, by_exec: true } => drop(self.strangers.insert(pid, name)),
+            Happening::Mapped { ref name, inode: 1.., .. } => {
+                let is_wanted =
+                    |_: &String| wish(pid, &String::from_utf8_lossy(name)) == Some(true);
+                if let Some(name) = self.strangers.remove(&pid).filter(is_wanted) {
+                    self.rename(pid, pid, name);
+                    self.on_event(Event { time: self.time, pid, tid, what });
+                }
+            }
+            Happening::Exited => drop(self.strangers.remove(&pid)),
+            _ => {}
+        }
+    }
+
+    fn on_birth(&mut self, pid: u32, tid: u32, parent_pid: u32, parent_tid: u32) {
+        if !self.lives.contains_key(&parent_pid) && !self.is_launched() {
+            return if pid != parent_pid {
+                self.end_process(pid)
+            };
+        }
+        let parent = self.thread(parent_pid, parent_tid);
+        if pid != parent_pid {
+            let (life, process) = self.life(parent_pid);
+            let (life, path) = (life.clone(), process.path.clone());
+            self.begin_process(pid, |id| life.child(id));
+            self.life(pid).1.path = path;
+            self.sight(pid, Sighting::Born { parent: parent_pid });
+        } else {
+            let process = self.life(pid).0.id;
+            self.threads.remove(&(process, tid));
+        }
+        self.rename(pid, tid, self.measurements.threads[parent.index()].name.clone());
+    }
+
+    fn on_mapping(&mut self, pid: u32, mapping: &Mapping) {
+        let now = &self.life(pid).0.now;
+        let (replaces, is_wanted) = (now.space.conflicts_with(mapping), !now.unwanted);
+        // A program's own file comes before the glibc that counts for it.
+        let matters =
+            mapping.code.instrumented || mapping.code.has_runtime() && now.space.is_instrumented();
+        if replaces {
+            self.remember(pid);
+        }
+        self.life(pid).0.map(mapping);
+        if matters && is_wanted && self.sightings.last() != Some(&(pid, Sighting::Loaded)) {
+            self.sight(pid, Sighting::Loaded);
+        }
+    }
+
+    fn on_sample(&mut self, pid: u32, tid: u32, sample: &Sample) {
+        let thread = self.thread(pid, tid);
+        let now = &self.lives[&pid].now;
+        if now.unwanted {
+            return;
+        }
+        if now.paused {
+            self.measurements.threads[thread.index()].paused_ns += self.measurements.period_ns;
+            return;
+        }
+        let mut kind = self.unwinder.unwind(sample, &now.space, &mut self.places);
+        if self.places.is_empty() {
+            // In the middle of an exec or an exit, there are no callers to miss.
+            kind.truncated &= !sample.in_kernel;
+            self.places.push(self.nowhere(if sample.in_kernel { "[kernel]" } else { "[unknown]" }));
+        }
+        self.measurements.add_sample(thread, &self.places, kind);
+    }
+}

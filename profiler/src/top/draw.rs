@@ -1,0 +1,198 @@
+//! Drawing the live view.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
+
+use super::rates::{Cost, Name, Rates};
+use super::{Order, Top};
+use crate::report::words::{grouped, percent, printable, quantity, shorten};
+
+const CALLS: u16 = 13;
+const SHARE: u16 = 7;
+const MOST_NOTE_LINES: usize = 4;
+
+impl Rates {
+    fn per_second(&self, calls: Option<u64>) -> String {
+        match calls.map(|calls| calls as f64 / self.wall_seconds) {
+            None => "-".into(),
+            Some(rate) if rate > 0.0 && rate < 9.95 => format!("{rate:.1}"),
+            Some(rate) => grouped(rate.round() as u64),
+        }
+    }
+
+    /// Of one CPU.
+    fn share(&self, seconds: f64) -> String {
+        percent(seconds, self.wall_seconds)
+    }
+}
+
+fn right(text: String) -> Line<'static> {
+    Line::from(text).right_aligned()
+}
+
+impl Top {
+    pub fn draw(&mut self, frame: &mut Frame) {
+        let (area, summary) = (frame.area(), self.summary(frame.area().width));
+        let neighbours = if area.height < 16 { 0 } else { (area.height / 3).min(12) };
+        let [head, body, related, foot] = Layout::vertical([
+            Length(summary.len() as u16),
+            Fill(1),
+            Length(neighbours),
+            Length(1),
+        ])
+        .areas(area);
+        frame.render_widget(Paragraph::new(summary), head);
+        self.draw_functions(frame, body);
+        if let Some((name, _)) = self.table.selected().and_then(|index| self.rows.get(index)) {
+            let [callers, callees] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(related);
+            self.draw_neighbours(frame, callers, "Callers of", name, |(caller, callee)| {
+                (callee, caller)
+            });
+            self.draw_neighbours(frame, callees, "Called by", name, |(caller, callee)| {
+                (caller, callee)
+            });
+        }
+        frame.render_widget(self.keys(), foot);
+    }
+
+    fn summary(&self, width: u16) -> Vec<Line<'static>> {
+        let rates = self.rates();
+        let span = match (self.has_ended, self.frozen.is_some(), self.shows_all_time) {
+            (true, ..) => "ENDED; average over all",
+            (_, true, _) => "PAUSED;",
+            (_, _, true) => "average over all",
+            _ => "last",
+        };
+        let span = format!("  {span} {:.1} s", rates.wall_seconds);
+        let title = shorten(&self.title, usize::from(width).saturating_sub(span.len()));
+        let mut lines = vec![Line::from(vec![title.bold(), span.into()])];
+        if rates.wall_seconds == 0.0 {
+            return [lines, vec!["Measuring…".into(), Line::default()]].concat();
+        }
+        let engines = Vec::from_iter(rates.engines.iter().cloned()).join(" and ");
+        let calls: Span = match (rates.whole.calls, rates.per_second(rates.whole.calls)) {
+            (None, _) => "calls not counted".into(),
+            (_, rate) if rates.misses_calls => {
+                format!("at least {rate} calls/s; some NOT counted").bold()
+            }
+            (_, rate) => format!("{rate} calls/s, exact ({engines})").into(),
+        };
+        let [cpu, counting, unsampled] =
+            [rates.whole.total_seconds, rates.whole.own_seconds, rates.unsampled_seconds]
+                .map(|it| rates.share(it));
+        lines.push(
+            vec![format!("CPU {cpu} (counting {counting}, unsampled {unsampled})  ").into(), calls]
+                .into(),
+        );
+        let lost = (rates.lost_samples > 0)
+            .then(|| format!("Lost {}.", quantity(rates.lost_samples, "sample")));
+        let notes = printable(
+            &Vec::from_iter(lost.into_iter().chain(rates.notes.iter().cloned())).join(" "),
+        );
+        let notes =
+            textwrap::wrap(&notes, usize::from(width)).into_iter().filter(|line| !line.is_empty());
+        lines.extend(notes.take(MOST_NOTE_LINES).map(|line| line.into_owned().italic().into()));
+        lines.push(Line::default());
+        lines
+    }
+
+    fn draw_functions(&mut self, frame: &mut Frame, area: Rect) {
+        // Only the rows in sight are made, as there may be tens of thousands.
+        self.page = usize::from(area.height.saturating_sub(1)).max(1);
+        let selected = self.table.selected().unwrap_or(0);
+        let first = self.table.offset().clamp(selected.saturating_sub(self.page - 1), selected);
+        *self.table.offset_mut() = first;
+
+        let (rates, module) = (self.rates(), (area.width / 5).min(24));
+        let room = usize::from(area.width.saturating_sub(CALLS + 2 * SHARE + module + 8));
+        let rows = self.rows.iter().skip(first).take(self.page).map(|(name, cost)| {
+            Row::new([
+                right(rates.per_second(cost.calls)),
+                right(rates.share(cost.own_seconds)),
+                right(rates.share(cost.total_seconds)),
+                shorten(&name.function, room).into(),
+                shorten(&name.module, module.into()).dim().into(),
+            ])
+        });
+        let heading =
+            |text: &str, order| format!("{}{text}", if self.order == order { "▼" } else { "" });
+        let header = Row::new([
+            right(heading("calls/s", Order::Calls)),
+            right(heading("self", Order::Own)),
+            right(heading("total", Order::Total)),
+            heading("function", Order::Name).into(),
+            "module".into(),
+        ]);
+        let table = Table::new(
+            rows,
+            [Length(CALLS), Length(SHARE), Length(SHARE), Fill(1), Length(module)],
+        )
+        .header(header.bold())
+        .column_spacing(2)
+        .row_highlight_style(Style::new().reversed());
+        let mut state =
+            TableState::new().with_selected(self.table.selected().map(|index| index - first));
+        frame.render_stateful_widget(table, area, &mut state);
+    }
+
+    /// `ends` gives the end of an arc that must be `name`, and the other.
+    fn draw_neighbours(
+        &self,
+        frame: &mut Frame,
+        area: Rect,
+        title: &str,
+        name: &Name,
+        ends: fn(&(Name, Name)) -> (&Name, &Name),
+    ) {
+        let rates = self.rates();
+        let arcs = rates
+            .arcs
+            .iter()
+            .map(|(arc, cost)| (ends(arc), cost))
+            .filter(|((near, _), _)| *near == name);
+        let mut others: Vec<(&Name, &Cost)> = arcs.map(|((_, far), cost)| (far, cost)).collect();
+        others.sort_by_key(|&(name, cost)| {
+            (Reverse((cost.total_seconds.to_bits(), cost.calls)), name)
+        });
+        let room = usize::from(area.width.saturating_sub(CALLS + SHARE + 2));
+        let rows = others.iter().take(area.height.into()).map(|(other, cost)| {
+            let name = shorten(&other.function, room).into();
+            Row::new([
+                right(rates.per_second(cost.calls)),
+                right(rates.share(cost.total_seconds)),
+                name,
+            ])
+        });
+        let name = shorten(&name.function, usize::from(area.width).saturating_sub(title.len() + 8));
+        let block = Block::new()
+            .borders(Borders::TOP)
+            .title(format!("{title} {name} ({}) ", others.len()).bold());
+        frame.render_widget(
+            Table::new(rows, [Length(CALLS), Length(SHARE), Fill(1)]).block(block),
+            area,
+        );
+    }
+
+    fn keys(&self) -> Line<'static> {
+        let search = printable(&self.search);
+        match (self.is_typing, search.is_empty()) {
+            (true, _) => format!("/{search}▏  Enter keep  Esc clear").into(),
+            (false, false) => {
+                format!("Only \"{search}\"  Esc clear  ↑↓ select  c s t n sort  q quit")
+                    .reversed()
+                    .into()
+            }
+            (false, true) => {
+                "↑↓ select  c s t n sort  / search  a since start  Space pause  q quit"
+                    .reversed()
+                    .into()
+            }
+        }
+    }
+}

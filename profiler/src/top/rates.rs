@@ -1,0 +1,79 @@
+//! What some seconds of a recording come to, by function and by arc.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use crate::analysis::{Selection, Totals};
+use crate::profile::{FunctionId, Profile};
+
+/// A function, the same in every profile of a process.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub function: Arc<str>,
+    pub module: Arc<str>,
+    start: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// `None` where they are not counted.
+    pub calls: Option<u64>,
+    pub own_seconds: f64,
+    pub total_seconds: f64,
+}
+
+impl Cost {
+    fn add(&mut self, other: Cost) {
+        self.calls =
+            other.calls.map(|calls| calls.saturating_add(self.calls.unwrap_or(0))).or(self.calls);
+        self.own_seconds += other.own_seconds;
+        self.total_seconds += other.total_seconds;
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Rates {
+    pub wall_seconds: f64,
+    /// `own_seconds` is the time spent counting.
+    pub whole: Cost,
+    pub unsampled_seconds: f64,
+    pub misses_calls: bool,
+    pub lost_samples: u64,
+    pub engines: BTreeSet<String>,
+    pub notes: BTreeSet<String>,
+    pub functions: HashMap<Name, Cost>,
+    /// By caller and callee.
+    pub arcs: HashMap<(Name, Name), Cost>,
+}
+
+impl Rates {
+    pub fn add(&mut self, profile: &Profile) {
+        let (totals, run) = (Totals::of(profile, &Selection::default(), false), &profile.runs[0]);
+        self.wall_seconds += run.wall_ns as f64 / 1e9;
+        let (own_seconds, total_seconds) = (totals.overhead_seconds, totals.cpu_seconds);
+        self.whole.add(Cost { calls: totals.calls, own_seconds, total_seconds });
+        self.unsampled_seconds += totals.unsampled_seconds;
+        self.misses_calls |= run.calls_missing || run.lost_calls > 0;
+        self.lost_samples += run.lost_samples;
+        self.engines.extend(run.engines.iter().cloned());
+        self.notes.extend(totals.notes.iter().cloned());
+
+        let name = |id: FunctionId| Name {
+            function: profile[id].name.as_str().into(),
+            module: profile[profile[id].module].name().into(),
+            start: profile[id].start.0,
+        };
+        for row in &totals.functions {
+            let cost = Cost {
+                calls: row.calls,
+                own_seconds: row.self_seconds,
+                total_seconds: row.total_seconds,
+            };
+            self.functions.entry(name(row.id)).or_default().add(cost);
+        }
+        for row in &totals.arcs {
+            let cost = Cost { calls: row.calls, own_seconds: 0.0, total_seconds: row.seconds };
+            self.arcs.entry((name(row.caller), name(row.callee))).or_default().add(cost);
+        }
+    }
+}
