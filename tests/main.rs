@@ -16,3 +16,4 @@ mod processes;
 mod reports;
 mod support;
 mod time;
+mod views;

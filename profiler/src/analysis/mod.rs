@@ -1,5 +1,7 @@
 //! Totals: what the reports show, computed from a profile's measurements.
 
+mod names;
+mod narrow;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -13,13 +15,16 @@ use crate::profile::{
     Choice, FunctionId, Location, ModuleId, Profile, Run, RunId, Stack, ThreadId,
 };
 
-/// `cpu_seconds` is the sum of `overhead_seconds`, `unsampled_seconds` and all `self_seconds`.
+/// `cpu_seconds` is the sum of `overhead_seconds`, `unsampled_seconds`, `hidden_seconds` and all
+/// `self_seconds`.
 #[derive(Default)]
 pub struct Totals {
     pub runs: Vec<RunId>,
     pub cpu_seconds: f64,
     pub overhead_seconds: f64,
     pub unsampled_seconds: f64,
+    /// The own time of the functions that the selection does not show.
+    pub hidden_seconds: f64,
     /// The part of `unsampled_seconds` in which `moncontrol` had profiling off.
     pub paused_seconds: f64,
     /// The part of the functions' time that was spent in the kernel.
@@ -121,6 +126,9 @@ impl Totals {
         }
         let counted = totals.add_threads(profile, selection);
         totals.add_rows(profile, graph, &counted);
+        let hidden = totals.functions.extract_if(.., |row| !selection.shows(row.id));
+        totals.hidden_seconds = hidden.fold(0.0, |sum, row| sum + row.self_seconds);
+        totals.arcs.retain(|arc| selection.shows(arc.caller) || selection.shows(arc.callee));
         totals
     }
 

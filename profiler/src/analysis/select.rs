@@ -1,13 +1,24 @@
-//! Choosing the processes and threads that a report is about.
+//! Choosing the processes, threads and functions that a report is about.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use crate::profile::{Process, Profile, Thread, ThreadId};
+use super::names;
+use crate::profile::{Choice, Function, FunctionId, Module, Process, Profile, Thread, ThreadId};
 
-/// Each entry is a name or a number. An empty list lets everything pass.
-#[derive(Default)]
+/// Something passes if it matches one entry of each list. An empty list lets everything pass.
+#[derive(Clone, Default, clap::Args)]
 pub struct Filter {
+    /// Only the functions that match; may be repeated
+    #[arg(long = "function", value_name = "GLOB")]
+    pub functions: Vec<String>,
+    /// Only the functions of this program or library; may be repeated
+    #[arg(long = "module", value_name = "GLOB")]
+    pub modules: Vec<String>,
+    /// Only this process; may be repeated
+    #[arg(long = "process", value_name = "PID|NAME")]
     pub processes: Vec<String>,
+    /// Only this thread; may be repeated
+    #[arg(long = "thread", value_name = "TID|NAME")]
     pub threads: Vec<String>,
 }
 
@@ -17,13 +28,23 @@ pub enum Split {
     Thread,
 }
 
-/// Some of a profile's threads.
+/// Some of a profile's threads, which decide the figures, and the functions to show them for.
 #[derive(Clone, Default)]
 pub struct Selection {
     /// By thread. `None` is the whole profile.
     pub chosen: Option<Vec<bool>>,
     /// Threads were picked one by one, so calls known only by process can't be shown.
     pub by_thread: bool,
+    /// By function. `None` is all of them.
+    pub functions: Option<Vec<bool>>,
+}
+
+/// Whether a pattern matches the symbol, or the name with or without its types and its scope.
+pub fn is_named(choice: &Choice, function: &Function) -> bool {
+    choice.has(&function.symbol, &function.name) || {
+        let plain = names::plain(&function.name);
+        choice.has(plain.rsplit("::").next().unwrap_or_default(), &plain)
+    }
 }
 
 fn passes(wanted: &[String], name: &str, number: u32) -> bool {
@@ -38,7 +59,57 @@ impl Filter {
             .any(|name| passes(&self.processes, name, process.pid))
     }
 
-    pub fn select(&self, profile: &Profile) -> Result<Selection> {
+    /// The modules that pass. `libm` and `libm.so` both stand for `libm.so.6`.
+    pub fn modules(&self, profile: &Profile) -> Vec<bool> {
+        let choice = Choice::new(&self.modules);
+        let takes = |module: &Module| {
+            let name = module.name();
+            let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
+            choice.has(&module.path, name) || stems.any(|stem| choice.has(stem, stem))
+        };
+        profile.modules.iter().map(|module| self.modules.is_empty() || takes(module)).collect()
+    }
+
+    /// The functions that pass, which may be none.
+    pub fn functions(&self, profile: &Profile, inlines: bool) -> Option<Vec<bool>> {
+        if self.functions.is_empty() && self.modules.is_empty() {
+            return None;
+        }
+        let (choice, modules) = (Choice::new(&self.functions), self.modules(profile));
+        let takes = |function: &Function| {
+            modules[function.module.index()]
+                && (inlines || !function.inlined)
+                && (self.functions.is_empty() || is_named(&choice, function))
+        };
+        Some(profile.functions.iter().map(takes).collect())
+    }
+
+    /// Fails if nothing passes. With `inlines`, inlined code is a function of its own.
+    pub fn select(&self, profile: &Profile, inlines: bool) -> Result<Selection> {
+        let functions = self.functions(profile, inlines);
+        let is_empty =
+            |chosen: &Option<Vec<_>>| chosen.as_ref().is_some_and(|it| !it.contains(&true));
+        if is_empty(&functions) {
+            ensure!(
+                self.modules(profile).contains(&true),
+                "the profile has no module {}\n  It has {}.",
+                self.modules.join(" or "),
+                Vec::from_iter(profile.modules.iter().map(Module::name).take(20)).join(", ")
+            );
+            let wanted = self.functions.join(" or ");
+            ensure!(
+                is_empty(&self.functions(profile, true)),
+                "{wanted} was inlined wherever it ran\n  `arcprof report --inlines` shows its time."
+            );
+            bail!(
+                "no function {wanted} was called or sampled here\n  A pattern must match the whole \
+                 name, as in '*part*'. `arcprof report --all` lists the functions."
+            );
+        }
+        Ok(Selection { functions, ..self.select_threads(profile)? })
+    }
+
+    pub fn select_threads(&self, profile: &Profile) -> Result<Selection> {
         if self.processes.is_empty() && self.threads.is_empty() {
             return Ok(Selection::default());
         }
@@ -53,13 +124,17 @@ impl Filter {
             chosen.contains(&true),
             "the profile has no such process or thread\n  `arcprof report --all` lists them."
         );
-        Ok(Selection { chosen: Some(chosen), by_thread })
+        Ok(Selection { chosen: Some(chosen), by_thread, functions: None })
     }
 }
 
 impl Selection {
     pub fn has(&self, thread: ThreadId) -> bool {
         self.chosen.as_ref().is_none_or(|chosen| chosen[thread.index()])
+    }
+
+    pub fn shows(&self, function: FunctionId) -> bool {
+        self.functions.as_ref().is_none_or(|shown| shown[function.index()])
     }
 
     pub fn threads(&self, profile: &Profile) -> impl Iterator<Item = ThreadId> {
@@ -79,7 +154,7 @@ impl Selection {
             let all = (0..profile.threads.len()).map(ThreadId::at);
             let chosen = all.map(|id| self.has(id) && part_of(id) == part_of(head)).collect();
             let by_thread = self.by_thread || by == Split::Thread;
-            (head, Selection { chosen: Some(chosen), by_thread })
+            (head, Selection { chosen: Some(chosen), by_thread, functions: self.functions.clone() })
         })
     }
 }

@@ -84,7 +84,7 @@ impl<'a> Page<'a> {
         let is_program = |process: &crate::profile::Process| {
             process.executables.last() == Some(&function.module)
         };
-        let has_namesake = !function.inlined && self.namesakes[&*function.name] > 1;
+        let has_namesake = !function.inlined && self.namesakes.get(&*function.name) > Some(&1);
         let after = if function.inlined {
             " (inlined)".into()
         } else if has_namesake {
@@ -129,6 +129,7 @@ impl<'a> Page<'a> {
         }
         Self::rest(&mut table, "", rows.len(), self.layout.top);
         for (name, time) in [
+            ("[filtered out]", totals.hidden_seconds),
             ("[counting calls]", totals.overhead_seconds),
             ("[unsampled]", totals.unsampled_seconds),
         ] {

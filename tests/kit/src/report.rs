@@ -27,7 +27,8 @@ impl Folder {
         let report = Report { json: serde_json::from_str(&text).unwrap(), out: String::new() };
         let own: f64 =
             report.rows("functions").filter_map(|row| row["self_seconds"].as_f64()).sum();
-        let parts = own + report.number("overhead_seconds") + report.number("unsampled_seconds");
+        let others = ["overhead_seconds", "unsampled_seconds", "hidden_seconds"];
+        let parts = own + others.map(|field| report.number(field)).iter().sum::<f64>();
         assert!((parts - report.number("cpu_seconds")).abs() < 1e-6, "the seconds do not add up");
         report
     }

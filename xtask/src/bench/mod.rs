@@ -1,6 +1,7 @@
 //! Benchmarks. Each compares commands that run in turn, on one machine at one time.
 
 mod record;
+mod views;
 
 use std::time::Instant;
 
@@ -14,6 +15,7 @@ use crate::system;
 #[derive(Clone, Copy, ValueEnum)]
 enum Topic {
     Record,
+    Views,
 }
 
 #[derive(clap::Args)]
@@ -44,6 +46,7 @@ pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()
         let folder = &system::folder_with_arcprof(shell)?;
         match topic {
             Topic::Record => record::run(folder, *rounds)?,
+            Topic::Views => views::run(folder, *rounds)?,
         }
     }
     Ok(())

@@ -1,8 +1,10 @@
 //! The commands that read profiles.
 
+mod filters;
 mod report;
 
 use anyhow::Result;
+pub use filters::Filters;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

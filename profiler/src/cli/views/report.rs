@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::analysis::{Filter, Split};
+use super::Filters;
+use crate::analysis::Split;
 use crate::cli::input::Reader;
 use crate::cli::output::Output;
 use crate::cli::width_of;
@@ -26,27 +27,17 @@ pub struct Arguments {
     /// Write to this file, and not to standard output
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// Only this process; may be repeated
-    #[arg(long, value_name = "PID|NAME")]
-    process: Vec<String>,
-    /// Only this thread; may be repeated
-    #[arg(long, value_name = "TID|NAME")]
-    thread: Vec<String>,
     /// One report for each process or thread
     #[arg(long, value_name = "BY")]
     split: Option<Split>,
     /// Show inlined code as functions of its own
     #[arg(long)]
     inlines: bool,
-    /// The most rows in each list of the text
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
-    top: u32,
-    /// Show every row
-    #[arg(long, conflicts_with = "top")]
-    all: bool,
     /// Never shorten a name
     #[arg(long)]
     wide: bool,
+    #[command(flatten)]
+    filters: Filters,
     #[command(flatten)]
     reader: Reader,
     /// The profiles to add up [default: the newest in this folder]
@@ -57,12 +48,14 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let output = arguments.output.map(|path| Output::check(path, "-o")).transpose()?;
     let profile = &arguments.reader.sum(&arguments.files)?;
-    let selection =
-        Filter { processes: arguments.process, threads: arguments.thread }.select(profile)?;
+    let mut selection = arguments.filters.select(profile, arguments.inlines)?;
+    if matches!(arguments.format, Format::Json) {
+        selection = arguments.filters.cut(selection, profile, arguments.inlines);
+    }
     let view = View { profile, selection, split: arguments.split, inlines: arguments.inlines };
     let layout = Layout {
         width: if arguments.wide { usize::MAX } else { width_of(io::stdout()) },
-        top: if arguments.all { usize::MAX } else { arguments.top as usize },
+        top: arguments.filters.top_or(20),
     };
     let write = |out: &mut dyn Write| {
         match arguments.format {

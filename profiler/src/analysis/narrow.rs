@@ -1,0 +1,103 @@
+//! Cutting a profile down to a selection, for the formats that hold stacks and arcs themselves.
+
+use super::{Selection, Totals, functions_at};
+use crate::profile::{Location, ProcessId, Profile, RunId, ThreadId};
+
+impl Selection {
+    /// Shows only the `count` costliest of its functions.
+    pub fn costliest(self, profile: &Profile, count: usize, inlines: bool) -> Selection {
+        let rows = Totals::of(profile, &self, inlines).functions;
+        if rows.len() <= count {
+            return self;
+        }
+        let mut shown = vec![false; profile.functions.len()];
+        rows[..count].iter().for_each(|row| shown[row.id.index()] = true);
+        Selection { functions: Some(shown), ..self }
+    }
+
+    fn shows_location(&self, location: &Location) -> bool {
+        functions_at(location, true).any(|function| self.shows(function))
+    }
+
+    /// For each frame, whether a stack that ends there passes through a function that is shown.
+    pub fn frames(&self, profile: &Profile) -> Vec<bool> {
+        let mut passes: Vec<bool> = Vec::with_capacity(profile.frames.len());
+        for frame in &profile.frames {
+            let is_below = frame.caller.is_some_and(|caller| passes[caller.index()]);
+            passes.push(is_below || self.shows_location(&profile[frame.location]));
+        }
+        passes
+    }
+
+    /// Keeps the chosen threads, the stacks through the functions that are shown, and the arcs to
+    /// and from those. Their figures stay as they were. Modules and functions keep their ids.
+    pub fn narrow(&self, mut profile: Profile) -> Profile {
+        if self.chosen.is_some() {
+            self.keep_threads(&mut profile);
+        }
+        if self.functions.is_some() {
+            self.keep_functions(&mut profile);
+        }
+        profile
+    }
+
+    fn keep_threads(&self, profile: &mut Profile) {
+        let totals = Totals::of(profile, self, false);
+        let threads = keep(&mut profile.threads, self.chosen.iter().flatten().copied());
+        profile.arcs.retain(|arc| self.has(arc.thread) && totals.calls.is_some());
+        profile.stacks.retain(|stack| self.has(stack.thread));
+        let owners = profile.arcs.iter_mut().map(|arc| &mut arc.thread);
+        for id in owners.chain(profile.stacks.iter_mut().map(|stack| &mut stack.thread)) {
+            *id = ThreadId::at(threads[id.index()]);
+        }
+
+        let mut used = vec![false; profile.processes.len()];
+        profile.threads.iter().for_each(|thread| used[thread.process.index()] = true);
+        let processes = keep(&mut profile.processes, used);
+        for thread in &mut profile.threads {
+            thread.process = ProcessId::at(processes[thread.process.index()]);
+        }
+
+        let all = (0..profile.runs.len()).map(RunId::at);
+        let runs = keep(&mut profile.runs, all.map(|id| totals.runs.binary_search(&id).is_ok()));
+        for process in &mut profile.processes {
+            process.run = RunId::at(runs[process.run.index()]);
+            process.counted.retain(|_| totals.calls.is_some());
+        }
+        profile.runs.iter_mut().for_each(|run| run.other_cpu_ns = 0);
+    }
+
+    fn keep_functions(&self, profile: &mut Profile) {
+        let (budgets, frames) = (profile.budgets(None), self.frames(profile));
+        let mut arcs = std::mem::take(&mut profile.arcs);
+        arcs.retain(|arc| {
+            self.shows_location(&profile[arc.caller]) || self.shows(profile[arc.callee].function)
+        });
+        profile.arcs = arcs;
+
+        // What is left is all the time that the threads now have, so its scale is applied here.
+        profile.runs.iter_mut().for_each(|run| run.other_cpu_ns = 0);
+        profile.threads.iter_mut().for_each(|thread| (thread.cpu_ns, thread.paused_ns) = (0, 0));
+        let mut stacks = std::mem::take(&mut profile.stacks);
+        stacks.retain(|stack| frames[stack.leaf.index()]);
+        for stack in &mut stacks {
+            let scale = 1e9 * budgets[profile.run_of(stack.thread).index()].seconds_per_ns();
+            let scaled = (stack.nanoseconds as f64 * scale).round() as u64;
+            stack.nanoseconds = stack.nanoseconds.min(scaled);
+            profile.threads[stack.thread.index()].cpu_ns += stack.nanoseconds;
+        }
+        profile.stacks = stacks;
+    }
+}
+
+/// Keeps the wanted rows, and returns the new index of each.
+fn keep<T>(rows: &mut Vec<T>, wanted: impl IntoIterator<Item = bool>) -> Vec<usize> {
+    let (mut wanted, mut indices, mut next) = (wanted.into_iter(), Vec::new(), 0);
+    rows.retain(|_| {
+        let is_kept = wanted.next() == Some(true);
+        indices.push(next);
+        next += usize::from(is_kept);
+        is_kept
+    });
+    indices
+}

@@ -1,0 +1,3 @@
+//! The commands that show, compare and add up profiles.
+
+mod filters;
