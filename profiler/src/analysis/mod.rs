@@ -2,6 +2,7 @@
 
 mod names;
 mod narrow;
+pub mod propagate;
 mod select;
 #[cfg(test)]
 mod tests;
