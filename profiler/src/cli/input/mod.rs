@@ -1,0 +1,110 @@
+//! Reading the profiles that a command is given.
+
+mod period;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use period::Period;
+
+use crate::format::native;
+use crate::profile::{Merger, Profile};
+
+/// The options that say how files are read.
+#[derive(clap::Args)]
+pub struct Reader {
+    #[command(flatten)]
+    period: Period,
+}
+
+fn is_profile(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "arcprof") && path.is_file()
+}
+
+fn newest_profile() -> Result<PathBuf> {
+    let entries = std::fs::read_dir(".").context("cannot list this folder")?.flatten();
+    let names = entries.map(|entry| PathBuf::from(entry.file_name()));
+    let profiles = names.filter(|path| is_profile(path));
+    profiles.max_by_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok()).context(
+        "this folder has no .arcprof file\n  Name a profile, or make one: arcprof record -- ./program",
+    )
+}
+
+/// Every profile below a folder, in order, and once however many links it has.
+fn profiles_below(top: &Path) -> Result<Vec<PathBuf>> {
+    let (mut folders, mut found) = (vec![top.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        let entries = match std::fs::read_dir(&folder).and_then(Iterator::collect) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
+        };
+        for entry in
+            entries.iter().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            } else if is_profile(&entry.path()) {
+                found.push(entry.path());
+            }
+        }
+    }
+    found.sort();
+    let mut seen = HashSet::new();
+    found.retain(|path| path.metadata().is_ok_and(|it| seen.insert((it.dev(), it.ino()))));
+    ensure!(!found.is_empty(), "the folder {} has no .arcprof file", top.display());
+    Ok(found)
+}
+
+impl Reader {
+    fn read(&self, path: &Path) -> Result<Profile> {
+        let decode = || native::decode(File::open(path)?);
+        decode().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
+    /// the profiles below it. No file stands for the newest here, or with a period for this folder.
+    pub fn each(
+        &self,
+        files: &[PathBuf],
+        mut visit: impl FnMut(Profile) -> Result<()>,
+    ) -> Result<()> {
+        let files = match files {
+            [] if self.period.is_open() => &[newest_profile()?],
+            [] => &[PathBuf::from(".")],
+            named => named,
+        };
+        let mut sieve = self.period.sieve()?;
+        for file in files {
+            let is_folder = file.is_dir();
+            for path in if is_folder { profiles_below(file)? } else { vec![file.clone()] } {
+                match self.read(&path) {
+                    // The daemon deletes its oldest files as it goes.
+                    Err(_) if is_folder && !path.exists() => {}
+                    profile => sieve.pass(profile?).map_or(Ok(()), &mut visit)?,
+                }
+            }
+        }
+        sieve.finish()
+    }
+
+    /// The sum of what [`Reader::each`] visits.
+    pub fn sum(&self, files: &[PathBuf]) -> Result<Profile> {
+        // One profile alone needs no merging.
+        let (mut first, mut sum) = (None, None::<Merger>);
+        self.each(files, |profile| {
+            if first.is_none() && sum.is_none() {
+                first = Some(profile);
+            } else {
+                let sum = sum.get_or_insert_default();
+                first.take().into_iter().chain([profile]).for_each(|it| sum.add(it));
+            }
+            Ok(())
+        })?;
+        let merged = || sum.unwrap_or_default().finish().context("cannot add up the profiles");
+        first.map_or_else(merged, Ok)
+    }
+}
