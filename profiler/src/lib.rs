@@ -6,6 +6,7 @@ mod analysis;
 mod cli;
 mod count;
 mod elf;
+mod export;
 mod format;
 mod profile;
 mod recording;

@@ -1,6 +1,7 @@
 //! Arguments, messages and exit status.
 
 mod doctor;
+mod export;
 mod gmon;
 mod input;
 mod output;
@@ -37,6 +38,8 @@ enum Command {
     Record(record::Arguments),
     #[command(flatten)]
     View(views::Command),
+    /// Convert profiles for other tools
+    Export(export::Arguments),
     /// Say what works on this machine, for this user and this binary
     Doctor(doctor::Arguments),
 }
@@ -56,6 +59,7 @@ pub fn main() -> ExitCode {
     let (result, failure) = match command {
         Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
         Command::View(command) => (views::run(command), 1),
+        Command::Export(arguments) => (export::run(arguments), 1),
         Command::Doctor(arguments) => (doctor::run(arguments), 1),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

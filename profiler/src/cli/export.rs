@@ -1,0 +1,180 @@
+//! `arcprof export`.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::input::Reader;
+use super::output::Output;
+use super::views::Filters;
+use super::{gmon, typed};
+use crate::analysis::Filter;
+use crate::export::{self, callgrind, folded, pprof};
+use crate::format::gmon::{Gmon, symbols};
+use crate::profile::Profile;
+use crate::report::words::printable;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// For GNU gprof, about one program or library
+    Gmon,
+    /// For `go tool pprof`, and services that take its format
+    Pprof,
+    /// For KCachegrind and callgrind_annotate
+    Callgrind,
+    /// For flame graph tools
+    Folded,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The tool that is to read it
+    #[arg(long)]
+    format: Format,
+    /// Write to this file, and not to standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// With gmon, also write the table for `gprof -S`, which names compiler clones
+    #[arg(long, value_name = "FILE")]
+    symbols: Option<PathBuf>,
+    /// With folded, give inlined code frames of its own, as pprof always does
+    #[arg(long)]
+    inlines: bool,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    reader: Reader,
+    /// The profiles to add up, or folders of them [default: the newest in this folder]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+/// Prints what the user should know about an output, if standard error takes it.
+pub fn remark(severity: &str, text: &str) {
+    let _ = writeln!(io::stderr(), "{severity}: {}", printable(text));
+}
+
+/// Writes to standard output, where a reader that has left is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+impl Arguments {
+    fn misuse(&self) -> Option<&'static str> {
+        let is_binary = matches!(self.format, Format::Gmon | Format::Pprof);
+        if self.symbols.is_some() && self.format != Format::Gmon {
+            Some("--symbols goes with --format gmon")
+        } else if self.inlines && matches!(self.format, Format::Gmon | Format::Callgrind) {
+            Some("--inlines goes with --format folded or pprof")
+        } else if self.symbols.is_some() && self.symbols == self.output {
+            Some("--symbols and -o name the same file")
+        } else if is_binary && self.output.is_none() && io::stdout().is_terminal() {
+            Some("this format is not text, so name a file with -o")
+        } else {
+            None
+        }
+    }
+
+    /// An export holds less than its source, so it must never replace one.
+    fn destination(&self, path: &Option<PathBuf>, option: &'static str) -> Result<Option<Output>> {
+        let Some(path) = path else { return Ok(None) };
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let is_input = path.is_file()
+            && (path.extension().is_some_and(|it| it == "arcprof")
+                || self.files.iter().any(|file| identity(file) == identity(path)));
+        ensure!(
+            !is_input,
+            "{option} would replace the profile {}\n  Choose another name.",
+            path.display()
+        );
+        Output::check(path.clone(), option).map(Some)
+    }
+
+    /// Here `--module` says which module the file is about.
+    fn gmon(
+        &self,
+        profile: Profile,
+        table: Option<Output>,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<u8>> {
+        let Filters { filter, .. } = &self.filters;
+        filter.select(&profile, false)?;
+        let allowed = filter.modules(&profile);
+        let others = Filter { modules: Vec::new(), ..filter.clone() }.select(&profile, false)?;
+        let profile = &self.filters.cut(others, &profile, false).narrow(profile);
+        let module = gmon::main_module(profile, |id| allowed[id.index()])
+            .context("the profile has no program or library")?;
+
+        notes.extend(profile_notes(profile));
+        notes.extend(gmon::omissions(profile, module));
+        let rest = profile.modules.iter().enumerate().filter(|it| it.0 != module.index());
+        let rest: Vec<_> = rest.filter(|it| it.1.instrumented).map(|it| &*it.1.path).collect();
+        if !rest.is_empty() {
+            let rest = rest.join(", ");
+            notes.push(format!("A gmon file holds one module. --module chooses among: {rest}"));
+        }
+        let file = Gmon::of(profile, module).bytes_within_limit()?;
+        let mut command = "gprof".to_owned();
+        if let Some(table) = table {
+            table.write(&symbols::encode(&symbols::of(profile, module)))?;
+            command += &format!(" -S{}", typed(&table.path));
+        } else if let Some(caveat) = gmon::caveat(profile) {
+            notes.push(caveat + " --symbols writes a table that puts gprof right.");
+        }
+        if let Some(path) = &self.output {
+            let binary = typed(profile[module].path.as_ref());
+            notes.push(format!("Read it with: {command} {binary} {}", typed(path)));
+        }
+        Ok(file)
+    }
+}
+
+/// What was wrong with a gmon file has been said as it was read.
+fn profile_notes(profile: &Profile) -> Vec<String> {
+    if profile.runs.iter().all(|run| run.estimated) { Vec::new() } else { export::notes(profile) }
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    if let Some(misuse) = arguments.misuse() {
+        remark("error", misuse);
+        return Ok(2);
+    }
+    let output = arguments.destination(&arguments.output, "-o")?;
+    let table = arguments.destination(&arguments.symbols, "--symbols")?;
+    let profile = arguments.reader.sum(&arguments.files)?;
+
+    let mut notes = Vec::new();
+    let file = if arguments.format == Format::Gmon {
+        arguments.gmon(profile, table, &mut notes)?
+    } else {
+        let Arguments { filters, inlines, format, .. } = &arguments;
+        let inlines = *inlines || *format == Format::Pprof;
+        let selection = filters.cut(filters.select(&profile, inlines)?, &profile, inlines);
+        let profile = &selection.narrow(profile);
+        notes.extend(profile_notes(profile));
+        if profile.runs.iter().any(|run| run.estimated) {
+            let is_shared = *format == Format::Callgrind;
+            notes.push(if is_shared { callgrind::ESTIMATED } else { export::LEAVES }.into());
+        }
+        match format {
+            Format::Callgrind => callgrind::encode(profile)?,
+            Format::Folded => folded::encode(profile, inlines),
+            _ => pprof::encode(profile),
+        }
+    };
+    if file.is_empty() {
+        notes.push("There is no CPU time here, so there are no stacks.".into());
+    }
+    match output {
+        Some(output) => output.write(&file)?,
+        None => print(|out| out.write_all(&file))?,
+    }
+    notes.iter().for_each(|note| remark("note", note));
+    Ok(0)
+}

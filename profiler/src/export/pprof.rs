@@ -1,0 +1,293 @@
+//! pprof's `profile.proto`, gzipped.
+//!
+//! A stack is a sample with CPU time. An arc is a sample of two frames with calls, so that a
+//! function's flat value is its calls, and an edge's value is the arc's.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::IndexSet;
+use prost::Message;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Costs, LEAVES, TRUNCATED, notes};
+use crate::profile::{LocationId, ModuleId, Profile, ThreadId};
+
+/// Strings are indices into `Document::strings`, and ids count from 1.
+#[derive(Message)]
+struct Document {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    started_ns: u64,
+    #[prost(uint64, tag = "10")]
+    duration_ns: u64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
+    #[prost(uint64, repeated, tag = "13")]
+    comments: Vec<u64>,
+    #[prost(uint64, tag = "14")]
+    default_sample_type: u64,
+}
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(uint64, tag = "1")]
+    name: u64,
+    #[prost(uint64, tag = "2")]
+    unit: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    values: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Clone, Message)]
+struct Label {
+    #[prost(uint64, tag = "1")]
+    key: u64,
+    #[prost(uint64, tag = "2")]
+    text: u64,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "3")]
+    limit: u64,
+    #[prost(uint64, tag = "5")]
+    path: u64,
+    #[prost(uint64, tag = "6")]
+    build_id: u64,
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping: u64,
+    #[prost(uint64, tag = "3")]
+    address: u64,
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function: u64,
+    #[prost(uint32, tag = "2")]
+    number: u32,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    name: u64,
+    #[prost(uint64, tag = "3")]
+    symbol: u64,
+    #[prost(uint64, tag = "4")]
+    source: u64,
+}
+
+/// Addresses are as linked, so every mapping spans the whole of user space.
+const USER_SPACE: u64 = 1 << 47;
+
+/// Adds to a document only what its samples use.
+struct Writer<'a> {
+    profile: &'a Profile,
+    document: Document,
+    strings: IndexSet<String, FxBuildHasher>,
+    modules: IndexSet<ModuleId, FxBuildHasher>,
+    /// By name, symbol and source file.
+    functions: IndexSet<[u64; 3], FxBuildHasher>,
+    locations: FxHashMap<LocationId, u64>,
+    labels: FxHashMap<ThreadId, Vec<Label>>,
+}
+
+impl Writer<'_> {
+    fn string(&mut self, text: &str) -> u64 {
+        let known = self.strings.get_index_of(text);
+        known.unwrap_or_else(|| self.strings.insert_full(text.into()).0) as u64
+    }
+
+    fn value_type(&mut self, name: &str, unit: &str) -> ValueType {
+        ValueType { name: self.string(name), unit: self.string(unit) }
+    }
+
+    fn line(&mut self, names: [&str; 3], number: u32) -> Line {
+        let key = names.map(|text| self.string(text));
+        Line { function: self.functions.insert_full(key).0 as u64 + 1, number }
+    }
+
+    fn add_location(&mut self, mapping: u64, address: u64, lines: Vec<Line>) -> u64 {
+        let id = self.document.locations.len() as u64 + 1;
+        self.document.locations.push(Location { id, mapping, address, lines });
+        id
+    }
+
+    /// A location for what is no code.
+    fn placeholder(&mut self, name: &str) -> u64 {
+        let line = self.line([name, "", ""], 0);
+        self.add_location(0, 0, vec![line])
+    }
+
+    fn location(&mut self, id: LocationId) -> u64 {
+        if let Some(&known) = self.locations.get(&id) {
+            return known;
+        }
+        let (profile, location) = (self.profile, &self.profile[id]);
+        let known = location.lines.iter().map(|it| (it.function, &*profile[it.source], it.number));
+        let has_holder = location.lines.last().is_some_and(|it| it.function == location.function);
+        let holder = (!has_holder).then_some((location.function, "", 0));
+        let lines = (known.chain(holder))
+            .map(|(id, source, number)| {
+                self.line([&profile[id].name, &profile[id].symbol, source], number)
+            })
+            .collect();
+        let mapping = self.modules.insert_full(profile[location.function].module).0 as u64 + 1;
+        let added = self.add_location(mapping, location.address.0, lines);
+        self.locations.insert(id, added);
+        added
+    }
+
+    fn labels(&mut self, id: ThreadId) -> Vec<Label> {
+        if let Some(known) = self.labels.get(&id) {
+            return known.clone();
+        }
+        let thread = &self.profile[id];
+        let process = &self.profile[thread.process];
+        let number = |id: u32| if id == 0 { String::new() } else { id.to_string() };
+        let texts = [
+            ("host", &self.profile[process.run].host),
+            ("process", &process.name),
+            ("pid", &number(process.pid)),
+            ("thread", &thread.name),
+            ("tid", &number(thread.tid)),
+        ];
+        let labels: Vec<_> = (texts.into_iter().filter(|(_, text)| !text.is_empty()))
+            .map(|(key, text)| Label { key: self.string(key), text: self.string(text) })
+            .collect();
+        self.labels.insert(id, labels.clone());
+        labels
+    }
+
+    /// The values are calls, samples and nanoseconds.
+    fn add_sample(&mut self, thread: Option<ThreadId>, locations: Vec<u64>, values: [u64; 3]) {
+        let values = values.map(|value| value.try_into().unwrap_or(i64::MAX)).into();
+        let labels = thread.map(|id| self.labels(id)).unwrap_or_default();
+        self.document.samples.push(Sample { locations, values, labels });
+    }
+
+    fn add_samples(&mut self) {
+        let profile = self.profile;
+        let Costs { stacks, rest } = Costs::of(profile);
+        let truncated = self.placeholder(TRUNCATED);
+        for (stack, nanoseconds) in stacks {
+            let frames = std::iter::successors(Some(stack.leaf), |&id| profile[id].caller);
+            let frames = frames.map(|id| self.location(profile[id].location));
+            let locations = frames.chain(stack.kind.truncated.then_some(truncated)).collect();
+            self.add_sample(Some(stack.thread), locations, [0, stack.samples, nanoseconds]);
+        }
+        for (name, nanoseconds) in rest {
+            let location = self.placeholder(name);
+            self.add_sample(None, vec![location], [0, 0, nanoseconds]);
+        }
+        let mut entries = FxHashMap::default();
+        for arc in &profile.arcs {
+            let callee = *entries.entry(arc.callee).or_insert_with(|| self.entry(arc.callee));
+            let locations = vec![callee, self.location(arc.caller)];
+            self.add_sample(Some(arc.thread), locations, [arc.count, 0, 0]);
+        }
+    }
+
+    /// A callee's location, without any code that was inlined into its prologue.
+    fn entry(&mut self, id: LocationId) -> u64 {
+        let whole = self.location(id);
+        match &self.document.locations[whole as usize - 1] {
+            Location { mapping, address, lines, .. } if lines.len() > 1 => {
+                let Line { function, number } = lines[lines.len() - 1];
+                self.add_location(*mapping, *address, vec![Line { function, number }])
+            }
+            _ => whole,
+        }
+    }
+
+    fn add_facts(&mut self) {
+        let runs = self.profile.runs.iter();
+        let types = [("calls", "count"), ("samples", "count"), ("cpu", "nanoseconds")];
+        self.document.sample_types = types.map(|(name, unit)| self.value_type(name, unit)).into();
+        self.document.period_type = Some(self.value_type("cpu", "nanoseconds"));
+        self.document.default_sample_type = self.string("cpu");
+        let frequency = runs.clone().map(|run| run.frequency).max().unwrap_or(0);
+        self.document.period = 1_000_000_000_u64.checked_div(frequency.into()).unwrap_or(0);
+        let start = runs.clone().map(|run| run.started_unix_ns).min().unwrap_or(0);
+        let end = runs.map(|run| run.started_unix_ns.saturating_add(run.wall_ns)).max();
+        (self.document.started_ns, self.document.duration_ns) = (start, end.unwrap_or(0) - start);
+        let mut notes = notes(self.profile);
+        notes.extend(self.profile.runs.iter().any(|run| run.estimated).then(|| LEAVES.into()));
+        self.document.comments = notes.iter().map(|note| self.string(note)).collect();
+    }
+
+    fn finish(mut self) -> Document {
+        for (id, module) in (1..).zip(std::mem::take(&mut self.modules)) {
+            let module = &self.profile[module];
+            let hex: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let (path, build_id) = (self.string(&module.path), self.string(&hex));
+            let mapping = Mapping { id, limit: USER_SPACE, path, build_id, has_functions: true };
+            self.document.mappings.push(mapping);
+        }
+        let function =
+            |(id, [name, symbol, source]): (u64, [u64; 3])| Function { id, name, symbol, source };
+        Document {
+            functions: (1..).zip(self.functions).map(function).collect(),
+            strings: self.strings.into_iter().collect(),
+            ..self.document
+        }
+    }
+}
+
+pub fn encode(profile: &Profile) -> Vec<u8> {
+    // pprof takes the first mapping for the program.
+    let programs = profile.processes.iter().flat_map(|process| &process.executables).copied();
+    let program = programs.min_by_key(|&id| !profile[id].instrumented);
+    let mut writer = Writer {
+        profile,
+        document: Document::default(),
+        strings: IndexSet::from_iter([String::new()]),
+        modules: IndexSet::from_iter(program),
+        functions: IndexSet::default(),
+        locations: FxHashMap::default(),
+        labels: FxHashMap::default(),
+    };
+    writer.add_facts();
+    writer.add_samples();
+    let mut compressor = GzEncoder::new(Vec::new(), Compression::fast());
+    let written = compressor.write_all(&writer.finish().encode_to_vec());
+    written.and_then(|()| compressor.finish()).expect("writing to memory does not fail")
+}

@@ -1,0 +1,93 @@
+//! Writing gmon.out.
+//!
+//! gprof adds up repeated records in wider integers than the file has, so a count past 32 bits, or
+//! a bin past 16, is split over several.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use super::{ARC, DIMENSION, Gmon, HISTOGRAM, Layout, MAGIC, MAX_SIZE, UNIT, VERSION};
+
+/// Bins this near each other share a record, since gprof walks all symbols for each record.
+const JOINED_GAP: u64 = 4096;
+
+/// A range of addresses, and the ticks in those of its bins that have any.
+type Range = (Layout, Vec<(u64, u64)>);
+
+/// How many records it takes to carry a number, with so much in each.
+fn records(number: u64, most: impl Into<u64>) -> u64 {
+    number.div_ceil(most.into()).max(1)
+}
+
+fn fullest(bins: &[(u64, u64)]) -> u64 {
+    bins.iter().map(|&(_, ticks)| ticks).max().unwrap_or(0)
+}
+
+impl Gmon {
+    /// gprof takes no ranges that overlap or differ in width, so a mixture is made exact.
+    fn ranges(&self) -> Vec<Range> {
+        if let Some((&layout, bins)) = self.histograms.first_key_value()
+            && self.histograms.len() == 1
+            && layout != Layout::EXACT
+        {
+            return vec![(layout, bins.iter().map(|(&bin, &ticks)| (bin, ticks)).collect())];
+        }
+        let mut exact = BTreeMap::<u64, u64>::new();
+        for (_, units, ticks) in self.bins() {
+            *exact.entry(units.start.midpoint(units.end - 1)).or_default() += ticks;
+        }
+        if exact.is_empty() && self.rate != 0 {
+            exact.insert(0, 0);
+        }
+        let exact = Vec::from_iter(exact);
+        let ranges = exact.chunk_by(|a, b| b.0 - a.0 <= JOINED_GAP / UNIT).map(|near| {
+            let (first, end) = (near[0].0, near[near.len() - 1].0 + 1);
+            let high = end.saturating_mul(UNIT);
+            let layout = Layout { low: first * UNIT, high, bins: end - first };
+            (layout, near.iter().map(|&(unit, ticks)| (unit - first, ticks)).collect())
+        });
+        ranges.collect()
+    }
+
+    /// Fails where the file would be past the limit on those that can be read.
+    pub fn bytes_within_limit(&self) -> Result<Vec<u8>> {
+        let histogram = |(layout, bins): &Range| {
+            records(fullest(bins), u16::MAX).saturating_mul(41 + 2 * layout.bins)
+        };
+        let arcs = self.arcs.values().map(|&count| 21 * records(count, u32::MAX));
+        let size = self.ranges().iter().map(histogram).chain(arcs).fold(20, u64::saturating_add);
+        ensure!(size <= MAX_SIZE, "the counts are too large for a gmon file of at most 1 GiB");
+        Ok(self.bytes())
+    }
+
+    pub(super) fn bytes(&self) -> Vec<u8> {
+        let mut file = [MAGIC, &VERSION.to_le_bytes(), &self.origin.mark()[..]].concat();
+        for (layout, filled) in self.ranges() {
+            for record in 0..records(fullest(&filled), u16::MAX) {
+                file.push(HISTOGRAM);
+                file.extend(layout.low.to_le_bytes());
+                file.extend(layout.high.to_le_bytes());
+                file.extend((layout.bins as u32).to_le_bytes());
+                file.extend(self.rate.to_le_bytes());
+                file.extend(DIMENSION);
+                let mut bins = vec![0_u16; layout.bins as usize];
+                for &(bin, ticks) in &filled {
+                    let rest = ticks.saturating_sub(record * u64::from(u16::MAX));
+                    bins[bin as usize] = rest.try_into().unwrap_or(u16::MAX);
+                }
+                file.extend(bins.into_iter().flat_map(u16::to_le_bytes));
+            }
+        }
+        for (&(caller, callee), &count) in &self.arcs {
+            for record in 0..records(count, u32::MAX) {
+                let rest = count - record * u64::from(u32::MAX);
+                file.push(ARC);
+                file.extend(caller.0.to_le_bytes());
+                file.extend(callee.0.to_le_bytes());
+                file.extend(u32::try_from(rest).unwrap_or(u32::MAX).to_le_bytes());
+            }
+        }
+        file
+    }
+}
