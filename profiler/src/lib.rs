@@ -8,6 +8,7 @@ mod count;
 mod elf;
 mod export;
 mod format;
+mod gprof;
 mod profile;
 mod recording;
 mod report;

@@ -3,6 +3,7 @@
 mod doctor;
 mod export;
 mod gmon;
+mod gprof;
 mod input;
 mod output;
 mod record;
@@ -40,13 +41,19 @@ enum Command {
     View(views::Command),
     /// Convert profiles for other tools
     Export(export::Arguments),
+    /// Take GNU gprof's options, and print its text
+    Gprof,
     /// Say what works on this machine, for this user and this binary
     Doctor(doctor::Arguments),
 }
 
 /// Runs arcprof with this process's arguments.
 pub fn main() -> ExitCode {
-    let command = match Arguments::try_parse() {
+    let parsed = match gprof::arguments() {
+        Some(_) => Ok(Arguments { command: Command::Gprof }),
+        None => Arguments::try_parse(),
+    };
+    let command = match parsed {
         Ok(arguments) => arguments.command,
         Err(usage) => {
             let _ = usage.print();
@@ -60,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
         Command::View(command) => (views::run(command), 1),
         Command::Export(arguments) => (export::run(arguments), 1),
+        Command::Gprof => (gprof::run(gprof::arguments().unwrap_or_default()), 1),
         Command::Doctor(arguments) => (doctor::run(arguments), 1),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

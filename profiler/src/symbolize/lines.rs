@@ -49,7 +49,7 @@ impl Lines {
     }
 
     /// From the innermost inlined function outwards.
-    pub(super) fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
+    pub fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
         let file = self.files.entry(image.stamp()).or_insert_with(|| dwarf_of(image));
         let Some(source) = file.as_ref().map(|file| Source::Elf(Elf::new(path_of(file)))) else {
             return Vec::new();

@@ -3,7 +3,8 @@
 mod demangle;
 mod lines;
 
-pub use lines::Lines;
+pub use demangle::demangle;
+pub use lines::{Lines, SourceLine};
 use rustc_hash::FxHashMap;
 
 use crate::elf::{Image, Symbol};
@@ -79,7 +80,7 @@ impl<'a> Namer<'a> {
     fn inlined(&self, symbol: String) -> Function {
         Function {
             module: self.module,
-            name: demangle::demangle(&symbol),
+            name: demangle(&symbol),
             symbol,
             start: ElfAddr(0),
             size: 0,

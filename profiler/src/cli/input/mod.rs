@@ -1,17 +1,19 @@
 //! Reading the profiles that a command is given.
 
+mod contents;
 mod period;
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+pub use contents::{Contents, warn_of_doubts};
 use period::Period;
 
-use crate::format::native;
+use crate::gprof::Program;
 use crate::profile::{Merger, Profile};
 
 /// The options that say how files are read.
@@ -19,6 +21,11 @@ use crate::profile::{Merger, Profile};
 pub struct Reader {
     #[command(flatten)]
     period: Period,
+    /// The program that a gmon.out among the files came from; may be repeated
+    #[arg(long, value_name = "PROGRAM")]
+    exe: Vec<PathBuf>,
+    #[arg(skip)]
+    programs: OnceCell<Vec<Program>>,
 }
 
 fn is_profile(path: &Path) -> bool {
@@ -61,18 +68,33 @@ fn profiles_below(top: &Path) -> Result<Vec<PathBuf>> {
 
 impl Reader {
     fn read(&self, path: &Path) -> Result<Profile> {
-        let decode = || native::decode(File::open(path)?);
-        decode().with_context(|| format!("cannot read {}", path.display()))
+        match Contents::read(path, !self.exe.is_empty())? {
+            Contents::Profile(profile) => Ok(profile),
+            Contents::Gmon(gmon, records) => {
+                contents::convert(path, &gmon, records, self.programs()?)
+                    .with_context(|| format!("cannot read {}", path.display()))
+            }
+        }
+    }
+
+    fn programs(&self) -> Result<&[Program]> {
+        if let Some(programs) = self.programs.get() {
+            return Ok(programs);
+        }
+        let programs = self.exe.iter().map(|path| Program::open(path)).collect::<Result<_>>()?;
+        Ok(self.programs.get_or_init(|| programs))
     }
 
     /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
-    /// the profiles below it. No file stands for the newest here, or with a period for this folder.
+    /// the profiles below it. No file stands for the newest here, with a period for this folder,
+    /// and with `--exe` for gmon.out.
     pub fn each(
         &self,
         files: &[PathBuf],
         mut visit: impl FnMut(Profile) -> Result<()>,
     ) -> Result<()> {
         let files = match files {
+            [] if !self.exe.is_empty() => &[PathBuf::from("gmon.out")],
             [] if self.period.is_open() => &[newest_profile()?],
             [] => &[PathBuf::from(".")],
             named => named,

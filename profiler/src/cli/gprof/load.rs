@@ -1,0 +1,96 @@
+//! Reading and adding up the files that `arcprof gprof` is given.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use crate::cli::export::remark;
+use crate::cli::gmon::{main_module, omissions};
+use crate::cli::input::{Contents, warn_of_doubts};
+use crate::export::notes;
+use crate::format::gmon::{self, Gmon, Records, symbols};
+use crate::gprof::Program;
+use crate::profile::{Merger, Module, Profile};
+
+pub struct Inputs {
+    /// `None` if only arcprof's profiles were named, and their program is gone or rebuilt.
+    pub program: Option<Program>,
+    /// The functions that those profiles know.
+    pub symbols: BTreeMap<u64, String>,
+    pub sum: Gmon,
+    pub files: Vec<(PathBuf, Records)>,
+}
+
+fn is_build_of(module: &Module, program: &Program) -> bool {
+    module.build_id == program.image.build_id
+        && (!module.build_id.is_empty() || module.name() == program.image.name())
+}
+
+impl Inputs {
+    fn add(&mut self, gmon: Gmon, path: &Path) -> Result<()> {
+        self.sum.add(gmon).with_context(|| format!("cannot add {} to the sum", path.display()))
+    }
+
+    /// Takes what a gmon file can hold of the program's part in a profile.
+    fn add_profile(&mut self, profile: &Profile, path: &Path) -> Result<()> {
+        let is_wanted = |id| self.program.as_ref().is_none_or(|it| is_build_of(&profile[id], it));
+        let Some(module) = main_module(profile, is_wanted) else {
+            bail!(
+                "{} has nothing from this build of {}\n  Leave the program out, and the profile's \
+                 own names are used.",
+                path.display(),
+                self.program.as_ref().map_or("a program", |program| &program.name)
+            );
+        };
+        if self.program.is_none() {
+            let recorded = Program::open(profile[module].path.as_ref()).ok();
+            let is_same =
+                |it: &Program| !it.image.build_id.is_empty() && is_build_of(&profile[module], it);
+            self.program = recorded.filter(is_same);
+            self.symbols = symbols::of(profile, module);
+        }
+        notes(profile).iter().for_each(|note| remark("warning", note));
+        omissions(profile, module).iter().for_each(|note| remark("note", note));
+        self.add(Gmon::of(profile, module), path)
+    }
+
+    /// `trusts_program` says that the program's own symbols describe the files.
+    pub fn read(files: &[PathBuf], trusts_program: bool, counts_records: bool) -> Result<Inputs> {
+        let (program, files) = match files {
+            [first, ..] if Contents::is_profile(first) => (None, files),
+            [first, rest @ ..] => (Some(Program::open(first)?), rest),
+            [] => (Some(Program::open("a.out".as_ref())?), files),
+        };
+        let files = if files.is_empty() { &[PathBuf::from("gmon.out")] } else { files };
+        let mut inputs =
+            Inputs { program, symbols: BTreeMap::new(), sum: Gmon::default(), files: Vec::new() };
+        let mut profiles = None::<(Merger, &Path)>;
+        for path in files {
+            let records = match (Contents::read(path, true)?, &inputs.program) {
+                (Contents::Profile(profile), _) => {
+                    let module = main_module(&profile, |_| true).filter(|_| counts_records);
+                    let file = module.map(|it| Gmon::of(&profile, it).bytes_within_limit());
+                    profiles.get_or_insert_with(|| (Merger::default(), path)).0.add(profile);
+                    file.map(|file| gmon::decode(&file?[..], None))
+                        .transpose()?
+                        .unwrap_or_default()
+                        .1
+                }
+                (Contents::Gmon(..), None) => {
+                    bail!("{} is a gmon file, so its program must come first", path.display())
+                }
+                (Contents::Gmon(gmon, records), Some(program)) => {
+                    warn_of_doubts(path, &gmon, records, Some(program).filter(|_| trusts_program));
+                    inputs.add(gmon, path)?;
+                    records
+                }
+            };
+            inputs.files.push((path.clone(), records));
+        }
+        if let Some((profiles, first)) = profiles {
+            inputs.add_profile(&profiles.finish().context("cannot add up the profiles")?, first)?;
+        }
+        Ok(inputs)
+    }
+}

@@ -1,0 +1,99 @@
+//! The executable that a gmon file is about, and the calls in its machine code.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use iced_x86::{Decoder, DecoderOptions, Instruction};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSymbol};
+
+use crate::elf::Image;
+use crate::format::gmon::Origin;
+use crate::profile::ElfAddr;
+use crate::sys::memory::with_contents;
+use crate::target::files::open_regular;
+
+/// glibc rounds a caller's return address down to a multiple of this.
+pub const CALLER_GRAIN: u64 = 16;
+
+pub struct Program {
+    pub image: Image,
+    /// The path as it was given.
+    pub name: String,
+    /// Each executable segment, with its address.
+    code: Vec<(u64, Vec<u8>)>,
+}
+
+impl Program {
+    pub fn open(path: &Path) -> Result<Program> {
+        let name = path.display().to_string();
+        let open = || {
+            let file = open_regular(path)?;
+            let length = file.metadata()?.len();
+            let image = Image::open(file, path.canonicalize()?.display().to_string())?;
+            let segments = image.segments.iter().filter(|segment| segment.executable);
+            let code = segments.map(|segment| {
+                let Range { start, end } = segment.addresses;
+                (start, image.read(start..end.min(start.saturating_add(length))))
+            });
+            anyhow::Ok(Program { code: code.collect(), image, name: name.clone() })
+        };
+        open().with_context(|| format!("cannot read the program {name}"))
+    }
+
+    /// Whether it imports such a symbol, or holds one that it has linked statically.
+    pub fn links(&self, is_it: impl Fn(&str) -> bool) -> bool {
+        let imports = |bytes: &[u8]| {
+            let file = ElfFile64::<LittleEndian>::parse(bytes);
+            file.is_ok_and(|it| it.dynamic_symbols().any(|it| it.name().is_ok_and(&is_it)))
+        };
+        self.image.file().is_some_and(|file| with_contents(file, imports).unwrap_or(false))
+            || self.image.symbols().iter().any(|symbol| is_it(&symbol.name))
+    }
+
+    /// The code from an address to the end of its segment.
+    fn code_from(&self, address: u64) -> &[u8] {
+        let inside = |(start, bytes): &'_ (u64, Vec<u8>)| {
+            address.checked_sub(*start).filter(|&offset| offset < bytes.len() as u64)
+        };
+        let mut segments = self.code.iter();
+        segments.find_map(|it| Some(&it.1[inside(it)? as usize..])).unwrap_or_default()
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        !self.code_from(address).is_empty()
+    }
+
+    pub fn instructions(&self, addresses: Range<u64>) -> impl Iterator<Item = Instruction> {
+        let code = self.code_from(addresses.start);
+        let length = addresses.end.saturating_sub(addresses.start).min(code.len() as u64);
+        Decoder::with_ip(64, &code[..length as usize], addresses.start, DecoderOptions::NONE)
+            .into_iter()
+    }
+
+    /// Where the direct call goes that would return to this address.
+    fn direct_call_before(&self, address: u64) -> Option<u64> {
+        let &[0xe8, a, b, c, d, ..] = self.code_from(address.checked_sub(5)?) else { return None };
+        Some(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+    }
+
+    /// Whether the bytes before an address are one of the ways to call mcount.
+    pub fn follows_call(&self, address: u64) -> bool {
+        let before = |length| self.code_from(address.wrapping_sub(length));
+        self.direct_call_before(address).is_some()
+            || matches!(before(6), [0xff, 0x15, ..])
+            || matches!(before(3), [0x41, 0xff, 0xd2 | 0xd3, ..])
+    }
+
+    /// An address inside the call that an arc stands for, if that can be told. glibc's own is only
+    /// near it, and may be in the function before or after.
+    pub fn call_site(&self, origin: Origin, caller: ElfAddr, callee_start: u64) -> Option<ElfAddr> {
+        if origin == Origin::Arcprof || !caller.0.is_multiple_of(CALLER_GRAIN) {
+            return Some(caller);
+        }
+        let mut returns = caller.0..caller.0.saturating_add(CALLER_GRAIN);
+        let found = returns.find(|&at| self.direct_call_before(at) == Some(callee_start))?;
+        Some(ElfAddr(found - 1))
+    }
+}

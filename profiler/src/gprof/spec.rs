@@ -1,0 +1,94 @@
+//! Symspecs, by which gprof's options name rows: `file.c`, `function`, `12`, `file.c:function`,
+//! `file.c:12`, `file:` and `:function.with.dots`.
+
+use std::path::Path;
+
+use super::table::{Row, Table};
+
+#[derive(Clone)]
+pub struct Spec(pub String);
+
+/// An option's symspecs, and those of its opposite.
+#[derive(Default)]
+pub struct Choices {
+    pub included: Vec<Spec>,
+    pub excluded: Vec<Spec>,
+}
+
+/// [`Choices`], by row.
+pub struct Chosen {
+    pub included: Vec<bool>,
+    pub excluded: Vec<bool>,
+    includes_any: bool,
+}
+
+impl Spec {
+    /// The file, and the function or line. Either may be empty.
+    fn parts(&self) -> (&str, &str) {
+        let bare = if self.0.contains('.') { (&*self.0, "") } else { ("", &*self.0) };
+        self.0.rsplit_once(':').unwrap_or(bare)
+    }
+
+    pub fn needs_sources(&self) -> bool {
+        let (file, rest) = self.parts();
+        !file.is_empty() || rest.parse::<u32>().is_ok()
+    }
+
+    /// What gprof's own reading selects.
+    fn names_strictly(&self, row: &Row) -> bool {
+        let ((file, rest), source) = (self.parts(), row.source.as_ref());
+        let is_in_file =
+            file.is_empty() || source.is_some_and(|it| Path::new(&it.path).ends_with(file));
+        is_in_file
+            && match rest.parse::<u32>() {
+                Ok(line) => source.is_some_and(|source| source.line == line),
+                Err(_) => rest.is_empty() || rest == row.symbol,
+            }
+    }
+
+    /// The name as it is printed, or without its parameters or the suffix of a clone.
+    fn names_loosely(&self, row: &Row) -> bool {
+        let name = row.name();
+        let stem = name.split(['(', '.']).next().unwrap_or(name);
+        [name, stem, &row.symbol].contains(&self.0.trim_start_matches(':'))
+    }
+
+    pub fn rows(&self, table: &Table) -> Vec<bool> {
+        let strict: Vec<_> = table.rows.iter().map(|row| self.names_strictly(row)).collect();
+        match strict.contains(&true) {
+            true => strict,
+            false => table.rows.iter().map(|row| self.names_loosely(row)).collect(),
+        }
+    }
+}
+
+impl Choices {
+    pub fn apply(&self, table: &Table) -> Chosen {
+        let any = |specs: &[Spec]| {
+            specs.iter().fold(vec![false; table.rows.len()], |so_far, spec| {
+                so_far.into_iter().zip(spec.rows(table)).map(|(a, b)| a || b).collect()
+            })
+        };
+        let (included, excluded) = (any(&self.included), any(&self.excluded));
+        Chosen { includes_any: included.contains(&true), included, excluded }
+    }
+}
+
+impl Chosen {
+    /// Glibc's own counting is no part of the program.
+    pub fn without_mcount(mut self, table: &Table) -> Chosen {
+        for (excluded, row) in self.excluded.iter_mut().zip(&table.rows) {
+            *excluded |= matches!(&*row.symbol, "mcount" | "_mcount" | "__mcount_internal");
+        }
+        self
+    }
+
+    pub fn has(&self, row: usize) -> bool {
+        self.included[row] || !(self.includes_any || self.excluded[row])
+    }
+
+    /// For a row that a chosen caller has brought in.
+    pub fn lets_stay(&self, row: usize) -> bool {
+        self.included[row] || !self.excluded[row]
+    }
+}
