@@ -55,7 +55,7 @@ impl Lines {
     }
 
     /// From the innermost inlined function outwards.
-    pub(super) fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
+    pub fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
         let file = self
             .files
             .entry(image.stamp())

@@ -1,0 +1,132 @@
+//! Reading the profiles that a command is given.
+
+mod contents;
+mod period;
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+pub use contents::{Contents, warn_of_doubts};
+use period::Period;
+
+use crate::gprof::Program;
+use crate::profile::{Merger, Profile};
+
+/// The options that say how files are read.
+#[derive(clap::Args)]
+pub struct Reader {
+    #[command(flatten)]
+    period: Period,
+    /// The program that a gmon.out among the files came from; may be repeated
+    #[arg(long, value_name = "PROGRAM")]
+    exe: Vec<PathBuf>,
+    #[arg(skip)]
+    programs: OnceCell<Vec<Program>>,
+}
+
+fn is_profile(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "arcprof") && path.is_file()
+}
+
+fn newest_profile() -> Result<PathBuf> {
+    let entries = std::fs::read_dir(".").context("cannot list this folder")?.flatten();
+    let names = entries.map(|entry| PathBuf::from(entry.file_name()));
+    let profiles = names.filter(|path| is_profile(path));
+    profiles.max_by_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok()).context(
+        "this folder has no .arcprof file\n  Name a profile, or make one: arcprof record -- ./program",
+    )
+}
+
+/// Every profile below a folder, in order, and once however many links it has.
+fn profiles_below(top: &Path) -> Result<Vec<PathBuf>> {
+    let (mut folders, mut found) = (vec![top.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        let entries = match std::fs::read_dir(&folder).and_then(Iterator::collect) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
+        };
+        for entry in
+            entries.iter().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
+        {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            } else if is_profile(&entry.path()) {
+                found.push(entry.path());
+            }
+        }
+    }
+    found.sort();
+    let mut seen = HashSet::new();
+    found.retain(|path| path.metadata().is_ok_and(|it| seen.insert((it.dev(), it.ino()))));
+    ensure!(!found.is_empty(), "the folder {} has no .arcprof file", top.display());
+    Ok(found)
+}
+
+impl Reader {
+    fn read(&self, path: &Path) -> Result<Profile> {
+        match Contents::read(path, !self.exe.is_empty())? {
+            Contents::Profile(profile) => Ok(profile),
+            Contents::Gmon(gmon, records) => {
+                contents::convert(path, &gmon, records, self.programs()?)
+                    .with_context(|| format!("cannot read {}", path.display()))
+            }
+        }
+    }
+
+    fn programs(&self) -> Result<&[Program]> {
+        if let Some(programs) = self.programs.get() {
+            return Ok(programs);
+        }
+        let programs = self.exe.iter().map(|path| Program::open(path)).collect::<Result<_>>()?;
+        Ok(self.programs.get_or_init(|| programs))
+    }
+
+    /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
+    /// the profiles below it. No file stands for the newest here, with a period for this folder,
+    /// and with `--exe` for gmon.out.
+    pub fn each(
+        &self,
+        files: &[PathBuf],
+        mut visit: impl FnMut(Profile) -> Result<()>,
+    ) -> Result<()> {
+        let files = match files {
+            [] if !self.exe.is_empty() => &[PathBuf::from("gmon.out")],
+            [] if self.period.is_open() => &[newest_profile()?],
+            [] => &[PathBuf::from(".")],
+            named => named,
+        };
+        let mut sieve = self.period.sieve()?;
+        for file in files {
+            let is_folder = file.is_dir();
+            for path in if is_folder { profiles_below(file)? } else { vec![file.clone()] } {
+                match self.read(&path) {
+                    // The daemon deletes its oldest files as it goes.
+                    Err(_) if is_folder && !path.exists() => {}
+                    profile => sieve.pass(profile?).map_or(Ok(()), &mut visit)?,
+                }
+            }
+        }
+        sieve.finish()
+    }
+
+    /// The sum of what [`Reader::each`] visits.
+    pub fn sum(&self, files: &[PathBuf]) -> Result<Profile> {
+        // One profile alone needs no merging.
+        let (mut first, mut sum) = (None, None::<Merger>);
+        self.each(files, |profile| {
+            if first.is_none() && sum.is_none() {
+                first = Some(profile);
+            } else {
+                let sum = sum.get_or_insert_default();
+                first.take().into_iter().chain([profile]).for_each(|it| sum.add(it));
+            }
+            Ok(())
+        })?;
+        let merged = || sum.unwrap_or_default().finish().context("cannot add up the profiles");
+        first.map_or_else(merged, Ok)
+    }
+}
