@@ -1,10 +1,12 @@
 //! arcprof as users run it, on programs whose true profile is known. `cargo xtask test` runs these.
 
+mod attach;
 mod bad_input;
 mod builds;
 mod capacity;
 mod classic_failures;
 mod control_flow;
+mod daemon;
 mod doctor;
 mod endings;
 mod harmless;

@@ -73,6 +73,28 @@ impl Talk {
         self.hear()
     }
 
+    /// Waits for a line with these words, and returns all up to there.
+    #[track_caller]
+    pub fn hear_until(&mut self, words: &str) -> String {
+        let mut text = String::new();
+        while !text.contains(words) {
+            assert!(self.output.read_line(&mut text).unwrap() > 0, "no {words:?} in:\n{text}");
+        }
+        text
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Ends it as Ctrl-C would, which must succeed.
+    #[track_caller]
+    pub fn interrupt(&mut self) {
+        self.signal(nix::sys::signal::Signal::SIGINT);
+        let rest = std::io::read_to_string(&mut self.output).unwrap();
+        assert_eq!(self.finish(), Some(0), "{rest}");
+    }
+
     pub fn signal(&self, signal: nix::sys::signal::Signal) {
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
@@ -87,6 +109,40 @@ impl Drop for Talk {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+/// `tests/programs/puppet.c`, which does as it is told.
+pub struct Puppet {
+    pub talk: Talk,
+    /// As we know it, which is not the shell's if a wrapper has forked.
+    pub pid: u32,
+}
+
+impl Puppet {
+    pub fn start(folder: &Folder, line: &str) -> Puppet {
+        let mut talk = Talk::start(folder, line);
+        assert_eq!(talk.hear(), "ok");
+        let children = format!("/proc/{0}/task/{0}/children", talk.pid());
+        let pid = std::fs::read_to_string(children).unwrap().trim().parse().unwrap_or(talk.pid());
+        Puppet { talk, pid }
+    }
+
+    /// Takes commands with semicolons between them.
+    #[track_caller]
+    pub fn obey(&mut self, commands: &str) {
+        for command in commands.split("; ") {
+            assert_eq!(self.talk.ask(command), "ok", "{command}");
+        }
+    }
+
+    pub fn proc(&self, file: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.pid)).unwrap()
+    }
+
+    /// Whether its mcount is as the file has it.
+    pub fn is_untouched(&mut self) -> bool {
+        self.talk.ask("untouched") == "ok"
     }
 }
 

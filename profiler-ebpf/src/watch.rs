@@ -8,8 +8,11 @@ use aya_ebpf::macros::{map, raw_tracepoint, uprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
-use crate::abi::{self, CALLS_PER_NOTICE, ERA_SHIFT};
+use crate::abi::{self, ERA_SHIFT};
 use crate::{arcs, current_pid, global_pid};
+
+/// A process sends a notice at an era's first call, and after every this many.
+const CALLS_PER_NOTICE: u64 = 1 << 14;
 
 #[repr(C)]
 struct Era {

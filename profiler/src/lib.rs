@@ -5,6 +5,7 @@
 mod analysis;
 mod cli;
 mod count;
+mod daemon;
 mod elf;
 mod export;
 mod format;

@@ -1,14 +1,28 @@
-/* Run:   sandbox perf|socket COMMAND...
- * Runs the command under a seccomp filter that refuses perf_event_open, or kills for socket. */
+/* Run:   sandbox perf|socket|trace COMMAND...
+ * Runs the command under a seccomp filter that refuses perf_event_open, or kills for socket.
+ * Or runs it as a traced child. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
+static int trace(char **command) {
+  int status, child = fork();
+  if (!child) {
+    ptrace(PTRACE_TRACEME, 0, 0, 0);
+    return execvp(*command, command);
+  }
+  while (wait(&status) > 0 && WIFSTOPPED(status))
+    ptrace(PTRACE_CONT, child, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
+  return WEXITSTATUS(status);
+}
 int main(int argc, char **argv) {
+  if (!strcmp(argv[1], "trace")) return trace(argv + 2);
   int kills = !strcmp(argv[1], "socket");
   struct sock_filter code[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),

@@ -21,6 +21,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("util-linux", "setpriv"),
     ("bsdutils", "script"),
     ("tmux", "tmux"),
+    ("curl", "curl"),
     ("graphviz", "dot"),
     ("valgrind", "callgrind_annotate"),
     ("chromium", "chromium"),

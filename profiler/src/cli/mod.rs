@@ -1,5 +1,6 @@
 //! Arguments, messages and exit status.
 
+mod daemon;
 mod doctor;
 mod export;
 mod gmon;
@@ -40,6 +41,10 @@ enum Command {
     Record(record::Arguments),
     /// Watch the calls and CPU time of a running process, live
     Top(top::Arguments),
+    /// Profile every -pg process on the machine, or those that match
+    Daemon(daemon::Arguments),
+    /// Talk to the daemon
+    Ctl(daemon::CtlArguments),
     #[command(flatten)]
     View(views::Command),
     /// Convert profiles for other tools
@@ -69,6 +74,8 @@ pub fn main() -> ExitCode {
     let (result, failure) = match command {
         Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
         Command::Top(arguments) => (top::run(arguments), 1),
+        Command::Daemon(arguments) => (daemon::run(arguments), 1),
+        Command::Ctl(arguments) => (daemon::ctl(arguments), 1),
         Command::View(command) => (views::run(command), 1),
         Command::Export(arguments) => (export::run(arguments), 1),
         Command::Gprof => (gprof::run(gprof::arguments().unwrap_or_default()), 1),
@@ -92,13 +99,6 @@ fn width_of(stream: impl AsFd) -> usize {
     let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let terminal = || terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
     chosen.or_else(terminal).unwrap_or(80).max(40)
-}
-
-/// A length of time such as `30s` or `1h 30m`. A bare number is seconds.
-fn duration(text: &str) -> Result<std::time::Duration, String> {
-    let text = if text.parse::<f64>().is_ok() { &format!("{text}s") } else { text };
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if duration.is_zero() { Err("it must be more than 0".into()) } else { Ok(duration) }
 }
 
 /// A path as it would be typed to a shell.

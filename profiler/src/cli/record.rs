@@ -15,7 +15,7 @@ use crate::analysis::{Selection, Totals};
 use crate::count::Engine;
 use crate::format::{self, native};
 use crate::profile::{ModuleId, Profile};
-use crate::recording::{Attachment, Launch, Options, Targets};
+use crate::recording::{Attachment, Launch, Options, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, printable, shorten};
 use crate::sys;
@@ -59,8 +59,8 @@ pub struct Arguments {
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', num_args = 1.., conflicts_with = "command")]
     pids: Vec<u32>,
     /// With -p, stop after this long, such as 30s or 5m [default: at Ctrl-C, or when the process ends]
-    #[arg(short, long, value_name = "TIME", requires = "pids", conflicts_with = "command", value_parser = super::duration)]
-    duration: Option<Duration>,
+    #[arg(short, long, value_name = "TIME", requires = "pids", conflicts_with = "command")]
+    duration: Option<Span>,
     /// The profile. %p is the pid, %h the host and %% a percent sign [default: PROGRAM.PID.arcprof]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -186,23 +186,22 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
-    let targets = Targets::find(&arguments.pids)?;
+    let (targets, duration) = (Targets::find(&arguments.pids)?, arguments.duration.map(|it| it.0));
     let (pid, program) = targets.first();
     let destination = Destination::check(arguments, program.as_ref(), pid)?;
     let name = printable(&destination.program.file_name().unwrap_or_default().to_string_lossy());
     let mut attachment = Attachment::begin(targets, options)?;
     attachment.notes.iter().for_each(|note| complain("warning", &anyhow::anyhow!("{note}")));
     let others = if arguments.pids.len() > 1 { " and others" } else { "" };
-    let until = arguments
-        .duration
+    let until = duration
         .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));
     let _ = writeln!(io::stderr(), "arcprof: recording {name} (pid {pid}){others} {until}");
 
     // It draws itself on a terminal only.
-    let timed = arguments.duration.filter(|_| !arguments.quiet);
+    let timed = duration.filter(|_| !arguments.quiet);
     let bar = timed.map_or_else(ProgressBar::hidden, |it| ProgressBar::new(it.as_millis() as u64));
     bar.set_style(ProgressStyle::with_template("  {wide_bar} {percent:>3}%, {msg} left ")?);
-    let profile = attachment.run(arguments.duration, destination.checkpoints(), |elapsed| {
+    let profile = attachment.run(duration, destination.checkpoints(), |elapsed| {
         let left = timed.unwrap_or_default().saturating_sub(elapsed).as_secs_f64().ceil();
         bar.set_message(humantime::format_duration(Duration::from_secs(left as u64)).to_string());
         bar.set_position(elapsed.as_millis() as u64);

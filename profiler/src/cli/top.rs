@@ -8,7 +8,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
 use super::record::Method;
-use crate::recording::{Attachment, TICK, Targets};
+use crate::recording::{Attachment, Span, TICK, Targets};
 use crate::symbolize::Lines;
 use crate::top::Top;
 
@@ -18,8 +18,8 @@ pub struct Arguments {
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', num_args = 1.., required = true)]
     pids: Vec<u32>,
     /// How often the figures are renewed
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = super::duration)]
-    interval: Duration,
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    interval: Span,
     #[command(flatten)]
     method: Method,
 }
@@ -35,7 +35,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let top = Top::new(format!("{program} (pid {pid}){others}"));
     let mut attachment = Attachment::begin(targets, &options)?;
     let shown = ratatui::try_init()
-        .and_then(|terminal| show(terminal, top, &mut attachment, arguments.interval));
+        .and_then(|terminal| show(terminal, top, &mut attachment, arguments.interval.0));
     let _ = ratatui::try_restore();
     shown.context("cannot use the terminal").map(|()| 0)
 }

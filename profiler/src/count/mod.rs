@@ -89,6 +89,8 @@ pub enum Fact {
         space: Arc<Space>,
         threads: Vec<(u32, String)>,
     },
+    /// It is no longer wanted.
+    Dismissed,
     /// It is held from executing a program that is to be recorded.
     Expected,
     /// It has probes wherever it maps this file from now on.
@@ -123,6 +125,8 @@ pub enum Sighting {
     },
     Executed {
         time: u64,
+        /// The kernel has taken its perf events away, as it does for a privileged program.
+        is_stripped: bool,
     },
     MainThreadEnded,
     /// It has mapped a `-pg` file.

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::inline::Residents;
 use super::uprobe::{Aim, Moment, Placement, Watcher};
@@ -40,6 +40,8 @@ struct Member {
     /// Why the inline engine must stay out of its present program.
     refusal: Option<String>,
     claim: Option<Claim>,
+    /// We have taken the probes out of its present program, and the kernel will not put them back.
+    is_unprobed: bool,
 }
 
 impl Member {
@@ -48,6 +50,7 @@ impl Member {
         Member {
             pulse: Pulse::of(pid),
             entered: 0,
+            is_unprobed: false,
             ended,
             placements,
             arena,
@@ -106,12 +109,13 @@ impl Watch {
     }
 
     pub fn has(&self, pid: u32) -> bool {
-        self.members.get(&pid).is_some_and(|member| member.pulse.beats())
+        self.members.get(&pid).is_some_and(|member| member.pulse.beats() && !member.is_unprobed)
     }
 
     /// How many processes are counted, and how many of those by the inline engine.
     pub fn census(&self) -> (usize, usize) {
-        let live = self.members.values().filter(|member| member.ended.is_none());
+        let live =
+            self.members.values().filter(|member| member.ended.is_none() && !member.is_unprobed);
         (live.clone().count(), live.filter(|member| member.arena.is_some()).count())
     }
 
@@ -121,7 +125,7 @@ impl Watch {
 
     /// Makes way for a process that has the pid of an ended one.
     fn renew(&mut self, pid: u32) {
-        if self.members.contains_key(&pid) && !self.has(pid) {
+        if self.members.get(&pid).is_some_and(|member| !member.pulse.beats()) {
             let heirloom = std::mem::replace(self.member(pid), Member::new(pid));
             // Its children may still need its probes, and no process has a number this high.
             let free = (u32::MAX / 2..).find(|key| !self.members.contains_key(key));
@@ -139,11 +143,17 @@ impl Watch {
         let claim = Claim::process(process.pid).context("another arcprof is counting its calls")?;
         self.residents.check_free(process)?;
         let is_eager = self.promotion == Promotion::AtOnce;
-        self.member(process.pid).claim = is_eager.then_some(claim);
-        if is_eager || self.watcher.is_err() {
+        let member = self.member(process.pid);
+        member.claim = Some(claim);
+        if is_eager || member.is_unprobed || self.watcher.is_err() {
             self.promote(process);
         }
         let member = self.member(process.pid);
+        ensure!(
+            !member.is_unprobed,
+            "it was left out earlier, and can't be probed again until it is restarted"
+        );
+        member.claim.take_if(|_| !is_eager && member.arena.is_none());
         let (is_inline, refusal) = (member.arena.is_some(), member.refusal.clone());
         if is_inline {
             // These only count the programs that it goes on to execute.
@@ -152,6 +162,8 @@ impl Watch {
             }
             return Ok(None);
         }
+        // A recorder that was killed may have left its agent to count for nobody.
+        let _ = self.residents.leave(process);
         let probed = self.probe(process.files(), (process.pid, process.tid), Moment::Now);
         match (probed, refusal) {
             (Ok(_), refusal) => Ok(refusal.filter(|_| process.space.is_instrumented()).map(|why| {
@@ -235,8 +247,10 @@ impl Watch {
         match self.residents.enter(process, !member.placements.is_empty(), &mut self.log) {
             Ok(arena) => {
                 (member.arena, member.awaits_agent, member.entered) =
-                    (Some(arena), true, sys::now())
+                    (Some(arena), true, sys::now());
+                member.is_unprobed = false;
             }
+
             Err(error) => member.refusal = Some(cause(&error)),
         }
     }
@@ -294,12 +308,14 @@ impl Watch {
                 }
             }
             Sighting::MainThreadEnded => self.look_after(pid, true),
-            Sighting::Executed { time } => {
+            Sighting::Executed { time, is_stripped } => {
                 // The news is late, and we may have entered the new program already.
                 let Some(member) = self.members.get_mut(&pid).filter(|it| it.entered < time) else {
                     return;
                 };
                 (member.arena, member.awaits_agent, member.refusal) = (None, false, None);
+                member.is_unprobed = false;
+                member.placements.retain(|_| !is_stripped);
             }
             Sighting::Loaded => {
                 if let Some(process) = look(&self.files) {
@@ -318,11 +334,20 @@ impl Watch {
             }
             Sighting::Busy => {}
             Sighting::Unwanted => {
-                if let Some((process, _)) = look(&self.files).zip(Claim::process(pid)) {
-                    let _ = self.residents.unprobe(&process);
-                }
+                look(&self.files).iter().for_each(|process| self.dismiss(process));
             }
         }
+    }
+
+    /// Frees a process of our counters. The probes stay in place for those that it may execute.
+    pub fn dismiss(&mut self, process: &Running) {
+        let Some(member) = self.members.get_mut(&process.pid) else { return };
+        if member.claim.take().or_else(|| Claim::process(process.pid)).is_some()
+            && self.residents.check_free(process).is_ok()
+        {
+            let _ = self.residents.leave(process).and_then(|()| self.residents.unprobe(process));
+        }
+        (member.arena, member.awaits_agent, member.is_unprobed) = (None, false, true);
     }
 
     /// Takes out the probes of files that have been rewritten in place.

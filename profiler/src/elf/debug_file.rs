@@ -7,9 +7,12 @@ use object::Object;
 
 use super::{Image, parse};
 use crate::sys::memory::with_contents;
+use crate::sys::open_regular;
 
 /// Names folders to search before `/usr/lib/debug`, separated by colons.
 const VARIABLE: &str = "ARCPROF_DEBUG_DIRS";
+/// A larger file is not read through for its checksum, and so needs a build-id.
+const MOST_SUMMED: usize = 1 << 30;
 
 impl Image {
     /// A file with the same build-id, or else with the checksum that the debuglink gives.
@@ -19,12 +22,14 @@ impl Image {
             Some((String::from_utf8_lossy(name).into_owned(), checksum))
         })?;
         let matches = |bytes: &[u8]| match (&self.build_id[..], &link) {
-            ([], link) => link.as_ref().is_some_and(|link| link.1 == crc32fast::hash(bytes)),
+            ([], link) => link
+                .as_ref()
+                .is_some_and(|link| bytes.len() <= MOST_SUMMED && link.1 == crc32fast::hash(bytes)),
             (id, _) => parse(bytes).is_ok_and(|elf| elf.build_id().ok().flatten() == Some(id)),
         };
         (self.debug_paths(link.as_ref().map(|link| &*link.0)).into_iter())
-            .filter(|path| path.is_file() && path != Path::new(&self.path))
-            .filter_map(|path| File::open(path).ok())
+            .filter(|path| path != Path::new(&self.path))
+            .filter_map(|path| open_regular(&path).ok())
             .find(|file| with_contents(file, matches).unwrap_or(false))
     }
 

@@ -3,6 +3,7 @@
 mod cfi;
 mod code;
 mod debug_file;
+mod limits;
 mod plt;
 mod prologue;
 mod symbols;
@@ -10,7 +11,9 @@ mod symbols;
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -83,6 +86,8 @@ pub struct Image {
     pub build_id: Vec<u8>,
     pub segments: Vec<Segment>,
     pub linking: Linking,
+    /// The path of its loader.
+    pub interpreter: Option<PathBuf>,
     pub needed: Vec<String>,
     /// Some of it was compiled with `-pg`.
     pub instrumented: bool,
@@ -128,7 +133,9 @@ impl Image {
     }
 
     fn read_headers(&mut self, elf: &Elf) -> Result<()> {
-        self.build_id = elf.build_id().ok().flatten().unwrap_or_default().to_vec();
+        limits::check(elf)?;
+        self.build_id =
+            elf.build_id().ok().flatten().filter(|id| id.len() <= 256).unwrap_or_default().to_vec();
         let mut interpreter = None;
         for header in elf.elf_program_headers() {
             interpreter = interpreter.or(header.interpreter(Le, elf.data())?);
@@ -147,8 +154,12 @@ impl Image {
         let sections = elf.elf_section_table();
         if let Some((entries, strings)) = sections.dynamic(Le, elf.data())? {
             let strings = sections.strings(Le, elf.data(), strings)?;
-            for entry in entries {
-                let text = || entry.string(Le, strings).map(String::from_utf8_lossy);
+            for entry in entries.iter().take(4096) {
+                let text = || {
+                    entry
+                        .string(Le, strings)
+                        .map(|it| String::from_utf8_lossy(&it[..it.len().min(4096)]))
+                };
                 match entry.d_tag(Le) {
                     elf::DT_NEEDED => self.needed.push(text()?.into_owned()),
                     elf::DT_SONAME => own_name = Some(text()?),
@@ -157,6 +168,7 @@ impl Image {
             }
         }
 
+        self.interpreter = interpreter.map(|path| std::ffi::OsStr::from_bytes(path).into());
         const LOADER: &str = "ld-linux-x86-64.so.2";
         self.linking = match (interpreter, own_name.as_deref()) {
             (Some(path), _) if path.ends_with(LOADER.as_bytes()) => Linking::Glibc,
@@ -216,7 +228,9 @@ impl Image {
             elf.symbol_table().is_none()
         });
         if let Some(file) = stripped.unwrap_or(false).then(|| self.debug_file()).flatten() {
-            let _ = with_contents(&file, |bytes| parse(bytes).map(|elf| visit(&elf)));
+            let _ = with_contents(&file, |bytes| {
+                parse(bytes).and_then(|elf| limits::check(&elf).map(|()| visit(&elf)))
+            });
         }
     }
 

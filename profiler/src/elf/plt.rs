@@ -10,8 +10,11 @@ use super::{Elf, Symbol, Symbols};
 
 /// The function that each slot of the global offset table will hold.
 fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
-    let tables =
-        elf.elf_section_table().iter().filter_map(|header| header.rela(Le, elf.data()).ok()?);
+    let tables = elf
+        .elf_section_table()
+        .iter()
+        .filter(|header| header.sh_flags(Le) & u64::from(elf::SHF_ALLOC) != 0)
+        .filter_map(|header| header.rela(Le, elf.data()).ok()?);
     let named = tables.flat_map(|(relocations, _)| relocations).filter_map(|relocation| {
         let name = match relocation.r_type(Le, false) {
             elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT => {

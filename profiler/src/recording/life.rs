@@ -32,6 +32,8 @@ pub struct Life {
     pub now: Incarnation,
     /// These last through an exec.
     pub probes: Vec<Probed>,
+    /// The threads that are known to be alive.
+    pub threads: BTreeSet<u32>,
     pub before_exec: Arc<Space>,
     /// Each space, and the last epoch that ended with it.
     pub epochs: Vec<(u32, Arc<Space>)>,
@@ -39,8 +41,8 @@ pub struct Life {
 
 impl Life {
     pub fn new(id: ProcessId) -> Life {
-        let (now, probes, before_exec, epochs) = Default::default();
-        Life { id, now, probes, before_exec, epochs }
+        let (now, probes, threads, before_exec, epochs) = Default::default();
+        Life { id, now, probes, threads, before_exec, epochs }
     }
 
     pub fn child(&self, id: ProcessId) -> Life {

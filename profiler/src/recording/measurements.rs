@@ -73,12 +73,14 @@ impl Measurements {
         sums
     }
 
-    /// Whether it has neither a call nor a sample, and lacks none either.
+    /// Whether it has neither calls nor time, and lacks none either.
     pub fn is_idle(&self) -> bool {
         let lacks = |process: &Process| {
             !process.missed.is_empty() || process.notes.values().any(|&misses| misses)
         };
-        self.arcs.is_empty() && self.samples.is_empty() && !self.processes.iter().any(lacks)
+        let has_time =
+            self.threads.iter().any(|thread| thread.cpu_ns > 0) || !self.samples.is_empty();
+        self.arcs.is_empty() && !has_time && !self.processes.iter().any(lacks)
     }
 
     pub fn missed(&self) -> BTreeSet<CodeId> {

@@ -7,6 +7,7 @@ mod launch;
 mod life;
 mod measurements;
 mod notes;
+mod span;
 mod stragglers;
 mod timeline;
 mod unwind;
@@ -18,7 +19,8 @@ pub use attach::{Attachment, Targets};
 pub use draft::Draft;
 pub use launch::Launch;
 use measurements::Measurements;
-pub use timeline::{Scope, Wish};
+pub use span::Span;
+pub use timeline::Scope;
 pub use watching::Watching;
 
 use crate::count::{Aim, Engine};

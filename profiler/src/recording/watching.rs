@@ -115,6 +115,12 @@ impl Watching {
         Ok(note)
     }
 
+    /// Stops recording a process.
+    pub fn dismiss(&mut self, process: &Running) {
+        self.watch.log.add(process.pid, Fact::Dismissed);
+        self.watch.dismiss(process);
+    }
+
     /// Prepares for the program that a thread is held from executing, and these files of it.
     pub fn expect(&mut self, thread: (u32, u32), files: &[Code]) -> Result<()> {
         self.watch.log.add(thread.0, Fact::Expected);

@@ -7,12 +7,33 @@ use std::sync::atomic::AtomicU64;
 use memmap2::{Mmap, MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
 /// Lends the file's contents. Callers copy what they need, since the file may be rewritten later.
 pub fn with_contents<T>(file: &File, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
     // SAFETY: the file is an executable or a library, which could not be changed during this short
     // loan without breaking the programs that run it.
     Ok(read(&unsafe { Mmap::map(file) }?))
+}
+
+/// Has a mapped file read as zeros beyond where its owner has cut it short, and not kill us.
+pub fn survive_truncation() -> io::Result<()> {
+    extern "C" fn fill(_: i32, fault: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+        // SAFETY: the kernel describes the fault, whose page belongs to a mapping that has lost it.
+        unsafe {
+            let page = ((*fault).si_addr() as usize & !4095) as *mut libc::c_void;
+            let access = libc::PROT_READ | libc::PROT_WRITE;
+            if (*fault).si_code != libc::BUS_ADRERR
+                || libc::mmap(page, 4096, access, flags, -1, 0) != page
+            {
+                libc::abort();
+            }
+        }
+    }
+    let action = SigAction::new(SigHandler::SigAction(fill), SaFlags::empty(), SigSet::empty());
+    // SAFETY: the handler makes only system calls.
+    Ok(unsafe { sigaction(Signal::SIGBUS, &action) }.map(drop)?)
 }
 
 fn anonymous_file(name: &str) -> io::Result<File> {

@@ -12,10 +12,11 @@ pub mod spawn;
 pub mod tracefs;
 pub mod wait;
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -46,6 +47,16 @@ pub fn host_name() -> String {
 /// A path that opens the same file again, even if it has been deleted.
 pub fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Opens a regular file. A pipe or a device is never opened, whenever it takes the file's place.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let place = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
+    match place.metadata()?.is_file() {
+        // A lease would make a plain open wait.
+        true => OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&place)),
+        false => Err(io::Error::other("it is not a regular file")),
+    }
 }
 
 /// Whether the file gives capabilities to the process that executes it.

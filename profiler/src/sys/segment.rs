@@ -53,7 +53,10 @@ fn remove(id: i32) -> io::Result<()> {
 
 /// Removes the empty segments of recorders that were killed just as they had made one.
 pub fn sweep() {
-    let is_dead = |pid| nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None).is_err();
+    let is_dead = |pid| {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None)
+            == Err(nix::errno::Errno::ESRCH)
+    };
     for segment in procfs::SharedMemorySegments::current().into_iter().flat_map(|all| all.0) {
         if segment.key >> 16 == i32::from(TAG) && segment.nattch == 0 && is_dead(segment.cpid) {
             let _ = remove(segment.shmid as i32);

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use procfs::process::{MMapPath, Process};
 
 use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
+pub use crate::sys::open_regular;
 
 /// An image, with a number of its own that is cheap to compare.
 #[derive(Clone)]
@@ -50,15 +51,6 @@ struct Known {
 
 #[derive(Clone, Default)]
 pub struct Files(Arc<Mutex<Known>>);
-
-/// Opens a regular file, without waiting if it turns out to be a pipe.
-pub fn open_regular(path: &Path) -> std::io::Result<File> {
-    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-    match path.metadata()?.is_file() {
-        true => OpenOptions::new().read(true).custom_flags(flags).open(path),
-        false => Err(std::io::Error::other("it is not a regular file")),
-    }
-}
 
 /// The kernel gives every 64-bit process the same vDSO, so ours will do.
 fn vdso() -> Result<File> {

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::path::{Path, PathBuf};
 
 use super::files::{Code, Files, open_regular};
+use crate::sys::path_of;
 
 /// `/proc/TID/status`. procfs can't be used, as it refuses a name that is not UTF-8.
 pub struct Status(String);
@@ -133,6 +135,34 @@ pub fn open_executable(tid: u32, files: &Files) -> anyhow::Result<Code> {
 pub fn executable_path(tid: u32) -> io::Result<String> {
     let path = fs::read_link(format!("/proc/{tid}/exe"))?.to_string_lossy().into_owned();
     Ok(path.strip_suffix(" (deleted)").map(String::from).unwrap_or(path))
+}
+
+/// The loader that the thread would get for this program, and the libc beside that.
+pub fn glibc_for(program: &Code, tid: u32, files: &Files) -> Vec<Code> {
+    use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+    let open = |path: &Path| {
+        let (root, flags) =
+            (File::open(format!("/proc/{tid}/root")).ok()?, OFlags::PATH | OFlags::CLOEXEC);
+        let place = openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+        let path = fs::read_link(path_of(&place)).ok()?.to_string_lossy().into_owned();
+        files.open(open_regular(&path_of(&place)).ok()?, path).ok()
+    };
+    let Some(loader) = program.interpreter.as_deref().and_then(open) else { return Vec::new() };
+    // After a chroot, the kernel gives us the path from outside.
+    let (root, beside) = (
+        fs::read_link(format!("/proc/{tid}/root")).unwrap_or_default(),
+        Path::new(&loader.path).with_file_name("libc.so.6"),
+    );
+    open(beside.strip_prefix(root).unwrap_or(&beside)).into_iter().chain([loader]).collect()
+}
+
+/// The thread's place in each hierarchy.
+pub fn cgroups(tid: u32) -> io::Result<Vec<PathBuf>> {
+    let bytes = fs::read(format!("/proc/{tid}/cgroup"))?;
+    Ok(String::from_utf8_lossy(&bytes)
+        .lines()
+        .filter_map(|line| Some(line.splitn(3, ':').nth(2)?.into()))
+        .collect())
 }
 
 pub fn command_line(tid: u32) -> Vec<String> {

@@ -81,6 +81,13 @@ impl Folder {
         ran
     }
 
+    /// Runs a step of a test's set-up.
+    #[track_caller]
+    pub fn also(&self, line: &str) -> &Self {
+        self.run(line);
+        self
+    }
+
     /// Compiles `NAME.c` to `NAME` with `gcc -O2 -g -pg` and these further flags.
     #[track_caller]
     pub fn build(&self, name: &str, flags: &str) -> &Self {

@@ -6,7 +6,10 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use perf_event::events::{Software, Tracepoint};
@@ -20,6 +23,9 @@ use crate::target::process;
 
 /// The kernel takes a tenth of a second to remove each, and adds an event for each to every thread.
 pub const MOST_SITES: usize = 8;
+/// An exec waits while probes are removed, so those of a file that may run again are kept.
+const IDLE: Duration = Duration::from_secs(600);
+const MOST_IDLE_FILES: usize = 64;
 
 /// A probe with its program, and as yet in no process but ours. The fields close in this order.
 struct Armed {
@@ -42,8 +48,9 @@ pub struct Inherited {
 pub struct Bequeather {
     program: OwnedFd,
     tracefs: Arc<Tracefs>,
-    files: HashMap<CodeId, Arc<File>>,
-    used: HashSet<CodeId>,
+    /// Each with when it was last placed.
+    files: HashMap<CodeId, (Arc<File>, Instant)>,
+    disarming: Vec<JoinHandle<()>>,
 }
 
 /// A probe knows its process by the thread that the event was made for, but the kernel swaps equal
@@ -67,12 +74,13 @@ impl Bequeather {
             program,
             tracefs: Tracefs::open()?,
             files: HashMap::new(),
-            used: HashSet::new(),
+            disarming: Vec::new(),
         })
     }
 
     fn arm(&mut self, code: &Code, sites: &[Site]) -> Result<Arc<File>> {
-        if let Some(file) = self.files.get(&code.id) {
+        if let Some((file, used)) = self.files.get_mut(&code.id) {
+            *used = Instant::now();
             return Ok(Arc::clone(file));
         }
         let opened = code.file().with_context(|| format!("{} has changed", code.path))?;
@@ -84,7 +92,7 @@ impl Bequeather {
         };
         let probes = sites.iter().map(arm).collect::<Result<_, _>>()?;
         let file = Arc::new(File { code: code.clone(), probes });
-        self.files.insert(code.id, Arc::clone(&file));
+        self.files.insert(code.id, (Arc::clone(&file), Instant::now()));
         Ok(file)
     }
 
@@ -96,7 +104,6 @@ impl Bequeather {
         dormant: bool,
     ) -> Result<Inherited> {
         let file = self.arm(code, sites)?;
-        self.used.insert(code.id);
         let (mut events, mut seen) = (Vec::new(), HashSet::new());
         // Each round finds the threads that were started by one that had no events yet.
         for _ in 0..4 {
@@ -115,22 +122,28 @@ impl Bequeather {
     /// Removes the probes of files that have been rewritten in place, which no process may still
     /// have: the kernel would go on emulating the instructions that used to be there.
     pub fn disarm_changed(&mut self) {
-        self.files.retain(|_, file| file.code.file().is_some());
+        self.files.retain(|_, (file, _)| file.code.file().is_some());
     }
 
-    /// Removes the probes of one file that no process has had since the last time. More at once
-    /// would keep new processes waiting.
+    /// Removes the probes of the files that no process has had for a while, without waiting.
     pub fn disarm_unused(&mut self) {
-        let is_idle = |id: &CodeId, file: &mut Arc<File>| {
-            Arc::strong_count(file) == 1 && !self.used.contains(id)
+        let is_crowded = self.files.len() > MOST_IDLE_FILES;
+        let is_idle = |_: &CodeId, (file, used): &mut (Arc<File>, Instant)| {
+            let is_deleted =
+                || file.code.file().is_none_or(|it| it.metadata().is_ok_and(|it| it.nlink() == 0));
+            Arc::strong_count(file) == 1 && (is_crowded || used.elapsed() > IDLE || is_deleted())
         };
-        drop(self.files.extract_if(is_idle).next());
-        self.used.clear();
+        let idle: Vec<_> = self.files.extract_if(is_idle).collect();
+        if !idle.is_empty() {
+            self.disarming.retain(|thread| !thread.is_finished());
+            self.disarming.extend(std::thread::Builder::new().spawn(move || drop(idle)));
+        }
     }
 }
 
 impl Drop for Bequeather {
     fn drop(&mut self) {
+        self.disarming.drain(..).for_each(|thread| drop(thread.join()));
         self.tracefs.sweep();
     }
 }

@@ -23,6 +23,9 @@ impl Timeline {
                 program.into_iter().for_each(|code| self.set_program(pid, code.id, &code.path));
             }
             Fact::Found { program, path, space, threads } => {
+                if self.life(pid).0.now.unwanted {
+                    self.exec(pid);
+                }
                 self.set_program(pid, program.id, &path);
                 space.mappings().for_each(|mapping| self.life(pid).0.map(mapping));
                 threads.into_iter().for_each(|(tid, name)| self.rename(pid, tid, name));
@@ -47,6 +50,10 @@ impl Timeline {
             }
             Fact::Calls(layout, arcs) => self.on_calls(pid, layout, arcs),
             _ if !is_known => {}
+            Fact::Dismissed => {
+                self.remember(pid);
+                self.life(pid).0.now.unwanted = true;
+            }
             Fact::Switched { on } => self.life(pid).0.now.paused = !on,
             Fact::EpochEnded { epoch, by_exec } => {
                 let Life { now, before_exec, epochs, .. } = self.life(pid).0;
@@ -59,7 +66,7 @@ impl Timeline {
             }
             Fact::Calling { busy } => self.sightings.extend(busy.then_some((pid, Sighting::Busy))),
             Fact::Note { text, misses_calls } => {
-                drop(self.life(pid).1.notes.insert(text, misses_calls))
+                self.life(pid).1.notes.insert(text, misses_calls);
             }
         }
     }

@@ -28,6 +28,7 @@ impl Timeline {
                 self.on_mapping(pid, &Mapping::new(addresses, offset, code));
             }
             Happening::Exited if !self.is_launched() => {
+                self.life(pid).0.threads.remove(&tid);
                 let thread = self.thread(pid, tid);
                 self.running.remove(&thread);
                 if pid == tid {

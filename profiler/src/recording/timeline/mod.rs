@@ -207,7 +207,7 @@ impl Timeline {
         let life = make(ProcessId::at(self.measurements.processes.len()));
         let executables = Vec::from_iter(life.now.program);
         self.measurements.processes.push(Process { pid, executables, ..Process::default() });
-        self.lives.insert(pid, life);
+        self.lives.insert(pid, Life { threads: [pid].into(), ..life });
         self.thread(pid, pid);
     }
 
@@ -237,6 +237,7 @@ impl Timeline {
 
     fn rename(&mut self, pid: u32, tid: u32, name: String) {
         let thread = self.thread(pid, tid);
+        self.life(pid).0.threads.insert(tid);
         if pid == tid {
             self.life(pid).1.name.clone_from(&name);
         }
@@ -244,6 +245,10 @@ impl Timeline {
     }
 
     fn exec(&mut self, pid: u32) {
+        // Taking a thread's events away is reported as its end.
+        let life = self.life(pid).0;
+        let is_stripped = std::mem::replace(&mut life.threads, [pid].into()).is_empty();
+        life.probes.retain(|_| !is_stripped);
         if let Scope::Machine(_) = self.scope {
             let probes = self.life(pid).0.probes.clone();
             self.begin_process(pid, |id| Life { probes, ..Life::new(id) });
@@ -254,7 +259,7 @@ impl Timeline {
             life.before_exec = Arc::clone(&old.space);
             old.settle(process);
         }
-        self.sight(pid, Sighting::Executed { time: self.time });
+        self.sight(pid, Sighting::Executed { time: self.time, is_stripped });
     }
 
     fn set_program(&mut self, pid: u32, program: CodeId, path: &str) {

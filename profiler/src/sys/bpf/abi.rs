@@ -30,8 +30,6 @@ pub const IN_FRAME: u8 = 7;
 /// A watched process's arcs are keyed by its era: the microsecond since which it has had the same
 /// code, shifted by this, and its pid.
 pub const ERA_SHIFT: u32 = 22;
-/// It sends a notice at an era's first call, and after every this many.
-pub const CALLS_PER_NOTICE: u64 = 1 << 14;
 
 /// Cells of the `LOSSES` map.
 pub const LOST_CALLS: u32 = 0;

@@ -1,0 +1,291 @@
+//! The daemon: every matching `-pg` process on the machine, one interval after another.
+//!
+//! The gate's thread holds execs and the recorder's follows processes. The tasks here tell the
+//! recorder when to cut, and make, serve and write the profiles.
+
+mod config;
+pub mod control;
+mod filter;
+mod gate;
+mod http;
+mod marks;
+mod recorder;
+mod status;
+mod store;
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use config::Config;
+pub use config::{DEFAULT_SOCKET, Settings};
+use control::Socket;
+use gate::Gate;
+use recorder::{Drafts, Recorder, Request};
+use sd_notify::NotifyState;
+pub use status::Status;
+use store::Store;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::{Mutex, oneshot, watch};
+use tokio::task::spawn_blocking;
+use tracing::{debug, error, info, warn};
+
+use crate::profile::{Merger, Profile, Run};
+use crate::symbolize::Lines;
+use crate::sys;
+
+/// What each cut adds to.
+struct Books {
+    store: Store,
+    status: Status,
+    /// The HTTP requests that are under way.
+    scrapes: Vec<UnboundedSender<Arc<Profile>>>,
+}
+
+pub struct Daemon {
+    settings: Settings,
+    file: Option<PathBuf>,
+    config: watch::Sender<Config>,
+    gate: Gate,
+    recorder: mpsc::Sender<Request>,
+    /// Held through a cut, so that cuts are booked in order.
+    books: Arc<Mutex<Books>>,
+    /// As of the last cut, for those who must not wait for the next.
+    status: watch::Sender<Status>,
+    started: Instant,
+    port: u16,
+}
+
+impl Books {
+    fn enter(&mut self, drafts: Drafts, source_lines: bool) {
+        let mut profiles = Vec::new();
+        for (program, draft) in drafts {
+            // Neither a file that breaks a parser nor absurd counts may cost another program its profile.
+            let finish =
+                || draft.finish(&mut if source_lines { Lines::default() } else { Lines::none() });
+            let profile = std::panic::catch_unwind(std::panic::AssertUnwindSafe(finish)).ok();
+            match profile.filter(|profile| profile.validate().is_ok()) {
+                Some(profile) => profiles.push((program, profile)),
+                None => self.give_up(&program),
+            }
+        }
+        self.status.add(profiles.iter().map(|(_, profile)| profile));
+        for (program, profile) in profiles {
+            if !self.scrapes.is_empty() {
+                let shared = Arc::new(profile.clone());
+                self.scrapes.iter().for_each(|scrape| drop(scrape.send(Arc::clone(&shared))));
+            }
+            if self.store.add(program.clone(), profile).is_err() {
+                self.give_up(&program);
+            }
+        }
+    }
+
+    fn give_up(&mut self, program: &str) {
+        warn!(?program, "its counts or its file are damaged, so a profile is dropped");
+        self.status.incomplete_profiles += 1;
+    }
+
+    fn flush(&mut self) -> Result<Vec<PathBuf>> {
+        let (written, failure) = self.store.flush();
+        written.iter().for_each(|path| debug!(?path, "wrote"));
+        let (status, message) =
+            (&mut self.status, failure.as_ref().map(|error| format!("{error:#}")));
+        match &message {
+            same if *same == status.write_error => {}
+            Some(message) => error!("{message}; the counts are kept for the next attempt"),
+            None => info!("profiles can be written again"),
+        }
+        status.written_profiles += written.len() as u64;
+        status.write_failures += u64::from(failure.is_some());
+        (status.pending_profiles, status.write_error) = (self.store.pending() as u64, message);
+        failure.map_or(Ok(written), Err)
+    }
+}
+
+impl Daemon {
+    /// Has the recorder cut, books its drafts, and does `then` before any other cut.
+    async fn cut<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<Drafts>) -> Request,
+        then: impl FnOnce(&mut Books) -> T + Send + 'static,
+    ) -> Result<T> {
+        let mut books = Arc::clone(&self.books).lock_owned().await;
+        let (reply, drafts) = oneshot::channel();
+        let _ = self.recorder.send(request(reply));
+        let (source_lines, status) = (self.config.borrow().fixed.source_lines, self.status.clone());
+        // This runs to its end even if the client that asked has gone, or the drafts would be lost.
+        let book = move || {
+            books.enter(
+                drafts.blocking_recv().context("the recorder's thread has ended")?,
+                source_lines,
+            );
+            let result = then(&mut books);
+            books.scrapes.retain(|scrape| !scrape.is_closed());
+            books.status.scrapes = books.scrapes.len() as u64;
+            status.send_replace(books.status.clone());
+            Ok(result)
+        };
+        spawn_blocking(book).await?
+    }
+
+    async fn snapshot(&self) -> Result<Vec<PathBuf>> {
+        self.cut(Request::Cut, Books::flush).await?
+    }
+
+    /// All that the processes do in the coming time. It goes into the interval's files as well.
+    async fn record(&self, duration: Duration) -> Result<Profile> {
+        let (scrape, mut profiles) = unbounded_channel();
+        self.cut(Request::Cut, |books| books.scrapes.push(scrape)).await?;
+        tokio::time::sleep(duration).await;
+        let profiles: Vec<_> = self
+            .cut(Request::Cut, move |_| std::iter::from_fn(|| profiles.try_recv().ok()).collect())
+            .await?;
+        if profiles.is_empty() {
+            let (wall_ns, frequency) =
+                (duration.as_nanos() as u64, self.config.borrow().fixed.frequency);
+            return Ok(Profile {
+                runs: vec![Run { wall_ns, frequency, ..Run::default() }],
+                ..Profile::default()
+            });
+        }
+        let add_up = move || {
+            let mut sum = Merger::default();
+            profiles.into_iter().for_each(|profile| sum.add(Arc::unwrap_or_clone(profile)));
+            sum.finish()
+        };
+        spawn_blocking(add_up).await?
+    }
+
+    async fn status(&self) -> Result<Status> {
+        let (processes, inline) = recorder::ask(&self.recorder, Request::Census).await?;
+        let config = self.config.borrow();
+        Ok(Status {
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs_f64(),
+            output_dir: config.fixed.output_dir.display().to_string(),
+            engine: config.fixed.engine.name(),
+            interval_seconds: config.interval.as_secs_f64(),
+            processes: processes as u64,
+            inline_processes: inline as u64,
+            ..self.status.borrow().clone()
+        })
+    }
+
+    async fn reload(&self) -> Result<()> {
+        let config = self.settings.resolve(self.file.as_deref())?;
+        ensure!(
+            config.fixed == self.config.borrow().fixed,
+            "output-dir, socket, engine, frequency, source-lines and listen can't change while the \
+             daemon runs\n  Restart it."
+        );
+        self.gate.set(Some(config.filter.clone()))?;
+        let (filter, retention) = (config.filter.clone(), config.retention);
+        self.cut(
+            |reply| Request::Refilter(filter, reply),
+            move |books| books.store.retention = retention,
+        )
+        .await?;
+        self.config.send_replace(config);
+        info!("reloaded");
+        Ok(())
+    }
+
+    /// Ends one interval after another. Returns only if the recorder has failed.
+    async fn rotate(&self) -> Result<()> {
+        let (mut changes, mut began) = (self.config.subscribe(), tokio::time::Instant::now());
+        loop {
+            let end = began + changes.borrow_and_update().interval;
+            if tokio::time::timeout_at(end, changes.changed()).await.is_err() {
+                began = tokio::time::Instant::now();
+                self.cut(Request::Cut, |books| drop(books.flush())).await?;
+            }
+        }
+    }
+
+    /// Runs until it is told to stop.
+    async fn serve(
+        self: &Arc<Self>,
+        socket: &Socket,
+        listener: Option<std::net::TcpListener>,
+    ) -> Result<()> {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut hangup = signal(SignalKind::hangup())?;
+        let reload = async {
+            while hangup.recv().await.is_some() {
+                if let Err(error) = self.reload().await {
+                    error!(error = ?format!("{error:#}"), "the old settings stay");
+                }
+            }
+        };
+        if let Some(listener) = listener {
+            info!("listening on http://{}", listener.local_addr()?);
+            tokio::spawn(http::serve(listener.try_into()?, Arc::clone(self)));
+        }
+        info!(processes = self.status().await?.processes, "ready");
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        tokio::select! {
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            () = reload => Ok(()),
+            () = socket.serve(Arc::clone(self)) => Ok(()),
+            failure = self.rotate() => failure,
+        }
+    }
+}
+
+pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
+    let config = settings.resolve(file.as_deref())?;
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "the daemon needs root\n  Run it with sudo, or profile one program: arcprof record"
+    );
+    sys::memory::survive_truncation()?;
+    let (requests, inbox) = mpsc::channel();
+    let gate = Gate::start(requests.clone())?;
+    let store = Store::open(&config.fixed.output_dir, config.retention)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let socket = runtime.block_on(async { Socket::bind(&config.fixed.socket) })?;
+    let bind = |address| {
+        std::net::TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
+    };
+    let listener = config.fixed.listen.map(bind).transpose()?;
+    listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
+
+    let mut recorder = Recorder::open(&config)?;
+    gate.set(Some(config.filter.clone()))?;
+    recorder.survey();
+    let recorder =
+        std::thread::Builder::new().name("recorder".into()).spawn(move || recorder.run(&inbox))?;
+    let daemon = Arc::new(Daemon {
+        settings,
+        file,
+        config: watch::Sender::new(config),
+        gate,
+        recorder: requests,
+        books: Arc::new(Mutex::new(Books {
+            store,
+            status: Status::default(),
+            scrapes: Vec::new(),
+        })),
+        status: watch::Sender::default(),
+        started: Instant::now(),
+        port: listener
+            .as_ref()
+            .and_then(|it| it.local_addr().ok())
+            .map_or(0, |address| address.port()),
+    });
+    runtime.block_on(async {
+        let served = daemon.serve(&socket, listener).await;
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+        daemon.gate.set(None)?;
+        let written = daemon.cut(Request::Stop, Books::flush).await;
+        let _ = recorder.join();
+        served.and(written?.context("the last counts are lost"))?;
+        info!("stopped");
+        Ok(())
+    })
+}

@@ -1,0 +1,139 @@
+//! The thread that follows the processes, and hands over what they have done at each cut.
+
+use std::collections::HashSet;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Instant;
+
+use anyhow::Result;
+use tokio::sync::oneshot;
+use tracing::{debug, warn};
+
+use super::config::Config;
+use super::filter::Filter;
+use super::gate::Exec;
+use crate::recording::{Draft, Options, Scope, TICK, Watching};
+use crate::sample::Subject;
+use crate::target::command::Program;
+use crate::target::files::{Files, open_regular};
+use crate::target::process;
+use crate::target::running::Running;
+
+/// What each program has done since the last cut, by its path.
+pub type Drafts = Vec<(String, Draft)>;
+
+pub enum Request {
+    /// It is let go at this time, prepared for or not.
+    Exec(Exec, Instant),
+    Cut(oneshot::Sender<Drafts>),
+    /// Cuts, and goes on with this filter.
+    Refilter(Filter, oneshot::Sender<Drafts>),
+    /// How many processes are counted, and how many of those by the inline engine.
+    Census(oneshot::Sender<(usize, usize)>),
+    /// Lets the processes go, and cuts for the last time.
+    Stop(oneshot::Sender<Drafts>),
+}
+
+pub struct Recorder {
+    watching: Watching,
+    filter: Arc<RwLock<Filter>>,
+}
+
+impl Recorder {
+    pub fn open(config: &Config) -> Result<Recorder> {
+        let filter = Arc::new(RwLock::new(config.filter.clone()));
+        let shared = Arc::clone(&filter);
+        let wish = move |pid, path: &str| {
+            shared.read().unwrap_or_else(PoisonError::into_inner).takes(pid, path)
+        };
+        let options = Options {
+            frequency: config.fixed.frequency,
+            engine: config.fixed.engine,
+            chosen: Vec::new(),
+        };
+        let scope = Scope::Machine(Arc::new(wish));
+        let watching =
+            Watching::open(&options, scope, Subject::Running, Vec::new(), &Files::default())?;
+        Ok(Recorder { watching, filter })
+    }
+
+    /// Takes in the processes that run already, and lets go of those that no longer pass.
+    pub fn survey(&mut self) {
+        let (filter, mut seen) =
+            (self.filter.read().unwrap_or_else(PoisonError::into_inner).clone(), HashSet::new());
+        // The second round finds those that were forked by one that had no probes yet.
+        for pid in [(); 2].iter().flat_map(|()| process::all()).filter(|&pid| seen.insert(pid)) {
+            let path = process::live_thread(pid).and_then(|tid| process::executable_path(tid).ok());
+            let is_wanted = path.is_some_and(|path| filter.takes(pid, &path) == Some(true));
+            if is_wanted != self.watching.has(pid)
+                && let Ok(process) = Running::find(pid, &self.watching.files)
+            {
+                if !is_wanted {
+                    self.watching.dismiss(&process);
+                } else if !process.space.is_instrumented() {
+                    self.watching.notice(&process);
+                } else if let Err(error) = self.watching.add(&process) {
+                    warn!(pid, program = ?process.program.path, error = ?format!("{error:#}"), "cannot count calls");
+                }
+            }
+        }
+    }
+
+    /// Returns whether the file has no `-pg` code.
+    fn expect(&mut self, exec: &Exec) -> Result<bool> {
+        let files = self.watching.files.clone();
+        let file = open_regular(&exec.file)?;
+        let Ok(code) = files.open(file.try_clone()?, exec.path.clone()) else { return Ok(true) };
+        // The kernel takes our events out of a process that gains privileges, so that is caught later.
+        if code.instrumented && !Program::of(file, exec.tid, &files)?.privileged {
+            let mut parts = process::glibc_for(&code, exec.tid, &files);
+            parts.push(code.clone());
+            self.watching.expect((exec.pid, exec.tid), &parts)?;
+        }
+        Ok(!code.instrumented)
+    }
+
+    pub fn run(mut self, requests: &Receiver<Request>) {
+        let mut ticked = Instant::now();
+        loop {
+            match requests.recv_timeout(TICK.saturating_sub(ticked.elapsed())) {
+                Ok(Request::Exec(exec, deadline)) if Instant::now() < deadline => {
+                    match self.expect(&exec) {
+                        Ok(is_plain) => drop(exec.done.send(is_plain)),
+                        Err(error) => {
+                            debug!(pid = exec.pid, error = ?format!("{error:#}"), "cannot prepare for an exec")
+                        }
+                    }
+                }
+                Ok(Request::Cut(reply)) => drop(reply.send(self.watching.cut_by_program())),
+                Ok(Request::Refilter(filter, reply)) => {
+                    let drafts = self.watching.cut_by_program();
+                    *self.filter.write().unwrap_or_else(PoisonError::into_inner) = filter;
+                    self.survey();
+                    drop(reply.send(drafts));
+                }
+                Ok(Request::Census(reply)) => drop(reply.send(self.watching.census())),
+                Ok(Request::Stop(reply)) => {
+                    self.watching.release();
+                    return drop(reply.send(self.watching.cut_by_program()));
+                }
+                Ok(Request::Exec(..)) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            if ticked.elapsed() >= TICK {
+                self.watching.tick();
+                ticked = Instant::now();
+            }
+        }
+    }
+}
+
+/// Sends a request, and waits for its answer.
+pub async fn ask<T>(
+    recorder: &Sender<Request>,
+    request: impl FnOnce(oneshot::Sender<T>) -> Request,
+) -> Result<T> {
+    let (reply, answer) = oneshot::channel();
+    let _ = recorder.send(request(reply));
+    answer.await.map_err(|_| anyhow::anyhow!("the recorder's thread has ended"))
+}

@@ -1,0 +1,224 @@
+//! The counts and the seconds are those of the window.
+
+use super::*;
+
+#[test]
+fn each_window_has_its_own_calls_in_every_kind_of_build() {
+    for flags in ["", "-static", "-no-pie -fno-pie -mfentry", "-fcf-protection -Wl,-z,now"] {
+        let folder = with_puppet(flags);
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        puppet.obey("idle 3");
+        for (engine, calls) in [("inline", 500), ("uprobe", 70), ("auto", 9)] {
+            puppet.obey("call 999");
+            let commands = format!("call {calls}; threads {calls}; wake {calls}; vfork {calls}");
+            let report = window(&folder, &format!("--engine {engine}"), &mut puppet, &commands);
+            report.expect_calls(&[("step", 9 * calls), ("steps", 9)]);
+            assert_eq!(report.arc("steps", "step")["calls"], 9 * calls, "{flags} {engine}");
+            assert_eq!(report.json["runs"][0]["engines"][0], engine.replace("auto", "inline"));
+            assert!(puppet.is_untouched(), "{flags} {engine}");
+        }
+        assert_eq!(folder.gprof("puppet")["step"].calls, 81);
+    }
+}
+
+#[test]
+fn only_the_windows_seconds_are_shown() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for engine in ["inline", "uprobe", "none"] {
+        puppet.obey("spin 20; idle 2");
+        let report = window(&folder, &format!("--engine {engine}"), &mut puppet, "spin 30");
+        report.expect_seconds(&[("burn", 0.3)]);
+        assert_near(report.number("cpu_seconds"), 0.3, 0.03);
+        assert_eq!(report.rows("threads").filter(|row| row["name"] == "idler").count(), 2);
+    }
+}
+
+#[test]
+fn children_and_their_children_are_counted_from_their_first_call() {
+    for flags in ["", "-static"] {
+        let folder = with_puppet(flags);
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        for engine in ENGINES {
+            let report = window(
+                &folder,
+                &format!("--engine {engine}"),
+                &mut puppet,
+                "fork 2000; fork 1; call 5",
+            );
+            report.expect_calls(&[("step", 12 * 2001 + 5)]);
+            let own = folder.report(&format!("--process {} run.arcprof", puppet.pid));
+            own.expect_calls(&[("step", 5)]);
+        }
+    }
+}
+
+#[test]
+fn a_vfork_child_that_makes_the_first_call_takes_none_of_its_parents() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    window(&folder, "", &mut puppet, "vfork 7; call 100; run sleep 0.2; call 20")
+        .expect_calls(&[("step", 127)]);
+    folder.report(&format!("--process {} run.arcprof", puppet.pid)).expect_calls(&[("step", 120)]);
+}
+
+#[test]
+fn programs_that_are_executed_later_are_counted_from_their_first_call() {
+    let folder = with_puppet("");
+    folder.build("calls", "");
+    for engine in ["auto", "uprobe"] {
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        let commands = "run ./calls 50 && ./calls 3000000; call 1; exec ./puppet; call 20; thread-exec ./puppet; call 300";
+        let commands =
+            commands.replace("3000000", if engine == "auto" { "3000000" } else { "3000" });
+        let report = window(&folder, &format!("--engine {engine}"), &mut puppet, &commands);
+        report.expect_calls(&[
+            ("leaf", if engine == "auto" { 3_000_050 } else { 3050 }),
+            ("step", 321),
+        ]);
+    }
+}
+
+#[test]
+fn the_inline_engine_alone_says_that_it_missed_the_start_of_a_later_program() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let report =
+        window(&folder, "--engine inline", &mut puppet, "exec ./puppet; run sleep 0.5; call 20");
+    assert_eq!((report.calls("step"), &report.json["calls_exact"]), (20, &false.into()));
+    assert_says(&report.notes(), "first calls are missing");
+}
+
+#[test]
+fn later_plugins_at_one_address_are_kept_apart() {
+    let folder = with_puppet("");
+    build_plugins(&folder);
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for engine in ENGINES {
+        let commands = "plugin ./red.so 3; plugin ./blue.so 20; plugin ./red.so 1";
+        let report = window(&folder, &format!("--engine {engine}"), &mut puppet, commands);
+        report.expect_calls(&[("red", 4), ("blue", 20)]).expect_seconds(&[("blue", 0.2)]);
+    }
+}
+
+#[test]
+fn several_processes_go_into_one_profile() {
+    let folder = with_puppet("");
+    let [mut first, mut second, mut bystander] =
+        [(); 3].map(|()| Puppet::start(&folder, "./puppet"));
+    for engine in ENGINES {
+        let command = format!("arcprof record --engine {engine} -p {}", first.pid);
+        let mut recorder = attach(&folder, &command, second.pid);
+        first.obey("call 100");
+        second.obey("call 20");
+        bystander.obey("call 3; spin 5; untouched");
+        recorder.interrupt();
+        assert!(
+            folder.report("run.arcprof").expect_calls(&[("step", 120)]).function("burn").is_null()
+        );
+    }
+}
+
+#[test]
+fn a_process_in_other_namespaces_is_counted_and_named() {
+    let folder = with_puppet("");
+    let inside = "mount -t tmpfs none box && cp puppet box/boxed && exec box/boxed";
+    let line = format!("unshare --mount --pid --ipc --net --kill-child sh -c '{inside}'");
+    let mut puppet = Puppet::start(folder.also("mkdir box"), &line);
+    for engine in ["inline", "uprobe", "inline"] {
+        let report = window(
+            &folder,
+            &format!("--engine {engine}"),
+            &mut puppet,
+            "threads 50; fork 10; spin 20",
+        );
+        report.expect_calls(&[("step", 320)]).expect_seconds(&[("burn", 0.2)]);
+        assert_eq!(report.function("step")["module"], "boxed");
+    }
+}
+
+#[test]
+fn a_program_whose_file_was_replaced_keeps_its_own_names() {
+    for flags in ["", "-static"] {
+        let folder = with_puppet(flags);
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        folder.build("calls", flags).run("mv calls puppet");
+        for options in ["--engine inline", "--engine uprobe", "--count step"] {
+            let report = window(&folder, options, &mut puppet, "call 40");
+            assert_eq!(report.expect_calls(&[("step", 40)]).function("step")["module"], "puppet");
+        }
+    }
+}
+
+#[test]
+fn a_main_thread_may_end_before_the_window_or_in_it() {
+    let folder = with_puppet("");
+    for options in ["--engine inline", "--engine uprobe", "--count step"] {
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        window(&folder, options, &mut puppet, "call 1; leave; run sleep 0.2; threads 10")
+            .expect_calls(&[("step", 41)]);
+        window(&folder, options, &mut puppet, "threads 100; spin 20")
+            .expect_calls(&[("step", 400)])
+            .expect_seconds(&[("burn", 0.2)]);
+    }
+}
+
+#[test]
+fn a_user_attaches_to_their_own_process_without_root() {
+    let folder = with_puppet("");
+    // Yama lets a process be entered by whomever it names, and by its ancestors.
+    let mut puppet = Puppet::start(&folder, &format!("{AS_NOBODY} ./puppet"));
+    puppet.obey("allow; idle 2");
+    folder.run("rm puppet");
+    for _ in 0..2 {
+        let mut recorder = attach(&folder, &format!("{AS_NOBODY} arcprof record"), puppet.pid);
+        puppet.obey("wake 100; threads 10; fork 1; spin 30");
+        recorder.interrupt();
+        folder
+            .report("run.arcprof")
+            .expect_calls(&[("step", 252)])
+            .expect_seconds(&[("burn", 0.3)]);
+    }
+}
+
+#[test]
+fn a_target_that_ends_leaves_the_profile_so_far() {
+    let folder = with_puppet("");
+    for engine in ENGINES {
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        let mut recorder =
+            attach(&folder, &format!("arcprof record --engine {engine}"), puppet.pid);
+        puppet.obey("threads 25; spin 20");
+        drop(puppet);
+        recorder.hear_until("Next:");
+        assert_eq!(recorder.finish(), Some(0));
+        let report = folder.report("run.arcprof");
+        report.expect_calls(&[("step", 100)]).expect_seconds(&[("burn", 0.2)]);
+        assert_says(&report.notes(), "its target ended");
+    }
+}
+
+#[test]
+fn without_inherited_probes_a_childs_missing_calls_are_admitted() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for (commands, is_exact) in [
+        ("threads 10", true),
+        ("threads 10; fork 1", false),
+        ("threads 10; thread-exec ./puppet; call 1", false),
+    ] {
+        let mut recorder = attach(
+            &folder,
+            "env ARCPROF_SINGLE_PROBES=1 arcprof record --engine uprobe",
+            puppet.pid,
+        );
+        puppet.obey(commands);
+        recorder.interrupt();
+        let report = folder.report("run.arcprof");
+        assert!(
+            report.calls("step") >= 40 && report.json["calls_exact"] == is_exact,
+            "{commands}: {}",
+            report.json
+        );
+    }
+}
