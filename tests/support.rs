@@ -124,7 +124,11 @@ impl Puppet {
         let mut talk = Talk::start(folder, line);
         assert_eq!(talk.hear(), "ok");
         let children = format!("/proc/{0}/task/{0}/children", talk.pid());
-        let pid = std::fs::read_to_string(children).unwrap().trim().parse().unwrap_or(talk.pid());
+        let pid = std::fs::read_to_string(children)
+            .unwrap_or_default()
+            .trim()
+            .parse()
+            .unwrap_or(talk.pid());
         Puppet { talk, pid }
     }
 

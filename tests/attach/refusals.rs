@@ -82,7 +82,7 @@ fn a_launched_process_whose_calls_we_could_not_see_is_refused() {
 fn a_program_without_pg_is_only_sampled_and_the_report_says_why() {
     let folder = folder();
     let mut puppet =
-        Puppet::start(folder.also("gcc -O2 -pthread src/puppet.c -o plain"), "./plain");
+        Puppet::start(folder.also("gcc -O2 -DPLAIN -pthread src/puppet.c -o plain"), "./plain");
     let report = window(&folder, "", &mut puppet, "spin 20");
     assert!(report.expect_seconds(&[("burn", 0.2)]).json["calls"].is_null());
     assert_says(&report.notes(), "Calls were not counted");

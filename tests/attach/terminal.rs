@@ -87,5 +87,5 @@ fn a_timed_recording_shows_progress_on_a_terminal_alone() {
     let screen = Screen::open(&folder, &format!("arcprof record --duration 10m -p {}", puppet.pid));
     screen.shows(|text| text.contains("%, 9m 5"));
     screen.press("C-c");
-    screen.shows(|text| text.contains("Next:") && !text.contains("left"));
+    screen.shows(|text| text.contains("Next:") && text.contains("status 0"));
 }

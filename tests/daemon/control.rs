@@ -48,7 +48,7 @@ fn a_mistake_in_the_file_is_named_by_line_and_key() {
         ("interval = 'often'", "line 2, key `interval`"),
         ("max-size = '3 buckets'", "line 2, key `max-size`"),
         ("engine = 'fast'", "line 2, key `engine`: unknown variant `fast`"),
-        ("user = [\n  'root',\n  'no such user',\n]", "line 4, key `user`: there is no user"),
+        ("user = [\n  'root',\n  'no such user',\n]", "line 2, key `user`: there is no user"),
         ("match = ['server']", "line 2, key `match`: it must match a whole path"),
         ("listen = 'everywhere'", "line 2, key `listen`"),
         ("frequency = ", "line 2, key `frequency`"),

@@ -47,6 +47,15 @@ fn a_busy_process_moves_to_the_inline_engine_with_every_call_counted_once() {
 }
 
 #[test]
+fn a_child_that_outlives_a_short_parent_goes_on_being_counted() {
+    let folder = with_programs();
+    let daemon = start(&folder, "--interval 100ms");
+    let mut puppet = Puppet::start(&folder, "./puppet orphan");
+    puppet.obey("call 1; run sleep 1; call 20; spin 20");
+    stop(&folder, daemon).expect_calls(&[("step", 21)]).expect_seconds(&[("burn", 0.2)]);
+}
+
+#[test]
 fn the_uprobe_engine_keeps_our_code_out() {
     let folder = with_programs();
     let daemon = start(&folder, "--engine uprobe");
@@ -101,13 +110,14 @@ fn a_program_in_a_new_folder_or_in_a_container_with_its_own_glibc_is_counted() {
     folder.run(
         "LD_LIBRARY_PATH=/lib64 unshare --mount --pid --ipc --fork chroot root /calls 40000000",
     );
-    stop(&folder, daemon).expect_calls(&[("leaf", 40_000_005)]);
+    folder.run("LD_LIBRARY_PATH=/lib64 chroot root /calls 30");
+    stop(&folder, daemon).expect_calls(&[("leaf", 40_000_035)]);
 }
 
 #[test]
 fn a_first_call_that_could_not_be_caught_is_admitted() {
     let folder = with_programs();
-    folder.run("gcc -O2 -pg -fPIC -shared -DWORK=red src/plugin.c -o red.so && gcc -O2 -pthread src/puppet.c -o plain");
+    folder.run("gcc -O2 -pg -fPIC -shared -DWORK=red src/plugin.c -o red.so && gcc -O2 -DPLAIN -pthread src/puppet.c -o plain");
     let daemon = start(&folder, "");
     Puppet::start(&folder, "./plain").obey("plugin ./red.so 60");
     folder.run(&format!("chmod u+s calls && {AS_NOBODY} ./calls 5"));

@@ -27,11 +27,13 @@ fn a_program_that_is_rebuilt_or_overwritten_has_its_new_names() {
         for name in ["first", "second", "third"] {
             let padding = format!("-falign-functions={}", 16 << name.len() % 2);
             folder.run(&format!(
-                "gcc -O2 -pg -pthread {flags} {padding} -Dleaf={name} src/calls.c -o {name}"
+                "gcc -O2 -g -pg -pthread {flags} {padding} -Dleaf={name} src/calls.c -o {name}"
             ));
         }
         let daemon = start(&folder, "");
-        folder.run("cp first app && ./app 1 && mv second app && ./app 20 && sleep 0.3 && cp third app && ./app 300");
+        folder.run(
+            "cp first app && ./app 1 && mv second app && ./app 20 && cp third app && ./app 300",
+        );
         stop(&folder, daemon).expect_calls(&[("first", 1), ("second", 20), ("third", 300)]);
         assert_eq!(count(&folder, "ls out/app-*/*.arcprof"), 3);
     }

@@ -1,4 +1,5 @@
 /* Does as each line of its input says, and answers "ok". It answers at its start too.
+ * With an argument, it leaves that to a child and ends at once.
  *   call N          step is called N times
  *   threads N       4 new threads call step N times each
  *   idle N          N threads wait, and call step when told to by `wake CALLS`
@@ -31,8 +32,12 @@
 #include <unistd.h>
 #define UNCOUNTED __attribute__((no_instrument_function))
 
-extern char _mcount[] __attribute__((weak));
 static char original[80], path[256];
+#ifdef PLAIN
+#define _mcount original
+#else
+void _mcount(void);
+#endif
 static sem_t woken, done;
 static long idlers, idle_calls;
 
@@ -107,7 +112,7 @@ UNCOUNTED static void *serve(void *unused) {
     if (!strcmp(word, "lock")) failed = mlockall(MCL_CURRENT | MCL_FUTURE);
     if (!strcmp(word, "allow")) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     if (!strcmp(word, "scribble")) scribble(number);
-    if (!strcmp(word, "untouched")) failed = memcmp(original, _mcount, sizeof original);
+    if (!strcmp(word, "untouched")) failed = memcmp(original, (void *)_mcount, sizeof original);
     if (!strcmp(word, "threads")) {
       for (int i = 0; i < 4; i++) pthread_create(threads + i, 0, steps, (void *)number);
       for (int i = 0; i < 4; i++) pthread_join(threads[i], 0);
@@ -145,7 +150,8 @@ UNCOUNTED static int read_original(struct dl_phdr_info *module, size_t size, voi
   return 0;
 }
 
-UNCOUNTED int main(void) {
+UNCOUNTED int main(int argc, char **argv) {
+  if (argc > 1 && fork()) _exit(0);
   /* glibc's timer would kill the next program. */
   setitimer(ITIMER_PROF, &(struct itimerval){0}, 0);
   dl_iterate_phdr(read_original, 0);

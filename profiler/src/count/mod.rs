@@ -71,6 +71,14 @@ pub struct Probed {
     pub inherited: bool,
 }
 
+/// The files of a program that is about to run. They are open, so it does not matter how soon it
+/// ends, what its root is, or what becomes of their names.
+pub struct Expected {
+    pub program: Code,
+    pub path: String,
+    pub glibc: Vec<Code>,
+}
+
 pub enum Fact {
     /// The process has executed this program.
     Started(Option<Code>),
@@ -92,7 +100,7 @@ pub enum Fact {
     /// It is no longer wanted.
     Dismissed,
     /// It is held from executing a program that is to be recorded.
-    Expected,
+    Expected(Expected),
     /// It has probes wherever it maps this file from now on.
     Probed(Probed),
     /// It and its forks may count in this arena.

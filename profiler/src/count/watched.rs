@@ -16,8 +16,6 @@ use crate::target::claim::Claim;
 use crate::target::files::{Code, Files};
 use crate::target::running::{Pulse, Running};
 
-/// An ended process keeps its probes this long, by when we have heard of its last child.
-const GRACE_NS: u64 = 200_000_000;
 /// How often an agent that has yet to arrive is looked for.
 const LOOK_NS: u64 = 1_000_000_000;
 
@@ -125,7 +123,7 @@ impl Watch {
 
     /// Makes way for a process that has the pid of an ended one.
     fn renew(&mut self, pid: u32) {
-        if self.members.get(&pid).is_some_and(|member| !member.pulse.beats()) {
+        if self.members.get(&pid).is_some_and(|it| !it.pulse.beats() && Pulse::of(pid).beats()) {
             let heirloom = std::mem::replace(self.member(pid), Member::new(pid));
             // Its children may still need its probes, and no process has a number this high.
             let free = (u32::MAX / 2..).find(|key| !self.members.contains_key(key));
@@ -389,7 +387,9 @@ impl Watch {
     }
 
     /// Logs the calls of ended processes, or of `all`. Returns the processes that it has let go.
-    pub fn collect(&mut self, all: bool) -> Vec<u32> {
+    ///
+    /// An ended process keeps its probes until we have been `told` of its last child.
+    pub fn collect(&mut self, all: bool, told: u64) -> Vec<u32> {
         let now = sys::now();
         if all || now - self.looked > LOOK_NS {
             self.looked = now;
@@ -399,8 +399,8 @@ impl Watch {
                 .for_each(|pid| self.look_after(pid, false));
         }
         let is_over = |_: &u32, member: &mut Member| {
-            member.ended = member.ended.or_else(|| (!member.pulse.beats()).then_some(now));
-            member.ended.is_some_and(|ended| now - ended > GRACE_NS)
+            member.ended = member.ended.or_else(|| (!member.pulse.beats()).then(sys::now));
+            member.ended.is_some_and(|ended| ended < told)
         };
         let gone = self.members.extract_if(is_over).map(|(pid, _)| pid).collect();
         self.harvest(all);

@@ -86,9 +86,7 @@ impl Recorder {
         let Ok(code) = files.open(file.try_clone()?, exec.path.clone()) else { return Ok(true) };
         // The kernel takes our events out of a process that gains privileges, so that is caught later.
         if code.instrumented && !Program::of(file, exec.tid, &files)?.privileged {
-            let mut parts = process::glibc_for(&code, exec.tid, &files);
-            parts.push(code.clone());
-            self.watching.expect((exec.pid, exec.tid), &parts)?;
+            self.watching.expect((exec.pid, exec.tid), code.clone(), exec.path.clone())?;
         }
         Ok(!code.instrumented)
     }

@@ -72,6 +72,10 @@ pub struct Segment {
 pub struct Stamp([u64; 5]);
 
 impl Stamp {
+    pub fn inode(self) -> u64 {
+        self.0[1]
+    }
+
     pub fn of(file: &Metadata) -> Stamp {
         Stamp([file.dev(), file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64])
     }
@@ -91,6 +95,8 @@ pub struct Image {
     pub needed: Vec<String>,
     /// Some of it was compiled with `-pg`.
     pub instrumented: bool,
+    /// It is not glibc, and offers an mcount of its own.
+    pub defines_counter: bool,
     /// It checks for leaks at exit by tracing itself.
     pub traces_itself: bool,
     /// Where it has glibc's own `COUNTERS` and `RUNTIME`.
@@ -184,6 +190,8 @@ impl Image {
                 self.instrumented |= COUNTERS.contains(&name);
             } else if is_glibc {
                 self.note_runtime(name, symbol.address(), symbol.size());
+            } else {
+                self.defines_counter |= COUNTERS.contains(&name);
             }
         }
         Ok(())

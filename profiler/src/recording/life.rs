@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::measurements::Process;
-use crate::count::{Engine, Probed};
+use crate::count::{Engine, Expected, Probed};
 use crate::profile::ProcessId;
-use crate::target::files::CodeId;
+use crate::target::files::{Code, CodeId};
 use crate::target::space::{Mapping, Space};
 
 /// One program's run in one process.
@@ -32,6 +32,8 @@ pub struct Life {
     pub now: Incarnation,
     /// These last through an exec.
     pub probes: Vec<Probed>,
+    /// What it was last held from executing.
+    pub expected: Option<Arc<Expected>>,
     /// The threads that are known to be alive.
     pub threads: BTreeSet<u32>,
     pub before_exec: Arc<Space>,
@@ -42,7 +44,7 @@ pub struct Life {
 impl Life {
     pub fn new(id: ProcessId) -> Life {
         let (now, probes, threads, before_exec, epochs) = Default::default();
-        Life { id, now, probes, threads, before_exec, epochs }
+        Life { id, now, probes, expected: None, threads, before_exec, epochs }
     }
 
     pub fn child(&self, id: ProcessId) -> Life {
@@ -58,11 +60,23 @@ impl Life {
 
     /// For a process that has ended, whose verdict is in an earlier profile.
     pub fn retire(&mut self) {
+        self.expected = None;
         self.now.instrumented.clear();
     }
 
     pub fn files(&self) -> impl Iterator<Item = CodeId> {
         self.now.program.into_iter().chain(self.now.instrumented.iter().copied())
+    }
+
+    /// The expected file with this inode, where the name ends alike.
+    pub fn expected_file(&self, name: &[u8], inode: u64) -> Option<Code> {
+        let (expected, name) = (self.expected.as_ref()?, String::from_utf8_lossy(name));
+        let name = name.trim_end_matches(" (deleted)").rsplit('/').next()?;
+        let glibc = expected.glibc.iter().map(|code| (code, &code.path));
+        let mut files = [(&expected.program, &expected.path)].into_iter().chain(glibc);
+        let (code, _) =
+            files.find(|(code, path)| code.stamp().inode() == inode && path.ends_with(name))?;
+        Some(code.clone())
     }
 
     pub fn map(&mut self, mapping: &Mapping) {

@@ -1,7 +1,5 @@
 //! Recording processes that run by themselves: what `record -p`, `top` and the daemon share.
 
-use std::collections::HashSet;
-
 use anyhow::{Context, Result, anyhow};
 
 use super::cpu::Window;
@@ -10,7 +8,7 @@ use super::measurements::{Measurements, Process};
 use super::notes::Circumstances;
 use super::timeline::{Scope, Snapshot, Timeline};
 use super::{Options, SLACK_NS, unix_ns};
-use crate::count::{Aim, Engine, Fact, Log, Promotion, Sighting, Watch};
+use crate::count::{Aim, Engine, Expected, Fact, Log, Promotion, Sighting, Watch};
 use crate::sample::{self, Losses, Reach, Sampler, Subject};
 use crate::sys;
 use crate::target::files::{Code, Files};
@@ -29,6 +27,8 @@ pub struct Watching {
     pub(super) window: Window,
     /// When the window began: by the monotonic clock, and since 1970.
     began: (u64, u64),
+    /// Up to when the timeline has got.
+    replayed: u64,
     /// What had been lost by then.
     earlier: Losses,
     /// Kept open, since the timeline knows them by id.
@@ -77,6 +77,7 @@ impl Watching {
             timeline: Timeline::new(files, scope, measurements),
             window: Window::default(),
             began: (sys::now(), unix_ns()),
+            replayed: 0,
             earlier: Losses::default(),
             _placeholders: ["[kernel]", "[unknown]"].map(|name| files.nameless(name)),
         })
@@ -121,11 +122,13 @@ impl Watching {
         self.watch.dismiss(process);
     }
 
-    /// Prepares for the program that a thread is held from executing, and these files of it.
-    pub fn expect(&mut self, thread: (u32, u32), files: &[Code]) -> Result<()> {
-        self.watch.log.add(thread.0, Fact::Expected);
-        self.follow(thread.0)?;
-        self.watch.expect(thread, files)
+    /// Prepares for the program that a thread is held from executing.
+    pub fn expect(&mut self, (pid, tid): (u32, u32), program: Code, path: String) -> Result<()> {
+        let glibc = process::glibc_for(&program, tid, &self.files);
+        let files = [&glibc[..], std::slice::from_ref(&program)].concat();
+        self.watch.log.add(pid, Fact::Expected(Expected { program, path, glibc }));
+        self.follow(pid)?;
+        self.watch.expect((pid, tid), &files)
     }
 
     fn follow(&mut self, pid: u32) -> Result<()> {
@@ -152,7 +155,7 @@ impl Watching {
     }
 
     fn collect(&mut self, all: bool) {
-        for pid in self.watch.collect(all) {
+        for pid in self.watch.collect(all, self.replayed) {
             self.sampler.iter_mut().for_each(|sampler| sampler.forget(pid));
         }
     }
@@ -160,6 +163,7 @@ impl Watching {
     fn replay(&mut self, time: u64) {
         let events = self.sampler.as_ref().map(Sampler::take).unwrap_or_default();
         self.timeline.add(events, std::mem::take(&mut self.watch.log.findings));
+        self.replayed = time;
         for (pid, sighting) in self.timeline.advance(time) {
             match sighting {
                 Sighting::Executed { .. } | Sighting::Born { .. } if self.is_machine => {
@@ -254,10 +258,7 @@ impl Watching {
         });
         let drafts = drafts.collect();
         self.watch.tidy();
-        let _held: Vec<_> = HashSet::<_>::from_iter(self.timeline.files())
-            .into_iter()
-            .map(|id| self.files.get(id))
-            .collect();
+        let _held: Vec<_> = self.timeline.files().map(|id| self.files.get(id)).collect();
         self.files.forget_unused();
         drafts
     }

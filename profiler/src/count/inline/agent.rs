@@ -11,7 +11,6 @@ use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use super::abi::{Config, PAGE};
 use crate::sys::memory::constant_file;
 use crate::target::files::{Code, Files};
-use crate::target::space::Space;
 
 static LIBRARY: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/agent.so"));
 const NAME: &str = "arcprof-agent";
@@ -32,9 +31,13 @@ fn configured(at: u64, config: &Config) -> Vec<u8> {
     bytes
 }
 
-/// Whether the process was launched by an arcprof, whose agent then has all its calls.
-pub fn is_in(space: &Space) -> bool {
-    space.mappings().any(|mapping| mapping.code.path == format!("/memfd:{NAME}"))
+/// Why the calls of a process that has this file never reach glibc's mcount, if they don't.
+pub fn diversion(code: &Code) -> Option<String> {
+    if code.path == format!("/memfd:{NAME}") {
+        return Some("it was started by `arcprof record`, which has all its calls".into());
+    }
+    let is_foreign = code.defines_counter && code.path != crate::elf::AGENT;
+    is_foreign.then(|| format!("{} has taken over its mcount", code.name()))
 }
 
 impl Agent {

@@ -18,6 +18,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use agent::Agent;
+pub use agent::diversion;
 use anyhow::{Context, Result};
 use arena::Arena;
 use line::{Line, Question};

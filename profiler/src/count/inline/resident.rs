@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem::offset_of;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use procfs::process::LimitValue;
 
 use super::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
@@ -28,6 +28,8 @@ use crate::target::space::writable_segment;
 const CREDIT: usize = 64 << 20;
 /// The most that the tables of one arena may take.
 const MOST_BYTES: usize = 512 << 20;
+/// More than any machine makes. A process that claims more would overflow the sums of others.
+const MOST_CALLS_PER_NS: u64 = 200;
 const TAKEN: &str = "another arcprof is counting its calls";
 
 /// A segment's namespace and id.
@@ -42,6 +44,8 @@ struct Arena {
     /// The process that gets the calls which bear no pid, and since when.
     owner: (u32, u64),
     lost: u64,
+    /// When we took it, and the calls that it has claimed since.
+    claimed: (u64, u64),
 }
 
 impl Arena {
@@ -63,7 +67,15 @@ impl Arena {
         let mut tables = Tables::new(memory, top);
         tables.grant(CREDIT, MOST_BYTES);
         let lost = tables.word(offset_of!(Header, lost));
-        Ok(Arena { address, tables, _agent: agent, _claim: claim, owner: (pid, sys::now()), lost })
+        Ok(Arena {
+            address,
+            tables,
+            _agent: agent,
+            _claim: claim,
+            owner: (pid, sys::now()),
+            lost,
+            claimed: (sys::now(), 0),
+        })
     }
 
     fn collect(&mut self, number: u32, all: bool, log: &mut Log) {
@@ -71,6 +83,13 @@ impl Arena {
         for label in if all { self.tables.labels() } else { ended.clone() } {
             for crop in self.tables.harvest(label).into_iter().filter(|crop| !crop.arcs.is_empty())
             {
+                let calls =
+                    crop.arcs.iter().map(|arc| arc.calls).fold(self.claimed.1, u64::saturating_add);
+                if calls / (sys::now() - self.claimed.0 + 1) > MOST_CALLS_PER_NS {
+                    self.tables.is_damaged = true;
+                    continue;
+                }
+                self.claimed.1 = calls;
                 let (pid, earliest) = if label == 0 { (owner, owned_since) } else { (label, 0) };
                 let layout =
                     Layout::Since { time: crop.since_ns.max(earliest), arena: Some(number) };
@@ -158,10 +177,9 @@ impl Residents {
 
     /// Fails if another recorder's agent gets the process's calls.
     pub fn check_free(&self, process: &Running) -> Result<()> {
-        ensure!(
-            !agent::is_in(&process.space),
-            "it was started by `arcprof record`, which has all its calls"
-        );
+        if let Some(why) = process.files().find_map(agent::diversion) {
+            bail!(why);
+        }
         let doorway = Doorway::find(process, &self.agent).ok().filter(Doorway::is_open);
         if let Some(Ok(Some(id))) = doorway.map(|doorway| Self::segment_of(process, &doorway)) {
             let is_ours = self.number_of(&address(process, id)?).is_some();

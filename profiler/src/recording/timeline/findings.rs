@@ -23,14 +23,13 @@ impl Timeline {
                 program.into_iter().for_each(|code| self.set_program(pid, code.id, &code.path));
             }
             Fact::Found { program, path, space, threads } => {
-                if self.life(pid).0.now.unwanted {
-                    self.exec(pid);
-                }
                 self.set_program(pid, program.id, &path);
+                let (life, process) = self.life(pid);
+                (life.now.unwanted, process.path) = (false, Some(path));
                 space.mappings().for_each(|mapping| self.life(pid).0.map(mapping));
                 threads.into_iter().for_each(|(tid, name)| self.rename(pid, tid, name));
             }
-            Fact::Expected => drop(self.life(pid)),
+            Fact::Expected(expected) => self.life(pid).0.expected = Some(Arc::new(expected)),
             Fact::Probed(probed) => {
                 let probes = &mut self.life(pid).0.probes;
                 probes.extend((!probes.contains(&probed)).then_some(probed));
@@ -50,10 +49,7 @@ impl Timeline {
             }
             Fact::Calls(layout, arcs) => self.on_calls(pid, layout, arcs),
             _ if !is_known => {}
-            Fact::Dismissed => {
-                self.remember(pid);
-                self.life(pid).0.now.unwanted = true;
-            }
+            Fact::Dismissed => self.life(pid).0.now.unwanted = true,
             Fact::Switched { on } => self.life(pid).0.now.paused = !on,
             Fact::EpochEnded { epoch, by_exec } => {
                 let Life { now, before_exec, epochs, .. } = self.life(pid).0;

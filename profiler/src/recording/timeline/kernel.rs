@@ -2,6 +2,7 @@
 
 use super::{Scope, Timeline};
 use crate::count::Sighting;
+use crate::count::inline::diversion;
 use crate::sample::{Event, Happening, Sample};
 use crate::target::space::Mapping;
 
@@ -20,7 +21,10 @@ impl Timeline {
                 self.rename(pid, tid, name);
             }
             Happening::Mapped { addresses, offset, name, inode } => {
-                let code = self.files.mapped(tid, (addresses.start, addresses.end), &name, inode);
+                let expected = self.life(pid).0.expected_file(&name, inode);
+                let code = expected.unwrap_or_else(|| {
+                    self.files.mapped(tid, (addresses.start, addresses.end), &name, inode)
+                });
                 // An exec maps the program before any other file.
                 if inode != 0 {
                     self.set_program(pid, code.id, &String::from_utf8_lossy(&name));
@@ -97,6 +101,12 @@ impl Timeline {
             self.remember(pid);
         }
         self.life(pid).0.map(mapping);
+        if let Some(why) = diversion(&mapping.code).filter(|_| !self.is_launched()) {
+            self.life(pid)
+                .1
+                .notes
+                .insert(format!("The calls of a process were not counted: {why}."), true);
+        }
         if matters && is_wanted && self.sightings.last() != Some(&(pid, Sighting::Loaded)) {
             self.sight(pid, Sighting::Loaded);
         }

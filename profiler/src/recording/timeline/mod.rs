@@ -250,8 +250,8 @@ impl Timeline {
         let is_stripped = std::mem::replace(&mut life.threads, [pid].into()).is_empty();
         life.probes.retain(|_| !is_stripped);
         if let Scope::Machine(_) = self.scope {
-            let probes = self.life(pid).0.probes.clone();
-            self.begin_process(pid, |id| Life { probes, ..Life::new(id) });
+            let Life { probes, expected, .. } = self.life(pid).0.clone();
+            self.begin_process(pid, |id| Life { probes, expected, ..Life::new(id) });
         } else {
             self.remember(pid);
             let (life, process) = self.life(pid);
@@ -266,6 +266,9 @@ impl Timeline {
         if self.life(pid).0.now.program.is_some() {
             return;
         }
+        // The kernel's records have the path as the process sees it, which may be after a chroot.
+        let expected = self.life(pid).0.expected.clone().filter(|it| it.program.id == program);
+        let path = expected.as_ref().map_or(path, |expected| &expected.path);
         let is_unwanted =
             matches!(&self.scope, Scope::Machine(wish) if wish(pid, path) == Some(false));
         let (life, process) = self.life(pid);
