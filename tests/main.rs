@@ -7,6 +7,8 @@ mod classic_failures;
 mod control_flow;
 mod doctor;
 mod endings;
+mod export;
+mod gprof;
 mod harmless;
 mod lua;
 mod modules;

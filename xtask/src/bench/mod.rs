@@ -1,5 +1,6 @@
 //! Benchmarks. Each compares commands that run in turn, on one machine at one time.
 
+mod gprof;
 mod record;
 mod views;
 
@@ -14,6 +15,7 @@ use crate::system;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Topic {
+    Gprof,
     Record,
     Views,
 }
@@ -45,6 +47,7 @@ pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()
     for topic in topics {
         let folder = &system::folder_with_arcprof(shell)?;
         match topic {
+            Topic::Gprof => gprof::run(folder, *rounds)?,
             Topic::Record => record::run(folder, *rounds)?,
             Topic::Views => views::run(folder, *rounds)?,
         }
