@@ -36,7 +36,7 @@ fn an_export_never_replaces_a_profile() {
     folder.run("cp run.arcprof before && cp run.arcprof copy");
     for arguments in ["folded -o run.arcprof", "pprof -o ./copy copy", "gmon --symbols copy copy"] {
         let ran = folder.attempt(&format!("arcprof export --format {arguments}"));
-        assert_says(&ran.err, "would replace the profile");
+        assert_says(&ran.err, "would replace");
     }
     folder.run("cmp before run.arcprof && cmp before copy");
 }

@@ -1,12 +1,11 @@
 //! `arcprof export`.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::Reader;
+use super::input::{Reader, is_profile};
 use super::output::Output;
 use super::views::Filters;
 use super::{gmon, typed};
@@ -84,13 +83,9 @@ impl Arguments {
     /// An export holds less than its source, so it must never replace one.
     fn destination(&self, path: &Option<PathBuf>, option: &'static str) -> Result<Option<Output>> {
         let Some(path) = path else { return Ok(None) };
-        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-        let is_input = path.is_file()
-            && (path.extension().is_some_and(|it| it == "arcprof")
-                || self.files.iter().any(|file| identity(file) == identity(path)));
         ensure!(
-            !is_input,
-            "{option} would replace the profile {}\n  Choose another name.",
+            !(is_profile(path) || self.reader.reads(&self.files, path)),
+            "{option} would replace {}, which an export is made from\n  Choose another name.",
             path.display()
         );
         Output::check(path.clone(), option).map(Some)

@@ -127,22 +127,28 @@ impl<'a> Blocks<'a> {
         let names = self.names();
         // A name is spelled out once, and numbered. That also protects one such as `(1)`.
         let mut numbers: [IndexSet<&str>; 3] = Default::default();
-        let mut introduce = |out: &mut Vec<u8>, keys: [&str; 3], function: usize| {
-            keys.iter().zip(&names[&function]).zip(&mut numbers).try_for_each(
-                |((key, name), numbers)| match numbers.insert_full(name) {
-                    (number, true) => writeln!(out, "{key}=({}) {name}", number + 1),
-                    (number, false) => writeln!(out, "{key}=({})", number + 1),
-                },
-            )
+        let mut introduce = |out: &mut Vec<u8>, function: usize, caller: Option<usize>| {
+            let keys = if caller.is_some() { ["cob", "cfi", "cfn"] } else { ["ob", "fl", "fn"] };
+            for (part, (key, name)) in keys.iter().zip(&names[&function]).enumerate() {
+                // callgrind_annotate shortens a file's path only where it is not a callee's.
+                if *key == "cfi" && caller.is_some_and(|caller| names[&caller][part] == *name) {
+                    continue;
+                }
+                match numbers[part].insert_full(name) {
+                    (number, true) => writeln!(out, "{key}=({}) {name}", number + 1)?,
+                    (number, false) => writeln!(out, "{key}=({})", number + 1)?,
+                }
+            }
+            io::Result::Ok(())
         };
         for (&function, block) in &self.blocks {
             writeln!(out)?;
-            introduce(out, ["ob", "fl", "fn"], function)?;
+            introduce(out, function, None)?;
             for (line, cost) in &block.own {
                 writeln!(out, "{line} {} {}", cost.nanoseconds, cost.calls)?;
             }
             for (&(callee, line), cost) in &block.calls {
-                introduce(out, ["cob", "cfi", "cfn"], callee)?;
+                introduce(out, callee, Some(function))?;
                 let entry = self.blocks[&callee].own.iter().find(|(_, cost)| cost.calls > 0);
                 writeln!(out, "calls={} {}", cost.calls.max(1), entry.map_or(0, |it| *it.0))?;
                 writeln!(out, "{line} {} {}", cost.nanoseconds, cost.calls)?;

@@ -1,7 +1,7 @@
 //! What gprof's call graph shows: entries for rows and cycles, and the arcs between them.
 //!
-//! Sums are taken in the order that gives gprof's last digit, since that decides between entries
-//! whose times are otherwise the same.
+//! Arcs are summed from the file's last to its first, which nearly always gives gprof's last bit.
+//! That bit decides the order of entries whose times are otherwise the same.
 
 use std::cmp::Ordering;
 
@@ -67,17 +67,17 @@ fn visits(graph: &CallGraph) -> Vec<usize> {
 fn regards(graph: &CallGraph, table: &Table, settings: &Settings) -> (Vec<Regard>, Vec<Regard>) {
     let [printed, timed] =
         [&settings.graph, &settings.time].map(|it| it.apply(table).without_mcount(table));
-    let mut entering = vec![Vec::new(); graph.groups.len()];
+    let mut entering = vec![Vec::new(); table.rows.len()];
     for call in
         graph.calls.iter().filter(|it| graph.group_of[it.caller] != graph.group_of[it.callee])
     {
-        entering[graph.group_of[call.callee]].push(call);
+        entering[call.callee].push(call);
     }
     let mut rows = vec![Regard::default(); table.rows.len()];
     let mut groups = vec![Regard::default(); graph.groups.len()];
     for (index, group) in graph.groups.iter().enumerate().rev() {
         let inherited = &mut groups[index];
-        for call in &entering[index] {
+        for call in group.members.iter().flat_map(|&row| &entering[row]) {
             inherited.is_printed |= rows[call.caller].is_printed;
             inherited.weight += rows[call.caller].weight * graph.portion(call);
         }
@@ -96,7 +96,10 @@ fn regards(graph: &CallGraph, table: &Table, settings: &Settings) -> (Vec<Regard
 
 impl Figures {
     pub fn of(tally: Tally, table: &Table, settings: &Settings) -> Figures {
-        let graph = CallGraph::new(table.rows.len(), tally.calls.iter().rev().copied().collect());
+        let mut graph =
+            CallGraph::new(table.rows.len(), tally.calls.iter().rev().copied().collect());
+        let visits = visits(&graph);
+        graph.groups.iter_mut().for_each(|group| group.members.sort_by_key(|&row| visits[row]));
         let (rows, groups) = regards(&graph, table, settings);
         let counts = |row: usize| rows[row].weight != 0.0;
         let own =
@@ -115,10 +118,9 @@ impl Figures {
         let counted = entries.iter().map(|entry| entry.counted.own).sum();
 
         // A cycle is numbered by the address of the member that the walk reaches first.
-        let visits = visits(&graph);
         let cycles = graph.groups.iter().enumerate().filter(|(_, it)| it.members.len() > 1);
         let mut cycles: Vec<_> = cycles.map(|(index, it)| (it.members.clone(), index)).collect();
-        cycles.iter_mut().for_each(|(members, _)| members.sort_by_key(|&row| visits[row]));
+
         cycles.sort();
         for (members, group) in cycles {
             let cycle = Some(entries.len());

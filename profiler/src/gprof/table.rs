@@ -59,7 +59,7 @@ fn rows_of(file: &ElfFile64<Le>, only_functions: bool) -> Vec<Row> {
             _ if only_functions => false,
             SymbolKind::Unknown if symbol.is_weak() => true,
             SymbolKind::Unknown | SymbolKind::Data => {
-                is_code && (symbol.is_global() || !is_misread(&name))
+                is_code && (symbol.is_global() || !(is_misread(&name) || name.contains('$')))
             }
             _ => false,
         };

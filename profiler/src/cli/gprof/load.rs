@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::cli::export::remark;
 use crate::cli::gmon::{main_module, omissions};
-use crate::cli::input::{Contents, warn_of_doubts};
+use crate::cli::input::{Contents, USUAL_GMON, warn_of_doubts};
 use crate::export::notes;
 use crate::format::gmon::{self, Gmon, Records, symbols};
 use crate::gprof::Program;
@@ -62,7 +62,7 @@ impl Inputs {
             [first, rest @ ..] => (Some(Program::open(first)?), rest),
             [] => (Some(Program::open("a.out".as_ref())?), files),
         };
-        let files = if files.is_empty() { &[PathBuf::from("gmon.out")] } else { files };
+        let files = if files.is_empty() { &[PathBuf::from(USUAL_GMON)] } else { files };
         let mut inputs =
             Inputs { program, symbols: BTreeMap::new(), sum: Gmon::default(), files: Vec::new() };
         let mut profiles = None::<(Merger, &Path)>;

@@ -103,7 +103,7 @@ fn table(options: &Options, inputs: &Inputs, parts: &Parts) -> Result<Table> {
     let mut lines = Lines::default();
     let needs_all = by_line || file_names || parts.counts || parts.source;
     let needs_all = needs_all || settings.specs().any(Spec::needs_sources);
-    if needs_all || parts.graph {
+    if needs_all || parts.graph && options.symbols.is_none() {
         table.find_sources(program, &mut lines, !needs_all);
     }
     ensure!(

@@ -16,6 +16,8 @@ use period::Period;
 use crate::gprof::Program;
 use crate::profile::{Merger, Profile};
 
+pub const USUAL_GMON: &str = "gmon.out";
+
 /// The options that say how files are read.
 #[derive(clap::Args)]
 pub struct Reader {
@@ -28,7 +30,11 @@ pub struct Reader {
     programs: OnceCell<Vec<Program>>,
 }
 
-fn is_profile(path: &Path) -> bool {
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+pub fn is_profile(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "arcprof") && path.is_file()
 }
 
@@ -61,7 +67,7 @@ fn profiles_below(top: &Path) -> Result<Vec<PathBuf>> {
     }
     found.sort();
     let mut seen = HashSet::new();
-    found.retain(|path| path.metadata().is_ok_and(|it| seen.insert((it.dev(), it.ino()))));
+    found.retain(|path| identity(path).is_some_and(|it| seen.insert(it)));
     ensure!(!found.is_empty(), "the folder {} has no .arcprof file", top.display());
     Ok(found)
 }
@@ -85,6 +91,13 @@ impl Reader {
         Ok(self.programs.get_or_init(|| programs))
     }
 
+    /// Whether one of the files that are read goes by this path too.
+    pub fn reads(&self, files: &[PathBuf], path: &Path) -> bool {
+        let usual = (files.is_empty() && !self.exe.is_empty()).then(|| PathBuf::from(USUAL_GMON));
+        let mut read = files.iter().chain(&self.exe).chain(&usual);
+        path.is_file() && read.any(|file| identity(file) == identity(path))
+    }
+
     /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
     /// the profiles below it. No file stands for the newest here, with a period for this folder,
     /// and with `--exe` for gmon.out.
@@ -94,7 +107,7 @@ impl Reader {
         mut visit: impl FnMut(Profile) -> Result<()>,
     ) -> Result<()> {
         let files = match files {
-            [] if !self.exe.is_empty() => &[PathBuf::from("gmon.out")],
+            [] if !self.exe.is_empty() => &[PathBuf::from(USUAL_GMON)],
             [] if self.period.is_open() => &[newest_profile()?],
             [] => &[PathBuf::from(".")],
             named => named,

@@ -140,7 +140,7 @@ pub fn encode(profile: &Profile, module: ModuleId) -> Vec<u8> {
 /// Whether gprof drops this symbol, and charges its time and calls to the one before.
 pub fn is_misread(symbol: &str) -> bool {
     let known = |part: &str| part == "clone" || part == "constprop" || part.parse::<u32>().is_ok();
-    symbol.contains('$') || !symbol.split('.').skip(1).all(known)
+    !symbol.split('.').skip(1).all(known)
 }
 
 #[cfg(test)]
