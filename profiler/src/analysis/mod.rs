@@ -1,20 +1,28 @@
 //! Totals: what the reports show, computed from a profile's measurements.
 
+mod caveats;
+mod counted;
+pub mod diff;
+pub mod lines;
 mod names;
 mod narrow;
+mod outline;
 pub mod propagate;
 mod select;
 #[cfg(test)]
 mod tests;
+pub mod tree;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
+pub use caveats::Repeats;
+use counted::Counted;
+pub use outline::Outline;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split};
 
-use crate::profile::{
-    Choice, FunctionId, Location, ModuleId, Profile, Run, RunId, Stack, ThreadId,
-};
+use crate::profile::{Calls, FunctionId, Location, Profile, Run, RunId, Stack, ThreadId};
 
 /// `cpu_seconds` is the sum of `overhead_seconds`, `unsampled_seconds`, `hidden_seconds` and all
 /// `self_seconds`.
@@ -39,6 +47,13 @@ pub struct Totals {
     pub arcs: Vec<ArcTotals>,
     pub threads: Vec<ThreadTotals>,
     pub notes: Vec<String>,
+    pub counted: Counted,
+    /// Some runs have no stacks, so every time but a function's own is an estimate.
+    pub is_estimated: bool,
+    /// Some functions have no row, since the selection does not show them.
+    pub is_filtered: bool,
+    /// The seconds that a call is taken to have cost in such runs, by caller and callee.
+    per_call: FxHashMap<(FunctionId, FunctionId), f64>,
 }
 
 pub struct FunctionTotals {
@@ -47,6 +62,7 @@ pub struct FunctionTotals {
     pub self_seconds: f64,
     pub self_samples: u64,
     pub total_seconds: f64,
+    pub total_samples: u64,
 }
 
 pub struct ArcTotals {
@@ -72,14 +88,16 @@ pub fn sampling_error(seconds: f64, samples: u64) -> f64 {
 struct Tally {
     calls: u64,
     seconds: f64,
+    samples: u64,
     /// The last stack that was added, so that recursion adds each only once.
     last_stack: Option<usize>,
 }
 
 impl Tally {
-    fn charge(&mut self, stack: usize, seconds: f64) {
+    fn charge(&mut self, stack: usize, seconds: f64, samples: u64) {
         if self.last_stack.replace(stack) != Some(stack) {
             self.seconds += seconds;
+            self.samples += samples;
         }
     }
 }
@@ -97,10 +115,10 @@ impl Graph {
         let own = self.own.entry(path[0]).or_default();
         *own = (own.0 + seconds, own.1 + stack.samples);
         for &function in path {
-            self.functions.entry(function).or_default().charge(index, seconds);
+            self.functions.entry(function).or_default().charge(index, seconds, stack.samples);
         }
         for pair in path.windows(2) {
-            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds);
+            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, stack.samples);
         }
     }
 }
@@ -125,8 +143,9 @@ impl Totals {
             graph.functions.entry(callee).or_default().calls += arc.count;
             graph.arcs.entry((caller, callee)).or_default().calls += arc.count;
         }
-        let counted = totals.add_threads(profile, selection);
-        totals.add_rows(profile, graph, &counted);
+        totals.add_threads(profile, selection);
+        totals.add_rows(profile, graph);
+        totals.is_filtered = selection.functions.is_some();
         let hidden = totals.functions.extract_if(.., |row| !selection.shows(row.id));
         totals.hidden_seconds = hidden.fold(0.0, |sum, row| sum + row.self_seconds);
         totals.arcs.retain(|arc| selection.shows(arc.caller) || selection.shows(arc.callee));
@@ -138,10 +157,22 @@ impl Totals {
         self.runs.iter().fold(0, |sum, &id| sum.saturating_add(figure(&profile[id])))
     }
 
+    /// Whether some calls are known to have gone uncounted.
+    pub fn misses_calls(&self, profile: &Profile) -> bool {
+        let missed = |run: &Run| run.lost_calls | u64::from(run.calls_missing);
+        self.counted.is_uneven || self.over_runs(profile, missed) > 0
+    }
+
     /// Whether calls were counted, and none was missed.
     pub fn is_exact(&self, profile: &Profile) -> bool {
-        let missed = |run: &Run| run.lost_calls | u64::from(run.calls_missing);
-        self.calls.is_some() && self.over_runs(profile, missed) == 0
+        self.calls.is_some() && !self.misses_calls(profile)
+    }
+
+    /// The time that an arc is taken to have cost, where no stack says.
+    fn estimate(&self, profile: &Profile, arc: &Calls) -> f64 {
+        let ends = (profile[arc.caller].function, profile[arc.callee].function);
+        let is_estimated = profile[profile.run_of(arc.thread)].estimated;
+        self.per_call.get(&ends).filter(|_| is_estimated).map_or(0.0, |it| it * arc.count as f64)
     }
 
     fn add_runs(&mut self, profile: &Profile, selection: &Selection) {
@@ -151,6 +182,7 @@ impl Totals {
         };
         self.runs.sort();
         self.runs.dedup();
+        self.is_estimated = self.runs.iter().any(|&id| profile[id].estimated);
         let mut seen = FxHashSet::default();
         let notes = self.runs.iter().flat_map(|&id| &profile[id].notes);
         self.notes = notes.filter(|&note| seen.insert(note)).cloned().collect();
@@ -176,11 +208,7 @@ impl Totals {
         }
 
         let mut path = Vec::new();
-        for (index, stack) in profile.stacks.iter().enumerate() {
-            if !chosen.has(stack.thread) {
-                continue;
-            }
-            let seconds = seconds(stack.thread, stack.nanoseconds);
+        for (index, stack, seconds) in chosen.stacks(profile) {
             self.samples += stack.samples;
             if stack.kind.overhead {
                 self.overhead_seconds += seconds;
@@ -194,52 +222,45 @@ impl Totals {
         }
     }
 
-    /// Returns the modules whose calls are known for the selection.
-    fn add_threads(&mut self, profile: &Profile, selection: &Selection) -> FxHashSet<ModuleId> {
+    fn add_threads(&mut self, profile: &Profile, selection: &Selection) {
         let mut calls = vec![0; profile.threads.len()];
         let mut has_pooled_calls = vec![false; profile.processes.len()];
         for arc in &profile.arcs {
             calls[arc.thread.index()] += arc.count;
             has_pooled_calls[profile[arc.thread].process.index()] |= profile[arc.thread].tid == 0;
         }
-        let mut counted = FxHashSet::default();
+        let mut processes = BTreeSet::new();
         let mut pooled = false;
         for id in selection.threads(profile) {
             let (thread, own) = (&profile[id], calls[id.index()]);
             let modules = &profile[thread.process].counted;
-            counted.extend(modules);
+            processes.insert(thread.process);
             let unknown = own == 0 && has_pooled_calls[thread.process.index()];
             pooled |= unknown;
             let calls = (!unknown && !modules.is_empty()).then_some(own);
             self.threads.push(ThreadTotals { id, cpu_seconds: thread.cpu_ns as f64 / 1e9, calls });
         }
         self.threads.sort_by_key(|row| Reverse((profile[row.id].cpu_ns, row.calls)));
+        let processes: Vec<_> = processes.into_iter().map(|id| &profile[id]).collect();
+        self.counted = Counted::in_processes(profile, &processes);
         if selection.by_thread && pooled {
-            counted.clear();
+            self.counted = Counted::default();
             self.notes.push(
                 "Calls are known only by process here, so none are shown. The inline engine \
                  counts by thread, for the first 4096 threads of a process."
                     .into(),
             );
         }
-        counted
+        self.add_caveats(profile, &processes);
     }
 
-    fn add_rows(&mut self, profile: &Profile, graph: Graph, counted: &FxHashSet<ModuleId>) {
-        let patterns: Vec<_> = self.runs.iter().map(|&id| &profile[id].chosen[..]).collect();
-        let is_partial = patterns.iter().all(|patterns| !patterns.is_empty());
-        let choice = is_partial.then(|| Choice::new(&patterns.concat()));
-        let known = |id: FunctionId, calls: u64| {
-            let function = &profile[id];
-            let is_chosen =
-                choice.as_ref().is_none_or(|it| it.has(&function.symbol, &function.name));
-            (function.instrumented && counted.contains(&function.module) && is_chosen)
-                .then_some(calls)
-        };
+    fn add_rows(&mut self, profile: &Profile, graph: Graph) {
+        let known = |id: FunctionId, calls: u64| self.counted.has(&profile[id]).then_some(calls);
         self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
             let (self_seconds, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
-            let (calls, total_seconds) = (known(id, tally.calls), tally.seconds);
-            FunctionTotals { id, calls, self_seconds, self_samples, total_seconds }
+            let (total_seconds, total_samples) = (tally.seconds, tally.samples);
+            let calls = known(id, tally.calls);
+            FunctionTotals { id, calls, self_seconds, self_samples, total_seconds, total_samples }
         }));
         self.arcs.extend(graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {
             caller,
@@ -247,8 +268,8 @@ impl Totals {
             calls: known(callee, tally.calls),
             seconds: tally.seconds,
         }));
-        self.calls =
-            (!counted.is_empty()).then(|| self.functions.iter().filter_map(|row| row.calls).sum());
+        self.calls = (!self.counted.modules.is_empty())
+            .then(|| self.functions.iter().filter_map(|row| row.calls).sum());
 
         // The bits of a float that is not negative sort as it does.
         self.functions.sort_by_key(|row| {

@@ -20,7 +20,7 @@ impl Selection {
     }
 
     /// For each frame, whether a stack that ends there passes through a function that is shown.
-    pub fn frames(&self, profile: &Profile) -> Vec<bool> {
+    fn frames(&self, profile: &Profile) -> Vec<bool> {
         let mut passes: Vec<bool> = Vec::with_capacity(profile.frames.len());
         for frame in &profile.frames {
             let is_below = frame.caller.is_some_and(|caller| passes[caller.index()]);

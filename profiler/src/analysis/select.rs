@@ -3,7 +3,9 @@
 use anyhow::{Result, bail, ensure};
 
 use super::names;
-use crate::profile::{Choice, Function, FunctionId, Module, Process, Profile, Thread, ThreadId};
+use crate::profile::{
+    Choice, Function, FunctionId, Module, Process, Profile, Stack, Thread, ThreadId,
+};
 
 /// Something passes if it matches one entry of each list. An empty list lets everything pass.
 #[derive(Clone, Default, clap::Args)]
@@ -139,6 +141,19 @@ impl Selection {
 
     pub fn threads(&self, profile: &Profile) -> impl Iterator<Item = ThreadId> {
         (0..profile.threads.len()).map(ThreadId::at).filter(|&id| self.has(id))
+    }
+
+    /// The stacks of its threads, each with its index and its seconds.
+    pub fn stacks<'a>(
+        &self,
+        profile: &'a Profile,
+    ) -> impl Iterator<Item = (usize, &'a Stack, f64)> {
+        let budgets = profile.budgets(self.chosen.as_deref());
+        let stacks = profile.stacks.iter().enumerate().filter(|(_, stack)| self.has(stack.thread));
+        stacks.map(move |(index, stack)| {
+            let scale = budgets[profile.run_of(stack.thread).index()].seconds_per_ns();
+            (index, stack, stack.nanoseconds as f64 * scale)
+        })
     }
 
     /// One part for each process or thread, with a thread of that part.

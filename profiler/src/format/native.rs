@@ -1,11 +1,11 @@
 //! The extended profile: a header, a compressed payload and a checksum of both.
 
-use std::io::{Read, Write};
+use std::io::{self, Cursor, Read, Seek, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use flate2::{Compression, CrcReader};
 
 use super::wire;
 use crate::profile::Profile;
@@ -17,22 +17,51 @@ const CHECKSUM: usize = 4;
 /// For the payload, compressed or not. Some 100 million arcs fit.
 const MAX_PAYLOAD: u64 = 2 << 30;
 
-pub fn encode(profile: &Profile) -> Result<Vec<u8>> {
-    let payload = wire::encode(profile);
-    ensure!(payload.len() as u64 <= MAX_PAYLOAD, "the profile is larger than the limit of 2 GiB");
-    let mut compressor = DeflateEncoder::new(Vec::new(), Compression::fast());
-    compressor.write_all(&payload)?;
-    let compressed = compressor.finish()?;
+/// Writes a profile piece by piece, and keeps the compressed payload in a spool until it is whole.
+pub struct Encoder<S: Write> {
+    compressor: DeflateEncoder<S>,
+    length: u64,
+}
 
-    let required_features = 0_u32;
-    let mut file = MAGIC.to_vec();
-    file.extend(VERSION.to_le_bytes());
-    file.extend(required_features.to_le_bytes());
-    file.extend((compressed.len() as u64).to_le_bytes());
-    file.extend((payload.len() as u64).to_le_bytes());
-    file.extend(compressed);
-    file.extend(crc32fast::hash(&file).to_le_bytes());
+impl<S: Read + Write + Seek> Encoder<S> {
+    pub fn new(spool: S) -> Self {
+        Encoder { compressor: DeflateEncoder::new(spool, Compression::fast()), length: 0 }
+    }
+
+    /// Adds the piece's rows to the end of each table.
+    pub fn add(&mut self, piece: Profile) -> Result<()> {
+        let payload = wire::encode(piece);
+        self.length += payload.len() as u64;
+        ensure!(self.length <= MAX_PAYLOAD, "the profile is larger than the limit of 2 GiB");
+        Ok(self.compressor.write_all(&payload)?)
+    }
+
+    pub fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+        let mut spool = self.compressor.finish()?;
+        let required_features = 0_u32;
+        let mut header = MAGIC.to_vec();
+        header.extend(VERSION.to_le_bytes());
+        header.extend(required_features.to_le_bytes());
+        header.extend(spool.stream_position()?.to_le_bytes());
+        header.extend(self.length.to_le_bytes());
+        spool.rewind()?;
+        let mut checked = CrcReader::new(header.chain(spool));
+        io::copy(&mut checked, out)?;
+        out.write_all(&checked.crc().sum().to_le_bytes())
+    }
+}
+
+pub fn encode(profile: &Profile) -> Result<Vec<u8>> {
+    let (mut encoder, mut file) = (Encoder::new(Cursor::new(Vec::new())), Vec::new());
+    encoder.add(profile.clone())?;
+    encoder.finish(&mut file)?;
     Ok(file)
+}
+
+/// Whether it starts as a profile does, arcprof's or gprof's.
+pub fn is_profile(mut input: impl Read) -> bool {
+    let mut start = [0; MAGIC.len()];
+    input.read_exact(&mut start).is_ok() && (&start == MAGIC || start.starts_with(b"gmon\x01"))
 }
 
 /// Reads a profile, which is then known to be valid.
@@ -81,7 +110,7 @@ mod tests {
 
     use super::*;
     use crate::profile::generate::{profiles, seeded};
-    use crate::profile::{Calls, Frame, FrameId, LocationId, ThreadId};
+    use crate::profile::{Calls, Frame, FrameId, LocationId, Merger, ThreadId};
 
     fn refusal(profile: &Profile) -> String {
         decode(&encode(profile).unwrap()[..]).unwrap_err().to_string()
@@ -93,6 +122,22 @@ mod tests {
         #[test]
         fn a_profile_reads_back_as_it_was_written(profile in profiles()) {
             prop_assert_eq!(decode(&encode(&profile).unwrap()[..]).unwrap(), profile);
+        }
+
+        #[test]
+        fn a_merge_written_in_pieces_reads_back_as_the_whole(
+            parts in prop::collection::vec(profiles(), 1..5),
+        ) {
+            let (mut whole, mut drained) = (Merger::default(), Merger::default());
+            let (mut encoder, mut file) = (Encoder::new(Cursor::new(Vec::new())), Vec::new());
+            for part in parts {
+                whole.add(part.clone());
+                drained.add(part);
+                encoder.add(drained.drain().unwrap()).unwrap();
+            }
+            encoder.add(drained.finish().unwrap()).unwrap();
+            encoder.finish(&mut file).unwrap();
+            prop_assert_eq!(decode(&file[..]).unwrap(), whole.finish().unwrap());
         }
 
         #[test]

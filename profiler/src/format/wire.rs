@@ -176,8 +176,9 @@ impl Convert<model::StackKind> for u32 {
     }
 }
 
-pub fn encode(profile: &model::Profile) -> Vec<u8> {
-    let message: Profile = profile.clone().convert();
+/// Two of these put end to end are one message, which has the rows of both.
+pub fn encode(profile: model::Profile) -> Vec<u8> {
+    let message: Profile = profile.convert();
     prost::Message::encode_to_vec(&message)
 }
 

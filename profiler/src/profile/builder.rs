@@ -1,6 +1,5 @@
 //! Making a profile whose tables hold nothing twice, from a recording or from other profiles.
 
-use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
@@ -23,6 +22,18 @@ impl Builder {
         let entry = self.modules.entry((module.build_id.clone(), path));
         let id = ModuleId::at(entry.index());
         entry.or_insert(module);
+        id
+    }
+
+    /// Like [`Builder::module`], but which copy of a file names it does not depend on their order.
+    pub(super) fn copy_of_module(&mut self, copy: Module) -> ModuleId {
+        let id = self.module(copy.clone());
+        let known = &mut self.modules[id.index()];
+        known.instrumented |= copy.instrumented;
+        known.anchor = known.anchor.max(copy.anchor);
+        if copy.path < known.path {
+            known.path = copy.path;
+        }
         id
     }
 
@@ -52,72 +63,5 @@ impl Builder {
             frames: self.frames.into_iter().collect(),
             ..measurements
         }
-    }
-}
-
-/// Joins valid profiles without loss: code is shared, and every run keeps its own threads.
-#[derive(Default)]
-pub struct Merger {
-    code: Builder,
-    measurements: Profile,
-}
-
-impl Merger {
-    pub fn add(&mut self, other: Profile) {
-        let Merger { code, measurements: sum } = self;
-        let modules: Vec<_> = other.modules.into_iter().map(|m| code.module(m)).collect();
-        let sources: Vec<_> = other.sources.into_iter().map(|s| code.source(s)).collect();
-        let functions: Vec<_> = (other.functions.into_iter())
-            .map(|f| code.function(Function { module: modules[f.module.index()], ..f }))
-            .collect();
-        let line = |line: Line| Line {
-            function: functions[line.function.index()],
-            source: sources[line.source.index()],
-            ..line
-        };
-        let locations: Vec<_> = (other.locations.into_iter())
-            .map(|Location { function, address, lines }| {
-                let lines = lines.into_iter().map(line).collect();
-                code.location(Location { function: functions[function.index()], address, lines })
-            })
-            .collect();
-        let mut frames = Vec::with_capacity(other.frames.len());
-        for Frame { location, caller } in other.frames {
-            let caller = caller.map(|caller| frames[caller.index()]);
-            frames.push(code.frame(Frame { location: locations[location.index()], caller }));
-        }
-
-        let (runs, processes, threads) = (sum.runs.len(), sum.processes.len(), sum.threads.len());
-        let thread = |id: ThreadId| ThreadId::at(threads + id.index());
-        let renumber = |ids: Vec<ModuleId>| ids.into_iter().map(|id| modules[id.index()]).collect();
-        sum.runs.extend(other.runs);
-        sum.processes.extend(other.processes.into_iter().map(|process| Process {
-            run: RunId::at(runs + process.run.index()),
-            executables: renumber(process.executables),
-            counted: renumber(process.counted),
-            ..process
-        }));
-        sum.threads.extend(other.threads.into_iter().map(|thread| Thread {
-            process: ProcessId::at(processes + thread.process.index()),
-            ..thread
-        }));
-        sum.arcs.extend(other.arcs.into_iter().map(|arc| Calls {
-            thread: thread(arc.thread),
-            caller: locations[arc.caller.index()],
-            callee: locations[arc.callee.index()],
-            ..arc
-        }));
-        sum.stacks.extend(other.stacks.into_iter().map(|stack| Stack {
-            thread: thread(stack.thread),
-            leaf: frames[stack.leaf.index()],
-            ..stack
-        }));
-    }
-
-    /// Fails if the sums would overflow.
-    pub fn finish(self) -> Result<Profile> {
-        let sum = self.code.finish(self.measurements);
-        sum.validate()?;
-        Ok(sum)
     }
 }

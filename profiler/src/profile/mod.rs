@@ -8,11 +8,13 @@ mod builder;
 mod choice;
 #[cfg(test)]
 pub mod generate;
+mod merge;
 mod validate;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
-pub use builder::{Builder, Merger};
+pub use builder::Builder;
 pub use choice::Choice;
+pub use merge::Merger;
 
 /// The most frames that a stack may have.
 pub const MAX_DEPTH: usize = 4096;
@@ -111,6 +113,11 @@ pub struct Module {
 impl Module {
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or(&self.path)
+    }
+
+    /// Its build-id, in hexadecimal.
+    pub fn build(&self) -> String {
+        self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
     }
 }
 

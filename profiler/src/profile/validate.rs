@@ -9,9 +9,32 @@ fn in_range(what: &str, mut indices: impl Iterator<Item = usize>, rows: usize) -
     Ok(())
 }
 
-fn fits(what: &str, mut numbers: impl Iterator<Item = u64>) -> Result<()> {
-    let sum = numbers.try_fold(0, u64::checked_add);
-    sum.map(drop).with_context(|| format!("its {what} add up to more than 64 bits can hold"))
+fn add(what: &str, sum: &mut u64, mut numbers: impl Iterator<Item = u64>) -> Result<()> {
+    let checked = numbers.try_fold(*sum, u64::checked_add);
+    *sum = checked.with_context(|| format!("its {what} add up to more than 64 bits can hold"))?;
+    Ok(())
+}
+
+/// The sums that must not overflow, so that no part of them can.
+#[derive(Default)]
+pub struct Sums([u64; 5]);
+
+impl Sums {
+    pub fn add(&mut self, rows: &Profile) -> Result<()> {
+        let [calls, samples, sampled, cpu, losses] = &mut self.0;
+        let (runs, threads, stacks) = (rows.runs.iter(), rows.threads.iter(), rows.stacks.iter());
+        add("calls", calls, rows.arcs.iter().map(|arc| arc.count))?;
+        add("samples", samples, stacks.clone().map(|stack| stack.samples))?;
+        let paused = threads.clone().map(|thread| thread.paused_ns);
+        add("sampled times", sampled, stacks.map(|stack| stack.nanoseconds).chain(paused))?;
+        let other = runs.clone().map(|run| run.other_cpu_ns);
+        add("CPU times", cpu, threads.map(|thread| thread.cpu_ns).chain(other))?;
+        add(
+            "losses",
+            losses,
+            runs.flat_map(|run| [run.lost_calls, run.lost_samples, run.throttles]),
+        )
+    }
 }
 
 impl Profile {
@@ -26,15 +49,7 @@ impl Profile {
             ensure!(depth <= MAX_DEPTH, "a stack is deeper than {MAX_DEPTH} frames");
             depths.push(depth);
         }
-
-        let (runs, threads, stacks) = (self.runs.iter(), self.threads.iter(), self.stacks.iter());
-        fits("calls", self.arcs.iter().map(|arc| arc.count))?;
-        fits("samples", stacks.clone().map(|stack| stack.samples))?;
-        let paused = threads.clone().map(|thread| thread.paused_ns);
-        fits("sampled times", stacks.map(|stack| stack.nanoseconds).chain(paused))?;
-        let other = runs.clone().map(|run| run.other_cpu_ns);
-        fits("CPU times", threads.map(|thread| thread.cpu_ns).chain(other))?;
-        fits("losses", runs.flat_map(|run| [run.lost_calls, run.lost_samples, run.throttles]))
+        Sums::default().add(self)
     }
 
     fn validate_references(&self) -> Result<()> {

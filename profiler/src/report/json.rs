@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::View;
 use crate::analysis::{Split, Totals, sampling_error};
-use crate::profile::{Profile, Run};
+use crate::profile::{Module, Profile, Run};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -39,6 +39,7 @@ struct Body<'a> {
     samples: u64,
     calls: Option<u64>,
     calls_exact: bool,
+    estimated: bool,
     lost: Lost,
     notes: Vec<String>,
     functions: Vec<FunctionRow<'a>>,
@@ -59,6 +60,8 @@ struct FunctionRow<'a> {
     name: &'a str,
     symbol: &'a str,
     module: &'a str,
+    build_id: &'a str,
+    address: u64,
     inlined: bool,
     calls: Option<u64>,
     self_seconds: f64,
@@ -96,6 +99,8 @@ struct RunRow<'a> {
     engines: &'a [String],
     frequency: u32,
     exit_status: Option<u32>,
+    counted_only: &'a [String],
+    estimated: bool,
 }
 
 impl<'a> RunRow<'a> {
@@ -108,12 +113,14 @@ impl<'a> RunRow<'a> {
             engines: &run.engines,
             frequency: run.frequency,
             exit_status: run.exit_status,
+            counted_only: &run.chosen,
+            estimated: run.estimated,
         }
     }
 }
 
 impl<'a> Body<'a> {
-    fn new(profile: &'a Profile, totals: Totals) -> Self {
+    fn new(profile: &'a Profile, build_ids: &'a [String], totals: Totals) -> Self {
         let functions = totals.functions.iter().map(|row| {
             let function = &profile[row.id];
             FunctionRow {
@@ -121,6 +128,8 @@ impl<'a> Body<'a> {
                 name: &function.name,
                 symbol: &function.symbol,
                 module: profile[function.module].name(),
+                build_id: &build_ids[function.module.index()],
+                address: function.start.0,
                 inlined: function.inlined,
                 calls: row.calls,
                 self_seconds: row.self_seconds,
@@ -160,6 +169,7 @@ impl<'a> Body<'a> {
             samples: totals.samples,
             calls: totals.calls,
             calls_exact: totals.is_exact(profile),
+            estimated: totals.is_estimated,
             lost: Lost {
                 samples: totals.over_runs(profile, |run| run.lost_samples),
                 calls: totals.over_runs(profile, |run| run.lost_calls),
@@ -175,24 +185,30 @@ impl<'a> Body<'a> {
 
 pub fn write(out: &mut dyn Write, view: &View) -> io::Result<()> {
     let (profile, totals) = (view.profile, view.totals());
+    let build_ids = &Vec::from_iter(profile.modules.iter().map(Module::build));
     let parts = |by| {
-        let part = |(head, totals)| {
+        let part = |(head, part)| {
+            let totals = view.totals_of(&part);
             let thread: &crate::profile::Thread = &profile[head];
             let process = &profile[thread.process];
             let (tid, name) = match by {
                 Split::Process => (None, &process.name),
                 Split::Thread => (Some(thread.tid), &thread.name),
             };
-            Part { pid: process.pid, tid, name, body: Body::new(profile, totals) }
+            Part { pid: process.pid, tid, name, body: Body::new(profile, build_ids, totals) }
         };
-        view.parts(by).map(part).collect()
+        view.selection.split(profile, by).map(part).collect()
     };
     let report = Report {
         schema: 1,
         runs: totals.runs.iter().map(|&id| RunRow::new(&profile[id])).collect(),
-        whole: Body::new(profile, totals),
+        whole: Body::new(profile, build_ids, totals),
         parts: view.split.map(parts),
     };
-    serde_json::to_writer_pretty(&mut *out, &report)?;
+    pretty(out, &report)
+}
+
+pub(super) fn pretty(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)
 }

@@ -19,33 +19,45 @@ pub fn write_fact(out: &mut dyn Write, width: usize, heading: &str, text: &str) 
 }
 
 pub fn write(out: &mut dyn Write, profile: &Profile, all: &Totals, width: usize) -> io::Result<()> {
-    let overview = Overview { profile, all };
-    let share = |seconds: f64| format!("{seconds:.3} s ({})", percent(seconds, all.cpu_seconds));
-    let mut fact = |heading: &str, text: &str| write_fact(out, width, heading, text);
+    let facts = facts(profile, all);
+    facts.iter().try_for_each(|(heading, text)| write_fact(out, width, heading, text))
+}
 
-    fact("CPU time", &overview.cpu())?;
-    fact("Calls", &overview.calls())?;
-    fact("Samples", &overview.samples())?;
-    if all.samples > 0 {
-        fact("Overhead", &format!("{} spent counting calls", share(all.overhead_seconds)))?;
+/// Each fact, after its heading.
+pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
+    let overview = Overview { profile, all };
+    let mut facts = vec![
+        ("CPU time", overview.cpu()),
+        ("Calls", overview.calls()),
+        ("Samples", overview.samples()),
+    ];
+    if all.samples > 0 && !all.is_estimated || all.overhead_seconds > 0.0 {
+        facts.push((
+            "Overhead",
+            format!("{} spent counting calls", overview.share(all.overhead_seconds)),
+        ));
     }
     if all.unsampled_seconds >= 0.0005 {
-        let mut text = format!("{} that no sample saw", share(all.unsampled_seconds));
+        let mut text = format!("{} that no sample saw", overview.share(all.unsampled_seconds));
         if all.paused_seconds > 0.0 {
             text += &format!(", {:.3} s of it paused by moncontrol", all.paused_seconds);
         }
-        fact("Unsampled", &text)?;
+        facts.push(("Unsampled", text));
     }
-    fact("Lost", &overview.losses())?;
-    if all.truncated_seconds > 0.01 * all.cpu_seconds.max(0.5) {
-        let text = format!(
-            "{} was in stacks that could not be followed to their start, so the totals of outer \
-             callers are too low by up to that much.",
-            share(all.truncated_seconds)
-        );
-        fact("Note", &text)?;
-    }
-    all.notes.iter().try_for_each(|note| fact("Note", note))
+    let unharmed = if all.is_estimated { "not known: a gmon file does not say" } else { "nothing" };
+    facts.push(("Lost", overview.losses().unwrap_or(unharmed.into())));
+    facts.extend(overview.notes().into_iter().map(|note| ("Note", note)));
+    facts
+}
+
+/// What a view with no room for all the facts must still say.
+pub fn warnings(profile: &Profile, all: &Totals) -> Vec<String> {
+    let overview = Overview { profile, all };
+    let lost = overview.losses().map(|losses| format!("Lost: {losses}."));
+    let unsampled = (all.unsampled_seconds > 0.05 * all.cpu_seconds.max(1.0)).then(|| {
+        format!("No sample saw {} of the CPU time.", overview.share(all.unsampled_seconds))
+    });
+    lost.into_iter().chain(unsampled).chain(overview.notes()).collect()
 }
 
 struct Overview<'a> {
@@ -56,6 +68,30 @@ struct Overview<'a> {
 impl Overview<'_> {
     fn runs(&self) -> impl Iterator<Item = &Run> {
         self.all.runs.iter().map(|&id| &self.profile[id])
+    }
+
+    fn share(&self, seconds: f64) -> String {
+        format!("{seconds:.3} s ({})", percent(seconds, self.all.cpu_seconds))
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let (all, mut notes) = (self.all, Vec::new());
+        if all.is_estimated {
+            notes.push(
+                "Times marked ~ are estimates. A gmon file has no stacks, so a function's time is \
+                 shared among its callers by their number of calls."
+                    .into(),
+            );
+        }
+        if all.truncated_seconds > 0.01 * all.cpu_seconds.max(0.5) {
+            notes.push(format!(
+                "{} was in stacks that could not be followed to their start, so the totals of \
+                 outer callers are too low by up to that much.",
+                self.share(all.truncated_seconds)
+            ));
+        }
+        notes.extend(all.notes.iter().cloned());
+        notes
     }
 
     fn cpu(&self) -> String {
@@ -70,6 +106,7 @@ impl Overview<'_> {
             text += &format!(" of {} processes", grouped(processes.len() as u64));
         }
         match self.all.runs[..] {
+            [run] if self.profile[run].estimated => text,
             [run] => text + &format!(", over {:.3} s", self.profile[run].wall_ns as f64 / 1e9),
             ref runs => text + &format!(", from {} runs", grouped(runs.len() as u64)),
         }
@@ -79,10 +116,16 @@ impl Overview<'_> {
         let Some(calls) = self.all.calls else { return "not counted".into() };
         let engines: BTreeSet<_> = self.runs().flat_map(|run| &run.engines).cloned().collect();
         let engines = Vec::from_iter(engines).join(" and ");
-        if self.all.is_exact(self.profile) {
-            format!("{}, exact ({engines} engine)", grouped(calls))
+        let mut calls = grouped(calls);
+        if let patterns @ [_, ..] = &self.all.counted.patterns[..] {
+            calls += &format!(" of the functions that match {}", patterns.join(" or "));
+        }
+        if self.all.misses_calls(self.profile) {
+            format!("at least {calls}; some were NOT counted ({engines} engine)")
+        } else if self.all.is_estimated {
+            format!("{calls}, as a gmon file has them")
         } else {
-            format!("at least {}; some were NOT counted ({engines} engine)", grouped(calls))
+            format!("{calls}, exact ({engines} engine)")
         }
     }
 
@@ -100,7 +143,7 @@ impl Overview<'_> {
         text
     }
 
-    fn losses(&self) -> String {
+    fn losses(&self) -> Option<String> {
         let sum = |figure: fn(&Run) -> u64| self.all.over_runs(self.profile, figure);
         let mut losses = Vec::new();
         if let calls @ 1.. = sum(|run| run.lost_calls) {
@@ -117,6 +160,6 @@ impl Overview<'_> {
             let times = quantity(throttles, "time");
             losses.push(format!("samples, as the kernel throttled sampling {times} (lower -F)"));
         }
-        if losses.is_empty() { "nothing".into() } else { losses.join("; ") }
+        (!losses.is_empty()).then(|| losses.join("; "))
     }
 }

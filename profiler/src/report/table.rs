@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
+use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::words::{printable, shorten};
+use super::layout::{FAINT, Layout};
+use super::words::{grouped, printable, shorten};
 
 /// Names keep this much room however narrow the terminal is.
 const LEAST_ROOM: usize = 16;
@@ -18,6 +20,8 @@ pub struct Label {
     pub after: String,
     /// Another row has the same name, so the name gives up some room for `after`.
     pub has_namesake: bool,
+    /// For the whole row.
+    pub style: Style,
 }
 
 impl Label {
@@ -25,8 +29,12 @@ impl Label {
         Label { name: name.into(), ..Label::default() }
     }
 
-    fn fit(&self, room: usize) -> String {
-        let room = room - self.before.len();
+    pub fn styled(self, style: Style) -> Label {
+        Label { style, ..self }
+    }
+
+    pub fn fit(&self, room: usize) -> String {
+        let room = room.max(LEAST_ROOM) - self.before.len();
         let spare = room.saturating_sub(self.name.width());
         let spare = if self.has_namesake { spare.max(room / 2) } else { spare };
         let after = Some(printable(&self.after)).filter(|after| after.width() <= spare);
@@ -42,34 +50,40 @@ pub struct Table<const N: usize> {
 
 impl<const N: usize> Table<N> {
     pub fn new(headings: [&str; N], last: &str) -> Self {
-        Table { rows: vec![Some((headings.map(String::from), Label::plain(last)))] }
+        Table { rows: vec![Some((headings.map(String::from), Label::plain(last).styled(FAINT)))] }
     }
 
     pub fn row(&mut self, cells: [String; N], label: Label) {
         self.rows.push(Some((cells, label)));
     }
 
-    /// A row that has no numbers.
-    pub fn remark(&mut self, label: Label) {
-        self.row(std::array::from_fn(|_| String::new()), label);
+    /// Says how many rows of a list were left out.
+    pub fn rest(&mut self, before: &'static str, rows: usize, shown: usize) {
+        if rows > shown {
+            let name = format!("… {} more (--all)", grouped((rows - shown) as u64));
+            let label = Label { before, name, style: FAINT, ..Label::default() };
+            self.row(std::array::from_fn(|_| String::new()), label);
+        }
     }
 
     pub fn gap(&mut self) {
         self.rows.push(None);
     }
 
-    pub fn write(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write, layout: Layout) -> io::Result<()> {
         let widest = |column: usize| {
             self.rows.iter().flatten().map(|(cells, _)| cells[column].width()).max().unwrap_or(0)
         };
         let widths: [usize; N] = std::array::from_fn(widest);
-        let room = width.saturating_sub(widths.iter().sum::<usize>() + 2 * N).max(LEAST_ROOM);
+        let room = layout.width.saturating_sub(widths.iter().sum::<usize>() + 2 * N);
         for row in &self.rows {
             if let Some((cells, label)) = row {
+                let style = layout.style(label.style);
+                write!(out, "{style}")?;
                 for (cell, width) in cells.iter().zip(widths) {
                     write!(out, "{cell:>width$}  ")?;
                 }
-                write!(out, "{}", label.fit(room))?;
+                write!(out, "{}{style:#}", label.fit(room))?;
             }
             writeln!(out)?;
         }

@@ -5,106 +5,48 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
+use super::layout::{FAINT, Layout, STRONG, heat};
+use super::names::Names;
 use super::table::{Label, Table};
-use super::words::{duration, grouped, percent, shorten};
+use super::words::{calls, duration, marked, percent, seconds};
 use super::{View, overview};
-use crate::analysis::{ArcTotals, Split, Totals, sampling_error};
+use crate::analysis::{ArcTotals, Totals, sampling_error};
 use crate::profile::{FunctionId, Profile};
 
-#[derive(Clone, Copy)]
-pub struct Layout {
-    pub width: usize,
-    /// The most rows in any one list.
-    pub top: usize,
-}
-
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
-    let profile = view.profile;
-    let Some(by) = view.split else {
-        let totals = view.totals();
-        let command = totals.runs.first().map(|&run| profile[run].command.join(" "));
-        let title = format!("Profile of {}", command.unwrap_or_default());
-        return Page::new(profile, &totals, layout).write(out, &title);
-    };
-    for (index, (head, totals)) in view.parts(by).enumerate() {
-        let thread = &profile[head];
-        let process = &profile[thread.process];
-        let mut title = format!("Process {} ({})", process.pid, process.name);
-        if by == Split::Thread {
-            title += &format!(", thread {} ({})", thread.tid, thread.name);
-        }
+    let (profile, names) = (view.profile, &Names::new(view.profile));
+    for (index, (title, selection)) in view.sections().enumerate() {
         if index > 0 {
             writeln!(out, "\n{}", "=".repeat(layout.width.min(80)))?;
         }
-        Page::new(profile, &totals, layout).write(out, &title)?;
+        Page { profile, totals: &view.totals_of(&selection), layout, names }.write(out, &title)?;
     }
     Ok(())
-}
-
-fn seconds(seconds: f64) -> String {
-    format!("{seconds:.3}")
-}
-
-fn calls(calls: Option<u64>) -> String {
-    calls.map_or("-".into(), grouped)
 }
 
 struct Page<'a> {
     profile: &'a Profile,
     totals: &'a Totals,
     layout: Layout,
-    /// How many functions have each name.
-    namesakes: FxHashMap<&'a str, usize>,
+    names: &'a Names<'a>,
 }
 
-impl<'a> Page<'a> {
-    fn new(profile: &'a Profile, totals: &'a Totals, layout: Layout) -> Self {
-        let mut namesakes = FxHashMap::default();
-        for row in totals.functions.iter().filter(|row| !profile[row.id].inlined) {
-            *namesakes.entry(&*profile[row.id].name).or_default() += 1;
-        }
-        Page { profile, totals, layout, namesakes }
-    }
-
+impl Page<'_> {
     fn write(&self, out: &mut dyn Write, title: &str) -> io::Result<()> {
-        let width = self.layout.width;
-        writeln!(out, "{}", shorten(title, width))?;
-        overview::write(out, self.profile, self.totals, width)?;
-        writeln!(out, "\nFlat profile")?;
-        self.flat().write(out, width)?;
-        writeln!(out, "\nCall graph: callers (<-) above each function, callees (->) below")?;
-        self.graph().write(out, width)?;
-        writeln!(out, "\nThreads")?;
-        self.threads().write(out, width)
+        let layout = self.layout;
+        layout.title(out, title)?;
+        overview::write(out, self.profile, self.totals, layout.width)?;
+        layout.heading(out, "Flat profile")?;
+        self.flat().write(out, layout)?;
+        layout.heading(out, "Call graph: callers (<-) above each function, callees (->) below")?;
+        self.graph().write(out, layout)?;
+        layout.heading(out, "Threads")?;
+        self.threads().write(out, layout)
     }
 
-    fn label(&self, before: &'static str, id: FunctionId) -> Label {
-        let function = &self.profile[id];
-        let module = self.profile[function.module].name();
-        let is_program = |process: &crate::profile::Process| {
-            process.executables.last() == Some(&function.module)
-        };
-        let has_namesake = !function.inlined && self.namesakes.get(&*function.name) > Some(&1);
-        let after = if function.inlined {
-            " (inlined)".into()
-        } else if has_namesake {
-            format!(" ({module}+{:#x})", function.start.0)
-        } else if self.profile.processes.first().is_some_and(is_program)
-            || function.name.starts_with(module)
-        {
-            String::new()
-        } else {
-            format!(" ({module})")
-        };
-        Label { before, name: function.name.clone(), after, has_namesake }
-    }
-
-    /// Says how many rows of a list were left out.
-    fn rest<const N: usize>(table: &mut Table<N>, before: &'static str, rows: usize, shown: usize) {
-        if rows > shown {
-            let name = format!("… {} more (--all)", grouped((rows - shown) as u64));
-            table.remark(Label { before, name, ..Label::default() });
-        }
+    /// A figure that needs stacks to be measured.
+    fn inclusive(&self, figure: String) -> String {
+        marked(figure, self.totals.is_estimated)
     }
 
     fn flat(&self) -> Table<6> {
@@ -112,7 +54,7 @@ impl<'a> Page<'a> {
         let mut table =
             Table::new(["self", "self s", "±", "total s", "calls", "per call"], "function");
         let has_own_cost = |row: &&crate::analysis::FunctionTotals| {
-            row.self_samples > 0 || row.calls.is_some_and(|calls| calls > 0)
+            row.self_samples > 0 || row.calls.is_some_and(|calls| calls > 0) || totals.is_filtered
         };
         let rows: Vec<_> = totals.functions.iter().filter(has_own_cost).collect();
         for row in rows.iter().take(self.layout.top) {
@@ -121,13 +63,18 @@ impl<'a> Page<'a> {
                 percent(row.self_seconds, totals.cpu_seconds),
                 seconds(row.self_seconds),
                 seconds(sampling_error(row.self_seconds, row.self_samples)),
-                seconds(row.total_seconds),
+                self.inclusive(seconds(row.total_seconds)),
                 calls(row.calls),
-                per_call.map_or("-".into(), |calls| duration(row.total_seconds / calls as f64)),
+                per_call.map_or("-".into(), |calls| {
+                    self.inclusive(duration(row.total_seconds / calls as f64))
+                }),
             ];
-            table.row(cells, self.label("", row.id));
+            table.row(
+                cells,
+                self.names.label("", row.id).styled(heat(row.self_seconds / totals.cpu_seconds)),
+            );
         }
-        Self::rest(&mut table, "", rows.len(), self.layout.top);
+        table.rest("", rows.len(), self.layout.top);
         for (name, time) in [
             ("[filtered out]", totals.hidden_seconds),
             ("[counting calls]", totals.overhead_seconds),
@@ -136,7 +83,7 @@ impl<'a> Page<'a> {
             if time >= 0.0005 {
                 let mut cells: [String; 6] = Default::default();
                 (cells[0], cells[1]) = (percent(time, totals.cpu_seconds), seconds(time));
-                table.row(cells, Label::plain(name));
+                table.row(cells, Label::plain(name).styled(FAINT));
             }
         }
         table
@@ -155,20 +102,30 @@ impl<'a> Page<'a> {
                 let function = &self.profile[row.id];
                 let is_own =
                     self.profile[function.module].instrumented && callers.contains_key(&row.id);
-                is_own || row.self_samples > 0 || self.totals.calls.is_none()
+                is_own
+                    || row.self_samples > 0
+                    || self.totals.calls.is_none()
+                    || self.totals.is_filtered
             })
             .collect();
         rows.sort_by_key(|row| Reverse((row.total_seconds.to_bits(), row.calls)));
 
         let mut table = Table::new(["total", "total s", "self s", "calls"], "function");
-        let neighbours = self.layout.top.div_ceil(3);
+        // Whoever asks for a few functions wants to see more of each.
+        let neighbours =
+            if self.totals.is_filtered { self.layout.top } else { self.layout.top.div_ceil(3) };
         let list = |table: &mut Table<4>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
             let arcs = arcs.map_or(&[][..], Vec::as_slice);
             for (other, arc) in arcs.iter().take(neighbours) {
-                let cells = [String::new(), seconds(arc.seconds), String::new(), calls(arc.calls)];
-                table.row(cells, self.label(arrow, *other));
+                let cells = [
+                    String::new(),
+                    self.inclusive(seconds(arc.seconds)),
+                    String::new(),
+                    calls(arc.calls),
+                ];
+                table.row(cells, self.names.label(arrow, *other));
             }
-            Self::rest(table, arrow, arcs.len(), neighbours);
+            table.rest(arrow, arcs.len(), neighbours);
         };
         for (index, row) in rows.iter().take(self.layout.top).enumerate() {
             if index > 0 {
@@ -176,15 +133,15 @@ impl<'a> Page<'a> {
             }
             list(&mut table, "  <- ", callers.get(&row.id));
             let cells = [
-                percent(row.total_seconds, self.totals.cpu_seconds),
-                seconds(row.total_seconds),
+                self.inclusive(percent(row.total_seconds, self.totals.cpu_seconds)),
+                self.inclusive(seconds(row.total_seconds)),
                 seconds(row.self_seconds),
                 calls(row.calls),
             ];
-            table.row(cells, self.label("", row.id));
+            table.row(cells, self.names.label("", row.id).styled(STRONG));
             list(&mut table, "  -> ", callees.get(&row.id));
         }
-        Self::rest(&mut table, "", rows.len(), self.layout.top);
+        table.rest("", rows.len(), self.layout.top);
         table
     }
 
@@ -209,7 +166,7 @@ impl<'a> Page<'a> {
             }
             table.row(cells, label);
         }
-        Self::rest(&mut table, "", self.totals.threads.len(), self.layout.top);
+        table.rest("", self.totals.threads.len(), self.layout.top);
         table
     }
 }

@@ -24,6 +24,24 @@ pub fn percent(part: f64, whole: f64) -> String {
     format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }
 
+/// A count, or `-` for calls that were not counted.
+pub fn calls(calls: Option<u64>) -> String {
+    calls.map_or("-".into(), grouped)
+}
+
+pub fn seconds(seconds: f64) -> String {
+    format!("{seconds:.3}")
+}
+
+/// Puts `~` before a figure that is an estimate.
+pub fn marked(figure: String, is_estimate: bool) -> String {
+    if is_estimate && figure.contains(|it: char| it.is_ascii_digit()) {
+        format!("~{figure}")
+    } else {
+        figure
+    }
+}
+
 /// A short time in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
@@ -34,9 +52,10 @@ pub fn duration(seconds: f64) -> String {
 /// Escapes whatever would steer a terminal or break a line.
 pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let breaks_xml = |c: char| matches!(c, '\u{fffe}' | '\u{ffff}');
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || reorders(character) {
+        if character.is_control() || reorders(character) || breaks_xml(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

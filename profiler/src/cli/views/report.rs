@@ -1,41 +1,55 @@
 //! `arcprof report`.
 
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
-use super::Filters;
+use super::destination::Destination;
+use super::{Filters, SourceFolders};
 use crate::analysis::Split;
 use crate::cli::input::Reader;
-use crate::cli::output::Output;
-use crate::cli::width_of;
-use crate::report::text::Layout;
-use crate::report::{View, json, text};
+use crate::report::layout::Layout;
+use crate::report::source::Sources;
+use crate::report::{View, dot, flamegraph, html, json, text};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// The rows of a list of the text, and the functions of a call graph.
+const ROWS: usize = 20;
+const NODES: usize = 30;
+/// The columns of a name in a picture.
+const NAME_WIDTH: usize = 60;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
+    /// The flat profile, the call graph and the threads
     Text,
+    /// Every figure, for scripts
     Json,
+    /// One page with tables, pictures and source, which needs no network
+    Html,
+    /// A flame graph, as SVG
+    Flamegraph,
+    /// The call graph, for graphviz
+    Dot,
 }
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// For people, or for scripts
-    #[arg(long, default_value = "text")]
-    format: Format,
-    /// Write to this file, and not to standard output
-    #[arg(short, long, value_name = "OUT")]
-    output: Option<PathBuf>,
+    /// What to write [default: by the ending of OUT, or else text]
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    destination: Destination,
     /// One report for each process or thread
     #[arg(long, value_name = "BY")]
     split: Option<Split>,
     /// Show inlined code as functions of its own
     #[arg(long)]
     inlines: bool,
-    /// Never shorten a name
-    #[arg(long)]
-    wide: bool,
+    #[command(flatten)]
+    sources: SourceFolders,
+    /// Put no source text into the page
+    #[arg(long, conflicts_with = "source_dir")]
+    no_source: bool,
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
@@ -46,34 +60,37 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let output = arguments.output.map(|path| Output::check(path, "-o")).transpose()?;
+    let Arguments { destination, filters, split, inlines, .. } = &arguments;
+    let format = arguments.format.unwrap_or(match destination.extension() {
+        Some("json") => Format::Json,
+        Some("html") => Format::Html,
+        Some("svg") => Format::Flamegraph,
+        Some("dot" | "gv") => Format::Dot,
+        _ => Format::Text,
+    });
+    for (markup, ending) in [(Format::Html, "html"), (Format::Flamegraph, "svg")] {
+        ensure!(
+            format != markup || !destination.is_terminal(),
+            "this format is for a browser, and not for a terminal\n  Give -o profile.{ending}."
+        );
+    }
+    let sink = destination.open()?;
     let profile = &arguments.reader.sum(&arguments.files)?;
-    let mut selection = arguments.filters.select(profile, arguments.inlines)?;
-    if matches!(arguments.format, Format::Json) {
-        selection = arguments.filters.cut(selection, profile, arguments.inlines);
+    let mut selection = filters.select(profile, *inlines)?;
+    if !matches!(format, Format::Text | Format::Dot) {
+        selection = filters.cut(selection, profile, *inlines);
     }
-    let view = View { profile, selection, split: arguments.split, inlines: arguments.inlines };
-    let layout = Layout {
-        width: if arguments.wide { usize::MAX } else { width_of(io::stdout()) },
-        top: arguments.filters.top_or(20),
-    };
-    let write = |out: &mut dyn Write| {
-        match arguments.format {
-            Format::Text => text::write(out, &view, layout)?,
-            Format::Json => json::write(out, &view)?,
-        }
-        out.flush()
-    };
-    if let Some(output) = output {
-        let mut bytes = Vec::new();
-        write(&mut bytes)?;
-        output.write(&bytes)?;
-        return Ok(0);
-    }
-    match write(&mut BufWriter::new(io::stdout().lock())) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write the report")
-        }
-        _ => Ok(0),
-    }
+    let view = &View { profile, selection, split: *split, inlines: *inlines };
+    let width = if destination.wide { usize::MAX } else { NAME_WIDTH };
+    let picture = Layout { width, top: filters.top_or(NODES), has_colour: false };
+    let sources =
+        if arguments.no_source { Sources::none(profile) } else { arguments.sources.of(profile)? };
+    sink.write(|out| match format {
+        Format::Text => text::write(out, view, destination.layout(filters.top_or(ROWS))),
+        Format::Json => json::write(out, view),
+        Format::Html => html::write(out, view, sources, picture),
+        Format::Flamegraph => flamegraph::write(out, view, picture),
+        Format::Dot => dot::write(out, view, picture),
+    })?;
+    Ok(0)
 }

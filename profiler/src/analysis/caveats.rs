@@ -1,0 +1,60 @@
+//! What a reader must know about a sum of several recordings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::Totals;
+use crate::profile::{Process, Profile};
+
+/// Notices a recording that comes a second time.
+#[derive(Default)]
+pub struct Repeats(FxHashSet<u64>);
+
+impl Repeats {
+    /// Whether any of these processes was in an earlier run that is the same as its own.
+    pub fn among<'a>(
+        &mut self,
+        profile: &Profile,
+        processes: impl IntoIterator<Item = &'a Process>,
+    ) -> bool {
+        let (mut seen_runs, mut found) = (FxHashSet::default(), false);
+        for process in processes {
+            // A gmon file does not say when or by which process it was written.
+            let run = &profile[process.run];
+            if !run.estimated && seen_runs.insert(process.run) {
+                let identity = (&run.host, run.started_unix_ns, process.pid);
+                found |= !self.0.insert(FxBuildHasher.hash_one(identity));
+            }
+        }
+        found
+    }
+}
+
+impl Totals {
+    pub(super) fn add_caveats(&mut self, profile: &Profile, processes: &[&Process]) {
+        if self.counted.is_uneven {
+            self.notes.push(
+                "Some of these runs did not count calls that others did. Times cover every run, \
+                 and calls only those that counted them."
+                    .into(),
+            );
+        }
+        if Repeats::default().among(profile, processes.iter().copied()) {
+            self.notes.push("One recording is in this sum more than once.".into());
+        }
+        let mut builds = BTreeMap::<_, BTreeSet<_>>::default();
+        for &id in processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted)) {
+            if profile[id].instrumented {
+                builds.entry(profile[id].name()).or_default().insert(id);
+            }
+        }
+        for (name, builds) in builds.into_iter().filter(|(_, builds)| builds.len() > 1) {
+            let count = builds.len();
+            self.notes.push(format!(
+                "{count} different builds of {name} ran. Their functions are listed apart."
+            ));
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Comparing two profiles, whose functions are matched by name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+use super::{Filter, Totals, names, sampling_error};
+use crate::profile::{Function, FunctionId, Module, Profile};
+
+/// A function's name, and its module's if both profiles have that.
+type Key = (String, String);
+
+/// A time in the old profile and in the new.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub seconds: [f64; 2],
+    /// The 95% sampling error of the change.
+    pub error: f64,
+}
+
+impl Times {
+    pub fn change(self) -> f64 {
+        self.seconds[1] - self.seconds[0]
+    }
+
+    pub fn is_within_error(self) -> bool {
+        self.change().abs() <= self.error
+    }
+}
+
+/// A count in the old profile and in the new.
+#[derive(Clone, Copy, Default)]
+pub struct Counts(pub [Option<u64>; 2]);
+
+impl Counts {
+    pub fn change(self) -> Option<i128> {
+        Some(i128::from(self.0[1]?) - i128::from(self.0[0]?))
+    }
+
+    /// Whether it grew by more than `percent`, which any growth from 0 does.
+    pub fn exceeds(self, percent: f64) -> bool {
+        let old = self.0[0].unwrap_or(0) as f64;
+        self.change().is_some_and(|change| 100.0 * change as f64 > percent * old)
+    }
+}
+
+pub struct Change {
+    pub name: String,
+    pub module: String,
+    /// Whether each profile has it.
+    pub seen: [bool; 2],
+    pub calls: Counts,
+    /// `None` unless both profiles were sampled.
+    pub own: Option<Times>,
+    pub total: Option<Times>,
+    /// The calls from each caller, the greatest change first.
+    pub callers: Vec<(String, Counts)>,
+}
+
+impl Change {
+    /// Whether one profile has a count of its calls, and the other none.
+    pub fn is_half_counted(&self) -> bool {
+        self.calls.0[0].is_some() != self.calls.0[1].is_some()
+    }
+}
+
+/// One of the two profiles, in which the functions that share a key have been made one.
+pub struct Side {
+    pub profile: Profile,
+    pub totals: Totals,
+    keys: Vec<Key>,
+    /// The function that stands for each key.
+    functions: FxHashMap<Key, FunctionId>,
+    /// Where each function's row is in `totals`.
+    rows: FxHashMap<FunctionId, usize>,
+}
+
+/// `libm.so` for `libm.so.6`, so that a library matches its next version.
+fn lasting_name(module: &Module) -> &str {
+    let name = module.name();
+    name.find(".so.").map_or(name, |at| &name[..at + ".so".len()])
+}
+
+impl Side {
+    fn new(
+        mut profile: Profile,
+        shared: &BTreeSet<String>,
+        filter: &Filter,
+        inlines: bool,
+    ) -> Result<Side> {
+        let key = |function: &Function| {
+            let module = shared.get(lasting_name(&profile[function.module]));
+            (names::lasting(&function.name), module.cloned().unwrap_or_default())
+        };
+        let keys: Vec<_> = profile.functions.iter().map(key).collect();
+        let mut ids: Vec<_> = (0..keys.len()).map(FunctionId::at).collect();
+        ids.sort_by_key(|&id| (profile[id].instrumented, !profile[id].inlined));
+        let functions: FxHashMap<_, _> =
+            ids.into_iter().map(|id| (keys[id.index()].clone(), id)).collect();
+        let stand_ins: Vec<_> = keys.iter().map(|key| functions[key]).collect();
+        for location in &mut profile.locations {
+            let inlined = location.lines.iter_mut().map(|line| &mut line.function);
+            inlined.chain([&mut location.function]).for_each(|id| *id = stand_ins[id.index()]);
+        }
+        let totals = Totals::of(&profile, &filter.select_threads(&profile)?, inlines);
+        let rows = totals.functions.iter().zip(0..).map(|(row, at)| (row.id, at)).collect();
+        Ok(Side { profile, totals, keys, functions, rows })
+    }
+
+    fn row(&self, key: &Key) -> Option<&super::FunctionTotals> {
+        Some(&self.totals.functions[*self.rows.get(self.functions.get(key)?)?])
+    }
+
+    /// The seconds that one sample stands for, if any run was sampled.
+    fn period(&self) -> Option<f64> {
+        let rates = self.totals.runs.iter().map(|&id| self.profile[id].frequency);
+        rates.filter(|&rate| rate > 0).min().map(|rate| 1.0 / f64::from(rate))
+    }
+
+    /// Whether it would have counted the calls of a function that only the other profile has.
+    fn would_count(&self, function: &Function, (_, module): &Key) -> bool {
+        let mut counted = self.totals.counted.modules.iter();
+        self.totals.counted.could_have(function)
+            && (module.is_empty() || counted.any(|&id| lasting_name(&self.profile[id]) == module))
+    }
+}
+
+pub struct Comparison {
+    /// The old profile and the new.
+    pub sides: [Side; 2],
+    /// In the order of their names.
+    pub functions: Vec<Change>,
+}
+
+impl Comparison {
+    pub fn of([old, new]: [Profile; 2], filter: &Filter, inlines: bool) -> Result<Comparison> {
+        let modules = |profile: &Profile| -> BTreeSet<_> {
+            profile.modules.iter().map(|module| lasting_name(module).to_owned()).collect()
+        };
+        let shared = &modules(&old) & &modules(&new);
+        let sides = [
+            Side::new(old, &shared, filter, inlines).context("in the old profile")?,
+            Side::new(new, &shared, filter, inlines).context("in the new profile")?,
+        ];
+        let [old, new] = sides.each_ref().map(|side| filter.select(&side.profile, inlines));
+        old.or(new)?;
+
+        let mut chosen = BTreeMap::<_, BTreeMap<_, [u64; 2]>>::new();
+        for side in &sides {
+            let passes = filter.functions(&side.profile, inlines);
+            let keys = side.keys.iter().enumerate();
+            let keys = keys.filter(|&(at, _)| passes.as_ref().is_none_or(|passes| passes[at]));
+            chosen.extend(keys.map(|(_, key)| (key, BTreeMap::new())));
+        }
+        for (at, side) in sides.iter().enumerate() {
+            for arc in &side.totals.arcs {
+                if let Some(callers) = chosen.get_mut(&side.keys[arc.callee.index()]) {
+                    let (caller, _) = &side.keys[arc.caller.index()];
+                    callers.entry(caller).or_default()[at] += arc.calls.unwrap_or(0);
+                }
+            }
+        }
+        let periods = sides[0].period().zip(sides[1].period());
+        let period = periods.map(|(old, new)| old.max(new));
+        let change = |(key, callers)| compare(&sides, key, callers, period);
+        let functions = chosen.into_iter().filter_map(change).collect();
+        Ok(Comparison { sides, functions })
+    }
+
+    /// The calls of the functions that both profiles counted.
+    pub fn calls(&self) -> Counts {
+        let known = self.functions.iter().filter(|row| row.calls.change().is_some());
+        let is_any = known.clone().next().is_some();
+        Counts([0, 1].map(|at| is_any.then(|| known.clone().filter_map(|it| it.calls.0[at]).sum())))
+    }
+
+    pub fn is_estimated(&self) -> bool {
+        self.sides.iter().any(|side| side.totals.is_estimated)
+    }
+}
+
+fn compare(
+    sides: &[Side; 2],
+    key: &Key,
+    callers: BTreeMap<&String, [u64; 2]>,
+    period: Option<f64>,
+) -> Option<Change> {
+    let rows = sides.each_ref().map(|side| side.row(key));
+    let (profile, id) =
+        [1, 0].into_iter().find_map(|at| Some((&sides[at].profile, rows[at]?.id)))?;
+    let calls = [0, 1].map(|at| match rows[at] {
+        Some(row) if !sides[at].profile[row.id].inlined => row.calls,
+        _ => sides[at].would_count(&profile[id], key).then_some(0),
+    });
+    let times = |measure: fn(&super::FunctionTotals) -> (f64, u64)| {
+        let [old, new] = rows.map(|row| row.map(measure).unwrap_or_default());
+        // One period more makes up for the normal approximation, where samples are few.
+        let error = sampling_error(old.0, old.1).hypot(sampling_error(new.0, new.1)) + period?;
+        Some(Times { seconds: [old.0, new.0], error })
+    };
+    let counts = |from: [u64; 2]| Counts([0, 1].map(|at| calls[at].map(|_| from[at])));
+    let callers = callers.into_iter().filter(|(_, from)| *from != [0, 0]);
+    let mut callers: Vec<_> = callers.map(|(name, from)| (name.clone(), counts(from))).collect();
+    callers.sort_by_key(|(_, counts)| -counts.change().unwrap_or(0).abs());
+    Some(Change {
+        name: key.0.clone(),
+        module: profile[profile[id].module].name().into(),
+        seen: rows.map(|row| row.is_some()),
+        calls: Counts(calls),
+        own: times(|row| (row.self_seconds, row.self_samples)),
+        total: times(|row| (row.total_seconds, row.total_samples)),
+        callers,
+    })
+}

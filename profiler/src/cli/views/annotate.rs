@@ -1,0 +1,58 @@
+//! `arcprof annotate`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::destination::Destination;
+use super::{Filters, SourceFolders, TextOrJson};
+use crate::cli::input::Reader;
+use crate::report::View;
+use crate::report::annotate::Annotation;
+
+/// How many of the functions that match are shown as text.
+const FUNCTIONS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A name, a symbol, or a glob such as 'lua*'
+    function: String,
+    /// For people, or for scripts
+    #[arg(long, default_value = "text")]
+    format: TextOrJson,
+    /// How many lines to show on each side of one that has time or calls
+    #[arg(short = 'C', long, value_name = "N", default_value_t = 3)]
+    context: u32,
+    #[command(flatten)]
+    sources: SourceFolders,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    reader: Reader,
+    /// The profiles to add up [default: the newest in this folder]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { function, format, destination, mut filters, .. } = arguments;
+    let sink = destination.open()?;
+    let profile = &arguments.reader.sum(&arguments.files)?;
+    filters.filter.functions.insert(0, function.clone());
+    let view =
+        View { profile, selection: filters.select(profile, true)?, split: None, inlines: true };
+    let layout = destination.layout(filters.top_or(format.rows(FUNCTIONS)));
+    let annotation = Annotation::new(&view, layout.top);
+    ensure!(
+        !annotation.is_empty(),
+        "no function {function} was called or sampled in those threads"
+    );
+    let sources = &mut arguments.sources.of(profile)?;
+    sink.write(|out| match format {
+        TextOrJson::Text => annotation.write_text(out, sources, layout, arguments.context),
+        TextOrJson::Json => annotation.write_json(out, sources),
+    })?;
+    Ok(0)
+}

@@ -1,0 +1,107 @@
+//! `arcprof diff`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use super::destination::Destination;
+use super::{Filters, TextOrJson};
+use crate::analysis::diff::{Change, Comparison};
+use crate::cli::input::Reader;
+use crate::report::diff;
+use crate::report::words::{calls, printable, quantity};
+
+const ROWS: usize = 20;
+/// The exit status when calls grew too much. 1 and 2 say that nothing was checked.
+const CALLS_GREW: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The profile from before
+    old: PathBuf,
+    /// The profile from after
+    new: PathBuf,
+    /// For people, or for scripts
+    #[arg(long, default_value = "text")]
+    format: TextOrJson,
+    /// Exit with status 3 if any function's calls grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fail_on_calls: Option<f64>,
+    /// Let a function gain up to this many calls, whatever percentage that is
+    #[arg(long, value_name = "N", requires = "fail_on_calls", default_value_t = 0)]
+    allow_calls: u64,
+    /// Compare inlined code as functions of its own
+    #[arg(long)]
+    inlines: bool,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    reader: Reader,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    number.filter(|it| it.is_finite() && *it >= 0.0).ok_or("give a number from 0, such as 5 or 0.5")
+}
+
+/// The functions whose calls grew too much, the greatest growth first.
+///
+/// A check that can't be trusted is an error, so that it never passes by chance.
+fn regressions(comparison: &Comparison, percent: f64, allowed: u64) -> Result<Vec<&Change>> {
+    for (side, name) in comparison.sides.iter().zip(["old", "new"]) {
+        ensure!(
+            side.totals.calls.is_some() && !side.totals.misses_calls(&side.profile),
+            "cannot check calls: the {name} profile did not count them all\n  \
+             `arcprof report` on it says why."
+        );
+    }
+    if let Some(half) = comparison.functions.iter().find(|change| change.is_half_counted()) {
+        bail!(
+            "cannot check calls: only one profile counted those of {}\n  Record both in the same \
+             way, or choose the functions to check with --function.",
+            half.name
+        );
+    }
+    ensure!(
+        comparison.calls().change().is_some(),
+        "cannot check calls: none of these functions has a count"
+    );
+    let grew = |it: &&Change| it.calls.exceeds(percent) && it.calls.change() > Some(allowed.into());
+    let mut regressions: Vec<_> = comparison.functions.iter().filter(grew).collect();
+    regressions.sort_by_key(|change| std::cmp::Reverse(change.calls.change()));
+    Ok(regressions)
+}
+
+fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
+    let mut err = io::stderr();
+    let functions = quantity(regressions.len() as u64, "function");
+    writeln!(err, "arcprof: the calls of {functions} grew by more than {percent}%")?;
+    regressions.iter().take(ROWS).try_for_each(|change| {
+        let ([old, new], [_, share]) = (change.calls.0.map(calls), diff::growth(change.calls));
+        writeln!(err, "  {}: {old} -> {new} ({share})", printable(&change.name))
+    })
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { old, new, format, destination, filters, reader, .. } = arguments;
+    let sink = destination.open()?;
+    let profiles = [reader.sum(&[old])?, reader.sum(&[new])?];
+    let comparison = &Comparison::of(profiles, &filters.filter, arguments.inlines)?;
+    let check = |percent| regressions(comparison, percent, arguments.allow_calls);
+    let regressions = arguments.fail_on_calls.map(check).transpose()?;
+    let layout = destination.layout(filters.top_or(format.rows(ROWS)));
+    sink.write(|out| match format {
+        TextOrJson::Text => diff::write_text(out, comparison, layout),
+        TextOrJson::Json => diff::write_json(out, comparison, layout.top, regressions.as_deref()),
+    })?;
+    let (Some(regressions @ [_, ..]), Some(percent)) =
+        (regressions.as_deref(), arguments.fail_on_calls)
+    else {
+        return Ok(0);
+    };
+    let _ = announce(regressions, percent);
+    Ok(CALLS_GREW)
+}

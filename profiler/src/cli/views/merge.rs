@@ -1,0 +1,74 @@
+//! `arcprof merge`.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::slice;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::analysis::Repeats;
+use crate::cli::complain;
+use crate::cli::input::Reader;
+use crate::cli::output::Output;
+use crate::format::native::Encoder;
+use crate::profile::Merger;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The sum. It is replaced if it exists, and may be one of the files
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    reader: Reader,
+    /// The profiles to add up
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+}
+
+/// Like [`Output::write`], for a file that need not fit in memory.
+fn write(output: &Output, folder: &Path, encoder: Encoder<File>) -> io::Result<()> {
+    if output.is_stream() {
+        return encoder.finish(&mut File::options().append(true).open(&output.path)?);
+    }
+    let mut builder = tempfile::Builder::new();
+    let mut draft = builder
+        .prefix(".arcprof-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    encoder.finish(draft.as_file_mut())?;
+    draft.as_file().sync_data()?;
+    Ok(draft.persist(&output.path).map(drop)?)
+}
+
+pub fn run(Arguments { output, reader, mut files }: Arguments) -> Result<u8> {
+    let output = Output::check(output, "-o")?;
+    let failure = || format!("cannot write {}", output.path.display());
+    let beside = output.path.parent().filter(|_| !output.is_stream());
+    let folder = beside.map_or_else(std::env::temp_dir, |folder| Path::new(".").join(folder));
+    let mut encoder = Encoder::new(tempfile::tempfile_in(&folder).with_context(failure)?);
+
+    // So that the same files always give the same bytes.
+    files.sort();
+    let (mut merger, mut repeats, mut repeated) = (Merger::default(), Repeats::default(), None);
+    for file in &files {
+        let profile = reader.sum(slice::from_ref(file))?;
+        if repeats.among(&profile, &profile.processes) {
+            repeated = repeated.or(Some(file));
+        }
+        merger.add(profile);
+        let piece =
+            merger.drain().with_context(|| format!("cannot add {} to the sum", file.display()))?;
+        encoder.add(piece).with_context(failure)?;
+    }
+    encoder.add(merger.finish()?).with_context(failure)?;
+    write(&output, &folder, encoder).with_context(failure)?;
+    if let Some(file) = repeated {
+        complain(
+            "warning",
+            &anyhow!("a recording in {} is in the sum more than once", file.display()),
+        );
+    }
+    Ok(0)
+}

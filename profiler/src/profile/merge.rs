@@ -1,0 +1,125 @@
+//! Joining profiles without loss: code is shared, and every run keeps its own threads.
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::validate::Sums;
+use super::*;
+
+/// A drained merger forgets its frames past this many. One that comes again is only stored twice.
+const REMEMBERED_FRAMES: usize = 100_000;
+
+/// Joins valid profiles. Their order decides nothing but the order of the tables' rows.
+#[derive(Default)]
+pub struct Merger {
+    code: Builder,
+    /// Kept beside the functions, since a run that never counted one may not have known.
+    instrumented: FxHashSet<FunctionId>,
+    frames: FxHashMap<Frame, FrameId>,
+    /// The frames and measurements that have not been drained.
+    pending: Profile,
+    drained: Drained,
+}
+
+/// How many rows of each table have been drained, and what they add up to.
+#[derive(Default)]
+struct Drained {
+    runs: usize,
+    processes: usize,
+    threads: usize,
+    frames: usize,
+    sums: Sums,
+}
+
+impl Merger {
+    pub fn add(&mut self, mut other: Profile) {
+        let (modules, locations) = self.add_code(&mut other);
+        let Merger { pending: sum, drained, .. } = self;
+        let mut frames = Vec::with_capacity(other.frames.len());
+        for Frame { location, caller } in other.frames {
+            let caller = caller.map(|caller| frames[caller.index()]);
+            let frame = Frame { location: locations[location.index()], caller };
+            frames.push(*self.frames.entry(frame).or_insert_with(|| {
+                sum.frames.push(frame);
+                FrameId::at(drained.frames + sum.frames.len() - 1)
+            }));
+        }
+
+        let runs = drained.runs + sum.runs.len();
+        let processes = drained.processes + sum.processes.len();
+        let threads = drained.threads + sum.threads.len();
+        let thread = |id: ThreadId| ThreadId::at(threads + id.index());
+        let renumber = |ids: Vec<ModuleId>| ids.into_iter().map(|id| modules[id.index()]).collect();
+        sum.runs.extend(other.runs);
+        sum.processes.extend(other.processes.into_iter().map(|process| Process {
+            run: RunId::at(runs + process.run.index()),
+            executables: renumber(process.executables),
+            counted: renumber(process.counted),
+            ..process
+        }));
+        sum.threads.extend(other.threads.into_iter().map(|thread| Thread {
+            process: ProcessId::at(processes + thread.process.index()),
+            ..thread
+        }));
+        sum.arcs.extend(other.arcs.into_iter().map(|arc| Calls {
+            thread: thread(arc.thread),
+            caller: locations[arc.caller.index()],
+            callee: locations[arc.callee.index()],
+            ..arc
+        }));
+        sum.stacks.extend(other.stacks.into_iter().map(|stack| Stack {
+            thread: thread(stack.thread),
+            leaf: frames[stack.leaf.index()],
+            ..stack
+        }));
+    }
+
+    /// Takes a profile's code, and returns the new ids of its modules and its locations.
+    fn add_code(&mut self, other: &mut Profile) -> (Vec<ModuleId>, Vec<LocationId>) {
+        let code = &mut self.code;
+        let modules: Vec<_> = other.modules.drain(..).map(|it| code.copy_of_module(it)).collect();
+        let sources: Vec<_> = other.sources.drain(..).map(|it| code.source(it)).collect();
+        let mut functions = Vec::with_capacity(other.functions.len());
+        for function in other.functions.drain(..) {
+            let (module, instrumented) = (modules[function.module.index()], function.instrumented);
+            let id = code.function(Function { module, instrumented: false, ..function });
+            self.instrumented.extend(instrumented.then_some(id));
+            functions.push(id);
+        }
+        let locations = other.locations.drain(..).map(|mut location| {
+            location.function = functions[location.function.index()];
+            for line in &mut location.lines {
+                line.function = functions[line.function.index()];
+                line.source = sources[line.source.index()];
+            }
+            code.location(location)
+        });
+        (modules, locations.collect())
+    }
+
+    /// Gives up the rows that have been added so far, but for those that describe code.
+    ///
+    /// Such pieces and the one from [`Merger::finish`] are a profile when their tables are put end
+    /// to end. Fails if its sums would overflow.
+    pub fn drain(&mut self) -> Result<Profile> {
+        let (piece, drained) = (std::mem::take(&mut self.pending), &mut self.drained);
+        drained.sums.add(&piece)?;
+        drained.runs += piece.runs.len();
+        drained.processes += piece.processes.len();
+        drained.threads += piece.threads.len();
+        drained.frames += piece.frames.len();
+        if self.frames.len() > REMEMBERED_FRAMES {
+            self.frames.clear();
+        }
+        Ok(piece)
+    }
+
+    /// All that has not been drained. Fails if the sums would overflow.
+    pub fn finish(mut self) -> Result<Profile> {
+        let mut rest = self.drain()?;
+        let frames = std::mem::take(&mut rest.frames);
+        let mut sum = Profile { frames, ..self.code.finish(rest) };
+        self.instrumented.iter().for_each(|id| sum.functions[id.index()].instrumented = true);
+        Ok(sum)
+    }
+}

@@ -1,0 +1,110 @@
+//! The call graph, for graphviz.
+
+use std::io::{self, Write};
+
+use super::layout::Layout;
+use super::names::Names;
+use super::words::{marked, percent, printable, quantity, seconds, shorten};
+use super::{View, overview};
+use crate::analysis::{ArcTotals, FunctionTotals, Outline, Totals};
+use crate::profile::Profile;
+
+/// graphviz refuses a longer run of plain characters, so a string is written in pieces.
+const PIECE: usize = 2000;
+
+/// A string whose lines graphviz shows as they are.
+fn quoted(lines: impl IntoIterator<Item = String>) -> String {
+    let text = Vec::from_iter(lines.into_iter().map(|line| printable(&line))).join("\n");
+    let mut quoted = String::from('"');
+    for (count, character) in (1..).zip(text.chars()) {
+        match character {
+            '\n' => quoted += "\\n",
+            '&' => quoted += "&amp;",
+            '"' | '\\' => quoted.extend(['\\', character]),
+            _ => quoted.push(character),
+        }
+        quoted += if count % PIECE == 0 { "\" + \"" } else { "" };
+    }
+    quoted + "\""
+}
+
+struct Graph<'a> {
+    profile: &'a Profile,
+    totals: &'a Totals,
+}
+
+impl Graph<'_> {
+    fn share(&self, seconds: f64) -> f64 {
+        (seconds / self.totals.cpu_seconds.max(f64::MIN_POSITIVE)).min(1.0)
+    }
+
+    fn time(&self, time: f64, is_inclusive: bool) -> Option<String> {
+        let text = format!("{} s ({})", seconds(time), percent(time, self.totals.cpu_seconds));
+        (time > 0.0).then(|| marked(text, is_inclusive && self.totals.is_estimated))
+    }
+
+    fn figures(&self, row: &FunctionTotals) -> impl Iterator<Item = String> {
+        let own = self.time(row.self_seconds, false).map(|time| format!("self {time}"));
+        let total = self.time(row.total_seconds, true).map(|time| format!("total {time}"));
+        [own, total, row.calls.map(|calls| quantity(calls, "call"))].into_iter().flatten()
+    }
+
+    fn write_arc(&self, out: &mut dyn Write, arc: &ArcTotals) -> io::Result<()> {
+        let figures =
+            [self.time(arc.seconds, true), arc.calls.map(|calls| quantity(calls, "call"))];
+        let label = quoted(figures.into_iter().flatten().map(|figure| format!(" {figure}")));
+        let share = self.share(arc.seconds);
+        let (width, weight) = (1.0 + 4.0 * share.sqrt(), 1 + (20.0 * share) as u32);
+        let (from, to) = (arc.caller.0, arc.callee.0);
+        writeln!(out, "  f{from} -> f{to} [label={label}, penwidth={width:.1}, weight={weight}];")
+    }
+
+    fn write(
+        &self,
+        out: &mut dyn Write,
+        title: String,
+        names: &Names,
+        layout: Layout,
+    ) -> io::Result<()> {
+        let Graph { profile, totals } = self;
+        let outline = Outline::of(profile, totals, layout.top);
+        let drawn = outline.functions.values().flatten().count();
+        let all = quantity(totals.functions.len() as u64, "function");
+        let summary = format!("{} s of CPU time; {drawn} of {all}", seconds(totals.cpu_seconds));
+        let notes = overview::warnings(profile, totals);
+        let notes = notes.iter().flat_map(|note| textwrap::wrap(note, 100)).map(String::from);
+        let caption = quoted([shorten(&title, 100), summary].into_iter().chain(notes));
+        writeln!(out, "digraph profile {{")?;
+        writeln!(out, "  graph [label={caption}, labelloc=t, fontname=Helvetica, ranksep=0.3];")?;
+        writeln!(
+            out,
+            "  node [shape=box, style=\"rounded,filled\", color=gray50, fontname=Helvetica];"
+        )?;
+        writeln!(out, "  edge [color=gray40, fontname=Helvetica, fontsize=10];")?;
+        for (&id, row) in &outline.functions {
+            let figures = row.iter().flat_map(|row| self.figures(row));
+            let label = quoted([names.label("", id).fit(layout.width)].into_iter().chain(figures));
+            let heat = self.share(row.map_or(0.0, |row| row.self_seconds)).sqrt();
+            let (size, fill) = (11.0 + 12.0 * heat, format!("0.06 {:.3} 1", 0.03 + 0.7 * heat));
+            writeln!(
+                out,
+                "  f{} [label={label}, fontsize={size:.1}, fillcolor=\"{fill}\"];",
+                id.0
+            )?;
+        }
+        outline.arcs.iter().try_for_each(|arc| self.write_arc(out, arc))?;
+        for (from, to) in &outline.detours {
+            writeln!(out, "  f{} -> f{} [style=dashed];", from.0, to.0)?;
+        }
+        writeln!(out, "}}")
+    }
+}
+
+/// Writes a graph for each part of a split.
+pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
+    let names = &Names::new(view.profile);
+    view.sections().try_for_each(|(title, part)| {
+        Graph { profile: view.profile, totals: &view.totals_of(&part) }
+            .write(out, title, names, layout)
+    })
+}

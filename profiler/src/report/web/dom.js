@@ -1,0 +1,90 @@
+// Making elements. Text only ever becomes a text node, so no name can become markup.
+
+/** @typedef {Node | string | false | null | undefined} Child */
+/** @typedef {Record<string, string | number | false | ((event: any) => unknown)>} Attributes */
+
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {Attributes} attributes A function is a listener, and `false` is left out.
+ * @param {Child[]} children
+ */
+function furnish(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else if (value !== false) element.setAttribute(name, String(value));
+  }
+  fill(element, children);
+  return element;
+}
+
+/**
+ * @param {Element} element
+ * @param {Child[]} children
+ */
+export function fill(element, children) {
+  element.replaceChildren();
+  for (const child of children) if (child) element.append(child);
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function html(tag, attributes = {}, children = []) {
+  return furnish(document.createElement(tag), attributes, children);
+}
+
+/**
+ * @template {keyof SVGElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes = {}, children = []) {
+  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * @param {string} label
+ * @param {() => unknown} click
+ * @param {Attributes} attributes
+ */
+export function button(label, click, attributes = {}) {
+  return html("button", { type: "button", click, ...attributes }, [label]);
+}
+
+/** @param {string} text What to say in place of a view that has nothing to show. */
+export function blank(text) {
+  return html("p", { class: "blank" }, [text]);
+}
+
+/**
+ * For what is known to be there, such as a row that an index refers to.
+ * @template T
+ * @param {T | null | undefined} value
+ */
+export function sure(value) {
+  if (value === null || value === undefined) throw new Error("the page is damaged");
+  return value;
+}
+
+/** @param {string} id */
+export function byId(id) {
+  return sure(document.getElementById(id));
+}
+
+/**
+ * Runs the action that a key has, in place of whatever the browser would do.
+ * @param {KeyboardEvent} event
+ * @param {Record<string, () => unknown>} actions
+ */
+export function onKey(event, actions) {
+  const action = actions[event.key];
+  if (!action || event.ctrlKey || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  event.stopPropagation();
+  action();
+}
