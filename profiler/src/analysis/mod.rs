@@ -3,6 +3,7 @@
 mod caveats;
 mod counted;
 pub mod diff;
+mod estimate;
 pub mod lines;
 mod names;
 mod narrow;
@@ -18,6 +19,7 @@ use std::collections::BTreeSet;
 
 pub use caveats::Repeats;
 use counted::Counted;
+use estimate::Shares;
 pub use outline::Outline;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split};
@@ -143,6 +145,9 @@ impl Totals {
             graph.functions.entry(callee).or_default().calls += arc.count;
             graph.arcs.entry((caller, callee)).or_default().calls += arc.count;
         }
+        if let Some(shares) = Shares::of(profile, selection) {
+            shares.charge(profile, inlines, &mut graph, &mut totals);
+        }
         totals.add_threads(profile, selection);
         totals.add_rows(profile, graph);
         totals.is_filtered = selection.functions.is_some();
@@ -157,21 +162,26 @@ impl Totals {
         self.runs.iter().fold(0, |sum, &id| sum.saturating_add(figure(&profile[id])))
     }
 
+    /// The time that was sampled in functions.
+    pub fn function_seconds(&self) -> f64 {
+        (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0)
+    }
+
     /// Whether some calls are known to have gone uncounted.
     pub fn misses_calls(&self, profile: &Profile) -> bool {
         let missed = |run: &Run| run.lost_calls | u64::from(run.calls_missing);
         self.counted.is_uneven || self.over_runs(profile, missed) > 0
     }
 
-    /// Whether calls were counted, and none was missed.
+    /// Whether calls were counted, and none was missed. glibc misses those from other modules.
     pub fn is_exact(&self, profile: &Profile) -> bool {
-        self.calls.is_some() && !self.misses_calls(profile)
+        self.calls.is_some() && !self.is_estimated && !self.misses_calls(profile)
     }
 
     /// The time that an arc is taken to have cost, where no stack says.
     fn estimate(&self, profile: &Profile, arc: &Calls) -> f64 {
         let ends = (profile[arc.caller].function, profile[arc.callee].function);
-        let is_estimated = profile[profile.run_of(arc.thread)].estimated;
+        let is_estimated = profile.is_estimated(arc.thread);
         self.per_call.get(&ends).filter(|_| is_estimated).map_or(0.0, |it| it * arc.count as f64)
     }
 
@@ -259,7 +269,8 @@ impl Totals {
         self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
             let (self_seconds, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
             let (total_seconds, total_samples) = (tally.seconds, tally.samples);
-            let calls = known(id, tally.calls);
+            // It ran, so a gmon file that has no call of it has missed some.
+            let calls = known(id, tally.calls).filter(|&calls| calls > 0 || !self.is_estimated);
             FunctionTotals { id, calls, self_seconds, self_samples, total_seconds, total_samples }
         }));
         self.arcs.extend(graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {

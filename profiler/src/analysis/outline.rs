@@ -10,6 +10,8 @@ use crate::profile::{FunctionId, Profile};
 const NEARLY_ALL: f64 = 0.97;
 /// Code that was not built with `-pg` needs this share of the time to be drawn.
 const LEAST_FOREIGN_SHARE: f64 = 0.005;
+/// Where not every function is drawn, an arc needs this share, or to be its callee's costliest.
+const LEAST_ARC: f64 = 0.005;
 /// How many callers are followed in search of one that is drawn.
 const LONGEST_DETOUR: usize = 100;
 
@@ -35,7 +37,7 @@ impl<'a> Outline<'a> {
     pub fn of(profile: &Profile, totals: &'a Totals, room: usize) -> Self {
         let inward = costliest(totals, |arc| arc.callee);
         let outward = costliest(totals, |arc| arc.caller);
-        let time = |seconds: f64| seconds / totals.cpu_seconds.max(f64::MIN_POSITIVE);
+        let time = |seconds: f64| seconds / totals.function_seconds().max(1e-9);
         let all_calls = totals.calls.unwrap_or(0).max(1) as f64;
         let weight = |seconds, calls: Option<u64>| {
             time(seconds) + 0.25 * calls.unwrap_or(0) as f64 / all_calls
@@ -51,8 +53,9 @@ impl<'a> Outline<'a> {
             weight(4.0 * row.self_seconds + below, row.calls)
         };
         let matters = |row: &&FunctionTotals| {
-            let is_own =
-                profile[profile[row.id].module].instrumented && inward.contains_key(&row.id);
+            let function = &profile[row.id];
+            let is_called = profile[function.module].instrumented && inward.contains_key(&row.id);
+            let is_own = function.instrumented || is_called;
             let seconds = if totals.calls.is_some() { row.self_seconds } else { row.total_seconds };
             is_own
                 || time(seconds) >= LEAST_FOREIGN_SHARE
@@ -62,6 +65,7 @@ impl<'a> Outline<'a> {
         let mut rows: Vec<_> =
             totals.functions.iter().filter(matters).map(|row| (worth(row), row)).collect();
         rows.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let least = if rows.len() > room { LEAST_ARC } else { 0.0 };
         let mut functions: IndexMap<_, _, _> =
             rows.into_iter().take(room).map(|(_, row)| (row.id, Some(row))).collect();
         if totals.is_filtered {
@@ -76,10 +80,12 @@ impl<'a> Outline<'a> {
         let mut arcs: Vec<_> =
             totals.arcs.iter().filter(|arc| is_drawn(arc.caller) && is_drawn(arc.callee)).collect();
         arcs.sort_by(|a, b| weight(b.seconds, b.calls).total_cmp(&weight(a.seconds, a.calls)));
-        let (mut reached, mut spare) = (FxHashSet::default(), room / 2);
+        let mut spare = room / 2;
         arcs.retain(|arc| {
-            let is_first = arc.caller != arc.callee && reached.insert(arc.callee);
-            is_first || spare.checked_sub(1).map(|left| spare = left).is_some()
+            let is_main = inward.get(&arc.callee).is_some_and(|main| main.caller == arc.caller);
+            is_main
+                || weight(arc.seconds, arc.calls) >= least
+                    && spare.checked_sub(1).map(|left| spare = left).is_some()
         });
 
         let direct: FxHashSet<_> = arcs.iter().map(|arc| (arc.caller, arc.callee)).collect();

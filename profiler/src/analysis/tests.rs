@@ -12,6 +12,68 @@ fn close(a: f64, b: f64) -> bool {
     (a - b).abs() < 1e-6
 }
 
+fn merged(parts: impl IntoIterator<Item = Profile>) -> Profile {
+    let mut merger = Merger::default();
+    parts.into_iter().for_each(|part| merger.add(part));
+    let sum = merger.finish().unwrap();
+    sum.validate().unwrap();
+    sum
+}
+
+/// Profiles of three builds, from paths that differ, and of which some know less than others.
+fn builds() -> impl Strategy<Value = Profile> {
+    (profiles(), 0..3_u8, "/[ab]/program", any::<bool>()).prop_map(
+        |(mut it, build, path, knows)| {
+            (it.modules[0].build_id, it.modules[0].path) = (vec![build], path);
+            it.functions[0].instrumented = knows;
+            it
+        },
+    )
+}
+
+/// Every measurement, with all that it refers to spelled out.
+fn measurements(profile: &Profile) -> Vec<String> {
+    let place = |at: &Location| {
+        let function = &profile[at.function];
+        let lines = Vec::from_iter(at.lines.iter().map(|it| (&profile[it.source], it.number)));
+        format!("{:?}", (&profile[function.module].build_id, &function.symbol, at.address, lines))
+    };
+    let owner = |id: ThreadId| {
+        let (thread, run) = (&profile[id], &profile[profile.run_of(id)]);
+        (
+            run,
+            profile[thread.process].pid,
+            thread.tid,
+            &thread.name,
+            thread.cpu_ns,
+            thread.paused_ns,
+        )
+    };
+    let arcs = profile.arcs.iter().map(|arc| {
+        let ends = [arc.caller, arc.callee].map(|id| place(&profile[id]));
+        format!("{:?}", (owner(arc.thread), ends, arc.count))
+    });
+    let stacks = profile.stacks.iter().map(|it| {
+        let path = Vec::from_iter(profile.walk(it.leaf).map(place));
+        format!("{:?}", (owner(it.thread), path, it.kind, it.samples, it.nanoseconds))
+    });
+    let threads = (0..profile.threads.len()).map(|at| format!("{:?}", owner(ThreadId::at(at))));
+    sorted(arcs.chain(stacks).chain(threads))
+}
+
+fn sorted(texts: impl Iterator<Item = String>) -> Vec<String> {
+    let mut texts: Vec<_> = texts.collect();
+    texts.sort();
+    texts
+}
+
+/// As a gmon file would give it.
+fn without_stacks(mut profile: Profile) -> Profile {
+    profile.runs[0].estimated = true;
+    profile.frames.iter_mut().for_each(|frame| frame.caller = None);
+    profile
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -44,6 +106,80 @@ proptest! {
             let parts = a.functions.iter().chain(&b.functions).filter(|part| part.id == row.id);
             prop_assert_eq!(row.calls, parts.clone().map(|part| part.calls).sum());
             prop_assert!(close(row.total_seconds, parts.map(|part| part.total_seconds).sum()));
+        }
+    }
+
+    #[test]
+    fn a_merge_keeps_every_measurement_in_any_order_and_grouping(
+        a in builds(), b in builds(), c in builds(),
+    ) {
+        let truth = sorted([&a, &b, &c].into_iter().flat_map(measurements));
+        let forwards = merged([a.clone(), b.clone(), c.clone()]);
+        let nested = merged([c, merged([b, a])]);
+        prop_assert_eq!(&measurements(&forwards), &truth);
+        prop_assert_eq!(&measurements(&nested), &truth);
+        let code = |sum: &Profile| {
+            sorted(sum.functions.iter().map(|it| format!("{:?}", (&sum[it.module], &it.symbol, it.instrumented))))
+        };
+        prop_assert_eq!(code(&forwards), code(&nested));
+        prop_assert_eq!(forwards.functions.len(), 6 * forwards.modules.len());
+    }
+
+    #[test]
+    fn a_narrowed_profile_has_the_figures_of_its_selection(
+        a in profiles(), b in profiles(), tid in 7..10_u32, function in "f[0-5]",
+    ) {
+        let profile = merged([a, b]);
+        let filter = Filter { functions: vec![function], threads: vec![tid.to_string()], ..Filter::default() };
+        let selection = filter.select(&profile, false).unwrap();
+        let narrowed = selection.narrow(profile.clone());
+        narrowed.validate().unwrap();
+        let rows = whole(&narrowed).functions;
+        for row in Totals::of(&profile, &selection, false).functions {
+            let same = rows.iter().find(|it| it.id == row.id).unwrap();
+            prop_assert_eq!(same.calls, row.calls);
+            prop_assert!(close(same.self_seconds, row.self_seconds));
+            prop_assert!(close(same.total_seconds, row.total_seconds));
+        }
+    }
+
+    #[test]
+    fn a_functions_lines_add_up_to_it(profile in profiles()) {
+        let totals = whole(&profile);
+        let ids: Vec<_> = totals.functions.iter().map(|row| row.id).collect();
+        let lines = lines::lines(&profile, &Selection::default(), &totals, &ids);
+        for row in &totals.functions {
+            let lines = lines[&row.id].iter();
+            prop_assert!(close(lines.clone().map(|it| it.self_seconds).sum(), row.self_seconds));
+            let made: u64 = lines.flat_map(|it| &it.sites).filter_map(|it| it.calls).sum();
+            let arcs = profile.arcs.iter().filter(|arc| profile[arc.caller].function == row.id);
+            prop_assert_eq!(made, arcs.map(|arc| arc.count).sum::<u64>());
+        }
+    }
+
+    #[test]
+    fn estimates_make_no_time_and_lose_none(a in profiles(), b in profiles()) {
+        for profile in [without_stacks(a.clone()), merged([without_stacks(a), b])] {
+            let totals = whole(&profile);
+            let all = totals.function_seconds();
+            prop_assert!(totals.is_estimated);
+            prop_assert!(totals.functions.iter().all(|row| row.total_seconds <= all + 1e-6));
+            let total = |id| totals.functions.iter().find(|row| row.id == id).unwrap().total_seconds;
+            for arc in &totals.arcs {
+                prop_assert!(arc.seconds <= total(arc.caller).min(total(arc.callee)) + 1e-6);
+            }
+            prop_assert!(close(tree::tree(&profile, &Selection::default(), false, 0.0).0, all));
+        }
+    }
+
+    #[test]
+    fn a_function_that_was_not_chosen_has_no_count_to_compare(old in profiles(), new in profiles()) {
+        let mut new = new;
+        new.runs[0].chosen = vec!["f[01]".into()];
+        let comparison = diff::Comparison::of([old, new], &Filter::default(), false).unwrap();
+        for change in &comparison.functions {
+            let is_chosen = ["f0()", "f1()"].contains(&&*change.name);
+            prop_assert_eq!(change.calls.0.map(|it| it.is_some()), [true, is_chosen]);
         }
     }
 }

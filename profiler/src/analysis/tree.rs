@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Selection, functions_at};
+use super::{Selection, Shares, functions_at};
 use crate::profile::{FunctionId, Profile};
 
 /// A node of the tree. Its children follow it, the costliest first.
@@ -51,12 +51,20 @@ pub fn tree(
     least_share: f64,
 ) -> (f64, Vec<Branch>) {
     let (mut tree, mut path) = (Tree(vec![Node::default()]), Vec::new());
-    for (_, stack, seconds) in selection.stacks(profile).filter(|it| !it.1.kind.overhead) {
-        path.clear();
-        path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
+    let mut add = |path: &[FunctionId], is_truncated, seconds| {
         if path.iter().any(|&id| selection.shows(id)) {
-            tree.add(&path, stack.kind.truncated, seconds);
+            tree.add(path, is_truncated, seconds);
         }
+    };
+    for (_, stack, seconds) in selection.stacks(profile) {
+        if !stack.kind.overhead && !profile.is_estimated(stack.thread) {
+            path.clear();
+            path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
+            add(&path, stack.kind.truncated, seconds);
+        }
+    }
+    if let Some(shares) = Shares::of(profile, selection) {
+        shares.stacks(|path, seconds| add(path, false, seconds));
     }
 
     let Tree(nodes) = tree;

@@ -231,6 +231,11 @@ impl Profile {
         self[self[thread].process].run
     }
 
+    /// Whether the thread's stacks are leaves alone.
+    pub fn is_estimated(&self, thread: ThreadId) -> bool {
+        self[self.run_of(thread)].estimated
+    }
+
     /// The locations of a stack, from its leaf outwards.
     pub fn walk(&self, leaf: FrameId) -> impl Iterator<Item = &Location> {
         std::iter::successors(Some(&self[leaf]), |frame| frame.caller.map(|id| &self[id]))

@@ -100,7 +100,7 @@ impl<'a> Annotation<'a> {
         let line = |passage: &Passage, row: &LineTotals| {
             json!({
                 "function": profile[passage.function].name,
-                "file": profile[passage.source],
+                "file": passage.file.path,
                 "line": row.line.number,
                 "text": passage.file.line(row.line.number),
                 "warning": passage.file.warning,
@@ -144,6 +144,8 @@ struct Sheet<'a> {
     widths: [usize; 4],
 }
 
+/// The calls of inlined code are under its own lines. So many are also where it was inlined.
+const INLINED_SITES: usize = 5;
 const HEADINGS: [&str; 4] = ["self s", "total s", "calls", "line"];
 
 /// Cuts off the end of a line that is wider than `room`.
@@ -241,7 +243,7 @@ impl<'a> Sheet<'a> {
             let name = shorten(&profile[passage.function].name, width / 2);
             self.layout.title(out, &format!("Inlined into it: {name}"))?;
         }
-        writeln!(out, "{}", shorten(&profile[passage.source], width))?;
+        writeln!(out, "{}", shorten(&passage.file.path, width))?;
         if let Some(warning) = passage.warning() {
             overview::write_fact(out, width, "Warning", &warning)?;
         }
@@ -259,15 +261,28 @@ impl<'a> Sheet<'a> {
                 passage.file.line(number)
             };
             self.row(out, self.cells(number, row), &text.unwrap_or_default(), heat(share))?;
-            for site in row.iter().flat_map(|row| &row.sites) {
-                let mut label = self.names.label("  -> ", site.callee);
-                if let Some(through) = site.through {
-                    label.after =
-                        format!(" (from inlined {})", shorten(&profile[through].name, 24));
-                    label.has_namesake = true;
-                }
+            row.iter().try_for_each(|row| self.write_sites(out, &row.sites))?;
+        }
+        Ok(())
+    }
+
+    fn write_sites(&self, out: &mut dyn Write, sites: &[Site]) -> io::Result<()> {
+        let mut inlined = 0;
+        for site in sites {
+            let mut label = self.names.label("  -> ", site.callee);
+            if let Some(through) = site.through {
+                inlined += 1;
+                label.after =
+                    format!(" (from inlined {})", shorten(&self.all.profile[through].name, 24));
+                label.has_namesake = true;
+            }
+            if site.through.is_none() || inlined <= INLINED_SITES {
                 self.row(out, self.site_cells(site), &label.fit(self.room()), CALL)?;
             }
+        }
+        if inlined > INLINED_SITES {
+            let rest = format!("  -> … {} more from inlined code, below", inlined - INLINED_SITES);
+            self.row(out, Default::default(), &rest, FAINT)?;
         }
         Ok(())
     }

@@ -62,9 +62,12 @@ fn time_table(comparison: &Comparison, top: usize) -> Table<5> {
         let figure = marked(format!("{:+.3}", times.change()), is_estimate);
         if times.is_within_error() { format!("({figure})") } else { figure + " " }
     };
+    // Without a time or a count of its own, a function such as libc's start says nothing new.
     let timed = comparison.functions.iter().filter_map(|it| Some((it, it.own?, it.total?)));
     let mut rows: Vec<_> = timed
-        .filter(|(_, own, total)| own.seconds != [0.0; 2] || !total.is_within_error())
+        .filter(|(change, own, total)| {
+            own.seconds != [0.0; 2] || !total.is_within_error() && change.calls.0 != [None; 2]
+        })
         .collect();
     rows.sort_by_key(|(change, ..)| rank_by_time(change));
     for &(change, own, total) in rows.iter().take(top) {

@@ -35,7 +35,7 @@ struct Graph<'a> {
 
 impl Graph<'_> {
     fn share(&self, seconds: f64) -> f64 {
-        (seconds / self.totals.cpu_seconds.max(f64::MIN_POSITIVE)).min(1.0)
+        (seconds / self.totals.function_seconds().max(1e-9)).min(1.0)
     }
 
     fn time(&self, time: f64, is_inclusive: bool) -> Option<String> {

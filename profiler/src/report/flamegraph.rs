@@ -14,6 +14,8 @@ use crate::analysis::tree::{Branch, tree};
 pub const TRUNCATED: &str = "[outer callers unknown]";
 /// A tenth of a pixel on a large screen. Zooming can still bring such a bar into view.
 const LEAST_SHARE: f64 = 0.00005;
+/// A bar that has less than this percentage of the width has no room for its name.
+const THIN: f64 = 2.0;
 /// Heights, in pixels.
 const ROW: usize = 18;
 const HEADING: usize = 36;
@@ -77,7 +79,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
     let summary = match slices.is_empty() {
         true => "No sample was taken here, so there is nothing to draw.".into(),
         false => format!(
-            "{} s of {} s of CPU time. Each function stands on its caller. Click one to zoom.",
+            "{} s in these stacks, of {} s of CPU time. Callers are below. Click a bar to zoom.",
             seconds(whole),
             seconds(totals.cpu_seconds)
         ),
@@ -95,13 +97,14 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
         let (left, width) = (edges[depth], 100.0 * time / whole);
         (edges[depth], edges[depth + 1]) = (left + width, left);
         let figures = format!("{} s ({})", seconds(time), percent(time, totals.cpu_seconds));
+        let thin = if width < THIN { " thin" } else { "" };
         Bar {
             left,
             width,
             top: height - (depth + 1) * ROW,
             label: shorten(&name, layout.width),
             figures: marked(figures, totals.is_estimated),
-            class: format!("{kind} shade{}", crc32fast::hash(name.as_bytes()) % 4),
+            class: format!("{kind} shade{}{thin}", crc32fast::hash(name.as_bytes()) % 4),
             name: printable(&name),
         }
     });

@@ -17,8 +17,9 @@ use crate::profile::{Module, ModuleId, Profile, SourceId};
 const MAX_BYTES: u64 = 64 << 20;
 const TAB: usize = 8;
 
-#[derive(Default)]
 pub struct SourceFile {
+    /// Where it was found, or else where it was when it was compiled.
+    pub path: String,
     lines: Vec<String>,
     /// Why it is not shown, or may not be what was compiled.
     pub warning: Option<String>,
@@ -102,7 +103,11 @@ fn read(path: &Path, age: Age) -> Result<SourceFile> {
         }
     };
     let warning = doubt.map(|doubt| format!("{doubt}, so these may not be the lines that ran."));
-    Ok(SourceFile { lines: lines.map(String::from).collect(), warning })
+    Ok(SourceFile {
+        path: path.to_string_lossy().into(),
+        lines: lines.map(String::from).collect(),
+        warning,
+    })
 }
 
 impl<'a> Sources<'a> {
@@ -134,9 +139,11 @@ impl<'a> Sources<'a> {
         if let Some(file) = self.files.get(&(source, module)) {
             return file.clone();
         }
-        let unseen = |why: String| SourceFile { warning: Some(why), ..SourceFile::default() };
+        let recorded = &self.profile[source];
+        let unseen =
+            |why| SourceFile { path: recorded.clone(), lines: Vec::new(), warning: Some(why) };
         let age = *self.ages.entry(module).or_insert_with(|| age(self.profile, module));
-        let file = match self.find(Path::new(&self.profile[source])) {
+        let file = match self.find(Path::new(recorded)) {
             _ if !self.is_wanted => unseen("The source was left out by --no-source.".into()),
             None => unseen("The source is missing. If it has moved, give --source-dir.".into()),
             Some(path) => read(&path, age)

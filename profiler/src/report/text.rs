@@ -103,6 +103,7 @@ impl Page<'_> {
                 let is_own =
                     self.profile[function.module].instrumented && callers.contains_key(&row.id);
                 is_own
+                    || function.instrumented
                     || row.self_samples > 0
                     || self.totals.calls.is_none()
                     || self.totals.is_filtered

@@ -31,7 +31,7 @@ pub struct Arguments {
     filters: Filters,
     #[command(flatten)]
     reader: Reader,
-    /// The profiles to add up [default: the newest in this folder]
+    /// The profiles to add up, or folders of them [default: the newest in this folder]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 }

@@ -35,9 +35,4 @@ impl Filters {
             None => selection,
         }
     }
-
-    /// Applies them all to the profile itself, as [`Selection::narrow`] describes.
-    pub fn narrow(&self, profile: Profile) -> Result<Profile> {
-        Ok(self.cut(self.select(&profile, false)?, &profile, false).narrow(profile))
-    }
 }

@@ -4,7 +4,6 @@ use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::slice;
 
 use anyhow::{Context, Result, anyhow};
 
@@ -22,7 +21,7 @@ pub struct Arguments {
     output: PathBuf,
     #[command(flatten)]
     reader: Reader,
-    /// The profiles to add up
+    /// The profiles to add up, or folders of them
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 }
@@ -52,23 +51,17 @@ pub fn run(Arguments { output, reader, mut files }: Arguments) -> Result<u8> {
     // So that the same files always give the same bytes.
     files.sort();
     let (mut merger, mut repeats, mut repeated) = (Merger::default(), Repeats::default(), None);
-    for file in &files {
-        let profile = reader.sum(slice::from_ref(file))?;
+    reader.each(&files, |profile| {
         if repeats.among(&profile, &profile.processes) {
-            repeated = repeated.or(Some(file));
+            repeated.get_or_insert_with(|| profile.runs[0].command.join(" "));
         }
         merger.add(profile);
-        let piece =
-            merger.drain().with_context(|| format!("cannot add {} to the sum", file.display()))?;
-        encoder.add(piece).with_context(failure)?;
-    }
+        encoder.add(merger.drain().context("cannot add up the profiles")?).with_context(failure)
+    })?;
     encoder.add(merger.finish()?).with_context(failure)?;
     write(&output, &folder, encoder).with_context(failure)?;
-    if let Some(file) = repeated {
-        complain(
-            "warning",
-            &anyhow!("a recording in {} is in the sum more than once", file.display()),
-        );
+    if let Some(command) = repeated {
+        complain("warning", &anyhow!("a recording of {command} is in the sum more than once"));
     }
     Ok(0)
 }

@@ -56,7 +56,13 @@ fn arc_row(arc: &ArcTotals) -> ArcRow {
 /// The source text that the listings of every set of threads share.
 pub struct Excerpts<'a> {
     sources: Sources<'a>,
-    files: IndexMap<(SourceId, ModuleId), BTreeMap<u32, String>>,
+    files: IndexMap<(SourceId, ModuleId), Excerpt>,
+}
+
+#[derive(Serialize)]
+pub struct Excerpt {
+    path: String,
+    lines: BTreeMap<u32, String>,
 }
 
 impl<'a> Excerpts<'a> {
@@ -64,15 +70,15 @@ impl<'a> Excerpts<'a> {
         Excerpts { sources, files: IndexMap::new() }
     }
 
-    pub fn files(&self, profile: &Profile) -> Vec<Value> {
-        let file = |(&(source, _), lines): (&(SourceId, _), _)| json!({"path": printable(&profile[source]), "lines": lines});
-        self.files.iter().map(file).collect()
+    pub fn files(&self) -> Vec<&Excerpt> {
+        self.files.values().collect()
     }
 
     fn add(&mut self, passage: &Passage, module: ModuleId) -> Value {
         let entry = self.files.entry((passage.source, module));
         let (index, spans) = (entry.index(), passage.spans(CONTEXT));
-        let lines = entry.or_default();
+        let empty = || Excerpt { path: printable(&passage.file.path), lines: BTreeMap::new() };
+        let lines = &mut entry.or_insert_with(empty).lines;
         let numbers = spans.iter().cloned().flatten();
         lines.extend(numbers.filter_map(|number| Some((number, passage.file.line(number)?))));
         let site = |it: &Site| {

@@ -117,7 +117,7 @@ pub fn write(out: &mut dyn Write, view: &View, sources: Sources, layout: Layout)
         names: profile.functions.iter().enumerate().map(name).collect(),
         rest: json!({
             "modules": Vec::from_iter(profile.modules.iter().map(describe_module)),
-            "files": excerpts.files(profile),
+            "files": excerpts.files(),
             "runs": Vec::from_iter(profile.runs.iter().take(RUNS).map(describe_run)),
             "moreRuns": profile.runs.len().saturating_sub(RUNS),
             "moreScopes": possible - offered.len(),

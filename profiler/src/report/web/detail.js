@@ -50,7 +50,7 @@ function figures(row) {
     ["Calls", calls === null ? "not counted" : words.grouped(calls)],
   ];
   const pair = (/** @type {string[]} */ [term, value]) =>
-    html("div", {}, [html("dt", {}, [term]), html("dd", {}, [value])]);
+    html("div", { class: "figure" }, [html("dt", {}, [term]), html("dd", {}, [value])]);
   return html("dl", {}, pairs.map(pair));
 }
 

@@ -42,7 +42,7 @@ function grow() {
 
 /** @param {Bar} bar */
 function nameOf({ id, parent }) {
-  return id !== null ? about(id).short : parent ? profile.truncated : "all";
+  return id !== null ? about(id).short : parent ? profile.truncated : "all functions";
 }
 
 /** @param {Bar} bar */
@@ -99,7 +99,10 @@ function element(bar, left, width, pixels) {
     click: () => zoomTo(bar),
     pointerenter: () => fill(byId("pointed"), [describe(bar)]),
   };
-  return html("div", attributes, [width * pixels >= NARROWEST_NAMED && name]);
+  const time =
+    width * pixels > 7 * name.length + 80 && ` ${words.inclusive(words.seconds(bar.seconds))} s`;
+  const label = width * pixels >= NARROWEST_NAMED ? [name, time && html("span", {}, [time])] : [];
+  return html("div", attributes, label);
 }
 
 function draw() {

@@ -2,6 +2,7 @@
 
 /** Percentages are written with five decimals. */
 const ROUNDING = 0.00002;
+const THIN = Number(document.documentElement.dataset.thin);
 
 const bars = Array.from(document.querySelectorAll(".bar"), (element) => {
   const read = (/** @type {string} */ name) => Number.parseFloat(element.getAttribute(name) ?? "");
@@ -15,6 +16,7 @@ function zoom(chosen) {
     const left = Math.max(bar.left, chosen.left);
     const width = Math.max(0, Math.min(bar.right, chosen.right) - left);
     bar.element.classList.toggle("aside", width < ROUNDING);
+    bar.element.classList.toggle("thin", width * scale < THIN);
     bar.element.classList.toggle("outer", bar.top > chosen.top);
     bar.element.setAttribute("x", `${(left - chosen.left) * scale}%`);
     bar.element.setAttribute("width", `${width * scale}%`);

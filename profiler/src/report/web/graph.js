@@ -31,7 +31,7 @@ function around(id) {
       ids = found.map((arc) => arc[end]);
     }
   }
-  const functions = [...new Set([id, ...[...arcs].flatMap(([from, to]) => [from, to])])];
+  const functions = [...new Set([id, ...[...arcs].flatMap((arc) => [arc[0], arc[1]])])];
   return { functions, arcs: [...arcs].sort((a, b) => b[2] - a[2]), detours: [] };
 }
 
@@ -61,7 +61,7 @@ function node(id, loop) {
     const { width, height } = at;
     const attributes = {
       class: `node ${module.own ? "own" : "other"} ${id === state.selected ? "selected" : ""}`,
-      style: words.meter(Math.sqrt(words.share(row?.[1] ?? 0))),
+      style: words.meter(0.8 * Math.sqrt(words.heat(row?.[1] ?? 0))),
       role: "button",
       tabindex: 0,
       click: select,
@@ -122,14 +122,15 @@ function picture({ functions, arcs, detours }) {
   );
   const drawn = edges.map(({ ends, seconds, lines, kind, label }, at) => {
     const { line, head } = arrow(sure(paths[at]));
-    const thickness = kind ? 1.2 : 1 + 3.5 * Math.sqrt(words.share(seconds));
+    const part = Math.min(1, seconds / (scope.figures.flame[0] || 1));
+    const thickness = kind ? 1.2 : 1 + 4 * Math.sqrt(part);
     return svg("g", { class: `edge ${kind} ${ends.includes(state.selected) ? "selected" : ""}` }, [
       svg("path", { class: "line", d: line, "stroke-width": thickness }),
       svg("path", { class: "head", d: head }),
       ...caption(label, lines),
     ]);
   });
-  scale = magnified || Math.max(0.7, Math.min(1.1, (panel.clientWidth - 20) / width));
+  scale = magnified || Math.max(0.75, Math.min(1.1, (panel.clientWidth - 20) / width));
   const size = { viewBox: `0 0 ${width} ${height}`, width: width * scale, height: height * scale };
   return svg("svg", size, [...drawn, ...[...nodes.values()].map(({ draw }) => draw())]);
 }

@@ -60,8 +60,10 @@ function route({ from, to, label, weight }) {
     const next = layer === to.layer ? to : layer === to.layer - 1 ? label : box(0, 0);
     const last = sure(path.at(-1));
     next.layer = layer;
-    next.ties.push({ to: last, weight });
-    last.ties.push({ to: next, weight });
+    // A long edge is held straight.
+    const strength = last.width + next.width === 0 ? 6 * weight : weight;
+    next.ties.push({ to: last, weight: strength });
+    last.ties.push({ to: next, weight: strength });
     path.push(next);
   }
   return path;
@@ -136,8 +138,8 @@ export function arrange(nodes, edges) {
     const height = Math.max(0, ...layer.map((box) => box.height));
     for (const box of layer) {
       [box.x, box.y] = [box.x - left, top + height / 2];
-      // An edge runs straight while it passes the boxes of a layer.
-      if (box.width === 0) box.height = height;
+      // An edge runs straight while it passes the nodes of a layer.
+      if (box.width === 0 && box.layer % 2 === 0) box.height = 0.6 * height;
     }
     top += height + GAP.y;
   }

@@ -9,10 +9,11 @@ import * as words from "#words";
 /**
  * @template T
  * @param {(row: T) => number} own
+ * @param {() => number} greatest The seconds that fill a bar.
  * @returns {import("#grid").Column<T>[]}
  */
-function ownTime(own) {
-  const style = (/** @type {T} */ row) => words.meter(words.share(own(row)));
+function ownTime(own, greatest) {
+  const style = (/** @type {T} */ row) => words.meter(own(row) / greatest());
   return [
     { title: "Self", kind: "share", key: own, show: (row) => [words.percent(own(row))], style },
     { title: "Self s", kind: "time", key: own, show: (row) => [words.seconds(own(row))] },
@@ -23,7 +24,10 @@ function ownTime(own) {
 const functions = new Grid(
   "functions",
   [
-    ...ownTime((/** @type {import("#data").Row} */ row) => row[1]),
+    ...ownTime(
+      (/** @type {import("#data").Row} */ row) => row[1],
+      () => scope.figures.functions[0]?.[1] ?? 0,
+    ),
     {
       title: "Total s",
       kind: "time",
@@ -60,7 +64,10 @@ const functions = new Grid(
 const lines = new Grid(
   "lines",
   [
-    ...ownTime((/** @type {import("#data").HotLine} */ line) => line.seconds),
+    ...ownTime(
+      (/** @type {import("#data").HotLine} */ line) => line.seconds,
+      () => scope.hotLines[0]?.seconds ?? 0,
+    ),
     {
       title: "Line",
       kind: "place",
@@ -119,10 +126,12 @@ function count() {
     : functions.rows.reduce((sum, row) => sum + row[1], 0);
   const found = state.search ? `${words.grouped(currentList().rows.length)} of ` : "";
   const listed = found + words.quantity(all, isLines ? "line" : "function");
+  const { overhead } = scope.summary;
+  const rest = overhead > 0 && !state.search ? `. Counting took ${words.seconds(overhead)} s` : "";
   byId("count").textContent =
     isLines && all === 0
       ? "No line has time. Lines need samples, and a build with -g."
-      : `${listed}, with ${words.secondsAndPercent(own)} of self time`;
+      : `${listed}, with ${words.secondsAndPercent(own)} of self time${rest}`;
 }
 
 export function startLists() {

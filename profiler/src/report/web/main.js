@@ -88,6 +88,11 @@ function switchTheme() {
   style.colorScheme = (style.colorScheme || preferred) === "dark" ? "light" : "dark";
 }
 
+function expand() {
+  byId("expand").ariaPressed = String(document.body.classList.toggle("expanded"));
+  drawView();
+}
+
 /** @param {KeyboardEvent} event */
 function onShortcut(event) {
   if (event.target === search || event.target === menu || keys.open) return;
@@ -117,6 +122,7 @@ function onShortcut(event) {
     e: follow(1),
     t: () => menu.focus(),
     d: switchTheme,
+    x: expand,
     Escape: () => adjust({ search: "" }),
   });
 }
@@ -130,5 +136,6 @@ watch(["scope", "selected"], drawDetail);
 startLists();
 watch(["scope", "view", "selected", "file", "line", "search"], drawView);
 byId("theme").onclick = switchTheme;
+byId("expand").onclick = expand;
 byId("help").onclick = () => keys.showModal();
 addEventListener("keydown", onShortcut);

@@ -27,6 +27,11 @@ export function share(time) {
   return scope.summary.cpu > 0 ? time / scope.summary.cpu : 0;
 }
 
+/** @param {number} time Its share of the time in the hottest function. */
+export function heat(time) {
+  return time / (scope.figures.functions[0]?.[1] || 1);
+}
+
 /** @param {number} time */
 export function percent(time) {
   return `${(100 * share(time)).toFixed(1)}%`;
