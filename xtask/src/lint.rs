@@ -10,7 +10,20 @@ const PACKAGES: &[Package] = &[
     ("clang-tidy-19", "clang-tidy-19"),
     ("lua-check", "luacheck"),
     ("shellcheck", "shellcheck"),
+    ("npm", "npm"),
 ];
+const FROM_NPM: [&str; 2] = ["@biomejs/biome@2.6.11", "typescript@7.1.2"];
+
+/// The scripts and styles of the page and the flame graph.
+fn web(shell: &Shell) -> Result<()> {
+    let folder = arcprof_testkit::tool("npm");
+    cmd!(shell, "npm install --silent --no-audit --prefix {folder} --save-exact {FROM_NPM...}")
+        .run()?;
+    let programs = folder.join("node_modules/.bin");
+    let _inside = shell.push_dir("profiler/src/report/web");
+    cmd!(shell, "{programs}/biome ci --error-on-warnings .").run()?;
+    Ok(cmd!(shell, "{programs}/tsc --project .").run()?)
+}
 
 pub fn run(shell: &Shell) -> Result<()> {
     system::install(shell, &[PACKAGES, system::TEST_PACKAGES].concat())?;
@@ -19,6 +32,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo check --locked --workspace --all-targets").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     cmd!(shell, "shellcheck .ci/run").run()?;
+    web(shell)?;
 
     let programs = shell.read_dir(arcprof_testkit::programs())?;
     let ending_in = |ending| {
