@@ -48,6 +48,19 @@ fn a_bad_file_is_refused_with_its_name_and_an_offset_in_little_memory() {
 }
 
 #[test]
+fn an_arc_at_the_end_of_the_address_space_gets_a_warning() {
+    let folder = folder();
+    folder.run_graph(1, 10, "");
+    let mut gmon = folder.gmon("gmon.out");
+    let arc = gmon.arcs();
+    gmon.0[arc + 1..arc + 17].fill(255);
+    folder.write("gmon.out", gmon.0);
+    for command in ["gprof -l graph", "report --exe graph"] {
+        assert_says(&folder.run(&format!("arcprof {command}")).err, "arcs match no call there");
+    }
+}
+
+#[test]
 fn a_failed_sum_leaves_the_earlier_one() {
     let folder = folder();
     folder.run_graph(1, 10, "");

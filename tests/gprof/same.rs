@@ -92,7 +92,7 @@ fn cpp_names_are_demangled_unless_that_is_turned_off() {
 fn gprof2dot_draws_the_same_picture_from_both_texts() {
     let (folder, Some(gprof2dot)) = (folder(), conda_tool("gprof2dot")) else { return };
     folder.run_graph(3, 40, "");
-    let picture = |gprof| folder.run(&format!("{gprof} graph | {gprof2dot} -n0 -e0"));
+    let picture = |gprof| folder.run(&format!("{gprof} graph 2> warnings | {gprof2dot} -n0 -e0"));
     let (ours, theirs) = (picture(OURS), picture("gprof"));
     assert_eq!((&ours.out, &ours.err), (&theirs.out, &theirs.err));
     assert!(ours.out.matches("->").count() > 40);

@@ -153,14 +153,10 @@ fn uncalled(gmon: &Gmon, program: &Program) -> Option<String> {
 
 fn threads(program: &Program) -> Option<String> {
     let starts = |name: &str| THREAD_STARTERS.iter().any(|it| name.starts_with(it));
-    program.links(starts).then(|| {
-        format!(
-            "comes from a program that can start threads. glibc drops the calls that one thread \
-             makes while another is being counted, so counts may be far too low. `arcprof record \
-             -- {}` counts them all.",
-            program.name
-        )
-    })
+    let text = "comes from a program that can start threads. glibc drops the calls that one thread \
+                makes while another is being counted, so counts may be far too low. `arcprof \
+                record` counts them all.";
+    program.links(starts).then(|| text.into())
 }
 
 pub fn of(gmon: &Gmon, program: &Program) -> Vec<Doubt> {

@@ -87,9 +87,9 @@ impl Tally {
         for (_, ticks) in ticks.iter_mut().enumerate().filter(|&(row, _)| !chosen.has(row)) {
             total -= std::mem::take(ticks);
         }
-        // What is left of the total after that subtraction is only roughly what the rows have.
+        // That subtraction of gprof's leaves the excess of all rows to the few that are chosen.
         let (given, most) = (ticks.iter().sum::<f64>(), ticks.iter().copied().fold(0.0, f64::max));
-        let total = if most > total || given == 0.0 { given } else { total };
+        let total = if most > 1.01 * total || given == 0.0 { given } else { total };
 
         let mut pairs = calls_by_row(gmon, table, program);
         let made = pairs.len();

@@ -50,6 +50,10 @@ impl Lines {
 
     /// From the innermost inlined function outwards.
     pub fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
+        // A damaged gmon file can give any address, and the last would overflow in blazesym.
+        if address == u64::MAX {
+            return Vec::new();
+        }
         let file = self.files.entry(image.stamp()).or_insert_with(|| dwarf_of(image));
         let Some(source) = file.as_ref().map(|file| Source::Elf(Elf::new(path_of(file)))) else {
             return Vec::new();
