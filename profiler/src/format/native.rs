@@ -107,13 +107,42 @@ pub fn decode(mut input: impl Read) -> Result<Profile> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::strategy::ValueTree;
+    use proptest::test_runner::TestRunner;
 
     use super::*;
     use crate::profile::generate::{profiles, seeded};
-    use crate::profile::{Calls, Frame, FrameId, LocationId, Merger, ThreadId};
+    use crate::profile::{Calls, Frame, FrameId, LocationId, Merger, Stack, ThreadId};
 
     fn refusal(profile: &Profile) -> String {
         decode(&encode(profile).unwrap()[..]).unwrap_err().to_string()
+    }
+
+    fn merged_in_pieces(parts: Vec<Profile>) -> Profile {
+        let (mut merger, mut file) = (Merger::default(), Vec::new());
+        let mut encoder = Encoder::new(Cursor::new(Vec::new()));
+        for part in parts {
+            merger.add(part);
+            encoder.add(merger.drain().unwrap()).unwrap();
+        }
+        encoder.add(merger.finish().unwrap()).unwrap();
+        encoder.finish(&mut file).unwrap();
+        decode(&file[..]).unwrap()
+    }
+
+    #[test]
+    fn stacks_are_kept_whole_when_a_merge_forgets_its_frames() {
+        let mut profile = profiles().new_tree(&mut TestRunner::new(seeded())).unwrap().current();
+        let frame = |at: u32| Frame {
+            location: LocationId(at % 6),
+            caller: (at / 6).checked_sub(1).map(FrameId),
+        };
+        profile.frames = (0..150_000).map(frame).collect();
+        let (thread, leaf, kind) = (ThreadId(0), FrameId(149_999), Default::default());
+        profile.stacks = vec![Stack { thread, leaf, kind, samples: 1, nanoseconds: 1 }];
+        let sum = merged_in_pieces(vec![profile.clone(); 2]);
+        assert_eq!((sum.frames.len(), sum.stacks.len()), (300_000, 2));
+        assert!(sum.stacks.iter().all(|stack| sum.walk(stack.leaf).eq(profile.walk(leaf))));
     }
 
     proptest! {
@@ -128,16 +157,9 @@ mod tests {
         fn a_merge_written_in_pieces_reads_back_as_the_whole(
             parts in prop::collection::vec(profiles(), 1..5),
         ) {
-            let (mut whole, mut drained) = (Merger::default(), Merger::default());
-            let (mut encoder, mut file) = (Encoder::new(Cursor::new(Vec::new())), Vec::new());
-            for part in parts {
-                whole.add(part.clone());
-                drained.add(part);
-                encoder.add(drained.drain().unwrap()).unwrap();
-            }
-            encoder.add(drained.finish().unwrap()).unwrap();
-            encoder.finish(&mut file).unwrap();
-            prop_assert_eq!(decode(&file[..]).unwrap(), whole.finish().unwrap());
+            let mut whole = Merger::default();
+            parts.iter().for_each(|part| whole.add(part.clone()));
+            prop_assert_eq!(merged_in_pieces(parts), whole.finish().unwrap());
         }
 
         #[test]

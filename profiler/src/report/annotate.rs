@@ -11,7 +11,7 @@ use super::layout::{CALL, FAINT, Layout, heat};
 use super::listing::{Passage, passages};
 use super::names::Names;
 use super::source::Sources;
-use super::words::{calls, marked, percent, quantity, seconds, shorten};
+use super::words::{abridge, calls, marked, percent, quantity, seconds, shorten};
 use super::{View, json, overview};
 use crate::analysis::lines::{LineTotals, Site, lines};
 use crate::analysis::{FunctionTotals, Totals};
@@ -146,6 +146,7 @@ struct Sheet<'a> {
 
 /// The calls of inlined code are under its own lines. So many are also where it was inlined.
 const INLINED_SITES: usize = 5;
+const INLINED: &str = "Inlined into it: ";
 const HEADINGS: [&str; 4] = ["self s", "total s", "calls", "line"];
 
 /// Cuts off the end of a line that is wider than `room`.
@@ -240,10 +241,10 @@ impl<'a> Sheet<'a> {
         let (profile, width) = (self.all.profile, self.layout.width);
         writeln!(out)?;
         if passage.function != self.function.id {
-            let name = shorten(&profile[passage.function].name, width / 2);
-            self.layout.title(out, &format!("Inlined into it: {name}"))?;
+            let name = shorten(&profile[passage.function].name, width - INLINED.len());
+            self.layout.title(out, &format!("{INLINED}{name}"))?;
         }
-        writeln!(out, "{}", shorten(&passage.file.path, width))?;
+        writeln!(out, "{}", abridge(&passage.file.path, width))?;
         if let Some(warning) = passage.warning() {
             overview::write_fact(out, width, "Warning", &warning)?;
         }
@@ -270,11 +271,11 @@ impl<'a> Sheet<'a> {
         let mut inlined = 0;
         for site in sites {
             let mut label = self.names.label("  -> ", site.callee);
+            label.needs_after |= site.through.is_some() || self.all.profile[site.callee].inlined;
             if let Some(through) = site.through {
                 inlined += 1;
-                label.after =
-                    format!(" (from inlined {})", shorten(&self.all.profile[through].name, 24));
-                label.has_namesake = true;
+                let room = self.room() / 2 - " (via )".len();
+                label.after = format!(" (via {})", shorten(&self.all.profile[through].name, room));
             }
             if site.through.is_none() || inlined <= INLINED_SITES {
                 self.row(out, self.site_cells(site), &label.fit(self.room()), CALL)?;

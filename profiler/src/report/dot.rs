@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::layout::Layout;
 use super::names::Names;
-use super::words::{marked, percent, printable, quantity, seconds, shorten};
+use super::words::{abridge, marked, percent, printable, quantity, seconds};
 use super::{View, overview};
 use crate::analysis::{ArcTotals, FunctionTotals, Outline, Totals};
 use crate::profile::Profile;
@@ -73,7 +73,7 @@ impl Graph<'_> {
         let summary = format!("{} s of CPU time; {drawn} of {all}", seconds(totals.cpu_seconds));
         let notes = overview::warnings(profile, totals);
         let notes = notes.iter().flat_map(|note| textwrap::wrap(note, 100)).map(String::from);
-        let caption = quoted([shorten(&title, 100), summary].into_iter().chain(notes));
+        let caption = quoted([abridge(&title, 100), summary].into_iter().chain(notes));
         writeln!(out, "digraph profile {{")?;
         writeln!(out, "  graph [label={caption}, labelloc=t, fontname=Helvetica, ranksep=0.3];")?;
         writeln!(

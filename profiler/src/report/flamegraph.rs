@@ -6,7 +6,7 @@ use askama::Template;
 
 use super::layout::Layout;
 use super::names::Names;
-use super::words::{marked, percent, printable, seconds, shorten};
+use super::words::{abridge, marked, percent, printable, seconds, shorten};
 use super::{View, overview};
 use crate::analysis::tree::{Branch, tree};
 
@@ -108,6 +108,6 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
             name: printable(&name),
         }
     });
-    let title = shorten(&format!("Profile of {}", view.command()), 100);
+    let title = abridge(&format!("Profile of {}", view.command()), 100);
     Picture { title, notes, height, bars: bars.collect() }.write_into(out)
 }

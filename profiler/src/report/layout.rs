@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::words::shorten;
+use super::words::abridge;
 
 pub const STRONG: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -37,7 +37,7 @@ impl Layout {
 
     pub fn title(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
         let style = self.style(STRONG);
-        writeln!(out, "{style}{}{style:#}", shorten(text, self.width))
+        writeln!(out, "{style}{}{style:#}", abridge(text, self.width))
     }
 
     /// A title that follows something.

@@ -63,7 +63,7 @@ impl<'a> Names<'a> {
         Label {
             before,
             after: qualifier.map(|it| format!(" ({it})")).unwrap_or_default(),
-            has_namesake: self.has_namesake(id),
+            needs_after: self.has_namesake(id),
             ..Label::plain(&self.profile[id].name)
         }
     }

@@ -79,7 +79,8 @@ impl Overview<'_> {
         if all.is_estimated {
             notes.push(
                 "Times marked ~ are estimates. A gmon file has no stacks, so a function's time is \
-                 shared among its callers by their number of calls."
+                 shared among its callers by their number of calls. Calls within a cycle get \
+                 none."
                     .into(),
             );
         }

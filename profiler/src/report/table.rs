@@ -18,8 +18,8 @@ pub struct Label {
     pub name: String,
     /// Left out if there is no room.
     pub after: String,
-    /// Another row has the same name, so the name gives up some room for `after`.
-    pub has_namesake: bool,
+    /// The name would mislead by itself, so it gives up some room for `after`.
+    pub needs_after: bool,
     /// For the whole row.
     pub style: Style,
 }
@@ -36,7 +36,7 @@ impl Label {
     pub fn fit(&self, room: usize) -> String {
         let room = room.max(LEAST_ROOM) - self.before.len();
         let spare = room.saturating_sub(self.name.width());
-        let spare = if self.has_namesake { spare.max(room / 2) } else { spare };
+        let spare = if self.needs_after { spare.max(room / 2) } else { spare };
         let after = Some(printable(&self.after)).filter(|after| after.width() <= spare);
         let after = after.unwrap_or_default();
         format!("{}{}{after}", self.before, shorten(&self.name, room - after.width()))

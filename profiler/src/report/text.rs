@@ -40,6 +40,9 @@ impl Page<'_> {
         self.flat().write(out, layout)?;
         layout.heading(out, "Call graph: callers (<-) above each function, callees (->) below")?;
         self.graph().write(out, layout)?;
+        if self.totals.threads.iter().all(|row| self.profile[row.id].tid == 0) {
+            return Ok(());
+        }
         layout.heading(out, "Threads")?;
         self.threads().write(out, layout)
     }

@@ -68,7 +68,8 @@ pub fn printable(text: &str) -> String {
 fn collapse(name: &str, open: char, close: char) -> String {
     let (mut short, mut depth) = (String::new(), 0_usize);
     for character in name.chars() {
-        let is_operator = || short.trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
+        let is_sign = |it| open == '<' && "<>=-".contains(it);
+        let is_operator = || short.trim_end_matches(is_sign).ends_with("operator");
         if character == open && (depth > 0 || !is_operator()) {
             depth += 1;
             if depth == 1 {
@@ -88,23 +89,52 @@ fn collapse(name: &str, open: char, close: char) -> String {
     if depth == 0 { short } else { name.to_owned() }
 }
 
-/// Fits a name into `width` columns. Template arguments go first, then parameters, then the middle.
+/// Drops a template's return type, and what only a compiler would say. Its brackets are empty.
+fn without_return_type(name: &str) -> String {
+    let name = name.replace("(anonymous namespace)::", "");
+    let head = name.split_once('(').map_or("", |(head, _)| head);
+    let before_operator = head.split("operator").next().unwrap_or(head);
+    let start = before_operator.rfind(' ').filter(|_| head.ends_with('>')).map_or(0, |at| at + 1);
+    match name[start..].split_once(" [clone ") {
+        Some((stem, clones)) => stem.to_owned() + &clones.replace(" [clone ", "").replace(']', ""),
+        None => name[start..].into(),
+    }
+}
+
+/// Fits a function's name into `width` columns. Template arguments go first, then the return type,
+/// the parameters, the outer scopes and the middle.
 pub fn shorten(name: &str, width: usize) -> String {
+    let steps: [fn(&str) -> String; 3] =
+        [|it| collapse(it, '<', '>'), without_return_type, |it| collapse(it, '(', ')')];
     let mut name = printable(name);
-    for (open, close) in [('<', '>'), ('(', ')')] {
-        if name.width() > width {
-            name = collapse(&name, open, close);
+    for step in steps {
+        if name.width() <= width {
+            return name;
         }
+        name = step(&name);
     }
     if name.width() <= width {
         return name;
+    }
+    let ends = name.rmatch_indices("::").map(|(at, _)| &name[at..]);
+    match ends.take_while(|end| end.width() < width).last() {
+        Some(end) => format!("…{end}"),
+        None => abridge(name.rsplit("::").next().unwrap_or(&name), width),
+    }
+}
+
+/// Fits any text into `width` columns, by leaving out its middle.
+pub fn abridge(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if text.width() <= width {
+        return text;
     }
     let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| {
         let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|r| room = r).is_some();
         characters.take_while(fits).collect::<Vec<_>>()
     };
-    let head = fitting(&mut name.chars(), width / 3);
-    let tail = fitting(&mut name.chars().rev(), (width - width / 3).saturating_sub(1));
+    let head = fitting(&mut text.chars(), width / 3);
+    let tail = fitting(&mut text.chars().rev(), (width - width / 3).saturating_sub(1));
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
@@ -118,7 +148,11 @@ mod tests {
         assert_eq!(shorten(name, 80), name);
         assert_eq!(shorten(name, 40), "std::vector<…>::push_back(int const&)");
         assert_eq!(shorten(name, 30), "std::vector<…>::push_back(…)");
-        assert_eq!(shorten(name, 19), "std::v…push_back(…)");
+        assert_eq!(shorten(name, 19), "…::push_back(…)");
+        let clone = "double* (anonymous namespace)::merge<double*>(double*) [clone .isra.0]";
+        assert_eq!(shorten(clone, 30), "merge<…>(double*).isra.0");
+        assert_eq!(shorten("set::operator=(std::set const&)", 20), "set::operator=(…)");
+        assert_eq!(shorten("operator new[](unsigned long)", 20), "operator new[](…)");
         assert_eq!(shorten("operator<<(stream<char>&, int)", 27), "operator<<(stream<…>&, int)");
     }
 

@@ -16,7 +16,7 @@ use crate::report::{View, dot, flamegraph, html, json, text};
 const ROWS: usize = 20;
 const NODES: usize = 30;
 /// The columns of a name in a picture.
-const NAME_WIDTH: usize = 60;
+const NAME_WIDTH: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {

@@ -18,7 +18,7 @@ use super::flamegraph::TRUNCATED;
 use super::layout::Layout;
 use super::names::Names;
 use super::source::Sources;
-use super::words::{printable, shorten};
+use super::words::{abridge, printable, shorten};
 use crate::profile::{Function, FunctionId, Module, Run};
 
 /// Once their figures take this many bytes, no more processes or threads are offered.
@@ -125,6 +125,6 @@ pub fn write(out: &mut dyn Write, view: &View, sources: Sources, layout: Layout)
             "truncated": TRUNCATED,
         }),
     };
-    let title = shorten(&view.command(), 200);
+    let title = abridge(&view.command(), 200);
     Page { title, imports: imports()?, profile: embedded(&whole)?, scopes }.write_into(out)
 }

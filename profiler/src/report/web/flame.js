@@ -15,6 +15,7 @@ import * as words from "#words";
 
 /** In pixels. */
 const HEIGHT = 19;
+const CHARACTER = 7;
 const NARROWEST = 1.5;
 const NARROWEST_NAMED = 26;
 
@@ -100,8 +101,12 @@ function element(bar, left, width, pixels) {
     pointerenter: () => fill(byId("pointed"), [describe(bar)]),
   };
   const time =
-    width * pixels > 7 * name.length + 80 && ` ${words.inclusive(words.seconds(bar.seconds))} s`;
-  const label = width * pixels >= NARROWEST_NAMED ? [name, time && html("span", {}, [time])] : [];
+    width * pixels > CHARACTER * name.length + 80 &&
+    ` ${words.inclusive(words.seconds(bar.seconds))} s`;
+  const label =
+    width * pixels >= NARROWEST_NAMED
+      ? [words.unscoped(name, (width * pixels) / CHARACTER), time && html("span", {}, [time])]
+      : [];
   return html("div", attributes, label);
 }
 

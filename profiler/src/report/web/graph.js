@@ -8,7 +8,9 @@ import * as words from "#words";
 
 /** How many callers and callees are drawn, at the first step from a function and at the second. */
 const BREADTH = [4, 2];
-const LONGEST_NAME = 32;
+const LONGEST_NAME = 26;
+/** A picture that would have to be smaller to fit is scrolled. */
+const LEAST_SCALE = 0.75;
 /** The widths of a character in a name and in a figure, and the height of a line, in pixels. */
 const [NAME_WIDTH, FIGURE_WIDTH, LINE] = [7.4, 6.1, 13];
 
@@ -50,7 +52,8 @@ function caption({ x, y }, lines) {
  */
 function node(id, loop) {
   const [{ name, short, module }, row] = [about(id), scope.rows.get(id)];
-  const title = short.length > LONGEST_NAME ? `${short.slice(0, LONGEST_NAME - 1)}…` : short;
+  const inner = words.unscoped(short, LONGEST_NAME);
+  const title = inner.length > LONGEST_NAME ? `${inner.slice(0, LONGEST_NAME - 1)}…` : inner;
   const lines = [title];
   if (row) lines.push(`${words.percent(row[1])} of ${words.inclusive(words.percent(row[2]))}`);
   if (loop) lines.push(`↻ ${loop[3] === null ? "recursive" : words.grouped(loop[3])}`);
@@ -119,6 +122,7 @@ function picture({ functions, arcs, detours }) {
   const { width, height, paths } = arrange(
     [...nodes.values()].map(({ at }) => at),
     edges,
+    panel.clientWidth / LEAST_SCALE,
   );
   const drawn = edges.map(({ ends, seconds, lines, kind, label }, at) => {
     const { line, head } = arrow(sure(paths[at]));
@@ -130,7 +134,7 @@ function picture({ functions, arcs, detours }) {
       ...caption(label, lines),
     ]);
   });
-  scale = magnified || Math.max(0.75, Math.min(1.1, (panel.clientWidth - 20) / width));
+  scale = magnified || Math.max(LEAST_SCALE, Math.min(1.1, (panel.clientWidth - 20) / width));
   const size = { viewBox: `0 0 ${width} ${height}`, width: width * scale, height: height * scale };
   return svg("svg", size, [...drawn, ...[...nodes.values()].map(({ draw }) => draw())]);
 }

@@ -109,17 +109,8 @@ function settle(layer, side) {
   for (const { shift, boxes } of blocks) for (const box of boxes) box.x += shift;
 }
 
-/**
- * Sets the place of every node and label.
- * @param {Box[]} nodes
- * @param {Edge[]} edges The most important first. None leads from a node to itself.
- * @returns The size of it all, and the boxes that each edge passes from its start to its end.
- */
-export function arrange(nodes, edges) {
-  const downward = withoutCycles(edges);
-  assignLayers(nodes, downward);
-  const paths = downward.map((it, at) => (it === edges[at] ? route(it) : route(it).reverse()));
-  const boxes = [...new Set([...paths.flat(), ...nodes])];
+/** @param {Box[]} boxes A connected graph. Returns its size. */
+function place(boxes) {
   const depth = Math.max(...boxes.map((box) => box.layer)) + 1;
   const layers = Array.from({ length: depth }, (_, at) => boxes.filter((it) => it.layer === at));
 
@@ -143,9 +134,34 @@ export function arrange(nodes, edges) {
     }
     top += height + GAP.y;
   }
-  return {
-    width: Math.max(...boxes.map((box) => box.x + box.width / 2)) + GAP.x,
-    height: top,
-    paths,
-  };
+  return { width: Math.max(...boxes.map((box) => box.x + box.width / 2)) + GAP.x, height: top };
+}
+
+/**
+ * Sets the place of every node and label.
+ * @param {Box[]} nodes The most important first, here and in `edges`.
+ * @param {Edge[]} edges None leads from a node to itself.
+ * @param {number} room The width in which unconnected parts may stand side by side.
+ * @returns The size of it all, and the boxes that each edge passes from its start to its end.
+ */
+export function arrange(nodes, edges, room) {
+  const downward = withoutCycles(edges);
+  assignLayers(nodes, downward);
+  const paths = downward.map((it, at) => (it === edges[at] ? route(it) : route(it).reverse()));
+
+  const waiting = new Set(nodes);
+  let [left, top, width, height] = [0, 0, 0, 0];
+  for (const node of waiting) {
+    const part = new Set([node]);
+    for (const box of part) for (const { to } of box.ties) part.add(to);
+    const size = place([...part]);
+    if (left > 0 && left + size.width > Math.max(room, width)) [left, top] = [0, height];
+    for (const box of part) {
+      [box.x, box.y] = [box.x + left, box.y + top];
+      waiting.delete(box);
+    }
+    left += size.width;
+    [width, height] = [Math.max(width, left), Math.max(height, top + size.height)];
+  }
+  return { width, height, paths };
 }

@@ -27,7 +27,12 @@ function findings() {
   const from = caller ? `, called by ${about(caller[0]).short}` : "";
   const where = line && `${words.percent(line.seconds)}, in ${about(line.holder).short}`;
   return [
-    tile("Hottest function", about(top[0]).short, words.percent(top[1]) + from, toFunction(top[0])),
+    tile(
+      "Hottest function",
+      words.unscoped(about(top[0]).short, 20),
+      words.percent(top[1]) + from,
+      toFunction(top[0]),
+    ),
     line && tile("Hottest line", place(line), `${where}`, { ...toLine(line), list: "lines" }),
   ];
 }
@@ -37,16 +42,18 @@ export function drawTiles() {
     scope.summary;
   const inexact = missesCalls ? "some were NOT counted" : "as a gmon file has them";
   const quality = calls === null ? "not counted" : isExact ? "exact" : inexact;
+  const isPartial = scope.summary.isEstimated;
+  const counting = isPartial
+    ? "as far as it is known"
+    : `${words.percent(overhead)} spent counting`;
+  const missed = isPartial
+    ? "some without stacks"
+    : `${words.percent(unsampled)} of the time unsampled`;
   const toRun = { view: "run" };
   fill(byId("tiles"), [
-    tile("CPU time", `${words.seconds(cpu)} s`, `${words.percent(overhead)} spent counting`, toRun),
+    tile("CPU time", `${words.seconds(cpu)} s`, counting, toRun),
     tile("Calls", words.grouped(calls), quality, toRun),
-    tile(
-      "Samples",
-      words.grouped(samples),
-      `${words.percent(unsampled)} of the time unsampled`,
-      toRun,
-    ),
+    tile("Samples", words.grouped(samples), missed, toRun),
     ...findings(),
   ]);
   fill(

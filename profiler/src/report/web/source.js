@@ -34,7 +34,7 @@ function siteRow([callee, through, seconds, calls]) {
     [
       "→ ",
       ...(isListed ? [words.link(callee)] : words.named(callee)),
-      through !== null && html("small", {}, [` from inlined ${about(through).short}`]),
+      through !== null && html("small", {}, [` via ${about(through).short}`]),
     ],
   );
 }

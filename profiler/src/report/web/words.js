@@ -58,6 +58,17 @@ export function duration(time) {
   return time > 0 ? `${(time * 1000 ** step).toFixed(1)} ${["s", "ms", "µs", "ns"][step]}` : "–";
 }
 
+/**
+ * Drops the outer scopes of a name until it has at most so many characters, or has none.
+ * @param {string} name
+ * @param {number} length
+ */
+export function unscoped(name, length) {
+  const parts = name.split(/(?<!\(.*)::/);
+  while (parts.length > 1 && parts.join("::").length > length) parts.shift();
+  return parts.join("::");
+}
+
 /** @param {number} id A function's name, with what tells it apart. */
 export function named(id) {
   const { short, qualifier } = about(id);
