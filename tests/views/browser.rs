@@ -115,8 +115,9 @@ impl Browser {
     /// Where the first element is whose text starts so.
     pub fn place(&mut self, selector: &str, start: &str) -> [f64; 4] {
         let place = self.evaluate(&format!(
-            "(({{x, y, width, height}}) => [x, y, width, height])([...document.querySelectorAll({selector:?})]
-                .find(it => it.textContent.startsWith({start:?})).getBoundingClientRect())"
+            "(({{x, y, width, height}}) => [x, y, width, height])(
+                [...document.querySelectorAll({selector:?})]
+                    .find(it => it.textContent.startsWith({start:?})).getBoundingClientRect())"
         ));
         serde_json::from_value(place).unwrap()
     }
@@ -124,7 +125,8 @@ impl Browser {
     pub fn click(&mut self, selector: &str, start: &str) {
         let [x, y, _, height] = self.place(selector, start);
         for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": x + 3.0, "y": y + height / 2.0, "button": "left", "clickCount": 1});
+            let (x, y) = (x + 3.0, y + height / 2.0);
+            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
             self.send("Input.dispatchMouseEvent", event);
         }
     }

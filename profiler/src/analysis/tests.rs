@@ -81,7 +81,8 @@ proptest! {
     fn seconds_add_up_and_no_total_exceeds_the_cpu_time(profile in profiles()) {
         let totals = whole(&profile);
         let own: f64 = totals.functions.iter().map(|row| row.self_seconds).sum();
-        prop_assert!(close(own + totals.overhead_seconds + totals.unsampled_seconds, totals.cpu_seconds));
+        let others = totals.overhead_seconds + totals.unsampled_seconds;
+        prop_assert!(close(own + others, totals.cpu_seconds));
         prop_assert!(totals.functions.iter().all(|row| row.total_seconds <= own + 1e-6));
         prop_assert!(totals.arcs.iter().all(|row| row.seconds <= own + 1e-6));
     }
@@ -90,7 +91,8 @@ proptest! {
     fn the_threads_calls_add_up_to_the_whole(profile in profiles()) {
         let parts = Selection::default();
         let parts = parts.split(&profile, Split::Thread);
-        let calls = parts.map(|(_, part)| Totals::of(&profile, &part, false).calls).sum::<Option<u64>>();
+        let calls = parts.map(|(_, part)| Totals::of(&profile, &part, false).calls);
+        let calls: Option<u64> = calls.sum();
         prop_assert_eq!(calls, Some(profile.arcs.iter().map(|arc| arc.count).sum()));
     }
 
@@ -119,7 +121,8 @@ proptest! {
         prop_assert_eq!(&measurements(&forwards), &truth);
         prop_assert_eq!(&measurements(&nested), &truth);
         let code = |sum: &Profile| {
-            sorted(sum.functions.iter().map(|it| format!("{:?}", (&sum[it.module], &it.symbol, it.instrumented))))
+            let all = sum.functions.iter().map(|it| (&sum[it.module], &it.symbol, it.instrumented));
+            sorted(all.map(|it| format!("{it:?}")))
         };
         prop_assert_eq!(code(&forwards), code(&nested));
         prop_assert_eq!(forwards.functions.len(), 6 * forwards.modules.len());
@@ -130,7 +133,8 @@ proptest! {
         a in profiles(), b in profiles(), tid in 7..10_u32, function in "f[0-5]",
     ) {
         let profile = merged([a, b]);
-        let filter = Filter { functions: vec![function], threads: vec![tid.to_string()], ..Filter::default() };
+        let (functions, threads) = (vec![function], vec![tid.to_string()]);
+        let filter = Filter { functions, threads, ..Filter::default() };
         let selection = filter.select(&profile, false).unwrap();
         let narrowed = selection.narrow(profile.clone());
         narrowed.validate().unwrap();
@@ -164,7 +168,8 @@ proptest! {
             let all = totals.function_seconds();
             prop_assert!(totals.is_estimated);
             prop_assert!(totals.functions.iter().all(|row| row.total_seconds <= all + 1e-6));
-            let total = |id| totals.functions.iter().find(|row| row.id == id).unwrap().total_seconds;
+            let row = |id| totals.functions.iter().find(|row| row.id == id).unwrap();
+            let total = |id| row(id).total_seconds;
             for arc in &totals.arcs {
                 prop_assert!(arc.seconds <= total(arc.caller).min(total(arc.callee)) + 1e-6);
             }
@@ -173,8 +178,9 @@ proptest! {
     }
 
     #[test]
-    fn a_function_that_was_not_chosen_has_no_count_to_compare(old in profiles(), new in profiles()) {
-        let mut new = new;
+    fn a_function_that_was_not_chosen_has_no_count_to_compare(
+        old in profiles(), mut new in profiles(),
+    ) {
         new.runs[0].chosen = vec!["f[01]".into()];
         let comparison = diff::Comparison::of([old, new], &Filter::default(), false).unwrap();
         for change in &comparison.functions {

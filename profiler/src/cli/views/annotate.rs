@@ -1,12 +1,9 @@
 //! `arcprof annotate`.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 
 use super::destination::Destination;
-use super::{Filters, SourceFolders, TextOrJson};
-use crate::cli::input::Reader;
+use super::{Input, SourceFolders, TextOrJson};
 use crate::report::View;
 use crate::report::annotate::Annotation;
 
@@ -28,18 +25,14 @@ pub struct Arguments {
     #[command(flatten)]
     destination: Destination,
     #[command(flatten)]
-    filters: Filters,
-    #[command(flatten)]
-    reader: Reader,
-    /// The profiles to add up, or folders of them [default: the newest in this folder]
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
+    input: Input,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { function, format, destination, mut filters, .. } = arguments;
+    let Arguments { function, format, destination, .. } = arguments;
+    let Input { mut filters, reader, files } = arguments.input;
     let sink = destination.open()?;
-    let profile = &arguments.reader.sum(&arguments.files)?;
+    let profile = &reader.sum(&files)?;
     filters.filter.functions.insert(0, function.clone());
     let view =
         View { profile, selection: filters.select(profile, true)?, split: None, inlines: true };

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 pub use filters::Filters;
 
+use crate::cli::input::Reader;
 use crate::profile::Profile;
 use crate::report::source::Sources;
 
@@ -34,6 +35,18 @@ pub fn run(command: Command) -> Result<u8> {
         Command::Diff(arguments) => diff::run(arguments),
         Command::Merge(arguments) => merge::run(arguments),
     }
+}
+
+/// The profiles that a view adds up, and the part of them that it shows.
+#[derive(clap::Args)]
+struct Input {
+    #[command(flatten)]
+    filters: Filters,
+    #[command(flatten)]
+    reader: Reader,
+    /// The profiles to add up, or folders of them [default: the newest in this folder]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

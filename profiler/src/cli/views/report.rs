@@ -1,13 +1,10 @@
 //! `arcprof report`.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 
 use super::destination::Destination;
-use super::{Filters, SourceFolders};
+use super::{Input, SourceFolders};
 use crate::analysis::Split;
-use crate::cli::input::Reader;
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
 use crate::report::{View, dot, flamegraph, html, json, text};
@@ -51,16 +48,12 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "source_dir")]
     no_source: bool,
     #[command(flatten)]
-    filters: Filters,
-    #[command(flatten)]
-    reader: Reader,
-    /// The profiles to add up, or folders of them [default: the newest in this folder]
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
+    input: Input,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { destination, filters, split, inlines, .. } = &arguments;
+    let Arguments { destination, split, inlines, .. } = &arguments;
+    let Input { filters, reader, files } = &arguments.input;
     let format = arguments.format.unwrap_or(match destination.extension() {
         Some("json") => Format::Json,
         Some("html") => Format::Html,
@@ -75,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         );
     }
     let sink = destination.open()?;
-    let profile = &arguments.reader.sum(&arguments.files)?;
+    let profile = &reader.sum(files)?;
     let mut selection = filters.select(profile, *inlines)?;
     if !matches!(format, Format::Text | Format::Dot) {
         selection = filters.cut(selection, profile, *inlines);

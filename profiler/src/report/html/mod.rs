@@ -1,7 +1,7 @@
 //! The report as one page that needs nothing else.
 //!
 //! Every figure is computed here, once for each choice of threads that the page offers. Its
-//! scripts, in `../web`, only sort and draw them. `web/data.js` has the types of what they are given.
+//! scripts, in `../web`, only sort and draw them. `data.js` has the types of what they get.
 
 mod figures;
 mod scopes;

@@ -33,7 +33,9 @@ import { byId, sure } from "#dom";
  *   names: [name: string, short: string, symbol: string, qualifier: string, module: number][],
  *   modules: { path: string, build: string, own: boolean }[],
  *   files: { path: string, lines: Record<number, string> }[],
- *   runs: { command: string, host: string, started: number, wall: number, status: number | null }[],
+ *   runs: {
+ *     command: string, host: string, started: number, wall: number, status: number | null,
+ *   }[],
  *   moreRuns: number, scopes: { group: string, label: string }[], moreScopes: number,
  *   truncated: string,
  * }}
