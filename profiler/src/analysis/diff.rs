@@ -48,6 +48,8 @@ impl Counts {
 pub struct Change {
     pub name: String,
     pub module: String,
+    /// Another module has a function of this name.
+    pub has_namesake: bool,
     /// Whether each profile has it.
     pub seen: [bool; 2],
     pub calls: Counts,
@@ -164,7 +166,10 @@ impl Comparison {
         let periods = sides[0].period().zip(sides[1].period());
         let period = periods.map(|(old, new)| old.max(new));
         let change = |(key, callers)| compare(&sides, key, callers, period);
-        let functions = chosen.into_iter().filter_map(change).collect();
+        let mut functions: Vec<_> = chosen.into_iter().filter_map(change).collect();
+        for namesakes in functions.chunk_by_mut(|a, b| a.name == b.name).filter(|it| it.len() > 1) {
+            namesakes.iter_mut().for_each(|change| change.has_namesake = true);
+        }
         Ok(Comparison { sides, functions })
     }
 
@@ -206,6 +211,7 @@ fn compare(
     Some(Change {
         name: key.0.clone(),
         module: profile[profile[id].module].name().into(),
+        has_namesake: false,
         seen: rows.map(|row| row.is_some()),
         calls: Counts(calls),
         own: times(|row| (row.self_seconds, row.self_samples)),

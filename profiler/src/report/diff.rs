@@ -37,12 +37,17 @@ fn direction(is_more: bool) -> Style {
 }
 
 fn label(change: &Change) -> Label {
-    let after = match change.seen {
-        [true, true] => "",
-        [true, false] => " (gone)",
-        [false, _] => " (new)",
+    // A function that is not counted may only have been missed by the samples.
+    let state = match change.seen {
+        _ if change.calls.change().is_none() => None,
+        [true, true] => None,
+        [true, false] => Some("gone"),
+        [false, _] => Some("new"),
     };
-    Label { after: after.into(), ..Label::plain(&change.name) }
+    let module = change.has_namesake.then_some(&*change.module);
+    let words = Vec::from_iter(module.into_iter().chain(state)).join(", ");
+    let after = if words.is_empty() { words } else { format!(" ({words})") };
+    Label { after, needs_after: change.has_namesake, ..Label::plain(&change.name) }
 }
 
 /// Changes of own time that are beyond the error come first, then those of total time.

@@ -25,6 +25,7 @@ const CONTEXT: u32 = 8;
 const NODES: usize = 100;
 const THREADS: usize = 200;
 const LEAST_BRANCH: f64 = 0.00002;
+const FILTERED: &str = "A filter chose the functions on this page. Others may be hotter.";
 
 /// To the microsecond.
 struct Seconds(f64);
@@ -142,7 +143,8 @@ fn summary(profile: &Profile, totals: &Totals) -> Value {
     };
     let facts =
         overview::facts(profile, totals).into_iter().map(|(it, text)| (it, printable(&text)));
-    let warnings = overview::warnings(profile, totals);
+    let mut warnings = overview::warnings(profile, totals);
+    warnings.extend(totals.is_filtered.then(|| FILTERED.into()));
     json!({
         "cpu": totals.cpu_seconds,
         "overhead": Seconds(totals.overhead_seconds),

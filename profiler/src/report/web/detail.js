@@ -42,7 +42,8 @@ function neighbours(title, arcs, end, whole) {
 
 /** @param {import("#data").Row | undefined} row */
 function figures(row) {
-  if (!row) return html("p", {}, ["It has no figures in this selection."]);
+  if (!row)
+    return html("p", {}, ["Filtered out, but for its calls to and from the chosen functions."]);
   const [, own, total, calls, error] = row;
   const pairs = [
     ["Self", `${words.seconds(own)} s ± ${words.seconds(error)}`],

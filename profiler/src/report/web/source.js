@@ -73,7 +73,7 @@ function rows({ id, file, warning, spans, lines }, hottest) {
 }
 
 function whyNone() {
-  if (!scope.rows.has(state.selected)) return "This function has no figures in this selection.";
+  if (!scope.rows.has(state.selected)) return "This function was filtered out.";
   return scope.figures.listings[state.selected]
     ? "The profile has no source lines for this function. Build it with -g, and record again."
     : "The page has source only for the costliest functions. Use arcprof annotate, or --all.";
