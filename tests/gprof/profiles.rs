@@ -39,7 +39,7 @@ fn a_report_of_glibcs_file_has_gprofs_counts_and_estimates() {
     let folder = folder();
     folder.build("caller_share", "").run("./caller_share");
     let report = folder.report("--exe caller_share gmon.out");
-    report.expect_calls(&[("scan", 100), ("probe", 1), ("bulk", 1)]);
+    assert_eq!(["scan", "probe", "bulk"].map(|name| report.calls(name)), [100, 1, 1]);
     let scan = report.seconds("scan", "self_seconds");
     assert_near(scan, folder.gprof("caller_share")["scan"].seconds, 0.011);
     assert_near(report.arc("probe", "scan")["seconds"].as_f64().unwrap(), 0.99 * scan, 1e-6);
@@ -53,7 +53,7 @@ fn each_gmon_file_is_read_with_the_program_that_it_fits() {
     folder.build("recursion", "").build("caller_share", "");
     folder.run("./recursion && mv gmon.out first && ./caller_share");
     let report = folder.report("--exe caller_share --exe recursion first gmon.out");
-    report.expect_calls(&[("scan", 100), ("bottom", 20)]);
+    assert_eq!(["scan", "bottom"].map(|name| report.calls(name)), [100, 20]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::{Reader, is_profile};
+use super::input::{Contents, Reader};
 use super::output::Output;
 use super::views::Filters;
 use super::{gmon, typed};
@@ -84,8 +84,8 @@ impl Arguments {
     fn destination(&self, path: &Option<PathBuf>, option: &'static str) -> Result<Option<Output>> {
         let Some(path) = path else { return Ok(None) };
         ensure!(
-            !(is_profile(path) || self.reader.reads(&self.files, path)),
-            "{option} would replace {}, which an export is made from\n  Choose another name.",
+            !(Contents::is_profile(path) || self.reader.reads(&self.files, path)),
+            "{option} would replace {}, which is a profile or an input\n  Choose another name.",
             path.display()
         );
         Output::check(path.clone(), option).map(Some)

@@ -50,8 +50,7 @@ impl Inputs {
             self.program = recorded.filter(is_same);
             self.symbols = symbols::of(profile, module);
         }
-        notes(profile).iter().for_each(|note| remark("warning", note));
-        omissions(profile, module).iter().for_each(|note| remark("note", note));
+        notes(profile).iter().chain(&omissions(profile, module)).for_each(|it| remark("note", it));
         self.add(Gmon::of(profile, module), path)
     }
 

@@ -34,7 +34,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-pub fn is_profile(path: &Path) -> bool {
+fn is_profile(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "arcprof") && path.is_file()
 }
 
