@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::Text;
+use super::columns::Columns;
 
 const EXPLANATION: &str = "
  % time     This row's part of all the samples.
@@ -75,14 +76,18 @@ impl Text<'_> {
             let (time, calls) = (entries[row].time, entries[row].calls);
             so_far += time.own;
             let percent = if tally.total > 0.0 { 100.0 * time.own / tally.total } else { 0.0 };
-            let (so_far, own) = (self.seconds(so_far), self.seconds(time.own));
-            write!(out, "{percent:6.2} {so_far:9.2} {own:8.2}")?;
-            let each = |ticks: f64| self.seconds(scale * ticks) / calls as f64;
-            match calls {
-                0 => write!(out, "{:27}", "")?,
-                _ => write!(out, " {calls:8} {:8.2} {:8.2}", each(time.own), each(time.total()))?,
+            out.fixed(percent, 6, 2)?;
+            out.time(self.seconds(so_far), 9)?;
+            out.time(self.seconds(time.own), 8)?;
+            if calls > 0 {
+                out.count(calls, 8)?;
+                for ticks in [time.own, time.total()] {
+                    out.time(self.seconds(scale * ticks) / calls as f64, 8)?;
+                }
             }
-            writeln!(out, "  {}", self.name(&rows[row]))?;
+            out.gap(if calls > 0 { 2 } else { 29 })?;
+            out.text(&self.name(&rows[row]))?;
+            out.text("\n")?;
         }
         out.write_all(if self.settings.brief { b"" } else { EXPLANATION.as_bytes() })
     }

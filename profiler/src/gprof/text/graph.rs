@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use super::Text;
+use super::columns::Columns;
 use crate::analysis::propagate::Time;
 use crate::gprof::figures::Entry;
 
@@ -28,7 +29,11 @@ const EXPLANATION: &str = "
  -b leaves this text out. `arcprof record` measures callers' times.
 ";
 
-const RULE: &str = "-----------------------------------------------";
+const RULE: &str = "-----------------------------------------------\n";
+
+fn reference_width(entry: &Entry) -> usize {
+    entry.index.ilog10() as usize + 3
+}
 
 impl Text<'_> {
     fn entry(&self, entry: usize) -> &Entry {
@@ -39,40 +44,47 @@ impl Text<'_> {
         entry - self.table.rows.len() + 1
     }
 
-    fn reference(&self, entry: usize) -> String {
-        let Entry { index, is_printed, .. } = self.entry(entry);
-        if *is_printed { format!("[{index}]") } else { format!("({index})") }
+    /// Writes `[index]`, or `(index)` for an entry that is not printed.
+    fn reference(&self, out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
+        let (open, close) = if entry.is_printed { ("[", "]") } else { ("(", ")") };
+        out.text(open)?;
+        out.number(entry.index as u64)?;
+        out.text(close)
     }
 
     /// Ends a line with a row's name, cycle and index.
     fn label(&self, out: &mut dyn Write, row: usize) -> io::Result<()> {
-        out.write_all(self.name(&self.table.rows[row]).as_bytes())?;
+        out.text(&self.name(&self.table.rows[row]))?;
         if let Some(cycle) = self.entry(row).cycle {
             write!(out, " <cycle {}>", self.cycle_number(cycle))?;
         }
-        writeln!(out, " {}", self.reference(row))
+        out.gap(1)?;
+        self.reference(out, self.entry(row))?;
+        out.text("\n")
     }
 
     fn times(&self, out: &mut dyn Write, time: Time) -> io::Result<()> {
-        write!(out, " {:7.2} {:7.2}", self.seconds(time.own), self.seconds(time.children))
+        out.time(self.seconds(time.own), 7)?;
+        out.time(self.seconds(time.children), 7)
     }
 
     /// An entry's times and calls.
     fn columns(&self, out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
         self.times(out, entry.counted)?;
-        match (entry.calls, entry.inner_calls) {
-            (0, 0) if entry.members.is_empty() => write!(out, "{:16}", ""),
-            (calls, 0) => write!(out, " {calls:7}{:8}", ""),
-            (calls, inner) => write!(out, " {calls:7}+{inner:<7}"),
+        if entry.calls == 0 && entry.inner_calls == 0 && entry.members.is_empty() {
+            return out.gap(16);
         }
+        out.count(entry.calls, 7)?;
+        if entry.inner_calls == 0 { out.gap(8) } else { out.second_count("+", entry.inner_calls) }
     }
 
     fn primary(&self, out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
         let all = self.figures.counted;
-        let percent = if all > 0.0 { 100.0 * entry.counted.total() / all } else { 0.0 };
-        write!(out, "{:<6} {percent:5.1}", format!("[{}]", entry.index))?;
+        self.reference(out, entry)?;
+        out.gap(1 + 6_usize.saturating_sub(reference_width(entry)))?;
+        out.fixed(if all > 0.0 { 100.0 * entry.counted.total() / all } else { 0.0 }, 5, 1)?;
         self.columns(out, entry)?;
-        write!(out, " ")
+        out.gap(1)
     }
 
     /// The lines of a row's callers, the least first, or of its callees, the greatest first.
@@ -95,12 +107,16 @@ impl Text<'_> {
         }
         for (call, time) in arcs.into_iter().map(|arc| &figures.arcs[arc]) {
             if figures.is_inner(call) {
-                write!(out, "{:28} {:7}{:13}", "", call.count, "")?;
+                out.gap(28)?;
+                out.count(call.count, 7)?;
+                out.gap(13)?;
             } else {
                 let whole = self.entry(self.entry(call.callee).cycle.unwrap_or(call.callee));
-                write!(out, "{:12}", "")?;
+                out.gap(12)?;
                 self.times(out, *time)?;
-                write!(out, " {:7}/{:<7}     ", call.count, whole.calls)?;
+                out.count(call.count, 7)?;
+                out.second_count("/", whole.calls)?;
+                out.gap(5)?;
             }
             self.label(out, if are_callers { call.caller } else { call.callee })?;
         }
@@ -128,9 +144,9 @@ impl Text<'_> {
             Reverse((member.counted.total().to_bits(), member.calls + member.inner_calls))
         });
         members.into_iter().try_for_each(|row| {
-            write!(out, "{:12}", "")?;
+            out.gap(12)?;
             self.columns(out, self.entry(row))?;
-            write!(out, "     ")?;
+            out.gap(5)?;
             self.label(out, row)
         })
     }
@@ -156,7 +172,7 @@ impl Text<'_> {
                 Some(_) => self.function(out, index)?,
                 None => self.cycle(out, index)?,
             }
-            writeln!(out, "{RULE}")?;
+            out.text(RULE)?;
         }
         out.write_all(if brief { b"" } else { EXPLANATION.as_bytes() })?;
         self.index(out)
@@ -177,18 +193,21 @@ impl Text<'_> {
             let mut used = 0;
             for (column, &entry) in listed[first..].iter().step_by(height).enumerate() {
                 let name = match rows.get(entry).map(|row| (row, self.name(row))) {
-                    None => format!("<cycle {}>", self.cycle_number(entry)),
+                    None => format!("<cycle {}>", self.cycle_number(entry)).into(),
                     Some((row, name)) => match &row.source {
                         Some(at) if row.is_static && !self.settings.by_line => {
-                            format!("{name} ({})", self.file(&at.path))
+                            format!("{name} ({})", self.file(&at.path)).into()
                         }
                         _ => name,
                     },
                 };
-                let reference = self.reference(entry);
-                let gap = (column * width + 5).saturating_sub(used + reference.len());
-                write!(out, "{:gap$} {reference} {name}", "")?;
-                used += gap + reference.len() + name.len();
+                let reference = reference_width(self.entry(entry));
+                let gap = (column * width + 5).saturating_sub(used + reference);
+                out.gap(gap + 1)?;
+                self.reference(out, self.entry(entry))?;
+                out.gap(1)?;
+                out.text(&name)?;
+                used += gap + reference + name.len();
             }
             writeln!(out)?;
         }

@@ -1,9 +1,11 @@
 //! gprof's layouts, column for column, since scripts and gprof2dot depend on them.
 
+mod columns;
 mod flat;
 mod graph;
 mod source;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 pub use source::Listing;
@@ -29,14 +31,16 @@ impl Text<'_> {
         printable(name.unwrap_or(path))
     }
 
-    fn name(&self, row: &Row) -> String {
-        let name = printable(if self.settings.mangled { &row.symbol } else { row.name() });
+    fn name<'r>(&self, row: &'r Row) -> Cow<'r, str> {
+        let name = if self.settings.mangled { &row.symbol } else { row.name() };
+        let is_plain = name.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        let name = if is_plain { Cow::from(name) } else { printable(name).into() };
         match &row.source {
             Some(at) if self.settings.by_line => {
-                format!("{name} ({}:{} @ {:x})", self.file(&at.path), at.line, row.address)
+                format!("{name} ({}:{} @ {:x})", self.file(&at.path), at.line, row.address).into()
             }
             Some(at) if self.settings.file_names => {
-                format!("{name} ({}:{})", self.file(&at.path), at.line)
+                format!("{name} ({}:{})", self.file(&at.path), at.line).into()
             }
             _ => name,
         }
