@@ -9,6 +9,8 @@ mod control_flow;
 mod daemon;
 mod doctor;
 mod endings;
+mod export;
+mod gprof;
 mod harmless;
 mod lua;
 mod modules;

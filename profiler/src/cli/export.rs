@@ -1,12 +1,11 @@
 //! `arcprof export`.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::Reader;
+use super::input::{Contents, Reader};
 use super::output::Output;
 use super::views::Filters;
 use super::{gmon, typed};
@@ -58,7 +57,7 @@ pub fn remark(severity: &str, text: &str) {
 
 /// Writes to standard output, where a reader that has left is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
@@ -84,13 +83,9 @@ impl Arguments {
     /// An export holds less than its source, so it must never replace one.
     fn destination(&self, path: &Option<PathBuf>, option: &'static str) -> Result<Option<Output>> {
         let Some(path) = path else { return Ok(None) };
-        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-        let is_input = path.is_file()
-            && (path.extension().is_some_and(|it| it == "arcprof")
-                || self.files.iter().any(|file| identity(file) == identity(path)));
         ensure!(
-            !is_input,
-            "{option} would replace the profile {}\n  Choose another name.",
+            !(Contents::is_profile(path) || self.reader.reads(&self.files, path)),
+            "{option} would replace {}, which is a profile or an input\n  Choose another name.",
             path.display()
         );
         Output::check(path.clone(), option).map(Some)

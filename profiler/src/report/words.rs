@@ -24,6 +24,24 @@ pub fn percent(part: f64, whole: f64) -> String {
     format!("{:.1}%", if whole > 0.0 { 100.0 * part / whole } else { 0.0 })
 }
 
+/// A count, or `-` for calls that were not counted.
+pub fn calls(calls: Option<u64>) -> String {
+    calls.map_or("-".into(), grouped)
+}
+
+pub fn seconds(seconds: f64) -> String {
+    format!("{seconds:.3}")
+}
+
+/// Puts `~` before a figure that is an estimate.
+pub fn marked(figure: String, is_estimate: bool) -> String {
+    if is_estimate && figure.contains(|it: char| it.is_ascii_digit()) {
+        format!("~{figure}")
+    } else {
+        figure
+    }
+}
+
 /// A short time in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
@@ -34,9 +52,10 @@ pub fn duration(seconds: f64) -> String {
 /// Escapes whatever would steer a terminal or break a line.
 pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let breaks_xml = |c: char| matches!(c, '\u{fffe}' | '\u{ffff}');
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || reorders(character) {
+        if character.is_control() || reorders(character) || breaks_xml(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
@@ -49,7 +68,8 @@ pub fn printable(text: &str) -> String {
 fn collapse(name: &str, open: char, close: char) -> String {
     let (mut short, mut depth) = (String::new(), 0_usize);
     for character in name.chars() {
-        let is_operator = || short.trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
+        let is_sign = |it| open == '<' && "<>=-".contains(it);
+        let is_operator = || short.trim_end_matches(is_sign).ends_with("operator");
         if character == open && (depth > 0 || !is_operator()) {
             depth += 1;
             if depth == 1 {
@@ -69,23 +89,52 @@ fn collapse(name: &str, open: char, close: char) -> String {
     if depth == 0 { short } else { name.to_owned() }
 }
 
-/// Fits a name into `width` columns. Template arguments go first, then parameters, then the middle.
+/// Drops a template's return type, and what only a compiler would say. Its brackets are empty.
+fn without_return_type(name: &str) -> String {
+    let name = name.replace("(anonymous namespace)::", "");
+    let head = name.split_once('(').map_or("", |(head, _)| head);
+    let before_operator = head.split("operator").next().unwrap_or(head);
+    let start = before_operator.rfind(' ').filter(|_| head.ends_with('>')).map_or(0, |at| at + 1);
+    match name[start..].split_once(" [clone ") {
+        Some((stem, clones)) => stem.to_owned() + &clones.replace(" [clone ", "").replace(']', ""),
+        None => name[start..].into(),
+    }
+}
+
+/// Fits a function's name into `width` columns. Template arguments go first, then the return type,
+/// the parameters, the outer scopes and the middle.
 pub fn shorten(name: &str, width: usize) -> String {
+    let steps: [fn(&str) -> String; 3] =
+        [|it| collapse(it, '<', '>'), without_return_type, |it| collapse(it, '(', ')')];
     let mut name = printable(name);
-    for (open, close) in [('<', '>'), ('(', ')')] {
-        if name.width() > width {
-            name = collapse(&name, open, close);
+    for step in steps {
+        if name.width() <= width {
+            return name;
         }
+        name = step(&name);
     }
     if name.width() <= width {
         return name;
+    }
+    let ends = name.rmatch_indices("::").map(|(at, _)| &name[at..]);
+    match ends.take_while(|end| end.width() < width).last() {
+        Some(end) => format!("…{end}"),
+        None => abridge(name.rsplit("::").next().unwrap_or(&name), width),
+    }
+}
+
+/// Fits any text into `width` columns, by leaving out its middle.
+pub fn abridge(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if text.width() <= width {
+        return text;
     }
     let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| {
         let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|r| room = r).is_some();
         characters.take_while(fits).collect::<Vec<_>>()
     };
-    let head = fitting(&mut name.chars(), width / 3);
-    let tail = fitting(&mut name.chars().rev(), (width - width / 3).saturating_sub(1));
+    let head = fitting(&mut text.chars(), width / 3);
+    let tail = fitting(&mut text.chars().rev(), (width - width / 3).saturating_sub(1));
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
@@ -99,7 +148,11 @@ mod tests {
         assert_eq!(shorten(name, 80), name);
         assert_eq!(shorten(name, 40), "std::vector<…>::push_back(int const&)");
         assert_eq!(shorten(name, 30), "std::vector<…>::push_back(…)");
-        assert_eq!(shorten(name, 19), "std::v…push_back(…)");
+        assert_eq!(shorten(name, 19), "…::push_back(…)");
+        let clone = "double* (anonymous namespace)::merge<double*>(double*) [clone .isra.0]";
+        assert_eq!(shorten(clone, 30), "merge<…>(double*).isra.0");
+        assert_eq!(shorten("set::operator=(std::set const&)", 20), "set::operator=(…)");
+        assert_eq!(shorten("operator new[](unsigned long)", 20), "operator new[](…)");
         assert_eq!(shorten("operator<<(stream<char>&, int)", 27), "operator<<(stream<…>&, int)");
     }
 

@@ -56,6 +56,10 @@ impl Lines {
 
     /// From the innermost inlined function outwards.
     pub fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
+        // A damaged gmon file can give any address, and the last would overflow in blazesym.
+        if address == u64::MAX {
+            return Vec::new();
+        }
         let file = self
             .files
             .entry(image.stamp())
