@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use super::*;
+use arcprof_testkit::kilobytes;
 
-fn kilobytes(pid: u32, field: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.split_whitespace().next().unwrap().parse().unwrap()
-}
+use super::*;
 
 /// `ARCPROF_CYCLES=1000 cargo xtask test killed_at_any` is the long form.
 #[test]

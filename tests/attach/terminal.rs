@@ -76,6 +76,17 @@ fn top_keeps_the_figures_of_a_process_that_has_ended() {
 }
 
 #[test]
+fn top_lets_go_when_its_terminal_is_closed() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let screen = Screen::open(&folder, &format!("arcprof top -p {}", puppet.pid));
+    screen.shows(|text| text.contains("calls/s"));
+    assert!(!puppet.is_untouched());
+    drop(screen);
+    wait_until(|| puppet.is_untouched());
+}
+
+#[test]
 fn a_timed_recording_shows_progress_on_a_terminal_alone() {
     let folder = with_puppet("");
     let puppet = Puppet::start(&folder, "./puppet");

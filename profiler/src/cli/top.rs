@@ -1,9 +1,11 @@
 //! `arcprof top`.
 
 use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use nix::poll::{PollFd, PollFlags, poll};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
@@ -27,7 +29,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let (options, targets) = (arguments.method.options()?, Targets::find(&arguments.pids)?);
     ensure!(
-        io::stdout().is_terminal(),
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
         "top needs a terminal\n  For a file, use: arcprof record -p PID --duration 10s"
     );
     let (pid, program) = targets.first();
@@ -40,6 +42,14 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     shown.context("cannot use the terminal").map(|()| 0)
 }
 
+/// Waits a tick at most. Returns false if the terminal has gone, on which crossterm would spin.
+fn wait_for_key(is_urgent: bool) -> bool {
+    let input = io::stdin();
+    let mut watched = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
+    let _ = poll(&mut watched, if is_urgent { 0 } else { TICK.as_millis() as u16 });
+    watched[0].revents().is_some_and(|events| PollFlags::POLLIN.contains(events))
+}
+
 fn show(
     mut terminal: DefaultTerminal,
     mut top: Top,
@@ -47,7 +57,7 @@ fn show(
     interval: Duration,
 ) -> io::Result<()> {
     let (mut lines, mut renewed, mut is_stale) = (Lines::none(), Instant::now(), true);
-    while attachment.attend(Duration::ZERO) {
+    while attachment.attend(Duration::ZERO) && wait_for_key(is_stale) {
         let has_ended = attachment.has_ended();
         if !top.has_ended && (has_ended || renewed.elapsed() >= interval) {
             (renewed, is_stale) = (Instant::now(), true);
@@ -62,7 +72,7 @@ fn show(
         {
             terminal.draw(|frame| top.draw(frame))?;
         }
-        if event::poll(TICK)?
+        if event::poll(Duration::ZERO)?
             && let Event::Key(key) = event::read()?
         {
             is_stale = true;

@@ -5,6 +5,7 @@ mod generated;
 mod gprof;
 mod lua;
 mod report;
+mod talk;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ pub use folder::{Folder, Ran};
 pub use gprof::GprofRow;
 pub use lua::sources as lua_sources;
 pub use report::Report;
+pub use talk::{Puppet, Talk, kilobytes};
 
 /// The top folder of the repository.
 pub fn root() -> &'static Path {

@@ -9,7 +9,8 @@ use super::best;
 use crate::system;
 
 fn start(folder: &Folder) -> Talk {
-    let line = "arcprof daemon --output-dir out --socket sock --interval 2s --match \"$PWD/in/*\" 2>&1";
+    let line =
+        "arcprof daemon --output-dir out --socket sock --interval 2s --match \"$PWD/in/*\" 2>&1";
     let mut daemon = Talk::start(folder.also("rm -rf out"), line);
     daemon.hear_until("ready");
     daemon
@@ -32,7 +33,9 @@ fn expect(folder: &Folder, mut daemon: Talk, function: &str, calls: u64) -> Resu
     daemon.interrupt();
     let report = folder.report("out");
     let is_exact = report.calls(function) == calls && report.json["calls_exact"] == true;
-    is_exact.then_some(()).with_context(|| format!("{} calls of {function}, not {calls}: {}", report.calls(function), report.notes()))
+    is_exact.then_some(()).with_context(|| {
+        format!("{} calls of {function}, not {calls}: {}", report.calls(function), report.notes())
+    })
 }
 
 pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
@@ -41,7 +44,8 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
 
     let daemon = start(folder);
     println!("\nIdle: {}.", rest(folder, &daemon));
-    let [watched, alone] = best(folder, rounds, ["in/calls 300000000".into(), "./calls 300000000".into()]);
+    let [watched, alone] =
+        best(folder, rounds, ["in/calls 300000000".into(), "./calls 300000000".into()]);
     println!("A busy process over its time unwatched: {:.2}.", watched / alone);
     expect(folder, daemon, "leaf", 300_000_000 * u64::from(rounds))?;
 
@@ -54,7 +58,11 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     };
     for done in (2000..=10_000).step_by(2000) {
         let added = batch("in/calls") - batch("./calls");
-        println!("| {done} | {} MiB | {:.2} ms |", kilobytes(daemon.pid(), "VmRSS") / 1024, 1e3 * added);
+        println!(
+            "| {done} | {} MiB | {:.2} ms |",
+            kilobytes(daemon.pid(), "VmRSS") / 1024,
+            1e3 * added
+        );
     }
     expect(folder, daemon, "leaf", 500_000)?;
 

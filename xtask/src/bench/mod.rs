@@ -1,6 +1,11 @@
 //! Benchmarks. Each compares commands that run in turn, on one machine at one time.
 
+mod attach;
+mod costs;
+mod daemon;
 mod gprof;
+mod loads;
+mod peers;
 mod record;
 mod views;
 
@@ -15,7 +20,11 @@ use crate::system;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Topic {
+    Attach,
+    Costs,
+    Daemon,
     Gprof,
+    Peers,
     Record,
     Views,
 }
@@ -44,9 +53,14 @@ pub fn best<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N])
 
 pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()> {
     let topics = if topics.is_empty() { Topic::value_variants() } else { topics };
+    system::install(shell, &[("time", "/usr/bin/time")])?;
     for topic in topics {
         let folder = &system::folder_with_arcprof(shell)?;
         match topic {
+            Topic::Attach => attach::run(folder, *rounds)?,
+            Topic::Costs => costs::run(folder, *rounds)?,
+            Topic::Peers => peers::run(folder, *rounds)?,
+            Topic::Daemon => daemon::run(folder, *rounds)?,
             Topic::Gprof => gprof::run(folder, *rounds)?,
             Topic::Record => record::run(folder, *rounds)?,
             Topic::Views => views::run(folder, *rounds)?,

@@ -1,68 +1,63 @@
 //! The wall time of a whole `arcprof record`, over that of the same binary with glibc's mcount.
 
 use anyhow::{Context, Result, ensure};
-use arcprof_testkit::Folder;
+use arcprof_testkit::{Folder, Report};
 
-use super::best;
-use crate::system;
+use super::{best, loads};
 
-struct Load {
-    name: &'static str,
-    program: &'static str,
-    /// The arguments, and smaller ones for the uprobe engine.
-    sizes: [&'static str; 2],
-}
-
-const LOADS: [Load; 3] = [
-    Load { name: "call loop", program: "calls", sizes: ["300000000", "10000000"] },
-    Load { name: "call loop, 8 threads", program: "calls", sizes: ["20000000 8", "1000000 8"] },
-    Load { name: "Lua", program: "lua", sizes: ["src/workload.lua 600", "src/workload.lua 32"] },
+/// A name, a program and its arguments.
+const LOADS: [(&str, &str, &str); 5] = [
+    ("call loop", "calls", "300000000"),
+    ("call loop, 8 threads", "calls", "20000000 8"),
+    ("Lua", "lua", "src/workload.lua 600"),
+    ("SQLite", "sqlite", "400000"),
+    (
+        "LevelDB, 4 threads",
+        "leveldb",
+        "--db=db --threads=4 --num=100000 --write_buffer_size=100000000 --benchmarks=fillbatch,readrandom,readseq",
+    ),
 ];
 
-fn calls(folder: &Folder, engine: &str) -> Result<u64> {
-    let report = folder.report(&format!("{engine}.arcprof"));
-    ensure!(report.json["calls_exact"] == true, "the {engine} engine lost calls");
-    report.json["calls"].as_u64().context("no calls were counted")
+/// An mcount that only returns, and no timer.
+const EMPTY: &str = ".globl mcount, __monstartup, _mcleanup\nmcount: __monstartup: _mcleanup: ret\n\
+                     .section .note.GNU-stack,\"\",@progbits\n";
+
+pub fn recording(options: &str, command: &str) -> String {
+    format!("arcprof record -o run.arcprof {options} -- {command}")
+}
+
+/// The last recording's report, and its calls.
+pub fn counted(folder: &Folder) -> Result<(Report, u64)> {
+    let report = folder.report("run.arcprof");
+    ensure!(report.json["calls_exact"] == true, "calls were lost: {}", report.notes());
+    let calls = report.json["calls"].as_u64().context("no calls were counted")?;
+    Ok((report, calls))
 }
 
 pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
-    folder.build("calls", "").run("gcc -O2 -pthread src/calls.c -o calls.plain");
-    folder.build_lua("lua", "-pg");
-    folder.build_lua("lua.plain", "");
-    let sudo = if system::is_root() { "" } else { "sudo" };
-    let record = |engine, command: &str| {
-        format!("bin/arcprof record --engine {engine} -o {engine}.arcprof -- {command}")
-    };
-
+    loads::build_small(folder);
+    loads::build_large(folder)?;
+    folder.write("empty.s", EMPTY);
+    folder.run("gcc -shared -nostdlib empty.s -o empty.so");
     println!(
-        "\n| load | calls | glibc | without -pg | `auto` | `none` |\n|---|--:|--:|--:|--:|--:|"
+        "\n| load | calls | functions | glibc | without -pg | empty mcount | `arcprof record` |"
     );
-    for Load { name, program, sizes: [size, _] } in LOADS {
+    println!("|---|--:|--:|--:|--:|--:|--:|");
+    for (name, program, size) in LOADS {
         let command = format!("./{program} {size}");
         let commands = [
-            record("auto", &command),
-            record("none", &command),
             format!("./{program}.plain {size}"),
+            format!("LD_PRELOAD=./empty.so {command}"),
+            recording("", &command),
             command,
         ];
-        let [auto, none, plain, glibc] = best(folder, rounds, commands);
-        let [plain, auto, none] = [plain, auto, none].map(|seconds| seconds / glibc);
+        let [plain, empty, ours, glibc] = best(folder, rounds, commands);
+        let [plain, empty, ours] = [plain, empty, ours].map(|seconds| seconds / glibc);
+        let (report, calls) = counted(folder)?;
+        let functions =
+            report.rows("functions").filter(|row| row["calls"].as_u64() > Some(0)).count();
         println!(
-            "| {name} | {} | {glibc:.2} s | {plain:.2} | **{auto:.2}** | {none:.2} |",
-            calls(folder, "auto")?
-        );
-    }
-
-    println!("\n| load | calls | `uprobe` over glibc | wall time a call |\n|---|--:|--:|--:|");
-    for Load { name, program, sizes: [_, size] } in LOADS {
-        let command = format!("./{program} {size}");
-        let [uprobe, glibc] =
-            best(folder, rounds, [format!("{sudo} {}", record("uprobe", &command)), command]);
-        let calls = calls(folder, "uprobe")?;
-        println!(
-            "| {name} | {calls} | {:.0} | {:.0} ns |",
-            uprobe / glibc,
-            uprobe * 1e9 / calls as f64
+            "| {name} | {calls} | {functions} | {glibc:.2} s | {plain:.2} | {empty:.2} | **{ours:.2}** |"
         );
     }
     Ok(())
