@@ -140,7 +140,7 @@ fn names_and_source_stay_text() {
     record_hostile(&folder);
     folder.run("mkdir other");
     folder.write("other/caller_share.c", format!("<!-- <script> {HOSTILE}\n").repeat(20));
-    let mut page = open(&folder, "--source-dir other");
+    let mut page = open(&folder, "--wide --source-dir other");
     assert_eq!(page.texts(NAMES)[0], HOSTILE);
     assert_says(&page.text("h1"), HOSTILE);
     for (key, view) in [("1", "#flame"), ("2", "#graph .node"), ("3", "#source"), ("4", "#run")] {

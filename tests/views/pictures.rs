@@ -95,7 +95,7 @@ fn a_flame_graph_is_filtered_and_split() {
 fn names_stay_text_in_both() {
     let folder = folder();
     record_hostile(&folder);
-    assert_eq!(drawn(&folder, "")[0][0][0], HOSTILE);
-    folder.run("arcprof report -o flame.svg");
+    assert_eq!(drawn(&folder, "--wide")[0][0][0], HOSTILE);
+    folder.run("arcprof report --wide -o flame.svg");
     assert!(Browser::open(&folder, "flame.svg").texts(".bar text").contains(&HOSTILE.into()));
 }

@@ -220,7 +220,7 @@ pub fn write_json(
         })
     };
     let mut rows: Vec<_> = comparison.functions.iter().collect();
-    rows.sort_by_key(|change| (rank_by_time(change), rank_by_calls(change)));
+    rows.sort_by_cached_key(|change| (rank_by_time(change), rank_by_calls(change)));
     let report = json!({
         "schema": 1,
         "old": side(&comparison.sides[0]),

@@ -10,8 +10,8 @@ const BUILD_DIGITS: usize = 8;
 
 pub struct Names<'a> {
     profile: &'a Profile,
-    /// How many functions have each name.
-    namesakes: FxHashMap<&'a str, usize>,
+    /// By function, whether another has its name.
+    namesakes: Vec<bool>,
     /// Each module's name, with its build if another has the same.
     modules: Vec<String>,
 }
@@ -25,21 +25,15 @@ fn census<'a>(names: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, usize>
 impl<'a> Names<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let functions = profile.functions.iter().filter(|function| !function.inlined);
+        let counts = census(functions.map(|function| &*function.name));
+        let namesakes = profile.functions.iter().map(|it| !it.inlined && counts[&*it.name] > 1);
         let builds = census(profile.modules.iter().map(|module| module.name()));
         let modules = profile.modules.iter().map(|module| match builds[module.name()] {
             1 => module.name().into(),
             _ if module.build_id.is_empty() => module.path.clone(),
             _ => format!("{}@{:.BUILD_DIGITS$}", module.name(), module.build()),
         });
-        Names {
-            profile,
-            namesakes: census(functions.map(|it| &*it.name)),
-            modules: modules.collect(),
-        }
-    }
-
-    fn has_namesake(&self, id: FunctionId) -> bool {
-        !self.profile[id].inlined && self.namesakes[&*self.profile[id].name] > 1
+        Names { profile, namesakes: namesakes.collect(), modules: modules.collect() }
     }
 
     /// What to say after a function's name. That is nothing for most of the program's own.
@@ -49,7 +43,7 @@ impl<'a> Names<'a> {
         let program = self.profile.processes.first().and_then(|it| it.executables.last());
         if function.inlined {
             "inlined".into()
-        } else if self.has_namesake(id) {
+        } else if self.namesakes[id.index()] {
             format!("{module}+{:#x}", function.start.0)
         } else if program == Some(&function.module) || function.name.starts_with(module) {
             String::new()
@@ -63,7 +57,7 @@ impl<'a> Names<'a> {
         Label {
             before,
             after: qualifier.map(|it| format!(" ({it})")).unwrap_or_default(),
-            needs_after: self.has_namesake(id),
+            needs_after: self.namesakes[id.index()],
             ..Label::plain(&self.profile[id].name)
         }
     }

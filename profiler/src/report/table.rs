@@ -76,16 +76,19 @@ impl<const N: usize> Table<N> {
         };
         let widths: [usize; N] = std::array::from_fn(widest);
         let room = layout.width.saturating_sub(widths.iter().sum::<usize>() + 2 * N);
+        let mut line = String::new();
         for row in &self.rows {
+            line.clear();
+            let mut style = Style::new();
             if let Some((cells, label)) = row {
-                let style = layout.style(label.style);
-                write!(out, "{style}")?;
                 for (cell, width) in cells.iter().zip(widths) {
-                    write!(out, "{cell:>width$}  ")?;
+                    line.extend(std::iter::repeat_n(' ', width - cell.width()));
+                    line.extend([cell, "  "]);
                 }
-                write!(out, "{}{style:#}", label.fit(room))?;
+                line += &label.fit(room);
+                style = layout.style(label.style);
             }
-            writeln!(out)?;
+            writeln!(out, "{style}{line}{style:#}")?;
         }
         Ok(())
     }

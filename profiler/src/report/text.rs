@@ -112,7 +112,7 @@ impl Page<'_> {
                     || self.totals.is_filtered
             })
             .collect();
-        rows.sort_by_key(|row| Reverse((row.total_seconds.to_bits(), row.calls)));
+        rows.sort_by_cached_key(|row| Reverse((row.total_seconds.to_bits(), row.calls)));
 
         let mut table = Table::new(["total", "total s", "self s", "calls"], "function");
         // Whoever asks for a few functions wants to see more of each.
