@@ -6,7 +6,7 @@
 # Clobbers: the flags, and nothing else. The stack need not be aligned.
 #
 # Each thread adds to a table of its own with one `inc`, which a signal cannot split.
-# Whatever is not found here goes to `count` in rows.rs.
+# Whatever is not found here goes to `count` in rows.rs. docs/performance.md says what else was tried.
 
     .section .text.entry, "ax", @progbits
 
@@ -16,62 +16,44 @@
     .p2align 6
 \name:
     .cfi_startproc
-    mov %rax, -8(%rsp)
-    mov %rcx, -16(%rsp)
-    mov %rdx, -24(%rsp)
-    mov %rsi, -32(%rsp)
     .endm
 
-    .macro restore
-    mov -32(%rsp), %rsi
-    mov -24(%rsp), %rdx
+    .macro finish name
+    .cfi_endproc
+    .size \name, . - \name
+    .endm
+
+    .macro save_two
+    mov %rax, -8(%rsp)
+    mov %rcx, -16(%rsp)
+    .endm
+
+    .macro restore_two
     mov -16(%rsp), %rcx
     mov -8(%rsp), %rax
     ret
     .endm
 
-    .macro caller_from_frame
-    mov 8(%rbp), %rsi
-    .endm
-
-    # A nested function pushes %r10 before the call and pops it after.
-    .macro caller_from_stack
-    mov (%rsp), %rdx
-    mov 8(%rsp), %rsi
-    cmpw $0x5a41, (%rdx)
-    cmove 16(%rsp), %rsi
-    .endm
-
     # A static program runs its ifunc resolvers while %fs is still 0.
     .macro need_tls
     cmpb $0, {tls_ready}(%rip)
-    je arcprof_count_slowly
+    je 9f
     .endm
 
-    # In: %rsi is the caller, and `callee` holds the callee.
-    .macro finish name, callee=(%rsp), slowly=arcprof_count_slowly, leave=restore
-    mov %fs:{tid}, %ecx
-    mov {gate}(%rip), %edx
-    mov %cx, %dx
-    lea {directory}(%rip), %rax
-    mov (%rax,%rdx,8), %rax
-    test %rax, %rax
-    jz \slowly
-    shl ${tid_shift}, %rcx
-    add %fs:0, %rcx
-    cmp %rcx, {owner}(%rax)
-    jne \slowly
-    mov \callee, %rdx
-    imul ${scatter}, %esi, %ecx
-    xor %edx, %ecx
+    # In: %rax is the table. Leaves by `leave` once the call is counted, or else goes to 9.
+    .macro search caller, callee, leave
+    imul ${scatter}, \caller, %rcx
+    xor \callee, %rcx
     imul ${mix}, %ecx, %ecx
     imul {buckets}(%rax), %rcx
     shr $32, %rcx
     lea (%rcx,%rcx,2), %rcx
     lea {slots}(%rax,%rcx,8), %rax
-2:  cmp %rsi, 8(%rax)
+2:  mov \caller, %rcx
+    cmp %rcx, 8(%rax)
     jne 3f
-    cmp %rdx, (%rax)
+    mov \callee, %rcx
+    cmp %rcx, (%rax)
     jne 3f
     incq 16(%rax)
     \leave
@@ -79,13 +61,51 @@
 3:  cmpq $0, (%rax)
     lea 24(%rax), %rax
     jne 2b
-    jmp \slowly
-    .cfi_endproc
-    .size \name, . - \name
+    jmp 9f
+    .endm
+
+    # Clobbers: %rax and %rcx.
+    .macro count caller, callee=(%rsp), leave=restore_two
+    mov %fs:{tid}, %ecx
+    cmp {process}+{pid}(%rip), %ecx
+    jne 4f
+    mov {process}+{main}(%rip), %rax
+    test %rax, %rax
+    jz 4f
+    search \caller, \callee, \leave
+4:  movzwl %cx, %eax
+    or {gate}(%rip), %eax
+    lea {process}(%rip), %rcx
+    mov (%rcx,%rax,8), %rax
+    test %rax, %rax
+    jz 9f
+    mov %fs:{tid}, %ecx
+    shl ${tid_shift}, %rcx
+    add %fs:0, %rcx
+    cmp %rcx, {owner}(%rax)
+    jne 9f
+    search \caller, \callee, \leave
+9:  mov %rdx, -24(%rsp)
+    mov %rsi, -32(%rsp)
+    mov \callee, %rdx
+    mov \caller, %rsi
+    jmp arcprof_count_slowly
+    .endm
+
+    # A nested function pushes %r10 before the call and pops it after.
+    .macro count_from_stack check=
+    mov (%rsp), %rax
+    cmpw $0x5a41, (%rax)
+    je 5f
+    \check
+    count 8(%rsp)
+5:  \check
+    count 16(%rsp)
     .endm
 
     begin mcount
-    caller_from_frame
+    save_two
+    count 8(%rbp)
     finish mcount
 
     .globl _mcount
@@ -93,67 +113,47 @@
     .set _mcount, mcount
 
     begin __fentry__
-    caller_from_stack
+    save_two
+    count_from_stack
     finish __fentry__
 
     begin arcprof_static_mcount
-    caller_from_frame
+    save_two
     need_tls
+    count 8(%rbp)
     finish arcprof_static_mcount
 
     begin arcprof_static_fentry
-    caller_from_stack
-    need_tls
+    save_two
+    count_from_stack need_tls
     finish arcprof_static_fentry
 
 # Called by glibc's mcount or __fentry__ in a process that was running already.
 # In:       %rdi is the caller, and %rsi the callee.
 # Clobbers: the flags, %rax, %rcx, %rdx, %rsi and %rdi, which glibc has saved.
-    .globl arcprof_attached
-    .type arcprof_attached, @function
-    .p2align 6
-arcprof_attached:
-    .cfi_startproc
-    xchg %rdi, %rsi
-    cmpw $0x5a41, (%rdi)
-    je arcprof_attached_nested
-.Lcaller_known:
-    cmpb $0, {tls_ready}(%rip)
-    je arcprof_attached_slowly
-    finish arcprof_attached, %rdi, arcprof_attached_slowly, ret
-
-# glibc took a nested function's %r10 for the caller. The true one follows it on the stack.
-    .type arcprof_attached_nested, @function
-arcprof_attached_nested:
-    .cfi_startproc
-    mov $8, %eax
-2:  cmp %rdi, (%rsp,%rax)
-    jne 3f
-    cmp %rsi, 8(%rsp,%rax)
-    cmove 16(%rsp,%rax), %rsi
-    je .Lcaller_known
-3:  add $8, %eax
+    begin arcprof_attached
+    cmpw $0x5a41, (%rsi)
+    je 6f
+5:  need_tls
+    count %rdi, %rsi, ret
+    # glibc took a nested function's %r10 for the caller. The true one follows it on the stack.
+6:  mov $8, %eax
+7:  cmp %rsi, (%rsp,%rax)
+    jne 8f
+    cmp %rdi, 8(%rsp,%rax)
+    cmove 16(%rsp,%rax), %rdi
+    je 5b
+8:  add $8, %eax
     cmp $128, %eax
-    jne 2b
-    jmp .Lcaller_known
-    .cfi_endproc
-    .size arcprof_attached_nested, . - arcprof_attached_nested
+    jne 7b
+    jmp 5b
+    finish arcprof_attached
 
-    .type arcprof_attached_slowly, @function
-arcprof_attached_slowly:
-    .cfi_startproc
-    mov %rdi, %rdx
-    jmp .Lcallee_known
-    .cfi_endproc
-    .size arcprof_attached_slowly, . - arcprof_attached_slowly
-
-# In: %rsi is the caller, and four registers are saved below %rsp.
+# In: %rsi is the caller and %rdx the callee, and four registers are saved below %rsp.
 # The Rust code is built for plain SSE2, which leaves the upper halves of ymm and zmm alone.
     .type arcprof_count_slowly, @function
 arcprof_count_slowly:
     .cfi_startproc
-    mov (%rsp), %rdx
-.Lcallee_known:
     cmpb $0, {paused}(%rip)
     jne 4f
     lea -32(%rsp), %rsp
@@ -190,6 +190,8 @@ arcprof_count_slowly:
     .cfi_restore %rbp
     lea 32(%rsp), %rsp
     .cfi_def_cfa_offset 8
-4:  restore
+4:  mov -32(%rsp), %rsi
+    mov -24(%rsp), %rdx
+    restore_two
     .cfi_endproc
     .size arcprof_count_slowly, . - arcprof_count_slowly

@@ -41,7 +41,9 @@ pub struct Process {
     rows: [Row; 1 << ROWS_LOG2],
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     common: AtomicPtr<Table>,
-    pid: AtomicU32,
+    /// The table of the thread whose id is `pid`, which `count.s` thus finds the sooner.
+    pub main: AtomicPtr<Table>,
+    pub pid: AtomicU32,
     /// How many threads have had a table, since the one that got `first`.
     threads: AtomicU32,
     first: AtomicPtr<Table>,
@@ -75,6 +77,7 @@ fn update_gate() {
     loop {
         let was_closed = closed();
         GATE.store(if was_closed { 0 } else { DIRECTORY as u32 }, SeqCst);
+        PROCESS.main.store(null_mut(), SeqCst);
         if closed() == was_closed {
             return;
         }
@@ -123,6 +126,7 @@ fn is_current(table: &&Table) -> bool {
 
 /// Sends every thread's next call to the slow path.
 pub fn disown_tables() {
+    PROCESS.main.store(null_mut(), SeqCst);
     for table in PROCESS.rows.iter().filter_map(|row| load(&row.table)) {
         table.owner.store(0, SeqCst);
     }
@@ -245,16 +249,25 @@ impl Thread {
     fn exchange(&self, table: *mut Table) -> *mut Table {
         let old = self.row.table.swap(table, SeqCst);
         self.cache().store(null_mut(), SeqCst);
+        PROCESS.main.store(null_mut(), SeqCst);
         old
     }
 
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
         table.owner.store(self.key(), SeqCst);
+        self.cache().store((&raw const *table).cast_mut(), Release);
+        let is_main = self.tid == PROCESS.pid.load(Relaxed);
+        if is_main {
+            PROCESS.main.store((&raw const *table).cast_mut(), SeqCst);
+        }
+        // Another thread may have cleared these just before we set them.
         if !is_current(&table) {
             table.owner.store(0, SeqCst);
         }
-        self.cache().store((&raw const *table).cast_mut(), Release);
+        if is_main && (GATE.load(SeqCst) == 0 || !is_current(&table)) {
+            PROCESS.main.store(null_mut(), SeqCst);
+        }
         Some(())
     }
 

@@ -90,6 +90,15 @@ fn the_inline_engine_alone_says_that_it_missed_the_start_of_a_later_program() {
 }
 
 #[test]
+fn a_later_set_user_id_program_is_not_passed_over_in_silence() {
+    let folder = with_puppet("");
+    folder.build("calls", "").run("chmod u+s calls");
+    let mut puppet = Puppet::start(&folder, &format!("{AS_NOBODY} ./puppet"));
+    let report = window(&folder, "", &mut puppet, "run ./calls 5");
+    assert_eq!(report.json["calls_exact"], false);
+}
+
+#[test]
 fn later_plugins_at_one_address_are_kept_apart() {
     let folder = with_puppet("");
     build_plugins(&folder);

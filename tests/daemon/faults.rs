@@ -25,7 +25,7 @@ fn a_program_that_is_rebuilt_or_overwritten_has_its_new_names() {
     for flags in ["", "-static"] {
         let folder = with_programs();
         for name in ["first", "second", "third"] {
-            let padding = format!("-falign-functions={}", 16 << name.len() % 2);
+            let padding = format!("-falign-functions={}", 16 << (name.len() % 2));
             folder.run(&format!(
                 "gcc -O2 -g -pg -pthread {flags} {padding} -Dleaf={name} src/calls.c -o {name}"
             ));

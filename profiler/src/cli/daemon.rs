@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tracing::Level;
 
+use super::output::print;
 use super::width_of;
 use crate::daemon::control::{self, Answer, Command};
 use crate::daemon::{self, DEFAULT_SOCKET, Settings, Status};
@@ -111,6 +112,5 @@ pub fn ctl(arguments: CtlArguments) -> Result<u8> {
         }
         (Answer::Reloaded(_), _) => writeln!(text, "reloaded")?,
     }
-    let _ = io::stdout().write_all(&text);
-    Ok(0)
+    print(|out| out.write_all(&text)).map(|()| 0)
 }

@@ -1,19 +1,18 @@
 //! `arcprof export`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use super::input::{Contents, Reader};
-use super::output::Output;
+use super::output::{Output, print, remark};
 use super::views::Filters;
 use super::{gmon, typed};
 use crate::analysis::Filter;
 use crate::export::{self, callgrind, folded, pprof};
 use crate::format::gmon::{Gmon, symbols};
 use crate::profile::Profile;
-use crate::report::words::printable;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -48,20 +47,6 @@ pub struct Arguments {
     /// The profiles to add up, or folders of them [default: the newest in this folder]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-}
-
-/// Prints what the user should know about an output, if standard error takes it.
-pub fn remark(severity: &str, text: &str) {
-    let _ = writeln!(io::stderr(), "{severity}: {}", printable(text));
-}
-
-/// Writes to standard output, where a reader that has left is no error.
-pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
-    }
 }
 
 impl Arguments {

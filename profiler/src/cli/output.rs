@@ -1,13 +1,42 @@
-//! Writing a file so that it is either whole or as it was.
+//! Writing a file so that it is either whole or as it was, and writing to the standard streams.
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use nix::unistd::{AccessFlags, access};
 use tempfile::NamedTempFile;
+
+use crate::report::words::printable;
+
+fn buffered(
+    out: impl Write,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(1 << 16, out);
+    fill(&mut out).and_then(|()| out.flush())
+}
+
+/// A reader that has left is no error.
+fn to_stream(
+    out: impl Write,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    buffered(out, fill).or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+    })
+}
+
+pub fn print(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    to_stream(io::stdout().lock(), fill).context("cannot write to standard output")
+}
+
+/// Prints what the user should know about an output, if standard error takes it.
+pub fn remark(severity: &str, text: &str) {
+    let _ = writeln!(io::stderr(), "{severity}: {}", printable(text));
+}
 
 pub struct Output {
     pub path: PathBuf,
@@ -53,12 +82,20 @@ impl Output {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        // A profile whose reader has left is lost, so that is an error here.
+        self.write_with(|out| {
+            out.write_all(bytes).and_then(|()| out.flush()).map_err(io::Error::other)
+        })
+    }
+
+    /// For contents that need not fit in memory.
+    pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let write = || {
             if self.is_stream() {
-                return OpenOptions::new().append(true).open(&self.path)?.write_all(bytes);
+                return to_stream(OpenOptions::new().append(true).open(&self.path)?, fill);
             }
             let mut draft = self.draft()?;
-            draft.as_file_mut().write_all(bytes)?;
+            buffered(draft.as_file_mut(), fill)?;
             draft.as_file().sync_data()?;
             draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
         };

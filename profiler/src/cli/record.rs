@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::output::Output;
+use super::output::{Output, remark};
 use super::{complain, gmon, typed, width_of};
 use crate::analysis::{Selection, Totals};
 use crate::count::Engine;
@@ -191,7 +191,7 @@ fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
     let destination = Destination::check(arguments, program.as_ref(), pid)?;
     let name = printable(&destination.program.file_name().unwrap_or_default().to_string_lossy());
     let mut attachment = Attachment::begin(targets, options)?;
-    attachment.notes.iter().for_each(|note| complain("warning", &anyhow::anyhow!("{note}")));
+    attachment.notes.iter().for_each(|note| remark("warning", note));
     let others = if arguments.pids.len() > 1 { " and others" } else { "" };
     let until = duration
         .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));

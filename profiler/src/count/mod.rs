@@ -133,9 +133,9 @@ pub enum Sighting {
     },
     Executed {
         time: u64,
-        /// The kernel has taken its perf events away, as it does for a privileged program.
-        is_stripped: bool,
     },
+    /// The kernel has taken its perf events away, as it does from a privileged program.
+    Stripped,
     MainThreadEnded,
     /// It has mapped a `-pg` file.
     Loaded,

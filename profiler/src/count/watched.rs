@@ -306,14 +306,16 @@ impl Watch {
                 }
             }
             Sighting::MainThreadEnded => self.look_after(pid, true),
-            Sighting::Executed { time, is_stripped } => {
+            Sighting::Stripped => {
+                self.members.get_mut(&pid).into_iter().for_each(|it| it.placements.clear())
+            }
+            Sighting::Executed { time } => {
                 // The news is late, and we may have entered the new program already.
                 let Some(member) = self.members.get_mut(&pid).filter(|it| it.entered < time) else {
                     return;
                 };
                 (member.arena, member.awaits_agent, member.refusal) = (None, false, None);
                 member.is_unprobed = false;
-                member.placements.retain(|_| !is_stripped);
             }
             Sighting::Loaded => {
                 if let Some(process) = look(&self.files) {

@@ -22,6 +22,7 @@ use config::Config;
 pub use config::{DEFAULT_SOCKET, Settings};
 use control::Socket;
 use gate::Gate;
+use nix::sys::signal::{SigSet, Signal};
 use recorder::{Drafts, Recorder, Request};
 use sd_notify::NotifyState;
 pub use status::Status;
@@ -244,6 +245,8 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
         "the daemon needs root\n  Run it with sudo, or profile one program: arcprof record"
     );
     sys::memory::survive_truncation()?;
+    // Programs would wait at the gate for as long as Ctrl-Z had us stopped.
+    SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTOU]).thread_block()?;
     let (requests, inbox) = mpsc::channel();
     let gate = Gate::start(requests.clone())?;
     let store = Store::open(&config.fixed.output_dir, config.retention)?;

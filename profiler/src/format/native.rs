@@ -70,9 +70,6 @@ pub fn decode(mut input: impl Read) -> Result<Profile> {
     input.by_ref().take(HEADER as u64).read_to_end(&mut file)?;
     match &file[..] {
         [] => bail!("it is empty"),
-        [b'g', b'm', b'o', b'n', ..] => {
-            bail!("it is a gmon file\n  Give that to gprof, and the .arcprof file to arcprof.")
-        }
         start => {
             ensure!(start.iter().zip(MAGIC).all(|(a, b)| a == b), "it is not an arcprof profile")
         }

@@ -22,6 +22,8 @@ pub struct Incarnation {
     pub only: Option<BTreeSet<CodeId>>,
     pub arena: Option<u32>,
     pub paused: bool,
+    /// Its exec has been reported, and its program not yet.
+    pub is_starting: bool,
     /// Nobody has asked for this program, so nothing of it is kept.
     pub unwanted: bool,
 }
@@ -34,8 +36,6 @@ pub struct Life {
     pub probes: Vec<Probed>,
     /// What it was last held from executing.
     pub expected: Option<Arc<Expected>>,
-    /// The threads that are known to be alive.
-    pub threads: BTreeSet<u32>,
     pub before_exec: Arc<Space>,
     /// Each space, and the last epoch that ended with it.
     pub epochs: Vec<(u32, Arc<Space>)>,
@@ -43,8 +43,8 @@ pub struct Life {
 
 impl Life {
     pub fn new(id: ProcessId) -> Life {
-        let (now, probes, threads, before_exec, epochs) = Default::default();
-        Life { id, now, probes, expected: None, threads, before_exec, epochs }
+        let (now, probes, before_exec, epochs) = Default::default();
+        Life { id, now, probes, expected: None, before_exec, epochs }
     }
 
     pub fn child(&self, id: ProcessId) -> Life {

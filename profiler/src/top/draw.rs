@@ -11,7 +11,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 
 use super::rates::{Cost, Name, Rates};
 use super::{Order, Top};
-use crate::report::words::{grouped, percent, printable, quantity, shorten};
+use crate::report::words::{abridge, grouped, percent, printable, quantity, shorten};
 
 const CALLS: u16 = 13;
 const SHARE: u16 = 7;
@@ -70,7 +70,7 @@ impl Top {
             _ => "last",
         };
         let span = format!("  {span} {:.1} s", rates.wall_seconds);
-        let title = shorten(&self.title, usize::from(width).saturating_sub(span.len()));
+        let title = abridge(&self.title, usize::from(width).saturating_sub(span.len()));
         let mut lines = vec![Line::from(vec![title.bold(), span.into()])];
         if rates.wall_seconds == 0.0 {
             return [lines, vec!["Measuring…".into(), Line::default()]].concat();
@@ -117,7 +117,7 @@ impl Top {
                 right(rates.share(cost.own_seconds)),
                 right(rates.share(cost.total_seconds)),
                 shorten(&name.function, room).into(),
-                shorten(&name.module, module.into()).dim().into(),
+                abridge(&name.module, module.into()).dim().into(),
             ])
         });
         let heading =

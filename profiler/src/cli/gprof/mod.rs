@@ -13,8 +13,8 @@ use load::Inputs;
 use options::Options;
 
 use super::complain;
-use super::export::{print, remark};
 use super::output::Output;
+use super::output::{print, remark};
 use crate::format::gmon::symbols;
 use crate::gprof::text::{self, Listing, Text};
 use crate::gprof::{Figures, Settings, Spec, Table, Tally};

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::cli::export::remark;
+use crate::cli::output::remark;
 use crate::format::gmon::{self, Gmon, Records};
 use crate::format::native;
 use crate::gprof::doubts::{self, Doubt};

@@ -1,13 +1,13 @@
 //! Where a view is written, and how it looks there.
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::ColorChoice;
 
-use crate::cli::output::Output;
+use crate::cli::output::{Output, print};
 use crate::cli::width_of;
 use crate::format::native;
 use crate::report::layout::Layout;
@@ -68,22 +68,9 @@ pub struct Sink(Option<Output>);
 
 impl Sink {
     pub fn write(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let stream: Box<dyn Write> = match self.0 {
-            None => Box::new(io::stdout().lock()),
-            Some(output) if output.is_stream() => {
-                let stream = File::options().append(true).open(&output.path);
-                Box::new(stream.with_context(|| format!("cannot write {}", output.path.display()))?)
-            }
-            Some(output) => {
-                let mut bytes = Vec::new();
-                write(&mut bytes)?;
-                return output.write(&bytes);
-            }
-        };
-        let mut stream = BufWriter::new(stream);
-        match write(&mut stream).and_then(|()| stream.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("cannot write the report"),
+        match self.0 {
+            None => print(write),
+            Some(output) => output.write_with(write),
         }
     }
 }

@@ -1,16 +1,12 @@
 //! `arcprof merge`.
 
-use std::fs::{File, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use crate::analysis::Repeats;
-use crate::cli::complain;
 use crate::cli::input::Reader;
-use crate::cli::output::Output;
+use crate::cli::output::{Output, remark};
 use crate::format::native::Encoder;
 use crate::profile::Merger;
 
@@ -24,21 +20,6 @@ pub struct Arguments {
     /// The profiles to add up, or folders of them
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-}
-
-/// Like [`Output::write`], for a file that need not fit in memory.
-fn write(output: &Output, folder: &Path, encoder: Encoder<File>) -> io::Result<()> {
-    if output.is_stream() {
-        return encoder.finish(&mut File::options().append(true).open(&output.path)?);
-    }
-    let mut builder = tempfile::Builder::new();
-    let mut draft = builder
-        .prefix(".arcprof-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)?;
-    encoder.finish(draft.as_file_mut())?;
-    draft.as_file().sync_data()?;
-    Ok(draft.persist(&output.path).map(drop)?)
 }
 
 pub fn run(Arguments { output, reader, mut files }: Arguments) -> Result<u8> {
@@ -59,9 +40,9 @@ pub fn run(Arguments { output, reader, mut files }: Arguments) -> Result<u8> {
         encoder.add(merger.drain().context("cannot add up the profiles")?).with_context(failure)
     })?;
     encoder.add(merger.finish()?).with_context(failure)?;
-    write(&output, &folder, encoder).with_context(failure)?;
+    output.write_with(|out| encoder.finish(out))?;
     if let Some(command) = repeated {
-        complain("warning", &anyhow!("a recording of {command} is in the sum more than once"));
+        remark("warning", &format!("a recording of {command} is in the sum more than once"));
     }
     Ok(0)
 }

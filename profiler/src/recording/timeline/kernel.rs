@@ -31,8 +31,12 @@ impl Timeline {
                 }
                 self.on_mapping(pid, &Mapping::new(addresses, offset, code));
             }
+            // The kernel reports it as an exit when it takes a privileged program's events away.
+            Happening::Exited if !self.is_launched() && self.lives[&pid].now.is_starting => {
+                self.life(pid).0.probes.clear();
+                self.sight(pid, Sighting::Stripped);
+            }
             Happening::Exited if !self.is_launched() => {
-                self.life(pid).0.threads.remove(&tid);
                 let thread = self.thread(pid, tid);
                 self.running.remove(&thread);
                 if pid == tid {
@@ -66,7 +70,6 @@ impl Timeline {
                     self.on_event(Event { time: self.time, pid, tid, what });
                 }
             }
-            Happening::Exited => drop(self.strangers.remove(&pid)),
             _ => {}
         }
     }

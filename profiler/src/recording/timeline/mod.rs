@@ -197,6 +197,7 @@ impl Timeline {
     fn end_process(&mut self, pid: u32) {
         self.remember(pid);
         self.ended.remove(&pid);
+        self.strangers.remove(&pid);
         if let Some(old) = self.lives.remove(&pid) {
             old.now.settle(&mut self.measurements.processes[old.id.index()]);
         }
@@ -207,7 +208,7 @@ impl Timeline {
         let life = make(ProcessId::at(self.measurements.processes.len()));
         let executables = Vec::from_iter(life.now.program);
         self.measurements.processes.push(Process { pid, executables, ..Process::default() });
-        self.lives.insert(pid, Life { threads: [pid].into(), ..life });
+        self.lives.insert(pid, life);
         self.thread(pid, pid);
     }
 
@@ -237,7 +238,6 @@ impl Timeline {
 
     fn rename(&mut self, pid: u32, tid: u32, name: String) {
         let thread = self.thread(pid, tid);
-        self.life(pid).0.threads.insert(tid);
         if pid == tid {
             self.life(pid).1.name.clone_from(&name);
         }
@@ -245,10 +245,6 @@ impl Timeline {
     }
 
     fn exec(&mut self, pid: u32) {
-        // Taking a thread's events away is reported as its end.
-        let life = self.life(pid).0;
-        let is_stripped = std::mem::replace(&mut life.threads, [pid].into()).is_empty();
-        life.probes.retain(|_| !is_stripped);
         if let Scope::Machine(_) = self.scope {
             let Life { probes, expected, .. } = self.life(pid).0.clone();
             self.begin_process(pid, |id| Life { probes, expected, ..Life::new(id) });
@@ -259,7 +255,8 @@ impl Timeline {
             life.before_exec = Arc::clone(&old.space);
             old.settle(process);
         }
-        self.sight(pid, Sighting::Executed { time: self.time, is_stripped });
+        self.life(pid).0.now.is_starting = true;
+        self.sight(pid, Sighting::Executed { time: self.time });
     }
 
     fn set_program(&mut self, pid: u32, program: CodeId, path: &str) {
@@ -273,6 +270,7 @@ impl Timeline {
             matches!(&self.scope, Scope::Machine(wish) if wish(pid, path) == Some(false));
         let (life, process) = self.life(pid);
         (life.now.program, life.now.unwanted) = (Some(program), is_unwanted);
+        life.now.is_starting = false;
         process.executables.push(program);
         process.path = (!is_unwanted).then(|| path.into());
     }
