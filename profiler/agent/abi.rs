@@ -17,6 +17,8 @@ pub struct Config {
     /// Nonzero if that process's pid means nothing to the recorder.
     pub foreign: u32,
     pub segment_bytes: u64,
+    /// How much of it stays mapped at first: a power of two.
+    pub view_bytes: u64,
 }
 
 /// What follows the code of `doorway.s`, in the text of a process that was running already.
@@ -105,6 +107,9 @@ pub struct Reply {
 /// A segment no larger than this may be mapped by a process that locks its memory.
 pub const SMALL_SEGMENT: u64 = 16 << 20;
 
+/// A doorway that fails maps executable memory of this odd length for a moment, which perf reports.
+pub const FLARE_BYTES: u64 = 4093 * PAGE as u64;
+
 pub const SWITCHES: usize = 1 << 16;
 const SWITCH_PID_BITS: u32 = 22;
 pub const SWITCH_TIME_SHIFT: u32 = SWITCH_PID_BITS + 1;
@@ -118,6 +123,8 @@ pub struct Header {
     pub top: AtomicU64,
     /// Unless it is 0, no table may end beyond this. A living recorder keeps it ahead of `top`.
     pub limit: AtomicU64,
+    /// In a segment: the microsecond at which the recorder last looked, since asking takes a system call.
+    pub clock: AtomicU64,
     /// Calls that found no room.
     pub lost: AtomicU64,
     /// Loader events that the agent could not report.

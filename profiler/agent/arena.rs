@@ -10,8 +10,6 @@ use crate::abi::{self, FIRST_TABLE, Header, PAGE, Table};
 use crate::sys::{self, Fd};
 
 const FIRST_VIEW_LOG2: usize = 21;
-/// A segment serves every later recording too.
-const FIRST_SEGMENT_VIEW_LOG2: usize = 26;
 const MADV_DONTDUMP: usize = 16;
 
 /// The longest mapping of the arena: its address, with the log2 of its length in the low bits.
@@ -33,9 +31,8 @@ pub fn open(file: &Fd, capacity: u64) -> Option<()> {
     Some(())
 }
 
-/// Maps the start of a System V segment. Returns its address and length.
-pub fn open_segment(id: u32, capacity: u64) -> Option<(usize, usize)> {
-    let length = (capacity as usize).min(1 << FIRST_SEGMENT_VIEW_LOG2);
+/// Maps the start of a System V segment. Returns its address.
+pub fn open_segment(id: u32, capacity: u64, length: usize) -> Option<usize> {
     // SAFETY: this makes a new mapping, and changes that alone.
     let base = unsafe {
         let base = sys::persist(sys::SHMAT, [id as usize])?;
@@ -45,7 +42,7 @@ pub fn open_segment(id: u32, capacity: u64) -> Option<(usize, usize)> {
     };
     CAPACITY.store(capacity, Relaxed);
     VIEW.store(base | length.trailing_zeros() as usize, Release);
-    Some((base, length))
+    Some(base)
 }
 
 /// `None` if the agent found no recorder.

@@ -75,6 +75,19 @@ arcprof_doorway:
 6:  mov .Lplate+{latch}(%rip), %rcx
     mov (%rsp), %rdx
     mov %rdx, {failed}(%rcx)
+    cmpq $0, (%rcx)
+    jne 7f
+    # mmap(PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS) and munmap: the flare
+    xor %edi, %edi
+    mov ${flare}, %esi
+    mov $4, %edx
+    mov $0x22, %r10d
+    xor %r9d, %r9d
+    mov $9, %eax
+    syscall
+    mov %rax, %rdi
+    mov $11, %eax
+    syscall
 7:  pop %rdx
     pop %rbx
     pop %r11

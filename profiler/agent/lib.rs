@@ -11,6 +11,7 @@
 mod abi;
 mod arena;
 mod exec;
+mod identity;
 mod recorder;
 mod rows;
 mod start;
@@ -58,6 +59,7 @@ core::arch::global_asm!(
     secret_at = const offset_of!(Doorplate, secret_at),
     secret = const offset_of!(Doorplate, secret),
     agent = const offset_of!(Doorplate, agent),
+    flare = const abi::FLARE_BYTES,
     failed = const offset_of!(abi::Latch, failed),
     options(att_syntax),
 );

@@ -9,8 +9,14 @@ use crate::sys::{self, Fd};
 
 #[used]
 #[unsafe(link_section = ".config")]
-static CONFIG: Config =
-    Config { socket: [0; 32], secret: [0; 16], segment: 0, foreign: 0, segment_bytes: 0 };
+static CONFIG: Config = Config {
+    socket: [0; 32],
+    secret: [0; 16],
+    segment: 0,
+    foreign: 0,
+    segment_bytes: 0,
+    view_bytes: 0,
+};
 
 pub fn config() -> Config {
     // SAFETY: it is a static. The read is volatile because the recorder changed the file.

@@ -1,14 +1,15 @@
 //! Which table a thread counts in: the slow path behind `count.s`.
 //!
-//! Once a process has made its first call, nothing here needs a system call until the arena has
-//! to grow.
+//! A seccomp filter may come at any time, so once a process knows its pid, nothing here needs a
+//! system call until the arena has to grow.
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use crate::abi::Table;
-use crate::table::{Label, MIX};
+use crate::identity::{self, label, pid, visible};
+use crate::table::MIX;
 use crate::{arena, start, sys};
 
 /// Where glibc's thread control block has the thread's id. `tls_ready` checks it.
@@ -58,16 +59,13 @@ pub static PAUSED: AtomicBool = AtomicBool::new(false);
 pub static TLS_READY: AtomicBool = AtomicBool::new(false);
 /// Two threads have one control block, so rows can't tell them apart.
 static TLS_SHARED: AtomicBool = AtomicBool::new(false);
-/// The process is in a pid namespace that is not the recorder's.
-static FOREIGN: AtomicBool = AtomicBool::new(false);
 
 /// Lets counting begin.
-pub fn open(foreign: bool) {
+pub fn open() {
     const MADV_WIPEONFORK: usize = 18;
     let range = [&raw const PROCESS as usize, size_of::<Process>(), MADV_WIPEONFORK];
     // SAFETY: the range is whole pages of our own, for which zero is valid.
     unsafe { sys::call(sys::MADVISE, range) };
-    FOREIGN.store(foreign, Relaxed);
     tls_ready();
     update_gate();
 }
@@ -102,10 +100,13 @@ pub extern "C" fn share_tls() {
 pub extern "C" fn count(caller: u64, callee: u64) {
     start::connect();
     let Some(header) = arena::header() else { return };
-    let counted = match Thread::current().filter(|thread| !thread.is_borrowed()) {
+    let knows_itself =
+        |thread: &Thread| identity::settle(thread.tcb, thread.tid) || !start::is_attached();
+    let counted = match Thread::current().filter(knows_itself) {
         Some(thread) => thread.count(caller, callee),
         None => {
-            let pid = || if start::is_attached() { sys::getpid() } else { pid() };
+            let is_unsure = || start::is_attached() && PROCESS.pid.load(Relaxed) == 0;
+            let pid = || if is_unsure() { sys::getpid() } else { pid() };
             let first = || Table::create(1, label(pid(), 0));
             let common = load(&PROCESS.common).filter(is_current);
             add(&PROCESS.common, common.or_else(first), caller, callee).map(drop)
@@ -166,28 +167,6 @@ fn add(
         home.store(table_address, Release);
     }
     Some(table)
-}
-
-pub fn pid() -> u32 {
-    if PROCESS.pid.load(Relaxed) == 0 {
-        PROCESS.pid.store(sys::getpid(), Relaxed);
-    }
-    PROCESS.pid.load(Relaxed)
-}
-
-/// `pid`, or 0 if the recorder knows this process by another number.
-fn visible(pid: u32) -> u32 {
-    if pid == 1 {
-        FOREIGN.store(true, Relaxed);
-    }
-    if FOREIGN.load(Relaxed) { 0 } else { pid }
-}
-
-fn label(pid: u32, tid: u32) -> Label {
-    let pid = visible(pid);
-    let generation = start::generation();
-    let since = if start::is_attached() { sys::monotonic_microseconds() } else { 0 };
-    Label { pid, tid: if pid == 0 { 0 } else { tid }, generation, since }
 }
 
 fn tls_ready() -> bool {
@@ -274,11 +253,6 @@ impl Thread {
     fn own_table(&self) -> Option<&'static Table> {
         let is_own = |table: &&Table| table.owner.load(Relaxed) == self.key();
         load(&self.row.table).filter(is_current).filter(is_own)
-    }
-
-    /// Where vfork is not hooked, a child must not make the table that its parent will go on with.
-    fn is_borrowed(&self) -> bool {
-        start::is_attached() && self.own_table().is_none() && self.tid != sys::gettid()
     }
 
     fn table(&self) -> Option<&'static Table> {

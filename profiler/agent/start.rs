@@ -5,12 +5,13 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::abi::{self, Request};
 use crate::sys::{self, Fd};
-use crate::{arena, exec, recorder, rows};
+use crate::{arena, exec, identity, recorder, rows};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 static ARENA: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+static GENERATION_BEGAN: AtomicU64 = AtomicU64::new(0);
 static LOADER_STATE: AtomicU64 = AtomicU64::new(0);
 /// Where libc's `vfork` goes on after its system call. The recorder sets it before it patches.
 #[unsafe(export_name = "arcprof_vfork_resume")]
@@ -41,8 +42,9 @@ pub fn connect() {
     GENERATION.store(reply.generation, Relaxed);
     LOADER_STATE.store(reply.loader_state, Relaxed);
     if file.and_then(|file| arena::open(&file, reply.arena_bytes)).is_some() {
-        rows::open(reply.foreign != 0);
-        rows::pid();
+        identity::open(reply.foreign != 0);
+        rows::open();
+        identity::pid();
     }
 }
 
@@ -56,13 +58,16 @@ pub extern "C" fn arrive(latch: &AtomicU64, entry: u64) -> bool {
     {
         return false;
     }
-    let Some((base, length)) = arena::open_segment(config.segment, config.segment_bytes) else {
+    let length = config.view_bytes as usize;
+    let Some(base) = arena::open_segment(config.segment, config.segment_bytes, length) else {
         return false;
     };
     STARTED.store(true, Relaxed);
     ATTACHED.store(true, Relaxed);
     GENERATION.store(1, Relaxed);
-    rows::open(config.foreign != 0);
+    GENERATION_BEGAN.store(sys::monotonic_microseconds(), Relaxed);
+    identity::open(config.foreign != 0);
+    rows::open();
     let is_first = latch.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
     if !is_first {
         // SAFETY: no other thread has seen this copy, or its view.
@@ -78,12 +83,20 @@ pub fn is_attached() -> bool {
 
 /// The loader has acted in such a process, so an address may mean another function from now on.
 pub extern "C" fn next_generation() {
+    GENERATION_BEGAN.store(sys::monotonic_microseconds(), SeqCst);
     GENERATION.fetch_add(1, SeqCst);
     rows::disown_tables();
 }
 
 pub fn generation() -> u32 {
     GENERATION.load(SeqCst)
+}
+
+/// A recent microsecond, since which the loader has been quiet.
+pub fn quiet_since() -> u64 {
+    GENERATION_BEGAN
+        .load(SeqCst)
+        .max(arena::header().map_or(0, |header| header.clock.load(Relaxed)))
 }
 
 pub fn request(kind: u32) -> Request {

@@ -99,6 +99,25 @@ fn a_later_set_user_id_program_is_not_passed_over_in_silence() {
 }
 
 #[test]
+fn a_child_in_a_new_pid_namespace_is_counted() {
+    let folder = with_puppet("");
+    for engine in ENGINES {
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        window(&folder, &format!("--engine {engine}"), &mut puppet, "call 1; nested-fork 20")
+            .expect_calls(&[("step", 21)]);
+    }
+}
+
+#[test]
+fn a_child_that_can_no_longer_load_the_agent_is_not_passed_over_in_silence() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let report = window(&folder, "", &mut puppet, "nobody-fork 20; call 1");
+    assert_eq!(report.json["calls_exact"], false);
+    assert_says(&report.notes(), "could not map the inline engine's memory");
+}
+
+#[test]
 fn later_plugins_at_one_address_are_kept_apart() {
     let folder = with_puppet("");
     build_plugins(&folder);

@@ -128,6 +128,27 @@ fn a_sandboxed_or_traced_process_gets_uprobes_and_is_told_their_cost() {
 }
 
 #[test]
+fn a_child_that_confines_itself_is_not_provoked() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    window(&folder, "", &mut puppet, "call 1; confined-fork 20").expect_calls(&[("step", 21)]);
+    folder.write("orders", "call 1\nconfined-fork 20\n");
+    assert_eq!(
+        folder.record("./puppet < orders").expect_calls(&[("step", 21)]).out,
+        "ok\n".repeat(3)
+    );
+}
+
+#[test]
+fn a_users_process_can_still_lock_its_memory_afterwards() {
+    let folder = with_puppet("");
+    let mut puppet =
+        Puppet::start(&folder, &format!("prlimit --memlock=8388608 {AS_NOBODY} ./puppet"));
+    window(&folder, "", &mut puppet, "call 1").expect_calls(&[("step", 1)]);
+    puppet.obey("lock");
+}
+
+#[test]
 fn glibcs_own_gmon_file_lacks_the_calls_that_the_inline_engine_took() {
     let folder = folder();
     folder.build("puppet", "");

@@ -87,6 +87,10 @@ fn processes_are_chosen_by_user_and_by_cgroup() {
     folder.run(&format!("./calls 100 && rm gmon.out && {AS_NOBODY} ./calls 20"));
     stop(&folder, daemon).expect_calls(&[("leaf", 20)]);
 
+    let daemon = start(folder.also("rm -r out"), "--user root");
+    Puppet::start(&folder, "./puppet").obey(&format!("call 1; run {AS_NOBODY} ./calls 20"));
+    stop(&folder, daemon).expect_calls(&[("step", 1), ("leaf", 0)]);
+
     let root = folder.run("findmnt -nt cgroup2 -o TARGET | head -1").out;
     let name = folder.path("").file_name().unwrap().to_string_lossy().into_owned();
     let group = format!("{}/{name}", root.trim());

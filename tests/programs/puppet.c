@@ -4,6 +4,9 @@
  *   threads N       4 new threads call step N times each
  *   idle N          N threads wait, and call step when told to by `wake CALLS`
  *   fork N          3 children, and 3 children of each, call step N times each, taking turns
+ *   confined-fork N a child that may only read, write and exit calls step N times
+ *   nobody-fork N   so does a child that has become the user nobody
+ *   nested-fork N   so does the second process of a new pid namespace
  *   vfork N         a vfork child calls step N times
  *   spin N          burn uses N x 10 ms
  *   plugin PATH N   the library's entry is called N times, and it is unloaded
@@ -19,6 +22,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -27,6 +31,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -70,6 +75,17 @@ UNCOUNTED static void family(long calls, int depth) {
   while (wait(0) > 0) continue;
 }
 
+UNCOUNTED static int unusual_child(const char *kind, long calls) {
+  int status;
+  if (fork()) return wait(&status) < 0 || status;
+  if (!strcmp(kind, "confined-fork")) prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
+  if (!strcmp(kind, "nobody-fork") && setuid(65534)) _exit(1);
+  if (!strcmp(kind, "nested-fork") && (unshare(CLONE_NEWPID) || fork() || fork()))
+    _exit(wait(&status) < 0 || status);
+  steps((void *)calls);
+  return (int)syscall(SYS_exit, 0);
+}
+
 UNCOUNTED static int plugin(long calls) {
   void *library = dlopen(path, RTLD_NOW);
   if (!library) return 1;
@@ -106,6 +122,7 @@ UNCOUNTED static void *serve(void *unused) {
     if (!strcmp(word, "call")) steps((void *)number);
     if (!strcmp(word, "spin")) burn(number);
     if (!strcmp(word, "fork")) family(number, 2);
+    if (strstr(word, "-fork")) failed = unusual_child(word, number);
     if (!strcmp(word, "plugin")) failed = plugin(number);
     if (!strcmp(word, "run")) failed = system(line + 4);
     if (!strcmp(word, "exec")) execute(0);

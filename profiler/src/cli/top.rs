@@ -1,6 +1,7 @@
 //! `arcprof top`.
 
 use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -36,8 +37,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let others = if arguments.pids.len() > 1 { " and others" } else { "" };
     let top = Top::new(format!("{program} (pid {pid}){others}"));
     let mut attachment = Attachment::begin(targets, &options)?;
-    let shown = ratatui::try_init()
-        .and_then(|terminal| show(terminal, top, &mut attachment, arguments.interval.0));
+    let shown = ratatui::try_init().and_then(|terminal| {
+        // Dropping it would panic if the terminal has gone.
+        let mut terminal = ManuallyDrop::new(terminal);
+        let shown = show(&mut terminal, top, &mut attachment, arguments.interval.0);
+        shown.and(terminal.show_cursor())
+    });
     let _ = ratatui::try_restore();
     shown.context("cannot use the terminal").map(|()| 0)
 }
@@ -51,7 +56,7 @@ fn wait_for_key(is_urgent: bool) -> bool {
 }
 
 fn show(
-    mut terminal: DefaultTerminal,
+    terminal: &mut DefaultTerminal,
     mut top: Top,
     attachment: &mut Attachment,
     interval: Duration,

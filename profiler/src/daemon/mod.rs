@@ -258,6 +258,9 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     let listener = config.fixed.listen.map(bind).transpose()?;
     listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
 
+    for pattern in config.filter.patterns.iter().filter(|pattern| !pattern.folder.exists()) {
+        warn!(folder = ?pattern.folder, "a folder of `match` does not exist yet");
+    }
     let mut recorder = Recorder::open(&config)?;
     gate.set(Some(config.filter.clone()))?;
     recorder.survey();

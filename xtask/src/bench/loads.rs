@@ -49,7 +49,14 @@ pub fn build_large(folder: &Folder) -> Result<()> {
             cmd!(shell, "gcc -O2 -g {flag...} vendor/libsqlite3-sys/sqlite3/sqlite3.c {driver} -lm -o {sqlite}").run()?;
         }
         if !shell.path_exists(&bench) {
-            let flags = ["-O2", "-g", "-DNDEBUG", "-DLEVELDB_PLATFORM_POSIX", "-pthread"];
+            let flags = [
+                "-O2",
+                "-g",
+                "-DNDEBUG",
+                "-DLEVELDB_PLATFORM_POSIX",
+                "-DLEVELDB_IS_BIG_ENDIAN=0",
+                "-pthread",
+            ];
             cmd!(
                 shell,
                 "g++ {flags...} {flag...} -I{leveldb} -I{leveldb}/include {sources...} -o {bench}"

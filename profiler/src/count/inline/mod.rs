@@ -17,6 +17,7 @@ use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+pub use abi::FLARE_BYTES;
 use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result};

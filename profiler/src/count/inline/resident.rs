@@ -30,6 +30,8 @@ const CREDIT: usize = 64 << 20;
 const MOST_BYTES: usize = 512 << 20;
 /// More than any machine makes. A process that claims more would overflow the sums of others.
 const MOST_CALLS_PER_NS: u64 = 200;
+const SMALL_VIEW: u64 = 1 << 20;
+const LARGE_VIEW: u64 = 64 << 20;
 const TAKEN: &str = "another arcprof is counting its calls";
 
 /// A segment's namespace and id.
@@ -98,6 +100,7 @@ impl Arena {
         }
         ended.into_iter().for_each(|pid| self.tables.release(pid));
         self.tables.grant(CREDIT, MOST_BYTES);
+        self.tables.set_word(offset_of!(Header, clock), sys::now() / 1000);
         if all && self.tables.is_damaged {
             log.miss_in(owner, DAMAGED.into());
         }
@@ -121,6 +124,7 @@ impl Drop for Arena {
 }
 
 pub struct Residents {
+    files: Files,
     agent: Agent,
     arenas: HashMap<u32, Arena>,
     made: u32,
@@ -132,6 +136,10 @@ fn address(process: &Running, id: u32) -> Result<Address> {
 
 /// The agent makes system calls, and changes code that a debugger watches.
 fn check_safety(process: &Running) -> Result<()> {
+    ensure!(
+        !process.files().any(|code| code.name().starts_with("libseccomp.so")),
+        "it may yet add a seccomp filter, which might kill it for the inline engine's system calls"
+    );
     for (_, status) in process.threads() {
         ensure!(
             status.number("Seccomp") == 0,
@@ -143,19 +151,31 @@ fn check_safety(process: &Running) -> Result<()> {
     Ok(())
 }
 
-/// The whole segment is mapped for a moment, which a limit would refuse and a lock would fill.
-fn capacity(process: &Running, status: &Status) -> u64 {
+/// The size of a process's segment, and of the part that stays mapped at first.
+///
+/// All of it is mapped for a moment, which a limit would refuse and a lock would fill. The part
+/// that stays counts against the limit of a later `mlockall`, and otherwise serves many recordings.
+fn sizes(process: &Running, status: &Status, user: u32) -> (u64, u64) {
     let limits = procfs::process::Process::new(process.tid as i32).and_then(|it| it.limits());
-    let is_free =
-        limits.is_ok_and(|it| matches!(it.max_address_space.soft_limit, LimitValue::Unlimited));
-    if is_free && status.number("VmLck") == 0 { super::CAPACITY } else { SMALL_SEGMENT }
+    let Ok(limits) = limits else { return (SMALL_SEGMENT, SMALL_VIEW) };
+    let capacity = match limits.max_address_space.soft_limit {
+        _ if status.number("VmLck") != 0 => SMALL_SEGMENT,
+        LimitValue::Unlimited => super::CAPACITY,
+        LimitValue::Value(most) => {
+            let spare = most.saturating_sub(u64::from(status.number("VmSize")) << 10) / 8;
+            1 << spare.clamp(SMALL_SEGMENT, super::CAPACITY).ilog2()
+        }
+    };
+    let may_lock_much =
+        user == 0 || matches!(limits.max_locked_memory.soft_limit, LimitValue::Unlimited);
+    (capacity, if may_lock_much && capacity == super::CAPACITY { LARGE_VIEW } else { SMALL_VIEW })
 }
 
 impl Residents {
     pub fn new(files: &Files) -> Result<Residents> {
         segment::sweep();
         let agent = Agent::new(&bytemuck::Zeroable::zeroed(), files)?;
-        Ok(Residents { agent, arenas: HashMap::new(), made: 0 })
+        Ok(Residents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
     }
 
     fn number_of(&self, address: &Address) -> Option<u32> {
@@ -206,6 +226,7 @@ impl Residents {
                     Some((id, claim)) => {
                         let memory = segment::beside(process.tid, || Segment::open(id))
                             .context("cannot open its arena")?;
+                        self.evict_others(process, id)?;
                         Arena::new(address(process, id)?, memory, None, claim, process.pid)?
                     }
                     None => self.build(process, &doorway)?,
@@ -223,19 +244,40 @@ impl Residents {
         Ok(number)
     }
 
+    /// Stops the forks that still count in a killed recorder's arena, where their tables bear no
+    /// pid and would pass for the process's own.
+    fn evict_others(&self, process: &Running, id: u32) -> Result<()> {
+        let (own, namespace) =
+            (address(process, id)?, |pid| std::fs::read_link(format!("/proc/{pid}/ns/ipc")));
+        let shares = |&pid: &u32| {
+            namespace(pid).is_ok_and(|it| it == own.0)
+                && writable_segment(pid).is_ok_and(|it| it == Some(id))
+        };
+        if process.is_foreign() {
+            for pid in
+                crate::target::process::all().filter(|&pid| pid != process.pid).filter(shares)
+            {
+                let _ = Running::find(pid, &self.files).and_then(|other| self.leave(&other));
+            }
+        }
+        Ok(())
+    }
+
     fn build(&self, process: &Running, doorway: &Doorway) -> Result<Arena> {
         let status = Status::of(process.tid)?;
         let (_, user) = status.ids("Uid").context("it has ended")?;
         let (secret, foreign) = (sys::random::<[u64; 2]>()?, process.is_foreign().into());
         let create = || {
             let arena = |size| Segment::create(size as usize, user, 0o600, &[]);
-            let arena = arena(capacity(process, &status)).or_else(|_| arena(SMALL_SEGMENT))?;
+            let (capacity, view_bytes) = sizes(process, &status, user);
+            let arena = arena(capacity).or_else(|_| arena(SMALL_SEGMENT))?;
             let config = Config {
                 socket: [0; 32],
                 secret: bytemuck::cast(secret),
                 segment: arena.id,
                 foreign,
                 segment_bytes: arena.capacity() as u64,
+                view_bytes: view_bytes.min(arena.capacity() as u64),
             };
             let us = nix::unistd::geteuid().as_raw();
             let mode = if us == user { 0o500 } else { 0o505 };

@@ -2,8 +2,9 @@
 
 use super::{Scope, Timeline};
 use crate::count::Sighting;
-use crate::count::inline::diversion;
+use crate::count::inline::{FLARE_BYTES, diversion};
 use crate::sample::{Event, Happening, Sample};
+use crate::target::files::Code;
 use crate::target::space::Mapping;
 
 impl Timeline {
@@ -100,18 +101,38 @@ impl Timeline {
         // A program's own file comes before the glibc that counts for it.
         let matters =
             mapping.code.instrumented || mapping.code.has_runtime() && now.space.is_instrumented();
+        if let Some(why) = self.omen(pid, mapping) {
+            self.life(pid)
+                .1
+                .notes
+                .insert(format!("Calls in a process were not counted: {why}."), true);
+        }
         if replaces {
             self.remember(pid);
         }
         self.life(pid).0.map(mapping);
-        if let Some(why) = diversion(&mapping.code).filter(|_| !self.is_launched()) {
-            self.life(pid)
-                .1
-                .notes
-                .insert(format!("The calls of a process were not counted: {why}."), true);
-        }
         if matters && is_wanted && self.sightings.last() != Some(&(pid, Sighting::Loaded)) {
             self.sight(pid, Sighting::Loaded);
+        }
+    }
+
+    /// Why calls will be missing, if a new mapping shows that.
+    fn omen(&self, pid: u32, mapping: &Mapping) -> Option<String> {
+        let (life, code) = (self.lives.get(&pid).filter(|_| !self.is_launched())?, &mapping.code);
+        let has_mcount = |code: &Code| code.runtime("_mcount").is_some();
+        let is_second = has_mcount(code)
+            && !life.now.space.has(mapping)
+            && life.now.space.mappings().any(|it| has_mcount(&it.code));
+        let is_flare = mapping.addresses.end - mapping.addresses.start == FLARE_BYTES
+            && code.segments.is_empty();
+        match life.now.arena {
+            Some(_) if is_flare => {
+                Some("it could not map the inline engine's memory. Try --engine uprobe".into())
+            }
+            Some(_) if is_second && life.probes.iter().all(|it| it.file != code.id) => {
+                Some("it has loaded a second glibc".into())
+            }
+            _ => diversion(code),
         }
     }
 

@@ -266,11 +266,12 @@ impl Timeline {
         // The kernel's records have the path as the process sees it, which may be after a chroot.
         let expected = self.life(pid).0.expected.clone().filter(|it| it.program.id == program);
         let path = expected.as_ref().map_or(path, |expected| &expected.path);
-        let is_unwanted =
-            matches!(&self.scope, Scope::Machine(wish) if wish(pid, path) == Some(false));
+        // The gate has judged an expected one, by its user at the exec.
+        let is_unwanted = expected.is_none()
+            && matches!(&self.scope, Scope::Machine(wish) if wish(pid, path) != Some(true));
         let (life, process) = self.life(pid);
         (life.now.program, life.now.unwanted) = (Some(program), is_unwanted);
-        life.now.is_starting = false;
+        (life.now.is_starting, life.expected) = (false, expected.clone());
         process.executables.push(program);
         process.path = (!is_unwanted).then(|| path.into());
     }

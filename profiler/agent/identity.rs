@@ -1,0 +1,70 @@
+//! Which process a table belongs to.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use crate::rows::PROCESS;
+use crate::table::Label;
+use crate::{start, sys};
+
+/// Pids below this are given out only while a namespace is new.
+const RESERVED_PIDS: u32 = 300;
+
+/// The process is in a pid namespace that is not the recorder's.
+static FOREIGN: AtomicBool = AtomicBool::new(false);
+/// The pid of this process or the nearest ancestor that knew its own, and the control block of
+/// that one's main thread if it has made a call. A fork inherits both.
+static LAST_PID: AtomicU32 = AtomicU32::new(0);
+static MAIN_TCB: AtomicUsize = AtomicUsize::new(0);
+
+pub fn open(foreign: bool) {
+    FOREIGN.store(foreign, Relaxed);
+    LAST_PID.store(sys::getpid(), Relaxed);
+}
+
+fn set_pid(pid: u32) {
+    visible(pid);
+    PROCESS.pid.store(pid, Relaxed);
+    LAST_PID.store(pid, Relaxed);
+}
+
+/// Learns the pid from a calling thread. Returns false for a thread whose control block is
+/// another process's, as after a vfork or a fork made without libc.
+pub fn settle(tcb: usize, tid: u32) -> bool {
+    if PROCESS.pid.load(Relaxed) == 0 {
+        if tcb == MAIN_TCB.load(Relaxed) && tid != LAST_PID.load(Relaxed) {
+            // The main thread has forked, and libc has written the child's pid here.
+            set_pid(tid);
+        } else if tid == sys::gettid() {
+            MAIN_TCB.store(0, Relaxed);
+            set_pid(sys::getpid());
+        } else {
+            return false;
+        }
+    }
+    if tid == PROCESS.pid.load(Relaxed) {
+        MAIN_TCB.store(tcb, Relaxed);
+    }
+    true
+}
+
+pub fn pid() -> u32 {
+    if PROCESS.pid.load(Relaxed) == 0 {
+        MAIN_TCB.store(0, Relaxed);
+        set_pid(sys::getpid());
+    }
+    PROCESS.pid.load(Relaxed)
+}
+
+/// `pid`, or 0 if the recorder knows this process by another number.
+pub fn visible(pid: u32) -> u32 {
+    if pid == 1 || pid < RESERVED_PIDS.min(LAST_PID.load(Relaxed)) {
+        FOREIGN.store(true, Relaxed);
+    }
+    if FOREIGN.load(Relaxed) { 0 } else { pid }
+}
+
+pub fn label(pid: u32, tid: u32) -> Label {
+    let (pid, generation) = (visible(pid), start::generation());
+    Label { pid, tid: if pid == 0 { 0 } else { tid }, generation, since: start::quiet_since() }
+}
