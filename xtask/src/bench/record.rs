@@ -10,7 +10,7 @@ const LOADS: [(&str, &str, &str); 5] = [
     ("call loop", "calls", "300000000"),
     ("call loop, 8 threads", "calls", "20000000 8"),
     ("Lua", "lua", "src/workload.lua 600"),
-    ("SQLite", "sqlite", "400000"),
+    ("SQLite", "sqlite", "200000"),
     (
         "LevelDB, 4 threads",
         "leveldb",
