@@ -101,6 +101,7 @@ UNCOUNTED static void *execute(void *unused) {
 
 UNCOUNTED static void scribble(unsigned seed) {
   FILE *maps = fopen("/proc/self/maps", "r");
+  if (!maps) return;
   for (char line[512]; fgets(line, sizeof line, maps);) {
     unsigned *words = (unsigned *)strtoul(line, 0, 16);
     if (!strstr(line, "rw-s") || !strstr(line, "SYSV")) continue;
