@@ -102,3 +102,25 @@ fn report_names_the_file_that_it_cannot_read() {
     }
     assert_eq!(folder.attempt("arcprof report --format xml").status, 2);
 }
+
+#[test]
+fn a_small_file_that_unpacks_past_a_limit_is_refused_in_little_memory() {
+    use std::io::Write;
+    let folder = folder();
+    // Empty modules, which take two bytes each in the payload and far more in memory.
+    let mut packer = flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(&[2 << 3 | 2, 0].repeat(20_000_000)).unwrap();
+    let packed = packer.finish().unwrap();
+    for (claim, cause) in [
+        (40_000_000_u64, "past the limit of 1 million modules"),
+        (1000, "longer than its header says"),
+        (3 << 30, "past the limit of 2 GiB"),
+    ] {
+        let lengths = [packed.len() as u64, claim].map(u64::to_le_bytes);
+        let file = [b"ARCPROF\0\x01\0\0\0\0\0\0\0", lengths.as_flattened(), &packed].concat();
+        folder.write("bomb", [&file[..], &crc32fast::hash(&file).to_le_bytes()].concat());
+        let ran = folder.attempt("prlimit --data=30000000 --cpu=10 arcprof report bomb");
+        assert_says(&ran.err, cause);
+        assert_eq!(ran.status, 1);
+    }
+}

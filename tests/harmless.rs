@@ -62,3 +62,12 @@ fn a_bystander_is_neither_counted_nor_sampled() {
         assert!(report.function("stuck").is_null());
     }
 }
+
+#[test]
+fn signals_that_the_program_ignores_neither_end_its_wait_nor_prolong_it_for_ever() {
+    let folder = folder();
+    folder.build("patient", "");
+    for engine in ENGINES {
+        assert_eq!(folder.record(&format!("--engine {engine} ./patient")).out, "0\n");
+    }
+}

@@ -80,3 +80,27 @@ fn root_sees_threads_shorter_than_a_period() {
     assert!(report.seconds("task", "self_seconds") > cpu / 2.0);
     assert_eq!(report.json["lost"]["samples"], 0);
 }
+
+#[test]
+fn a_thread_that_executes_a_program_has_its_time_once() {
+    let folder = folder();
+    folder.build("puppet", "").build("caller_share", "");
+    folder.write("orders", "leave\nspin 40\nexec ./caller_share\n");
+    for engine in ENGINES {
+        let report = folder.record(&format!("--engine {engine} ./puppet < orders"));
+        report.expect_seconds(&[("burn", 0.4), ("bulk", 0.4)]);
+        assert_near(report.number("cpu_seconds"), 0.8, 0.15);
+    }
+}
+
+#[test]
+fn a_shifted_clock_loses_no_sample() {
+    let folder = folder();
+    folder.build("caller_share", "");
+    for shift in [-5, 100_000] {
+        folder.run(&format!(
+            "unshare --time --monotonic {shift} arcprof record -o run.arcprof ./caller_share"
+        ));
+        folder.report("run.arcprof").expect_seconds(&[("bulk", 0.4)]);
+    }
+}

@@ -9,6 +9,9 @@ mod daemon;
 mod elf;
 mod export;
 mod format;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzz;
 mod gprof;
 mod profile;
 mod recording;

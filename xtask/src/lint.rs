@@ -27,11 +27,13 @@ fn web(shell: &Shell) -> Result<()> {
 
 pub fn run(shell: &Shell) -> Result<()> {
     system::install(shell, &[PACKAGES, system::TEST_PACKAGES].concat())?;
+    crate::imports::check(shell)?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "rustfmt --check --edition 2024 profiler/agent/lib.rs").run()?;
     cmd!(shell, "cargo check --locked --workspace --all-targets").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-    cmd!(shell, "shellcheck .ci/run").run()?;
+    let scripts = ["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}"));
+    cmd!(shell, "shellcheck .ci/run {scripts...}").run()?;
     web(shell)?;
 
     let programs = shell.read_dir(arcprof_testkit::programs())?;

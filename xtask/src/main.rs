@@ -2,10 +2,15 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod ebpf;
+mod fuzz;
+mod imports;
+mod installs;
 mod lint;
 mod system;
 mod tools;
+mod vm;
 
 use anyhow::Result;
 use clap::Parser;
@@ -22,9 +27,20 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Install arcprof from git, from its crate and from its Debian package, and run each
+    InstallTest,
+    /// Test the Debian package on Linux 6.1, in QEMU
+    VmTest {
+        /// Parts of the names of ordinary tests to run there [default: a choice of them]
+        filters: Vec<String>,
+    },
+    /// Fuzz the parsers
+    Fuzz(fuzz::Arguments),
+    /// Build the Debian package, into target/dist
+    Dist,
     /// Measure speed and memory
     Bench(bench::Arguments),
-    /// Run the formatters and linters of every language
+    /// Run the formatters and linters of every language, and check the imports
     Lint,
     /// Rebuild the eBPF object that arcprof embeds
     BuildEbpf {
@@ -56,6 +72,10 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(shell),
         Task::Test { arguments } => test(shell, &arguments),
         Task::Bench(arguments) => bench::run(shell, &arguments),
+        Task::InstallTest => installs::test(shell),
+        Task::VmTest { filters } => vm::test(shell, &filters),
+        Task::Fuzz(arguments) => fuzz::run(shell, &arguments),
+        Task::Dist => dist::build(shell).map(drop),
         Task::Lint => lint::run(shell),
         Task::BuildEbpf { check } => ebpf::build(shell, check),
     }

@@ -56,11 +56,16 @@ pub fn target_folder(shell: &Shell) -> PathBuf {
     shell.current_dir().join(shell.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
+/// Builds arcprof, and returns its path.
+pub fn release_build(shell: &Shell) -> Result<PathBuf> {
+    cmd!(shell, "cargo build --release --locked").run()?;
+    Ok(target_folder(shell).join("release/arcprof"))
+}
+
 /// A temporary folder with a release build of arcprof on its `PATH`.
 pub fn folder_with_arcprof(shell: &Shell) -> Result<Folder> {
     install(shell, COMPILER_AND_GPROF)?;
-    cmd!(shell, "cargo build --release --locked").run()?;
-    Ok(Folder::new(target_folder(shell).join("release/arcprof")))
+    Ok(Folder::new(release_build(shell)?))
 }
 
 /// A kernel setting, which is put back when this is dropped.

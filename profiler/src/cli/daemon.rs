@@ -11,8 +11,9 @@ use super::output::print;
 use super::width_of;
 use crate::daemon::control::{self, Answer, Command};
 use crate::daemon::{self, DEFAULT_SOCKET, Settings, Status};
+use crate::profile::printable;
 use crate::report::overview::write_fact;
-use crate::report::words::{grouped, printable, quantity};
+use crate::report::words::{grouped, quantity};
 
 #[derive(clap::Args)]
 pub struct Arguments {

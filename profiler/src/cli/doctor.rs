@@ -14,9 +14,9 @@ use crate::report::overview::write_fact;
 use crate::report::words::quantity;
 use crate::sample::{self, Reach, Sampler, Subject};
 use crate::sys::signals::Signals;
-use crate::sys::spawn;
+use crate::sys::{open_regular, spawn};
 use crate::target::command::{Command, Program};
-use crate::target::files::{Files, open_regular};
+use crate::target::files::Files;
 use crate::target::process;
 use crate::target::trace::Tracer;
 
@@ -46,7 +46,7 @@ struct Rights {
 
 impl Rights {
     fn try_out() -> Result<Rights> {
-        let child = spawn::suspended(c"/", &[], &[], None, Signals::take_over()?.inherited)?;
+        let child = spawn::suspended(c"/", &[], &[], None, Signals::take_over()?.inherited, None)?;
         Ok(Rights {
             write_memory: process::memory(child.pid).map(drop),
             trace: Tracer::default().seize(child.pid, false),
@@ -174,8 +174,9 @@ fn open(binary: &Path, files: &Files) -> Result<Program> {
         Ok(file) => Program::of(file, std::process::id(), files)
             .map_err(|error| failed(format!("{error:#}"))),
         Err(error) => {
-            let found =
-                Command::find(vec![binary.into()], files).ok().and_then(|command| command.program);
+            let found = Command::find(vec![binary.into()], None, files)
+                .ok()
+                .and_then(|command| command.program);
             found.ok_or_else(|| failed(error.to_string()))
         }
     }

@@ -6,6 +6,7 @@ mod export;
 mod gmon;
 mod gprof;
 mod input;
+mod manual;
 mod output;
 mod record;
 mod top;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::report::words::printable;
+use crate::profile::printable;
 use crate::target::command::CannotRun;
 
 /// `record`'s own failure, as `env` and `timeout` have it.
@@ -53,6 +54,10 @@ enum Command {
     Gprof,
     /// Say what works on this machine, for this user and this binary
     Doctor(doctor::Arguments),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Write the man pages into a folder
+    Manual(manual::Manual),
 }
 
 /// Runs arcprof with this process's arguments.
@@ -80,6 +85,8 @@ pub fn main() -> ExitCode {
         Command::Export(arguments) => (export::run(arguments), 1),
         Command::Gprof => (gprof::run(gprof::arguments().unwrap_or_default()), 1),
         Command::Doctor(arguments) => (doctor::run(arguments), 1),
+        Command::Completions(arguments) => (manual::completions(arguments), 1),
+        Command::Manual(arguments) => (manual::pages(arguments), 1),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         complain("error", &error);

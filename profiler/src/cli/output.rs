@@ -1,15 +1,19 @@
 //! Writing a file so that it is either whole or as it was, and writing to the standard streams.
 
-use std::fs::{self, OpenOptions, Permissions};
+use crate::profile::printable;
+use crate::sys::account::give_to_caller;
+use crate::sys::draft;
+
+/// A draft's name is eight bytes longer, for a moment.
+const LONGEST_NAME: usize = 255 - 8;
+
+use std::fs::{Metadata, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::{AccessFlags, access};
-use tempfile::NamedTempFile;
-
-use crate::report::words::printable;
 
 fn buffered(
     out: impl Write,
@@ -53,32 +57,25 @@ impl Output {
             Err(io::ErrorKind::IsADirectory.into())
         } else if output.is_stream() {
             access(path, AccessFlags::W_OK).map_err(io::Error::from)
+        } else if path.file_name().is_some_and(|name| name.len() > LONGEST_NAME) {
+            Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG))
         } else {
-            let name = fs::symlink_metadata(path).map(drop);
-            name.or_else(
-                |error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) },
-            )
-            .and_then(|()| output.draft().map(drop))
+            draft(path, 0o666).map(drop)
         };
         output.explain(result).map(|()| output)
     }
 
-    /// Whether it is a device, a pipe or an open descriptor, which can't be replaced.
-    pub fn is_stream(&self) -> bool {
-        let is_descriptor = ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"]
+    fn is_descriptor(&self) -> bool {
+        ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"]
             .iter()
-            .any(|it| self.path.starts_with(it));
-        is_descriptor || self.path.metadata().is_ok_and(|metadata| !metadata.is_file())
+            .any(|it| self.path.starts_with(it))
     }
 
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let folder = self.path.parent().unwrap_or(Path::new("."));
-        // tempfile's own errors name the temporary file, which means nothing to the user.
-        access(&Path::new(".").join(folder), AccessFlags::W_OK)?;
-        tempfile::Builder::new()
-            .prefix(".arcprof-")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)
+    /// Whether it is a device, a pipe or an open descriptor, which can't be replaced. A link is
+    /// never followed: somebody else may have put it there for root to write through.
+    pub fn is_stream(&self) -> bool {
+        let is_special = |it: Metadata| !it.is_file() && !it.is_symlink();
+        self.is_descriptor() || self.path.symlink_metadata().is_ok_and(is_special)
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
@@ -92,12 +89,15 @@ impl Output {
     pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let write = || {
             if self.is_stream() {
-                return to_stream(OpenOptions::new().append(true).open(&self.path)?, fill);
+                let flags = if self.is_descriptor() { 0 } else { libc::O_NOFOLLOW };
+                let stream =
+                    OpenOptions::new().append(true).custom_flags(flags).open(&self.path)?;
+                return to_stream(stream, fill);
             }
-            let mut draft = self.draft()?;
-            buffered(draft.as_file_mut(), fill)?;
-            draft.as_file().sync_data()?;
-            draft.persist(&self.path).map(drop).map_err(|failure| failure.error)
+            let mut draft = draft(&self.path, 0o666)?;
+            give_to_caller(draft.as_file());
+            buffered(&mut draft, fill)?;
+            draft.commit()
         };
         self.explain(write())
     }

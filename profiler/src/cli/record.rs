@@ -14,11 +14,12 @@ use super::{complain, gmon, typed, width_of};
 use crate::analysis::{Selection, Totals};
 use crate::count::Engine;
 use crate::format::{self, native};
-use crate::profile::{ModuleId, Profile};
+use crate::profile::{ModuleId, Profile, printable};
 use crate::recording::{Attachment, Launch, Options, Span, Targets};
 use crate::report::overview;
-use crate::report::words::{percent, printable, shorten};
+use crate::report::words::{percent, shorten};
 use crate::sys;
+use crate::sys::account::{Account, give_to_caller};
 
 /// How calls and time are measured.
 #[derive(Clone, clap::Args)]
@@ -72,6 +73,9 @@ pub struct Arguments {
     no_gmon: bool,
     #[command(flatten)]
     method: Method,
+    /// As root, run the command as this user. Under sudo: --user "$USER"
+    #[arg(short, long, value_name = "NAME|UID", conflicts_with = "pids")]
+    user: Option<Account>,
     /// Print no summary
     #[arg(short, long)]
     quiet: bool,
@@ -180,7 +184,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
              Or attach to a running process: arcprof record -p PID"
         )
     };
-    let launch = Launch::prepare(arguments.command.clone(), options)?;
+    let us = nix::unistd::geteuid();
+    let account = arguments.user.as_ref().filter(|account| account.uid != us);
+    ensure!(
+        account.is_none() || us.is_root(),
+        "only root can run a command as another user\n  Run arcprof with sudo, or leave out --user."
+    );
+    let launch = Launch::prepare(arguments.command.clone(), account, options)?;
     let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
     destination.finish(&launch.run(destination.checkpoints())?)
 }
@@ -218,6 +228,7 @@ fn rescue(profile: &Profile, program: &Path, pid: u32, error: anyhow::Error) -> 
         let name = unused_name(program, pid).to_string_lossy().into_owned();
         let mut file =
             tempfile::Builder::new().prefix("rescued-").suffix(&format!("-{name}")).tempfile()?;
+        give_to_caller(file.as_file());
         file.write_all(&native::encode(profile)?)?;
         anyhow::Ok(file.keep()?.1)
     };

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 use super::filter::{Filter, Pattern, User};
 use crate::count::Engine;
 use crate::recording::Span;
+use crate::sys::open_regular;
 
 pub const DEFAULT_SOCKET: &str = "/run/arcprof/control";
 const MOST_BYTES: u64 = 1 << 20;
@@ -124,7 +125,7 @@ pub struct Config {
 }
 
 fn read(path: &Path) -> Result<Settings> {
-    let file = crate::target::files::open_regular(path)?;
+    let file = open_regular(path)?;
     ensure!(file.metadata()?.len() <= MOST_BYTES, "it is larger than the limit of 1 MiB");
     let text = std::io::read_to_string(file).context("it must be UTF-8")?;
     let mut settings: Settings = toml::from_str(&text).map_err(|error| {

@@ -14,8 +14,9 @@ use super::filter::Filter;
 use super::gate::Exec;
 use crate::recording::{Draft, Options, Scope, TICK, Watching};
 use crate::sample::Subject;
+use crate::sys::open_regular;
 use crate::target::command::Program;
-use crate::target::files::{Files, open_regular};
+use crate::target::files::Files;
 use crate::target::process;
 use crate::target::running::Running;
 

@@ -12,9 +12,8 @@ use anyhow::{Context, Result, ensure};
 use super::config::Retention;
 use crate::format::{gmon, native};
 use crate::profile::{Merger, ModuleId, Profile};
-use crate::sys::path_of;
+use crate::sys::{draft, path_of};
 
-const UNFINISHED: &str = ".unfinished-";
 /// `2026-01-31T235959.123456Z`.
 const STAMP_LENGTH: usize = 25;
 
@@ -45,10 +44,9 @@ fn stamp_of(name: &str) -> Option<&str> {
 }
 
 fn write(folder: &Path, name: &str, bytes: &[u8]) -> std::io::Result<()> {
-    let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(folder)?;
-    file.as_file_mut().write_all(bytes)?;
-    file.as_file().sync_data()?;
-    file.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
+    let mut file = draft(&folder.join(name), 0o600)?;
+    file.write_all(bytes)?;
+    file.commit()
 }
 
 fn open(path: &Path) -> Result<File> {
@@ -164,7 +162,8 @@ impl Store {
             .flatten()
         {
             let name = entry.file_name().to_string_lossy();
-            if name.starts_with(UNFINISHED) {
+            let drafted = name.strip_prefix('.').and_then(|rest| rest.rsplit_once('.'));
+            if drafted.is_some_and(|(name, _)| stamp_of(name).is_some()) {
                 let _ = fs::remove_file(entry.path());
             } else if let (Some(stamp), Ok(metadata)) = (stamp_of(&name), entry.metadata()) {
                 let key = (stamp.to_owned(), entry.path().parent().map(Path::to_owned));

@@ -11,8 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Costs, TRUNCATED, notes};
 use crate::analysis::propagate::{Call, CallGraph};
-use crate::profile::{Location, Profile, SourceId};
-use crate::report::words::printable;
+use crate::profile::{Location, Profile, SourceId, printable};
 
 /// A reader takes the cost of a call with a count of 0 for the caller's own.
 const UNCOUNTED: &str = "A call that was sampled but not counted, such as one into libc, shows \

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Costs, TRUNCATED};
-use crate::profile::Profile;
-use crate::report::words::printable;
+use crate::profile::{Profile, printable};
 
 /// The format has no escapes, and its readers split at semicolons and skip lines that start with #.
 fn frame(name: &str) -> String {

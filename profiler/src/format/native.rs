@@ -1,12 +1,13 @@
 //! The extended profile: a header, a compressed payload and a checksum of both.
 
-use std::io::{self, Cursor, Read, Seek, Write};
+use std::io::{self, BufReader, Cursor, Read, Seek, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 use flate2::{Compression, CrcReader};
 
+use super::limits::{Census, MALFORMED};
 use super::wire;
 use crate::profile::Profile;
 
@@ -14,26 +15,32 @@ const MAGIC: &[u8; 8] = b"ARCPROF\0";
 const VERSION: u32 = 1;
 const HEADER: usize = 32;
 const CHECKSUM: usize = 4;
-/// For the payload, compressed or not. Some 100 million arcs fit.
+/// For the payload, compressed or not.
 const MAX_PAYLOAD: u64 = 2 << 30;
 
 /// Writes a profile piece by piece, and keeps the compressed payload in a spool until it is whole.
 pub struct Encoder<S: Write> {
     compressor: DeflateEncoder<S>,
     length: u64,
+    census: Census,
 }
 
 impl<S: Read + Write + Seek> Encoder<S> {
     pub fn new(spool: S) -> Self {
-        Encoder { compressor: DeflateEncoder::new(spool, Compression::fast()), length: 0 }
+        let compressor = DeflateEncoder::new(spool, Compression::fast());
+        Encoder { compressor, length: 0, census: Census::default() }
     }
 
     /// Adds the piece's rows to the end of each table.
     pub fn add(&mut self, piece: Profile) -> Result<()> {
-        let payload = wire::encode(piece);
+        self.add_payload(&wire::encode(piece))
+    }
+
+    fn add_payload(&mut self, payload: &[u8]) -> Result<()> {
         self.length += payload.len() as u64;
         ensure!(self.length <= MAX_PAYLOAD, "the profile is larger than the limit of 2 GiB");
-        Ok(self.compressor.write_all(&payload)?)
+        self.census.add(payload)?;
+        Ok(self.compressor.write_all(payload)?)
     }
 
     pub fn finish(self, out: &mut dyn Write) -> io::Result<()> {
@@ -93,12 +100,28 @@ pub fn decode(mut input: impl Read) -> Result<Profile> {
     let (checked, checksum) = file.split_at(expected - CHECKSUM);
     ensure!(crc32fast::hash(checked).to_le_bytes() == checksum, "it is damaged: wrong checksum");
 
-    let mut payload = Vec::new();
-    DeflateDecoder::new(&checked[HEADER..]).take(length + 1).read_to_end(&mut payload)?;
-    ensure!(payload.len() as u64 == length, "its payload is not as long as its header says");
-    let profile = wire::decode(&payload).context("its payload is malformed")?;
+    let inflate = || DeflateDecoder::new(&checked[HEADER..]).take(length + 1);
+    let mut first_pass = BufReader::with_capacity(1 << 16, inflate());
+    let counted = Census::default().add(&mut first_pass);
+    let unread = first_pass.get_ref().limit();
+    ensure!(unread > 0, "its payload is longer than its header says");
+    counted?;
+    ensure!(unread == 1, "its payload is shorter than its header says");
+
+    let mut payload = Vec::with_capacity(length as usize);
+    inflate().read_to_end(&mut payload)?;
+    let profile = wire::decode(&payload).context(MALFORMED)?;
     profile.validate()?;
     Ok(profile)
+}
+
+/// A file with this payload, and a header and a checksum that are right.
+#[cfg(feature = "fuzzing")]
+pub fn wrap(payload: &[u8]) -> Result<Vec<u8>> {
+    let (mut encoder, mut file) = (Encoder::new(Cursor::new(Vec::new())), Vec::new());
+    encoder.add_payload(payload)?;
+    encoder.finish(&mut file)?;
+    Ok(file)
 }
 
 #[cfg(test)]

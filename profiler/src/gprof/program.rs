@@ -12,7 +12,7 @@ use crate::elf::Image;
 use crate::format::gmon::Origin;
 use crate::profile::ElfAddr;
 use crate::sys::memory::with_contents;
-use crate::target::files::open_regular;
+use crate::sys::open_regular;
 
 /// glibc rounds a caller's return address down to a multiple of this.
 pub const CALLER_GRAIN: u64 = 16;

@@ -9,12 +9,14 @@ mod choice;
 #[cfg(test)]
 pub mod generate;
 mod merge;
+mod text;
 mod validate;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
 pub use choice::Choice;
 pub use merge::Merger;
+pub use text::printable;
 
 /// The most frames that a stack may have.
 pub const MAX_DEPTH: usize = 4096;

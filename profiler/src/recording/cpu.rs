@@ -6,9 +6,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use procfs::{CurrentSI, KernelStats};
 
-use super::measurements::Measurements;
 use super::timeline::Snapshot;
-use crate::profile::{ProcessId, Thread};
+use crate::profile::Thread;
 use crate::target::process;
 
 /// The clocks at the start of a launched run.
@@ -37,7 +36,7 @@ impl Accounts {
     /// perf's clocks miss the end of an exit, and run on while a hypervisor has taken the CPU away.
     /// `getrusage` has neither fault, but misses a process that nobody has waited for.
     pub fn settle(&self, snapshot: &mut Snapshot) {
-        let Snapshot { measurements, running, .. } = snapshot;
+        let Snapshot { measurements, running, successions, .. } = snapshot;
         let (sampled, now) = (measurements.sampled_ns(), Accounts::now());
         let mut waited_for = now.children_ns - self.children_ns;
         for id in running {
@@ -46,6 +45,15 @@ impl Accounts {
                 process::cpu_ns(measurements.processes[thread.process.index()].pid, thread.tid);
             waited_for += live.unwrap_or(0);
             thread.cpu_ns = live.unwrap_or(0).max(sampled[id.index()]);
+        }
+        // Not every kernel reports the time of a thread that ends.
+        for (thread, &sampled) in measurements.threads.iter_mut().zip(&sampled) {
+            thread.cpu_ns = if thread.cpu_ns == 0 { sampled } else { thread.cpu_ns };
+        }
+        // The heir has brought its time along.
+        for (heir, main) in successions {
+            let thread = &mut measurements.threads[main.index()];
+            thread.cpu_ns = thread.cpu_ns.saturating_sub(sampled[heir.index()]);
         }
         let in_threads: u64 = measurements.threads.iter().map(|thread| thread.cpu_ns).sum();
         let may_be_stolen = if now.stolen_ns == 0 {
@@ -100,15 +108,15 @@ impl Window {
         self.latest.extend(process::total_cpu_ns(pid).map(|total| (pid, total)));
     }
 
-    /// Gives every thread and process its time, and returns the window that follows. `live` has
-    /// the processes that may still run. `from_birth` says that one without a start was born
-    /// inside the window, and is not merely a new program in an older process.
-    pub fn settle(
-        &self,
-        measurements: &mut Measurements,
-        live: &[ProcessId],
-        from_birth: bool,
-    ) -> Window {
+    /// Gives every thread and process its time, and returns the window that follows. `from_birth`
+    /// says that a process without a start was born inside the window, and is not merely a new
+    /// program in an older one.
+    pub fn settle(&self, snapshot: &mut Snapshot, from_birth: bool) -> Window {
+        let Snapshot { measurements, latest, successions, .. } = snapshot;
+        let replaced: Vec<_> = successions
+            .iter()
+            .map(|(_, main)| measurements.threads[main.index()].process)
+            .collect();
         let sampled = measurements.sampled_ns();
         let mut threads: Vec<Vec<_>> = measurements.processes.iter().map(|_| Vec::new()).collect();
         for (thread, sampled) in measurements.threads.iter_mut().zip(sampled) {
@@ -117,7 +125,7 @@ impl Window {
         }
         let (mut next, birth) =
             (Window::default(), Reading { total_ns: 0, threads: HashMap::new() });
-        for id in live {
+        for id in latest {
             let (process, threads) =
                 (&mut measurements.processes[id.index()], &mut threads[id.index()]);
             let (start, now) = (self.starts.get(&process.pid), Reading::of(process.pid));
@@ -125,6 +133,8 @@ impl Window {
                 (Some(start), Some(now)) => {
                     // From the last, since an ended thread's id may have been used again.
                     let mut unclaimed = now.threads.clone();
+                    // After another thread's exec, the main one's id stands for a different clock.
+                    unclaimed.retain(|&tid, _| tid != process.pid || !replaced.contains(id));
                     for thread in threads.iter_mut().rev() {
                         if let Some(ns) = unclaimed.remove(&thread.tid) {
                             thread.cpu_ns =

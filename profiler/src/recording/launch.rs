@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::cpu::Accounts;
 use super::draft::{CHECKPOINT, Checkpoints, Draft, with_checkpoints};
@@ -17,6 +18,7 @@ use crate::count::{Aim, Counters, Engine, Sighting};
 use crate::profile::Profile;
 use crate::sample::{self, Sampler, Subject};
 use crate::sys;
+use crate::sys::account::Account;
 use crate::sys::signals::Signals;
 use crate::sys::spawn::{self, Child};
 use crate::sys::wait::{Change, next_change};
@@ -39,10 +41,16 @@ pub struct Launch {
 
 impl Launch {
     /// Must come before any thread is started.
-    pub fn prepare(words: Vec<OsString>, options: Options) -> Result<Launch> {
+    pub fn prepare(
+        words: Vec<OsString>,
+        account: Option<&Account>,
+        options: Options,
+    ) -> Result<Launch> {
         let files = Files::default();
-        let command = Command::find(words, &files)?;
+        let command = Command::find(words, account, &files)?;
         sample::check_frequency(options.frequency)?;
+        // Each CPU takes four descriptors.
+        let descriptors = sys::raise_descriptor_limit()?;
         let aim = options.aim();
         let mut counters = Counters::new(options.engine, &aim, &files)?;
         let sampler = Sampler::open(options.frequency, Subject::Child)
@@ -54,17 +62,27 @@ impl Launch {
 
         let signals = Signals::take_over()?;
         nix::sys::prctl::set_child_subreaper(true)?;
-        let setting = counters.launch(command.program.as_ref())?;
+        let mut setting = counters.launch(command.program.as_ref())?;
+        if let Some(account) = account {
+            setting.environment = account.introduce(setting.environment)?;
+        }
         let text = |word: &OsStr| CString::new(word.as_bytes());
         let arguments: Vec<_> =
             command.words.iter().map(|word| text(word)).collect::<Result<_, _>>()?;
         let (path, agent) =
             (text(command.path.as_os_str())?, setting.agent.as_ref().map(AsFd::as_fd));
-        let child =
-            spawn::suspended(&path, &arguments, &setting.environment, agent, signals.inherited)
-                .context("cannot start a process")?;
-        // Only now, so that the program keeps the limit that it was given.
-        sys::raise_descriptor_limit()?;
+        let child = spawn::suspended(
+            &path,
+            &arguments,
+            &setting.environment,
+            agent,
+            signals.inherited,
+            account,
+        )
+        .context("cannot start a process")?;
+        // The program gets the limit that we were given.
+        let [current, maximum] = [descriptors.0, descriptors.1].map(Some);
+        prlimit(Pid::from_raw(child.pid as i32), Resource::Nofile, Rlimit { current, maximum })?;
         counters.adopt(child.pid, command.program.as_ref())?;
         Ok(Launch { options, aim, command, files, signals, child, counters, sampler })
     }
@@ -194,7 +212,7 @@ impl Supervisor {
             engine: options.engine,
             was_launched: true,
             reach: sampler.as_ref().map(|sampler| sampler.reach).map_err(String::clone),
-            lost_records: losses.records,
+            losses,
             missed: Vec::new(),
             program: command.program.as_ref().map(|program| program.code.clone()),
         };

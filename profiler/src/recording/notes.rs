@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::count::Engine;
 use crate::elf::Linking;
 use crate::profile::{LocationId, Module, ModuleId, Profile};
-use crate::sample::Reach;
+use crate::sample::{Losses, Reach};
 use crate::target::files::Code;
 
 /// What the profile itself does not show.
@@ -15,7 +15,7 @@ pub struct Circumstances {
     pub was_launched: bool,
     /// Or why there are no samples.
     pub reach: Result<Reach, String>,
-    pub lost_records: u64,
+    pub losses: Losses,
     /// The `-pg` modules that ran in a process where no engine counted.
     pub missed: Vec<Code>,
     pub program: Option<Code>,
@@ -104,7 +104,7 @@ impl Circumstances {
                 ),
             });
         }
-        if self.lost_records > 0 && !self.was_launched {
+        if self.losses.records + self.losses.late_cpus > 0 && !self.was_launched {
             notes.push(
                 "The calls of a process whose start the kernel did not report may be missing."
                     .into(),
@@ -136,11 +136,15 @@ impl Circumstances {
             }
             Ok(_) => None,
         });
-        if self.lost_records > 0 {
+        if self.losses.late_cpus > 0 {
+            notes.push("A CPU came online, as they do after a suspend. Some of the time on it is unsampled, \
+                 or under [unknown].".into());
+        }
+        if self.losses.records > 0 {
             notes.push(format!(
                 "The kernel dropped {} records of forks, exits and libraries, so some time may be \
                  under [unknown] or under the wrong name.",
-                self.lost_records
+                self.losses.records
             ));
         }
         notes

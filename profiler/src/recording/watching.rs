@@ -198,10 +198,11 @@ impl Watching {
     }
 
     /// Returns the window that follows too.
-    fn settle(&self, snapshot: Snapshot, now: u64) -> (Measurements, Circumstances, Window) {
-        let Snapshot { mut measurements, mut latest, .. } = snapshot;
+    fn settle(&self, mut snapshot: Snapshot, now: u64) -> (Measurements, Circumstances, Window) {
+        let Snapshot { measurements, latest, .. } = &mut snapshot;
         latest.retain(|id| !self.is_machine || self.has(measurements.processes[id.index()].pid));
-        let next = self.window.settle(&mut measurements, &latest, !self.is_machine);
+        let next = self.window.settle(&mut snapshot, !self.is_machine);
+        let mut measurements = snapshot.measurements;
         let losses = self.losses().since(self.earlier);
         measurements.note_losses(losses, &self.watch.log);
         (measurements.run.wall_ns, measurements.run.started_unix_ns) =
@@ -210,7 +211,7 @@ impl Watching {
             engine: self.engine,
             was_launched: false,
             reach: self.sampler.as_ref().map(|sampler| sampler.reach).map_err(String::clone),
-            lost_records: losses.records,
+            losses,
             missed: Vec::new(),
             program: (measurements.processes.first().filter(|_| !self.is_machine))
                 .and_then(|first| Some(self.files.get(*first.executables.last()?))),

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use super::layout::Layout;
 use super::names::Names;
-use super::words::{abridge, marked, percent, printable, quantity, seconds};
+use super::words::{abridge, marked, percent, quantity, seconds};
 use super::{View, overview};
 use crate::analysis::{ArcTotals, FunctionTotals, Outline, Totals};
-use crate::profile::Profile;
+use crate::profile::{Profile, printable};
 
 /// graphviz refuses a longer run of plain characters, so a string is written in pieces.
 const PIECE: usize = 2000;

@@ -6,9 +6,10 @@ use askama::Template;
 
 use super::layout::Layout;
 use super::names::Names;
-use super::words::{abridge, marked, percent, printable, seconds, shorten};
+use super::words::{abridge, marked, percent, seconds, shorten};
 use super::{View, overview};
 use crate::analysis::tree::{Branch, tree};
+use crate::profile::printable;
 
 /// The name of the branch that holds the stacks whose start is not known.
 pub const TRUNCATED: &str = "[outer callers unknown]";

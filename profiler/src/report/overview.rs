@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use super::words::{grouped, percent, printable, quantity};
+use super::words::{grouped, percent, quantity};
 use crate::analysis::{Totals, sampling_error};
-use crate::profile::{Profile, Run};
+use crate::profile::{Profile, Run, printable};
 
 /// Writes `text` beside `heading`, wrapped to the width.
 pub fn write_fact(out: &mut dyn Write, width: usize, heading: &str, text: &str) -> io::Result<()> {

@@ -11,8 +11,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object};
 use rustc_hash::FxHashMap;
 
-use super::words::printable;
-use crate::profile::{Module, ModuleId, Profile, SourceId};
+use crate::profile::{Module, ModuleId, Profile, SourceId, printable};
 
 const MAX_BYTES: u64 = 64 << 20;
 const TAB: usize = 8;

@@ -6,7 +6,8 @@ use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{FAINT, Layout};
-use super::words::{grouped, printable, shorten};
+use super::words::{grouped, shorten};
+use crate::profile::printable;
 
 /// Names keep this much room however narrow the terminal is.
 const LEAST_ROOM: usize = 16;

@@ -1,5 +1,6 @@
 //! Numbers and names as a terminal shows them.
 
+use crate::profile::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// 1,234,567.
@@ -47,21 +48,6 @@ pub fn duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
     let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-9, "ns"));
     format!("{:.1} {unit}", seconds / size)
-}
-
-/// Escapes whatever would steer a terminal or break a line.
-pub fn printable(text: &str) -> String {
-    let reorders = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let breaks_xml = |c: char| matches!(c, '\u{fffe}' | '\u{ffff}');
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() || reorders(character) || breaks_xml(character) {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }
 
 /// Empties each outermost pair of these brackets: `map<int, set<int>>::at` becomes `map<…>::at`.

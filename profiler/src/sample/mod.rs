@@ -2,16 +2,19 @@
 
 mod event;
 mod filter;
+mod plan;
+mod ring;
 mod rings;
 
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 pub use event::{Event, Happening, REGISTERS, Sample};
+pub use plan::{Reach, Subject};
 use rings::Rings;
-pub use rings::{Reach, Subject};
 
 use crate::sys;
 
@@ -24,6 +27,8 @@ pub struct Losses {
     pub throttles: u64,
     /// Records of forks, execs and mappings.
     pub records: u64,
+    /// How often a CPU has come online, and had no events for a time.
+    pub late_cpus: u64,
 }
 
 impl Losses {
@@ -32,6 +37,7 @@ impl Losses {
             samples: self.samples - earlier.samples,
             throttles: self.throttles - earlier.throttles,
             records: self.records - earlier.records,
+            late_cpus: self.late_cpus - earlier.late_cpus,
         }
     }
 }
@@ -83,6 +89,9 @@ pub fn explain(error: &io::Error) -> String {
         (io::ErrorKind::PermissionDenied, Some(3..)) => {
             "To allow it, run: sudo sysctl kernel.perf_event_paranoid=2"
         }
+        _ if error.raw_os_error() == Some(libc::EMFILE) => {
+            "Each CPU takes four descriptors. Raise their limit: ulimit -n"
+        }
         (io::ErrorKind::OutOfMemory, _) => "Raise the limit on locked memory: ulimit -l 8192",
         _ => "In a container, allow that system call: docker run --cap-add PERFMON",
     };
@@ -119,16 +128,20 @@ impl Sampler {
 
     /// Starts to empty the rings whenever they fill.
     pub fn start_reader(&mut self) -> Result<()> {
-        let mut descriptors = lock(&self.shared).rings.descriptors();
         let (end, reader) = io::pipe()?;
-        descriptors.push(end.as_raw_fd());
         self.reader = Some(reader);
         let shared = Arc::clone(&self.shared);
         std::thread::Builder::new().name("rings".into()).spawn(move || {
-            let _open = end;
-            while sys::perf::wait(&descriptors) {
+            let descriptors =
+                || [lock(&shared).rings.descriptors(), vec![end.as_raw_fd()]].concat();
+            let mut mended = Instant::now();
+            while sys::perf::wait(&descriptors()) {
                 let Shared { rings, inbox } = &mut *lock(&shared);
                 rings.drain(inbox);
+                if mended.elapsed().as_secs() >= 1 {
+                    mended = Instant::now();
+                    rings.mend(inbox);
+                }
             }
         })?;
         Ok(())
@@ -144,8 +157,8 @@ impl Sampler {
 
     pub fn losses(&self) -> Losses {
         let Shared { rings, inbox } = &mut *lock(&self.shared);
-        let (samples, records) = rings.lost();
-        Losses { samples: samples + inbox.refused, throttles: inbox.throttles, records }
+        let lost = rings.lost();
+        Losses { samples: lost.samples + inbox.refused, throttles: inbox.throttles, ..lost }
     }
 }
 

@@ -1,50 +1,27 @@
-//! The perf events, and the rings that they write to.
+//! The rings of all CPUs, and the events of running threads that write to them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use anyhow::Result;
-use perf_event::data::Record;
 use perf_event::events::Software;
-use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag};
+use perf_event::{Builder, Counter, ReadFormat};
 
-use super::Inbox;
-use super::event::{Event, Happening, REGISTER_MASK};
+use super::event::Happening;
 use super::filter::Filter;
+use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
+use super::ring::Ring;
+use super::{Inbox, Losses};
 use crate::sys::perf;
 
-const SMALLEST_RING: usize = 16 << 10;
-/// A ring of samples holds at least this long a time.
-const RING_NS: u64 = 64_000_000;
-
-/// Whom a sampler is for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Subject {
-    /// The next child of this thread. It inherits events that are switched off here, and its exec
-    /// switches its copies on.
-    Child,
-    /// Processes that run already. With [`Reach::Everything`], the records tell of all others too.
-    Running,
-    /// The same, where eBPF could not tell their pids.
-    RunningElsewhere,
-}
-
-/// What the samples can see.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
-    /// Each CPU has a clock, and an eBPF program keeps the samples of our processes.
-    Everything,
-    /// Each thread has a clock, which misses a thread that is shorter than a period.
-    LongThreads,
-    /// The same, without system time.
-    UserTime,
-}
-
-struct Ring {
-    ring: perf_event::Sampler,
-    /// As far as the ring has been able to say.
-    lost: u64,
+struct Cpu {
+    samples: Ring,
+    /// Apart from the samples, so that a burst of those can't push out a mapping.
+    records: Ring,
+    times: Option<Ring>,
+    /// Its clock stops for good when the kernel ends the events of a CPU that goes offline.
+    pulse: Option<Counter>,
 }
 
 pub(super) struct Rings {
@@ -52,131 +29,69 @@ pub(super) struct Rings {
     plan: Plan,
     /// The events of running threads, which write to the rings of their CPUs.
     guests: Vec<Counter>,
-    samples: Vec<Ring>,
-    /// Apart from the samples, so that a burst of those can't push out a mapping.
-    records: Vec<Ring>,
+    cpus: BTreeMap<u32, Cpu>,
+    /// Those that came online later, and that we could not give events.
+    bare: HashSet<u32>,
+    /// Of the rings that have been replaced.
+    earlier: Losses,
     /// If a child inherited all our events, the kernel would swap its copies with ours to save
     /// time on a context switch, and thread times would be mixed up. This one is not inherited.
     _own_event: Counter,
     filter: Option<Filter>,
 }
 
-fn builder(event: Software) -> Builder<'static> {
-    let mut builder = Builder::new(event);
-    builder
-        .sample(SampleFlag::TID | SampleFlag::TIME)
-        .sample_id_all(true)
-        .clockid(Clock::MONOTONIC);
-    builder
-}
-
-/// How the events are made.
-struct Plan {
-    subject: Subject,
-    reach: Reach,
-    cpus: Vec<u32>,
-    period_ns: u64,
-    ring_bytes: usize,
-}
-
-impl Plan {
-    fn is_for_whole_cpus(&self) -> bool {
-        self.reach == Reach::Everything
-    }
-
-    fn scoped(&self, event: Software, whole_cpus: bool) -> Builder<'static> {
-        let (mut builder, is_child) = (builder(event), self.subject == Subject::Child);
-        match whole_cpus {
-            true => builder.any_pid(),
-            false => builder.inherit(is_child).enable_on_exec(is_child),
+impl Cpu {
+    fn open(plan: &Plan, cpu: u32) -> io::Result<Cpu> {
+        let ring =
+            |mut builder: Builder, bytes| Ring::open(builder.one_cpu(cpu as usize).clone(), bytes);
+        let pulse = || {
+            let mut pulse = builder(Software::DUMMY);
+            pulse
+                .any_pid()
+                .one_cpu(cpu as usize)
+                .read_format(ReadFormat::TOTAL_TIME_ENABLED)
+                .enabled(true)
+                .build()
         };
-        builder
+        Ok(Cpu {
+            samples: ring(plan.samples(), plan.ring_bytes)?,
+            records: ring(plan.records(), plan.record_bytes())?,
+            times: plan.times().map(|times| ring(times, plan.record_bytes())).transpose()?,
+            pulse: plan.is_for_whole_cpus().then(pulse).transpose()?,
+        })
     }
 
-    fn samples(&self) -> Builder<'static> {
-        let mut builder = self.scoped(Software::CPU_CLOCK, self.is_for_whole_cpus());
-        let stack_bytes =
-            (self.ring_bytes as u64 * self.period_ns / RING_NS).clamp(1 << 10, 32 << 10);
-        (builder.sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER))
-            .sample_period(self.period_ns)
-            .sample_regs_user(REGISTER_MASK)
-            .sample_stack_user(stack_bytes as u32 & !7)
-            .exclude_idle(self.is_for_whole_cpus())
-            .exclude_callchain_kernel(true)
-            .exclude_kernel(self.reach == Reach::UserTime);
-        builder
+    fn rings(&mut self) -> impl Iterator<Item = &mut Ring> {
+        [&mut self.samples, &mut self.records].into_iter().chain(&mut self.times)
     }
 
-    fn records(&self) -> Builder<'static> {
-        let whole_cpus = self.is_for_whole_cpus() && self.subject != Subject::Child;
-        let mut builder = self.scoped(Software::DUMMY, whole_cpus);
-        builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true).enabled(whole_cpus);
-        builder
+    fn has_stopped(&mut self) -> bool {
+        let time = |pulse: &mut Counter| pulse.read_full().ok()?.time_enabled();
+        self.pulse.as_mut().is_some_and(|pulse| time(pulse) == time(pulse))
     }
 
-    fn open(self) -> io::Result<Rings> {
-        let on_every_cpu = |builder: &Builder, bytes| -> io::Result<Vec<_>> {
-            let open = |&cpu| Ring::open(builder.clone().one_cpu(cpu as usize).clone(), bytes);
-            self.cpus.iter().map(open).collect()
-        };
-        let is_child = self.subject == Subject::Child;
-        let share = if self.is_for_whole_cpus() && !is_child { 4 } else { 16 };
-        let record_bytes = (self.ring_bytes / share).max(SMALLEST_RING);
-        let samples = on_every_cpu(&self.samples(), self.ring_bytes)?;
-        let mut records = on_every_cpu(&self.records(), record_bytes)?;
-        if is_child {
-            // These report an ending thread's time on each CPU. They write from whichever CPU it
-            // ends on, which is safe only in a ring of their own.
-            let mut times = self.scoped(Software::TASK_CLOCK, false);
-            records.extend(on_every_cpu(times.inherit_stat(true), record_bytes)?);
-        }
-        let _own_event = builder(Software::DUMMY).build()?;
-        let (reach, guests) = (self.reach, Vec::new());
-        Ok(Rings { reach, plan: self, guests, samples, records, _own_event, filter: None })
-    }
-}
-
-impl Ring {
-    fn open(mut builder: Builder, bytes: usize) -> io::Result<Ring> {
-        builder.wakeup_watermark(bytes / 4);
-        // Linux 6.0 can tell of losses that no later record has reported yet.
-        let event =
-            (builder.clone().read_format(ReadFormat::LOST).build()).or_else(|_| builder.build())?;
-        let ring = event.sampled(bytes).map_err(|_| io::Error::from_raw_os_error(libc::ENOMEM))?;
-        Ok(Ring { ring, lost: 0 })
-    }
-
-    fn drain(&mut self, inbox: &mut Inbox) {
-        while let Some(raw) = self.ring.next_record() {
-            match raw.parse_record() {
-                Ok(Record::Lost(lost)) => self.lost += lost.lost,
-                Ok(Record::Throttle(_)) => inbox.throttles += 1,
-                Ok(parsed) => {
-                    Event::new(&raw, parsed).into_iter().for_each(|event| inbox.add(event))
-                }
-                Err(_) => match Event::exiting(&raw) {
-                    Some(event) => inbox.add(event),
-                    None => self.lost += 1,
-                },
-            }
-        }
-    }
-
-    fn lost(&mut self) -> u64 {
-        self.ring.read_full().ok().and_then(|counter| counter.lost()).unwrap_or(0).max(self.lost)
+    fn add_losses(&mut self, sum: &mut Losses) {
+        sum.samples += self.samples.lost();
+        sum.records += self.rings().skip(1).map(Ring::lost).sum::<u64>();
     }
 }
 
 impl Rings {
+    fn by(plan: Plan, cpus: &[u32]) -> io::Result<Rings> {
+        let cpus = cpus.iter().map(|&cpu| Ok((cpu, Cpu::open(&plan, cpu)?)));
+        let (cpus, _own_event) =
+            (cpus.collect::<io::Result<_>>()?, builder(Software::DUMMY).build()?);
+        let (guests, bare, earlier, filter) = Default::default();
+        Ok(Rings { reach: plan.reach, plan, guests, cpus, bare, earlier, _own_event, filter })
+    }
+
     /// Opens the events that see most, with the largest rings that may be locked in memory.
     pub fn open(period_ns: u64, subject: Subject) -> io::Result<Rings> {
         let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
         let open = |reach| {
             let mut bytes = ((64 << 20) / cpus.len().next_power_of_two()).clamp(512 << 10, 4 << 20);
             loop {
-                match (Plan { subject, reach, cpus: cpus.clone(), period_ns, ring_bytes: bytes })
-                    .open()
-                {
+                match Rings::by(Plan { subject, reach, period_ns, ring_bytes: bytes }, &cpus) {
                     Err(error)
                         if error.kind() == io::ErrorKind::OutOfMemory && bytes > SMALLEST_RING =>
                     {
@@ -189,8 +104,8 @@ impl Rings {
         let filter = (subject != Subject::RunningElsewhere).then(Filter::load);
         let filtered = filter.and_then(Result::ok).and_then(|filter| {
             let mut rings = open(Reach::Everything).ok()?;
-            for samples in &mut rings.samples {
-                samples.ring.set_bpf(filter.program()).ok()?;
+            for cpu in rings.cpus.values_mut() {
+                cpu.samples.ring.set_bpf(filter.program()).ok()?;
             }
             Some(Rings { filter: Some(filter), ..rings })
         });
@@ -200,7 +115,7 @@ impl Rings {
     pub fn follow(&mut self, pid: u32, inbox: &mut Inbox) -> Result<()> {
         if let Some(filter) = &mut self.filter {
             if filter.add(pid)? {
-                self.samples.iter_mut().try_for_each(|samples| samples.ring.enable())?;
+                self.cpus.values_mut().try_for_each(|cpu| cpu.samples.ring.enable())?;
             }
         } else if self.plan.subject != Subject::Child {
             let mut done = HashSet::new();
@@ -224,13 +139,17 @@ impl Rings {
     }
 
     fn follow_thread(&mut self, tid: u32) -> io::Result<()> {
-        for (mut builder, rings) in
-            [(self.plan.records(), &self.records), (self.plan.samples(), &self.samples)]
-        {
-            builder.observe_pid(tid as i32).inherit(true).enabled(true);
-            for (&cpu, Ring { ring, .. }) in self.plan.cpus.iter().zip(rings) {
-                let event = builder.one_cpu(cpu as usize).build()?;
-                perf::share_ring(&event, ring.as_counter())?;
+        for (&number, cpu) in &self.cpus {
+            for (mut builder, owner) in
+                [(self.plan.records(), &cpu.records), (self.plan.samples(), &cpu.samples)]
+            {
+                builder
+                    .observe_pid(tid as i32)
+                    .one_cpu(number as usize)
+                    .inherit(true)
+                    .enabled(true);
+                let event = builder.build()?;
+                perf::share_ring(&event, owner.ring.as_counter())?;
                 self.guests.push(event);
             }
         }
@@ -241,17 +160,49 @@ impl Rings {
         self.filter.iter_mut().for_each(|filter| filter.remove(pid));
     }
 
-    pub fn descriptors(&self) -> Vec<RawFd> {
-        self.samples.iter().chain(&self.records).map(|each| each.ring.as_raw_fd()).collect()
+    /// Gives new events to each CPU that has come online, as all but one do after a suspend.
+    pub fn mend(&mut self, inbox: &mut Inbox) {
+        for number in aya::util::online_cpus().unwrap_or_default() {
+            if self.bare.contains(&number)
+                || self.cpus.get_mut(&number).is_some_and(|cpu| !cpu.has_stopped())
+            {
+                continue;
+            }
+            self.earlier.late_cpus += 1;
+            let open = |filter: &Filter| {
+                let mut cpu = Cpu::open(&self.plan, number).ok()?;
+                cpu.samples.ring.set_bpf(filter.program()).ok()?;
+                cpu.samples.ring.enable().ok().map(|()| cpu)
+            };
+            let Some(mut new) = self.filter.as_ref().and_then(open) else {
+                self.bare.insert(number);
+                continue;
+            };
+            if let Some(mut old) = self.cpus.remove(&number) {
+                // The events that launched threads have inherited outlast the CPU's own.
+                if self.plan.subject == Subject::Child {
+                    std::mem::swap(&mut new.records, &mut old.records);
+                    std::mem::swap(&mut new.times, &mut old.times);
+                }
+                old.rings().for_each(|ring| ring.drain(inbox));
+                old.add_losses(&mut self.earlier);
+            }
+            self.cpus.insert(number, new);
+        }
+    }
+
+    pub fn descriptors(&mut self) -> Vec<RawFd> {
+        self.cpus.values_mut().flat_map(Cpu::rings).map(|each| each.ring.as_raw_fd()).collect()
     }
 
     pub fn drain(&mut self, inbox: &mut Inbox) {
-        self.samples.iter_mut().chain(&mut self.records).for_each(|ring| ring.drain(inbox));
+        self.cpus.values_mut().flat_map(Cpu::rings).for_each(|ring| ring.drain(inbox));
     }
 
-    /// How many samples, and how many other records, found their ring full.
-    pub fn lost(&mut self) -> (u64, u64) {
-        let sum = |rings: &mut [Ring]| rings.iter_mut().map(Ring::lost).sum();
-        (sum(&mut self.samples), sum(&mut self.records))
+    /// What found its ring full, or no ring.
+    pub fn lost(&mut self) -> Losses {
+        let mut sum = self.earlier;
+        self.cpus.values_mut().for_each(|cpu| cpu.add_losses(&mut sum));
+        sum
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 
 use memmap2::{Mmap, MmapOptions, MmapRaw};
@@ -57,6 +58,11 @@ pub fn constant_file(name: &str, contents: &[u8]) -> io::Result<File> {
 pub trait Shared: Send {
     fn capacity(&self) -> usize;
 
+    /// The most bytes that can have been touched.
+    fn resident(&self) -> usize {
+        self.capacity()
+    }
+
     /// `count` words from a byte offset, or `None` if they are past the end.
     fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]>;
 
@@ -93,6 +99,10 @@ impl SharedFile {
 impl Shared for SharedFile {
     fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    fn resident(&self) -> usize {
+        self.file.metadata().map_or(self.capacity, |it| it.blocks() as usize * 512)
     }
 
     fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]> {

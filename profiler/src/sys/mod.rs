@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod account;
 pub mod bpf;
 pub mod memory;
 pub mod perf;
@@ -17,13 +18,26 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
-/// Nanoseconds on the clock that perf, eBPF and the agent all use.
+/// Nanoseconds on the clock that perf and eBPF use, which no time namespace shifts.
 pub fn now() -> u64 {
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let monotonic = offsets.split_whitespace().skip(1).map_while(|it| it.parse::<i64>().ok());
+        monotonic.zip([1_000_000_000, 1]).map(|(amount, unit)| amount * unit).sum()
+    });
+    local_now().wrapping_add_signed(-*OFFSET)
+}
+
+/// Nanoseconds on the monotonic clock, as we and our children read it.
+pub fn local_now() -> u64 {
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
     Duration::from(time).as_nanos() as u64
 }
@@ -34,10 +48,11 @@ pub fn random<T: bytemuck::Pod>() -> io::Result<T> {
     Ok(value)
 }
 
-/// Lets arcprof open as many descriptors as it may.
-pub fn raise_descriptor_limit() -> io::Result<()> {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
+/// Lets arcprof open as many descriptors as it may. Returns the soft and hard limits that it had.
+pub fn raise_descriptor_limit() -> io::Result<(u64, u64)> {
+    let (soft, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    Ok((soft, most))
 }
 
 pub fn host_name() -> String {
@@ -57,6 +72,11 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
         true => OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&place)),
         false => Err(io::Error::other("it is not a regular file")),
     }
+}
+
+/// A file that has no name until it is committed, and then replaces whatever has this one.
+pub fn draft(path: &Path, mode: u32) -> io::Result<AtomicWriteFile> {
+    AtomicWriteFile::options().mode(mode).preserve_mode(false).preserve_owner(false).open(path)
 }
 
 /// Whether the file gives capabilities to the process that executes it.

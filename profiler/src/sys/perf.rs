@@ -16,7 +16,13 @@ pub fn uprobe(file: &File, offset: u64, tid: u32) -> anyhow::Result<Counter> {
     attributes.type_ =
         std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?.trim().parse()?;
     (attributes.config, attributes.config1, attributes.config2) = (0, path.as_ptr() as u64, offset);
-    Ok(builder.observe_pid(tid as i32).include_kernel().enabled(true).build()?)
+    let built = builder.observe_pid(tid as i32).include_kernel().enabled(true).build();
+    built.map_err(|error| match error.kind() {
+        std::io::ErrorKind::PermissionDenied => {
+            anyhow::anyhow!("a single uprobe needs CAP_SYS_ADMIN: {error}")
+        }
+        _ => error.into(),
+    })
 }
 
 /// Has an event write to the ring of another on the same CPU.
@@ -26,11 +32,11 @@ pub fn share_ring(event: &Counter, owner: &Counter) -> std::io::Result<()> {
     super::check(unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT, owner.as_raw_fd()) }).map(drop)
 }
 
-/// Waits until one of the descriptors can be read. Returns false once one has hung up.
+/// Waits a second at most until one of the descriptors can be read. Returns false once one has hung up.
 pub fn wait(descriptors: &[RawFd]) -> bool {
     let watch = |&fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
     let mut polled: Vec<_> = descriptors.iter().map(watch).collect();
     // SAFETY: the array has that length.
-    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, -1) };
+    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, 1000) };
     polled.iter().all(|each| each.revents & !libc::POLLIN == 0)
 }

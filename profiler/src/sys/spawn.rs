@@ -7,6 +7,7 @@ use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::unistd::ForkResult;
 
+use super::account::Account;
 use super::signals::Inherited;
 
 /// A child that exits without running the program, if this is dropped before `release`.
@@ -30,6 +31,7 @@ pub fn suspended(
     environment: &[CString],
     inherit: Option<BorrowedFd>,
     signals: Inherited,
+    account: Option<&Account>,
 ) -> io::Result<Child> {
     let pointers = |strings: &[CString]| -> Vec<_> {
         strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
@@ -47,8 +49,10 @@ pub fn suspended(
             let _ = fcntl(file, FcntlArg::F_SETFD(FdFlag::empty()));
         }
         signals.restore();
-        // SAFETY: both arrays end with a null, and their strings are alive.
-        unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+        if account.is_none_or(|account| account.assume().is_ok()) {
+            // SAFETY: both arrays end with a null, and their strings are alive.
+            unsafe { libc::execve(path.as_ptr(), arguments.as_ptr(), environment.as_ptr()) };
+        }
         let _ = failure_entry.write_all(&nix::errno::Errno::last_raw().to_ne_bytes());
     }
     // SAFETY: nothing of the parent's may be flushed or dropped here.

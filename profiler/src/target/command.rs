@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use nix::unistd::{AccessFlags, access};
 
-use super::files::{Code, Files, open_regular};
+use super::files::{Code, Files};
 use super::process::Status;
 use crate::sys;
+use crate::sys::account::Account;
+use crate::sys::open_regular;
 
 /// The command can't be started. `env` has an exit status for each of the two ways.
 #[derive(Debug)]
@@ -90,18 +92,21 @@ fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
 }
 
 impl Command {
-    pub fn find(words: Vec<OsString>, files: &Files) -> Result<Command> {
+    /// `account` is the user that it will be run as, if that is another.
+    pub fn find(words: Vec<OsString>, account: Option<&Account>, files: &Files) -> Result<Command> {
         let name = words.first().context("no command was given")?;
         let path = search(name)?;
         let program = match open_regular(&path) {
             Err(_) => None,
-            Ok(file) => Some(Program::of(file, std::process::id(), files).map_err(|error| {
-                let missing = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
-                let remedy =
-                    "arcprof profiles x86_64 ELF programs, and scripts that start with #!.";
-                let found = missing != Some(std::io::ErrorKind::NotFound);
-                CannotRun::new(name, found, format_args!("{error:#}\n  {remedy}"))
-            })?),
+            Ok(file) => Some(Program::for_user(file, std::process::id(), account, files).map_err(
+                |error| {
+                    let missing = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+                    let remedy =
+                        "arcprof profiles x86_64 ELF programs, and scripts that start with #!.";
+                    let found = missing != Some(std::io::ErrorKind::NotFound);
+                    CannotRun::new(name, found, format_args!("{error:#}\n  {remedy}"))
+                },
+            )?),
         };
         Ok(Command { words, path, program })
     }
@@ -109,14 +114,23 @@ impl Command {
 
 impl Program {
     /// What thread `tid` would get by executing the file.
-    pub fn of(mut file: File, tid: u32, files: &Files) -> Result<Program> {
+    pub fn of(file: File, tid: u32, files: &Files) -> Result<Program> {
+        Program::for_user(file, tid, None, files)
+    }
+
+    fn for_user(
+        mut file: File,
+        tid: u32,
+        account: Option<&Account>,
+        files: &Files,
+    ) -> Result<Program> {
         // The kernel follows no more scripts than this.
         for _ in 0..5 {
             let mut head = [0; 256];
             let length = file.read_at(&mut head, 0)?;
             anyhow::ensure!(length > 0, "it is empty");
             let Some(line) = head[..length].strip_prefix(b"#!") else {
-                let privileged = changes_privileges(&file, tid).unwrap_or(true);
+                let privileged = changes_privileges(&file, tid, account).unwrap_or(true);
                 let path = std::fs::read_link(sys::path_of(&file))?.to_string_lossy().into_owned();
                 return Ok(Program { code: files.open(file, path)?, privileged });
             };
@@ -136,12 +150,15 @@ impl Program {
     }
 }
 
-fn changes_privileges(file: &File, tid: u32) -> Option<bool> {
+fn changes_privileges(file: &File, tid: u32, account: Option<&Account>) -> Option<bool> {
     let (metadata, status) = (file.metadata().ok()?, Status::of(tid).ok()?);
     let changes = |(real, effective): (u32, u32), bit, owner| {
         real != if metadata.mode() & bit != 0 { owner } else { effective }
     };
-    let (users, groups) = (status.ids("Uid")?, status.ids("Gid")?);
+    let (users, groups) = match account.map(|it| (it.uid.as_raw(), it.gid.as_raw())) {
+        Some((user, group)) => ((user, user), (group, group)),
+        None => (status.ids("Uid")?, status.ids("Gid")?),
+    };
     Some(
         changes(users, libc::S_ISUID, metadata.uid())
             || changes(groups, libc::S_ISGID, metadata.gid())

@@ -14,7 +14,7 @@ use procfs::process::{MMapPath, Process};
 
 use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
-pub use crate::sys::open_regular;
+use crate::sys::open_regular;
 
 /// An image, with a number of its own that is cheap to compare.
 #[derive(Clone)]

@@ -8,3 +8,4 @@ pub mod process;
 pub mod running;
 pub mod space;
 pub mod trace;
+mod wakeups;

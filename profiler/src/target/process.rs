@@ -5,8 +5,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::{Code, Files, open_regular};
-use crate::sys::path_of;
+use super::files::{Code, Files};
+use crate::sys::{open_regular, path_of};
 
 /// `/proc/TID/status`. procfs can't be used, as it refuses a name that is not UTF-8.
 pub struct Status(String);
@@ -63,7 +63,8 @@ impl Status {
         let has = |key| {
             u64::from_str_radix(self.field(key), 16).is_ok_and(|set| set >> (signal - 1) & 1 != 0)
         };
-        let by_default = matches!(signal, libc::SIGCHLD | libc::SIGURG | libc::SIGWINCH);
+        let by_default =
+            matches!(signal, libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH);
         has("SigIgn") || by_default && !has("SigCgt")
     }
 }

@@ -9,6 +9,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
 use super::process::Status;
+use super::wakeups::Wakeups;
 use crate::sys::wait::{Resume, resume};
 
 pub fn thread(tid: u32) -> Pid {
@@ -36,6 +37,7 @@ pub struct Tracer {
     /// How each tracee was last resumed.
     tracees: HashMap<u32, Resume>,
     releasing: HashSet<u32>,
+    wakeups: Wakeups,
 }
 
 impl Tracer {
@@ -63,6 +65,7 @@ impl Tracer {
     pub fn on_end(&mut self, tid: u32) {
         self.tracees.remove(&tid);
         self.releasing.remove(&tid);
+        self.wakeups.forget(tid);
     }
 
     pub fn resume(&mut self, tid: u32, how: Resume) {
@@ -75,6 +78,10 @@ impl Tracer {
             Resume::Listening => {}
             _ => drop(self.tracees.insert(tid, how)),
         }
+        let how = match how {
+            Resume::Freely if self.wakeups.watches(tid) => Resume::UntilSystemCall,
+            how => how,
+        };
         // This fails only for a tracee that has been killed meanwhile.
         let _ = resume(tid, how, signal);
     }
@@ -98,7 +105,10 @@ impl Tracer {
             return Some(Stop::Born { parent: process.parent() });
         }
         if is_system_call {
-            return Some(Stop::SystemCall);
+            self.wakeups.on_system_call(tid);
+            if matches!(known, Some(Resume::UntilSystemCall)) {
+                return Some(Stop::SystemCall);
+            }
         }
         if matches!(event, libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK) {
             return Some(Stop::Forked { child: ptrace::getevent(thread(tid)).unwrap_or(0) as u32 });
@@ -112,23 +122,10 @@ impl Tracer {
             self.pass(tid, Resume::Listening, 0);
             return Some(Stop::Suspended);
         }
-        if pending != 0 {
-            hide_ignored_signal(tid, pending);
+        if pending != 0 || event == libc::PTRACE_EVENT_STOP {
+            self.wakeups.hide(tid, (pending != 0).then_some(pending));
         }
         self.pass(tid, known.unwrap_or(Resume::Freely), pending);
         None
-    }
-}
-
-/// A tracee is woken even by a signal that it ignores, and calls like `epoll_wait` would then fail
-/// with EINTR. This has the kernel restart them instead.
-fn hide_ignored_signal(tid: u32, signal: i32) {
-    const ERESTARTNOHAND: i64 = 514;
-    let Ok(mut registers) = ptrace::getregs(thread(tid)) else { return };
-    let interrupted =
-        registers.orig_rax as i64 >= 0 && registers.rax as i64 == -i64::from(libc::EINTR);
-    if interrupted && Status::of(tid).is_ok_and(|status| status.ignores(signal)) {
-        registers.rax = -ERESTARTNOHAND as u64;
-        let _ = ptrace::setregs(thread(tid), registers);
     }
 }

@@ -11,7 +11,8 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 
 use super::rates::{Cost, Name, Rates};
 use super::{Order, Top};
-use crate::report::words::{abridge, grouped, percent, printable, quantity, shorten};
+use crate::profile::printable;
+use crate::report::words::{abridge, grouped, percent, quantity, shorten};
 
 const CALLS: u16 = 13;
 const SHARE: u16 = 7;

@@ -48,6 +48,7 @@ impl Folder {
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
         command.args(["-c", line]).current_dir(self.path("")).stdin(Stdio::null());
         command.env("PATH", path).env("LC_ALL", "C").env_remove("COLUMNS");
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID");
         command
     }
 

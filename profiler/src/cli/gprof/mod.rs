@@ -18,12 +18,13 @@ use super::output::{print, remark};
 use crate::format::gmon::symbols;
 use crate::gprof::text::{self, Listing, Text};
 use crate::gprof::{Figures, Settings, Spec, Table, Tally};
-use crate::report::words::printable;
+use crate::profile::printable;
 use crate::symbolize::Lines;
-use crate::target::files::open_regular;
+use crate::sys::open_regular;
 
 /// For an `@FILE`, a symbol table or a source file.
 const MAX_TEXT: u64 = 256 << 20;
+pub const HELP: &str = include_str!("help.txt");
 
 /// gprof's arguments, if this process is to stand in for it.
 pub fn arguments() -> Option<Vec<OsString>> {
@@ -212,7 +213,7 @@ pub fn run(words: Vec<OsString>) -> Result<u8> {
             complain("error", &error);
             return Ok(2);
         }
-        Ok(Options { help: true, .. }) => print(|out| out.write_all(include_bytes!("help.txt")))?,
+        Ok(Options { help: true, .. }) => print(|out| out.write_all(HELP.as_bytes()))?,
         Ok(Options { version: true, .. }) => {
             print(|out| writeln!(out, "gprof (arcprof) {}", env!("CARGO_PKG_VERSION")))?;
         }

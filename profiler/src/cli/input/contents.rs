@@ -13,7 +13,7 @@ use crate::format::native;
 use crate::gprof::doubts::{self, Doubt};
 use crate::gprof::{Program, import};
 use crate::profile::{Profile, Run};
-use crate::target::files::open_regular;
+use crate::sys::open_regular;
 
 const PROFILE_START: &[u8; 4] = b"ARCP";
 

@@ -9,8 +9,9 @@ use super::destination::Destination;
 use super::{Filters, TextOrJson};
 use crate::analysis::diff::{Change, Comparison};
 use crate::cli::input::Reader;
+use crate::profile::printable;
 use crate::report::diff;
-use crate::report::words::{calls, printable, quantity};
+use crate::report::words::{calls, quantity};
 
 const ROWS: usize = 20;
 /// The exit status when calls grew too much. 1 and 2 say that nothing was checked.

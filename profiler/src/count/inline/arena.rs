@@ -117,7 +117,9 @@ impl Arena {
         let due = if is_level { made.saturating_sub(self.switches_seen) } else { u64::MAX };
         let due = due.min(abi::SWITCHES as u64);
         self.switches_seen = made;
-        let (now, first_pid) = (sys::now() / 1000 + 1_000_000, self.first_pid);
+        // Both are a second ahead, so that a switch which is made meanwhile has an age too.
+        let [local, now] = [sys::local_now(), sys::now()].map(|ns| ns / 1000 + 1_000_000);
+        let first_pid = self.first_pid;
         let Some(cells) = self.tables.memory.words(offset_of!(Header, switches), abi::SWITCHES)
         else {
             return;
@@ -127,7 +129,7 @@ impl Arena {
             if entry != 0 {
                 // The entry has only the low bits of its time.
                 let shift = abi::SWITCH_TIME_SHIFT;
-                let age = (now << shift).wrapping_sub(entry >> shift << shift) >> shift;
+                let age = (local << shift).wrapping_sub(entry >> shift << shift) >> shift;
                 let label = (entry >> 1 & abi::SWITCH_PID_MASK) as u32;
                 let pid = if label == 0 { first_pid } else { label };
                 let fact = Fact::Switched { on: entry & 1 != 0 };

@@ -17,20 +17,22 @@ use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+#[cfg(feature = "fuzzing")]
+pub use abi::FIRST_TABLE;
 pub use abi::FLARE_BYTES;
 use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result};
-use arena::Arena;
+pub use arena::Arena;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;
 
 use super::{Engine, Log};
 use crate::elf::Linking;
-use crate::sys::{self, spawn};
+use crate::sys::{self, open_regular, spawn};
 use crate::target::command::Program;
-use crate::target::files::{Files, open_regular};
+use crate::target::files::Files;
 use crate::target::process;
 use crate::target::space::Space;
 

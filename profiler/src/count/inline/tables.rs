@@ -14,6 +14,9 @@ use crate::target::process;
 
 pub const DAMAGED: &str = "The program overwrote the memory in which its calls were counted.";
 
+/// Tables of this many bytes are believed, even if all their pages are untouched.
+const UNQUESTIONED: usize = 256 << 20;
+
 struct Table {
     offset: usize,
     pages: usize,
@@ -71,9 +74,15 @@ impl<M: Shared> Tables<M> {
         self.set_word(offset_of!(Header, limit), limit as u64);
     }
 
+    /// A table is claimed only when a smaller one is full. Reading one that was not would make its pages real.
+    fn is_credible(&self, bytes: usize) -> bool {
+        bytes <= UNQUESTIONED || bytes - UNQUESTIONED <= self.memory.resident().saturating_mul(8)
+    }
+
     pub fn find(&mut self) {
         while let pages @ 1.. = self.half_word(self.next + offset_of!(abi::Table, pages)) as usize {
-            if self.next + pages * PAGE > self.limit {
+            if self.next + pages * PAGE > self.limit || !self.is_credible(self.bytes + pages * PAGE)
+            {
                 self.is_damaged = true;
                 break;
             }

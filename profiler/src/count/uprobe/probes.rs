@@ -30,8 +30,7 @@ fn close_later(descriptors: impl Send + 'static) {
 
 impl Drop for Probes {
     fn drop(&mut self) {
-        self.links.drain(..).for_each(close_later);
-        self.events.drain(..).for_each(close_later);
+        close_later((std::mem::take(&mut self.links), std::mem::take(&mut self.events)));
     }
 }
 
@@ -117,7 +116,7 @@ impl Prober {
         );
         check_events(&probes.code, probes.offsets.len(), "its main thread has ended")?;
         let events = probes.events_on(tid)?;
-        std::mem::replace(&mut probes.events, events).into_iter().for_each(close_later);
+        close_later(std::mem::replace(&mut probes.events, events));
         Ok(())
     }
 }

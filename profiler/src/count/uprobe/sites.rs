@@ -49,7 +49,7 @@ impl Chosen {
                 Return::OnStack(above) => (abi::ON_STACK, above),
                 Return::InFrame => (abi::IN_FRAME, 8),
             };
-            let callee = (entry.callee.0 - entry.probe.0) as u16;
+            let callee = entry.callee.0.wrapping_sub(entry.probe.0) as u16;
             Some((code.offset_of(entry.probe)?, Cookie { kind, caller, callee, serial: 0 }))
         });
         sites.collect()

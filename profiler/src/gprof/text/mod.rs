@@ -13,7 +13,7 @@ pub use source::Listing;
 use super::table::Row;
 use super::{Figures, Settings, Table};
 use crate::format::gmon::Records;
-use crate::report::words::printable;
+use crate::profile::printable;
 
 pub struct Text<'a> {
     pub table: &'a Table,

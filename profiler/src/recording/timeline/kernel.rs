@@ -17,6 +17,7 @@ impl Timeline {
             what if !is_known && !self.is_launched() => self.on_stranger(pid, tid, what),
             Happening::Named { name, by_exec } => {
                 if by_exec {
+                    self.succeed(pid);
                     self.exec(pid);
                 }
                 self.rename(pid, tid, name);
@@ -45,10 +46,13 @@ impl Timeline {
                     self.sight(pid, Sighting::MainThreadEnded);
                 }
             }
+            Happening::Exited if is_known => {
+                let thread = self.thread(pid, tid);
+                self.running.remove(&thread);
+            }
             Happening::Ended { cpu_ns } if is_known => {
                 let thread = self.thread(pid, tid);
                 self.measurements.threads[thread.index()].cpu_ns += cpu_ns;
-                self.running.remove(&thread);
             }
             Happening::Sampled(sample) if is_known && tid as i32 > 0 => {
                 self.on_sample(pid, tid, &sample)

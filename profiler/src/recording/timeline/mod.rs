@@ -52,6 +52,8 @@ pub struct Snapshot {
     pub running: Vec<ThreadId>,
     /// The latest process to have each pid, if it is wanted.
     pub latest: Vec<ProcessId>,
+    /// Each thread that has executed a program, and the main thread whose id it took by that.
+    pub successions: Vec<(ThreadId, ThreadId)>,
 }
 
 pub struct Timeline {
@@ -71,6 +73,7 @@ pub struct Timeline {
     /// The latest thread to have each tid in each process.
     threads: FxHashMap<(ProcessId, u32), ThreadId>,
     running: BTreeSet<ThreadId>,
+    successions: Vec<(ThreadId, ThreadId)>,
     measurements: Measurements,
     unwinder: Unwinder,
     places: Vec<Place>,
@@ -93,6 +96,7 @@ impl Timeline {
             ended,
             threads,
             running,
+            successions: Vec::new(),
             measurements,
             unwinder,
             places,
@@ -126,7 +130,8 @@ impl Timeline {
             life.now.settle(&mut measurements.processes[life.id.index()]);
         }
         let running = self.running.iter().copied().collect();
-        Snapshot { measurements, running, latest: lives.map(|life| life.id).collect() }
+        let latest = lives.map(|life| life.id).collect();
+        Snapshot { measurements, running, latest, successions: self.successions.clone() }
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -161,7 +166,7 @@ impl Timeline {
         self.ended
             .iter()
             .for_each(|pid| self.lives.get_mut(pid).into_iter().for_each(Life::retire));
-        (self.threads, self.running, self.unwinder) = Default::default();
+        (self.threads, self.running, self.successions, self.unwinder) = Default::default();
         for Thread { process, tid, name, .. } in
             snapshot.running.iter().map(|id| &old.threads[id.index()])
         {
@@ -242,6 +247,18 @@ impl Timeline {
             self.life(pid).1.name.clone_from(&name);
         }
         self.measurements.threads[thread.index()].name = name;
+    }
+
+    /// For an exec, which leaves one thread. If the main one has ended, another now has its id.
+    fn succeed(&mut self, pid: u32) {
+        let (main, threads) = (self.thread(pid, pid), &self.measurements.threads);
+        if self.running.insert(main) {
+            let is_sibling = |id: &ThreadId| {
+                *id != main && threads[id.index()].process == threads[main.index()].process
+            };
+            self.successions
+                .extend(self.running.extract_if(.., is_sibling).map(|heir| (heir, main)));
+        }
     }
 
     fn exec(&mut self, pid: u32) {

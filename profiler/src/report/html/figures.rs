@@ -9,11 +9,10 @@ use serde_json::{Value, json};
 use crate::analysis::lines::{LineTotals, Site, lines};
 use crate::analysis::tree::tree;
 use crate::analysis::{ArcTotals, Outline, Selection, ThreadTotals, Totals, sampling_error};
-use crate::profile::{FunctionId, ModuleId, Profile, SourceId};
+use crate::profile::{FunctionId, ModuleId, Profile, SourceId, printable};
 use crate::report::layout::Layout;
 use crate::report::listing::{Passage, passages};
 use crate::report::source::Sources;
-use crate::report::words::printable;
 use crate::report::{View, overview};
 
 /// Source is shown for so many functions by their own time, and as many by their total.

@@ -18,8 +18,8 @@ use super::flamegraph::TRUNCATED;
 use super::layout::Layout;
 use super::names::Names;
 use super::source::Sources;
-use super::words::{abridge, printable, shorten};
-use crate::profile::{Function, FunctionId, Module, Run};
+use super::words::{abridge, shorten};
+use crate::profile::{Function, FunctionId, Module, Run, printable};
 
 /// Once their figures take this many bytes, no more processes or threads are offered.
 const BUDGET: usize = 16 << 20;

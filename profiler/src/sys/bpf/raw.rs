@@ -53,7 +53,12 @@ pub(super) fn load(kind: Kind, code: &[bpf_insn], license: &CStr) -> io::Result<
         (load.prog_type, load.expected_attach_type) = (kind as u32, attachment);
         (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
         load.license = license.as_ptr() as u64;
-        create(bpf_cmd::BPF_PROG_LOAD, &mut attributes)
+        // The verifier gives up whenever a signal is pending, as it is after Ctrl-Z.
+        let mut load = || create(bpf_cmd::BPF_PROG_LOAD, &mut attributes);
+        (0..5).fold(load(), |result, _| match result {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => load(),
+            result => result,
+        })
     }
 }
 

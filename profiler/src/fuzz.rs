@@ -1,0 +1,109 @@
+//! Each parser that we wrote, with all that trusts its result. No bytes may make one of these
+//! panic, hang or exhaust memory.
+
+use std::io::sink;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use crate::analysis::diff::Comparison;
+use crate::analysis::{Filter, Selection, Split};
+use crate::count::Log;
+use crate::count::inline::{Arena, FIRST_TABLE};
+use crate::elf::Image;
+use crate::export::{callgrind, folded, pprof};
+use crate::format::{gmon, native};
+use crate::gprof::text::Text;
+use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import};
+use crate::profile::{ElfAddr, Merger, ModuleId, Profile, Run};
+use crate::report::annotate::Annotation;
+use crate::report::layout::Layout;
+use crate::report::source::Sources;
+use crate::report::{View, diff, dot, flamegraph, html, json, text};
+use crate::sys;
+
+fn show(profile: &Profile, inlines: bool) {
+    let (out, layout) = (&mut sink(), Layout { width: 80, top: 20, has_colour: false });
+    let split = inlines.then_some(Split::Thread);
+    let view = &View { profile, selection: Selection::default(), split, inlines };
+    let annotation = Annotation::new(view, layout.top);
+    let written = [
+        text::write(out, view, layout),
+        json::write(out, view),
+        html::write(out, view, Sources::none(profile), layout),
+        flamegraph::write(out, view, layout),
+        dot::write(out, view, layout),
+        annotation.write_text(out, &mut Sources::none(profile), layout, 3),
+        callgrind::encode(profile).map(drop),
+    ];
+    assert!(written.iter().all(Result::is_ok), "{written:?}");
+    drop((folded::encode(profile, inlines), pprof::encode(profile)));
+    for module in (0..profile.modules.len()).map(ModuleId::at).take(2) {
+        drop(gmon::Gmon::of(profile, module).bytes_within_limit());
+    }
+    let sides = [profile.clone(), profile.clone()];
+    if let Ok(comparison) = Comparison::of(sides, &Filter::default(), inlines) {
+        diff::write_text(out, &comparison, layout).unwrap();
+    }
+}
+
+/// A profile's file, or its payload alone, since no mutation finds the right checksum.
+pub fn profile(bytes: &[u8]) {
+    let file = native::wrap(bytes).unwrap_or_else(|_| bytes.to_vec());
+    let Ok(profile) = native::decode(&file[..]) else { return };
+    assert_eq!(native::decode(&native::encode(&profile).unwrap()[..]).unwrap(), profile);
+    show(&profile, bytes.len().is_multiple_of(2));
+    let mut merger = Merger::default();
+    [profile.clone(), profile].into_iter().for_each(|part| merger.add(part));
+    merger.finish().iter().for_each(|sum| sum.validate().unwrap());
+}
+
+/// A gmon file, for the program at this path.
+pub fn gmon(bytes: &[u8], program: &std::path::Path) {
+    let Ok((gmon, _)) = gmon::decode(bytes, Some(bytes.len() as u64)) else { return };
+    let program = &Program::open(program).unwrap();
+    let settings = &Settings { width: 80, static_calls: true, ..Settings::default() };
+    let table = &Table::of_program(program, settings).unwrap();
+    let figures = &Figures::of(Tally::of(&gmon, table, Some(program), settings), table, settings);
+    let text = Text { table, figures, settings };
+    text.flat(&mut sink()).and_then(|()| text.graph(&mut sink())).unwrap();
+    drop((doubts::of(&gmon, program), gmon.bytes_within_limit()));
+    if let Ok(profile) = import(&gmon, program, Run::default()) {
+        profile.validate().unwrap();
+        show(&profile, false);
+    }
+}
+
+/// What a program writes into its counters. Every 12 bytes are a page, a word in it, whether the
+/// recorder looks next, and a value.
+pub fn counters(bytes: &[u8]) {
+    let (mut arena, log) = (Arena::create(1, Arc::default()).unwrap(), &mut Log::default());
+    let memory = arena.lend().unwrap();
+    for &[page, low, high, looks, ref value @ ..] in bytes.as_chunks::<12>().0 {
+        let page = page.checked_sub(1).map_or(0, |page| FIRST_TABLE + 4096 * usize::from(page));
+        let word = usize::from(u16::from_le_bytes([low, high]) % 512);
+        memory.write_all_at(value, (page + 8 * word) as u64).unwrap();
+        if looks >= 250 {
+            arena.collect(looks.is_multiple_of(2), log);
+        }
+    }
+    arena.collect(true, log);
+}
+
+/// An ELF file: its headers, its symbols, its unwind tables, and the code of each function.
+pub fn prologue(bytes: &[u8]) {
+    let file = sys::memory::constant_file("fuzz", bytes).unwrap();
+    let Ok(image) = Image::open(file, String::new()) else { return };
+    for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
+        if let Some(entry) = image.entry(function.clone()) {
+            // The probe's cookie has 16 bits for the distance.
+            assert!(u16::try_from(entry.callee.0.wrapping_sub(entry.probe.0)).is_ok());
+        }
+        image.first_direct_call(function.clone());
+        image.empty_return(function.clone());
+        image.system_call(function.clone(), libc::SYS_execve);
+        image.room_at(function.clone());
+        image.symbols().function_at(ElfAddr(function.end));
+        image.cfi().function_at(function.start);
+        image.cfi().rule_at(ElfAddr(function.start));
+    }
+}

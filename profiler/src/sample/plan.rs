@@ -1,0 +1,100 @@
+//! Which perf events a sampler needs.
+
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag};
+
+use super::event::REGISTER_MASK;
+
+pub const SMALLEST_RING: usize = 16 << 10;
+/// A ring of samples holds at least this long a time.
+const RING_NS: u64 = 64_000_000;
+
+/// Whom a sampler is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    /// The next child of this thread. It inherits events that are switched off here, and its exec
+    /// switches its copies on.
+    Child,
+    /// Processes that run already. With [`Reach::Everything`], the records tell of all others too.
+    Running,
+    /// The same, where eBPF could not tell their pids.
+    RunningElsewhere,
+}
+
+/// What the samples can see.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Each CPU has a clock, and an eBPF program keeps the samples of our processes.
+    Everything,
+    /// Each thread has a clock, which misses a thread that is shorter than a period.
+    LongThreads,
+    /// The same, without system time.
+    UserTime,
+}
+
+pub fn builder(event: Software) -> Builder<'static> {
+    let mut builder = Builder::new(event);
+    builder
+        .sample(SampleFlag::TID | SampleFlag::TIME)
+        .sample_id_all(true)
+        .clockid(Clock::MONOTONIC);
+    builder
+}
+
+/// How the events are made.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub subject: Subject,
+    pub reach: Reach,
+    pub period_ns: u64,
+    pub ring_bytes: usize,
+}
+
+impl Plan {
+    pub fn is_for_whole_cpus(&self) -> bool {
+        self.reach == Reach::Everything
+    }
+
+    fn scoped(&self, event: Software, whole_cpus: bool) -> Builder<'static> {
+        let (mut builder, is_child) = (builder(event), self.subject == Subject::Child);
+        match whole_cpus {
+            true => builder.any_pid(),
+            false => builder.inherit(is_child).enable_on_exec(is_child),
+        };
+        builder
+    }
+
+    pub fn samples(&self) -> Builder<'static> {
+        let mut builder = self.scoped(Software::CPU_CLOCK, self.is_for_whole_cpus());
+        let stack_bytes =
+            (self.ring_bytes as u64 * self.period_ns / RING_NS).clamp(1 << 10, 32 << 10);
+        (builder.sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER))
+            .sample_period(self.period_ns)
+            .sample_regs_user(REGISTER_MASK)
+            .sample_stack_user(stack_bytes as u32 & !7)
+            .exclude_idle(self.is_for_whole_cpus())
+            .exclude_callchain_kernel(true)
+            .exclude_kernel(self.reach == Reach::UserTime);
+        builder
+    }
+
+    pub fn records(&self) -> Builder<'static> {
+        let whole_cpus = self.is_for_whole_cpus() && self.subject != Subject::Child;
+        let mut builder = self.scoped(Software::DUMMY, whole_cpus);
+        builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true).enabled(whole_cpus);
+        builder
+    }
+
+    /// Reports a launched thread's time on one CPU when it ends. It writes from whichever CPU that
+    /// is, which is safe only in a ring of its own.
+    pub fn times(&self) -> Option<Builder<'static>> {
+        let mut builder = self.scoped(Software::TASK_CLOCK, false);
+        builder.inherit_stat(true);
+        (self.subject == Subject::Child).then_some(builder)
+    }
+
+    pub fn record_bytes(&self) -> usize {
+        let share = if self.is_for_whole_cpus() && self.subject != Subject::Child { 4 } else { 16 };
+        (self.ring_bytes / share).max(SMALLEST_RING)
+    }
+}

@@ -1,0 +1,93 @@
+//! What may be done only to a machine of our own. `cargo xtask vm-test` runs these on Linux 6.1,
+//! with the Debian package installed.
+
+#[path = "../support.rs"]
+#[allow(dead_code, reason = "most of it is for the other tests")]
+mod support;
+
+use support::*;
+
+fn machine() -> Folder {
+    let boot = std::fs::read_to_string("/proc/cmdline").unwrap();
+    assert!(boot.contains("arcprof.test"), "these tests run only under `cargo xtask vm-test`");
+    let folder = folder();
+    folder.build("puppet", "").build("calls", "");
+    folder
+}
+
+#[test]
+fn chosen_functions_are_counted_in_every_thread_without_multi_links() {
+    let folder = machine();
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let record = format!("arcprof record --count step -o run.arcprof -p {} 2>&1", puppet.pid);
+    let mut recorder = Talk::start(&folder, &record);
+    recorder.hear_until("recording");
+    let links =
+        folder.run(&format!("grep -hs link_type /proc/{}/fdinfo/* || true", recorder.pid())).out;
+    assert!(links.contains("perf") && !links.contains("uprobe_multi"), "{links}");
+    puppet.obey("call 100; threads 1000");
+    recorder.interrupt();
+    folder.report("run.arcprof").expect_calls(&[("step", 4100)]);
+
+    let ran = folder.build_many(600, 1).attempt("arcprof record --count 'f*' ./many");
+    assert_says(&ran.err, "Linux before 6.10 takes them one by one");
+}
+
+#[test]
+fn the_service_profiles_the_whole_machine() {
+    let folder = machine();
+    assert_eq!(folder.attempt("systemctl is-enabled arcprof").out, "disabled\n");
+    let mut earlier = Puppet::start(&folder, "./puppet");
+    folder.run("systemctl start arcprof");
+    folder.run(&format!("./calls 100 && cp calls /dev/shm && {AS_NOBODY} /dev/shm/calls 20 && ls"));
+    earlier.obey("call 200000; spin 30");
+    folder.run("systemctl reload arcprof && arcprof ctl snapshot");
+    earlier.obey("threads 1000");
+    folder.run("systemctl stop arcprof");
+    assert!(earlier.is_untouched());
+    let report = folder.report("/var/lib/arcprof");
+    report.expect_calls(&[("leaf", 120), ("step", 204_000)]).expect_seconds(&[("burn", 0.3)]);
+    assert_eq!(folder.run("ls /var/lib/arcprof").out.lines().count(), 3);
+}
+
+#[test]
+fn a_cpu_that_comes_online_is_sampled_and_the_gap_is_admitted() {
+    let folder = machine();
+    let switch = |state| folder.run(&format!("echo {state} > /sys/devices/system/cpu/cpu1/online"));
+    for starts_offline in [false, true] {
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        switch(u8::from(!starts_offline));
+        let mut recorder =
+            Talk::start(&folder, &format!("arcprof record -o run.arcprof -p {} 2>&1", puppet.pid));
+        recorder.hear_until("recording");
+        switch(0);
+        switch(1);
+        folder.run(&format!("taskset -p 2 {} && sleep 3", puppet.pid));
+        puppet.obey("spin 50");
+        recorder.interrupt();
+        let report = folder.report("run.arcprof");
+        report.expect_seconds(&[("burn", 0.5)]);
+        assert_says(&report.notes(), "A CPU came online");
+    }
+}
+
+#[test]
+fn under_real_sudo_the_files_and_the_program_are_the_callers() {
+    let folder = machine();
+    folder.run("useradd ada && echo 'ada ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/ada");
+    let record = "sudo arcprof record --engine uprobe --user $USER -o run.arcprof sh -c \"./calls 5; id -un\"";
+    assert!(folder.run(&format!("su ada -c '{record}'")).out.ends_with("ada\n"));
+    assert_eq!(folder.run("stat -c %U run.arcprof gmon.out").out, "ada\nada\n");
+    folder.report("run.arcprof").expect_calls(&[("leaf", 5)]);
+}
+
+#[test]
+fn the_package_has_its_manual_and_leaves_no_service_behind() {
+    let folder = machine();
+    assert_says(&folder.run("man arcprof-record").out, "--engine");
+    folder.run("bash -c '. /usr/share/bash-completion/completions/arcprof && complete -p arcprof'");
+    folder.run("systemctl enable --now arcprof && dpkg --purge arcprof");
+    let left = folder.attempt("pgrep -x arcprof; find /etc /usr /lib/ -name 'arcprof*'").out;
+    folder.run("dpkg --install /test/package.deb");
+    assert_eq!(left, "");
+}

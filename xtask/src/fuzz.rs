@@ -1,0 +1,73 @@
+//! Fuzzing the parsers, from real files. The corpus and the findings are kept in `target/fuzz`.
+
+use anyhow::Result;
+use arcprof_testkit::{Folder, tool};
+use clap::ValueEnum;
+use xshell::{Shell, cmd};
+
+use crate::system;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Parser {
+    Profile,
+    Gmon,
+    Counters,
+    Prologue,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How long each parser is fuzzed
+    #[arg(long, default_value_t = 300)]
+    seconds: u32,
+    /// Which to fuzz [default: all]
+    parsers: Vec<Parser>,
+}
+
+/// Puts sound inputs into a new folder `seeds`.
+fn sow(folder: &Folder, parser: Parser) {
+    folder.run("rm -rf seeds && mkdir seeds");
+    let script = match parser {
+        // gzip inflates the payload, and then misses a trailer.
+        Parser::Profile => {
+            r"arcprof record -q -F 50 -o seeds/file ./fork_workers && arcprof merge --exe fork_workers -o old gmon.out &&
+              for file in seeds/file old; do
+                { printf '\37\213\10\0\0\0\0\0\0\0'; tail -c +33 $file; } | gzip -d > seeds/payload-${file##*/}
+              done; test -s seeds/payload-old"
+        }
+        Parser::Gmon => {
+            "arcprof record -q --gmon seeds/ours ./fork_workers && ./fork_workers && mv gmon.out seeds"
+        }
+        // One page that is ready, and a slot with calls.
+        Parser::Counters => {
+            r"printf '\1\0\0\0\1\0\0\0\1\0\0\0\1\12\0\377\7\0\0\0\0\0\0\0' > seeds/table"
+        }
+        Parser::Prologue => {
+            "for flags in -O0 -mfentry '-fno-pie -no-pie' '-fno-plt -fcf-protection'; do
+               gcc -O2 -pg -Wl,-z,noseparate-code $flags src/live_regs.c -o \"seeds/$flags\" || exit
+             done"
+        }
+    };
+    folder.run(script);
+}
+
+pub fn run(shell: &Shell, Arguments { seconds, parsers }: &Arguments) -> Result<()> {
+    let (tools, store) = (tool("cargo-fuzz"), system::target_folder(shell).join("fuzz"));
+    cmd!(shell, "cargo install --quiet --root {tools} cargo-fuzz --version=0.13").run()?;
+    let folder = system::folder_with_arcprof(shell)?;
+    folder.build("fork_workers", "");
+    for &parser in if parsers.is_empty() { Parser::value_variants() } else { parsers } {
+        sow(&folder, parser);
+        let (name, seconds) = (format!("{parser:?}").to_lowercase(), seconds.to_string());
+        let (corpus, seeds) = (shell.create_dir(store.join(&name))?, folder.path("seeds"));
+        // Sanitizers need nightly Rust, and the parsers have no unsafe code. Overflows are checked.
+        cmd!(
+            shell,
+            "{tools}/bin/cargo-fuzz fuzz run --sanitizer none {name} {corpus} {seeds} --
+             -max_total_time={seconds} -timeout=10 -artifact_prefix={store}/{name}-"
+        )
+        .env("FUZZ_PROGRAM", folder.path("fork_workers"))
+        .run()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Holds the modules to the one-way flow that the table in docs/architecture.md gives.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use walkdir::WalkDir;
+use xshell::Shell;
+
+const MANUAL: &str = "docs/architecture.md";
+const SOURCES: &str = "profiler/src";
+
+/// Each module, and those that it may import. They must all come before it, so there is no cycle.
+fn rules(manual: &str) -> Result<Vec<(&str, Vec<&str>)>> {
+    let table = manual.lines().skip_while(|line| !line.contains("| Imports |")).skip(2);
+    let mut rules: Vec<(&str, Vec<&str>)> = Vec::new();
+    for row in table.take_while(|line| line.starts_with('|')) {
+        let cells: Vec<_> = row.split('|').map(str::trim).collect();
+        let above: Vec<_> = rules.iter().map(|&(module, _)| module).collect();
+        let imports = match cells[2] {
+            "Any above" => above.clone(),
+            names => names.split([',', ' ']).filter(|name| !name.is_empty()).collect(),
+        };
+        ensure!(
+            imports.iter().all(|name| above.contains(name)),
+            "{MANUAL}: {} imports a later row",
+            cells[1]
+        );
+        rules.push((cells[1].trim_matches('`'), imports));
+    }
+    Ok(rules)
+}
+
+pub fn check(shell: &Shell) -> Result<()> {
+    let (manual, sources) = (shell.read_file(MANUAL)?, shell.current_dir().join(SOURCES));
+    let rules = rules(&manual)?;
+    for entry in WalkDir::new(&sources) {
+        let entry = entry?;
+        let file = entry.path().strip_prefix(&sources)?;
+        let module = file.iter().next().and_then(|first| Path::new(first).file_stem()?.to_str());
+        let is_rust = file.extension().is_some_and(|ending| ending == "rs");
+        let Some(module) = module.filter(|name| is_rust && !["lib", "main"].contains(name)) else {
+            continue;
+        };
+        let rule = rules.iter().find(|(name, _)| *name == module);
+        let (_, allowed) = rule.with_context(|| format!("{MANUAL} has no row for {module}"))?;
+        let depth = file.iter().count() - usize::from(file.ends_with("mod.rs"));
+        let text = shell.read_file(entry.path())?;
+        // The tests at its end are one level deeper.
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
+        let climb = "super::".repeat(depth);
+        for path in text.split("crate::").skip(1).chain(code.split(&climb).skip(1)) {
+            let name = path.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
+            ensure!(
+                name == module || allowed.contains(&name),
+                "{SOURCES}/{} imports `{name}`, which {MANUAL} does not allow",
+                file.display()
+            );
+        }
+    }
+    Ok(())
+}

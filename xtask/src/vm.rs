@@ -1,0 +1,113 @@
+//! Testing the Debian package on Debian 12's own kernel, in QEMU with no network and no KVM.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::system::{self, Package, as_root};
+
+const PACKAGES: &[Package] = &[
+    ("mmdebstrap", "mmdebstrap"),
+    ("qemu-system-x86", "qemu-system-x86_64"),
+    ("e2fsprogs", "/sbin/mkfs.ext4"),
+];
+const GUEST: &str = "linux-image-cloud-amd64,systemd-sysv,gcc,libc6-dev,make,procps,sudo,man-db";
+/// The ordinary tests that run there too. The rest need more tools, real speed or Linux 6.12.
+const ORDINARY: &[&str] = &[
+    "calls_from_threads_and_signal_handlers",
+    "each_process_has_only_its_own_calls",
+    "a_dynamic_program_is_counted_however_it_is_started",
+    "two_plugins_at_one_address",
+    "a_program_inherits_exactly",
+    "each_window_has_its_own_calls",
+    "only_the_chosen_functions_have_counts",
+    "a_launched_programs_children_and_libraries",
+    "a_later_recorder_adds_nothing",
+    "a_process_in_other_namespaces",
+    "a_busy_process_moves_to_the_inline_engine",
+];
+const PASSED: &str = "All tests in the virtual machine passed.";
+
+/// Builds a test of arcprof's, and returns its executable and the arcprof that it calls.
+fn build_test(shell: &Shell, name: &str) -> Result<[PathBuf; 2]> {
+    let log =
+        cmd!(shell, "cargo test --locked --no-run --message-format json --test {name}").read()?;
+    let executable = |target: &str| {
+        let messages = log.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
+        let mut of_target = messages.filter(|message| message["target"]["name"] == target);
+        of_target
+            .find_map(|it| it["executable"].as_str().map(PathBuf::from))
+            .context("cargo built nothing")
+    };
+    Ok([executable(name)?, executable("arcprof")?])
+}
+
+/// Puts the package, the tests and a script that runs them into the guest's files.
+fn furnish(shell: &Shell, root: &Path, filters: &[String]) -> Result<()> {
+    let ([ordinary, arcprof], [own, _]) =
+        (build_test(shell, "end_to_end")?, build_test(shell, "vm")?);
+    let (package, programs) = (crate::dist::build(shell)?, arcprof_testkit::programs());
+    let filters = if filters.is_empty() { ORDINARY.join(" ") } else { filters.join(" ") };
+    // The tests know arcprof and their programs by the paths that those have here.
+    let script = format!(
+        "exec > /dev/ttyS0 2>&1; set -x; uname -r; mkdir -p '{folder}' '{parent}'
+         ln -s /usr/bin/arcprof '{arcprof}'; ln -s /test/programs '{programs}'
+         dpkg --install /test/package.deb || exit
+         /test/ordinary {filters}; status=$?
+         /test/own --test-threads=1 && test $status = 0 || exit
+         set +x; echo {PASSED}",
+        folder = arcprof.with_file_name("").display(),
+        parent = programs.with_file_name("").display(),
+        arcprof = arcprof.display(),
+        programs = programs.display(),
+    );
+    let scratch = shell.create_temp_dir()?;
+    let test = &scratch.path().join("test");
+    shell.write_file(test.join("run"), script)?;
+    for (file, name) in
+        [(ordinary, "ordinary"), (own, "own"), (package, "package.deb"), (programs, "programs")]
+    {
+        cmd!(shell, "cp -r {file} {test}/{name}").run()?;
+    }
+    as_root(shell, "rm").arg("-rf").arg(root.join("test")).run()?;
+    Ok(as_root(shell, "cp").arg("-r").args([test, root]).run()?)
+}
+
+pub fn test(shell: &Shell, filters: &[String]) -> Result<()> {
+    system::install(shell, PACKAGES)?;
+    let folder = shell.create_dir(system::target_folder(shell).join("vm"))?;
+    let (root, disk) = (&folder.join("root"), &folder.join("disk"));
+    if !root.join("vmlinuz").exists() {
+        as_root(shell, "mmdebstrap")
+            .args(["--variant=apt", "--include", GUEST, "bookworm"])
+            .arg(root)
+            .run()?;
+    }
+    furnish(shell, root, filters)?;
+    shell.write_file(disk, "")?;
+    as_root(shell, "/sbin/mkfs.ext4").args(["-q", "-d"]).args([root, disk]).arg("4G").run()?;
+
+    let boot = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off arcprof.test \
+                systemd.run=\"/bin/sh /test/run\" systemd.run_success_action=poweroff-force \
+                systemd.run_failure_action=poweroff-force";
+    let mut machine = Command::from(cmd!(
+        shell,
+        "timeout --foreground 1h qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nic none -display none
+         -serial stdio -no-reboot -kernel {root}/vmlinuz -initrd {root}/initrd.img -append {boot}
+         -drive file={disk},format=raw,if=virtio,cache=unsafe"
+    ))
+    .stdin(Stdio::null())
+    .stdout(Stdio::piped())
+    .spawn()?;
+    let mut has_passed = false;
+    for line in BufReader::new(machine.stdout.take().context("it has no console")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        println!("{line}");
+        has_passed |= line == PASSED;
+    }
+    ensure!(machine.wait()?.success() && has_passed, "the tests in the virtual machine failed");
+    Ok(())
+}
