@@ -33,7 +33,9 @@ fn a_command_that_cannot_run_is_explained() {
     ] {
         let ran = folder.attempt(&format!("arcprof record -o run.arcprof -- {command}"));
         assert_says(&ran.err, cause);
-        assert_eq!((ran.status, ran.err.lines().count()), (status, 2), "{}", ran.err);
+        let messages = ran.err.lines().filter(|line| !line.starts_with("  ")).count();
+        assert_eq!((ran.status, messages), (status, 1), "{}", ran.err);
+        assert!(ran.err.contains("\n  "), "no remedy in: {}", ran.err);
         assert!(!folder.path("run.arcprof").exists());
     }
 }

@@ -26,8 +26,8 @@ fn a_full_or_read_only_disk_leaves_the_earlier_file_and_nothing_else() {
     ] {
         for writer in WRITERS {
             let ran = folder.run(&format!(
-                "unshare --mount sh -c 'mount -t tmpfs -o size=64k none out; cp run.arcprof out/kept
-                 {fault}; TMPDIR=. arcprof {writer} && exit 1; cmp run.arcprof out/kept && ls -A out'"
+                "unshare --mount sh -c 'mount -t tmpfs -o size=64k none out; cp src/calls.c out/kept
+                 {fault}; TMPDIR=. arcprof {writer} && exit 1; cmp src/calls.c out/kept && ls -A out'"
             ));
             assert_says(&ran.err, cause);
             assert!(
@@ -42,12 +42,12 @@ fn a_full_or_read_only_disk_leaves_the_earlier_file_and_nothing_else() {
 #[test]
 fn death_in_the_middle_of_a_write_leaves_the_earlier_file_and_nothing_else() {
     let folder = with_profile();
-    folder.run("cp run.arcprof out/kept");
+    folder.run("cp src/calls.c out/kept");
     // The kernel kills a process with SIGXFSZ at the byte that passes this limit.
     for writer in &WRITERS[1..] {
         let ran = folder.attempt(&format!("prlimit --fsize=200 --core=0 arcprof {writer}"));
         assert_eq!(ran.status, 128 + libc::SIGXFSZ, "{}", ran.err);
-        assert_eq!(folder.run("cmp run.arcprof out/kept && ls -A out").out, "kept\n");
+        assert_eq!(folder.run("cmp src/calls.c out/kept && ls -A out").out, "kept\n");
     }
 }
 

@@ -52,7 +52,7 @@ pub fn test(shell: &Shell) -> Result<()> {
     let _outside = shell.push_dir(scratch.path());
     let name = concat!("arcprof-", env!("CARGO_PKG_VERSION"));
     cmd!(shell, "tar -xf {clone}/target/package/{name}.crate").run()?;
-    let install = || cmd!(shell, "cargo install --locked --target-dir {target}/installs");
+    let install = || cmd!(shell, "cargo install --locked --target-dir {target}");
     install()
         .arg(format!("--git=file://{}", clone.display()))
         .args(["arcprof", "--root"])

@@ -1,6 +1,5 @@
 //! Where a view is written, and how it looks there.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +10,7 @@ use crate::cli::output::{Output, print};
 use crate::cli::width_of;
 use crate::format::native;
 use crate::report::layout::Layout;
+use crate::sys::open_regular;
 
 #[derive(clap::Args)]
 pub struct Destination {
@@ -55,7 +55,7 @@ impl Destination {
         let output = self.output.clone().map(|path| Output::check(path, "-o")).transpose()?;
         if let Some(Output { path, .. }) = output.as_ref().filter(|output| !output.is_stream()) {
             ensure!(
-                !File::open(path).is_ok_and(native::is_profile),
+                !open_regular(path).is_ok_and(native::is_profile),
                 "{} is a profile, which the report would replace\n  Choose another name with -o.",
                 path.display()
             );

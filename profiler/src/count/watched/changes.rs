@@ -1,0 +1,123 @@
+//! Keeping up with processes as they fork, execute programs and load libraries.
+
+use std::sync::Arc;
+
+use super::{Watch, cause};
+use crate::count::uprobe::{Moment, Placement};
+use crate::count::{Engine, LATE_PLUGIN, Sighting};
+use crate::target::running::Running;
+
+impl Watch {
+    /// Counts in a process that has come to run `-pg` code which no counter was waiting for.
+    fn catch_up_with(&mut self, process: &Running) {
+        let pid = process.pid;
+        if self.engine == Engine::None || self.member(pid).arena.is_some() {
+            return;
+        }
+        if let Err(error) = self.residents.check_free(process) {
+            return self.log.miss_in(
+                pid,
+                format!("Calls in {} were not counted: {}.", process.program.name(), cause(&error)),
+            );
+        }
+        let is_late = match self.probe(process.files(), (pid, process.tid), Moment::Now) {
+            Ok(placed) => !placed.is_empty(),
+            Err(_) => {
+                // It may have had no glibc yet when it was last tried.
+                self.member(pid).refusal = None;
+                self.promote(process);
+                self.member(pid).arena.is_some()
+            }
+        };
+        self.report_cover(process);
+        if is_late && process.files().any(|code| self.aim.wants(code)) {
+            let late = format!(
+                "{} was already running when arcprof could begin to count in it, so its first calls are missing.",
+                process.program.name()
+            );
+            let is_plugin = !self.aim.is_all() && !self.aim.wants(&process.program);
+            self.log.miss_in(pid, if is_plugin { LATE_PLUGIN.into() } else { late });
+        }
+    }
+
+    pub fn on_sighting(&mut self, pid: u32, sighting: Sighting) {
+        let look = |files| Running::find(pid, files).ok();
+        match sighting {
+            _ if self.is_released => {}
+            Sighting::Born { parent } => {
+                let Some(parent) = self.members.get(&parent) else { return };
+                let (placements, arena, awaits_agent) =
+                    (parent.placements.clone(), parent.arena, parent.awaits_agent);
+                let (inherited, lost): (Vec<_>, _) =
+                    placements.into_iter().partition(|it| it.is_inherited());
+                self.renew(pid);
+                let child = self.member(pid);
+                child.placements.extend(inherited);
+                if child.entered == 0 {
+                    (child.arena, child.awaits_agent) = (arena, awaits_agent);
+                }
+                if let Some(process) = (!lost.is_empty()).then(|| look(&self.files)).flatten() {
+                    self.catch_up_with(&process);
+                }
+            }
+            Sighting::MainThreadEnded => self.look_after(pid, true),
+            Sighting::Stripped => {
+                self.members.get_mut(&pid).into_iter().for_each(|it| it.placements.clear())
+            }
+            Sighting::Executed { time } => {
+                // The news is late, and we may have entered the new program already.
+                let Some(member) = self.members.get_mut(&pid).filter(|it| it.entered < time) else {
+                    return;
+                };
+                (member.arena, member.awaits_agent, member.refusal) = (None, false, None);
+                member.is_unprobed = false;
+            }
+            Sighting::Loaded => {
+                if let Some(process) = look(&self.files) {
+                    self.renew(pid);
+                    self.catch_up_with(&process);
+                }
+            }
+            Sighting::Busy if self.aim.is_all() => {
+                let may = self.members.get(&pid).is_some_and(|member| member.refusal.is_none());
+                if let Some(process) =
+                    (may && self.engine == Engine::Auto).then(|| look(&self.files)).flatten()
+                {
+                    self.promote(&process);
+                    self.report_cover(&process);
+                }
+            }
+            Sighting::Busy => {}
+            Sighting::Unwanted => {
+                look(&self.files).iter().for_each(|process| self.dismiss(process));
+            }
+        }
+    }
+
+    /// Looks for what no event tells of: an agent that could not load, and probes that have lapsed.
+    pub(super) fn look_after(&mut self, pid: u32, main_thread_ended: bool) {
+        let Some(member) = self.members.get_mut(&pid) else { return };
+        let lapses =
+            |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !it.is_inherited();
+        let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
+        if !(member.awaits_agent || has_lapsed) || !member.pulse.beats() {
+            return;
+        }
+        let Ok(process) = Running::find(pid, &self.files) else { return };
+        if has_lapsed {
+            member.placements.retain(|it| it.is_inherited());
+            self.log.miss_in(pid, "A main thread ended before its process, and took the uprobes with it for a moment.".into());
+            return self.catch_up_with(&process);
+        }
+        match self.residents.has_arrived(&process) {
+            Ok(arrived) => member.awaits_agent = !arrived,
+            Err(error) => self.log.miss_in(
+                pid,
+                format!(
+                    "Calls in {} were not counted: {error}. Try --engine uprobe.",
+                    process.program.name()
+                ),
+            ),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What we have put into one process.
+
+use std::sync::Arc;
+
+use crate::count::uprobe::Placement;
+use crate::target::claim::Claim;
+use crate::target::files::Code;
+use crate::target::running::Pulse;
+
+pub struct Member {
+    pub pulse: Pulse,
+    pub ended: Option<u64>,
+    pub placements: Vec<Arc<Placement>>,
+    pub arena: Option<u32>,
+    /// When we last opened its doorway.
+    pub entered: u64,
+    /// The doorway is open, and the agent has not been seen to be in.
+    pub awaits_agent: bool,
+    /// Why the inline engine must stay out of its present program.
+    pub refusal: Option<String>,
+    pub claim: Option<Claim>,
+    /// We have taken the probes out of its present program, and the kernel will not put them back.
+    pub is_unprobed: bool,
+}
+
+impl Member {
+    pub fn new(pid: u32) -> Member {
+        let (ended, placements, arena, awaits_agent, refusal, claim) = Default::default();
+        Member {
+            pulse: Pulse::of(pid),
+            entered: 0,
+            is_unprobed: false,
+            ended,
+            placements,
+            arena,
+            awaits_agent,
+            refusal,
+            claim,
+        }
+    }
+
+    pub fn has(&self, code: &Code) -> bool {
+        self.placements.iter().any(|placement| placement.code == *code)
+    }
+}
