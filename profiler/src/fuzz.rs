@@ -102,7 +102,7 @@ pub fn prologue(bytes: &[u8]) {
         image.empty_return(function.clone());
         image.system_call(function.clone(), libc::SYS_execve);
         image.room_at(function.clone());
-        image.symbols().function_at(ElfAddr(function.end));
+        image.function_at(ElfAddr(function.end));
         image.cfi().function_at(function.start);
         image.cfi().rule_at(ElfAddr(function.start));
     }

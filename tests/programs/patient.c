@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <unistd.h>
+static void pelt(pid_t parent) {
+  for (int i = 0; i < 3000 && !kill(parent, i % 2 ? SIGWINCH : SIGCONT); i++) usleep(10000);
+  _exit(kill(parent, SIGTERM));
+}
 int main(void) {
   pid_t parent = getpid(), hail = fork();
-  for (int i = 0; !hail; i++) {
-    usleep(10000);
-    if (i == 3000) kill(parent, SIGTERM);
-    if (kill(parent, i % 2 ? SIGWINCH : SIGCONT)) _exit(0);
-  }
+  if (hail < 0) return 1;
+  if (!hail) pelt(parent);
   struct epoll_event event;
   printf("%d\n", epoll_wait(epoll_create1(0), &event, 1, 200));
   return kill(hail, SIGKILL);

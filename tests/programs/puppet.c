@@ -104,10 +104,11 @@ UNCOUNTED static void scribble(unsigned seed) {
   if (!maps) return;
   for (char line[512]; fgets(line, sizeof line, maps);) {
     char *dash;
- unsigned *words = (unsigned *)strtoul(line, &dash, 16);
- unsigned *end = (unsigned *)strtoul(dash + 1, 0, 16);
+    unsigned *words = (unsigned *)strtoul(line, &dash, 16);
+    unsigned *end = (unsigned *)strtoul(dash + 1, 0, 16);
     if (!strstr(line, "rw-s") || !strstr(line, "SYSV")) continue;
-    for (int at = 0; at < 1 << 20 && words + at < end; at++) words[at] = rand_r(&seed) >> rand_r(&seed) % 32;
+    for (int at = 0; at < 1 << 20 && words + at < end; at++)
+      words[at] = rand_r(&seed) >> rand_r(&seed) % 32;
   }
   fclose(maps);
 }

@@ -29,7 +29,8 @@ fn chosen_functions_are_counted_in_every_thread_without_multi_links() {
     recorder.interrupt();
     folder.report("run.arcprof").expect_calls(&[("step", 4100)]);
 
-    let ran = folder.build_many(600, 1).attempt("arcprof record --count 'f*' ./many");
+    folder.build_many(600, 1);
+    let ran = folder.attempt("arcprof record --count 'f*' ./many");
     assert_says(&ran.err, "Linux before 6.10 takes them one by one");
 }
 

@@ -45,10 +45,10 @@ pub fn check(shell: &Shell) -> Result<()> {
         let (_, allowed) = rule.with_context(|| format!("{MANUAL} has no row for {module}"))?;
         let depth = file.iter().count() - usize::from(file.ends_with("mod.rs"));
         let text = shell.read_file(entry.path())?;
-        // The tests at its end are one level deeper.
+        // The tests at its end may use anything.
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
         let climb = "super::".repeat(depth);
-        for path in text.split("crate::").skip(1).chain(code.split(&climb).skip(1)) {
+        for path in code.split("crate::").skip(1).chain(code.split(&climb).skip(1)) {
             let name = path.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
             ensure!(
                 name == module || allowed.contains(&name),

@@ -32,6 +32,8 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "rustfmt --check --edition 2024 profiler/agent/lib.rs").run()?;
     cmd!(shell, "cargo check --locked --workspace --all-targets").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    // --all-targets leaves out a test that does not run by default.
+    cmd!(shell, "cargo clippy --locked --workspace --test vm -- -D warnings").run()?;
     let scripts = ["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}"));
     cmd!(shell, "shellcheck .ci/run {scripts...}").run()?;
     web(shell)?;

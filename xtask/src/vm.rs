@@ -33,8 +33,11 @@ const PASSED: &str = "All tests in the virtual machine passed.";
 
 /// Builds a test of arcprof's, and returns its executable and the arcprof that it calls.
 fn build_test(shell: &Shell, name: &str) -> Result<[PathBuf; 2]> {
-    let log =
-        cmd!(shell, "cargo test --locked --no-run --message-format json --test {name}").read()?;
+    let log = cmd!(
+        shell,
+        "cargo test --locked --no-run --message-format json-render-diagnostics --test {name}"
+    )
+    .read()?;
     let executable = |target: &str| {
         let messages = log.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
         let mut of_target = messages.filter(|message| message["target"]["name"] == target);

@@ -1,12 +1,5 @@
 //! Writing a file so that it is either whole or as it was, and writing to the standard streams.
 
-use crate::profile::printable;
-use crate::sys::account::give_to_caller;
-use crate::sys::draft;
-
-/// A draft's name is eight bytes longer, for a moment.
-const LONGEST_NAME: usize = 255 - 8;
-
 use std::fs::{Metadata, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,6 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::{AccessFlags, access};
+
+use crate::profile::printable;
+use crate::sys::account::give_to_caller;
+use crate::sys::draft;
+
+/// A draft's name is eight bytes longer, for a moment.
+const LONGEST_NAME: usize = 255 - 8;
 
 fn buffered(
     out: impl Write,

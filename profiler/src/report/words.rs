@@ -1,7 +1,8 @@
 //! Numbers and names as a terminal shows them.
 
-use crate::profile::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::profile::printable;
 
 /// 1,234,567.
 pub fn grouped(number: u64) -> String {
