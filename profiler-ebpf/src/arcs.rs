@@ -1,5 +1,7 @@
 //! Finding a call's arc at a probe, and adding one to it.
 
+use core::ptr::read_volatile;
+
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_attach_cookie, bpf_ktime_get_ns, bpf_probe_read_user};
 use aya_ebpf::macros::map;
@@ -38,7 +40,11 @@ pub fn count(context: &ProbeContext, cookie: Cookie, process: u32, epoch: u32) {
             (caller_of_nested(context, pushed, callee).unwrap_or(pushed), callee)
         }
         kind @ (abi::ON_STACK | abi::IN_FRAME) => {
-            let base = if kind == abi::ON_STACK { registers.rsp } else { registers.rbp };
+            // SAFETY: these are references. Plain reads would become one at a computed offset,
+            // which older verifiers refuse.
+            let (rsp, rbp) =
+                unsafe { (read_volatile(&registers.rsp), read_volatile(&registers.rbp)) };
+            let base = if kind == abi::ON_STACK { rsp } else { rbp };
             (word(base + u64::from(cookie.caller)), registers.rip + u64::from(cookie.callee))
         }
         _ => return,

@@ -37,7 +37,6 @@ fn chosen_functions_are_counted_in_every_thread_without_multi_links() {
 #[test]
 fn the_service_profiles_the_whole_machine() {
     let folder = machine();
-    assert_eq!(folder.attempt("systemctl is-enabled arcprof").out, "disabled\n");
     let mut earlier = Puppet::start(&folder, "./puppet");
     folder.run("systemctl start arcprof");
     folder.run(&format!("./calls 100 && cp calls /dev/shm && {AS_NOBODY} /dev/shm/calls 20 && ls"));
@@ -91,4 +90,5 @@ fn the_package_has_its_manual_and_leaves_no_service_behind() {
     let left = folder.attempt("pgrep -x arcprof; find /etc /usr /lib/ -name 'arcprof*'").out;
     folder.run("dpkg --install /test/package.deb");
     assert_eq!(left, "");
+    assert_eq!(folder.attempt("systemctl is-enabled arcprof").out, "disabled\n");
 }

@@ -59,7 +59,7 @@ fn furnish(shell: &Shell, root: &Path, filters: &[String]) -> Result<()> {
         "exec > /dev/ttyS0 2>&1; set -x; uname -r; mkdir -p '{folder}' '{parent}'
          ln -s /usr/bin/arcprof '{arcprof}'; ln -s /test/programs '{programs}'
          dpkg --install /test/package.deb || exit
-         /test/ordinary {filters}; status=$?
+         export TERM=dumb; /test/ordinary {filters}; status=$?
          /test/own --test-threads=1 && test $status = 0 || exit
          set +x; echo {PASSED}",
         folder = arcprof.with_file_name("").display(),

@@ -19,12 +19,18 @@ pub use watched::{Moment, Placement, Watcher};
 
 /// Says what a failure to load the eBPF programs means.
 fn explain<T>(loaded: Result<T>) -> Result<T> {
-    let explain = |error: anyhow::Error| match error.downcast_ref().map(io::Error::kind) {
-        Some(io::ErrorKind::PermissionDenied) => anyhow!(
+    let explain = |error: anyhow::Error| match error
+        .downcast_ref()
+        .and_then(io::Error::raw_os_error)
+    {
+        // EACCES would be the verdict of the verifier or of a security module.
+        Some(libc::EPERM) => anyhow!(
             "permission denied\n  uprobes need root, or CAP_BPF and CAP_PERFMON. Without them, use \
              --engine inline."
         ),
-        _ => anyhow!("{error:#}\n  uprobes need Linux 5.15. Use --engine inline."),
+        _ => anyhow!(
+            "{error:#}\n  uprobes need Linux 6.1, and no security module that forbids eBPF. Use --engine inline."
+        ),
     };
     loaded.map_err(explain).context("cannot count with uprobes")
 }
