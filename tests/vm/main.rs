@@ -15,13 +15,39 @@ fn machine() -> Folder {
     folder
 }
 
+fn attach(folder: &Folder, options: &str, puppet: &Puppet) -> Talk {
+    let line = format!("arcprof record {options} -o run.arcprof -p {} 2>&1", puppet.pid);
+    let mut recorder = Talk::start(folder, &line);
+    recorder.hear_until("recording");
+    recorder
+}
+
+#[test]
+fn a_running_process_is_counted_and_a_child_that_uprobes_miss_is_admitted() {
+    let folder = machine();
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for (engine, orders, calls) in [
+        ("inline", "threads 1000; fork 10", Some(4120)),
+        ("uprobe", "threads 1000", Some(4000)),
+        ("uprobe", "fork 10", None),
+    ] {
+        let mut recorder = attach(&folder, &format!("--engine {engine}"), &puppet);
+        puppet.obey(orders);
+        recorder.interrupt();
+        let report = folder.report("run.arcprof");
+        match calls {
+            Some(calls) => _ = report.expect_calls(&[("step", calls)]),
+            None => assert_eq!(report.json["calls_exact"], false),
+        }
+        assert!(puppet.is_untouched());
+    }
+}
+
 #[test]
 fn chosen_functions_are_counted_in_every_thread_without_multi_links() {
     let folder = machine();
     let mut puppet = Puppet::start(&folder, "./puppet");
-    let record = format!("arcprof record --count step -o run.arcprof -p {} 2>&1", puppet.pid);
-    let mut recorder = Talk::start(&folder, &record);
-    recorder.hear_until("recording");
+    let mut recorder = attach(&folder, "--count step", &puppet);
     let links =
         folder.run(&format!("grep -hs link_type /proc/{}/fdinfo/* || true", recorder.pid())).out;
     assert!(links.contains("perf") && !links.contains("uprobe_multi"), "{links}");
@@ -57,9 +83,7 @@ fn a_cpu_that_comes_online_is_sampled_and_the_gap_is_admitted() {
     for starts_offline in [false, true] {
         let mut puppet = Puppet::start(&folder, "./puppet");
         switch(u8::from(!starts_offline));
-        let mut recorder =
-            Talk::start(&folder, &format!("arcprof record -o run.arcprof -p {} 2>&1", puppet.pid));
-        recorder.hear_until("recording");
+        let mut recorder = attach(&folder, "", &puppet);
         switch(0);
         switch(1);
         folder.run(&format!("taskset -p 2 {} && sleep 3", puppet.pid));

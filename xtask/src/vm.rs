@@ -22,11 +22,10 @@ const ORDINARY: &[&str] = &[
     "a_dynamic_program_is_counted_however_it_is_started",
     "two_plugins_at_one_address",
     "a_program_inherits_exactly",
-    "each_window_has_its_own_calls",
-    "only_the_chosen_functions_have_counts",
     "a_launched_programs_children_and_libraries",
+    "a_program_whose_file_was_replaced",
+    "a_killed_daemon",
     "a_later_recorder_adds_nothing",
-    "a_process_in_other_namespaces",
     "a_busy_process_moves_to_the_inline_engine",
 ];
 const PASSED: &str = "All tests in the virtual machine passed.";
