@@ -86,7 +86,7 @@ fn a_cpu_that_comes_online_is_sampled_and_the_gap_is_admitted() {
         let mut recorder = attach(&folder, "", &puppet);
         switch(0);
         switch(1);
-        folder.run(&format!("taskset -p 2 {} && sleep 3", puppet.pid));
+        folder.run(&format!("taskset -p 2 {} && sleep 5", puppet.pid));
         puppet.obey("spin 50");
         recorder.interrupt();
         let report = folder.report("run.arcprof");

@@ -25,6 +25,8 @@ const ORDINARY: &[&str] = &[
     "a_launched_programs_children_and_libraries",
     "a_program_whose_file_was_replaced",
     "a_killed_daemon",
+    "short_processes_are_counted",
+    "signals_that_the_program_ignores",
     "a_later_recorder_adds_nothing",
     "a_busy_process_moves_to_the_inline_engine",
 ];

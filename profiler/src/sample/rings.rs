@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
 
 use anyhow::Result;
 use perf_event::events::Software;
@@ -22,6 +23,8 @@ struct Cpu {
     times: Option<Ring>,
     /// Its clock stops for good when the kernel ends the events of a CPU that goes offline.
     pulse: Option<Counter>,
+    /// That clock at our last look.
+    last_beat: Option<Duration>,
 }
 
 pub(super) struct Rings {
@@ -58,6 +61,7 @@ impl Cpu {
             records: ring(plan.records(), plan.record_bytes())?,
             times: plan.times().map(|times| ring(times, plan.record_bytes())).transpose()?,
             pulse: plan.is_for_whole_cpus().then(pulse).transpose()?,
+            last_beat: None,
         })
     }
 
@@ -66,8 +70,8 @@ impl Cpu {
     }
 
     fn has_stopped(&mut self) -> bool {
-        let time = |pulse: &mut Counter| pulse.read_full().ok()?.time_enabled();
-        self.pulse.as_mut().is_some_and(|pulse| time(pulse) == time(pulse))
+        let beat = self.pulse.as_mut().and_then(|pulse| pulse.read_full().ok()?.time_enabled());
+        beat.is_some() && std::mem::replace(&mut self.last_beat, beat) == beat
     }
 
     fn add_losses(&mut self, sum: &mut Losses) {
@@ -161,6 +165,7 @@ impl Rings {
     }
 
     /// Gives new events to each CPU that has come online, as all but one do after a suspend.
+    /// Calls must be further apart than the coarsest clock ticks.
     pub fn mend(&mut self, inbox: &mut Inbox) {
         for number in aya::util::online_cpus().unwrap_or_default() {
             if self.bare.contains(&number)
