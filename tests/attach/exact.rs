@@ -35,6 +35,18 @@ fn only_the_windows_seconds_are_shown() {
 }
 
 #[test]
+fn the_way_into_the_agent_is_charged_to_counting() {
+    for flags in ["", "-static"] {
+        let folder = with_puppet(flags);
+        let mut puppet = Puppet::start(&folder, "./puppet");
+        let report = window(&folder, "--engine inline", &mut puppet, "call 100000000");
+        let own = report.seconds("step", "self_seconds") + report.seconds("steps", "self_seconds");
+        let cpu = report.number("cpu_seconds") - report.number("unsampled_seconds");
+        assert_near(own + report.number("overhead_seconds"), cpu, cpu / 50.0 + 0.003);
+    }
+}
+
+#[test]
 fn children_and_their_children_are_counted_from_their_first_call() {
     for flags in ["", "-static"] {
         let folder = with_puppet(flags);

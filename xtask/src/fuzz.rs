@@ -53,7 +53,8 @@ fn sow(folder: &Folder, parser: Parser) {
 
 pub fn run(shell: &Shell, Arguments { seconds, parsers }: &Arguments) -> Result<()> {
     let (tools, store) = (tool("cargo-fuzz"), system::target_folder(shell).join("fuzz"));
-    cmd!(shell, "cargo install --quiet --root {tools} cargo-fuzz --version=^0.13").run()?;
+    cmd!(shell, "cargo install --quiet --locked --root {tools} cargo-fuzz --version=^0.13")
+        .run()?;
     let folder = system::folder_with_arcprof(shell)?;
     folder.build("fork_workers", "");
     for &parser in if parsers.is_empty() { Parser::value_variants() } else { parsers } {

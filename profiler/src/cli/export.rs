@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::{Contents, Reader};
+use super::input::Contents;
 use super::output::{Output, print, remark};
-use super::views::Filters;
+use super::views::{Filters, Input};
 use super::{gmon, typed};
 use crate::analysis::Filter;
 use crate::export::{self, callgrind, folded, pprof};
@@ -41,12 +41,7 @@ pub struct Arguments {
     #[arg(long)]
     inlines: bool,
     #[command(flatten)]
-    filters: Filters,
-    #[command(flatten)]
-    reader: Reader,
-    /// The profiles to add up, or folders of them [default: the newest in this folder]
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
+    input: Input,
 }
 
 impl Arguments {
@@ -69,7 +64,7 @@ impl Arguments {
     fn destination(&self, path: &Option<PathBuf>, option: &'static str) -> Result<Option<Output>> {
         let Some(path) = path else { return Ok(None) };
         ensure!(
-            !(Contents::is_profile(path) || self.reader.reads(&self.files, path)),
+            !(Contents::is_profile(path) || self.input.reader.reads(&self.input.files, path)),
             "{option} would replace {}, which is a profile or an input\n  Choose another name.",
             path.display()
         );
@@ -83,11 +78,11 @@ impl Arguments {
         table: Option<Output>,
         notes: &mut Vec<String>,
     ) -> Result<Vec<u8>> {
-        let Filters { filter, .. } = &self.filters;
+        let Filters { filter, .. } = &self.input.filters;
         filter.select(&profile, false)?;
         let allowed = filter.modules(&profile);
         let others = Filter { modules: Vec::new(), ..filter.clone() }.select(&profile, false)?;
-        let profile = &self.filters.cut(others, &profile, false).narrow(profile);
+        let profile = &self.input.filters.cut(others, &profile, false).narrow(profile);
         let module = gmon::main_module(profile, |id| allowed[id.index()])
             .context("the profile has no program or library")?;
 
@@ -127,13 +122,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let output = arguments.destination(&arguments.output, "-o")?;
     let table = arguments.destination(&arguments.symbols, "--symbols")?;
-    let profile = arguments.reader.sum(&arguments.files)?;
+    let profile = arguments.input.reader.sum(&arguments.input.files)?;
 
     let mut notes = Vec::new();
     let file = if arguments.format == Format::Gmon {
         arguments.gmon(profile, table, &mut notes)?
     } else {
-        let Arguments { filters, inlines, format, .. } = &arguments;
+        let Arguments { input: Input { filters, .. }, inlines, format, .. } = &arguments;
         let inlines = *inlines || *format == Format::Pprof;
         let selection = filters.cut(filters.select(&profile, inlines)?, &profile, inlines);
         let profile = &selection.narrow(profile);

@@ -8,6 +8,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::count::inline::DOORWAY_HOST;
 use crate::elf::{AGENT, Linking, Rule};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
@@ -25,6 +26,8 @@ struct Step {
     rule: Option<Rule>,
     is_counting: bool,
     is_agent: bool,
+    /// The code that leads from mcount to the agent in a running process.
+    is_doorway: bool,
     /// Only libc's start-up code is further out.
     is_root: bool,
 }
@@ -37,13 +40,15 @@ impl Step {
         let starts_context = rule.is_none() && next().is_some();
         // The loader's entry point has no rule.
         let starts_loader = rule.is_none() && code.linking == Linking::Glibc && code.has_runtime();
-        let is_main = || {
-            code.function_at(address).is_some_and(|f| matches!(&*f.name, "main" | "start_thread"))
-        };
+        let is_in =
+            |names: &[&str]| code.function_at(address).is_some_and(|f| names.contains(&&*f.name));
+        let is_doorway =
+            code.has_runtime() && (code.offset_of(address).is_none() || is_in(&[DOORWAY_HOST]));
         Step {
-            is_root: starts_context || starts_loader || is_main(),
+            is_root: starts_context || starts_loader || is_in(&["main", "start_thread"]),
             rule,
-            is_counting: code.is_counting(address),
+            is_counting: is_doorway || code.is_counting(address),
+            is_doorway,
             is_agent: code.path == AGENT,
         }
     }
@@ -63,7 +68,7 @@ impl Step {
                 .iter()
                 .all(|(register, how)| *register != X86_64::RA || *how == RegisterRule::Undefined)
         };
-        self.rule.as_ref().map_or(self.is_root, ends)
+        !self.is_doorway && self.rule.as_ref().map_or(self.is_root, ends)
     }
 }
 
@@ -145,6 +150,13 @@ impl Frame<'_> {
         Some(caller)
     }
 
+    /// For code that has pushed nothing.
+    fn caller_on_top(&self) -> Option<Registers> {
+        let (mut caller, top) = (self.registers, self.registers[SP]?);
+        (caller[IP], caller[SP]) = (self.word(top), Some(top + 8));
+        Some(caller)
+    }
+
     fn caller_by_frame_pointer(&self) -> Option<Registers> {
         let base = self.registers[BP].filter(|&base| Some(base) >= self.registers[SP])?;
         let mut caller = [None; REGISTERS];
@@ -215,6 +227,7 @@ impl Unwinder {
                 return path.kind;
             }
             let caller = match &step.rule {
+                _ if step.is_doorway => frame.caller_on_top(),
                 Some(rule) => frame.caller_by_rule(&mapping.code, rule),
                 None => frame.caller_by_frame_pointer(),
             };

@@ -39,14 +39,14 @@ pub fn run(command: Command) -> Result<u8> {
 
 /// The profiles that a view adds up, and the part of them that it shows.
 #[derive(clap::Args)]
-struct Input {
+pub struct Input {
     #[command(flatten)]
-    filters: Filters,
+    pub filters: Filters,
     #[command(flatten)]
-    reader: Reader,
+    pub reader: Reader,
     /// The profiles to add up, or folders of them [default: the newest in this folder]
     #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

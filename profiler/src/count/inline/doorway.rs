@@ -70,16 +70,18 @@ fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
     functions.map(call).collect::<Option<_>>().context("its mcount is not glibc's")
 }
 
+/// The function whose code the doorway replaces, in a static program with no unused text.
+pub const DOORWAY_HOST: &str = "__libc_setup_tls";
+
 /// Unused text in a file that is never unloaded, or else code that a static program has done with.
 fn room_for_code(space: &Space, memory: &File, length: u64) -> Option<u64> {
     let mut glibc = space.mappings().filter(|mapping| mapping.code.has_runtime());
     let start_up = |mapping: &Mapping| {
-        let symbols = mapping.code.find_symbols(&["__libc_setup_tls", "__libc_argv"]);
+        let symbols = mapping.code.find_symbols(&[DOORWAY_HOST, "__libc_argv"]);
         let place = |name| mapping.runtime(ElfAddr(symbols.get(name)?.start));
         let has_started = read::<u64>(memory, place("__libc_argv")?.0).ok()? != 0;
-        let function = symbols.get("__libc_setup_tls")?;
-        (has_started && function.end - function.start >= length)
-            .then_some(place("__libc_setup_tls")?.0)
+        let function = symbols.get(DOORWAY_HOST)?;
+        (has_started && function.end - function.start >= length).then_some(place(DOORWAY_HOST)?.0)
     };
     let slack = glibc.clone().find_map(|mapping| mapping.slack(length));
     slack.or_else(|| start_up(glibc.find(|it| it.code.linking == Linking::Static)?))

@@ -24,6 +24,7 @@ use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result};
 pub use arena::Arena;
+pub use doorway::DOORWAY_HOST;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;
