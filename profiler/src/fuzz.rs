@@ -107,3 +107,35 @@ pub fn prologue(bytes: &[u8]) {
         image.cfi().rule_at(ElfAddr(function.start));
     }
 }
+
+/// Inputs that once broke a parser.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_ends_at_the_last_address_has_no_padding() {
+        let folder = arcprof_testkit::Folder::new("unused");
+        folder.write("f.s", ".globl f\n.type f, @function\nf: ret\n.size f, -1\n");
+        folder.run("gcc -shared -nostdlib f.s -o f.so");
+        let bytes = std::fs::read(folder.path("f.so")).unwrap();
+        prologue(&bytes);
+        let image =
+            Image::open(sys::memory::constant_file("f", &bytes).unwrap(), String::new()).unwrap();
+        let function = image.symbols().named("f").unwrap().addresses.clone();
+        assert_eq!(
+            (function.end, image.room_at(function.clone())),
+            (u64::MAX, u64::MAX - function.start)
+        );
+    }
+
+    #[test]
+    fn a_table_that_claims_gigabytes_is_reported_and_not_read() {
+        use std::os::unix::fs::MetadataExt;
+        let (mut arena, mut log) = (Arena::create(1, Arc::default()).unwrap(), Log::default());
+        let (memory, pages_and_ready) = (arena.lend().unwrap(), [1_u32 << 19, 1]);
+        memory.write_all_at(bytemuck::bytes_of(&pages_and_ready), FIRST_TABLE as u64).unwrap();
+        arena.collect(true, &mut log);
+        assert!(log.calls_missing && memory.metadata().unwrap().blocks() < 10_000);
+    }
+}

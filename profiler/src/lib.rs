@@ -9,7 +9,7 @@ mod daemon;
 mod elf;
 mod export;
 mod format;
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;
 mod gprof;

@@ -49,7 +49,8 @@ impl Image {
 
     /// How many bytes may be overwritten at a function's start: its own, and the padding after.
     pub fn room_at(&self, function: Range<u64>) -> u64 {
-        let padded = function.end..function.end.next_multiple_of(16);
+        let padded =
+            function.end..function.end.checked_next_multiple_of(16).unwrap_or(function.end);
         let pads =
             |filler: &&Instruction| matches!(filler.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
         let end =

@@ -116,7 +116,7 @@ pub fn decode(mut input: impl Read) -> Result<Profile> {
 }
 
 /// A file with this payload, and a header and a checksum that are right.
-#[cfg(feature = "fuzzing")]
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn wrap(payload: &[u8]) -> Result<Vec<u8>> {
     let (mut encoder, mut file) = (Encoder::new(Cursor::new(Vec::new())), Vec::new());
     encoder.add_payload(payload)?;
