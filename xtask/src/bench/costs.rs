@@ -19,11 +19,19 @@ fn fixed(folder: &Folder, rounds: u32) {
     }
 }
 
-fn sampling(folder: &Folder, rounds: u32) {
-    let at =
-        |rate| recording(&format!("--engine none -F {rate}"), "./lua.plain src/workload.lua 1500");
-    let [often, seldom] = best(folder, rounds, [at(1000), at(1)]);
-    println!("\nLua sampled at 1000 Hz over 1 Hz: {:.3}.", often / seldom);
+fn sampling(folder: &Folder, rounds: u32) -> Result<()> {
+    folder.run("gcc -O2 src/gaps.c -o gaps");
+    let mut least = [f64::INFINITY; 2];
+    for _ in 0..3 * rounds {
+        for (least, command) in least.iter_mut().zip(["./gaps", &recording("", "./gaps")]) {
+            *least = least.min(100.0 * folder.run(command).out.trim().parse::<f64>()?);
+        }
+    }
+    let [alone, sampled] = least;
+    println!(
+        "\nA spinning thread is interrupted for {alone:.2}% of its time alone, and {sampled:.2}% when sampled."
+    );
+    Ok(())
 }
 
 fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
@@ -37,18 +45,23 @@ fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
     let empty =
         format!("./empty_probe {} 0x{}", libc.trim(), site.context("mcount makes no call")?.trim());
     println!(
-        "\n| load | calls | `uprobe` over glibc | a call | over an empty eBPF program |\n|---|--:|--:|--:|--:|"
+        "\n| load | calls | `uprobe` over glibc | start and end | a call | over an empty eBPF program |"
     );
-    for (name, command) in [("call loop", "./calls 5000000"), ("Lua", "./lua src/workload.lua 18")]
+    println!("|---|--:|--:|--:|--:|--:|");
+    for (name, program, size) in
+        [("call loop", "./calls", 1_000_000), ("Lua", "./lua src/workload.lua", 4)]
     {
-        let commands =
-            [recording("--engine uprobe", command), format!("{empty} {command}"), command.into()];
-        let ([ours, empty, glibc], (_, calls)) = (best(folder, rounds, commands), counted(folder)?);
+        let ours = |size| recording("--engine uprobe", &format!("{program} {size}"));
+        let theirs = |size| format!("{empty} {program} {size}");
+        let commands = [ours(0), ours(size), theirs(0), theirs(size), format!("{program} {size}")];
+        let [fixed, ours, idle, empty, glibc] = best(folder, 3 * rounds, commands);
+        let (_, calls) = counted(folder)?;
         println!(
-            "| {name} | {calls} | {:.0} | {:.0} ns | {:.2} |",
+            "| {name} | {calls} | {:.0} | {:.0} ms | {:.0} ns | {:.2} |",
             ours / glibc,
-            ours * 1e9 / calls as f64,
-            ours / empty
+            fixed * 1e3,
+            (ours - fixed) * 1e9 / calls as f64,
+            (ours - fixed) / (empty - idle)
         );
     }
     Ok(())
@@ -82,7 +95,7 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     ensure!(system::is_root(), "this benchmark needs root");
     loads::build_small(folder);
     fixed(folder, rounds);
-    sampling(folder, rounds);
+    sampling(folder, rounds)?;
     uprobes(folder, rounds)?;
     scale(folder)
 }
