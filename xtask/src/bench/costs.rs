@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use arcprof_testkit::Folder;
 
 use super::record::{counted, recording};
-use super::{best, loads};
+use super::{loads, median};
 use crate::system;
 
 fn fixed(folder: &Folder, rounds: u32) {
@@ -14,7 +14,7 @@ fn fixed(folder: &Folder, rounds: u32) {
         ("a 0.3 s run", "./abnormal_end return"),
         ("70,000 functions, with debug information", "./many"),
     ] {
-        let [ours, alone] = best(folder, rounds, [recording("", command), command.into()]);
+        let [ours, alone] = median(folder, rounds, [recording("", command), command.into()]);
         println!("| {name} | {alone:.2} s | {:.0} ms |", 1e3 * (ours - alone));
     }
 }
@@ -54,7 +54,7 @@ fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
         let ours = |size| recording("--engine uprobe", &format!("{program} {size}"));
         let theirs = |size| format!("{empty} {program} {size}");
         let commands = [ours(0), ours(size), theirs(0), theirs(size), format!("{program} {size}")];
-        let [fixed, ours, idle, empty, glibc] = best(folder, 3 * rounds, commands);
+        let [fixed, ours, idle, empty, glibc] = median(folder, 3 * rounds, commands);
         let (_, calls) = counted(folder)?;
         println!(
             "| {name} | {calls} | {:.0} | {:.0} ms | {:.0} ns | {:.2} |",
@@ -71,7 +71,7 @@ fn scale(folder: &Folder) -> Result<()> {
     println!("\n| load | wall time | peak memory | profile |\n|---|--:|--:|--:|");
     let row = |name: &str, command: &str| {
         let [seconds] =
-            best(folder, 1, [format!("env time -f %M -o memory {}", recording("", command))]);
+            median(folder, 1, [format!("env time -f %M -o memory {}", recording("", command))]);
         let memory: u64 = folder.run("cat memory").out.trim().parse()?;
         let size = folder.path("run.arcprof").metadata()?.len();
         println!("| {name} | {seconds:.2} s | {} MiB | {} KiB |", memory / 1024, size / 1024);

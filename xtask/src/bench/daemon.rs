@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use arcprof_testkit::{Folder, Puppet, Talk, kilobytes};
 
-use super::best;
+use super::median;
 use crate::system;
 
 fn start(folder: &Folder) -> Talk {
@@ -45,7 +45,7 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     let daemon = start(folder);
     println!("\nIdle: {}.", rest(folder, &daemon));
     let [watched, alone] =
-        best(folder, rounds, ["in/calls 300000000".into(), "./calls 300000000".into()]);
+        median(folder, rounds, ["in/calls 300000000".into(), "./calls 300000000".into()]);
     println!("A busy process over its time unwatched: {:.2}.", watched / alone);
     expect(folder, daemon, "leaf", 300_000_000 * u64::from(rounds))?;
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use arcprof_testkit::Folder;
 
-use super::best;
+use super::median;
 
 const CALLEES: usize = 70_000;
 
@@ -31,13 +31,13 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
         ("Lua, `-l`", "-l lua lua.out", rounds),
         ("70,000 callees", &many, 1),
     ] {
-        let [gnu, ours] = best(folder, rounds, commands(files));
+        let [gnu, ours] = median(folder, rounds, commands(files));
         println!("| {load} | {gnu:.3} s | {ours:.3} s | **{:.1}** |", gnu / ours);
     }
     let rows = |file| folder.run(&format!("grep -c ' f[0-9]' {file}")).out;
     ensure!(rows("gnu.txt") == rows("ours.txt"), "the two texts have different numbers of rows");
 
-    let [small, large] = best(folder, rounds, [many, tenfold].map(|it| commands(&it)[1].clone()));
+    let [small, large] = median(folder, rounds, [many, tenfold].map(|it| commands(&it)[1].clone()));
     println!("\n700,000 callees take {large:.2} s, {:.1} times as long as 70,000.", large / small);
     Ok(())
 }

@@ -31,24 +31,24 @@ enum Topic {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How often each command runs. The best time counts
-    #[arg(long, default_value_t = 5)]
+    /// How often each command runs. The median time counts
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// What to measure [default: everything]
     topics: Vec<Topic>,
 }
 
-/// The best seconds of each command, which run in turn.
-pub fn best<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N]) -> [f64; N] {
-    let mut best = [f64::INFINITY; N];
+/// The median seconds of each command, which run in turn. On a shared core the best time is luck.
+pub fn median<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N]) -> [f64; N] {
+    let mut times = [const { Vec::new() }; N];
     for _ in 0..rounds {
-        for (best, command) in best.iter_mut().zip(&commands) {
+        for (times, command) in times.iter_mut().zip(&commands) {
             let began = Instant::now();
             folder.run(command);
-            *best = best.min(began.elapsed().as_secs_f64());
+            times.push(began.elapsed());
         }
     }
-    best
+    times.map(|mut times| times.select_nth_unstable((rounds as usize - 1) / 2).1.as_secs_f64())
 }
 
 pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()> {

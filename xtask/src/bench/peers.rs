@@ -4,7 +4,7 @@ use anyhow::Result;
 use arcprof_testkit::Folder;
 
 use super::record::recording;
-use super::{best, loads};
+use super::{loads, median};
 
 struct Peer {
     name: &'static str,
@@ -100,7 +100,7 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
                 println!("| {} | not installed | | |", peer.name);
                 continue;
             }
-            let [plain, theirs] = best(
+            let [plain, theirs] = median(
                 folder,
                 rounds,
                 [format!("./{program}.plain {size}"), (peer.command)(program, size)],

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use arcprof_testkit::{Folder, Report};
 
-use super::{best, loads};
+use super::{loads, median};
 
 /// A name, a program and its arguments.
 const LOADS: [(&str, &str, &str); 5] = [
@@ -51,7 +51,7 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
             recording("", &command),
             command,
         ];
-        let [plain, empty, ours, glibc] = best(folder, rounds, commands);
+        let [plain, empty, ours, glibc] = median(folder, rounds, commands);
         let [plain, empty, ours] = [plain, empty, ours].map(|seconds| seconds / glibc);
         let (report, calls) = counted(folder)?;
         let functions =

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use arcprof_testkit::Folder;
 use xshell::Shell;
 
-use super::best;
+use super::median;
 use crate::system;
 
 const CHROMIUM: &str = "chromium --headless --disable-gpu --disable-quic --no-first-run \
@@ -27,7 +27,7 @@ fn reports(folder: &Folder, rounds: u32) {
             let files = if view == "diff" { format!("{size} {size}") } else { format!("{size}") };
             format!("arcprof {view} {files} > /dev/null")
         };
-        row(&format!("`{view}`"), best(folder, rounds, [7_000, 70_000].map(command)));
+        row(&format!("`{view}`"), median(folder, rounds, [7_000, 70_000].map(command)));
     }
 
     folder.run(
@@ -35,7 +35,7 @@ fn reports(folder: &Folder, rounds: u32) {
     );
     let sandbox = if system::is_root() { "--no-sandbox" } else { "" };
     let show = |size| format!("{CHROMIUM} {sandbox} {size}.html");
-    let [empty, small, large] = best(folder, rounds, [0, 7_000, 70_000].map(show));
+    let [empty, small, large] = median(folder, rounds, [0, 7_000, 70_000].map(show));
     row(&format!("Chromium, which takes {empty:.2} s for an empty page"), [small, large]);
 }
 
@@ -49,7 +49,7 @@ fn merges(folder: &Folder, rounds: u32) -> Result<()> {
     for count in [100, 1000, 4000] {
         let files: String =
             (0..count).map(|number| format!(" lua.{}", number % RECORDINGS)).collect();
-        let [seconds] = best(
+        let [seconds] = median(
             folder,
             rounds,
             [format!("env time -f %M -o memory arcprof merge -o sum {files}")],
