@@ -44,7 +44,9 @@ impl Folder {
 
     /// A shell command, not yet started.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new("sh");
+        let mut command = Command::new("env");
+        // A shell has its background jobs ignore these, and nohup the last.
+        command.args(["--default-signal=INT,QUIT,HUP", "sh"]);
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
         command.args(["-c", line]).current_dir(self.path("")).stdin(Stdio::null());
         command.env("PATH", path).env("LC_ALL", "C").env_remove("COLUMNS");
