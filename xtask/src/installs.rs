@@ -49,6 +49,8 @@ pub fn test(shell: &Shell) -> Result<()> {
         )
         .run()?;
     }
+    // Cargo would take the checkout's own build for the clone's. The dependencies may stay.
+    cmd!(shell, "cargo clean --release --package arcprof").run()?;
     let _outside = shell.push_dir(scratch.path());
     let name = concat!("arcprof-", env!("CARGO_PKG_VERSION"));
     cmd!(shell, "tar -xf {clone}/target/package/{name}.crate").run()?;
