@@ -46,14 +46,14 @@ impl Accounts {
             waited_for += live.unwrap_or(0);
             thread.cpu_ns = live.unwrap_or(0).max(sampled[id.index()]);
         }
-        // Not every kernel reports the time of a thread that ends.
-        for (thread, &sampled) in measurements.threads.iter_mut().zip(&sampled) {
-            thread.cpu_ns = if thread.cpu_ns == 0 { sampled } else { thread.cpu_ns };
-        }
         // The heir has brought its time along.
         for (heir, main) in successions {
             let thread = &mut measurements.threads[main.index()];
             thread.cpu_ns = thread.cpu_ns.saturating_sub(sampled[heir.index()]);
+        }
+        // Not every kernel reports the time of a thread that ends.
+        for (thread, &sampled) in measurements.threads.iter_mut().zip(&sampled) {
+            thread.cpu_ns = if thread.cpu_ns == 0 { sampled } else { thread.cpu_ns };
         }
         let in_threads: u64 = measurements.threads.iter().map(|thread| thread.cpu_ns).sum();
         let may_be_stolen = if now.stolen_ns == 0 {
