@@ -1,6 +1,7 @@
 //! A tracee is woken even by a signal that it ignores, and calls like `epoll_wait` would then fail
 //! with EINTR. This has the kernel restart them instead.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -31,14 +32,15 @@ impl Wakeups {
     /// For a thread that has stopped with a signal, or with none because its process got SIGCONT.
     pub fn hide(&mut self, tid: u32, signal: Option<i32>) {
         let Ok(mut registers) = ptrace::getregs(thread(tid)) else { return };
-        let is_ignored = |signal| Status::of(tid).is_ok_and(|status| status.ignores(signal));
-        if self.watches(tid) && !signal.is_none_or(is_ignored) {
+        let ignores = |signal| Status::of(tid).is_ok_and(|status| status.ignores(signal));
+        let is_ignored = LazyCell::new(|| signal.is_none_or(ignores));
+        if self.watches(tid) && !*is_ignored {
             // Its handler will run, and the call then fails as it would have anyway.
             return self.forget(tid);
         }
         // An interrupted close has freed its descriptor all the same.
         let can_restart = registers.orig_rax as i64 != libc::SYS_close;
-        if !(failed_with(&registers, libc::EINTR) && can_restart && signal.is_none_or(is_ignored)) {
+        if !(failed_with(&registers, libc::EINTR) && can_restart && *is_ignored) {
             return;
         }
         let now = Instant::now();

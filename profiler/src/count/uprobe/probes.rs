@@ -30,7 +30,9 @@ fn close_later(descriptors: impl Send + 'static) {
 
 impl Drop for Probes {
     fn drop(&mut self) {
-        close_later((std::mem::take(&mut self.links), std::mem::take(&mut self.events)));
+        if !self.links.is_empty() || !self.events.is_empty() {
+            close_later((std::mem::take(&mut self.links), std::mem::take(&mut self.events)));
+        }
     }
 }
 

@@ -38,17 +38,13 @@ impl Timeline {
                 self.life(pid).0.probes.clear();
                 self.sight(pid, Sighting::Stripped);
             }
-            Happening::Exited if !self.is_launched() => {
-                let thread = self.thread(pid, tid);
-                self.running.remove(&thread);
-                if pid == tid {
-                    self.life(pid).0.probes.retain(|probed| probed.inherited);
-                    self.sight(pid, Sighting::MainThreadEnded);
-                }
-            }
             Happening::Exited if is_known => {
                 let thread = self.thread(pid, tid);
                 self.running.remove(&thread);
+                if pid == tid && !self.is_launched() {
+                    self.life(pid).0.probes.retain(|probed| probed.inherited);
+                    self.sight(pid, Sighting::MainThreadEnded);
+                }
             }
             Happening::Ended { cpu_ns } if is_known => {
                 let thread = self.thread(pid, tid);
