@@ -3,6 +3,7 @@
 use std::sync::mpsc;
 
 use anyhow::{Context, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::measurements::Measurements;
 use super::notes::Circumstances;
@@ -12,9 +13,12 @@ use crate::sample::Losses;
 use crate::symbolize::Lines;
 use crate::sys;
 use crate::target::files::{Code, Files};
+use crate::target::space::Place;
 
 /// The time between checkpoints doubles from the first of these to the second.
 const CHECKPOINT_NS: (u64, u64) = (2_000_000_000, 60_000_000_000);
+/// How soon a draft is made only to read its debug information, which the end then need not wait for.
+const READ_AHEAD_NS: u64 = 200_000_000;
 pub const CHECKPOINT: &str =
     "This is a checkpoint: the program was still running when it was written.";
 
@@ -53,22 +57,46 @@ impl Draft {
         self.circumstances.annotate(&mut profile);
         profile
     }
+
+    fn read_ahead(&self, lines: &mut Lines) {
+        const STRIDE: u64 = 1024;
+        self.images.iter().for_each(|image| lines.check(image));
+        let images: FxHashMap<_, _> = self.images.iter().map(|code| (code.id, code)).collect();
+        let mut seen = FxHashSet::default();
+        for (Place { code, address }, _) in self.measurements.places() {
+            if seen.insert((code, address.0 / STRIDE)) {
+                lines.at(images[&code], address);
+            }
+        }
+    }
+}
+
+enum Purpose {
+    ReadAhead,
+    Checkpoint,
+    Last,
 }
 
 /// Takes a recording's drafts, now and then.
 pub struct Checkpoints {
-    drafts: mpsc::SyncSender<(Draft, bool)>,
+    drafts: mpsc::SyncSender<(Draft, Purpose)>,
     last: u64,
     interval: u64,
 }
 
 impl Checkpoints {
-    /// Makes a checkpoint if one is due, and says whether it was.
+    /// Takes a draft if one is due, and says whether it was.
     pub fn offer(&mut self, draft: impl FnOnce() -> Draft) -> bool {
         let is_due = sys::now() - self.last >= self.interval;
         if is_due {
-            (self.last, self.interval) = (sys::now(), (2 * self.interval).min(CHECKPOINT_NS.1));
-            let _ = self.drafts.try_send((draft(), false));
+            let purpose = if self.interval == READ_AHEAD_NS {
+                self.interval = CHECKPOINT_NS.0;
+                Purpose::ReadAhead
+            } else {
+                (self.last, self.interval) = (sys::now(), (2 * self.interval).min(CHECKPOINT_NS.1));
+                Purpose::Checkpoint
+            };
+            let _ = self.drafts.try_send((draft(), purpose));
         }
         is_due
     }
@@ -80,24 +108,24 @@ pub fn with_checkpoints(
     mut save: impl FnMut(&Profile) + Send,
     record: impl FnOnce(&mut Checkpoints) -> Result<Draft>,
 ) -> Result<Profile> {
-    let (drafts, inbox) = mpsc::sync_channel::<(Draft, bool)>(0);
+    let (drafts, inbox) = mpsc::sync_channel::<(Draft, Purpose)>(0);
     let write = move || {
         let mut lines = Lines::default();
-        inbox.into_iter().find_map(|(draft, is_last)| {
-            let profile = draft.finish(&mut lines);
-            if is_last {
-                return Some(profile);
+        for (draft, purpose) in inbox {
+            match purpose {
+                Purpose::ReadAhead => draft.read_ahead(&mut lines),
+                Purpose::Checkpoint => save(&draft.finish(&mut lines)),
+                Purpose::Last => return Some(draft.finish(&mut lines)),
             }
-            save(&profile);
-            None
-        })
+        }
+        None
     };
     std::thread::scope(|scope| {
         let writer =
             std::thread::Builder::new().name("writer".into()).spawn_scoped(scope, write)?;
-        let mut checkpoints = Checkpoints { drafts, last: sys::now(), interval: CHECKPOINT_NS.0 };
-        let sent =
-            record(&mut checkpoints).map(|draft| drop(checkpoints.drafts.send((draft, true))));
+        let mut checkpoints = Checkpoints { drafts, last: sys::now(), interval: READ_AHEAD_NS };
+        let sent = record(&mut checkpoints)
+            .map(|draft| drop(checkpoints.drafts.send((draft, Purpose::Last))));
         drop(checkpoints);
         sent?;
         writer.join().ok().flatten().context("cannot make the profile")

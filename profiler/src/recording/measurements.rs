@@ -122,6 +122,13 @@ impl Measurements {
         keys.into_iter().map(|(key, index)| (key, std::mem::take(&mut parts[index]))).collect()
     }
 
+    /// All that it refers to, callees first, and whether each is a callee.
+    pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
+        let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
+        let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
+        callees.chain(callers).chain(self.frames.iter().map(|&(place, _)| (place, false)))
+    }
+
     /// Every file that it refers to.
     pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
         let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
@@ -144,17 +151,12 @@ impl Measurements {
     /// `images` are its [`files`](Self::files).
     pub fn into_profile(mut self, images: &[Code], lines: &mut Lines) -> Profile {
         self.sum_up();
-        let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
-        let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
-        let places =
-            callees.chain(callers).chain(self.frames.iter().map(|&(place, _)| (place, false)));
-
         let mut tables = Builder::default();
         images.iter().for_each(|image| lines.check(image));
         let mut namers: BTreeMap<_, _> =
             images.iter().map(|code| (code.id, Namer::new(code, &mut tables))).collect();
         let mut locations = FxHashMap::<Place, LocationId>::default();
-        for (place, is_callee) in places {
+        for (place, is_callee) in self.places() {
             if let Some(namer) = namers.get_mut(&place.code) {
                 locations
                     .entry(place)
