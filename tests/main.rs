@@ -20,6 +20,7 @@ mod outputs;
 mod privileges;
 mod processes;
 mod reports;
+mod stubs;
 mod support;
 mod time;
 mod views;

@@ -71,6 +71,10 @@ pub const LOADED: u32 = 2;
 pub const EXEC: u32 = 3;
 /// That exec failed.
 pub const EXEC_FAILED: u32 = 4;
+/// The program has yet to begin. The reply carries its stubs, if it is to have any.
+pub const STUBS: u32 = 5;
+/// They are mapped, so the recorder can send the program's calls there.
+pub const STUBS_MAPPED: u32 = 6;
 
 #[repr(C)]
 #[derive(Default)]
@@ -82,6 +86,8 @@ pub struct Request {
     pub tid: u32,
     pub arena: u32,
     pub generation: u32,
+    /// With `STUBS`: from a thread's pointer to its ticket.
+    pub tickets: i32,
 }
 
 #[repr(C)]
@@ -102,6 +108,23 @@ pub struct Reply {
     pub loader_state: u64,
     /// A library that insists on being loaded first, padded with zeros.
     pub first_library: [u8; 32],
+    /// Nonzero if it is worth asking for stubs.
+    pub has_stubs: u32,
+    /// How many there are, and where they go.
+    pub stubs: u32,
+    pub stubs_at: u64,
+}
+
+/// A stub is one cache line. It begins with room for a prologue, and ends a byte early, since some
+/// processors decode a jump slowly if it touches the end of a line.
+pub const STUB_BYTES: usize = 64;
+pub const PROLOGUE_ROOM: usize = 29;
+pub const MOST_STUBS: usize = 1 << 15;
+/// Their unwind tables come before them.
+pub const STUB_HEAD_BYTES: usize = 128;
+
+pub const fn stub_file_bytes(stubs: usize) -> usize {
+    (STUB_HEAD_BYTES + stubs * STUB_BYTES).next_multiple_of(PAGE)
 }
 
 /// A segment no larger than this may be mapped by a process that locks its memory.
@@ -129,6 +152,8 @@ pub struct Header {
     pub lost: AtomicU64,
     /// Loader events that the agent could not report.
     pub missed_loads: AtomicU64,
+    /// The pages of the dense tables that the recorder has yet to give back.
+    pub dense_pages: AtomicU64,
     pub switches_made: AtomicU64,
     pub switches_dropped: AtomicU64,
     /// Calls of `moncontrol`. From the top bit down: microseconds, pid, on. Zero is a free cell.
@@ -137,7 +162,8 @@ pub struct Header {
 
 pub const FIRST_TABLE: usize = size_of::<Header>().next_multiple_of(PAGE);
 
-/// The head of a hash table of arcs, whose slots fill the rest of its pages.
+/// The head of a hash table of arcs, whose slots fill the rest of its pages. A dense table has no
+/// buckets, and in place of slots a counter for each stub.
 #[repr(C, align(64))]
 pub struct Table {
     /// Set first, by the thread that claims the pages.
@@ -165,6 +191,11 @@ pub struct Slot {
     /// The return address of the callee.
     pub caller: AtomicU64,
     pub calls: AtomicU64,
+}
+
+/// The size of a dense table for so many stubs, and thus where the next one's counter is.
+pub const fn dense_bytes(stubs: usize) -> usize {
+    size_of::<Table>() + stubs * size_of::<u64>()
 }
 
 /// How many slots a table of this many pages has.

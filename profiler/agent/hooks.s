@@ -114,6 +114,10 @@
     ret
     end arcprof_arrive
 
+    hook arcprof_find_object
+    jmp {find_object}
+    end arcprof_find_object
+
     hook moncontrol
     jmp {switch}
     end moncontrol

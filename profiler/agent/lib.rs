@@ -3,7 +3,7 @@
 //! It counts calls in memory shared with the recorder, and tells the recorder when the process
 //! loads a library or executes a program. It may run in a signal handler, in a vfork child or
 //! before libc is set up, so it uses no library, no allocator and no lock, and it cannot panic.
-//! `link.ld` refuses a build that needs a relocation.
+//! `link.ld` refuses a build that a static program could not load.
 
 #![no_std]
 #![deny(clippy::undocumented_unsafe_blocks)]
@@ -15,6 +15,7 @@ mod identity;
 mod recorder;
 mod rows;
 mod start;
+mod stubs;
 mod sys;
 mod table;
 
@@ -49,6 +50,7 @@ core::arch::global_asm!(
     vfork_leave = sym rows::vfork_leave,
     vfork_resume = sym start::VFORK_RESUME,
     exec = sym exec::exec,
+    find_object = sym stubs::find_object,
     arrive = sym start::arrive,
     next_generation = sym start::next_generation,
     latch = const offset_of!(Doorplate, latch),
@@ -61,6 +63,15 @@ core::arch::global_asm!(
     agent = const offset_of!(Doorplate, agent),
     flare = const abi::FLARE_BYTES,
     failed = const offset_of!(abi::Latch, failed),
+    options(att_syntax),
+);
+
+core::arch::global_asm!(
+    include_str!("stubs.s"),
+    stub_bytes = const abi::STUB_BYTES,
+    prologue_room = const abi::PROLOGUE_ROOM,
+    head_bytes = const abi::STUB_HEAD_BYTES,
+    most_stub_bytes = const abi::stub_file_bytes(abi::MOST_STUBS),
     options(att_syntax),
 );
 

@@ -1,9 +1,11 @@
-/* One read-only, executable segment at offset 0, then zeroed memory, and no relocations:
-   two calls of mmap are all it takes to load the agent into a static program. */
+/* One read-only, executable segment at offset 0, then zeroed memory: two calls of mmap are all it
+   takes to load the agent into a static program. The one relocation is for the stubs' thread-local
+   storage, which such a program does not use. */
 PHDRS {
   text PT_LOAD FILEHDR PHDRS FLAGS(5);
   data PT_LOAD FLAGS(6);
   dynamic PT_DYNAMIC FLAGS(6);
+  tls PT_TLS FLAGS(4);
   note PT_NOTE FLAGS(4);
   unwind PT_GNU_EH_FRAME FLAGS(4);
   stack PT_GNU_STACK FLAGS(6);
@@ -23,9 +25,11 @@ SECTIONS {
   .text : { KEEP(*(.text.entry)) *(.text .text.*) }
   . = ALIGN(4096);
   .dynamic : { *(.dynamic) } :data :dynamic
-  .data : { *(.data .data.*) } :data
+  .tbss : { *(.tbss) } :data :tls
+  .got : { *(.got) } :data
+  .data : { *(.data .data.*) }
   .bss : { *(.bss .bss.*) }
   /DISCARD/ : { *(.comment .note.gnu.property .sframe) }
 }
-ASSERT(SIZEOF(.rela.dyn) == 0, "the agent must need no relocations")
+ASSERT(SIZEOF(.rela.dyn) == 24, "the agent must need no other relocation")
 ASSERT(SIZEOF(.data) == 0, "the agent's variables must all start as zero")

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use crate::abi::Table;
 use crate::identity::{self, label, pid, visible};
 use crate::table::MIX;
-use crate::{arena, start, sys};
+use crate::{arena, start, stubs, sys};
 
 /// Where glibc's thread control block has the thread's id. `tls_ready` checks it.
 pub const TID_IN_TCB: usize = 0x2d0;
@@ -62,8 +62,7 @@ static TLS_SHARED: AtomicBool = AtomicBool::new(false);
 
 /// Lets counting begin.
 pub fn open() {
-    const MADV_WIPEONFORK: usize = 18;
-    let range = [&raw const PROCESS as usize, size_of::<Process>(), MADV_WIPEONFORK];
+    let range = [&raw const PROCESS as usize, size_of::<Process>(), sys::MADV_WIPEONFORK];
     // SAFETY: the range is whole pages of our own, for which zero is valid.
     unsafe { sys::call(sys::MADVISE, range) };
     tls_ready();
@@ -76,6 +75,7 @@ fn update_gate() {
         let was_closed = closed();
         GATE.store(if was_closed { 0 } else { DIRECTORY as u32 }, SeqCst);
         PROCESS.main.store(null_mut(), SeqCst);
+        stubs::set_gate(!was_closed);
         if closed() == was_closed {
             return;
         }
@@ -137,6 +137,8 @@ pub fn disown_tables() {
 pub extern "C" fn vfork_enter() -> *mut Table {
     let Some(thread) = Thread::current() else { return null_mut() };
     thread.row.vforks.fetch_add(1, SeqCst);
+    // SAFETY: glibc's vfork is for glibc's threads.
+    unsafe { stubs::dismiss(thread.tcb) };
     thread.exchange(null_mut())
 }
 
@@ -235,6 +237,11 @@ impl Thread {
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
         table.owner.store(self.key(), SeqCst);
+        let may_use_stubs = self.tid != 0 && self.row.vforks.load(SeqCst) == 0;
+        // SAFETY: only glibc writes a thread's id into its control block.
+        if may_use_stubs && unsafe { stubs::admit(self.tcb, table.label()) } {
+            update_gate();
+        }
         self.cache().store((&raw const *table).cast_mut(), Release);
         let is_main = self.tid == PROCESS.pid.load(Relaxed);
         if is_main {

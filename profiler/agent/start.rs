@@ -5,10 +5,11 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::abi::{self, Request};
 use crate::sys::{self, Fd};
-use crate::{arena, exec, identity, recorder, rows};
+use crate::{arena, exec, identity, recorder, rows, stubs};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ATTACHED: AtomicBool = AtomicBool::new(false);
+static HAS_STUBS: AtomicBool = AtomicBool::new(false);
 static ARENA: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static GENERATION_BEGAN: AtomicU64 = AtomicU64::new(0);
@@ -22,6 +23,9 @@ pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8
     // SAFETY: the loader passes the environment, and no other thread runs yet.
     drop(unsafe { exec::restore_environment(environment) });
     connect();
+    if HAS_STUBS.load(Relaxed) {
+        stubs::install();
+    }
 }
 
 /// Runs before the entry point of a static program.
@@ -45,6 +49,7 @@ pub fn connect() {
         identity::open(reply.foreign != 0);
         rows::open();
         identity::pid();
+        HAS_STUBS.store(reply.has_stubs != 0, Relaxed);
     }
 }
 
@@ -100,7 +105,7 @@ pub fn quiet_since() -> u64 {
 }
 
 pub fn request(kind: u32) -> Request {
-    Request { kind, arena: ARENA.load(Relaxed), generation: generation(), pid: 0, tid: 0 }
+    Request { kind, arena: ARENA.load(Relaxed), generation: generation(), ..Request::default() }
 }
 
 /// Runs under the loader's lock, so nothing new can be mapped where an unloaded library was

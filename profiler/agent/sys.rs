@@ -27,6 +27,7 @@ pub const E2BIG: isize = 7;
 pub const AT_FDCWD: usize = -100_isize as usize;
 pub const O_CLOEXEC: usize = 0o2000000;
 pub const PROT_READ_WRITE: usize = 3;
+pub const MADV_WIPEONFORK: usize = 18;
 
 /// Returns the kernel's result, a negated error number on failure.
 ///

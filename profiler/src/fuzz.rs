@@ -93,6 +93,13 @@ pub fn counters(bytes: &[u8]) {
 pub fn prologue(bytes: &[u8]) {
     let file = sys::memory::constant_file("fuzz", bytes).unwrap();
     let Ok(image) = Image::open(file, String::new()) else { return };
+    for call in image.direct_calls() {
+        let text = image.text().unwrap();
+        assert!(
+            text.contains(&(call.returns_to.0 - 5)) && text.contains(&call.callee.prologue.end)
+        );
+    }
+    image.find_object_slot();
     for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
         if let Some(entry) = image.entry(function.clone()) {
             // The probe's cookie has 16 bits for the distance.

@@ -20,6 +20,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("libopenmpi-dev", "/usr/lib/x86_64-linux-gnu/openmpi/include/mpi.h"),
     ("util-linux", "setpriv"),
     ("bsdutils", "script"),
+    ("strace", "strace"),
     ("tmux", "tmux"),
     ("curl", "curl"),
     ("graphviz", "dot"),

@@ -21,6 +21,8 @@ const ORDINARY: &[&str] = &[
     "each_process_has_only_its_own_calls",
     "a_dynamic_program_is_counted_however_it_is_started",
     "two_plugins_at_one_address",
+    "a_child_never_counts_in_its_parents_table",
+    "a_program_is_counted_without_stubs",
     "a_program_inherits_exactly",
     "a_launched_programs_children_and_libraries",
     "a_program_whose_file_was_replaced",

@@ -57,7 +57,7 @@ impl Rights {
 const ALLOW_PTRACE: &str = "Run: sudo sysctl kernel.yama.ptrace_scope=1, or in a container: docker run --cap-add SYS_PTRACE";
 
 fn inline_engine(rights: &Rights, files: &Files) -> Finding {
-    match (inline::Inline::new(files), &rights.write_memory, &rights.trace) {
+    match (inline::Inline::new(files, false), &rights.write_memory, &rights.trace) {
         (Err(error), ..) => (Fails, format!("The inline engine: {error:#}")),
         (_, Err(error), _) => (
             Limited,

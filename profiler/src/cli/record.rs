@@ -73,6 +73,9 @@ pub struct Arguments {
     no_gmon: bool,
     #[command(flatten)]
     method: Method,
+    /// Leave the program's code as it is, which makes counting slower
+    #[arg(long)]
+    keep_code: bool,
     /// As root, run the command as this user. Under sudo: --user "$USER"
     #[arg(short, long, value_name = "NAME|UID", conflicts_with = "pids")]
     user: Option<Account>,
@@ -190,7 +193,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         account.is_none() || us.is_root(),
         "only root can run a command as another user\n  Run arcprof with sudo, or leave out --user."
     );
-    let launch = Launch::prepare(arguments.command.clone(), account, options)?;
+    let launch = Launch::prepare(arguments.command.clone(), account, options, arguments.keep_code)?;
     let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
     destination.finish(&launch.run(destination.checkpoints())?)
 }

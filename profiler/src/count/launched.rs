@@ -22,13 +22,13 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn new(engine: Engine, aim: &Aim, files: &Files) -> Result<Counters> {
+    pub fn new(engine: Engine, aim: &Aim, keeps_code: bool, files: &Files) -> Result<Counters> {
         let wants_inline = matches!(engine, Engine::Auto | Engine::Inline);
         Ok(Counters {
             engine,
             files: files.clone(),
             tracer: Tracer::default(),
-            inline: wants_inline.then(|| Inline::new(files)).transpose()?,
+            inline: wants_inline.then(|| Inline::new(files, keeps_code)).transpose()?,
             uprobes: (engine == Engine::Uprobe).then(|| Uprobes::load(files, aim)).transpose()?,
             log: Log::default(),
         })

@@ -61,6 +61,10 @@ impl Cfi {
         EhFrame::new(&self.bytes, LittleEndian)
     }
 
+    pub fn functions(&self) -> impl Iterator<Item = Range<u64>> {
+        self.index.iter().map(|entry| entry.addresses.clone())
+    }
+
     pub fn function_at(&self, address: u64) -> Option<Entry> {
         let after = self.index.partition_point(|entry| entry.addresses.start <= address);
         self.index[..after].last().filter(|entry| entry.addresses.contains(&address)).cloned()

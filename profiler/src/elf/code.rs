@@ -47,6 +47,19 @@ impl Image {
         })
     }
 
+    /// libc's `_dl_find_object` only jumps to the loader's. That one's address is in a structure: so
+    /// many bytes after where the pointer at this address points.
+    pub fn find_object_slot(&self) -> Option<(ElfAddr, u64)> {
+        let mut code = self.instructions(self.runtime("_dl_find_object")?);
+        code.retain(|instruction| instruction.mnemonic() != Mnemonic::Endbr64);
+        let [load, jump] = code[..] else { return None };
+        let is_plain = load.code() == Code::Mov_r64_rm64
+            && load.is_ip_rel_memory_operand()
+            && jump.code() == Code::Jmp_rm64
+            && (jump.memory_base(), jump.memory_index()) == (load.op0_register(), Register::None);
+        is_plain.then(|| (ElfAddr(load.ip_rel_memory_address()), jump.memory_displacement64()))
+    }
+
     /// How many bytes may be overwritten at a function's start: its own, and the padding after.
     pub fn room_at(&self, function: Range<u64>) -> u64 {
         let padded =

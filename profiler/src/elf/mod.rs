@@ -1,5 +1,6 @@
 //! What arcprof needs to know about an executable or a library.
 
+mod calls;
 mod cfi;
 mod code;
 mod debug_file;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
+pub use calls::DirectCall;
 pub use cfi::{Cfi, Rule};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
@@ -31,11 +33,14 @@ type Elf<'data> = ElfFile64<'data, Le>;
 /// The path that arcprof's own agent goes by.
 pub const AGENT: &str = "[arcprof]";
 
+/// And the stubs that count a program's direct calls.
+pub const STUBS: &str = "[stubs]";
+
 /// What `-pg` makes a function call.
 pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 /// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 11] = [
+const RUNTIME: [&str; 12] = [
     "__mcount_internal",
     "__monstartup",
     "_mcleanup",
@@ -46,6 +51,7 @@ const RUNTIME: [&str; 11] = [
     "vfork",
     "clone",
     "_dl_debug_state",
+    "_dl_find_object",
     "_r_debug",
 ];
 
@@ -99,10 +105,13 @@ pub struct Image {
     pub defines_counter: bool,
     /// It checks for leaks at exit by tracing itself.
     pub traces_itself: bool,
+    /// It may patch code, make threads without glibc, or look for unwind tables by itself.
+    pub meddles: bool,
     /// Where it has glibc's own `COUNTERS` and `RUNTIME`.
     runtime: HashMap<&'static str, Range<u64>>,
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
+    direct_calls: OnceLock<Vec<DirectCall>>,
 }
 
 fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
@@ -183,8 +192,13 @@ impl Image {
             _ => Linking::Other,
         };
         let is_glibc = matches!(own_name.as_deref(), Some(LOADER | "libc.so.6"));
+        let (mut lists_files, mut borrows_unwinder) = (false, false);
         for symbol in elf.dynamic_symbols() {
             let name = symbol.name().unwrap_or_default();
+            self.meddles |= matches!(name, "mprotect" | "clone" | "__clone" | "arch_prctl");
+            lists_files |= name == "dl_iterate_phdr";
+            borrows_unwinder |=
+                symbol.is_undefined() && matches!(name, "_dl_find_object" | "_Unwind_Backtrace");
             self.traces_itself |= matches!(name, "__asan_init" | "__lsan_init");
             if symbol.is_undefined() {
                 self.instrumented |= COUNTERS.contains(&name);
@@ -194,6 +208,7 @@ impl Image {
                 self.defines_counter |= COUNTERS.contains(&name);
             }
         }
+        self.meddles = !is_glibc && (self.meddles || lists_files && !borrows_unwinder);
         Ok(())
     }
 

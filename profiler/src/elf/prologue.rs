@@ -29,15 +29,18 @@ fn pushes(instruction: &Instruction, register: Register) -> bool {
 }
 
 impl Image {
-    /// A function's first instructions, and which of them calls mcount.
-    fn prologue(&self, function: Range<u64>) -> Option<(Vec<Instruction>, usize)> {
-        let target = |call: &Instruction| match call.is_ip_rel_memory_operand() {
+    pub(super) fn is_call_of_counter(&self, call: &Instruction) -> bool {
+        self.symbols().counter_targets.contains(&match call.is_ip_rel_memory_operand() {
             true => call.ip_rel_memory_address(),
             false => call.near_branch_target(),
-        };
+        })
+    }
+
+    /// A function's first instructions, and which of them calls mcount.
+    fn prologue(&self, function: Range<u64>) -> Option<(Vec<Instruction>, usize)> {
         let code = self.instrumented.then(|| self.instructions(function))?;
         let call = code.iter().position(|instruction| instruction.mnemonic() == Mnemonic::Call)?;
-        self.symbols().counter_targets.contains(&target(&code[call])).then_some((code, call))
+        self.is_call_of_counter(&code[call]).then_some((code, call))
     }
 
     pub fn calls_counter(&self, function: Range<u64>) -> bool {

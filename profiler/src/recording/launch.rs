@@ -40,11 +40,12 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Must come before any thread is started.
+    /// Must come before any thread is started. With `keeps_code`, no program's calls are rewritten.
     pub fn prepare(
         words: Vec<OsString>,
         account: Option<&Account>,
         options: Options,
+        keeps_code: bool,
     ) -> Result<Launch> {
         let files = Files::default();
         let command = Command::find(words, account, &files)?;
@@ -52,7 +53,7 @@ impl Launch {
         // Each CPU takes four descriptors.
         let descriptors = sys::raise_descriptor_limit()?;
         let aim = options.aim();
-        let mut counters = Counters::new(options.engine, &aim, &files)?;
+        let mut counters = Counters::new(options.engine, &aim, keeps_code, &files)?;
         let sampler = Sampler::open(options.frequency, Subject::Child)
             .map_err(|error| sample::explain(&error));
         if let (Err(why), Engine::Uprobe | Engine::None) = (&sampler, options.engine) {

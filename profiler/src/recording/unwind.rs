@@ -8,8 +8,8 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::count::inline::DOORWAY_HOST;
-use crate::elf::{AGENT, Linking, Rule};
+use crate::count::inline::{DOORWAY_HOST, origin};
+use crate::elf::{AGENT, Linking, Rule, STUBS};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -182,21 +182,28 @@ pub struct Unwinder {
 struct Path<'a> {
     places: &'a mut Vec<Place>,
     kind: StackKind,
-    /// Whether a signal handler has been passed.
-    interrupted: bool,
+    /// How many of the places are in signal handlers.
+    in_handlers: usize,
     has_root: bool,
 }
 
 impl Path<'_> {
     fn push(&mut self, place: Place, step: &Step) {
-        self.interrupted |= step.is_signal_return();
         self.has_root |= step.is_root;
-        if step.is_counting && !self.interrupted {
-            self.kind.overhead = true;
-            self.places.clear();
-        } else if !step.is_counting && !step.is_agent {
+        if step.is_counting {
+            self.pass_counter();
+        } else if !step.is_agent {
             self.places.push(place);
         }
+        if step.is_signal_return() {
+            self.in_handlers = self.places.len();
+        }
+    }
+
+    /// Leaves out what the counting has called. The time of a handler that interrupts it is its own.
+    fn pass_counter(&mut self) {
+        self.kind.overhead |= self.in_handlers == 0;
+        self.places.truncate(self.in_handlers);
     }
 }
 
@@ -216,11 +223,20 @@ impl Unwinder {
         places.clear();
         let kind = StackKind { system: sample.in_kernel, ..StackKind::default() };
         let Some(first) = sample.registers else { return kind };
-        let mut path = Path { places, kind, interrupted: false, has_root: false };
+        let mut path = Path { places, kind, in_handlers: 0, has_root: false };
         let mut frame =
             Frame { registers: first.map(Some), stack: &sample.stack, stack_start: first[SP] };
         let mut address = first[IP];
         for _ in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
+            let stubs = space.at(RuntimeAddr(address)).filter(|it| it.code.path == STUBS);
+            if let Some((RuntimeAddr(original), is_counting)) =
+                stubs.and_then(|stubs| origin(space, stubs, RuntimeAddr(address)))
+            {
+                if is_counting {
+                    path.pass_counter();
+                }
+                address = original;
+            }
             let Some((mapping, place, step)) = self.step(space, address) else { break };
             path.push(place, step);
             if step.is_outermost() {

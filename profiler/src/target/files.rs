@@ -16,6 +16,9 @@ use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
 use crate::sys::open_regular;
 
+/// The name of the file in memory that holds a program's stubs.
+pub const STUBS_FILE: &str = "arcprof-stubs";
+
 /// An image, with a number of its own that is cheap to compare.
 #[derive(Clone)]
 pub struct Code {
@@ -115,6 +118,9 @@ impl Files {
         }
         if crate::sys::segment::is_ours(&path) {
             return self.nameless(crate::elf::AGENT);
+        }
+        if path.strip_prefix("/memfd:") == Some(STUBS_FILE) {
+            return self.nameless(crate::elf::STUBS);
         }
         if inode == 0 {
             return self.nameless(if path.starts_with('[') { &path } else { "[anonymous]" });

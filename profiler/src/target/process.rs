@@ -176,6 +176,11 @@ pub fn memory(pid: u32) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(format!("/proc/{pid}/mem"))
 }
 
+/// Where `brk` begins to give it memory.
+pub fn heap_start(pid: u32) -> Option<u64> {
+    procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.start_brk
+}
+
 /// The CPU time of a process, with that of its ended threads.
 pub fn total_cpu_ns(pid: u32) -> Option<u64> {
     let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok()?;

@@ -9,8 +9,10 @@ use anyhow::{Context, Result};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use super::abi::{Config, PAGE};
+use crate::profile::ElfAddr;
 use crate::sys::memory::constant_file;
 use crate::target::files::{Code, Files};
+use crate::target::space::Space;
 
 static LIBRARY: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/agent.so"));
 const NAME: &str = "arcprof-agent";
@@ -70,6 +72,12 @@ impl Agent {
         let mut bytes = configured(self.config_at, config);
         bytes.truncate(self.code_size as usize);
         bytes
+    }
+
+    /// Where a process has it.
+    pub fn base_in(&self, space: &Space) -> Result<u64> {
+        let loaded = space.mappings().find(|mapping| mapping.code == self.code);
+        Ok(loaded.and_then(|it| it.runtime(ElfAddr(0))).context("the agent is not mapped")?.0)
     }
 
     pub fn address_of(&self, symbol: &str) -> u64 {

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::AcqRel;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::abi::{self, FIRST_TABLE, Header};
+use super::stubs::Stubs;
 use super::tables::Tables;
 use crate::count::{Fact, Finding, Layout, Log};
 use crate::sys::memory::{Shared, SharedFile};
@@ -58,6 +59,11 @@ impl Arena {
             OpenOptions::new().read(true).write(true).open(path_of(self.tables.memory.file()))?;
         file.lock_shared()?;
         Ok(file)
+    }
+
+    /// Says which calls its dense tables count.
+    pub fn expect(&mut self, stubs: Stubs) {
+        self.tables.stubs = Some(stubs);
     }
 
     pub fn space(&self, generation: u32) -> Arc<Space> {

@@ -10,6 +10,7 @@ mod inject;
 mod line;
 mod patch;
 mod resident;
+mod stubs;
 mod tables;
 
 use std::collections::HashMap;
@@ -28,6 +29,8 @@ pub use doorway::DOORWAY_HOST;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;
+use stubs::Stubs;
+pub use stubs::origin;
 
 use super::{Engine, Log};
 use crate::elf::Linking;
@@ -93,13 +96,22 @@ pub struct Inline {
     line: Line,
     arenas: HashMap<u32, Arena>,
     arenas_made: u32,
+    /// No program is to have stubs.
+    keeps_code: bool,
 }
 
 impl Inline {
-    pub fn new(files: &Files) -> Result<Inline> {
+    pub fn new(files: &Files, keeps_code: bool) -> Result<Inline> {
         let line = Line::open().context("cannot open a socket for the inline engine")?;
         let agent = Agent::new(&line.config, files).context("cannot set up the inline engine")?;
-        Ok(Inline { files: files.clone(), agent, line, arenas: HashMap::new(), arenas_made: 0 })
+        Ok(Inline {
+            files: files.clone(),
+            agent,
+            line,
+            arenas: HashMap::new(),
+            arenas_made: 0,
+            keeps_code,
+        })
     }
 
     /// Does for the first exec what the agent does for the later ones.
@@ -143,6 +155,7 @@ impl Inline {
             let _ = match kind {
                 abi::HELLO => self.greet(question, tid, log),
                 abi::LOADED => self.on_load(question, tid, log),
+                abi::STUBS | abi::STUBS_MAPPED => self.on_stubs(question, tid),
                 _ => {
                     let program =
                         question.file.take().and_then(|file| self.identify(&file, tid, log));
@@ -179,7 +192,9 @@ impl Inline {
         let arena = Arena::create(pid, Arc::clone(&space))?;
         let theirs = arena.lend()?;
         let program = log.start(pid, &self.files);
+        let mut has_stubs = !self.keeps_code && program.as_ref().is_some_and(|it| it.instrumented);
         if let Err(error) = patch::apply(tid, &self.agent, &space, &Space::default()) {
+            has_stubs = false;
             if program.is_none_or(|program| program.linking == Linking::Static) {
                 return Err(error);
             }
@@ -193,12 +208,35 @@ impl Inline {
             foreign: u32::from(question.is_foreign()),
             arena: self.arenas_made,
             arena_bytes: arena.capacity(),
+            has_stubs: has_stubs.into(),
             loader_state: patch::loader_state(&space).map_or(0, |address| address.0),
             ..abi::Reply::default()
         };
         self.arenas.insert(self.arenas_made, arena);
         log.cover(pid, Engine::Inline, space, None);
         Ok(self.line.answer(question, reply, Some(theirs.as_fd()))?)
+    }
+
+    /// If either step fails, mcount counts the calls.
+    fn on_stubs(&mut self, question: Question, tid: u32) -> Result<()> {
+        let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
+        // This comes first, so that it can't be the memory of a later program than the one we look at.
+        let memory = process::memory(tid)?;
+        let (program, space) =
+            (process::open_executable(tid, &self.files)?, Space::read(tid, &self.files)?);
+        let stubs = Stubs::plan(tid, &program, &space, &self.agent).context("it gets no stubs")?;
+        let reply = abi::Reply {
+            stubs: stubs.count() as u32,
+            stubs_at: stubs.address().0,
+            ..abi::Reply::default()
+        };
+        if question.request.kind == abi::STUBS {
+            let file = stubs.file(&self.agent, question.request.tickets)?;
+            return Ok(self.line.answer(question, reply, Some(file.as_fd()))?);
+        }
+        stubs.divert(&memory, &space, &self.agent)?;
+        arena.expect(stubs);
+        Ok(self.line.answer(question, reply, None)?)
     }
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {

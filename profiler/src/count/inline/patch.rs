@@ -92,8 +92,7 @@ impl Plan<'_> {
 
 /// Patches every part of glibc that is in `space` and was not in `before`.
 pub fn apply(tid: u32, agent: &Agent, space: &Space, before: &Space) -> Result<()> {
-    let loaded = space.mappings().find(|mapping| mapping.code == agent.code);
-    let base = loaded.and_then(|it| it.runtime(ElfAddr(0))).context("the agent is not mapped")?.0;
+    let base = agent.base_in(space)?;
     let has_vfork = before.mappings().any(|mapping| mapping.code.runtime("vfork").is_some());
     let mut plan = Plan { agent, base, writes: Vec::new(), has_vfork };
     for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {

@@ -1,0 +1,157 @@
+//! Mapping a program's stubs, and giving each thread the dense table that they count in.
+//!
+//! A thread's ticket is its table's address, with the process's epoch in the top bits. A stub adds
+//! the gate to it, which takes the epoch away again, and counts only if that carries. So it does not
+//! count for a thread with no ticket, while the gate is 0, or with a ticket from before a fork.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use crate::abi::{self, PAGE, Request, Table};
+use crate::table::Label;
+use crate::{recorder, start, sys};
+
+const EPOCH_SHIFT: u32 = 48;
+
+/// The page after the stubs. The kernel zeroes it in a forked child.
+#[repr(C)]
+struct Gate {
+    addend: AtomicU64,
+    epoch: AtomicU64,
+}
+
+/// In thread-local storage, which glibc zeroes for each new thread.
+#[repr(C)]
+struct Tickets {
+    /// What the stubs read.
+    shown: AtomicU64,
+    own: AtomicU64,
+}
+
+static START: AtomicUsize = AtomicUsize::new(0);
+static BYTES: AtomicUsize = AtomicUsize::new(0);
+/// Nonzero once the program's calls lead to the stubs.
+static STUBS: AtomicU32 = AtomicU32::new(0);
+/// That of this process, or of the nearest ancestor that had one.
+static LAST_EPOCH: AtomicU64 = AtomicU64::new(0);
+/// The loader's `_dl_find_object`. The recorder sets it before it puts `find_object` in its place.
+#[unsafe(export_name = "arcprof_loaders_find_object")]
+static LOADERS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+
+/// From the thread pointer to the `Tickets`. Only a loader fills this in.
+fn tickets_offset() -> isize {
+    let offset;
+    // SAFETY: this reads our own GOT.
+    unsafe {
+        core::arch::asm!(
+            "mov {}, [rip + arcprof_tickets@GOTTPOFF]",
+            out(reg) offset,
+            options(nostack, pure, readonly, preserves_flags),
+        );
+    }
+    offset
+}
+
+/// Asks for the stubs, maps them, and has the recorder send the program's calls there.
+pub fn install() -> Option<()> {
+    const PROT_READ_EXEC: usize = 5;
+    const MAP_PRIVATE_FIXED: usize = 0x12;
+    const MAP_PRIVATE_ANONYMOUS_FIXED_NOREPLACE: usize = 0x10_0022;
+    let request = Request { tickets: tickets_offset() as i32, ..start::request(abi::STUBS) };
+    let (reply, file) = recorder::ask(request, None)?;
+    let (file, start) = (file?, reply.stubs_at as usize);
+    let bytes = abi::stub_file_bytes(reply.stubs as usize);
+    // SAFETY: the first mapping replaces nothing, and the rest is done to that alone.
+    unsafe {
+        let whole =
+            [start, bytes + PAGE, sys::PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS_FIXED_NOREPLACE];
+        sys::persist(sys::MMAP, whole).filter(|&place| place == start)?;
+        sys::persist(sys::MADVISE, [start + bytes, PAGE, sys::MADV_WIPEONFORK])?;
+        sys::persist(sys::MMAP, [start, bytes, PROT_READ_EXEC, MAP_PRIVATE_FIXED, file.0])?;
+    }
+    START.store(start, Relaxed);
+    BYTES.store(bytes, Relaxed);
+    let (reply, _) = recorder::ask(start::request(abi::STUBS_MAPPED), None)?;
+    STUBS.store(reply.stubs, SeqCst);
+    Some(())
+}
+
+fn gate() -> Option<&'static Gate> {
+    let address = || (START.load(Relaxed) + BYTES.load(Relaxed)) as *const Gate;
+    // SAFETY: `install` has mapped that page by then, and any bytes are a valid gate.
+    (STUBS.load(SeqCst) != 0).then(|| unsafe { &*address() })
+}
+
+pub fn set_gate(is_open: bool) {
+    let Some(Gate { addend, epoch }) = gate() else { return };
+    let open = (epoch.load(SeqCst) << EPOCH_SHIFT).wrapping_neg();
+    addend.store(if is_open { open } else { 0 }, SeqCst);
+}
+
+/// # Safety
+/// `tcb` must be the control block that glibc made for this thread.
+unsafe fn tickets(tcb: usize) -> &'static Tickets {
+    // SAFETY: the loader has set that much aside before each such block.
+    unsafe { &*(tcb.wrapping_add_signed(tickets_offset()) as *const Tickets) }
+}
+
+/// Lets the stubs count for this thread. Returns true if the gate has yet to be opened.
+///
+/// # Safety
+/// As for [`tickets`].
+pub unsafe fn admit(tcb: usize, label: Label) -> bool {
+    let Some(gate) = gate() else { return false };
+    if gate.epoch.load(SeqCst) == 0 {
+        let _ = gate.epoch.compare_exchange(0, LAST_EPOCH.load(SeqCst) + 1, SeqCst, SeqCst);
+    }
+    // SAFETY: the caller vouches for the block.
+    let (epoch, Tickets { shown, own }) = (gate.epoch.load(SeqCst), unsafe { tickets(tcb) });
+    if own.load(Relaxed) >> EPOCH_SHIFT != epoch {
+        LAST_EPOCH.store(epoch, SeqCst);
+        let create = || Table::create_dense(STUBS.load(Relaxed), label);
+        let Some(table) = u16::try_from(epoch).ok().and_then(|_| create()) else { return false };
+        own.store(epoch << EPOCH_SHIFT | &raw const *table as u64, Relaxed);
+    }
+    shown.store(own.load(Relaxed), SeqCst);
+    gate.addend.load(SeqCst) == 0
+}
+
+/// Sends this thread's calls to mcount, until it is admitted again.
+///
+/// # Safety
+/// As for [`tickets`].
+pub unsafe fn dismiss(tcb: usize) {
+    if gate().is_some() {
+        // SAFETY: the caller vouches for the block.
+        unsafe { tickets(tcb) }.shown.store(0, SeqCst);
+    }
+}
+
+/// The start of `struct dl_find_object`.
+#[repr(C)]
+pub struct Found {
+    flags: u64,
+    addresses: [usize; 2],
+    link_map: usize,
+    eh_frame_hdr: usize,
+}
+
+/// How the program's unwinder finds the tables for an address. The stubs pass for part of the agent.
+///
+/// # Safety
+/// Only as `_dl_find_object`, once the recorder has set `LOADERS_FIND_OBJECT`.
+pub unsafe extern "C" fn find_object(address: usize, found: *mut Found) -> i32 {
+    let (start, bytes) = (START.load(Relaxed), BYTES.load(Relaxed));
+    // SAFETY: the loader's function has this signature, and `found` is the caller's to fill.
+    unsafe {
+        let loaders: unsafe extern "C" fn(usize, *mut Found) -> i32 =
+            core::mem::transmute(LOADERS_FIND_OBJECT.load(Relaxed));
+        if address.wrapping_sub(start) >= bytes {
+            return loaders(address, found);
+        }
+        let status = loaders(&raw const START as usize, found);
+        *found =
+            Found { flags: 0, addresses: [start, start + bytes], eh_frame_hdr: start, ..*found };
+        status
+    }
+}

@@ -1,0 +1,120 @@
+//! The stubs that count a launched program's direct calls.
+
+use std::collections::BTreeMap;
+
+use crate::support::*;
+
+#[test]
+fn direct_calls_go_to_stubs_however_a_dynamic_program_is_built() {
+    let folder = folder();
+    for compiler in ["gcc", "clang-19"] {
+        for flags in [
+            "-O0",
+            "-O2 -s",
+            "-O2 -fno-pie -no-pie",
+            "-O2 -mfentry -fcf-protection=full",
+            "-O2 -mstackrealign -Wl,-z,noseparate-code",
+            "-O2 -Wl,--no-as-needed -lstdc++ -l:libgfortran.so.5 -l:libgomp.so.1",
+        ] {
+            folder.run(&format!("{compiler} -pg src/own_code.c -o own_code {flags}"));
+            let report = folder.record("./own_code");
+            let found = (&*report.out, report.number("calls"));
+            assert_eq!(found, ("diverted\n", 1001.0), "{compiler} {flags}");
+        }
+    }
+}
+
+#[test]
+fn a_program_is_counted_without_stubs_where_they_are_unwanted_or_unsafe() {
+    let folder = folder();
+    for (flags, options) in [
+        ("", "--keep-code"),
+        ("", "setarch -R"),
+        ("-static", ""),
+        ("-fsanitize=address", ""),
+        ("-fpatchable-function-entry=5", ""),
+        ("-Wl,-u,clone", ""),
+        ("-Wl,-u,dl_iterate_phdr", ""),
+    ] {
+        let report = folder.build("own_code", flags).record(&format!("{options} ./own_code"));
+        assert_eq!(report.expect_calls(&[("probe", 1000)]).out, "direct\n", "{flags} {options}");
+    }
+}
+
+#[test]
+fn stubs_and_mcount_agree_on_every_arc_of_lua() {
+    let folder = folder();
+    folder.build_lua("lua", "-pg");
+    let [by_stubs, by_mcount] = ["", "--keep-code"].map(|options| {
+        let report = folder.record(&format!("{options} ./lua src/workload.lua 2"));
+        let counted = report.rows("arcs").filter(|arc| arc["calls"].as_u64() > Some(0));
+        let ends =
+            |arc: &serde_json::Value| [&arc["caller"], &arc["callee"]].map(|it| it.to_string());
+        BTreeMap::from_iter(counted.map(|arc| (ends(arc), arc["calls"].as_u64())))
+    });
+    assert!(by_stubs.len() > 500);
+    assert_eq!(by_stubs, by_mcount);
+}
+
+#[test]
+fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
+    let folder = folder();
+    for build in ["g++ -O0", "g++ -O2", "g++ -O2 -mfentry -static-libgcc", "clang++-19 -O2"] {
+        folder.run(&format!("{build} -pg -pthread src/stepped.cpp -o stepped"));
+        for how in ["trace", "exit"] {
+            let out = folder.record(&format!("./stepped {how}")).out;
+            let (in_stubs, failures) = out.trim().split_once(' ').unwrap();
+            assert!(
+                in_stubs.parse::<u32>().unwrap() >= 5 && failures == "0",
+                "{build}, {how}: {out}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_program_that_patches_its_functions_runs_the_patches() {
+    let report = folder().build("mock", "").record("./mock");
+    assert_eq!(report.expect_calls(&[("answer", 1)]).out, "1 2\n");
+}
+
+#[test]
+fn code_that_keeps_r11_over_a_call_finds_it_unchanged() {
+    let report = folder().build("keeps_r11", "").record("./keeps_r11");
+    assert_eq!(report.expect_calls(&[("idle", 1000), ("echo", 1000)]).out, "0\n");
+}
+
+#[test]
+fn a_child_never_counts_in_its_parents_table() {
+    let folder = folder();
+    folder.build("forks", "");
+    for how in ["fork", "raw", "vfork", "thread"] {
+        folder.record(&format!("./forks {how}")).expect_calls(&[("step", 5_000_000)]);
+        let split = folder.report("--split process run.arcprof");
+        let calls = Vec::from_iter(split.rows("parts").map(|part| part["calls"].as_u64().unwrap()));
+        assert_eq!(calls, [2_000_001, 3_000_000 + u64::from(how == "thread")], "{how}");
+    }
+}
+
+#[test]
+fn a_sample_in_a_stub_has_the_stack_of_its_callee() {
+    let report = folder().build("calls", "").record("./calls 200000000");
+    assert!(report.number("overhead_seconds") > 0.0);
+    assert_near(report.number("truncated_seconds"), 0.0, 0.01);
+    assert!(report.function("[stubs]").is_null() && report.arc("main", "leaf").is_null());
+}
+
+#[test]
+fn a_program_runs_whichever_write_to_its_memory_is_arcprofs_last() {
+    let folder = folder();
+    folder.build_lua("lua", "-pg");
+    let (lua, trace) = ("./lua src/workload.lua 1", "strace -o writes -e pwrite64");
+    let printed = folder.run(&format!("{trace} arcprof record {lua}")).out;
+    let writes: usize = folder.run("grep -c pwrite64 writes").out.trim().parse().unwrap();
+    assert!(writes > 40, "Lua has that many pages of code");
+    for last in 1..=writes {
+        let kill = format!("-e inject=pwrite64:signal=KILL:when={last}");
+        let ran = folder.attempt(&format!("{trace} {kill} arcprof record {lua}"));
+        assert_eq!((ran.status, &ran.out), (128 + libc::SIGKILL, &printed), "write {last}");
+    }
+}
