@@ -42,6 +42,14 @@ fn a_program_is_counted_without_stubs_where_they_are_unwanted_or_unsafe() {
 }
 
 #[test]
+fn a_stream_of_short_programs_soon_goes_without_stubs() {
+    let script = "for i in $(seq 200); do ./own_code; done";
+    let report = folder().build("own_code", "").record(&format!("sh -c '{script}'"));
+    let runs = Vec::from_iter(report.expect_calls(&[("probe", 200_000)]).out.lines());
+    assert!(runs[..64] == ["diverted"; 64] && runs.contains(&"direct"), "{runs:?}");
+}
+
+#[test]
 fn stubs_and_mcount_agree_on_every_arc_of_lua() {
     let folder = folder();
     folder.build_lua("lua", "-pg");

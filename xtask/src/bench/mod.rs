@@ -31,15 +31,19 @@ enum Topic {
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How often each command runs. The median time counts
+    /// How often each command runs
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// What to measure [default: everything]
     topics: Vec<Topic>,
 }
 
-/// The median seconds of each command, which run in turn. On a shared core the best time is luck.
-pub fn median<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N]) -> [f64; N] {
+/// The best and the median seconds of each command, which run in turn.
+pub fn timings<const N: usize>(
+    folder: &Folder,
+    rounds: u32,
+    commands: [String; N],
+) -> [[f64; 2]; N] {
     let mut times = [const { Vec::new() }; N];
     for _ in 0..rounds {
         for (times, command) in times.iter_mut().zip(&commands) {
@@ -48,7 +52,15 @@ pub fn median<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N
             times.push(began.elapsed());
         }
     }
-    times.map(|mut times| times.select_nth_unstable((rounds as usize - 1) / 2).1.as_secs_f64())
+    times.map(|mut times| {
+        times.sort();
+        [times[0], times[(times.len() - 1) / 2]].map(|time| time.as_secs_f64())
+    })
+}
+
+/// On a shared core, the best time is partly luck.
+pub fn median<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N]) -> [f64; N] {
+    timings(folder, rounds, commands).map(|[_, median]| median)
 }
 
 pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()> {

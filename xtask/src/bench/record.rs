@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use arcprof_testkit::{Folder, Report};
 
-use super::{loads, median};
+use super::{loads, timings};
 
 /// A name, a program and its arguments.
 const LOADS: [(&str, &str, &str); 5] = [
@@ -39,25 +39,28 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     loads::build_large(folder)?;
     folder.write("empty.s", EMPTY);
     folder.run("gcc -shared -nostdlib empty.s -o empty.so");
+    println!("\nEach ratio is that of the best times, and then that of the medians.\n");
     println!(
-        "\n| load | calls | functions | glibc | without -pg | empty mcount | `arcprof record` |"
+        "| load | calls | functions | glibc | without -pg | empty mcount | `--keep-code` | `arcprof record` |"
     );
-    println!("|---|--:|--:|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for (name, program, size) in LOADS {
         let command = format!("./{program} {size}");
         let commands = [
             format!("./{program}.plain {size}"),
             format!("LD_PRELOAD=./empty.so {command}"),
+            recording("--keep-code", &command),
             recording("", &command),
             command,
         ];
-        let [plain, empty, ours, glibc] = median(folder, rounds, commands);
-        let [plain, empty, ours] = [plain, empty, ours].map(|seconds| seconds / glibc);
+        let [others @ .., [best, median]] = timings(folder, rounds, commands);
+        let [plain, empty, kept, ours] =
+            others.map(|it| format!("{:.2} / {:.2}", it[0] / best, it[1] / median));
         let (report, calls) = counted(folder)?;
         let functions =
             report.rows("functions").filter(|row| row["calls"].as_u64() > Some(0)).count();
         println!(
-            "| {name} | {calls} | {functions} | {glibc:.2} s | {plain:.2} | {empty:.2} | **{ours:.2}** |"
+            "| {name} | {calls} | {functions} | {best:.2} s | {plain} | {empty} | {kept} | **{ours}** |"
         );
     }
     Ok(())

@@ -29,8 +29,8 @@ pub use doorway::DOORWAY_HOST;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;
-use stubs::Stubs;
 pub use stubs::origin;
+use stubs::{Ration, Stubs};
 
 use super::{Engine, Log};
 use crate::elf::Linking;
@@ -96,8 +96,8 @@ pub struct Inline {
     line: Line,
     arenas: HashMap<u32, Arena>,
     arenas_made: u32,
-    /// No program is to have stubs.
-    keeps_code: bool,
+    /// `None` if no program is to have stubs.
+    ration: Option<Ration>,
 }
 
 impl Inline {
@@ -110,7 +110,7 @@ impl Inline {
             line,
             arenas: HashMap::new(),
             arenas_made: 0,
-            keeps_code,
+            ration: (!keeps_code).then(Ration::new),
         })
     }
 
@@ -192,7 +192,8 @@ impl Inline {
         let arena = Arena::create(pid, Arc::clone(&space))?;
         let theirs = arena.lend()?;
         let program = log.start(pid, &self.files);
-        let mut has_stubs = !self.keeps_code && program.as_ref().is_some_and(|it| it.instrumented);
+        let mut has_stubs = program.as_ref().is_some_and(|it| it.instrumented)
+            && self.ration.as_mut().is_some_and(Ration::take);
         if let Err(error) = patch::apply(tid, &self.agent, &space, &Space::default()) {
             has_stubs = false;
             if program.is_none_or(|program| program.linking == Linking::Static) {

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -19,6 +20,29 @@ use crate::target::space::{Mapping, Space};
 
 /// Left unmapped after the program's variables, so that an overrun faults as it would have.
 const GUARD_BYTES: u64 = 1 << 16;
+
+/// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
+pub struct Ration {
+    began: Instant,
+    given: u32,
+}
+
+impl Ration {
+    const AT_ONCE: u32 = 64;
+    const THEN_EVERY: Duration = Duration::from_millis(250);
+
+    pub fn new() -> Ration {
+        Ration { began: Instant::now(), given: 0 }
+    }
+
+    /// Whether one more program may have stubs.
+    pub fn take(&mut self) -> bool {
+        let earned = Self::THEN_EVERY * (self.given + 1).saturating_sub(Self::AT_ONCE);
+        let is_due = earned <= self.began.elapsed();
+        self.given += u32::from(is_due);
+        is_due
+    }
+}
 
 /// Where a program's stubs go: in the gap before its heap, which nothing else can use.
 #[derive(Clone)]
