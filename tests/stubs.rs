@@ -28,12 +28,13 @@ fn direct_calls_go_to_stubs_however_a_dynamic_program_is_built() {
 fn a_program_is_counted_without_stubs_where_they_are_unwanted_or_unsafe() {
     let folder = folder();
     for (flags, options) in [
-        ("", "--keep-code"),
         ("", "setarch -R"),
+        ("", "--keep-code"),
         ("-static", ""),
         ("-fsanitize=address", ""),
         ("-fpatchable-function-entry=5", ""),
         ("-Wl,-u,clone", ""),
+        ("-Wl,-u,mlockall", ""),
         ("-Wl,-u,dl_iterate_phdr", ""),
     ] {
         let report = folder.build("own_code", flags).record(&format!("{options} ./own_code"));
@@ -53,7 +54,11 @@ fn a_stream_of_short_programs_soon_goes_without_stubs() {
 fn stubs_and_mcount_agree_on_every_arc_of_lua() {
     let folder = folder();
     folder.build_lua("lua", "-pg");
+    let script = "print(io.open('/proc/self/maps'):read('a'))";
+    folder.write("script.lua", script);
     let [by_stubs, by_mcount] = ["", "--keep-code"].map(|options| {
+        let maps = folder.record(&format!("{options} ./lua script.lua")).out;
+        assert_eq!(maps.contains("arcprof-stubs"), options.is_empty());
         let report = folder.record(&format!("{options} ./lua src/workload.lua 2"));
         let counted = report.rows("arcs").filter(|arc| arc["calls"].as_u64() > Some(0));
         let ends =
@@ -82,14 +87,34 @@ fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
 
 #[test]
 fn a_program_that_patches_its_functions_runs_the_patches() {
-    let report = folder().build("mock", "").record("./mock");
-    assert_eq!(report.expect_calls(&[("answer", 1)]).out, "1 2\n");
+    let folder = folder();
+    folder.run("gcc -shared -fPIC src/mocker.c -o mocker.so");
+    for flags in ["", "src/mocker.c -rdynamic"] {
+        let report = folder.build("mock", flags).record("./mock");
+        assert_eq!(report.expect_calls(&[("answer", 1)]).out, "1 2\n", "{flags}");
+    }
 }
 
 #[test]
-fn code_that_keeps_r11_over_a_call_finds_it_unchanged() {
-    let report = folder().build("keeps_r11", "").record("./keeps_r11");
-    assert_eq!(report.expect_calls(&[("idle", 1000), ("echo", 1000)]).out, "0\n");
+fn values_that_a_compiler_keeps_in_registers_over_a_call_are_unchanged() {
+    let folder = folder();
+    let alone = folder.build("busy_registers", "").run("./busy_registers").out;
+    let report = folder.record("./busy_registers");
+    assert_eq!(report.expect_calls(&[("middle", 1000), ("leaf", 1000)]).out, alone);
+}
+
+#[test]
+fn stubs_make_no_system_call_in_a_sandboxed_child() {
+    let report = folder().build("workers", "-O1").record("./workers 200 strict");
+    assert_eq!(report.expect_calls(&[("step", 201 * 3000)]).out, "0 killed\n");
+}
+
+#[test]
+fn a_table_that_passes_from_one_child_to_another_starts_empty() {
+    let folder = folder();
+    folder.build("workers", "-O1").record("./workers 600").expect_calls(&[("step", 601 * 3000)]);
+    let split = folder.report("--split process run.arcprof");
+    assert!(split.rows("parts").skip(1).all(|part| part["calls"] == 3001));
 }
 
 #[test]

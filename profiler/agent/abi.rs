@@ -73,7 +73,8 @@ pub const EXEC: u32 = 3;
 pub const EXEC_FAILED: u32 = 4;
 /// The program has yet to begin. The reply carries its stubs, if it is to have any.
 pub const STUBS: u32 = 5;
-/// They are mapped, so the recorder can send the program's calls there.
+/// They are mapped, so the recorder can send the program's calls there. The reply carries their
+/// dense tables.
 pub const STUBS_MAPPED: u32 = 6;
 
 #[repr(C)]
@@ -108,23 +109,64 @@ pub struct Reply {
     pub loader_state: u64,
     /// A library that insists on being loaded first, padded with zeros.
     pub first_library: [u8; 32],
-    /// Nonzero if it is worth asking for stubs.
+    /// Nonzero if it is worth asking for stubs, or after `LOADED`, if they may still be used.
     pub has_stubs: u32,
     /// How many there are, and where they go.
     pub stubs: u32,
     pub stubs_at: u64,
 }
 
-/// A stub is one cache line. It begins with room for a prologue, and ends a byte early, since some
-/// processors decode a jump slowly if it touches the end of a line.
+/// A stub is one cache line.
 pub const STUB_BYTES: usize = 64;
-pub const PROLOGUE_ROOM: usize = 29;
+/// Where its copy of the prologue begins.
+pub const PROLOGUE_AT: usize = 33;
+/// A bit for each of its bytes at which it has a word of its own on the stack.
+pub const PUSHED: u64 = (1 << PROLOGUE_AT) - (1 << 7) + 1;
 pub const MOST_STUBS: usize = 1 << 15;
 /// Their unwind tables come before them.
 pub const STUB_HEAD_BYTES: usize = 128;
 
 pub const fn stub_file_bytes(stubs: usize) -> usize {
     (STUB_HEAD_BYTES + stubs * STUB_BYTES).next_multiple_of(PAGE)
+}
+
+/// The file of a program's dense tables. Its first page has a claim for each, and each has a counter
+/// for each stub.
+#[derive(Clone, Copy)]
+pub struct DenseLayout {
+    pub tables: usize,
+    pub table_bytes: usize,
+}
+
+impl DenseLayout {
+    const MOST_TABLES: usize = 256;
+    const MOST_BYTES: usize = 16 << 20;
+    const CLAIMED: u64 = 1 << 63;
+
+    pub fn of(stubs: usize) -> DenseLayout {
+        let table_bytes = (8 * stubs).next_multiple_of(PAGE);
+        let tables = Self::MOST_BYTES.checked_div(table_bytes).unwrap_or(0);
+        DenseLayout { tables: tables.min(Self::MOST_TABLES), table_bytes }
+    }
+
+    pub fn offset(self, table: usize) -> usize {
+        PAGE + table * self.table_bytes
+    }
+
+    pub fn file_bytes(self) -> usize {
+        self.offset(self.tables)
+    }
+
+    #[cfg(agent)]
+    pub fn claim(pid: u32, tid: u32) -> u64 {
+        Self::CLAIMED | u64::from(pid) << 32 | u64::from(tid)
+    }
+
+    /// The process and the thread in a claim.
+    #[cfg(not(agent))]
+    pub fn owner(claim: u64) -> Option<(u32, u32)> {
+        claim.checked_sub(Self::CLAIMED).map(|ids| ((ids >> 32) as u32, ids as u32))
+    }
 }
 
 /// A segment no larger than this may be mapped by a process that locks its memory.
@@ -152,8 +194,6 @@ pub struct Header {
     pub lost: AtomicU64,
     /// Loader events that the agent could not report.
     pub missed_loads: AtomicU64,
-    /// The pages of the dense tables that the recorder has yet to give back.
-    pub dense_pages: AtomicU64,
     pub switches_made: AtomicU64,
     pub switches_dropped: AtomicU64,
     /// Calls of `moncontrol`. From the top bit down: microseconds, pid, on. Zero is a free cell.
@@ -162,8 +202,7 @@ pub struct Header {
 
 pub const FIRST_TABLE: usize = size_of::<Header>().next_multiple_of(PAGE);
 
-/// The head of a hash table of arcs, whose slots fill the rest of its pages. A dense table has no
-/// buckets, and in place of slots a counter for each stub.
+/// The head of a hash table of arcs, whose slots fill the rest of its pages.
 #[repr(C, align(64))]
 pub struct Table {
     /// Set first, by the thread that claims the pages.
@@ -191,11 +230,6 @@ pub struct Slot {
     /// The return address of the callee.
     pub caller: AtomicU64,
     pub calls: AtomicU64,
-}
-
-/// The size of a dense table for so many stubs, and thus where the next one's counter is.
-pub const fn dense_bytes(stubs: usize) -> usize {
-    size_of::<Table>() + stubs * size_of::<u64>()
 }
 
 /// How many slots a table of this many pages has.

@@ -10,7 +10,6 @@ use crate::abi::{self, FIRST_TABLE, Header, PAGE, Table};
 use crate::sys::{self, Fd};
 
 const FIRST_VIEW_LOG2: usize = 21;
-const MADV_DONTDUMP: usize = 16;
 
 /// The longest mapping of the arena: its address, with the log2 of its length in the low bits.
 /// Shorter ones stay mapped, since threads hold tables in them.
@@ -18,14 +17,7 @@ static VIEW: AtomicUsize = AtomicUsize::new(0);
 static CAPACITY: AtomicU64 = AtomicU64::new(0);
 
 pub fn open(file: &Fd, capacity: u64) -> Option<()> {
-    const MAP_SHARED: usize = 1;
-    let length = 1 << FIRST_VIEW_LOG2;
-    // SAFETY: this makes a new mapping, and advises on that alone.
-    let base = unsafe {
-        let base = sys::persist(sys::MMAP, [0, length, sys::PROT_READ_WRITE, MAP_SHARED, file.0])?;
-        sys::call(sys::MADVISE, [base, length, MADV_DONTDUMP]);
-        base
-    };
+    let base = sys::share(file, 1 << FIRST_VIEW_LOG2)?;
     CAPACITY.store(capacity, Relaxed);
     VIEW.store(base | FIRST_VIEW_LOG2, Release);
     Some(())
@@ -37,7 +29,7 @@ pub fn open_segment(id: u32, capacity: u64, length: usize) -> Option<usize> {
     let base = unsafe {
         let base = sys::persist(sys::SHMAT, [id as usize])?;
         sys::call(sys::MUNMAP, [base + length, capacity as usize - length]);
-        sys::call(sys::MADVISE, [base, length, MADV_DONTDUMP]);
+        sys::call(sys::MADVISE, [base, length, sys::MADV_DONTDUMP]);
         base
     };
     CAPACITY.store(capacity, Relaxed);

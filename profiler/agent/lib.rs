@@ -69,7 +69,8 @@ core::arch::global_asm!(
 core::arch::global_asm!(
     include_str!("stubs.s"),
     stub_bytes = const abi::STUB_BYTES,
-    prologue_room = const abi::PROLOGUE_ROOM,
+    prologue_at = const abi::PROLOGUE_AT,
+    pushed = const abi::PUSHED,
     head_bytes = const abi::STUB_HEAD_BYTES,
     most_stub_bytes = const abi::stub_file_bytes(abi::MOST_STUBS),
     options(att_syntax),

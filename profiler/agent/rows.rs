@@ -239,7 +239,7 @@ impl Thread {
         table.owner.store(self.key(), SeqCst);
         let may_use_stubs = self.tid != 0 && self.row.vforks.load(SeqCst) == 0;
         // SAFETY: only glibc writes a thread's id into its control block.
-        if may_use_stubs && unsafe { stubs::admit(self.tcb, table.label()) } {
+        if may_use_stubs && unsafe { stubs::admit(self.tcb, table) } {
             update_gate();
         }
         self.cache().store((&raw const *table).cast_mut(), Release);

@@ -119,7 +119,11 @@ pub extern "C" fn loader_event() {
         return;
     }
     let answer = recorder::is_safe_to_ask().then(|| recorder::ask(request(abi::LOADED), None));
-    match answer.flatten() {
+    let answer = answer.flatten();
+    if answer.as_ref().is_none_or(|(reply, _)| reply.has_stubs == 0) {
+        stubs::retire();
+    }
+    match answer {
         Some((reply, _)) => GENERATION.store(reply.generation, Relaxed),
         None => drop(header.missed_loads.fetch_add(1, Relaxed)),
     }

@@ -5,10 +5,9 @@
 //! count for a thread with no ticket, while the gate is 0, or with a ticket from before a fork.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::abi::{self, PAGE, Request, Table};
-use crate::table::Label;
+use crate::abi::{self, DenseLayout, PAGE, Request, Table};
 use crate::{recorder, start, sys};
 
 const EPOCH_SHIFT: u32 = 48;
@@ -30,8 +29,10 @@ struct Tickets {
 
 static START: AtomicUsize = AtomicUsize::new(0);
 static BYTES: AtomicUsize = AtomicUsize::new(0);
-/// Nonzero once the program's calls lead to the stubs.
+static DENSE_TABLES: AtomicUsize = AtomicUsize::new(0);
+/// Nonzero once all that is mapped, and the program's calls lead to the stubs.
 static STUBS: AtomicU32 = AtomicU32::new(0);
+static RETIRED: AtomicBool = AtomicBool::new(false);
 /// That of this process, or of the nearest ancestor that had one.
 static LAST_EPOCH: AtomicU64 = AtomicU64::new(0);
 /// The loader's `_dl_find_object`. The recorder sets it before it puts `find_object` in its place.
@@ -71,7 +72,9 @@ pub fn install() -> Option<()> {
     }
     START.store(start, Relaxed);
     BYTES.store(bytes, Relaxed);
-    let (reply, _) = recorder::ask(start::request(abi::STUBS_MAPPED), None)?;
+    let (_, tables) = recorder::ask(start::request(abi::STUBS_MAPPED), None)?;
+    let layout = DenseLayout::of(reply.stubs as usize);
+    DENSE_TABLES.store(sys::share(&tables?, layout.file_bytes())?, Relaxed);
     STUBS.store(reply.stubs, SeqCst);
     Some(())
 }
@@ -85,7 +88,30 @@ fn gate() -> Option<&'static Gate> {
 pub fn set_gate(is_open: bool) {
     let Some(Gate { addend, epoch }) = gate() else { return };
     let open = (epoch.load(SeqCst) << EPOCH_SHIFT).wrapping_neg();
-    addend.store(if is_open { open } else { 0 }, SeqCst);
+    addend.store(if is_open && !RETIRED.load(SeqCst) { open } else { 0 }, SeqCst);
+    // Another thread may have done that just before our store.
+    if RETIRED.load(SeqCst) {
+        addend.store(0, SeqCst);
+    }
+}
+
+/// From now on, each stub only jumps to its function.
+pub fn retire() {
+    RETIRED.store(true, SeqCst);
+    set_gate(false);
+}
+
+/// The address of a dense table for the thread that has this hash table, if one is free.
+fn claim_table(beside: &Table) -> Option<usize> {
+    let (base, layout) =
+        (DENSE_TABLES.load(Relaxed), DenseLayout::of(STUBS.load(Relaxed) as usize));
+    // SAFETY: `install` has mapped them, and any bytes are valid claims.
+    let claims = unsafe { core::slice::from_raw_parts(base as *const AtomicU64, layout.tables) };
+    let ours = DenseLayout::claim(beside.pid.load(Relaxed), beside.tid.load(Relaxed));
+    let take = |claim: &AtomicU64| {
+        claim.load(Relaxed) == 0 && claim.compare_exchange(0, ours, SeqCst, SeqCst).is_ok()
+    };
+    claims.iter().position(take).map(|table| base + layout.offset(table))
 }
 
 /// # Safety
@@ -99,8 +125,8 @@ unsafe fn tickets(tcb: usize) -> &'static Tickets {
 ///
 /// # Safety
 /// As for [`tickets`].
-pub unsafe fn admit(tcb: usize, label: Label) -> bool {
-    let Some(gate) = gate() else { return false };
+pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
+    let Some(gate) = gate().filter(|_| !RETIRED.load(Relaxed)) else { return false };
     if gate.epoch.load(SeqCst) == 0 {
         let _ = gate.epoch.compare_exchange(0, LAST_EPOCH.load(SeqCst) + 1, SeqCst, SeqCst);
     }
@@ -108,9 +134,9 @@ pub unsafe fn admit(tcb: usize, label: Label) -> bool {
     let (epoch, Tickets { shown, own }) = (gate.epoch.load(SeqCst), unsafe { tickets(tcb) });
     if own.load(Relaxed) >> EPOCH_SHIFT != epoch {
         LAST_EPOCH.store(epoch, SeqCst);
-        let create = || Table::create_dense(STUBS.load(Relaxed), label);
-        let Some(table) = u16::try_from(epoch).ok().and_then(|_| create()) else { return false };
-        own.store(epoch << EPOCH_SHIFT | &raw const *table as u64, Relaxed);
+        let dense = u16::try_from(epoch).ok().and_then(|_| claim_table(table));
+        let Some(dense) = dense else { return false };
+        own.store(epoch << EPOCH_SHIFT | dense as u64, Relaxed);
     }
     shown.store(own.load(Relaxed), SeqCst);
     gate.addend.load(SeqCst) == 0

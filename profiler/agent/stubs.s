@@ -3,28 +3,32 @@
 
     .section .text.entry, "ax", @progbits
 
-# Called in place of the function. It does all that the function would up to its return from mcount,
-# and goes on from there. Without a table, it goes on at the call of mcount instead.
+# Called at `arcprof_stub_entry` in place of the function. It does all that the function would up to
+# its return from mcount, and goes on from there. Without counters, it only jumps to the function.
 #
-# The recorder puts the function's prologue just before `arcprof_stub_count`, and fills in the four
-# bytes before each label after that.
+# The recorder fills in the four bytes before each of the labels that end in `_at`, and adds the
+# function's prologue and the jump past its call of mcount.
 #
-# Clobbers: the flags, and %r11, which the ABI lets any call destroy.
+# PROLOGUE_AT and PUSHED in abi.rs describe this code to the unwinders.
+#
+# Clobbers: the flags, and nothing else. Even %r11 can be live, where a compiler sees the callee.
     .p2align 6
 arcprof_stub:
-    .fill {prologue_room}, 1, 0xcc
-arcprof_stub_count:
-    mov %fs:0x7fffffff, %r11
-arcprof_stub_tls:
-    add 0x7fffffff(%rip), %r11
-arcprof_stub_gate:
-    {{disp32}} jnc arcprof_stub
-arcprof_stub_miss:
-    incq 0x7fffffff(%r11)
-arcprof_stub_counter:
-    {{disp32}} jmp arcprof_stub
-arcprof_stub_resume:
-    .org arcprof_stub + {stub_bytes}, 0xcc
+.Lmiss:
+    pop %rax
+    {{disp32}} jmp .Lmiss
+arcprof_stub_function_at:
+arcprof_stub_entry:
+    push %rax
+    mov %fs:0x7fffffff, %rax
+arcprof_stub_ticket_at:
+    add 0x7fffffff(%rip), %rax
+arcprof_stub_gate_at:
+    jnc .Lmiss
+    incq 0x7fffffff(%rax)
+arcprof_stub_counter_at:
+    pop %rax
+    .org arcprof_stub + {prologue_at}
     .size arcprof_stub, . - arcprof_stub
 
 # Unwind tables, for a signal that strikes in a stub. They say that the stub has in turn interrupted
@@ -40,28 +44,39 @@ arcprof_stub_head:
     .byte 1
     .asciz "zRS"
     .byte 1, 0x78, 16, 1, 0x1b
-    .byte 0x0c, 7, 0                        # def_cfa %rsp, 0
-    .p2align 3, 0
+    .byte 0, 0, 0, 0, 0, 0
 
     # The FDE.
-3:  .long 6f - . - 4
+3:  .long 8f - . - 4
     .long . - 2b
     .long arcprof_stub_head - .
     .long {most_stub_bytes}
     .byte 0
-    .byte 0x16, 16, 5f - 4f                 # val_expression %rip
-    # The call of mcount, which is where this stub's jnc goes.
-4:  .byte 0x80, 0, 0x09, -{stub_bytes}, 0x1a            # %rip, rounded down
-    .byte 0x23, arcprof_stub_miss - arcprof_stub        # plus
-    .byte 0x12, 0x34, 0x1c, 0x94, 4                     # the four bytes before that,
-    .byte 0x08, 32, 0x24, 0x08, 32, 0x26, 0x22          # with their sign, added
-    # Less whatever is left of the prologue.
-    .byte 0x80, 0, 0x08, {stub_bytes} - 1, 0x1a         # the rest of %rip,
-    .byte 0x08, {prologue_room}, 0x1c                   # minus
-    .byte 0x12, 0x08, 63, 0x26, 0x1a, 0x22              # if negative, added
-5:  .p2align 3, 0
-6:  .long 0
-    .org arcprof_stub_head + {head_bytes}, 0
+
+    .macro offset_in_stub
+    .byte 0x80, 0, 0x08, {stub_bytes} - 1, 0x1a         # breg %rip; const; and
+    .endm
+
+    # The frame is at %rsp, or a word above it.
+    .byte 0x0f, 5f - 4f                                 # def_cfa_expression
+4:  .byte 0x0e                                          # const
+    .quad {pushed}
+    offset_in_stub
+    .byte 0x25, 0x31, 0x1a, 0x33, 0x24                  # shr; 1; and; 3; shl
+    .byte 0x77, 0, 0x22                                 # breg %rsp; plus
+
+    # The function is where the stub's first jump goes.
+5:  .byte 0x16, 16, 7f - 6f                             # val_expression %rip
+6:  .byte 0x80, 0, 0x09, -{stub_bytes}, 0x1a            # breg %rip; const; and
+    .byte 0x23, arcprof_stub_function_at - arcprof_stub # plus_uconst
+    .byte 0x12, 0x34, 0x1c, 0x94, 4                     # dup; 4; minus; deref_size 4
+    .byte 0x08, 32, 0x24, 0x08, 32, 0x26, 0x22          # 32; shl; 32; shra; plus
+    # So much of its prologue has run, unless that is negative.
+    offset_in_stub
+    .byte 0x08, {prologue_at}, 0x1c                     # const; minus
+    .byte 0x12, 0x30, 0x2b, 0x1e, 0x22                  # dup; 0; gt; mul; plus
+7:  .org arcprof_stub_head + {head_bytes} - 4, 0
+8:  .long 0
     .size arcprof_stub_head, . - arcprof_stub_head
 
     .section .tbss, "awT", @nobits

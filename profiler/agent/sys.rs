@@ -27,6 +27,7 @@ pub const E2BIG: isize = 7;
 pub const AT_FDCWD: usize = -100_isize as usize;
 pub const O_CLOEXEC: usize = 0o2000000;
 pub const PROT_READ_WRITE: usize = 3;
+pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
 
 /// Returns the kernel's result, a negated error number on failure.
@@ -96,6 +97,17 @@ pub fn read_file(path: &CStr, mut visit: impl FnMut(u8)) -> Option<()> {
             0 => return Some(()),
             length => buffer.iter().take(length).for_each(|&byte| visit(byte)),
         }
+    }
+}
+
+/// Maps the start of a file that the recorder has too, and keeps it out of core dumps.
+pub fn share(file: &Fd, length: usize) -> Option<usize> {
+    const MAP_SHARED: usize = 1;
+    // SAFETY: this makes a new mapping, and advises on that alone.
+    unsafe {
+        let base = persist(MMAP, [0, length, PROT_READ_WRITE, MAP_SHARED, file.0])?;
+        call(MADVISE, [base, length, MADV_DONTDUMP]);
+        Some(base)
     }
 }
 

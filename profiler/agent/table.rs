@@ -6,7 +6,7 @@
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::abi::{PAGE, Slot, Table, dense_bytes, slots_in};
+use crate::abi::{Slot, Table, slots_in};
 use crate::arena;
 
 /// The hash's multipliers. `count.s` computes the same hash.
@@ -17,8 +17,6 @@ pub const MIX: u32 = 0x9E37_79B1;
 const OVERFLOW: usize = 16;
 /// Smaller tables are kept sparser and grow faster: collisions cost more there than memory does.
 const LARGE_PAGES: u32 = 1024;
-/// A dense table's size does not follow the arcs in use, so an arena has only so much of them.
-const MOST_DENSE_PAGES: u64 = 4096;
 
 /// Whose calls a table holds.
 #[derive(Clone, Copy)]
@@ -31,21 +29,9 @@ pub struct Label {
 
 impl Table {
     pub fn create(pages: u32, label: Label) -> Option<&'static Table> {
+        let table = arena::allocate(pages)?;
         let buckets = slots_in(pages as usize) - OVERFLOW;
         let room = if pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
-        Table::claim(pages, label, buckets, room)
-    }
-
-    pub fn create_dense(stubs: u32, label: Label) -> Option<&'static Table> {
-        let pages = dense_bytes(stubs as usize).div_ceil(PAGE) as u32;
-        let take =
-            |used: u64| used.checked_add(pages.into()).filter(|&all| all <= MOST_DENSE_PAGES);
-        arena::header()?.dense_pages.fetch_update(Relaxed, Relaxed, take).ok()?;
-        Table::claim(pages, label, 0, 0)
-    }
-
-    fn claim(pages: u32, label: Label, buckets: usize, room: usize) -> Option<&'static Table> {
-        let table = arena::allocate(pages)?;
         table.pid.store(label.pid, Relaxed);
         table.tid.store(label.tid, Relaxed);
         table.generation.store(label.generation, Relaxed);
@@ -56,19 +42,16 @@ impl Table {
         Some(table)
     }
 
-    pub fn label(&self) -> Label {
-        Label {
+    pub fn successor(&self) -> Option<&'static Table> {
+        // The recorder zeroes a table when its process ends, which a CLONE_VM child can outlive.
+        let pages = self.pages.load(Relaxed).max(1);
+        let label = Label {
             pid: self.pid.load(Relaxed),
             tid: self.tid.load(Relaxed),
             generation: self.generation.load(Relaxed),
             since: self.since.load(Relaxed),
-        }
-    }
-
-    pub fn successor(&self) -> Option<&'static Table> {
-        // The recorder zeroes a table when its process ends, which a CLONE_VM child can outlive.
-        let pages = self.pages.load(Relaxed).max(1);
-        Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, self.label())
+        };
+        Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, label)
     }
 
     /// Counts a call, safely against other threads. Returns false if the arc is new and finds no

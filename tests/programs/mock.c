@@ -1,16 +1,15 @@
-/* Replaces one of its own functions, as some test frameworks do, and prints what that then returns.
+/* Has one of its functions replaced, as some test frameworks do, by code that it was linked with or
+ * else by a plugin.
  * Truth: answer is called once, and returns 1 before and 2 after. */
 #include "known.h"
-#include <stdint.h>
+#include <dlfcn.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
 KEEP int answer(void) { return 1; }
 int main(void) {
   int before = answer();
-  mprotect((void *)((uintptr_t)answer & -4096), 8192, PROT_READ | PROT_WRITE | PROT_EXEC);
-  /* mov $2, %eax; ret */
-  memcpy(answer, "\xb8\x02\x00\x00\x00\xc3", 6);
+  void (*replace)(void *) = dlsym(dlopen(0, RTLD_NOW), "replace");
+  if (!replace) replace = dlsym(dlopen("./mocker.so", RTLD_NOW), "replace");
+  replace(answer);
   printf("%d %d\n", before, answer());
   return 0;
 }

@@ -1,11 +1,8 @@
-//! The direct calls that a program's `-pg` functions make of each other.
+//! The direct calls between a program's `-pg` functions that a stub could count.
 
 use std::ops::Range;
 
-use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
-    OpAccess, Register,
-};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
 use super::Image;
@@ -13,6 +10,8 @@ use crate::profile::ElfAddr;
 
 /// A larger program would spend more on having its calls rewritten than a short run gains.
 const MOST_TEXT: u64 = 4 << 20;
+/// What a stub has room for.
+pub const LONGEST_PROLOGUE: usize = 26;
 
 /// A function's code up to its return from mcount.
 #[derive(Clone)]
@@ -35,26 +34,11 @@ fn is_movable(instruction: &Instruction) -> bool {
         && instruction.mnemonic() != Mnemonic::Nop
 }
 
-/// The calls in some code, but for those that it plainly expects to leave %r11 alone.
-fn calls_that_free_r11(code: impl Iterator<Item = Instruction>) -> Vec<Instruction> {
-    let (mut calls, mut settled, mut factory) = (Vec::new(), 0, InstructionInfoFactory::new());
-    for instruction in code {
-        let is_r11 = |register: Register| register.full_register() == Register::R11;
-        let operands = (0..instruction.op_count()).map(|index| instruction.op_register(index));
-        if operands.chain([instruction.memory_base(), instruction.memory_index()]).any(is_r11) {
-            let mut used = factory.info(&instruction).used_registers().iter();
-            if used.any(|it| is_r11(it.register()) && it.access() != OpAccess::Write) {
-                calls.truncate(settled);
-            }
-            settled = calls.len();
-        }
-        match instruction.mnemonic() {
-            Mnemonic::Call => calls.push(instruction),
-            Mnemonic::Jmp | Mnemonic::Ret => settled = calls.len(),
-            _ => {}
-        }
-    }
-    calls
+/// If the recorder is killed, a write can stop between two pages.
+fn is_divertible(call: &Instruction) -> bool {
+    call.code() == Code::Call_rel32_64
+        && call.len() == 5
+        && !(1..4).contains(&(call.next_ip() % 4096))
 }
 
 impl Image {
@@ -65,7 +49,7 @@ impl Image {
         (segments.next().is_none() && text.end - text.start <= MOST_TEXT).then_some(text)
     }
 
-    /// In order of address. Only what a compiler has made is decoded, since other code may hold data.
+    /// In order of address. Other functions are left alone, since handwritten ones may hold data.
     pub fn direct_calls(&self) -> &[DirectCall] {
         self.direct_calls.get_or_init(|| self.find_direct_calls().unwrap_or_default())
     }
@@ -81,19 +65,21 @@ impl Image {
                 continue;
             };
             reached = end;
-            let code = || Decoder::with_ip(64, body, start, DecoderOptions::NONE).into_iter();
-            let first_call = code().find(|it| it.mnemonic() == Mnemonic::Call);
+            let mut code = Decoder::with_ip(64, body, start, DecoderOptions::NONE).into_iter();
+            let mut can_move = true;
+            let first_call = code.find(|it| {
+                let is_call = it.mnemonic() == Mnemonic::Call;
+                can_move &= is_call || is_movable(it);
+                is_call
+            });
             let Some(site) = first_call.filter(|call| self.is_call_of_counter(call)) else {
                 continue;
             };
-            let made = calls_that_free_r11(code());
-            if made.first() == Some(&site)
-                && code().take_while(|it| it.ip() < site.ip()).all(|it| is_movable(&it))
-            {
+            if can_move && site.ip() - start <= LONGEST_PROLOGUE as u64 {
                 let resumes = ElfAddr(site.next_ip());
                 openings.insert(start, Opening { prologue: start..site.ip(), resumes });
             }
-            let direct = made.iter().filter(|it| it.code() == Code::Call_rel32_64 && it.len() == 5);
+            let direct = code.filter(is_divertible);
             calls.extend(direct.map(|it| (ElfAddr(it.next_ip()), it.near_branch_target())));
         }
         let with_callee = |(returns_to, target)| {

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use calls::DirectCall;
+pub use calls::{DirectCall, LONGEST_PROLOGUE, Opening};
 pub use cfi::{Cfi, Rule};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
@@ -54,6 +54,10 @@ const RUNTIME: [&str; 12] = [
     "_dl_find_object",
     "_r_debug",
 ];
+
+/// By these a file can patch code, make threads without glibc, or make all that is mapped take memory.
+const MEDDLING: [&str; 6] =
+    ["mprotect", "pkey_mprotect", "clone", "__clone", "arch_prctl", "mlockall"];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Linking {
@@ -105,7 +109,7 @@ pub struct Image {
     pub defines_counter: bool,
     /// It checks for leaks at exit by tracing itself.
     pub traces_itself: bool,
-    /// It may patch code, make threads without glibc, or look for unwind tables by itself.
+    /// Stubs could be in its way: it is `MEDDLING`, has writable code, or finds unwind tables by itself.
     pub meddles: bool,
     /// Where it has glibc's own `COUNTERS` and `RUNTIME`.
     runtime: HashMap<&'static str, Range<u64>>,
@@ -156,6 +160,7 @@ impl Image {
             interpreter = interpreter.or(header.interpreter(Le, elf.data())?);
             if header.p_type(Le) == elf::PT_LOAD {
                 let start = header.p_vaddr(Le);
+                self.meddles |= !header.p_flags(Le) & (elf::PF_X | elf::PF_W) == 0;
                 self.segments.push(Segment {
                     addresses: start..start.saturating_add(header.p_filesz(Le)),
                     offset: FileOffset(header.p_offset(Le)),
@@ -195,7 +200,7 @@ impl Image {
         let (mut lists_files, mut borrows_unwinder) = (false, false);
         for symbol in elf.dynamic_symbols() {
             let name = symbol.name().unwrap_or_default();
-            self.meddles |= matches!(name, "mprotect" | "clone" | "__clone" | "arch_prctl");
+            self.meddles |= MEDDLING.contains(&name);
             lists_files |= name == "dl_iterate_phdr";
             borrows_unwinder |=
                 symbol.is_undefined() && matches!(name, "_dl_find_object" | "_Unwind_Backtrace");

@@ -8,8 +8,8 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::count::inline::{DOORWAY_HOST, origin};
-use crate::elf::{AGENT, Linking, Rule, STUBS};
+use crate::count::inline::{DOORWAY_HOST, Origin};
+use crate::elf::{AGENT, Linking, Rule};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -228,14 +228,13 @@ impl Unwinder {
             Frame { registers: first.map(Some), stack: &sample.stack, stack_start: first[SP] };
         let mut address = first[IP];
         for _ in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
-            let stubs = space.at(RuntimeAddr(address)).filter(|it| it.code.path == STUBS);
-            if let Some((RuntimeAddr(original), is_counting)) =
-                stubs.and_then(|stubs| origin(space, stubs, RuntimeAddr(address)))
-            {
-                if is_counting {
+            if let Some(origin) = Origin::of(space, RuntimeAddr(address)) {
+                if origin.is_counting {
                     path.pass_counter();
                 }
-                address = original;
+                address = origin.address.0;
+                frame.registers[SP] =
+                    frame.registers[SP].map(|top| top.wrapping_add(origin.pushed));
             }
             let Some((mapping, place, step)) = self.step(space, address) else { break };
             path.push(place, step);

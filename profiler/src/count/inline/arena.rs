@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::AcqRel;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::abi::{self, FIRST_TABLE, Header};
-use super::stubs::Stubs;
+use super::dense::Dense;
 use super::tables::Tables;
 use crate::count::{Fact, Finding, Layout, Log};
 use crate::sys::memory::{Shared, SharedFile};
@@ -19,6 +19,8 @@ use crate::target::space::Space;
 
 pub struct Arena {
     tables: Tables<SharedFile>,
+    /// A thread that has one of these has a hash table too.
+    pub dense: Option<Dense>,
     /// The process that was greeted.
     first_pid: u32,
     generations: Vec<Arc<Space>>,
@@ -40,6 +42,7 @@ impl Arena {
                 SharedFile::create("arcprof-counts", capacity as usize)?,
                 FIRST_TABLE,
             ),
+            dense: None,
             first_pid,
             generations: vec![space],
             spaces: HashMap::new(),
@@ -59,11 +62,6 @@ impl Arena {
             OpenOptions::new().read(true).write(true).open(path_of(self.tables.memory.file()))?;
         file.lock_shared()?;
         Ok(file)
-    }
-
-    /// Says which calls its dense tables count.
-    pub fn expect(&mut self, stubs: Stubs) {
-        self.tables.stubs = Some(stubs);
     }
 
     pub fn space(&self, generation: u32) -> Arc<Space> {
@@ -94,6 +92,7 @@ impl Arena {
         for pid in ended {
             self.harvest(pid, log);
             self.tables.release(pid);
+            self.dense.iter_mut().for_each(|dense| dense.release(pid));
             self.spaces.remove(&pid);
         }
         if all || !in_use {
@@ -108,7 +107,8 @@ impl Arena {
         let crops = self.tables.harvest(label);
         let Some(last) = crops.last() else { return };
         let space = self.spaces.get(&label).cloned().unwrap_or_else(|| self.space(last.generation));
-        let arcs: Vec<_> = crops.into_iter().flat_map(|crop| crop.arcs).collect();
+        let by_stubs = self.dense.iter_mut().flat_map(|dense| dense.harvest(label));
+        let arcs: Vec<_> = crops.into_iter().flat_map(|crop| crop.arcs).chain(by_stubs).collect();
         if !arcs.is_empty() {
             let pid = if label == 0 { self.first_pid } else { label };
             log.add(pid, Fact::Calls(Layout::Known(space), arcs));

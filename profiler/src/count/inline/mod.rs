@@ -5,6 +5,7 @@
 mod abi;
 mod agent;
 mod arena;
+mod dense;
 mod doorway;
 mod inject;
 mod line;
@@ -25,11 +26,12 @@ use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result};
 pub use arena::Arena;
+use dense::Dense;
 pub use doorway::DOORWAY_HOST;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;
-pub use stubs::origin;
+pub use stubs::Origin;
 use stubs::{Ration, Stubs};
 
 use super::{Engine, Log};
@@ -235,9 +237,9 @@ impl Inline {
             let file = stubs.file(&self.agent, question.request.tickets)?;
             return Ok(self.line.answer(question, reply, Some(file.as_fd()))?);
         }
+        let dense = Dense::create(stubs.clone())?;
         stubs.divert(&memory, &space, &self.agent)?;
-        arena.expect(stubs);
-        Ok(self.line.answer(question, reply, None)?)
+        Ok(self.line.answer(question, reply, Some(arena.dense.insert(dense).file().as_fd()))?)
     }
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
@@ -252,8 +254,13 @@ impl Inline {
         }
         let label = if question.is_foreign() { 0 } else { question.pid };
         let generation = arena.remap(label, &before, Arc::clone(&space), log);
+        let has_stubs = stubs::are_harmless(&space, &self.agent).into();
         log.cover(question.pid, Engine::Inline, space, None);
-        Ok(self.line.answer(question, abi::Reply { generation, ..abi::Reply::default() }, None)?)
+        Ok(self.line.answer(
+            question,
+            abi::Reply { generation, has_stubs, ..abi::Reply::default() },
+            None,
+        )?)
     }
 
     pub fn collect(&mut self, all: bool, log: &mut Log) {

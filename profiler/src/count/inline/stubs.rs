@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::abi::{self, PAGE, PROLOGUE_ROOM, STUB_BYTES, STUB_HEAD_BYTES};
+use super::abi::{self, PAGE, PROLOGUE_AT, STUB_BYTES, STUB_HEAD_BYTES};
 use super::agent::Agent;
-use crate::elf::{DirectCall, STUBS};
+use super::patch::{JUMP, near};
+use crate::elf::{DirectCall, LONGEST_PROLOGUE, Opening, STUBS};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::sys::memory::constant_file;
 use crate::target::files::{Code, STUBS_FILE};
@@ -20,6 +21,8 @@ use crate::target::space::{Mapping, Space};
 
 /// Left unmapped after the program's variables, so that an overrun faults as it would have.
 const GUARD_BYTES: u64 = 1 << 16;
+const BREAKPOINT: u8 = 0xcc;
+const _: () = assert!(PROLOGUE_AT + LONGEST_PROLOGUE + 5 == STUB_BYTES);
 
 /// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
 pub struct Ration {
@@ -44,7 +47,7 @@ impl Ration {
     }
 }
 
-/// Where a program's stubs go: in the gap before its heap, which nothing else can use.
+/// Where a program's stubs go: in the gap before its heap, where the kernel puts nothing unasked.
 #[derive(Clone)]
 pub struct Stubs {
     text: Mapping,
@@ -58,29 +61,46 @@ fn offset_of(stub: usize) -> u64 {
     (STUB_HEAD_BYTES + stub * STUB_BYTES) as u64
 }
 
-/// How much of its stub comes before the call's copy of the prologue.
-fn padding(call: &DirectCall) -> Option<usize> {
-    PROLOGUE_ROOM.checked_sub((call.callee.prologue.end - call.callee.prologue.start) as usize)
-}
-
 fn distance(from: u64, to: u64) -> Result<[u8; 4]> {
     Ok(i32::try_from(to.wrapping_sub(from) as i64)?.to_le_bytes())
 }
 
-/// The instruction that one in a stub stands for, and whether it does the counting.
-pub fn origin(space: &Space, stubs: &Mapping, at: RuntimeAddr) -> Option<(RuntimeAddr, bool)> {
-    let text = space.mappings().take_while(|&mapping| mapping != stubs).last()?;
-    let offset = (at.0 - stubs.addresses.start).checked_sub(offset_of(0))? as usize;
-    let site = text.code.direct_calls().get(offset / STUB_BYTES)?.callee.prologue.end;
-    let ahead = PROLOGUE_ROOM.saturating_sub(offset % STUB_BYTES) as u64;
-    Some((text.runtime(ElfAddr(site.checked_sub(ahead)?))?, ahead == 0))
+/// The point in a function that an instruction of its stub stands for.
+pub struct Origin {
+    pub address: RuntimeAddr,
+    pub is_counting: bool,
+    /// How much more the stub has on the stack.
+    pub pushed: u64,
+}
+
+impl Origin {
+    /// `None` for an address that is in no stub.
+    pub fn of(space: &Space, at: RuntimeAddr) -> Option<Origin> {
+        let stubs = space.at(at).filter(|mapping| mapping.code.path == STUBS)?;
+        let text = space.mappings().take_while(|&mapping| mapping != stubs).last()?;
+        let offset = (at.0 - stubs.addresses.start).checked_sub(offset_of(0))? as usize;
+        let (call, offset) =
+            (text.code.direct_calls().get(offset / STUB_BYTES)?, offset % STUB_BYTES);
+        let address =
+            call.callee.prologue.start.checked_add(offset.saturating_sub(PROLOGUE_AT) as u64)?;
+        Some(Origin {
+            address: text.runtime(ElfAddr(address))?,
+            is_counting: offset < PROLOGUE_AT,
+            pushed: 8 * (abi::PUSHED >> offset & 1),
+        })
+    }
+}
+
+/// Whether none of the process's files could be upset by stubs, or would have counted their calls.
+pub fn are_harmless(space: &Space, agent: &Agent) -> bool {
+    let objects = |code: &Code| *code != agent.code && (code.meddles || code.defines_counter);
+    !space.mappings().any(|mapping| objects(&mapping.code))
 }
 
 impl Stubs {
     /// `None` for a program that is better left as it is. `pid` waits for us, in its loader.
     pub fn plan(pid: u32, program: &Code, space: &Space, agent: &Agent) -> Option<Stubs> {
-        let objects = |it: &Mapping| it.code.meddles || it.code.defines_counter;
-        if space.mappings().any(|it| it.code != agent.code && objects(it))
+        if !are_harmless(space, agent)
             || space.mappings().all(|it| it.code.find_object_slot().is_none())
             || !(1..=abi::MOST_STUBS).contains(&program.direct_calls().len())
         {
@@ -131,35 +151,30 @@ impl Stubs {
     /// What the agent maps. `tickets` is where each thread has its ticket, from its thread pointer.
     pub fn file(&self, agent: &Agent, tickets: i32) -> Result<File> {
         let ((base, text), template) = (self.original()?, agent.code_of("arcprof_stub"));
-        let label = |name| agent.address_of(name) - agent.address_of("arcprof_stub");
-        let [tls, gate, miss, counter, resume] = [
-            "arcprof_stub_tls",
-            "arcprof_stub_gate",
-            "arcprof_stub_miss",
-            "arcprof_stub_counter",
-            "arcprof_stub_resume",
-        ]
-        .map(label);
+        let [function, ticket, gate, counter] =
+            ["function", "ticket", "gate", "counter"].map(|name| {
+                agent.address_of(&format!("arcprof_stub_{name}_at"))
+                    - agent.address_of("arcprof_stub")
+            });
         let mut bytes = agent.code_of("arcprof_stub_head").to_vec();
-        bytes.extend(template.repeat(self.count()));
-        bytes.resize(self.bytes(), 0);
-        for (number, call) in self.calls().iter().enumerate() {
-            let Some(padding) = padding(call) else { continue };
-            let (prologue, at) = (&call.callee.prologue, self.start + offset_of(number));
-            let stub = &mut bytes[offset_of(number) as usize..];
-            stub[padding..PROLOGUE_ROOM].copy_from_slice(
-                &text[(prologue.start - base) as usize..(prologue.end - base) as usize],
-            );
+        for (number, DirectCall { callee: Opening { prologue, resumes }, .. }) in
+            self.calls().iter().enumerate()
+        {
+            let (at, mut stub) = (self.start + offset_of(number), template.to_vec());
             for (end, operand) in [
-                (tls, tickets.to_le_bytes()),
+                (function, distance(at + function, prologue.start)?),
+                (ticket, tickets.to_le_bytes()),
                 (gate, distance(at + gate, self.start + self.bytes() as u64)?),
-                (miss, distance(at + miss, prologue.end)?),
-                (counter, (abi::dense_bytes(number) as u32).to_le_bytes()),
-                (resume, distance(at + resume, call.callee.resumes.0)?),
+                (counter, (8 * number as u32).to_le_bytes()),
             ] {
                 stub[end as usize - 4..end as usize].copy_from_slice(&operand);
             }
+            stub.extend(&text[(prologue.start - base) as usize..(prologue.end - base) as usize]);
+            stub.extend(near(JUMP, at + stub.len() as u64, resumes.0).context("it is too large")?);
+            stub.resize(STUB_BYTES, BREAKPOINT);
+            bytes.extend(stub);
         }
+        bytes.resize(self.bytes(), BREAKPOINT);
         Ok(constant_file(STUBS_FILE, &bytes)?)
     }
 
@@ -174,21 +189,16 @@ impl Stubs {
         ensure!(is_mapped && live == text, "its code is not as expected");
         reveal_to_unwinders(memory, space, agent)?;
 
-        let mut operands = Vec::new();
+        let entry = agent.address_of("arcprof_stub_entry") - agent.address_of("arcprof_stub");
+        let operand = |call: &DirectCall| (call.returns_to.0 - 4 - base) as usize;
         for (number, call) in self.calls().iter().enumerate() {
-            let end = call.returns_to.0;
-            // If we are killed, a write can stop between two pages.
-            let is_in_one_page = !(1..4).contains(&(end % PAGE as u64));
-            if let Some(padding) = padding(call).filter(|_| is_in_one_page) {
-                let (at, stub) = ((end - 4 - base) as usize, self.start + offset_of(number));
-                text[at..at + 4].copy_from_slice(&distance(end, stub + padding as u64)?);
-                operands.push(end - 4);
-            }
+            let distance = distance(call.returns_to.0, self.start + offset_of(number) + entry)?;
+            text[operand(call)..][..4].copy_from_slice(&distance);
         }
-        for page in operands.chunk_by(|one, next| one / PAGE as u64 == next / PAGE as u64) {
-            let (first, end) = (page[0], page[page.len() - 1] + 4);
-            let changed = &text[(first - base) as usize..(end - base) as usize];
-            memory.write_all_at(changed, self.runtime(ElfAddr(first)).0)?;
+        let page = |call: &DirectCall| (call.returns_to.0 - 1) / PAGE as u64;
+        for calls in self.calls().chunk_by(|one, next| page(one) == page(next)) {
+            let (first, end) = (operand(&calls[0]), operand(&calls[calls.len() - 1]) + 4);
+            memory.write_all_at(&text[first..end], self.runtime(ElfAddr(base + first as u64)).0)?;
         }
         Ok(())
     }

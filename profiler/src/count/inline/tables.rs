@@ -7,7 +7,6 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::abi::{self, Header, PAGE, Slot};
-use super::stubs::Stubs;
 use crate::count::RawArc;
 use crate::profile::RuntimeAddr;
 use crate::sys::memory::Shared;
@@ -22,7 +21,6 @@ struct Table {
     offset: usize,
     pages: usize,
     tid: u32,
-    is_dense: bool,
     /// The calls of each slot that have been harvested already.
     taken: Vec<u64>,
 }
@@ -37,7 +35,6 @@ pub struct Crop {
 pub struct Tables<M> {
     pub memory: M,
     pub is_damaged: bool,
-    pub stubs: Option<Stubs>,
     /// By the pid that they bear. That is 0 for processes in another pid namespace.
     owners: HashMap<u32, Vec<Table>>,
     /// Offsets and sizes of tables that had been claimed, but not filled in.
@@ -52,16 +49,7 @@ pub struct Tables<M> {
 impl<M: Shared> Tables<M> {
     pub fn new(memory: M, first: usize) -> Self {
         let (limit, (owners, unready)) = (memory.capacity(), Default::default());
-        Tables {
-            memory,
-            is_damaged: false,
-            stubs: None,
-            owners,
-            unready,
-            next: first,
-            limit,
-            bytes: 0,
-        }
+        Tables { memory, is_damaged: false, owners, unready, next: first, limit, bytes: 0 }
     }
 
     pub fn word(&mut self, offset: usize) -> u64 {
@@ -110,12 +98,10 @@ impl<M: Shared> Tables<M> {
             }
             let (pid, tid) =
                 (field(offset_of!(abi::Table, pid)), field(offset_of!(abi::Table, tid)));
-            let is_dense = field(offset_of!(abi::Table, buckets)) == 0;
             self.owners.entry(pid).or_default().push(Table {
                 offset,
                 pages,
                 tid,
-                is_dense,
                 taken: Vec::new(),
             });
         }
@@ -138,12 +124,8 @@ impl<M: Shared> Tables<M> {
     /// Gives back the memory of an ended process.
     pub fn release(&mut self, pid: u32) {
         let top = self.word(offset_of!(Header, top));
-        for Table { offset, pages, is_dense, .. } in self.owners.remove(&pid).unwrap_or_default() {
+        for Table { offset, pages, .. } in self.owners.remove(&pid).unwrap_or_default() {
             self.bytes -= pages * PAGE;
-            if is_dense && let Some([used]) = self.memory.words(offset_of!(Header, dense_pages), 1)
-            {
-                used.fetch_sub(pages as u64, Release);
-            }
             // The agent still needs the size of a table that `top` has not passed.
             if (offset + pages * PAGE) as u64 <= top {
                 let _ = self.memory.discard(offset, pages * PAGE);
@@ -160,29 +142,20 @@ impl<M: Shared> Tables<M> {
     }
 
     fn reap(&mut self, table: &mut Table) -> Crop {
+        const WORDS: usize = size_of::<Slot>() / 8;
         let generation = self.half_word(table.offset + offset_of!(abi::Table, generation));
         let since_ns = self.word(table.offset + offset_of!(abi::Table, since)).saturating_mul(1000);
-        let stubs = self.stubs.as_ref().filter(|_| table.is_dense);
-        let (count, width, calls_at) = match stubs {
-            Some(stubs) => (stubs.count(), 1, 0),
-            None => (abi::slots_in(table.pages), size_of::<Slot>() / 8, offset_of!(Slot, calls)),
-        };
-        let fits = size_of::<abi::Table>() + 8 * count * width <= table.pages * PAGE;
-        let start = table.offset + size_of::<abi::Table>();
-        let words = self.memory.words(start, count * width).filter(|_| fits);
+        let (start, count) = (table.offset + size_of::<abi::Table>(), abi::slots_in(table.pages));
+        let words = self.memory.words(start, count * WORDS);
         self.is_damaged |= words.is_none();
-        let slots = words.unwrap_or_default().chunks(width);
-        table.taken.resize(slots.len(), 0);
+        table.taken.resize(count, 0);
         let mut arcs = Vec::new();
-        for (number, (slot, taken)) in slots.zip(&mut table.taken).enumerate() {
+        for (slot, taken) in words.unwrap_or_default().chunks(WORDS).zip(&mut table.taken) {
             let field = |at: usize| slot[at / 8].load(Acquire);
-            if let calls @ 1.. = field(calls_at).saturating_sub(*taken) {
+            if let calls @ 1.. = field(offset_of!(Slot, calls)).saturating_sub(*taken) {
                 *taken += calls;
-                let address = |at| RuntimeAddr(field(at));
-                let (caller, callee) = match stubs {
-                    Some(stubs) => stubs.arc(number),
-                    None => (address(offset_of!(Slot, caller)), address(offset_of!(Slot, callee))),
-                };
+                let caller = RuntimeAddr(field(offset_of!(Slot, caller)));
+                let callee = RuntimeAddr(field(offset_of!(Slot, callee)));
                 arcs.push(RawArc { tid: table.tid, caller, callee, calls });
             }
         }
