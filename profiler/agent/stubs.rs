@@ -134,8 +134,11 @@ pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
     let (epoch, Tickets { shown, own }) = (gate.epoch.load(SeqCst), unsafe { tickets(tcb) });
     if own.load(Relaxed) >> EPOCH_SHIFT != epoch {
         LAST_EPOCH.store(epoch, SeqCst);
-        let dense = u16::try_from(epoch).ok().and_then(|_| claim_table(table));
-        let Some(dense) = dense else { return false };
+        if u16::try_from(epoch).is_err() {
+            retire();
+            return false;
+        }
+        let Some(dense) = claim_table(table) else { return false };
         own.store(epoch << EPOCH_SHIFT | dense as u64, Relaxed);
     }
     shown.store(own.load(Relaxed), SeqCst);

@@ -17,18 +17,18 @@ static int steps, last_step, in_no_file, failures, destroyed;
 static bool is_over;
 static void *in_main;
 
-KEEP long callee(long a, long b, long c) {
+KEEP long callee(long a) {
   volatile long room[40];
   room[0] = a;
   __asm__ volatile("" ::: "rbx", "r12", "r13", "r14", "r15");
-  return room[0] + b + c;
+  return room[0];
 }
 
 KEEP void stepped(bool is_traced) {
   is_over = false;
   if (is_traced)
     __asm__ volatile("pushf\n orq %0, (%%rsp)\n popf" ::"i"(TRAP_FLAG) : "memory", "cc");
-  callee(1, 2, 3);
+  callee(1);
   is_over = true;
   BARRIER();
 }

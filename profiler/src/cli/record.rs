@@ -73,7 +73,7 @@ pub struct Arguments {
     no_gmon: bool,
     #[command(flatten)]
     method: Method,
-    /// Leave the program's code as it is, which makes counting slower
+    /// Leave the program's code as it is, as for a debugger; counting is then slower
     #[arg(long)]
     keep_code: bool,
     /// As root, run the command as this user. Under sudo: --user "$USER"

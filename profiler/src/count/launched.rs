@@ -34,6 +34,10 @@ impl Counters {
         })
     }
 
+    pub fn makes_stubs(&self) -> bool {
+        self.inline.as_ref().is_some_and(Inline::makes_stubs)
+    }
+
     /// What the first process needs in order to execute its program.
     pub fn launch(&self, program: Option<&Program>) -> Result<Launch> {
         match &self.inline {

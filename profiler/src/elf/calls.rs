@@ -49,7 +49,7 @@ impl Image {
         (segments.next().is_none() && text.end - text.start <= MOST_TEXT).then_some(text)
     }
 
-    /// In order of address. Other functions are left alone, since handwritten ones may hold data.
+    /// In order of address. A function without `-pg` may be handwritten and hold data, so it has none.
     pub fn direct_calls(&self) -> &[DirectCall] {
         self.direct_calls.get_or_init(|| self.find_direct_calls().unwrap_or_default())
     }

@@ -32,7 +32,6 @@ type Elf<'data> = ElfFile64<'data, Le>;
 
 /// The path that arcprof's own agent goes by.
 pub const AGENT: &str = "[arcprof]";
-
 /// And the stubs that count a program's direct calls.
 pub const STUBS: &str = "[stubs]";
 
@@ -160,12 +159,13 @@ impl Image {
             interpreter = interpreter.or(header.interpreter(Le, elf.data())?);
             if header.p_type(Le) == elf::PT_LOAD {
                 let start = header.p_vaddr(Le);
-                self.meddles |= !header.p_flags(Le) & (elf::PF_X | elf::PF_W) == 0;
+                let executable = header.p_flags(Le) & elf::PF_X != 0;
+                self.meddles |= executable && header.p_flags(Le) & elf::PF_W != 0;
                 self.segments.push(Segment {
                     addresses: start..start.saturating_add(header.p_filesz(Le)),
                     offset: FileOffset(header.p_offset(Le)),
                     zeroed_end: start.saturating_add(header.p_memsz(Le)),
-                    executable: header.p_flags(Le) & elf::PF_X != 0,
+                    executable,
                 });
             }
         }

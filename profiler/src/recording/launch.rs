@@ -54,8 +54,15 @@ impl Launch {
         let descriptors = sys::raise_descriptor_limit()?;
         let aim = options.aim();
         let mut counters = Counters::new(options.engine, &aim, keeps_code, &files)?;
-        let sampler = Sampler::open(options.frequency, Subject::Child)
-            .map_err(|error| sample::explain(&error));
+        // The kernel can keep the first perf event waiting for as long as it takes to decode a program.
+        let sampler = std::thread::scope(|scope| {
+            if let Some(program) = command.program.as_ref().filter(|_| counters.makes_stubs()) {
+                let _ =
+                    std::thread::Builder::new().spawn_scoped(scope, || program.code.direct_calls());
+            }
+            Sampler::open(options.frequency, Subject::Child)
+                .map_err(|error| sample::explain(&error))
+        });
         if let (Err(why), Engine::Uprobe | Engine::None) = (&sampler, options.engine) {
             let remedy = "The inline engine counts calls without it.";
             return Err(anyhow!("{why}\n  {remedy}")).context("cannot sample");

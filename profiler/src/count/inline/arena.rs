@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::AcqRel;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::abi::{self, FIRST_TABLE, Header};
-use super::dense::Dense;
+use super::stubs::Dense;
 use super::tables::Tables;
 use crate::count::{Fact, Finding, Layout, Log};
 use crate::sys::memory::{Shared, SharedFile};

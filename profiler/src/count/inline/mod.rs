@@ -5,7 +5,6 @@
 mod abi;
 mod agent;
 mod arena;
-mod dense;
 mod doorway;
 mod inject;
 mod line;
@@ -26,13 +25,12 @@ use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result};
 pub use arena::Arena;
-use dense::Dense;
 pub use doorway::DOORWAY_HOST;
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;
 pub use stubs::Origin;
-use stubs::{Ration, Stubs};
+use stubs::{Dense, Ration, Stubs};
 
 use super::{Engine, Log};
 use crate::elf::Linking;
@@ -114,6 +112,10 @@ impl Inline {
             arenas_made: 0,
             ration: (!keeps_code).then(Ration::new),
         })
+    }
+
+    pub fn makes_stubs(&self) -> bool {
+        self.ration.is_some()
     }
 
     /// Does for the first exec what the agent does for the later ones.
@@ -256,11 +258,8 @@ impl Inline {
         let generation = arena.remap(label, &before, Arc::clone(&space), log);
         let has_stubs = stubs::are_harmless(&space, &self.agent).into();
         log.cover(question.pid, Engine::Inline, space, None);
-        Ok(self.line.answer(
-            question,
-            abi::Reply { generation, has_stubs, ..abi::Reply::default() },
-            None,
-        )?)
+        let reply = abi::Reply { generation, has_stubs, ..abi::Reply::default() };
+        Ok(self.line.answer(question, reply, None)?)
     }
 
     pub fn collect(&mut self, all: bool, log: &mut Log) {

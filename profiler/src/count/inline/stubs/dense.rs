@@ -8,9 +8,9 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::abi::DenseLayout;
-use super::stubs::Stubs;
+use super::Stubs;
 use crate::count::RawArc;
+use crate::count::inline::abi::DenseLayout;
 use crate::sys::memory::{Shared, SharedFile};
 
 pub struct Dense {
