@@ -130,6 +130,33 @@ fn a_child_never_counts_in_its_parents_table() {
 }
 
 #[test]
+fn a_signal_handler_can_fork_at_every_instruction_that_issues_a_ticket_or_opens_the_gate() {
+    let folder = folder();
+    folder.build("stepped_forks", "");
+    for handler in ["quiet", "calls"] {
+        let report = folder.record(&format!("./stepped_forks {handler}"));
+        let (children, killed) = report.out.trim().split_once(' ').unwrap();
+        let children: u64 = children.parse().unwrap();
+        assert!(children > 100 && killed == "0", "{handler}: {}", report.out);
+        report.expect_calls(&[("step", 1000 * children)]);
+        let split = folder.report("--split process run.arcprof");
+        let calls = split.rows("parts").map(|part| part["calls"].as_u64().unwrap());
+        assert_eq!(calls.filter(|&calls| calls >= 1000).count() as u64, children, "{handler}");
+    }
+}
+
+#[test]
+fn both_halves_of_a_fork_that_comes_before_the_stubs_are_counted() {
+    let folder = folder();
+    let library = "#include <unistd.h>\n#include <sys/wait.h>\n\
+                   __attribute__((constructor)) void split(void) { if (fork()) wait(0); }\n";
+    folder.write("split.c", library);
+    folder.run("gcc -pg -shared -fPIC -Wl,-z,initfirst split.c -o split.so");
+    let report = folder.build("calls", "-Wl,--no-as-needed ./split.so").record("./calls 1000");
+    report.expect_calls(&[("leaf", 2000)]);
+}
+
+#[test]
 fn a_sample_in_a_stub_has_the_stack_of_its_callee() {
     let report = folder().build("calls", "").record("./calls 200000000");
     assert!(report.number("overhead_seconds") > 0.0);

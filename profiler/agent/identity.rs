@@ -48,12 +48,15 @@ pub fn settle(tcb: usize, tid: u32) -> bool {
     true
 }
 
+/// Never 0, even if a signal handler forks in the middle.
 pub fn pid() -> u32 {
-    if PROCESS.pid.load(Relaxed) == 0 {
+    let mut pid = PROCESS.pid.load(Relaxed);
+    if pid == 0 {
         MAIN_TCB.store(0, Relaxed);
-        set_pid(sys::getpid());
+        pid = sys::getpid();
+        set_pid(pid);
     }
-    PROCESS.pid.load(Relaxed)
+    pid
 }
 
 /// `pid`, or 0 if the recorder knows this process by another number.

@@ -2,21 +2,39 @@
 //!
 //! A thread's ticket is its table's address, with the process's epoch in the top bits. A stub adds
 //! the gate to it, which takes the epoch away again, and counts only if that carries. So it does not
-//! count for a thread with no ticket, while the gate is 0, or with a ticket from before a fork.
+//! count for a thread with no ticket, while the gate is closed, or with a ticket from before a fork.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::abi::{self, DenseLayout, PAGE, Request, Table};
+use crate::rows::PROCESS;
 use crate::{recorder, start, sys};
 
 const EPOCH_SHIFT: u32 = 48;
 
-/// The page after the stubs. The kernel zeroes it in a forked child.
-#[repr(C)]
+/// What the word after the stubs holds. The kernel zeroes it in a forked child, which leaves it
+/// closed and with no epoch. It is only changed by compare-and-swap, so that a child which a signal
+/// handler has forked never gets what was meant for its parent.
+#[derive(Clone, Copy)]
 struct Gate {
-    addend: AtomicU64,
-    epoch: AtomicU64,
+    epoch: u16,
+    is_open: bool,
+}
+
+impl Gate {
+    fn of(word: u64) -> Gate {
+        let is_open = word >> EPOCH_SHIFT != 0;
+        Gate {
+            epoch: if is_open { word.wrapping_neg() >> EPOCH_SHIFT } else { word } as u16,
+            is_open,
+        }
+    }
+
+    fn word(self) -> u64 {
+        let epoch = u64::from(self.epoch);
+        if self.is_open { (epoch << EPOCH_SHIFT).wrapping_neg() } else { epoch }
+    }
 }
 
 /// In thread-local storage, which glibc zeroes for each new thread.
@@ -34,7 +52,7 @@ static DENSE_TABLES: AtomicUsize = AtomicUsize::new(0);
 static STUBS: AtomicU32 = AtomicU32::new(0);
 static RETIRED: AtomicBool = AtomicBool::new(false);
 /// That of this process, or of the nearest ancestor that had one.
-static LAST_EPOCH: AtomicU64 = AtomicU64::new(0);
+static LAST_EPOCH: AtomicU16 = AtomicU16::new(0);
 /// The loader's `_dl_find_object`. The recorder sets it before it puts `find_object` in its place.
 #[unsafe(export_name = "arcprof_loaders_find_object")]
 static LOADERS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
@@ -79,19 +97,22 @@ pub fn install() -> Option<()> {
     Some(())
 }
 
-fn gate() -> Option<&'static Gate> {
-    let address = || (START.load(Relaxed) + BYTES.load(Relaxed)) as *const Gate;
-    // SAFETY: `install` has mapped that page by then, and any bytes are a valid gate.
+fn gate() -> Option<&'static AtomicU64> {
+    let address = || (START.load(Relaxed) + BYTES.load(Relaxed)) as *const AtomicU64;
+    // SAFETY: `install` has mapped that page by then.
     (STUBS.load(SeqCst) != 0).then(|| unsafe { &*address() })
 }
 
 pub fn set_gate(is_open: bool) {
-    let Some(Gate { addend, epoch }) = gate() else { return };
-    let open = (epoch.load(SeqCst) << EPOCH_SHIFT).wrapping_neg();
-    addend.store(if is_open && !RETIRED.load(SeqCst) { open } else { 0 }, SeqCst);
-    // Another thread may have done that just before our store.
+    let Some(gate) = gate() else { return };
+    let set = |is_open| {
+        let _ = gate
+            .fetch_update(SeqCst, SeqCst, |word| Some(Gate { is_open, ..Gate::of(word) }.word()));
+    };
+    set(is_open && !RETIRED.load(SeqCst));
+    // Another thread may have done that in the meantime.
     if RETIRED.load(SeqCst) {
-        addend.store(0, SeqCst);
+        set(false);
     }
 }
 
@@ -127,22 +148,27 @@ unsafe fn tickets(tcb: usize) -> &'static Tickets {
 /// As for [`tickets`].
 pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
     let Some(gate) = gate().filter(|_| !RETIRED.load(Relaxed)) else { return false };
-    if gate.epoch.load(SeqCst) == 0 {
-        let _ = gate.epoch.compare_exchange(0, LAST_EPOCH.load(SeqCst) + 1, SeqCst, SeqCst);
-    }
     // SAFETY: the caller vouches for the block.
-    let (epoch, Tickets { shown, own }) = (gate.epoch.load(SeqCst), unsafe { tickets(tcb) });
-    if own.load(Relaxed) >> EPOCH_SHIFT != epoch {
-        LAST_EPOCH.store(epoch, SeqCst);
-        if u16::try_from(epoch).is_err() {
-            retire();
-            return false;
+    let Tickets { shown, own } = unsafe { tickets(tcb) };
+    if gate.load(SeqCst) == 0 {
+        let Some(epoch) = LAST_EPOCH.load(SeqCst).checked_add(1) else { return false };
+        if gate.compare_exchange(0, Gate { epoch, is_open: false }.word(), SeqCst, SeqCst).is_ok() {
+            // A signal handler may have got a ticket of this very epoch, and then forked.
+            own.store(0, SeqCst);
         }
+    }
+    let Gate { epoch, is_open } = Gate::of(gate.load(SeqCst));
+    LAST_EPOCH.fetch_max(epoch, SeqCst);
+    // After a fork up to here, the table is the parent's. After a later one, so is the epoch.
+    if epoch == 0 || ![0, PROCESS.pid.load(SeqCst)].contains(&table.pid.load(Relaxed)) {
+        return false;
+    }
+    if own.load(Relaxed) >> EPOCH_SHIFT != u64::from(epoch) {
         let Some(dense) = claim_table(table) else { return false };
-        own.store(epoch << EPOCH_SHIFT | dense as u64, Relaxed);
+        own.store(u64::from(epoch) << EPOCH_SHIFT | dense as u64, Relaxed);
     }
     shown.store(own.load(Relaxed), SeqCst);
-    gate.addend.load(SeqCst) == 0
+    !is_open
 }
 
 /// Sends this thread's calls to mcount, until it is admitted again.

@@ -1,5 +1,5 @@
 # What the recorder makes a program's file of stubs from: `arcprof_stub_head`, and then a copy of
-# `arcprof_stub` for each direct call of a -pg function. Nothing here runs where it stands.
+# `arcprof_stub` for each call that it diverts. Nothing here runs where it stands.
 
     .section .text.entry, "ax", @progbits
 

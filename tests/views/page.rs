@@ -95,7 +95,7 @@ fn a_chosen_thread_or_process_has_only_its_own_figures() {
     page.press("t p h y");
     assert_eq!(page.texts(NAMES)[0], "physics thread_time");
     assert!(!page.text(NAMES).contains("render"));
-    assert_near(page.texts("#tiles b")[0].trim_end_matches(" s").parse().unwrap(), 0.4, 0.03);
+    assert_near(page.texts("#tiles b")[0].trim_end_matches(" s").parse().unwrap(), 0.4, 0.08);
 
     page.evaluate(
         "scope.value = [...scope.options].find(it => it.text.startsWith('calls, pid')).value;

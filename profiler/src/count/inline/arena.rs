@@ -64,6 +64,11 @@ impl Arena {
         Ok(file)
     }
 
+    /// Only once: a library may have forked before the agent could ask.
+    pub fn may_have_stubs(&self, pid: u32) -> bool {
+        pid == self.first_pid && self.dense.is_none()
+    }
+
     pub fn space(&self, generation: u32) -> Arc<Space> {
         Arc::clone(self.generations.get(generation as usize).unwrap_or(&self.generations[0]))
     }

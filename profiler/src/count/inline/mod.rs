@@ -23,7 +23,7 @@ pub use abi::FIRST_TABLE;
 pub use abi::FLARE_BYTES;
 use agent::Agent;
 pub use agent::diversion;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use arena::Arena;
 pub use doorway::DOORWAY_HOST;
 use line::{Line, Question};
@@ -225,6 +225,7 @@ impl Inline {
     /// If either step fails, mcount counts the calls.
     fn on_stubs(&mut self, question: Question, tid: u32) -> Result<()> {
         let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
+        ensure!(arena.may_have_stubs(question.pid), "it is not the first to ask");
         // This comes first, so that it can't be the memory of a later program than the one we look at.
         let memory = process::memory(tid)?;
         let (program, space) =
