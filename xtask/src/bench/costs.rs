@@ -34,6 +34,21 @@ fn sampling(folder: &Folder, rounds: u32) -> Result<()> {
     Ok(())
 }
 
+/// The CPU time that one command writes to `ours`, over what the other writes to `theirs`. They run
+/// at once on one core, so that both meet the same noise.
+fn side_by_side(folder: &Folder, rounds: u32, [one, other]: [String; 2]) -> Result<f64> {
+    folder.write("both", format!("{one} & {other} && wait $!"));
+    let mut sums = [0.0; 2];
+    for _ in 0..rounds {
+        folder.run("taskset -c 0 sh both");
+        for (sum, file) in sums.iter_mut().zip(["ours", "theirs"]) {
+            let text = std::fs::read_to_string(folder.path(file))?;
+            *sum += text.split_whitespace().map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        }
+    }
+    Ok(sums[0] / sums[1])
+}
+
 fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
     let libc = folder
         .run("gcc -O2 src/empty_probe.c -o empty_probe && gcc -print-file-name=libc.so.6")
@@ -51,17 +66,23 @@ fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
     for (name, program, size) in
         [("call loop", "./calls", 1_000_000), ("Lua", "./lua src/workload.lua", 4)]
     {
-        let ours = |size| recording("--engine uprobe", &format!("{program} {size}"));
-        let theirs = |size| format!("{empty} {program} {size}");
-        let commands = [ours(0), ours(size), theirs(0), theirs(size), format!("{program} {size}")];
-        let [fixed, ours, idle, empty, glibc] = median(folder, 3 * rounds, commands);
+        let (command, ours) =
+            (format!("{program} {size}"), |it: &str| recording("--engine uprobe", it));
+        let [fixed, whole, glibc] = median(
+            folder,
+            rounds,
+            [ours(&format!("{program} 0")), ours(&command), command.clone()],
+        );
         let (_, calls) = counted(folder)?;
+        let timed = |file, command| format!("env time -f '%U %S' -o {file} {command}");
+        let both =
+            [ours(&timed("ours", command.clone())), timed("theirs", format!("{empty} {command}"))];
         println!(
             "| {name} | {calls} | {:.0} | {:.0} ms | {:.0} ns | {:.2} |",
-            ours / glibc,
+            whole / glibc,
             fixed * 1e3,
-            (ours - fixed) * 1e9 / calls as f64,
-            (ours - fixed) / (empty - idle)
+            (whole - fixed) * 1e9 / calls as f64,
+            side_by_side(folder, rounds, both)?
         );
     }
     Ok(())
