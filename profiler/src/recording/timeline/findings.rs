@@ -74,7 +74,10 @@ impl Timeline {
             Layout::Epoch(epoch) => {
                 let life = &*self.life(pid).0;
                 let ended = life.epochs.get(life.epochs.partition_point(|&(last, _)| last < epoch));
-                (life, Arc::clone(ended.map_or(&life.now.space, |(_, space)| space)))
+                // The kernel tells of an exec before the engine has ended the epoch and taken over.
+                let open =
+                    if life.now.engine.is_some() { &life.now.space } else { &life.before_exec };
+                (life, Arc::clone(ended.map_or(open, |(_, space)| space)))
             }
             Layout::Since { time, arena } => {
                 let mut former = self.former.get(&pid).into_iter().flatten();
