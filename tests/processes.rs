@@ -141,8 +141,8 @@ fn mpi_ranks_add_up_in_one_report() {
 fn calls_that_are_harvested_during_an_exec_belong_to_the_program_before_it() {
     let folder = folder();
     folder.build("late_exec", "");
-    // The first harvest begins after about 200 ms, and takes a few tens of them.
-    for milliseconds in (150..320).step_by(10) {
+    // The first harvest begins after 200 ms, and takes about ten.
+    for milliseconds in (196..226).step_by(3) {
         let report = folder.record(&format!("--engine uprobe ./late_exec {milliseconds}"));
         report.expect_calls(&[("before", 10)]);
     }
