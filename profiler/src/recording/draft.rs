@@ -80,6 +80,7 @@ enum Purpose {
 /// Takes a recording's drafts, now and then.
 pub struct Checkpoints {
     drafts: mpsc::SyncSender<(Draft, Purpose)>,
+    has_read_ahead: bool,
     last: u64,
     interval: u64,
 }
@@ -87,18 +88,18 @@ pub struct Checkpoints {
 impl Checkpoints {
     /// Takes a draft if one is due, and says whether it was.
     pub fn offer(&mut self, draft: impl FnOnce() -> Draft) -> bool {
-        let is_due = sys::now() - self.last >= self.interval;
-        if is_due {
-            let purpose = if self.interval == READ_AHEAD_NS {
-                self.interval = CHECKPOINT_NS.0;
-                Purpose::ReadAhead
-            } else {
-                (self.last, self.interval) = (sys::now(), (2 * self.interval).min(CHECKPOINT_NS.1));
-                Purpose::Checkpoint
-            };
-            let _ = self.drafts.try_send((draft(), purpose));
-        }
-        is_due
+        let elapsed = sys::now() - self.last;
+        let purpose = if elapsed >= self.interval {
+            (self.last, self.interval) = (sys::now(), (2 * self.interval).min(CHECKPOINT_NS.1));
+            Purpose::Checkpoint
+        } else if elapsed >= READ_AHEAD_NS && !self.has_read_ahead {
+            Purpose::ReadAhead
+        } else {
+            return false;
+        };
+        self.has_read_ahead = true;
+        let _ = self.drafts.try_send((draft(), purpose));
+        true
     }
 }
 
@@ -123,7 +124,12 @@ pub fn with_checkpoints(
     std::thread::scope(|scope| {
         let writer =
             std::thread::Builder::new().name("writer".into()).spawn_scoped(scope, write)?;
-        let mut checkpoints = Checkpoints { drafts, last: sys::now(), interval: READ_AHEAD_NS };
+        let mut checkpoints = Checkpoints {
+            drafts,
+            has_read_ahead: false,
+            last: sys::now(),
+            interval: CHECKPOINT_NS.0,
+        };
         let sent = record(&mut checkpoints)
             .map(|draft| drop(checkpoints.drafts.send((draft, Purpose::Last))));
         drop(checkpoints);
