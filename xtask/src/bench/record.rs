@@ -9,7 +9,7 @@ use super::{loads, timings};
 const LOADS: [(&str, &str, &str); 5] = [
     ("call loop", "calls", "300000000"),
     ("call loop, 8 threads", "calls", "20000000 8"),
-    ("Lua", "lua", "src/workload.lua 600"),
+    ("Lua", "lua", "src/workload.lua 1150"),
     ("SQLite", "sqlite", "200000"),
     (
         "LevelDB, 4 threads",
@@ -46,15 +46,16 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for (name, program, size) in LOADS {
         let command = format!("./{program} {size}");
+        // The kernel would keep a recording waiting if it came straight after another.
         let commands = [
             format!("./{program}.plain {size}"),
-            format!("LD_PRELOAD=./empty.so {command}"),
             recording("--keep-code", &command),
+            format!("LD_PRELOAD=./empty.so {command}"),
             recording("", &command),
             command,
         ];
         let [others @ .., [best, median]] = timings(folder, rounds, commands);
-        let [plain, empty, kept, ours] =
+        let [plain, kept, empty, ours] =
             others.map(|it| format!("{:.2} / {:.2}", it[0] / best, it[1] / median));
         let (report, calls) = counted(folder)?;
         let functions =
