@@ -12,9 +12,7 @@ fn each_process_has_only_its_own_calls() {
         report.expect_seconds(&[("prepare", 0.1), ("crunch", 0.3)]);
 
         let split = folder.report("--split process run.arcprof");
-        let calls: Vec<_> =
-            split.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect();
-        assert_eq!(calls, [11, 10, 10, 10]);
+        assert_eq!(split.calls_by_part(), [11, 10, 10, 10]);
         let child =
             folder.report(&format!("--process {} run.arcprof", split.json["parts"][2]["pid"]));
         child.expect_calls(&[("prepare", 0), ("crunch", 10)]).expect_seconds(&[("crunch", 0.1)]);
@@ -28,8 +26,7 @@ fn the_inline_engine_counts_by_thread() {
     folder
         .report("--thread t7 --thread t11 run.arcprof")
         .expect_calls(&[("step", 18), ("task", 2)]);
-    let split = folder.report("--split thread run.arcprof");
-    let calls: Vec<_> = split.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect();
+    let calls = folder.report("--split thread run.arcprof").calls_by_part();
     assert_eq!(calls, Vec::from_iter(1..=21));
 }
 
@@ -57,9 +54,7 @@ fn every_way_to_start_a_program(flags: &str) {
             ]);
             report.expect_seconds(&[("after", 0.07)]);
         }
-        let split = folder.report("--split process run.arcprof");
-        let calls: Vec<_> =
-            split.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect();
+        let calls = folder.report("--split process run.arcprof").calls_by_part();
         assert_eq!(calls, [11, 10], "a vfork child's calls are its own, by {engine}");
     }
 }

@@ -1,8 +1,11 @@
-//! The stubs that count a launched program's direct calls.
+//! The stubs that count a launched program's direct calls, and the near mcount that counts the rest.
 
 use std::collections::BTreeMap;
 
 use crate::support::*;
+
+/// The flags that send a program's calls to a stub, and to the near mcount.
+const WAYS: [&str; 2] = ["", "-DBY_POINTER"];
 
 #[test]
 fn direct_calls_go_to_stubs_however_a_dynamic_program_is_built() {
@@ -20,6 +23,26 @@ fn direct_calls_go_to_stubs_however_a_dynamic_program_is_built() {
             let report = folder.record("./own_code");
             let found = (&*report.out, report.number("calls"));
             assert_eq!(found, ("diverted\n", 1001.0), "{compiler} {flags}");
+        }
+    }
+}
+
+#[test]
+fn calls_by_pointers_and_jumps_are_counted_by_the_near_mcount() {
+    let folder = folder();
+    for (build, options, expected) in [
+        ("gcc -O0", "", "near"),
+        ("gcc -O2", "", "near"),
+        ("gcc -O2 -fno-pie -no-pie -fcf-protection=full", "", "near"),
+        ("clang-19 -O2", "", "near"),
+        ("gcc -O2 -mfentry", "", "far"),
+        ("gcc -O2", "--keep-code", "far"),
+    ] {
+        folder.run(&format!("{build} -pg src/near.c -o near"));
+        for argument in ["", "paused"] {
+            let report = folder.record(&format!("{options} ./near {argument}"));
+            report.expect_calls(&[("target", 2000), ("jumper", 1000)]);
+            assert_eq!(report.out.trim(), expected, "{build} {options}");
         }
     }
 }
@@ -72,7 +95,14 @@ fn stubs_and_mcount_agree_on_every_arc_of_lua() {
 #[test]
 fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
     let folder = folder();
-    for build in ["g++ -O0", "g++ -O2", "g++ -O2 -mfentry -static-libgcc", "clang++-19 -O2"] {
+    for build in [
+        "g++ -O0",
+        "g++ -O2",
+        "g++ -O2 -mfentry -static-libgcc",
+        "clang++-19 -O2",
+        "g++ -O2 -DBY_POINTER",
+        "clang++-19 -O2 -DBY_POINTER -static-libgcc",
+    ] {
         folder.run(&format!("{build} -pg -pthread src/stepped.cpp -o stepped"));
         for how in ["trace", "exit"] {
             let out = folder.record(&format!("./stepped {how}")).out;
@@ -89,7 +119,7 @@ fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
 fn a_program_that_patches_its_functions_runs_the_patches() {
     let folder = folder();
     folder.run("gcc -shared -fPIC src/mocker.c -o mocker.so");
-    for flags in ["", "src/mocker.c -rdynamic"] {
+    for flags in ["", "-DBY_POINTER", "src/mocker.c -rdynamic"] {
         let report = folder.build("mock", flags).record("./mock");
         assert_eq!(report.expect_calls(&[("answer", 1)]).out, "1 2\n", "{flags}");
     }
@@ -113,35 +143,35 @@ fn stubs_make_no_system_call_in_a_sandboxed_child() {
 fn a_table_that_passes_from_one_child_to_another_starts_empty() {
     let folder = folder();
     folder.build("workers", "-O1").record("./workers 600").expect_calls(&[("step", 601 * 3000)]);
-    let split = folder.report("--split process run.arcprof");
-    assert!(split.rows("parts").skip(1).all(|part| part["calls"] == 3001));
+    assert_eq!(folder.report("--split process run.arcprof").calls_by_part()[1..], [3001; 600]);
 }
 
 #[test]
 fn a_child_never_counts_in_its_parents_table() {
     let folder = folder();
-    folder.build("forks", "");
-    for how in ["fork", "raw", "vfork", "thread"] {
-        folder.record(&format!("./forks {how}")).expect_calls(&[("step", 5_000_000)]);
-        let split = folder.report("--split process run.arcprof");
-        let calls = Vec::from_iter(split.rows("parts").map(|part| part["calls"].as_u64().unwrap()));
-        assert_eq!(calls, [2_000_001, 3_000_000 + u64::from(how == "thread")], "{how}");
+    for flags in WAYS {
+        folder.build("forks", flags);
+        for how in ["fork", "raw", "vfork", "thread"] {
+            folder.record(&format!("./forks {how}")).expect_calls(&[("step", 5_000_000)]);
+            let calls = folder.report("--split process run.arcprof").calls_by_part();
+            assert_eq!(calls, [2_000_001, 3_000_000 + u64::from(how == "thread")], "{how} {flags}");
+        }
     }
 }
 
 #[test]
 fn a_signal_handler_can_fork_at_every_instruction_that_issues_a_ticket_or_opens_the_gate() {
     let folder = folder();
-    folder.build("stepped_forks", "");
-    for handler in ["quiet", "calls"] {
-        let report = folder.record(&format!("./stepped_forks {handler}"));
+    for (flags, handler) in WAYS.iter().flat_map(|flags| [(flags, "quiet"), (flags, "calls")]) {
+        let report =
+            folder.build("stepped_forks", flags).record(&format!("./stepped_forks {handler}"));
         let (children, killed) = report.out.trim().split_once(' ').unwrap();
         let children: u64 = children.parse().unwrap();
-        assert!(children > 100 && killed == "0", "{handler}: {}", report.out);
+        assert!(children > 100 && killed == "0", "{handler} {flags}: {}", report.out);
         report.expect_calls(&[("step", 1000 * children)]);
-        let split = folder.report("--split process run.arcprof");
-        let calls = split.rows("parts").map(|part| part["calls"].as_u64().unwrap());
-        assert_eq!(calls.filter(|&calls| calls >= 1000).count() as u64, children, "{handler}");
+        let calls = folder.report("--split process run.arcprof").calls_by_part();
+        let busy = calls.iter().filter(|&&calls| calls >= 1000).count();
+        assert_eq!(busy as u64, children, "{handler} {flags}");
     }
 }
 
@@ -158,10 +188,12 @@ fn both_halves_of_a_fork_that_comes_before_the_stubs_are_counted() {
 
 #[test]
 fn a_sample_in_a_stub_has_the_stack_of_its_callee() {
-    let report = folder().build("calls", "").record("./calls 200000000");
-    assert!(report.number("overhead_seconds") > 0.0);
-    assert_near(report.number("truncated_seconds"), 0.0, 0.01);
-    assert!(report.function("[stubs]").is_null() && report.arc("main", "leaf").is_null());
+    for flags in WAYS {
+        let report = folder().build("calls", flags).record("./calls 200000000");
+        assert!(report.number("overhead_seconds") > 0.0);
+        assert_near(report.number("truncated_seconds"), 0.0, 0.01);
+        assert!(report.function("[stubs]").is_null() && report.arc("main", "leaf").is_null());
+    }
 }
 
 #[test]

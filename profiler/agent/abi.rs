@@ -87,7 +87,7 @@ pub struct Request {
     pub tid: u32,
     pub arena: u32,
     pub generation: u32,
-    /// With `STUBS`: from a thread's pointer to its ticket.
+    /// With `STUBS`: from a thread's pointer to its [`Tickets`].
     pub tickets: i32,
 }
 
@@ -123,8 +123,19 @@ pub const PROLOGUE_AT: usize = 33;
 /// A bit for each of its bytes at which it has a word of its own on the stack.
 pub const PUSHED: u64 = (1 << PROLOGUE_AT) - (1 << 7) + 1;
 pub const MOST_STUBS: usize = 1 << 15;
-/// Their unwind tables come before them.
-pub const STUB_HEAD_BYTES: usize = 128;
+/// The unwind tables and the near mcount come before them.
+pub const STUB_HEAD_BYTES: usize = 384;
+
+/// In thread-local storage, which glibc zeroes for each new thread.
+#[repr(C)]
+pub struct Tickets {
+    /// What the stubs read.
+    pub dense: AtomicU64,
+    /// What the near mcount reads.
+    pub hashed: AtomicU64,
+    /// The same as `dense`, but kept while the thread is dismissed.
+    pub own: AtomicU64,
+}
 
 pub const fn stub_file_bytes(stubs: usize) -> usize {
     (STUB_HEAD_BYTES + stubs * STUB_BYTES).next_multiple_of(PAGE)

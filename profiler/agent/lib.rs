@@ -27,6 +27,7 @@ core::arch::global_asm!(
     include_str!("count.s"),
     include_str!("hooks.s"),
     include_str!("doorway.s"),
+    include_str!("stubs.s"),
     gate = sym rows::GATE,
     process = sym rows::PROCESS,
     pid = const offset_of!(rows::Process, pid),
@@ -63,16 +64,12 @@ core::arch::global_asm!(
     agent = const offset_of!(Doorplate, agent),
     flare = const abi::FLARE_BYTES,
     failed = const offset_of!(abi::Latch, failed),
-    options(att_syntax),
-);
-
-core::arch::global_asm!(
-    include_str!("stubs.s"),
     stub_bytes = const abi::STUB_BYTES,
     prologue_at = const abi::PROLOGUE_AT,
     pushed = const abi::PUSHED,
     head_bytes = const abi::STUB_HEAD_BYTES,
     most_stub_bytes = const abi::stub_file_bytes(abi::MOST_STUBS),
+    tickets_bytes = const size_of::<abi::Tickets>(),
     options(att_syntax),
 );
 

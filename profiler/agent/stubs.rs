@@ -3,11 +3,12 @@
 //! A thread's ticket is its table's address, with the process's epoch in the top bits. A stub adds
 //! the gate to it, which takes the epoch away again, and counts only if that carries. So it does not
 //! count for a thread with no ticket, while the gate is closed, or with a ticket from before a fork.
+//! The near mcount does the same, with a ticket for the thread's hash table.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::abi::{self, DenseLayout, PAGE, Request, Table};
+use crate::abi::{self, DenseLayout, PAGE, Request, Table, Tickets};
 use crate::rows::PROCESS;
 use crate::{recorder, start, sys};
 
@@ -35,14 +36,6 @@ impl Gate {
         let epoch = u64::from(self.epoch);
         if self.is_open { (epoch << EPOCH_SHIFT).wrapping_neg() } else { epoch }
     }
-}
-
-/// In thread-local storage, which glibc zeroes for each new thread.
-#[repr(C)]
-struct Tickets {
-    /// What the stubs read.
-    shown: AtomicU64,
-    own: AtomicU64,
 }
 
 static START: AtomicUsize = AtomicUsize::new(0);
@@ -116,7 +109,7 @@ pub fn set_gate(is_open: bool) {
     }
 }
 
-/// From now on, each stub only jumps to its function.
+/// From now on, each stub only jumps to its function, and the near mcount to the agent's.
 pub fn retire() {
     RETIRED.store(true, SeqCst);
     set_gate(false);
@@ -142,19 +135,19 @@ unsafe fn tickets(tcb: usize) -> &'static Tickets {
     unsafe { &*(tcb.wrapping_add_signed(tickets_offset()) as *const Tickets) }
 }
 
-/// Lets the stubs count for this thread. Returns true if the gate has yet to be opened.
+/// Lets the stubs and the near mcount count for this thread. Returns true if the gate has yet to be opened.
 ///
 /// # Safety
 /// As for [`tickets`].
 pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
     let Some(gate) = gate().filter(|_| !RETIRED.load(Relaxed)) else { return false };
     // SAFETY: the caller vouches for the block.
-    let Tickets { shown, own } = unsafe { tickets(tcb) };
+    let Tickets { dense, hashed, own } = unsafe { tickets(tcb) };
     if gate.load(SeqCst) == 0 {
         let Some(epoch) = LAST_EPOCH.load(SeqCst).checked_add(1) else { return false };
         if gate.compare_exchange(0, Gate { epoch, is_open: false }.word(), SeqCst, SeqCst).is_ok() {
-            // A signal handler may have got a ticket of this very epoch, and then forked.
-            own.store(0, SeqCst);
+            // A signal handler may have got tickets of this very epoch, and then forked.
+            [own, dense, hashed].iter().for_each(|ticket| ticket.store(0, SeqCst));
         }
     }
     let Gate { epoch, is_open } = Gate::of(gate.load(SeqCst));
@@ -163,11 +156,12 @@ pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
     if epoch == 0 || ![0, PROCESS.pid.load(SeqCst)].contains(&table.pid.load(Relaxed)) {
         return false;
     }
+    let ticket = |table: usize| u64::from(epoch) << EPOCH_SHIFT | table as u64;
     if own.load(Relaxed) >> EPOCH_SHIFT != u64::from(epoch) {
-        let Some(dense) = claim_table(table) else { return false };
-        own.store(u64::from(epoch) << EPOCH_SHIFT | dense as u64, Relaxed);
+        own.store(claim_table(table).map_or(0, ticket), Relaxed);
     }
-    shown.store(own.load(Relaxed), SeqCst);
+    dense.store(own.load(Relaxed), SeqCst);
+    hashed.store(ticket(&raw const *table as usize), SeqCst);
     !is_open
 }
 
@@ -178,7 +172,8 @@ pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
 pub unsafe fn dismiss(tcb: usize) {
     if gate().is_some() {
         // SAFETY: the caller vouches for the block.
-        unsafe { tickets(tcb) }.shown.store(0, SeqCst);
+        let Tickets { dense, hashed, .. } = unsafe { tickets(tcb) };
+        [dense, hashed].iter().for_each(|ticket| ticket.store(0, SeqCst));
     }
 }
 

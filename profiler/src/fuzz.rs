@@ -93,11 +93,15 @@ pub fn counters(bytes: &[u8]) {
 pub fn prologue(bytes: &[u8]) {
     let file = sys::memory::constant_file("fuzz", bytes).unwrap();
     let Ok(image) = Image::open(file, String::new()) else { return };
-    for call in image.direct_calls() {
+    for call in &image.calls().direct {
         let text = image.text().unwrap();
         assert!(
             text.contains(&(call.returns_to.0 - 5)) && text.contains(&call.callee.prologue.end)
         );
+    }
+    for call in &image.calls().of_mcount {
+        let text = image.text().unwrap();
+        assert!(text.start <= call.start && call.end <= text.end);
     }
     image.find_object_slot();
     for function in image.symbols().iter().map(|symbol| &symbol.addresses) {

@@ -10,7 +10,7 @@ KEEP long leaf(long x) {
 }
 KEEP void *loop(void *unused) {
   long sum = 0;
-  for (long i = 0; i < calls; i++) sum = leaf(sum);
+  for (long i = 0; i < calls; i++) sum = REACH(leaf)(sum);
   return (void *)sum;
 }
 int main(int argc, char **argv) {

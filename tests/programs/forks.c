@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
     if (is_child && !strcmp(how, "thread") && !pthread_create(&thread, 0, first, 0))
       pthread_join(thread, 0);
     /* All of them go through the one call. */
-    for (int i = 0; i < (is_child ? 3000000 : 1000000); i++) step();
+    for (int i = 0; i < (is_child ? 3000000 : 1000000); i++) REACH(step)();
     if (is_child) _exit(0);
   }
   return waitpid(child, &status, 0) != child || status;

@@ -10,6 +10,18 @@
 /* Stops the compiler from dropping a call or turning the one before it into a jump. */
 #define BARRIER() __asm__ volatile("" ::: "memory")
 
+/* What to call: the function, or with -DBY_POINTER a pointer that the compiler can't see through.
+ */
+#ifdef BY_POINTER
+#define REACH(function)                                                                            \
+  ({                                                                                               \
+    __typeof__(&function) volatile f_ = function;                                                  \
+    f_;                                                                                            \
+  })
+#else
+#define REACH(function) function
+#endif
+
 #define CPU_SECONDS(clock)                                                                         \
   ({                                                                                               \
     struct timespec t_;                                                                            \

@@ -6,10 +6,10 @@
 #include <stdio.h>
 KEEP int answer(void) { return 1; }
 int main(void) {
-  int before = answer();
+  int before = REACH(answer)();
   void (*replace)(void *) = dlsym(dlopen(0, RTLD_NOW), "replace");
   if (!replace) replace = dlsym(dlopen("./mocker.so", RTLD_NOW), "replace");
   replace(answer);
-  printf("%d %d\n", before, answer());
+  printf("%d %d\n", before, REACH(answer)());
   return 0;
 }

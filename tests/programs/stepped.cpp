@@ -28,7 +28,7 @@ KEEP void stepped(bool is_traced) {
   is_over = false;
   if (is_traced)
     __asm__ volatile("pushf\n orq %0, (%%rsp)\n popf" ::"i"(TRAP_FLAG) : "memory", "cc");
-  callee(1);
+  REACH(callee)(1);
   is_over = true;
   BARRIER();
 }

@@ -19,7 +19,7 @@ static int turns[2];
 KEEP void step(void) { BARRIER(); }
 KEEP void first(void) { BARRIER(); }
 KEEP void work(void) {
-  for (int i = 0; i < 1000; i++) step();
+  for (int i = 0; i < 1000; i++) REACH(step)();
   BARRIER();
 }
 UNCOUNTED static void on_step(int signal, siginfo_t *info, void *context) {
@@ -32,13 +32,13 @@ UNCOUNTED static void on_step(int signal, siginfo_t *info, void *context) {
   if (!is_over && read(turns[0], &turn, 1) != 1) _exit(1);
   ((ucontext_t *)context)->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
   is_child = !is_over;
-  if (is_child && handler_calls) first();
+  if (is_child && handler_calls) REACH(first)();
 }
 UNCOUNTED static void *run(void *unused) {
   __asm__ volatile(
       "sub $128, %%rsp\n pushf\n orq %0, (%%rsp)\n popf\n add $128, %%rsp" ::"i"(TRAP_FLAG)
       : "memory", "cc");
-  first();
+  REACH(first)();
   moncontrol(0);
   moncontrol(1);
   is_over = 1;

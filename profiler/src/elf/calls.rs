@@ -1,11 +1,11 @@
-//! The direct calls between a program's `-pg` functions that a stub could count.
+//! The calls in a program's `-pg` functions that could be sent to its stubs.
 
 use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
-use super::Image;
+use super::{Image, Linking};
 use crate::profile::ElfAddr;
 
 /// A larger program would spend more on having its calls rewritten than a short run gains.
@@ -27,6 +27,14 @@ pub struct DirectCall {
     pub callee: Opening,
 }
 
+/// Each in order of address.
+#[derive(Default)]
+pub struct Calls {
+    pub direct: Vec<DirectCall>,
+    /// The instructions that call mcount: five bytes by the PLT, or six by the GOT.
+    pub of_mcount: Vec<Range<u64>>,
+}
+
 fn is_movable(instruction: &Instruction) -> bool {
     instruction.flow_control() == FlowControl::Next
         && !instruction.is_ip_rel_memory_operand()
@@ -36,12 +44,15 @@ fn is_movable(instruction: &Instruction) -> bool {
 
 /// If the recorder is killed, a write can stop between two pages.
 fn is_divertible(call: &Instruction) -> bool {
-    call.code() == Code::Call_rel32_64
-        && call.len() == 5
-        && !(1..4).contains(&(call.next_ip() % 4096))
+    matches!((call.code(), call.len()), (Code::Call_rel32_64, 5) | (Code::Call_rm64, 6))
+        && call.ip() / 4096 == (call.next_ip() - 1) / 4096
 }
 
 impl Image {
+    pub fn may_have_stubs(&self) -> bool {
+        self.instrumented && self.linking == Linking::Glibc
+    }
+
     /// Its code, if that is in one segment of a moderate size.
     pub fn text(&self) -> Option<Range<u64>> {
         let mut segments = self.segments.iter().filter(|segment| segment.executable);
@@ -49,15 +60,16 @@ impl Image {
         (segments.next().is_none() && text.end - text.start <= MOST_TEXT).then_some(text)
     }
 
-    /// In order of address. A function without `-pg` may be handwritten and hold data, so it has none.
-    pub fn direct_calls(&self) -> &[DirectCall] {
-        self.direct_calls.get_or_init(|| self.find_direct_calls().unwrap_or_default())
+    /// A function without `-pg` may be handwritten and hold data, so it has none.
+    pub fn calls(&self) -> &Calls {
+        self.calls.get_or_init(|| self.find_calls().unwrap_or_default())
     }
 
-    fn find_direct_calls(&self) -> Option<Vec<DirectCall>> {
-        let text = self.text().filter(|_| self.instrumented)?;
+    fn find_calls(&self) -> Option<Calls> {
+        let text = self.text().filter(|_| self.may_have_stubs())?;
         let bytes = self.read(text.clone());
         let (mut openings, mut calls, mut reached) = (FxHashMap::default(), Vec::new(), text.start);
+        let mut of_mcount = Vec::new();
         for Range { start, end } in self.cfi().functions() {
             let place = |address: u64| address.wrapping_sub(text.start) as usize;
             let Some(body) = bytes.get(place(start)..place(end)).filter(|_| start >= reached)
@@ -79,12 +91,15 @@ impl Image {
                 let resumes = ElfAddr(site.next_ip());
                 openings.insert(start, Opening { prologue: start..site.ip(), resumes });
             }
-            let direct = code.filter(is_divertible);
+            if is_divertible(&site) && !self.uses_fentry {
+                of_mcount.push(site.ip()..site.next_ip());
+            }
+            let direct = code.filter(|it| it.is_call_near() && is_divertible(it));
             calls.extend(direct.map(|it| (ElfAddr(it.next_ip()), it.near_branch_target())));
         }
         let with_callee = |(returns_to, target)| {
             Some(DirectCall { returns_to, callee: openings.get(&target)?.clone() })
         };
-        Some(calls.into_iter().filter_map(with_callee).collect())
+        Some(Calls { direct: calls.into_iter().filter_map(with_callee).collect(), of_mcount })
     }
 }

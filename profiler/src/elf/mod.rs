@@ -104,6 +104,8 @@ pub struct Image {
     pub needed: Vec<String>,
     /// Some of it was compiled with `-pg`.
     pub instrumented: bool,
+    /// It is dynamic, and some of it was compiled with `-mfentry`.
+    uses_fentry: bool,
     /// It is not glibc, and offers an mcount of its own.
     pub defines_counter: bool,
     /// It checks for leaks at exit by tracing itself.
@@ -114,7 +116,7 @@ pub struct Image {
     runtime: HashMap<&'static str, Range<u64>>,
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
-    direct_calls: OnceLock<Vec<DirectCall>>,
+    calls: OnceLock<calls::Calls>,
 }
 
 fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
@@ -207,6 +209,7 @@ impl Image {
             self.traces_itself |= matches!(name, "__asan_init" | "__lsan_init");
             if symbol.is_undefined() {
                 self.instrumented |= COUNTERS.contains(&name);
+                self.uses_fentry |= name == "__fentry__";
             } else if is_glibc {
                 self.note_runtime(name, symbol.address(), symbol.size());
             } else {

@@ -47,22 +47,26 @@ impl Launch {
         options: Options,
         keeps_code: bool,
     ) -> Result<Launch> {
-        let files = Files::default();
-        let command = Command::find(words, account, &files)?;
-        sample::check_frequency(options.frequency)?;
-        // Each CPU takes four descriptors.
-        let descriptors = sys::raise_descriptor_limit()?;
-        let aim = options.aim();
-        let mut counters = Counters::new(options.engine, &aim, keeps_code, &files)?;
-        // The kernel can keep the first perf event waiting for as long as it takes to decode a program.
-        let sampler = std::thread::scope(|scope| {
+        let (files, aim) = (Files::default(), options.aim());
+        let (command, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, sample::warm_up);
+            let command = Command::find(words, account, &files)?;
+            sample::check_frequency(options.frequency)?;
+            // Each CPU takes four descriptors.
+            let descriptors = sys::raise_descriptor_limit()?;
+            let counters = Counters::new(options.engine, &aim, keeps_code, &files)?;
             if let Some(program) = command.program.as_ref().filter(|_| counters.makes_stubs()) {
-                let _ =
-                    std::thread::Builder::new().spawn_scoped(scope, || program.code.direct_calls());
+                let code = program.code.clone();
+                let _ = std::thread::Builder::new().spawn_scoped(scope, move || _ = code.calls());
             }
-            Sampler::open(options.frequency, Subject::Child)
-                .map_err(|error| sample::explain(&error))
-        });
+            let sampler = Sampler::open(options.frequency, Subject::Child);
+            anyhow::Ok((
+                command,
+                descriptors,
+                counters,
+                sampler.map_err(|error| sample::explain(&error)),
+            ))
+        })?;
         if let (Err(why), Engine::Uprobe | Engine::None) = (&sampler, options.engine) {
             let remedy = "The inline engine counts calls without it.";
             return Err(anyhow!("{why}\n  {remedy}")).context("cannot sample");

@@ -9,7 +9,7 @@ use gimli::{
 use rustc_hash::FxHashMap;
 
 use crate::count::inline::{DOORWAY_HOST, Origin};
-use crate::elf::{AGENT, Linking, Rule};
+use crate::elf::{AGENT, Linking, Rule, STUBS};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -26,8 +26,8 @@ struct Step {
     rule: Option<Rule>,
     is_counting: bool,
     is_agent: bool,
-    /// The code that leads from mcount to the agent in a running process.
-    is_doorway: bool,
+    /// Our code in no file, which pushes nothing: a running process's doorway, or the near mcount.
+    is_bare: bool,
     /// Only libc's start-up code is further out.
     is_root: bool,
 }
@@ -44,11 +44,12 @@ impl Step {
             |names: &[&str]| code.function_at(address).is_some_and(|f| names.contains(&&*f.name));
         let is_doorway =
             code.has_runtime() && (code.offset_of(address).is_none() || is_in(&[DOORWAY_HOST]));
+        let is_bare = is_doorway || code.path == STUBS;
         Step {
             is_root: starts_context || starts_loader || is_in(&["main", "start_thread"]),
             rule,
-            is_counting: is_doorway || code.is_counting(address),
-            is_doorway,
+            is_counting: is_bare || code.is_counting(address),
+            is_bare,
             is_agent: code.path == AGENT,
         }
     }
@@ -68,7 +69,7 @@ impl Step {
                 .iter()
                 .all(|(register, how)| *register != X86_64::RA || *how == RegisterRule::Undefined)
         };
-        !self.is_doorway && self.rule.as_ref().map_or(self.is_root, ends)
+        !self.is_bare && self.rule.as_ref().map_or(self.is_root, ends)
     }
 }
 
@@ -208,14 +209,9 @@ impl Path<'_> {
 }
 
 impl Unwinder {
-    fn step<'s>(&mut self, space: &'s Space, address: u64) -> Option<(&'s Mapping, Place, &Step)> {
-        let mapping = space.at(RuntimeAddr(address))?;
-        let place = mapping.place(RuntimeAddr(address));
-        Some((
-            mapping,
-            place,
-            self.steps.entry(place).or_insert_with(|| Step::new(&mapping.code, place.address)),
-        ))
+    fn step(&mut self, mapping: &Mapping, address: RuntimeAddr) -> (Place, &Step) {
+        let place = mapping.place(address);
+        (place, self.steps.entry(place).or_insert_with(|| Step::new(&mapping.code, place.address)))
     }
 
     /// Fills `places` from the leaf outwards. It stays empty if even the leaf is not known.
@@ -226,23 +222,24 @@ impl Unwinder {
         let mut path = Path { places, kind, in_handlers: 0, has_root: false };
         let mut frame =
             Frame { registers: first.map(Some), stack: &sample.stack, stack_start: first[SP] };
-        let mut address = first[IP];
+        let mut address = RuntimeAddr(first[IP]);
         for _ in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
-            if let Some(origin) = Origin::of(space, RuntimeAddr(address)) {
+            let Some(mut mapping) = space.at(address) else { break };
+            if let Some(origin) = Origin::of(space, mapping, address) {
                 if origin.is_counting {
                     path.pass_counter();
                 }
-                address = origin.address.0;
+                (mapping, address) = (origin.text, origin.address);
                 frame.registers[SP] =
                     frame.registers[SP].map(|top| top.wrapping_add(origin.pushed));
             }
-            let Some((mapping, place, step)) = self.step(space, address) else { break };
+            let (place, step) = self.step(mapping, address);
             path.push(place, step);
             if step.is_outermost() {
                 return path.kind;
             }
             let caller = match &step.rule {
-                _ if step.is_doorway => frame.caller_on_top(),
+                _ if step.is_bare => frame.caller_on_top(),
                 Some(rule) => frame.caller_by_rule(&mapping.code, rule),
                 None => frame.caller_by_frame_pointer(),
             };
@@ -253,7 +250,7 @@ impl Unwinder {
                 caller.filter(moves).and_then(|caller| Some((caller, caller[IP]?)))
             {
                 // A return address is past its call, but a signal returns to where it struck.
-                address = ip.wrapping_sub(u64::from(!step.is_signal_return()));
+                address = RuntimeAddr(ip.wrapping_sub(u64::from(!step.is_signal_return())));
                 frame.registers = caller;
                 continue;
             }
@@ -266,7 +263,9 @@ impl Unwinder {
 
     fn follow(&mut self, returns: &[u64], space: &Space, path: &mut Path) {
         for address in returns.iter().take(MAX_DEPTH / 2) {
-            let Some((_, place, step)) = self.step(space, address.wrapping_sub(1)) else { return };
+            let address = RuntimeAddr(address.wrapping_sub(1));
+            let Some(mapping) = space.at(address) else { return };
+            let (place, step) = self.step(mapping, address);
             path.push(place, step);
             if !step.has_frame_pointer() {
                 return;

@@ -83,6 +83,12 @@ pub fn check_frequency(frequency: u32) -> Result<()> {
     Ok(())
 }
 
+/// The machine's first perf event waits for every CPU to notice it. This takes that wait, so that
+/// another thread can work meanwhile.
+pub fn warm_up() {
+    let _ = plan::builder(perf_event::events::Software::DUMMY).build();
+}
+
 /// Why [`Sampler::open`] failed, and what would help.
 pub fn explain(error: &io::Error) -> String {
     let remedy = match (error.kind(), setting("paranoid")) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::files::{Code, Files};
@@ -174,6 +175,12 @@ pub fn command_line(tid: u32) -> Vec<String> {
 /// Its memory, where even code can be written.
 pub fn memory(pid: u32) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(format!("/proc/{pid}/mem"))
+}
+
+/// A value in that [`memory`].
+pub fn read<T: bytemuck::Pod>(memory: &File, address: u64) -> io::Result<T> {
+    let mut value = T::zeroed();
+    memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).map(|()| value)
 }
 
 /// Where `brk` begins to give it memory.

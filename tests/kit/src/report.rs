@@ -35,6 +35,11 @@ impl Folder {
 }
 
 impl Report {
+    /// The calls of each part, in a report that is split.
+    pub fn calls_by_part(&self) -> Vec<u64> {
+        self.rows("parts").map(|part| part["calls"].as_u64().unwrap()).collect()
+    }
+
     /// The entries of one of its lists.
     pub fn rows(&self, list: &str) -> impl Iterator<Item = &Value> + use<'_> {
         self.json[list].as_array().unwrap().iter()

@@ -84,6 +84,11 @@ impl Agent {
         self.symbols[symbol].start
     }
 
+    /// How far into one of its functions a label is.
+    pub fn offset_in(&self, function: &str, label: &str) -> u64 {
+        self.address_of(label) - self.address_of(function)
+    }
+
     /// The machine code of one of its functions.
     pub fn code_of(&self, symbol: &str) -> &'static [u8] {
         let Range { start, end } = self.symbols[symbol];

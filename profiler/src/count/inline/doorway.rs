@@ -16,7 +16,7 @@ use super::agent::Agent;
 use super::patch::{CALL, JUMP, near};
 use crate::elf::Linking;
 use crate::profile::ElfAddr;
-use crate::target::process;
+use crate::target::process::{self, read};
 use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
 
@@ -46,11 +46,6 @@ pub struct Doorway<'a> {
     loader: Option<u64>,
     code: u64,
     latch: u64,
-}
-
-fn read<T: bytemuck::Pod>(memory: &File, address: u64) -> io::Result<T> {
-    let mut value = T::zeroed();
-    memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).map(|()| value)
 }
 
 fn glibc(space: &Space) -> Result<&Mapping> {
@@ -130,7 +125,7 @@ impl<'a> Doorway<'a> {
     }
 
     fn branch(&self, from: u64, symbol: &str) -> Result<Vec<u8>> {
-        let to = self.code + self.agent.address_of(symbol) - self.agent.address_of(CODE);
+        let to = self.code + self.agent.offset_in(CODE, symbol);
         near(JUMP, from, to).context("the room in its code is too far from mcount")
     }
 

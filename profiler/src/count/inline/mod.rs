@@ -196,7 +196,7 @@ impl Inline {
         let arena = Arena::create(pid, Arc::clone(&space))?;
         let theirs = arena.lend()?;
         let program = log.start(pid, &self.files);
-        let mut has_stubs = program.as_ref().is_some_and(|it| it.instrumented)
+        let mut has_stubs = program.as_ref().is_some_and(|it| it.may_have_stubs())
             && self.ration.as_mut().is_some_and(Ration::take);
         if let Err(error) = patch::apply(tid, &self.agent, &space, &Space::default()) {
             has_stubs = false;
@@ -237,7 +237,7 @@ impl Inline {
             ..abi::Reply::default()
         };
         if question.request.kind == abi::STUBS {
-            let file = stubs.file(&self.agent, question.request.tickets)?;
+            let file = stubs.file(&self.agent, &space, question.request.tickets)?;
             return Ok(self.line.answer(question, reply, Some(file.as_fd()))?);
         }
         let dense = Dense::create(stubs.clone())?;

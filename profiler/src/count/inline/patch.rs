@@ -38,9 +38,13 @@ const DIVERTED: [(&str, i64, &str, u8, &[u8]); 5] = [
     ("vfork", libc::SYS_vfork, "arcprof_vfork", JUMP, &[]),
 ];
 
+/// The operand by which an instruction that ends at `end` refers to `to`.
+pub fn distance(end: u64, to: u64) -> Option<[u8; 4]> {
+    i32::try_from(to.wrapping_sub(end) as i64).ok().map(i32::to_le_bytes)
+}
+
 pub fn near(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
-    let distance = i32::try_from(to.wrapping_sub(from + 5) as i64).ok()?;
-    Some([&[opcode][..], &distance.to_le_bytes()].concat())
+    Some([&[opcode][..], &distance(from + 5, to)?].concat())
 }
 
 struct Plan<'a> {

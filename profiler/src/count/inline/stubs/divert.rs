@@ -1,16 +1,22 @@
 //! Sending a program's calls to its stubs, before its first instruction.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Stubs, distance, offset_of};
+use super::{HEAD, STUB, Stubs, TOO_FAR, offset_of};
 use crate::count::inline::abi::PAGE;
 use crate::count::inline::agent::Agent;
-use crate::elf::{DirectCall, STUBS};
+use crate::count::inline::patch::{CALL, near};
+use crate::elf::STUBS;
 use crate::profile::ElfAddr;
+use crate::target::process;
 use crate::target::space::{Mapping, Space};
+
+/// `addr32`, with which linkers too pad a call that they have made direct.
+const IDLE_PREFIX: u8 = 0x67;
 
 impl Stubs {
     /// The stubs must be in `space`. The program is whole after any part of this.
@@ -23,16 +29,29 @@ impl Stubs {
         ensure!(is_mapped && live == text, "its code is not as expected");
         reveal_to_unwinders(memory, space, agent)?;
 
-        let entry = agent.address_of("arcprof_stub_entry") - agent.address_of("arcprof_stub");
-        let operand = |call: &DirectCall| (call.returns_to.0 - 4 - base) as usize;
-        for (number, call) in self.calls().iter().enumerate() {
-            let distance = distance(call.returns_to.0, self.start + offset_of(number) + entry)?;
-            text[operand(call)..][..4].copy_from_slice(&distance);
+        let (entry, near_mcount) = (
+            agent.offset_in(STUB, "arcprof_stub_entry"),
+            agent.offset_in(HEAD, "arcprof_near_mcount"),
+        );
+        let direct = self.calls().iter().enumerate().map(|(number, call)| {
+            (call.returns_to.0 - 5..call.returns_to.0, offset_of(number) + entry)
+        });
+        let of_mcount = self.text.code.calls().of_mcount.iter().map(|it| (it.clone(), near_mcount));
+        for (Range { start, end }, to) in direct.chain(of_mcount) {
+            let call = &mut text[(start - base) as usize..(end - base) as usize];
+            let (padding, call) = call.split_at_mut(call.len() - 5);
+            padding.fill(IDLE_PREFIX);
+            call.copy_from_slice(&near(CALL, end - 5, self.start + to).context(TOO_FAR)?);
         }
-        let page = |call: &DirectCall| (call.returns_to.0 - 1) / PAGE as u64;
-        for calls in self.calls().chunk_by(|one, next| page(one) == page(next)) {
-            let (first, end) = (operand(&calls[0]), operand(&calls[calls.len() - 1]) + 4);
-            memory.write_all_at(&text[first..end], self.runtime(ElfAddr(base + first as u64)).0)?;
+
+        let mut start = 0;
+        while start < text.len() {
+            let at = self.runtime(ElfAddr(base + start as u64)).0;
+            let page = start..text.len().min(start + PAGE - at as usize % PAGE);
+            start = page.end;
+            if text[page.clone()] != live[page.clone()] {
+                memory.write_all_at(&text[page], at)?;
+            }
         }
         Ok(())
     }
@@ -40,10 +59,7 @@ impl Stubs {
 
 /// Has glibc ask the agent which unwind tables an address has.
 fn reveal_to_unwinders(memory: &File, space: &Space, agent: &Agent) -> Result<()> {
-    let word = |address: u64| {
-        let mut bytes = [0; 8];
-        memory.read_exact_at(&mut bytes, address).map(|()| u64::from_le_bytes(bytes))
-    };
+    let word = |address| process::read::<u64>(memory, address);
     let in_glibc = |it: &Mapping| {
         let (pointer, offset) = it.code.find_object_slot()?;
         Some((it.runtime(pointer)?, offset))

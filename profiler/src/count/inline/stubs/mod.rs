@@ -1,7 +1,8 @@
 //! Which programs get stubs that count their direct calls, and where those go.
 //!
-//! A stub knows both ends of its arc, so it needs no search and no call of mcount. Only the operands
-//! of the calls change. The functions stay whole, and every other way into them is counted by mcount.
+//! A stub knows both ends of its arc, so it needs no search and no call of mcount. Only calls change.
+//! The functions stay whole, and every other way into them is counted by an mcount beside the stubs,
+//! which is near enough to be called directly.
 
 mod code;
 mod dense;
@@ -20,6 +21,11 @@ use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::files::Code;
 use crate::target::process;
 use crate::target::space::{Mapping, Space};
+
+/// The agent's patterns for the start of the file, and for each stub.
+const HEAD: &str = "arcprof_stub_head";
+const STUB: &str = "arcprof_stub";
+const TOO_FAR: &str = "its stubs would be out of reach";
 
 /// Left unmapped after the program's variables, so that an overrun faults as it would have.
 const GUARD_BYTES: u64 = 1 << 16;
@@ -61,10 +67,6 @@ fn offset_of(stub: usize) -> u64 {
     (STUB_HEAD_BYTES + stub * STUB_BYTES) as u64
 }
 
-fn distance(from: u64, to: u64) -> Result<[u8; 4]> {
-    Ok(i32::try_from(to.wrapping_sub(from) as i64)?.to_le_bytes())
-}
-
 /// Whether none of the process's files could be upset by stubs, or would have counted their calls.
 pub fn are_harmless(space: &Space, agent: &Agent) -> bool {
     let objects = |code: &Code| *code != agent.code && (code.meddles || code.defines_counter);
@@ -76,7 +78,7 @@ impl Stubs {
     pub fn plan(pid: u32, program: &Code, space: &Space, agent: &Agent) -> Option<Stubs> {
         if !are_harmless(space, agent)
             || space.mappings().all(|it| it.code.find_object_slot().is_none())
-            || !(1..=abi::MOST_STUBS).contains(&program.direct_calls().len())
+            || !(1..=abi::MOST_STUBS).contains(&program.calls().direct.len())
         {
             return None;
         }
@@ -89,7 +91,7 @@ impl Stubs {
     }
 
     fn calls(&self) -> &[DirectCall] {
-        self.text.code.direct_calls()
+        &self.text.code.calls().direct
     }
 
     pub fn count(&self) -> usize {
