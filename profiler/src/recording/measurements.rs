@@ -122,7 +122,7 @@ impl Measurements {
         keys.into_iter().map(|(key, index)| (key, std::mem::take(&mut parts[index]))).collect()
     }
 
-    /// All that it refers to, callees first, and whether each is a callee.
+    /// All that it refers to, and whether each is a callee.
     pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
         let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
         let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
@@ -155,8 +155,14 @@ impl Measurements {
         images.iter().for_each(|image| lines.check(image));
         let mut namers: BTreeMap<_, _> =
             images.iter().map(|code| (code.id, Namer::new(code, &mut tables))).collect();
+        // In the order of a hash table, every lookup from here on would miss the cache.
+        self.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
+        let mut places = Vec::from_iter(self.places());
+        places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
+        places.dedup();
         let mut locations = FxHashMap::<Place, LocationId>::default();
-        for (place, is_callee) in self.places() {
+        locations.reserve(places.len());
+        for (place, is_callee) in places {
             if let Some(namer) = namers.get_mut(&place.code) {
                 locations
                     .entry(place)

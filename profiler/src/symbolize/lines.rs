@@ -1,11 +1,11 @@
 //! Source lines and inlined calls, from DWARF.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Symbolizer};
+use rustc_hash::FxHashMap;
 
 use crate::elf::{Image, Stamp};
 use crate::profile::ElfAddr;
@@ -21,15 +21,15 @@ pub struct SourceLine {
 /// Keeps what it has parsed, so that checkpoints don't parse it again.
 pub struct Lines {
     symbolizer: Symbolizer,
-    /// The file that has each image's DWARF.
-    files: HashMap<Stamp, Option<File>>,
+    /// The file that has each image's DWARF, and blazesym's name for it.
+    files: FxHashMap<Stamp, Option<(File, Source<'static>)>>,
     is_wanted: bool,
 }
 
 impl Default for Lines {
     fn default() -> Lines {
         let builder = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false);
-        Lines { symbolizer: builder.build(), files: HashMap::new(), is_wanted: true }
+        Lines { symbolizer: builder.build(), files: FxHashMap::default(), is_wanted: true }
     }
 }
 
@@ -60,14 +60,13 @@ impl Lines {
         if address == u64::MAX {
             return Vec::new();
         }
-        let file = self
-            .files
-            .entry(image.stamp())
-            .or_insert_with(|| self.is_wanted.then(|| dwarf_of(image))?);
-        let Some(source) = file.as_ref().map(|file| Source::Elf(Elf::new(path_of(file)))) else {
-            return Vec::new();
-        };
-        let found = self.symbolizer.symbolize_single(&source, Input::VirtOffset(address));
+        let opened = self.files.entry(image.stamp()).or_insert_with(|| {
+            let file = self.is_wanted.then(|| dwarf_of(image))??;
+            let source = Source::Elf(Elf::new(path_of(&file)));
+            Some((file, source))
+        });
+        let Some((_, source)) = opened else { return Vec::new() };
+        let found = self.symbolizer.symbolize_single(source, Input::VirtOffset(address));
         let Some(symbol) = found.ok().and_then(|found| found.into_sym()) else { return Vec::new() };
         let inlined = symbol.inlined.iter().map(|call| (Some(&call.name), call.code_info.as_ref()));
         let outermost_first = [(None, symbol.code_info.as_deref())].into_iter().chain(inlined);
