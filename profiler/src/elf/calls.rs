@@ -10,6 +10,7 @@ use crate::profile::ElfAddr;
 
 /// A larger program would spend more on having its calls rewritten than a short run gains.
 const MOST_TEXT: u64 = 4 << 20;
+const MOST_FUNCTIONS: usize = 1 << 15;
 /// What a stub has room for.
 pub const LONGEST_PROLOGUE: usize = 26;
 
@@ -66,7 +67,8 @@ impl Image {
     }
 
     fn find_calls(&self) -> Option<Calls> {
-        let text = self.text().filter(|_| self.may_have_stubs())?;
+        let is_small = || self.cfi().functions().count() <= MOST_FUNCTIONS;
+        let text = self.text().filter(|_| self.may_have_stubs() && is_small())?;
         let bytes = self.read(text.clone());
         let (mut openings, mut calls, mut reached) = (FxHashMap::default(), Vec::new(), text.start);
         let mut of_mcount = Vec::new();

@@ -132,9 +132,7 @@ impl Measurements {
     /// Every file that it refers to.
     pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
         let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
-        let arcs = self.arcs.keys().flat_map(|&(_, caller, callee)| [callee, caller]);
-        let places = arcs.chain(self.frames.iter().map(|&(place, _)| place));
-        loaded.copied().chain(places.map(|place| place.code)).collect()
+        loaded.copied().chain(self.places().map(|(place, _)| place.code)).collect()
     }
 
     /// Tells the run what is known of its processes.

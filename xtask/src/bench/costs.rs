@@ -9,13 +9,13 @@ use crate::system;
 
 fn fixed(folder: &Folder, rounds: u32) {
     folder.build("abnormal_end", "").build_many(70_000, 1);
-    println!("\n| program | alone | added |\n|---|--:|--:|");
+    println!("\n| program | alone | recorded |\n|---|--:|--:|");
     for (name, command) in [
         ("a 0.3 s run", "./abnormal_end return"),
         ("70,000 functions, with debug information", "./many"),
     ] {
         let [ours, alone] = median(folder, rounds, [recording("", command), command.into()]);
-        println!("| {name} | {alone:.2} s | {:.0} ms |", 1e3 * (ours - alone));
+        println!("| {name} | {alone:.3} s | {ours:.3} s |");
     }
 }
 
