@@ -17,6 +17,11 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub(crate) fn reserve(&mut self, functions: usize, locations: usize) {
+        self.functions.reserve(functions);
+        self.locations.reserve(locations);
+    }
+
     pub fn module(&mut self, module: Module) -> ModuleId {
         let path = if module.build_id.is_empty() { module.path.clone() } else { String::new() };
         let entry = self.modules.entry((module.build_id.clone(), path));

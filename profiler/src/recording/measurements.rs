@@ -7,8 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::count::Engine;
 use crate::profile::{
-    self, Builder, Calls, Frame, FrameId, LocationId, ProcessId, Profile, Run, RunId, Stack,
-    StackKind, Thread, ThreadId,
+    self, Builder, Calls, Frame, FrameId, ProcessId, Profile, Run, RunId, Stack, StackKind, Thread,
+    ThreadId,
 };
 use crate::symbolize::{Lines, Namer};
 use crate::target::files::{Code, CodeId};
@@ -155,16 +155,15 @@ impl Measurements {
             images.iter().map(|code| (code.id, Namer::new(code, &mut tables))).collect();
         // In the order of a hash table, every lookup from here on would miss the cache.
         self.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
-        let mut places = Vec::from_iter(self.places());
+        let mut places = FxHashMap::<Place, bool>::default();
+        self.places().for_each(|(place, is_callee)| *places.entry(place).or_default() |= is_callee);
+        let mut places = Vec::from_iter(places);
         places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
-        places.dedup();
-        let mut locations = FxHashMap::<Place, LocationId>::default();
-        locations.reserve(places.len());
+        tables.reserve(places.iter().filter(|&&(_, is_callee)| is_callee).count(), places.len());
+        let mut locations = FxHashMap::with_capacity_and_hasher(places.len(), FxBuildHasher);
         for (place, is_callee) in places {
             if let Some(namer) = namers.get_mut(&place.code) {
-                locations
-                    .entry(place)
-                    .or_insert_with(|| namer.locate(place.address, is_callee, lines, &mut tables));
+                locations.insert(place, namer.locate(place.address, is_callee, lines, &mut tables));
             }
         }
         // Two copies of one file are one module, so frames that differ here may be the same there.
