@@ -283,11 +283,11 @@ impl Totals {
             .then(|| self.functions.iter().filter_map(|row| row.calls).sum());
 
         // The bits of a float that is not negative sort as it does.
-        self.functions.sort_by_key(|row| {
+        self.functions.sort_by_cached_key(|row| {
             let cost = (row.self_seconds.to_bits(), row.calls, row.total_seconds.to_bits());
-            (Reverse(cost), &profile[row.id].name, row.id)
+            (Reverse(cost), profile[row.id].name.as_str(), row.id)
         });
-        self.arcs.sort_by_key(|row| {
+        self.arcs.sort_unstable_by_key(|row| {
             (Reverse((row.seconds.to_bits(), row.calls)), row.caller, row.callee)
         });
     }

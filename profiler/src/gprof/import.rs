@@ -26,7 +26,9 @@ struct Importer<'a> {
 impl Importer<'_> {
     fn locate(&mut self, address: ElfAddr, is_callee: bool) -> LocationId {
         let Importer { namer, lines, tables, located, .. } = self;
-        *located.entry(address).or_insert_with(|| namer.locate(address, is_callee, lines, tables))
+        *located.entry(address).or_insert_with(|| {
+            namer.locate(address, is_callee, lines.at(namer.image, address), tables)
+        })
     }
 
     /// For a call through a pointer, or of a function that went on to the callee by a jump.

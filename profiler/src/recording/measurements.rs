@@ -7,8 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::count::Engine;
 use crate::profile::{
-    self, Builder, Calls, Frame, FrameId, ProcessId, Profile, Run, RunId, Stack, StackKind, Thread,
-    ThreadId,
+    self, Builder, Calls, Frame, FrameId, LocationId, ProcessId, Profile, Run, RunId, Stack,
+    StackKind, Thread, ThreadId,
 };
 use crate::symbolize::{Lines, Namer};
 use crate::target::files::{Code, CodeId};
@@ -146,6 +146,31 @@ impl Measurements {
         run.notes.extend(notes.into_keys().cloned());
     }
 
+    /// Names each of its places, callees first.
+    fn locate(
+        &self,
+        namers: &mut BTreeMap<CodeId, Namer>,
+        lines: &mut Lines,
+        tables: &mut Builder,
+    ) -> FxHashMap<Place, LocationId> {
+        const BATCH: usize = 256;
+        let mut places = FxHashMap::<Place, bool>::default();
+        self.places().for_each(|(place, is_callee)| *places.entry(place).or_default() |= is_callee);
+        let mut places = Vec::from_iter(places);
+        places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
+        tables.reserve(places.partition_point(|&(_, is_callee)| is_callee), places.len());
+        let mut locations = FxHashMap::with_capacity_and_hasher(places.len(), FxBuildHasher);
+        let by_file = places.chunk_by(|(one, _), (next, _)| one.code == next.code);
+        for batch in by_file.flat_map(|places| places.chunks(BATCH)) {
+            let Some(namer) = namers.get_mut(&batch[0].0.code) else { continue };
+            let found = lines.at_each(namer.image, batch.iter().map(|(place, _)| place.address));
+            for (&(place, is_callee), found) in batch.iter().zip(found) {
+                locations.insert(place, namer.locate(place.address, is_callee, found, tables));
+            }
+        }
+        locations
+    }
+
     /// `images` are its [`files`](Self::files).
     pub fn into_profile(mut self, images: &[Code], lines: &mut Lines) -> Profile {
         self.sum_up();
@@ -155,17 +180,7 @@ impl Measurements {
             images.iter().map(|code| (code.id, Namer::new(code, &mut tables))).collect();
         // In the order of a hash table, every lookup from here on would miss the cache.
         self.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
-        let mut places = FxHashMap::<Place, bool>::default();
-        self.places().for_each(|(place, is_callee)| *places.entry(place).or_default() |= is_callee);
-        let mut places = Vec::from_iter(places);
-        places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
-        tables.reserve(places.iter().filter(|&&(_, is_callee)| is_callee).count(), places.len());
-        let mut locations = FxHashMap::with_capacity_and_hasher(places.len(), FxBuildHasher);
-        for (place, is_callee) in places {
-            if let Some(namer) = namers.get_mut(&place.code) {
-                locations.insert(place, namer.locate(place.address, is_callee, lines, &mut tables));
-            }
-        }
+        let locations = self.locate(&mut namers, lines, &mut tables);
         // Two copies of one file are one module, so frames that differ here may be the same there.
         let mut frames: Vec<FrameId> = Vec::with_capacity(self.frames.len());
         for (place, caller) in &self.frames {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Symbolizer};
+use blazesym::symbolize::{Input, Symbolized, Symbolizer};
 use rustc_hash::FxHashMap;
 
 use crate::elf::{Image, Stamp};
@@ -55,30 +55,44 @@ impl Lines {
     }
 
     /// From the innermost inlined function outwards.
-    pub fn at(&mut self, image: &Image, ElfAddr(address): ElfAddr) -> Vec<SourceLine> {
+    pub fn at(&mut self, image: &Image, address: ElfAddr) -> Vec<SourceLine> {
+        self.at_each(image, [address]).pop().unwrap_or_default()
+    }
+
+    /// The same for many addresses, which takes less time for each.
+    pub fn at_each(
+        &mut self,
+        image: &Image,
+        addresses: impl IntoIterator<Item = ElfAddr>,
+    ) -> Vec<Vec<SourceLine>> {
         // A damaged gmon file can give any address, and the last would overflow in blazesym.
-        if address == u64::MAX {
-            return Vec::new();
-        }
+        let addresses = Vec::from_iter(addresses.into_iter().map(|it| it.0.min(u64::MAX - 1)));
         let opened = self.files.entry(image.stamp()).or_insert_with(|| {
             let file = self.is_wanted.then(|| dwarf_of(image))??;
             let source = Source::Elf(Elf::new(path_of(&file)));
             Some((file, source))
         });
-        let Some((_, source)) = opened else { return Vec::new() };
-        let found = self.symbolizer.symbolize_single(source, Input::VirtOffset(address));
-        let Some(symbol) = found.ok().and_then(|found| found.into_sym()) else { return Vec::new() };
-        let inlined = symbol.inlined.iter().map(|call| (Some(&call.name), call.code_info.as_ref()));
-        let outermost_first = [(None, symbol.code_info.as_deref())].into_iter().chain(inlined);
-        (outermost_first.rev())
-            .filter_map(|(name, line)| {
-                let path = line?.dir.as_deref().unwrap_or(Path::new("")).join(&line?.file);
-                Some(SourceLine {
-                    inlined: name.map(|name| name.to_string()),
-                    path: path.to_string_lossy().into_owned(),
-                    number: line?.line.unwrap_or(0),
-                })
-            })
-            .collect()
+        let found = opened.as_ref().and_then(|(_, source)| {
+            self.symbolizer.symbolize(source, Input::VirtOffset(&addresses)).ok()
+        });
+        let mut lines = Vec::from_iter(found.iter().flatten().map(lines_of));
+        lines.resize_with(addresses.len(), Vec::new);
+        lines
     }
+}
+
+fn lines_of(found: &Symbolized) -> Vec<SourceLine> {
+    let Some(symbol) = found.as_sym() else { return Vec::new() };
+    let inlined = symbol.inlined.iter().map(|call| (Some(&call.name), call.code_info.as_ref()));
+    let outermost_first = [(None, symbol.code_info.as_deref())].into_iter().chain(inlined);
+    (outermost_first.rev())
+        .filter_map(|(name, line)| {
+            let path = line?.dir.as_deref().unwrap_or(Path::new("")).join(&line?.file);
+            Some(SourceLine {
+                inlined: name.map(|name| name.to_string()),
+                path: path.to_string_lossy().into_owned(),
+                number: line?.line.unwrap_or(0),
+            })
+        })
+        .collect()
 }

@@ -14,7 +14,7 @@ use crate::profile::{
 
 /// Adds one file's functions and locations to a profile.
 pub struct Namer<'a> {
-    image: &'a Image,
+    pub image: &'a Image,
     pub module: ModuleId,
     /// By their start.
     functions: FxHashMap<Option<u64>, FunctionId>,
@@ -36,7 +36,7 @@ impl<'a> Namer<'a> {
         &mut self,
         address: ElfAddr,
         is_callee: bool,
-        lines: &mut Lines,
+        lines: Vec<SourceLine>,
         tables: &mut Builder,
     ) -> LocationId {
         let symbol = self.image.function_at(address);
@@ -46,7 +46,7 @@ impl<'a> Namer<'a> {
             None => tables.function(self.describe(symbol, is_callee)),
         };
         self.functions.insert(start, function);
-        let lines = (lines.at(self.image, address).into_iter())
+        let lines = (lines.into_iter())
             .map(|line| Line {
                 function: line
                     .inlined
