@@ -4,18 +4,19 @@ use anyhow::{Context, Result, ensure};
 use arcprof_testkit::Folder;
 
 use super::record::{counted, recording};
-use super::{loads, median};
+use super::{loads, median, timings};
 use crate::system;
 
 fn fixed(folder: &Folder, rounds: u32) {
     folder.build("abnormal_end", "").build_many(70_000, 1);
-    println!("\n| program | alone | recorded |\n|---|--:|--:|");
+    println!("\n| program (best / median) | alone | recorded |\n|---|--:|--:|");
     for (name, command) in [
         ("a 0.3 s run", "./abnormal_end return"),
         ("70,000 functions, with debug information", "./many"),
     ] {
-        let [ours, alone] = median(folder, rounds, [recording("", command), command.into()]);
-        println!("| {name} | {alone:.3} s | {ours:.3} s |");
+        let [ours, alone] = timings(folder, rounds, [recording("", command), command.into()])
+            .map(|[best, median]| format!("{best:.3} / {median:.3} s"));
+        println!("| {name} | {alone} | {ours} |");
     }
 }
 
