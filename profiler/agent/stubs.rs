@@ -135,7 +135,8 @@ unsafe fn tickets(tcb: usize) -> &'static Tickets {
     unsafe { &*(tcb.wrapping_add_signed(tickets_offset()) as *const Tickets) }
 }
 
-/// Lets the stubs and the near mcount count for this thread. Returns true if the gate has yet to be opened.
+/// Lets the stubs and the near mcount count for this thread. Returns true if the gate has yet to be
+/// opened.
 ///
 /// # Safety
 /// As for [`tickets`].
