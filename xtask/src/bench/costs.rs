@@ -22,16 +22,22 @@ fn fixed(folder: &Folder, rounds: u32) {
 
 fn sampling(folder: &Folder, rounds: u32) -> Result<()> {
     folder.run("gcc -O2 src/gaps.c -o gaps");
-    let mut least = [f64::INFINITY; 2];
+    let mut ways = vec![("alone", "./gaps".into()), ("`arcprof record`", recording("", "./gaps"))];
+    // With no stacks to copy, this is what the machine takes for the timer itself.
+    if which::which("perf").is_ok() {
+        let bare = "perf record -q -N -e cpu-clock -F 1000 -o perf.data ./gaps";
+        ways.push(("`perf record`, without stacks", bare.into()));
+    }
+    let mut least = vec![f64::INFINITY; ways.len()];
     for _ in 0..3 * rounds {
-        for (least, command) in least.iter_mut().zip(["./gaps", &recording("", "./gaps")]) {
+        for (least, (_, command)) in least.iter_mut().zip(&ways) {
             *least = least.min(100.0 * folder.run(command).out.trim().parse::<f64>()?);
         }
     }
-    let [alone, sampled] = least;
-    println!(
-        "\nA spinning thread is interrupted for {alone:.2}% of its time alone, and {sampled:.2}% when sampled."
-    );
+    println!("\n| a spinning thread | interrupted for |\n|---|--:|");
+    for ((name, _), least) in ways.iter().zip(least) {
+        println!("| {name} | {least:.2}% |");
+    }
     Ok(())
 }
 
