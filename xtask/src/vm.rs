@@ -28,6 +28,7 @@ const ORDINARY: &[&str] = &[
     "a_program_whose_file_was_replaced",
     "a_killed_daemon",
     "short_processes_are_counted",
+    "a_program_that_has_yet_to_load_glibc",
     "signals_that_the_program_ignores",
     "a_later_recorder_adds_nothing",
     "a_busy_process_moves_to_the_inline_engine",

@@ -94,14 +94,20 @@ impl Life {
             }
         }
     }
-}
 
-impl Incarnation {
-    /// Says whether its modules' calls were counted.
+    /// Whether it has no mcount to call yet, and probes wait for the loader to bring one.
+    fn awaits_glibc(&self) -> bool {
+        let has_counter = |code: &Code| code.runtime("_mcount").is_some() || code.defines_counter;
+        self.probes.iter().any(|probed| probed.all)
+            && !self.now.space.mappings().any(|mapping| has_counter(&mapping.code))
+    }
+
+    /// Says whether the calls of its present modules were counted.
     pub fn settle(&self, process: &mut Process) {
-        for module in &self.instrumented {
-            let is_covered = self.only.as_ref().is_none_or(|only| only.contains(module));
-            match self.engine.filter(|_| is_covered) {
+        let engine = self.now.engine.or_else(|| self.awaits_glibc().then_some(Engine::Uprobe));
+        for module in &self.now.instrumented {
+            let is_covered = self.now.only.as_ref().is_none_or(|only| only.contains(module));
+            match engine.filter(|_| is_covered) {
                 Some(engine) => {
                     process.counted.insert(*module);
                     process.engines.insert(engine);
