@@ -49,12 +49,15 @@ fn a_busy_process_moves_to_the_inline_engine_with_every_call_counted_once() {
 #[test]
 fn a_program_that_has_yet_to_load_glibc_has_missed_no_calls() {
     let folder = with_programs();
-    let daemon = start(folder.also("mkfifo pipe"), "");
+    folder.run("mkfifo pipe");
     // The loader opens this before glibc, and waits for as long as a writer has it open.
     let held = |rest| folder.run(&format!("LD_PRELOAD=./pipe ./calls 7 & exec 3> pipe; {rest}"));
-    held("arcprof ctl snapshot --socket sock; exec 3>&-; wait");
-    held("kill $!; wait");
-    stop(&folder, daemon).expect_calls(&[("leaf", 7)]);
+    for probes in ["", "ARCPROF_SINGLE_PROBES=1"] {
+        let daemon = start_as(folder.also("rm -rf out"), &format!("env {probes} {DAEMON}"));
+        held("arcprof ctl snapshot --socket sock; exec 3>&-; wait");
+        held("kill $!; wait");
+        stop(&folder, daemon).expect_calls(&[("leaf", 7)]);
+    }
 }
 
 #[test]

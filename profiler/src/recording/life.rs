@@ -18,6 +18,8 @@ pub struct Incarnation {
     /// Every `-pg` module that it has had.
     instrumented: BTreeSet<CodeId>,
     pub engine: Option<Engine>,
+    /// Probes for a glibc were in place, whether or not it has loaded that one.
+    was_awaited: bool,
     /// With `--count`, the modules that the engine counts in.
     pub only: Option<BTreeSet<CodeId>>,
     pub arena: Option<u32>,
@@ -87,6 +89,7 @@ impl Life {
         if mapping.code.instrumented {
             now.instrumented.insert(file);
         }
+        now.was_awaited |= self.probes.iter().any(|probed| probed.all);
         if let Some(probed) = self.probes.iter().find(|probed| probed.file == file) {
             now.engine.get_or_insert(Engine::Uprobe);
             if !probed.all {
@@ -94,19 +97,20 @@ impl Life {
             }
         }
     }
+}
 
-    /// Whether it has no mcount to call yet, and probes wait for the loader to bring one.
+impl Incarnation {
+    /// Whether it has no mcount to call yet, and so has missed nothing that the probes would count.
     fn awaits_glibc(&self) -> bool {
         let has_counter = |code: &Code| code.runtime("_mcount").is_some() || code.defines_counter;
-        self.probes.iter().any(|probed| probed.all)
-            && !self.now.space.mappings().any(|mapping| has_counter(&mapping.code))
+        self.was_awaited && !self.space.mappings().any(|mapping| has_counter(&mapping.code))
     }
 
-    /// Says whether the calls of its present modules were counted.
+    /// Says whether its modules' calls were counted.
     pub fn settle(&self, process: &mut Process) {
-        let engine = self.now.engine.or_else(|| self.awaits_glibc().then_some(Engine::Uprobe));
-        for module in &self.now.instrumented {
-            let is_covered = self.now.only.as_ref().is_none_or(|only| only.contains(module));
+        let engine = self.engine.or_else(|| self.awaits_glibc().then_some(Engine::Uprobe));
+        for module in &self.instrumented {
+            let is_covered = self.only.as_ref().is_none_or(|only| only.contains(module));
             match engine.filter(|_| is_covered) {
                 Some(engine) => {
                     process.counted.insert(*module);

@@ -127,7 +127,7 @@ impl Timeline {
     fn snapshot_of(&self, mut measurements: Measurements) -> Snapshot {
         let lives = self.lives.values().filter(|life| !life.now.unwanted);
         for life in lives.clone() {
-            life.settle(&mut measurements.processes[life.id.index()]);
+            life.now.settle(&mut measurements.processes[life.id.index()]);
         }
         let running = self.running.iter().copied().collect();
         let latest = lives.map(|life| life.id).collect();
@@ -204,7 +204,7 @@ impl Timeline {
         self.ended.remove(&pid);
         self.strangers.remove(&pid);
         if let Some(old) = self.lives.remove(&pid) {
-            old.settle(&mut self.measurements.processes[old.id.index()]);
+            old.now.settle(&mut self.measurements.processes[old.id.index()]);
         }
     }
 
@@ -268,8 +268,9 @@ impl Timeline {
         } else {
             self.remember(pid);
             let (life, process) = self.life(pid);
-            life.settle(process);
-            life.before_exec = std::mem::take(&mut life.now).space;
+            let old = std::mem::take(&mut life.now);
+            life.before_exec = Arc::clone(&old.space);
+            old.settle(process);
         }
         self.life(pid).0.now.is_starting = true;
         self.sight(pid, Sighting::Executed { time: self.time });
