@@ -300,6 +300,11 @@ impl Image {
         self.runtime.get(name).cloned()
     }
 
+    /// Whether it holds glibc's own mcount.
+    pub fn has_mcount(&self) -> bool {
+        self.runtime.contains_key("_mcount")
+    }
+
     pub fn has_runtime(&self) -> bool {
         !self.runtime.is_empty()
     }

@@ -102,7 +102,7 @@ impl Life {
 impl Incarnation {
     /// Whether it has no mcount to call yet, and so has missed nothing that the probes would count.
     fn awaits_glibc(&self) -> bool {
-        let has_counter = |code: &Code| code.runtime("_mcount").is_some() || code.defines_counter;
+        let has_counter = |code: &Code| code.has_mcount() || code.defines_counter;
         self.was_awaited && !self.space.mappings().any(|mapping| has_counter(&mapping.code))
     }
 

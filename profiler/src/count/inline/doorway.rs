@@ -49,7 +49,7 @@ pub struct Doorway<'a> {
 }
 
 fn glibc(space: &Space) -> Result<&Mapping> {
-    let mut all = space.mappings().filter(|mapping| mapping.code.runtime("_mcount").is_some());
+    let mut all = space.mappings().filter(|mapping| mapping.code.has_mcount());
     let first = all.next().context("glibc's mcount is not in it")?;
     ensure!(all.next().is_none(), "it has two copies of glibc");
     Ok(first)

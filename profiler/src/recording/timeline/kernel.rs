@@ -4,7 +4,6 @@ use super::{Scope, Timeline};
 use crate::count::Sighting;
 use crate::count::inline::{FLARE_BYTES, diversion};
 use crate::sample::{Event, Happening, Sample};
-use crate::target::files::Code;
 use crate::target::space::Mapping;
 
 impl Timeline {
@@ -119,10 +118,9 @@ impl Timeline {
     /// Why calls will be missing, if a new mapping shows that.
     fn omen(&self, pid: u32, mapping: &Mapping) -> Option<String> {
         let (life, code) = (self.lives.get(&pid).filter(|_| !self.is_launched())?, &mapping.code);
-        let has_mcount = |code: &Code| code.runtime("_mcount").is_some();
-        let is_second = has_mcount(code)
+        let is_second = code.has_mcount()
             && !life.now.space.has(mapping)
-            && life.now.space.mappings().any(|it| has_mcount(&it.code));
+            && life.now.space.mappings().any(|it| it.code.has_mcount());
         let is_flare = mapping.addresses.end - mapping.addresses.start == FLARE_BYTES
             && code.segments.is_empty();
         match life.now.arena {
