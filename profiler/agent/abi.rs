@@ -16,6 +16,8 @@ pub struct Config {
     pub segment: u32,
     /// Nonzero if that process's pid means nothing to the recorder.
     pub foreign: u32,
+    /// That pid, as the process itself knows it.
+    pub pid: u64,
     pub segment_bytes: u64,
     /// How much of it stays mapped at first: a power of two.
     pub view_bytes: u64,
@@ -76,6 +78,10 @@ pub const STUBS: u32 = 5;
 /// They are mapped, so the recorder can send the program's calls there. The reply carries their
 /// dense tables.
 pub const STUBS_MAPPED: u32 = 6;
+/// The reply carries a file of each [`Patch`] that the recorder could not write.
+pub const PATCHES: u32 = 7;
+/// The agent could not write them either.
+pub const PATCHES_FAILED: u32 = 8;
 
 #[repr(C)]
 #[derive(Default)]
@@ -89,6 +95,8 @@ pub struct Request {
     pub generation: u32,
     /// With `STUBS`: from a thread's pointer to its [`Tickets`].
     pub tickets: i32,
+    /// With `PATCHES_FAILED`: the kernel's error number.
+    pub error: i32,
 }
 
 #[repr(C)]
@@ -101,6 +109,8 @@ pub struct Reply {
     pub preload: u32,
     /// Nonzero if the process's pid means nothing to the recorder.
     pub foreign: u32,
+    /// Nonzero if the agent is to ask for `PATCHES`.
+    pub has_patches: u64,
     pub arena: u32,
     /// Names the recorder's picture of the address space. Tables are stamped with it.
     pub generation: u32,
@@ -114,6 +124,20 @@ pub struct Reply {
     /// How many there are, and where they go.
     pub stubs: u32,
     pub stubs_at: u64,
+}
+
+/// A few bytes to be written into a process.
+#[repr(C)]
+#[derive(Default)]
+#[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Patch {
+    pub address: u64,
+    pub bytes: [u8; 32],
+    pub length: u32,
+    /// The mapping that holds them, as `mprotect` takes it. A part of it would stay split off.
+    pub protection: u32,
+    pub mapping_start: u64,
+    pub mapping_bytes: u64,
 }
 
 /// A stub is one cache line.

@@ -66,14 +66,14 @@
 
     # Clobbers: %rax and %rcx.
     .macro count caller, callee=(%rsp), leave=restore_two
-    mov %fs:{tid}, %ecx
-    cmp {process}+{pid}(%rip), %ecx
+    mov %fs:0, %rcx
+    cmp {process}+{main_tcb}(%rip), %rcx
     jne 4f
     mov {process}+{main}(%rip), %rax
     test %rax, %rax
     jz 4f
     search \caller, \callee, \leave
-4:  movzwl %cx, %eax
+4:  movzwl %fs:{tid}, %eax
     or {gate}(%rip), %eax
     lea {process}(%rip), %rcx
     mov (%rcx,%rax,8), %rax

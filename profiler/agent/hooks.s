@@ -25,6 +25,22 @@
     .cfi_adjust_cfa_offset -8
     .endm
 
+# The loader calls this for the value of the second word below, once it has filled in the first.
+    .type arcprof_relocated, @gnu_indirect_function
+arcprof_relocated:
+    .cfi_startproc
+    mov arcprof_relocations(%rip), %rdi
+    jmp {relocated}
+    end arcprof_relocated
+
+    .pushsection .relocated, "aw", @progbits
+    .p2align 3
+    .weak __libc_stack_end
+arcprof_relocations:
+    .quad __libc_stack_end
+    .quad arcprof_relocated
+    .popsection
+
     hook arcprof_preloaded
     jmp {preloaded}
     end arcprof_preloaded
@@ -198,15 +214,17 @@
     end arcprof_clone
 
 # Jumped to in place of vfork's system call. In: %rdi is the caller's return address, which vfork
-# keeps off the stack because the child will overwrite that. Out: %rax is the result, %rdi as it was.
-    hook arcprof_vfork
+# keeps off the stack because the child will overwrite that. Out: %rax is the result. %rdi is as it
+# was, and so is %rsi, in which glibc 2.17 keeps the pid.
+    .macro vfork_hook number
+    hook arcprof_vfork_\number
     .cfi_def_cfa_offset 0
     .cfi_register %rip, %rdi
     save %rdi
     .cfi_offset %rip, -8
-    save %rdi
+    save %rsi
     call {vfork_enter}
-    load %rdi
+    load %rsi
     load %rdi
     .cfi_register %rip, %rdi
     mov %rax, %rdx
@@ -216,11 +234,18 @@
     jz 2f
     save %rdi
     .cfi_offset %rip, -8
-    save %rax
+    .irp register, %rsi,%rax,%rax
+    save \register
+    .endr
     mov %rdx, %rdi
     call {vfork_leave}
-    load %rax
-    load %rdi
+    .irp register, %rax,%rax,%rsi,%rdi
+    load \register
+    .endr
     .cfi_register %rip, %rdi
-2:  jmp *{vfork_resume}(%rip)
-    end arcprof_vfork
+2:  jmp *{vfork_resume}+8*\number(%rip)
+    end arcprof_vfork_\number
+    .endm
+
+    vfork_hook 0
+    vfork_hook 1

@@ -5,6 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::rows::PROCESS;
 use crate::table::Label;
+use crate::tcb::Tcb;
 use crate::{start, sys};
 
 /// Pids below this are given out only while a namespace is new.
@@ -17,9 +18,10 @@ static FOREIGN: AtomicBool = AtomicBool::new(false);
 static LAST_PID: AtomicU32 = AtomicU32::new(0);
 static MAIN_TCB: AtomicUsize = AtomicUsize::new(0);
 
-pub fn open(foreign: bool) {
+/// `pid` is that of the process for which the agent is meant, though a child may be the one to load it.
+pub fn open(foreign: bool, pid: u32) {
     FOREIGN.store(foreign, Relaxed);
-    LAST_PID.store(sys::getpid(), Relaxed);
+    LAST_PID.store(pid, Relaxed);
 }
 
 fn set_pid(pid: u32) {
@@ -30,22 +32,28 @@ fn set_pid(pid: u32) {
 
 /// Learns the pid from a calling thread. Returns false for a thread whose control block is
 /// another process's, as after a vfork or a fork made without libc.
-pub fn settle(tcb: usize, tid: u32) -> bool {
+pub fn settle(tcb: Tcb) -> bool {
     if PROCESS.pid.load(Relaxed) == 0 {
-        if tcb == MAIN_TCB.load(Relaxed) && tid != LAST_PID.load(Relaxed) {
+        let own_tid = tid(tcb);
+        if tcb.address == MAIN_TCB.load(Relaxed) && own_tid != LAST_PID.load(Relaxed) {
             // The main thread has forked, and libc has written the child's pid here.
-            set_pid(tid);
-        } else if tid == sys::gettid() {
+            set_pid(own_tid);
+        } else if own_tid == sys::gettid() {
             MAIN_TCB.store(0, Relaxed);
             set_pid(sys::getpid());
         } else {
             return false;
         }
     }
-    if tid == PROCESS.pid.load(Relaxed) {
-        MAIN_TCB.store(tcb, Relaxed);
+    if tid(tcb) == PROCESS.pid.load(Relaxed) {
+        MAIN_TCB.store(tcb.address, Relaxed);
     }
     true
+}
+
+/// The id of the thread that the control block was made for.
+pub fn tid(tcb: Tcb) -> u32 {
+    if tcb.is_unnumbered_main() { LAST_PID.load(Relaxed) } else { tcb.tid }
 }
 
 /// Never 0, even if a signal handler forks in the middle.

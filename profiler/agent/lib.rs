@@ -12,12 +12,14 @@ mod abi;
 mod arena;
 mod exec;
 mod identity;
+mod patch;
 mod recorder;
 mod rows;
 mod start;
 mod stubs;
 mod sys;
 mod table;
+mod tcb;
 
 use core::mem::offset_of;
 
@@ -30,18 +32,19 @@ core::arch::global_asm!(
     include_str!("stubs.s"),
     gate = sym rows::GATE,
     process = sym rows::PROCESS,
-    pid = const offset_of!(rows::Process, pid),
+    main_tcb = const offset_of!(rows::Process, main_tcb),
     main = const offset_of!(rows::Process, main),
     paused = sym rows::PAUSED,
-    tls_ready = sym rows::TLS_READY,
+    tls_ready = sym tcb::IS_READY,
     count = sym rows::count,
-    tid = const rows::TID_IN_TCB,
+    tid = const tcb::TID_AT,
     tid_shift = const rows::TID_SHIFT,
     owner = const offset_of!(abi::Table, owner),
     buckets = const offset_of!(abi::Table, buckets),
     slots = const size_of::<abi::Table>(),
     scatter = const table::SCATTER as i32,
     mix = const table::MIX as i32,
+    relocated = sym start::relocated,
     preloaded = sym start::preloaded,
     injected = sym start::injected,
     loader_event = sym start::loader_event,

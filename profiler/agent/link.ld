@@ -1,6 +1,6 @@
 /* One read-only, executable segment at offset 0, then zeroed memory: two calls of mmap are all it
-   takes to load the agent into a static program. The one relocation is for the stubs' thread-local
-   storage, which such a program does not use. */
+   takes to load the agent into a static program. The relocations are for the stubs' thread-local
+   storage and for starting in the loader, and such a program uses neither. */
 PHDRS {
   text PT_LOAD FILEHDR PHDRS FLAGS(5);
   data PT_LOAD FLAGS(6);
@@ -27,9 +27,10 @@ SECTIONS {
   .dynamic : { *(.dynamic) } :data :dynamic
   .tbss : { *(.tbss) } :data :tls
   .got : { *(.got) } :data
+  .relocated : { KEEP(*(.relocated)) }
   .data : { *(.data .data.*) }
   .bss : { *(.bss .bss.*) }
   /DISCARD/ : { *(.comment .note.gnu.property .sframe) }
 }
-ASSERT(SIZEOF(.rela.dyn) == 24, "the agent must need no other relocation")
+ASSERT(SIZEOF(.rela.dyn) == 3 * 24, "the agent must need no other relocation")
 ASSERT(SIZEOF(.data) == 0, "the agent's variables must all start as zero")

@@ -14,6 +14,7 @@ static CONFIG: Config = Config {
     secret: [0; 16],
     segment: 0,
     foreign: 0,
+    pid: 0,
     segment_bytes: 0,
     view_bytes: 0,
 };

@@ -10,10 +10,9 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use crate::abi::Table;
 use crate::identity::{self, label, pid, visible};
 use crate::table::MIX;
+use crate::tcb::{self, Tcb};
 use crate::{arena, start, stubs, sys};
 
-/// Where glibc's thread control block has the thread's id. `tls_ready` checks it.
-pub const TID_IN_TCB: usize = 0x2d0;
 /// A table's owner is its thread pointer plus its thread's id shifted by this.
 pub const TID_SHIFT: u32 = 42;
 
@@ -42,8 +41,9 @@ pub struct Process {
     rows: [Row; 1 << ROWS_LOG2],
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     common: AtomicPtr<Table>,
-    /// The table of the thread whose id is `pid`, which `count.s` thus finds the sooner.
+    /// The main thread's table and control block, by which `count.s` finds that table the sooner.
     pub main: AtomicPtr<Table>,
+    pub main_tcb: AtomicUsize,
     pub pid: AtomicU32,
     /// How many threads have had a table, since the one that got `first`.
     threads: AtomicU32,
@@ -56,7 +56,6 @@ pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 pub static GATE: AtomicU32 = AtomicU32::new(0);
 #[unsafe(export_name = "arcprof_paused")]
 pub static PAUSED: AtomicBool = AtomicBool::new(false);
-pub static TLS_READY: AtomicBool = AtomicBool::new(false);
 /// Two threads have one control block, so rows can't tell them apart.
 static TLS_SHARED: AtomicBool = AtomicBool::new(false);
 
@@ -65,7 +64,7 @@ pub fn open() {
     let range = [&raw const PROCESS as usize, size_of::<Process>(), sys::MADV_WIPEONFORK];
     // SAFETY: the range is whole pages of our own, for which zero is valid.
     unsafe { sys::call(sys::MADVISE, range) };
-    tls_ready();
+    tcb::is_ready();
     update_gate();
 }
 
@@ -100,8 +99,7 @@ pub extern "C" fn share_tls() {
 pub extern "C" fn count(caller: u64, callee: u64) {
     start::connect();
     let Some(header) = arena::header() else { return };
-    let knows_itself =
-        |thread: &Thread| identity::settle(thread.tcb, thread.tid) || !start::is_attached();
+    let knows_itself = |thread: &Thread| identity::settle(thread.tcb) || !start::is_attached();
     let counted = match Thread::current().filter(knows_itself) {
         Some(thread) => thread.count(caller, callee),
         None => {
@@ -138,7 +136,7 @@ pub extern "C" fn vfork_enter() -> *mut Table {
     let Some(thread) = Thread::current() else { return null_mut() };
     thread.row.vforks.fetch_add(1, SeqCst);
     // SAFETY: glibc's vfork is for glibc's threads.
-    unsafe { stubs::dismiss(thread.tcb) };
+    unsafe { stubs::dismiss(thread.tcb.address) };
     thread.exchange(null_mut())
 }
 
@@ -171,60 +169,32 @@ fn add(
     Some(table)
 }
 
-fn tls_ready() -> bool {
-    if !TLS_READY.load(Relaxed) && sys::thread_pointer() != 0 && read_tcb().1 == sys::gettid() {
-        TLS_READY.store(true, Relaxed);
-    }
-    TLS_READY.load(Relaxed)
-}
-
-/// The address of this thread's control block, and the id in it.
-fn read_tcb() -> (usize, u32) {
-    let (tcb, tid);
-    // SAFETY: callers have seen that %fs is set, and glibc's block is longer than this.
-    unsafe {
-        core::arch::asm!(
-            "mov {tcb}, fs:[0]",
-            "mov {tid:e}, fs:[{at}]",
-            tcb = out(reg) tcb,
-            tid = out(reg) tid,
-            at = const TID_IN_TCB,
-            options(nostack, readonly, preserves_flags),
-        );
-    }
-    (tcb, tid)
-}
-
 struct Thread {
-    tcb: usize,
-    tid: u32,
+    tcb: Tcb,
     row: &'static Row,
 }
 
 impl Thread {
     fn current() -> Option<Thread> {
-        if TLS_SHARED.load(Relaxed) || !tls_ready() {
-            return None;
-        }
-        let (tcb, tid) = read_tcb();
-        let first = (((tcb >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
+        let tcb = Tcb::current().filter(|_| !TLS_SHARED.load(Relaxed))?;
+        let first = (((tcb.address >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
         let row = (first..first + ROW_SEARCH)
             .map(|index| &PROCESS.rows[index % PROCESS.rows.len()])
             .find(|row| {
                 if row.tcb.load(Relaxed) == 0 {
-                    let _ = row.tcb.compare_exchange(0, tcb, Relaxed, Relaxed);
+                    let _ = row.tcb.compare_exchange(0, tcb.address, Relaxed, Relaxed);
                 }
-                row.tcb.load(Relaxed) == tcb
+                row.tcb.load(Relaxed) == tcb.address
             })?;
-        Some(Thread { tcb, tid, row })
+        Some(Thread { tcb, row })
     }
 
     fn key(&self) -> u64 {
-        (u64::from(self.tid) << TID_SHIFT).wrapping_add(self.tcb as u64)
+        (u64::from(self.tcb.tid) << TID_SHIFT).wrapping_add(self.tcb.address as u64)
     }
 
     fn cache(&self) -> &'static AtomicPtr<Table> {
-        &PROCESS.directory[1][self.tid as usize % DIRECTORY]
+        &PROCESS.directory[1][self.tcb.tid as usize % DIRECTORY]
     }
 
     fn exchange(&self, table: *mut Table) -> *mut Table {
@@ -237,14 +207,15 @@ impl Thread {
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
         table.owner.store(self.key(), SeqCst);
-        let may_use_stubs = self.tid != 0 && self.row.vforks.load(SeqCst) == 0;
+        let may_use_stubs = self.tcb.tid != 0 && self.row.vforks.load(SeqCst) == 0;
         // SAFETY: only glibc writes a thread's id into its control block.
-        if may_use_stubs && unsafe { stubs::admit(self.tcb, table) } {
+        if may_use_stubs && unsafe { stubs::admit(self.tcb.address, table) } {
             update_gate();
         }
         self.cache().store((&raw const *table).cast_mut(), Release);
-        let is_main = self.tid == PROCESS.pid.load(Relaxed);
+        let is_main = identity::tid(self.tcb) == PROCESS.pid.load(Relaxed);
         if is_main {
+            PROCESS.main_tcb.store(self.tcb.address, SeqCst);
             PROCESS.main.store((&raw const *table).cast_mut(), SeqCst);
         }
         // Another thread may have cleared these just before we set them.
@@ -271,7 +242,8 @@ impl Thread {
             return Table::create(1, label(child, child));
         }
         // A fork made without libc leaves the parent's id in the control block.
-        let tid = if PROCESS.pid.load(Relaxed) == 0 { sys::gettid() } else { self.tid };
+        let is_unsettled = PROCESS.pid.load(Relaxed) == 0;
+        let tid = if is_unsettled { sys::gettid() } else { identity::tid(self.tcb) };
         // A zeroed table shows that a new recording has begun.
         if load(&PROCESS.first).is_none_or(|first| first.pages.load(Relaxed) == 0) {
             let table = Table::create(1, label(pid(), tid))?;

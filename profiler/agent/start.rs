@@ -5,27 +5,51 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::abi::{self, Request};
 use crate::sys::{self, Fd};
-use crate::{arena, exec, identity, recorder, rows, stubs};
+use crate::tcb::Tcb;
+use crate::{arena, exec, identity, patch, recorder, rows, stubs};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
+static ENVIRONMENT_RESTORED: AtomicBool = AtomicBool::new(false);
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 static HAS_STUBS: AtomicBool = AtomicBool::new(false);
 static ARENA: AtomicU32 = AtomicU32::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static GENERATION_BEGAN: AtomicU64 = AtomicU64::new(0);
 static LOADER_STATE: AtomicU64 = AtomicU64::new(0);
-/// Where libc's `vfork` goes on after its system call. The recorder sets it before it patches.
+/// Where each `vfork` goes on after its system call. The recorder sets these before it patches.
 #[unsafe(export_name = "arcprof_vfork_resume")]
-pub static VFORK_RESUME: AtomicU64 = AtomicU64::new(0);
+pub static VFORK_RESUME: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
-/// Runs before every other constructor of a dynamic program.
+/// Runs while the loader relocates the agent, and so before any constructor.
+///
+/// The loader runs one library's constructor first. Before glibc 2.34, libpthread takes that turn
+/// from us, and other libraries would find our variables in the environment and no hook in place.
+pub unsafe extern "C" fn relocated(stack_end: Option<&*mut usize>) {
+    if let Some(&stack) = stack_end.filter(|stack| !stack.is_null())
+        && Tcb::current().is_some_and(Tcb::is_unnumbered_main)
+    {
+        // SAFETY: the stack begins with the number of arguments, those, a null and the environment.
+        unsafe { enter(stack.add(stack.read() + 2).cast()) };
+    }
+}
+
+/// The agent's constructor in a dynamic program.
 pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8) {
-    // SAFETY: the loader passes the environment, and no other thread runs yet.
-    drop(unsafe { exec::restore_environment(environment) });
-    connect();
+    // SAFETY: the loader passes the environment.
+    unsafe { enter(environment) };
     if HAS_STUBS.load(Relaxed) {
         stubs::install();
     }
+}
+
+/// # Safety
+/// `environment` must be the array that the kernel put on the stack, and no other thread may run yet.
+unsafe fn enter(environment: *mut *const u8) {
+    if !ENVIRONMENT_RESTORED.swap(true, Relaxed) {
+        // SAFETY: the caller vouches for it.
+        drop(unsafe { exec::restore_environment(environment) });
+    }
+    connect();
 }
 
 /// Runs before the entry point of a static program.
@@ -46,10 +70,11 @@ pub fn connect() {
     GENERATION.store(reply.generation, Relaxed);
     LOADER_STATE.store(reply.loader_state, Relaxed);
     if file.and_then(|file| arena::open(&file, reply.arena_bytes)).is_some() {
-        identity::open(reply.foreign != 0);
+        identity::open(reply.foreign != 0, sys::getpid());
         rows::open();
         identity::pid();
         HAS_STUBS.store(reply.has_stubs != 0, Relaxed);
+        patch::apply_if_asked(&reply, request(abi::PATCHES));
     }
 }
 
@@ -71,7 +96,7 @@ pub extern "C" fn arrive(latch: &AtomicU64, entry: u64) -> bool {
     ATTACHED.store(true, Relaxed);
     GENERATION.store(1, Relaxed);
     GENERATION_BEGAN.store(sys::monotonic_microseconds(), Relaxed);
-    identity::open(config.foreign != 0);
+    identity::open(config.foreign != 0, config.pid as u32);
     rows::open();
     let is_first = latch.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
     if !is_first {
@@ -124,7 +149,10 @@ pub extern "C" fn loader_event() {
         stubs::retire();
     }
     match answer {
-        Some((reply, _)) => GENERATION.store(reply.generation, Relaxed),
+        Some((reply, _)) => {
+            GENERATION.store(reply.generation, Relaxed);
+            patch::apply_if_asked(&reply, request(abi::PATCHES));
+        }
         None => drop(header.missed_loads.fetch_add(1, Relaxed)),
     }
 }

@@ -5,6 +5,7 @@ use core::ffi::CStr;
 pub const READ: usize = 0;
 pub const CLOSE: usize = 3;
 pub const MMAP: usize = 9;
+pub const MPROTECT: usize = 10;
 pub const MUNMAP: usize = 11;
 pub const MREMAP: usize = 25;
 const MINCORE: usize = 27;
@@ -24,6 +25,7 @@ const OPENAT: usize = 257;
 
 pub const EINTR: isize = 4;
 pub const E2BIG: isize = 7;
+pub const EBADF: isize = 9;
 pub const AT_FDCWD: usize = -100_isize as usize;
 pub const O_CLOEXEC: usize = 0o2000000;
 pub const PROT_READ_WRITE: usize = 3;

@@ -17,7 +17,6 @@ use crate::sys::signals::Signals;
 use crate::sys::{open_regular, spawn};
 use crate::target::command::{Command, Program};
 use crate::target::files::Files;
-use crate::target::process;
 use crate::target::trace::Tracer;
 
 #[derive(clap::Args)]
@@ -48,7 +47,7 @@ impl Rights {
     fn try_out() -> Result<Rights> {
         let child = spawn::suspended(c"/", &[], &[], None, Signals::take_over()?.inherited, None)?;
         Ok(Rights {
-            write_memory: process::memory(child.pid).map(drop),
+            write_memory: crate::target::memory::Memory::open(child.pid).map(drop),
             trace: Tracer::default().seize(child.pid, false),
         })
     }

@@ -37,16 +37,6 @@ impl Image {
         first.is_jmp_short_or_near().then(|| first.near_branch_target())
     }
 
-    /// The address of `mov $number, %eax`, where `syscall` follows at once: seven bytes in all.
-    pub fn system_call(&self, function: Range<u64>, number: i64) -> Option<ElfAddr> {
-        self.instructions(function).windows(2).find_map(|pair| {
-            let loads_number = pair[0].code() == Code::Mov_r32_imm32
-                && pair[0].op0_register() == Register::EAX
-                && i64::from(pair[0].immediate32()) == number;
-            (loads_number && pair[1].code() == Code::Syscall).then(|| ElfAddr(pair[0].ip()))
-        })
-    }
-
     /// libc's `_dl_find_object` only jumps to the loader's. That one's address is in a structure: so
     /// many bytes after where the pointer at this address points.
     pub fn find_object_slot(&self) -> Option<(ElfAddr, u64)> {

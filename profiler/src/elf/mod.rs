@@ -8,6 +8,7 @@ mod limits;
 mod plt;
 mod prologue;
 mod symbols;
+mod system_call;
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
@@ -74,6 +75,7 @@ pub struct Segment {
     /// Zeroed memory follows it up to here.
     pub zeroed_end: u64,
     pub executable: bool,
+    pub writable: bool,
 }
 
 /// Tells a file from a later one with the same name or inode.
@@ -162,12 +164,14 @@ impl Image {
             if header.p_type(Le) == elf::PT_LOAD {
                 let start = header.p_vaddr(Le);
                 let executable = header.p_flags(Le) & elf::PF_X != 0;
-                self.meddles |= executable && header.p_flags(Le) & elf::PF_W != 0;
+                let writable = header.p_flags(Le) & elf::PF_W != 0;
+                self.meddles |= executable && writable;
                 self.segments.push(Segment {
                     addresses: start..start.saturating_add(header.p_filesz(Le)),
                     offset: FileOffset(header.p_offset(Le)),
                     zeroed_end: start.saturating_add(header.p_memsz(Le)),
                     executable,
+                    writable,
                 });
             }
         }
@@ -198,7 +202,8 @@ impl Image {
             (None, None) if self.needed.is_empty() && elf.entry() != 0 => Linking::Static,
             _ => Linking::Other,
         };
-        let is_glibc = matches!(own_name.as_deref(), Some(LOADER | "libc.so.6"));
+        let is_glibc =
+            matches!(own_name.as_deref(), Some(LOADER | "libc.so.6" | "libpthread.so.0"));
         let (mut lists_files, mut borrows_unwinder) = (false, false);
         for symbol in elf.dynamic_symbols() {
             let name = symbol.name().unwrap_or_default();

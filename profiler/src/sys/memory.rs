@@ -5,16 +5,17 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{Mmap, MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 /// Lends the file's contents. Callers copy what they need, since the file may be rewritten later.
 pub fn with_contents<T>(file: &File, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
     // SAFETY: the file is an executable or a library, which could not be changed during this short
-    // loan without breaking the programs that run it.
-    Ok(read(&unsafe { Mmap::map(file) }?))
+    // loan without breaking the programs that run it. The mapping is private, since Linux before
+    // 6.7 refuses a shared one of a sealed file, even to read.
+    Ok(read(&unsafe { MmapOptions::new().map_copy_read_only(file) }?))
 }
 
 /// Has a mapped file read as zeros beyond where its owner has cut it short, and not kill us.
@@ -38,7 +39,7 @@ pub fn survive_truncation() -> io::Result<()> {
 }
 
 fn anonymous_file(name: &str) -> io::Result<File> {
-    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
+    Ok(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
 }
 
 fn seal(file: &File, more: SealFlag) -> io::Result<()> {

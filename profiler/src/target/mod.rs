@@ -4,6 +4,7 @@ pub mod claim;
 pub mod command;
 pub mod files;
 pub mod job;
+pub mod memory;
 pub mod process;
 pub mod running;
 pub mod space;

@@ -1,9 +1,8 @@
 //! What `/proc` says about a process.
 
 use std::collections::HashMap;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::files::{Code, Files};
@@ -51,6 +50,11 @@ impl Status {
     /// The thread's id in its own pid namespace.
     pub fn inner_tid(&self) -> u32 {
         self.numbers("NSpid").last().or_else(|| self.numbers("Pid").next()).unwrap_or(0)
+    }
+
+    /// Its process's id there.
+    pub fn inner_pid(&self) -> u32 {
+        self.numbers("NStgid").last().unwrap_or_else(|| self.pid())
     }
 
     /// The real and effective ids of `Uid` or `Gid`.
@@ -170,17 +174,6 @@ pub fn cgroups(tid: u32) -> io::Result<Vec<PathBuf>> {
 pub fn command_line(tid: u32) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{tid}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
-}
-
-/// Its memory, where even code can be written.
-pub fn memory(pid: u32) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).open(format!("/proc/{pid}/mem"))
-}
-
-/// A value in that [`memory`].
-pub fn read<T: bytemuck::Pod>(memory: &File, address: u64) -> io::Result<T> {
-    let mut value = T::zeroed();
-    memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).map(|()| value)
 }
 
 /// Where `brk` begins to give it memory.

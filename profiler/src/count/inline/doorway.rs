@@ -3,10 +3,8 @@
 //! No thread is stopped. An instruction that a thread may be running changes only by its first
 //! byte, and each state in between is one that the process can stay in for ever.
 
-use std::fs::File;
 use std::io;
 use std::mem::offset_of;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +14,7 @@ use super::agent::Agent;
 use super::patch::{CALL, JUMP, near};
 use crate::elf::Linking;
 use crate::profile::ElfAddr;
-use crate::target::process::{self, read};
+use crate::target::memory::Memory;
 use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
 
@@ -39,8 +37,7 @@ struct Call {
 /// Where things are, or would be, in one process.
 pub struct Doorway<'a> {
     agent: &'a Agent,
-    /// It belongs to one program, so nothing is written after an exec.
-    memory: File,
+    memory: Memory,
     calls: Vec<Call>,
     /// The `ret` of `_dl_debug_state`.
     loader: Option<u64>,
@@ -69,12 +66,12 @@ fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
 pub const DOORWAY_HOST: &str = "__libc_setup_tls";
 
 /// Unused text in a file that is never unloaded, or else code that a static program has done with.
-fn room_for_code(space: &Space, memory: &File, length: u64) -> Option<u64> {
+fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
     let mut glibc = space.mappings().filter(|mapping| mapping.code.has_runtime());
     let start_up = |mapping: &Mapping| {
         let symbols = mapping.code.find_symbols(&[DOORWAY_HOST, "__libc_argv"]);
         let place = |name| mapping.runtime(ElfAddr(symbols.get(name)?.start));
-        let has_started = read::<u64>(memory, place("__libc_argv")?.0).ok()? != 0;
+        let has_started = memory.read::<u64>(place("__libc_argv")?.0).ok()? != 0;
         let function = symbols.get(DOORWAY_HOST)?;
         (has_started && function.end - function.start >= length).then_some(place(DOORWAY_HOST)?.0)
     };
@@ -93,7 +90,7 @@ fn room_for_latch(tid: u32, glibc: &Mapping) -> Option<u64> {
 
 impl<'a> Doorway<'a> {
     pub fn find(process: &Running, agent: &'a Agent) -> Result<Doorway<'a>> {
-        let memory = process::memory(process.tid).context("cannot open its memory")?;
+        let memory = Memory::open(process.tid).context("cannot open its memory")?;
         let (space, length) = (&process.space, agent.code_of(CODE).len() + size_of::<Doorplate>());
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
@@ -112,7 +109,7 @@ impl<'a> Doorway<'a> {
             memory,
         };
         for call in &doorway.calls {
-            let [first, operand @ ..]: [u8; 5] = read(&doorway.memory, call.address)?;
+            let [first, operand @ ..]: [u8; 5] = doorway.memory.read(call.address)?;
             let is_known = operand == call.original[1..]
                 || operand == doorway.branch(call.address, CODE)?[1..];
             // A recorder that is killed halfway may leave any operand behind MOVE.
@@ -130,7 +127,7 @@ impl<'a> Doorway<'a> {
     }
 
     fn first_byte(&self, address: u64) -> io::Result<u8> {
-        read(&self.memory, address)
+        self.memory.read(address)
     }
 
     fn plate_address(&self) -> u64 {
@@ -156,18 +153,18 @@ impl<'a> Doorway<'a> {
 
     /// What a recorder of this build has written, if one has.
     pub fn plate(&self) -> Option<Doorplate> {
-        let plate: Doorplate = read(&self.memory, self.plate_address()).ok()?;
+        let plate: Doorplate = self.memory.read(self.plate_address()).ok()?;
         (Doorplate { secret: 0, arena: 0, agent: 0, ..plate } == self.blank_plate())
             .then_some(plate)
     }
 
     pub fn latch(&self) -> io::Result<Latch> {
-        read(&self.memory, self.latch)
+        self.memory.read(self.latch)
     }
 
     pub fn is_open(&self) -> bool {
         let is_changed = |call: &Call| {
-            read::<[u8; 4]>(&self.memory, call.address + 1).is_ok_and(|it| it != call.original[1..])
+            self.memory.read::<[u8; 4]>(call.address + 1).is_ok_and(|it| it != call.original[1..])
         };
         self.calls.iter().any(is_changed)
     }
@@ -186,25 +183,24 @@ impl<'a> Doorway<'a> {
         let bytes = [self.agent.code_of(CODE), bytemuck::bytes_of(&plate)].concat();
         // A thread that comes through meanwhile must not find the new id beside the old secret.
         let (first, id) = bytes.split_at(bytes.len() - size_of_val(&plate.agent));
-        self.memory.write_all_at(first, self.code)?;
-        Ok(self.memory.write_all_at(id, self.code + first.len() as u64)?)
+        self.memory.write_each(&[(self.code, first), (self.code + first.len() as u64, id)])
     }
 
     /// Has an agent that gave up for want of room try again.
-    pub fn wake(&self, latch: &Latch) -> io::Result<()> {
+    pub fn wake(&self, latch: &Latch) -> Result<()> {
         let base = latch.entry.wrapping_sub(self.agent.address_of("arcprof_attached"));
-        self.memory.write_all_at(&[0], base.wrapping_add(self.agent.address_of("arcprof_paused")))
+        self.memory.write(base.wrapping_add(self.agent.address_of("arcprof_paused")), &[0])
     }
 
     /// Leaves the first byte as a breakpoint or MOVE, for the caller to change.
-    fn set_operand(&self, call: &Call, operand: &[u8]) -> io::Result<()> {
-        let [first, now @ ..]: [u8; 5] = read(&self.memory, call.address)?;
+    fn set_operand(&self, call: &Call, operand: &[u8]) -> Result<()> {
+        let [first, now @ ..]: [u8; 5] = self.memory.read(call.address)?;
         if now != operand {
             if first != BREAKPOINT {
-                self.memory.write_all_at(&[MOVE], call.address)?;
+                self.memory.write(call.address, &[MOVE])?;
                 std::thread::sleep(SETTLE);
             }
-            self.memory.write_all_at(operand, call.address + 1)?;
+            self.memory.write(call.address + 1, operand)?;
             std::thread::sleep(SETTLE);
         }
         Ok(())
@@ -216,35 +212,35 @@ impl<'a> Doorway<'a> {
             self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
         if let Some(address) = self.loader {
             let jump = self.branch(address, "arcprof_doorway_loader")?;
-            self.memory.write_all_at(&jump[1..], address + 1)?;
+            self.memory.write(address + 1, &jump[1..])?;
             std::thread::sleep(SETTLE);
-            self.memory.write_all_at(&[JUMP], address)?;
+            self.memory.write(address, &[JUMP])?;
         }
         for (call, jump) in self.calls.iter().zip(jumps) {
             self.set_operand(call, &jump[1..])?;
-            self.memory.write_all_at(&[CALL], call.address)?;
+            self.memory.write(call.address, &[CALL])?;
         }
         Ok(())
     }
 
     /// The doorway and the agent stay, since a thread may be inside them right now.
-    pub fn close(&self) -> io::Result<()> {
+    pub fn close(&self) -> Result<()> {
         for call in &self.calls {
             self.set_operand(call, &call.original[1..])?;
             if self.first_byte(call.address)? == MOVE {
-                self.memory.write_all_at(&[CALL], call.address)?;
+                self.memory.write(call.address, &[CALL])?;
             }
         }
         match self.loader {
             Some(address) if self.first_byte(address)? == JUMP => {
-                self.memory.write_all_at(&[RETURN], address)
+                self.memory.write(address, &[RETURN])
             }
             _ => Ok(()),
         }
     }
 
     /// Takes the probes out of this one process's mcount.
-    pub fn unprobe(&self) -> io::Result<()> {
-        self.calls.iter().try_for_each(|call| self.memory.write_all_at(&[CALL], call.address))
+    pub fn unprobe(&self) -> Result<()> {
+        self.calls.iter().try_for_each(|call| self.memory.write(call.address, &[CALL]))
     }
 }

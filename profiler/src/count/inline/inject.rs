@@ -2,7 +2,7 @@
 //!
 //! One write of the registers commits to it. From there the process needs nothing more from us.
 
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use nix::sys::ptrace;
@@ -22,9 +22,14 @@ pub fn inject(pid: u32, agent: &Agent, files: &Files) -> Result<()> {
     };
     let descriptor = process::descriptors(pid).find(is_agent).context("it lacks the agent")?;
     let (space, bootstrap) = (Space::read(pid, files)?, agent.code_of("arcprof_bootstrap"));
-    let place = space.mappings().find_map(|mapping| mapping.slack(bootstrap.len() as u64));
+    let length = bootstrap.len().next_multiple_of(8) as u64;
+    let place = space.mappings().find_map(|mapping| mapping.slack(length));
     let place = place.context("its code leaves no room")?;
-    process::memory(pid)?.write_all_at(bootstrap, place)?;
+    // Every kernel lets ptrace write to the code of a process that is stopped.
+    for (address, bytes) in (place..).step_by(8).zip(bootstrap.chunks(8)) {
+        let word = bytes.iter().rfold(0, |word, &byte| word << 8 | i64::from(byte));
+        ptrace::write(thread(pid), address as ptrace::AddressType, word)?;
+    }
 
     // Just below the program, where a jump of 32 bits reaches it.
     let program = space.mappings().find(|mapping| mapping.code.has_runtime());

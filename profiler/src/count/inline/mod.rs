@@ -15,6 +15,7 @@ mod tables;
 
 use std::collections::HashMap;
 use std::ffi::CString;
+use std::io::Seek;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -34,9 +35,11 @@ use stubs::{Dense, Ration, Stubs};
 
 use super::{Engine, Log};
 use crate::elf::Linking;
+use crate::sys::memory::constant_file;
 use crate::sys::{self, open_regular, spawn};
 use crate::target::command::Program;
 use crate::target::files::Files;
+use crate::target::memory::Memory;
 use crate::target::process;
 use crate::target::space::Space;
 
@@ -98,6 +101,17 @@ pub struct Inline {
     arenas_made: u32,
     /// `None` if no program is to have stubs.
     ration: Option<Ration>,
+    /// By pid, the patches that an agent is to make itself, and why we could not.
+    delegated: HashMap<u32, (Vec<abi::Patch>, anyhow::Error)>,
+}
+
+/// For a process in which a copy of glibc could not be patched.
+fn miss_hooks(log: &mut Log, why: std::fmt::Arguments) {
+    log.miss(format!(
+        "glibc could not be patched in a process: {why}. So calls in a static program, or in the \
+         programs that a process started, may be missing, and those of its plugins may be mixed up. \
+         As root, --engine uprobe counts them."
+    ));
 }
 
 impl Inline {
@@ -111,6 +125,7 @@ impl Inline {
             arenas: HashMap::new(),
             arenas_made: 0,
             ration: (!keeps_code).then(Ration::new),
+            delegated: HashMap::new(),
         })
     }
 
@@ -159,6 +174,7 @@ impl Inline {
             let _ = match kind {
                 abi::HELLO => self.greet(question, tid, log),
                 abi::LOADED => self.on_load(question, tid, log),
+                abi::PATCHES | abi::PATCHES_FAILED => self.on_patches(question, log),
                 abi::STUBS | abi::STUBS_MAPPED => self.on_stubs(question, tid),
                 _ => {
                     let program =
@@ -196,24 +212,17 @@ impl Inline {
         let arena = Arena::create(pid, Arc::clone(&space))?;
         let theirs = arena.lend()?;
         let program = log.start(pid, &self.files);
-        let mut has_stubs = program.as_ref().is_some_and(|it| it.may_have_stubs())
+        let is_patched = self.patch((pid, tid), &space, &Space::default(), log);
+        let has_stubs = is_patched
+            && program.is_some_and(|it| it.may_have_stubs())
             && self.ration.as_mut().is_some_and(Ration::take);
-        if let Err(error) = patch::apply(tid, &self.agent, &space, &Space::default()) {
-            has_stubs = false;
-            if program.is_none_or(|program| program.linking == Linking::Static) {
-                return Err(error);
-            }
-            log.notes.insert(format!(
-                "The inline engine could not follow libraries and programs that were loaded later: \
-                 {error:#}."
-            ));
-        }
         self.arenas_made += 1;
         let reply = abi::Reply {
             foreign: u32::from(question.is_foreign()),
             arena: self.arenas_made,
             arena_bytes: arena.capacity(),
             has_stubs: has_stubs.into(),
+            has_patches: self.delegated.contains_key(&pid).into(),
             loader_state: patch::loader_state(&space).map_or(0, |address| address.0),
             ..abi::Reply::default()
         };
@@ -222,12 +231,47 @@ impl Inline {
         Ok(self.line.answer(question, reply, Some(theirs.as_fd()))?)
     }
 
+    /// Patches the parts of glibc that are new in `space`, and returns true. Or else it leaves that
+    /// to the agent, which needs no right to another process's memory.
+    fn patch(
+        &mut self,
+        (pid, tid): (u32, u32),
+        space: &Space,
+        before: &Space,
+        log: &mut Log,
+    ) -> bool {
+        self.delegated.remove(&pid);
+        let patches = match patch::plan(&self.agent, space, before) {
+            Ok(patches) => patches,
+            Err(error) => {
+                miss_hooks(log, format_args!("{error:#}"));
+                return false;
+            }
+        };
+        let Err(error) = patch::write(tid, &patches) else { return true };
+        self.delegated.retain(|&pid, _| process::exists(pid));
+        self.delegated.insert(pid, (patches, error));
+        false
+    }
+
+    fn on_patches(&mut self, question: Question, log: &mut Log) -> Result<()> {
+        let (patches, why) = self.delegated.get(&question.pid).context("it has no patches")?;
+        if question.request.kind == abi::PATCHES_FAILED {
+            let error = std::io::Error::from_raw_os_error(question.request.error);
+            miss_hooks(log, format_args!("{why:#}, and it may not change its own: {error}"));
+            return Ok(());
+        }
+        let mut file = constant_file("arcprof-patches", bytemuck::cast_slice(patches))?;
+        file.rewind()?;
+        Ok(self.line.answer(question, abi::Reply::default(), Some(file.as_fd()))?)
+    }
+
     /// If either step fails, mcount counts the calls.
     fn on_stubs(&mut self, question: Question, tid: u32) -> Result<()> {
         let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
         ensure!(arena.may_have_stubs(question.pid), "it is not the first to ask");
         // This comes first, so that it can't be the memory of a later program than the one we look at.
-        let memory = process::memory(tid)?;
+        let memory = Memory::open(tid)?;
         let (program, space) =
             (process::open_executable(tid, &self.files)?, Space::read(tid, &self.files)?);
         let stubs = Stubs::plan(tid, &program, &space, &self.agent).context("it gets no stubs")?;
@@ -246,20 +290,19 @@ impl Inline {
     }
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
-        let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
-        let before = arena.space(question.request.generation);
+        let number = question.request.arena;
+        let before =
+            self.arenas.get(&number).context("no such arena")?.space(question.request.generation);
         let space = Arc::new(Space::read(tid, &self.files)?);
         // dlmopen loads another libc, and so does a static program's dlopen.
-        if let Err(error) = patch::apply(tid, &self.agent, &space, &before) {
-            log.miss(format!(
-                "Calls in a library with a libc of its own were not counted: {error:#}."
-            ));
-        }
+        self.patch((question.pid, tid), &space, &before, log);
+        let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };
         let generation = arena.remap(label, &before, Arc::clone(&space), log);
         let has_stubs = stubs::are_harmless(&space, &self.agent).into();
         log.cover(question.pid, Engine::Inline, space, None);
-        let reply = abi::Reply { generation, has_stubs, ..abi::Reply::default() };
+        let has_patches = self.delegated.contains_key(&question.pid).into();
+        let reply = abi::Reply { generation, has_stubs, has_patches, ..abi::Reply::default() };
         Ok(self.line.answer(question, reply, None)?)
     }
 

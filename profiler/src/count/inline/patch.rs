@@ -3,13 +3,13 @@
 //! Code is patched only before any thread can be in it: at a program's start, or as it is loaded.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 
+use super::abi::{PAGE, Patch};
 use super::agent::Agent;
 use crate::profile::{ElfAddr, RuntimeAddr};
-use crate::target::process;
+use crate::target::memory::Memory;
 use crate::target::space::{Mapping, Space};
 
 pub const CALL: u8 = 0xe8;
@@ -17,6 +17,7 @@ pub const JUMP: u8 = 0xe9;
 /// `jmp *0(%rip)`, which the target's address follows.
 const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
 const TWO_BYTE_NOP: [u8; 2] = [0x66, 0x90];
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// Functions that the agent replaces whole. A preloaded agent has most of them by name already,
 /// but not for a library that was opened with `RTLD_DEEPBIND`.
@@ -29,14 +30,15 @@ const REPLACED: [(&str, &str); 6] = [
     ("_dl_debug_state", "arcprof_loader_event"),
 ];
 
-/// Functions in which a system call is diverted: the hook, how it is reached, and what follows.
-const DIVERTED: [(&str, i64, &str, u8, &[u8]); 5] = [
-    ("execve", libc::SYS_execve, "arcprof_execve", CALL, &TWO_BYTE_NOP),
-    ("execveat", libc::SYS_execveat, "arcprof_execveat", CALL, &TWO_BYTE_NOP),
-    ("fexecve", libc::SYS_execveat, "arcprof_execveat", CALL, &TWO_BYTE_NOP),
-    ("clone", libc::SYS_clone, "arcprof_clone", CALL, &[]),
-    ("vfork", libc::SYS_vfork, "arcprof_vfork", JUMP, &[]),
+/// Functions in which a system call is diverted: the hook that is called, and what follows that.
+const DIVERTED: [(&str, i64, &str, [u8; 2]); 4] = [
+    ("execve", libc::SYS_execve, "arcprof_execve", TWO_BYTE_NOP),
+    ("execveat", libc::SYS_execveat, "arcprof_execveat", TWO_BYTE_NOP),
+    ("fexecve", libc::SYS_execveat, "arcprof_execveat", TWO_BYTE_NOP),
+    ("clone", libc::SYS_clone, "arcprof_clone", SYSCALL),
 ];
+/// Each is jumped to from one `vfork`. An old libpthread has its own, and so has a second libc.
+const VFORK_HOOKS: [&str; 2] = ["arcprof_vfork_0", "arcprof_vfork_1"];
 
 /// The operand by which an instruction that ends at `end` refers to `to`.
 pub fn distance(end: u64, to: u64) -> Option<[u8; 4]> {
@@ -50,64 +52,109 @@ pub fn near(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
 struct Plan<'a> {
     agent: &'a Agent,
     base: u64,
-    writes: Vec<(u64, Vec<u8>)>,
-    /// The agent has one place to keep where vfork goes on, so only one libc can use it.
-    has_vfork: bool,
+    patches: Vec<Patch>,
+    /// How many of the `VFORK_HOOKS` are taken.
+    vforks: usize,
 }
 
 impl Plan<'_> {
+    fn push(
+        &mut self,
+        pages: Range<u64>,
+        protection: i32,
+        address: u64,
+        bytes: &[u8],
+    ) -> Option<()> {
+        let mut patch = Patch {
+            address,
+            length: bytes.len() as u32,
+            protection: protection as u32,
+            mapping_start: pages.start,
+            mapping_bytes: pages.end - pages.start,
+            ..Patch::default()
+        };
+        patch.bytes.get_mut(..bytes.len())?.copy_from_slice(bytes);
+        self.patches.push(patch);
+        Some(())
+    }
+
+    fn push_code(&mut self, mapping: &Mapping, address: u64, bytes: &[u8]) -> Option<()> {
+        let is_writable = mapping.code.segments.iter().any(|it| it.executable && it.writable);
+        let protection =
+            libc::PROT_READ | libc::PROT_EXEC | (libc::PROT_WRITE * i32::from(is_writable));
+        self.push(mapping.addresses.clone(), protection, address, bytes)
+    }
+
     fn replace(&mut self, mapping: &Mapping, function: Range<u64>, hook: &str) -> Option<()> {
         let from = mapping.runtime(ElfAddr(function.start))?.0;
         let to = self.base + self.agent.address_of(hook);
         let jump = near(JUMP, from, to).unwrap_or([&FAR_JUMP[..], &to.to_le_bytes()].concat());
-        (jump.len() as u64 <= mapping.code.room_at(function))
-            .then(|| self.writes.push((from, jump)))
+        (jump.len() as u64 <= mapping.code.room_at(function)).then_some(())?;
+        self.push_code(mapping, from, &jump)
+    }
+
+    /// Where a function's system call begins, and code for that place which ends in a branch to the hook.
+    fn reroute(
+        &self,
+        mapping: &Mapping,
+        (name, number): (&str, i64),
+        opcode: u8,
+        hook: &str,
+    ) -> Option<(u64, Vec<u8>)> {
+        let site = mapping.code.system_call(mapping.code.runtime(name)?, number)?;
+        let RuntimeAddr(from) = mapping.runtime(site.start)?;
+        let to = self.base + self.agent.address_of(hook);
+        let branch = near(opcode, from + site.between.len() as u64, to)?;
+        Some((from, [site.between, branch].concat()))
+    }
+
+    fn divert_vfork(&mut self, mapping: &Mapping) -> Option<()> {
+        let hook = VFORK_HOOKS.get(self.vforks)?;
+        let (from, code) = self.reroute(mapping, ("vfork", libc::SYS_vfork), JUMP, hook)?;
+        let variable =
+            self.base + self.agent.address_of("arcprof_vfork_resume") + 8 * self.vforks as u64;
+        let (page, resume) =
+            (variable & !(PAGE as u64 - 1), from + (code.len() + SYSCALL.len()) as u64);
+        self.vforks += 1;
+        let read_write = libc::PROT_READ | libc::PROT_WRITE;
+        self.push(page..page + PAGE as u64, read_write, variable, &resume.to_le_bytes())?;
+        self.push_code(mapping, from, &code)
     }
 
     fn add(&mut self, mapping: &Mapping) -> Result<()> {
-        let code = &mapping.code;
         for (name, hook) in REPLACED {
-            if let Some(function) = code.runtime(name) {
+            if let Some(function) = mapping.code.runtime(name) {
                 let done = self.replace(mapping, function, hook);
                 done.with_context(|| format!("{name} has no room for a jump"))?;
             }
         }
         // A program that is missed for want of one of these is reported when it is seen to run.
-        for (name, number, hook, opcode, rest) in DIVERTED {
-            let site = code.runtime(name).and_then(|function| code.system_call(function, number));
-            let Some(RuntimeAddr(from)) = site.and_then(|site| mapping.runtime(site)) else {
-                continue;
-            };
-            let Some(branch) = near(opcode, from, self.base + self.agent.address_of(hook)) else {
-                continue;
-            };
-            if name == "vfork" {
-                if std::mem::replace(&mut self.has_vfork, true) {
-                    continue;
-                }
-                let variable = self.base + self.agent.address_of("arcprof_vfork_resume");
-                self.writes.push((variable, (from + 7).to_le_bytes().into()));
+        for (name, number, hook, rest) in DIVERTED {
+            if let Some((from, code)) = self.reroute(mapping, (name, number), CALL, hook) {
+                self.push_code(mapping, from, &[&code[..], &rest].concat());
             }
-            self.writes.push((from, [&branch, rest].concat()));
         }
+        self.divert_vfork(mapping);
         Ok(())
     }
 }
 
-/// Patches every part of glibc that is in `space` and was not in `before`.
-pub fn apply(tid: u32, agent: &Agent, space: &Space, before: &Space) -> Result<()> {
-    let base = agent.base_in(space)?;
-    let has_vfork = before.mappings().any(|mapping| mapping.code.runtime("vfork").is_some());
-    let mut plan = Plan { agent, base, writes: Vec::new(), has_vfork };
+/// The patches for every part of glibc that is in `space` and was not in `before`.
+pub fn plan(agent: &Agent, space: &Space, before: &Space) -> Result<Vec<Patch>> {
+    let vforks = before.mappings().filter(|it| it.code.runtime("vfork").is_some()).count();
+    let mut plan = Plan { agent, base: agent.base_in(space)?, patches: Vec::new(), vforks };
     for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {
         plan.add(mapping)?;
     }
-    if plan.writes.is_empty() {
+    Ok(plan.patches)
+}
+
+pub fn write(tid: u32, patches: &[Patch]) -> Result<()> {
+    if patches.is_empty() {
         return Ok(());
     }
-    let memory = process::memory(tid).context("cannot open the process's memory")?;
-    let write = |(address, bytes): &(u64, Vec<u8>)| memory.write_all_at(bytes, *address);
-    plan.writes.iter().try_for_each(write).context("cannot write to the process's memory")
+    let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
+    Memory::open(tid).context("cannot open its memory")?.write_each(&Vec::from_iter(writes))
 }
 
 /// Where the loader says whether its list of libraries is consistent.

@@ -276,6 +276,7 @@ impl Residents {
                 secret: bytemuck::cast(secret),
                 segment: arena.id,
                 foreign,
+                pid: status.inner_pid().into(),
                 segment_bytes: arena.capacity() as u64,
                 view_bytes: view_bytes.min(arena.capacity() as u64),
             };
@@ -309,7 +310,7 @@ impl Residents {
 
     /// Gives the process its own mcount back.
     pub fn leave(&self, process: &Running) -> Result<()> {
-        Ok(Doorway::find(process, &self.agent)?.close()?)
+        Doorway::find(process, &self.agent)?.close()
     }
 
     /// Frees a process of probes that it has inherited.

@@ -1,8 +1,6 @@
 //! Sending a program's calls to its stubs, before its first instruction.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,7 +10,7 @@ use crate::count::inline::agent::Agent;
 use crate::count::inline::patch::{CALL, near};
 use crate::elf::STUBS;
 use crate::profile::ElfAddr;
-use crate::target::process;
+use crate::target::memory::Memory;
 use crate::target::space::{Mapping, Space};
 
 /// `addr32`, with which linkers too pad a call that they have made direct.
@@ -20,11 +18,11 @@ const IDLE_PREFIX: u8 = 0x67;
 
 impl Stubs {
     /// The stubs must be in `space`. The program is whole after any part of this.
-    pub fn divert(&self, memory: &File, space: &Space, agent: &Agent) -> Result<()> {
+    pub fn divert(&self, memory: &Memory, space: &Space, agent: &Agent) -> Result<()> {
         let is_mapped = space.at(self.address()).is_some_and(|it| it.code.path == STUBS);
         let (base, mut text) = self.original()?;
         let mut live = vec![0; text.len()];
-        memory.read_exact_at(&mut live, self.runtime(ElfAddr(base)).0)?;
+        memory.read_into(self.runtime(ElfAddr(base)).0, &mut live)?;
         // Someone's breakpoint in a prologue would be passed by.
         ensure!(is_mapped && live == text, "its code is not as expected");
         reveal_to_unwinders(memory, space, agent)?;
@@ -44,22 +42,22 @@ impl Stubs {
             call.copy_from_slice(&near(CALL, end - 5, self.start + to).context(TOO_FAR)?);
         }
 
-        let mut start = 0;
+        let (mut start, mut pages) = (0, Vec::new());
         while start < text.len() {
             let at = self.runtime(ElfAddr(base + start as u64)).0;
             let page = start..text.len().min(start + PAGE - at as usize % PAGE);
             start = page.end;
             if text[page.clone()] != live[page.clone()] {
-                memory.write_all_at(&text[page], at)?;
+                pages.push((at, &text[page]));
             }
         }
-        Ok(())
+        memory.write_each(&pages)
     }
 }
 
 /// Has glibc ask the agent which unwind tables an address has.
-fn reveal_to_unwinders(memory: &File, space: &Space, agent: &Agent) -> Result<()> {
-    let word = |address| process::read::<u64>(memory, address);
+fn reveal_to_unwinders(memory: &Memory, space: &Space, agent: &Agent) -> Result<()> {
+    let word = |address| memory.read::<u64>(address);
     let in_glibc = |it: &Mapping| {
         let (pointer, offset) = it.code.find_object_slot()?;
         Some((it.runtime(pointer)?, offset))
@@ -68,6 +66,6 @@ fn reveal_to_unwinders(memory: &File, space: &Space, agent: &Agent) -> Result<()
     let (slot, base) = (word(pointer.0)?.wrapping_add(offset), agent.base_in(space)?);
     let [saved, hook] = ["arcprof_loaders_find_object", "arcprof_find_object"]
         .map(|name| base + agent.address_of(name));
-    memory.write_all_at(&word(slot)?.to_le_bytes(), saved)?;
-    Ok(memory.write_all_at(&hook.to_le_bytes(), slot)?)
+    memory.write(saved, &word(slot)?.to_le_bytes())?;
+    memory.write(slot, &hook.to_le_bytes())
 }

@@ -1,0 +1,41 @@
+//! Patching this process from inside, where the recorder may not write to it.
+
+use crate::abi::{self, Patch, Reply, Request};
+use crate::recorder;
+use crate::sys::{self, Fd};
+
+/// `request` is the one for `PATCHES`.
+pub fn apply_if_asked(reply: &Reply, request: Request) {
+    if reply.has_patches == 0 {
+        return;
+    }
+    let failure = Request { kind: abi::PATCHES_FAILED, ..request };
+    let applied = recorder::ask(request, None).and_then(|(_, file)| file).map(|file| apply(&file));
+    if let error @ 1.. = applied.unwrap_or(sys::EBADF) {
+        recorder::ask(Request { error: error as i32, ..failure }, None);
+    }
+}
+
+/// Returns an error number, or 0.
+fn apply(file: &Fd) -> isize {
+    let (mut patch, size) = (Patch::default(), size_of::<Patch>());
+    // SAFETY: any bytes are a valid patch. The recorder vouches for its addresses, and that no
+    // thread runs the code there yet.
+    unsafe {
+        while sys::persist(sys::READ, [file.0, &raw mut patch as usize, size]) == Some(size) {
+            let protect = |more: usize| {
+                let (start, length) = (patch.mapping_start as usize, patch.mapping_bytes as usize);
+                sys::call(sys::MPROTECT, [start, length, patch.protection as usize | more])
+            };
+            // Code stays executable throughout: a security module might not let it become so again.
+            if let error @ ..0 = protect(sys::PROT_READ_WRITE) {
+                return -error;
+            }
+            for (at, &byte) in patch.bytes.iter().take(patch.length as usize).enumerate() {
+                (patch.address as *mut u8).add(at).write_volatile(byte);
+            }
+            protect(0);
+        }
+    }
+    0
+}

@@ -1,0 +1,59 @@
+//! glibc's thread control block, which tells threads apart without a system call.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crate::sys;
+
+/// Where the block has the thread's id. [`is_ready`] checks it.
+pub const TID_AT: usize = 0x2d0;
+
+pub static IS_READY: AtomicBool = AtomicBool::new(false);
+/// The main thread's block, if that had no id when we first looked.
+static UNNUMBERED_MAIN: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy)]
+pub struct Tcb {
+    pub address: usize,
+    pub tid: u32,
+}
+
+impl Tcb {
+    /// `None` until glibc has made this thread's block.
+    pub fn current() -> Option<Tcb> {
+        is_ready().then(read)
+    }
+
+    /// Before glibc 2.34, only libpthread and `fork` write the main thread's id into its block. We
+    /// must not, since the oldest versions would take it for the pid after a raw fork.
+    pub fn is_unnumbered_main(self) -> bool {
+        self.tid == 0 && self.address == UNNUMBERED_MAIN.load(Relaxed)
+    }
+}
+
+pub fn is_ready() -> bool {
+    if !IS_READY.load(Relaxed) && sys::thread_pointer() != 0 {
+        let (tcb, tid) = (read(), sys::gettid());
+        if tcb.tid == 0 && tid == sys::getpid() {
+            UNNUMBERED_MAIN.store(tcb.address, Relaxed);
+        }
+        IS_READY.fetch_or(tcb.tid == tid || tcb.is_unnumbered_main(), Relaxed);
+    }
+    IS_READY.load(Relaxed)
+}
+
+fn read() -> Tcb {
+    let (address, tid);
+    // SAFETY: callers have seen that %fs is set, and glibc's block is longer than this.
+    unsafe {
+        core::arch::asm!(
+            "mov {address}, fs:[0]",
+            "mov {tid:e}, fs:[{at}]",
+            address = out(reg) address,
+            tid = out(reg) tid,
+            at = const TID_AT,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    Tcb { address, tid }
+}
