@@ -20,6 +20,7 @@ static LOSSES: Array<u64> = Array::with_max_entries(2, 0);
 #[map]
 static NOTICES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
+/// Must come before any branch: for a kernel without cookies, the loader puts a constant in its place.
 #[inline(always)]
 pub fn cookie(context: &ProbeContext) -> Cookie {
     // SAFETY: the context is the one that the kernel passed, and any bits are a valid cookie.
@@ -34,8 +35,7 @@ pub fn count(context: &ProbeContext, cookie: Cookie, process: u32, epoch: u32) {
     // SAFETY: the helper checks user addresses.
     let word = |address: u64| unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0);
     let (caller, callee) = match cookie.kind {
-        abi::MCOUNT => (registers.rdi, registers.rsi),
-        abi::FENTRY => {
+        abi::MCOUNT => {
             let (pushed, callee) = (registers.rdi, registers.rsi);
             (caller_of_nested(context, pushed, callee).unwrap_or(pushed), callee)
         }

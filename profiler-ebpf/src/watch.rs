@@ -37,6 +37,8 @@ fn watch(context: ProbeContext) -> u32 {
     let (cookie, pid) = (arcs::cookie(&context), global_pid());
     if cookie.kind == abi::LOADER {
         let _ = ERAS.insert(pid, new_era(), 0);
+    }
+    if matches!(cookie.kind, abi::LOADER | abi::IDLE) {
         return 0;
     }
     let known = ERAS.get_ptr_mut(pid).or_else(|| {

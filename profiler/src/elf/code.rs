@@ -17,11 +17,6 @@ impl Image {
         Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter().collect()
     }
 
-    pub fn first_direct_call(&self, function: Range<u64>) -> Option<ElfAddr> {
-        let call = self.instructions(function).into_iter().find(Instruction::is_call_near)?;
-        Some(ElfAddr(call.ip()))
-    }
-
     /// The `ret` of a function that does nothing, if the padding after it has room for a jump.
     pub fn empty_return(&self, function: Range<u64>) -> Option<ElfAddr> {
         let does_something = |first: &Instruction| first.mnemonic() != Mnemonic::Endbr64;

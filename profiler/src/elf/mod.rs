@@ -5,6 +5,7 @@ mod cfi;
 mod code;
 mod debug_file;
 mod limits;
+mod mcount;
 mod plt;
 mod prologue;
 mod symbols;

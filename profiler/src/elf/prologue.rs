@@ -19,6 +19,8 @@ pub enum Return {
 /// An instruction that runs once for each call of a function.
 pub struct Entry {
     pub probe: ElfAddr,
+    /// That instruction is the call of mcount itself.
+    pub is_call: bool,
     pub caller: Return,
     /// The return address of the call of mcount, which is what every engine knows the callee by.
     pub callee: ElfAddr,
@@ -48,7 +50,7 @@ impl Image {
     }
 
     /// The kernel emulates a direct call or the push of a register. It single-steps anything else,
-    /// at 15 times the cost.
+    /// at 15 times the cost. A push is better, since a probed call can break a shadow stack.
     pub fn entry(&self, function: Range<u64>) -> Option<Entry> {
         let (code, index) = self.prologue(function)?;
         let (before, call) = (&code[..index], &code[index]);
@@ -65,10 +67,11 @@ impl Image {
             let next = code.get(index + 1).filter(|next| next.code() == Code::Push_r64);
             next.filter(|_| at_call == Return::OnStack(0))
         });
-        let (probe, caller) = match push.filter(|_| !call.is_call_near()) {
+        let (probe, caller) = match push {
             Some(push) => (push.ip(), Return::OnStack(0)),
             None => (call.ip(), at_call),
         };
-        Some(Entry { probe: ElfAddr(probe), caller, callee: ElfAddr(call.next_ip()) })
+        let is_call = push.is_none();
+        Some(Entry { probe: ElfAddr(probe), is_call, caller, callee: ElfAddr(call.next_ip()) })
     }
 }

@@ -16,10 +16,10 @@ pub struct Filter {
 
 impl Filter {
     pub fn load() -> Result<Filter> {
-        let mut programs = Programs::new(&[("TASKS", 1 << 17), ("ROOTS", 1 << 16)])?;
+        let programs = Programs::new(&[("TASKS", 1 << 17), ("ROOTS", 1 << 16)])?;
         let program = programs.load("keep_sample", Kind::PerfEvent)?;
         let _tracepoints = programs.trace(&[c"sched_process_free", c"sched_process_fork"])?;
-        Ok(Filter { roots: programs.take("ROOTS")?, is_unused: true, program, _tracepoints })
+        Ok(Filter { roots: programs.map("ROOTS")?, is_unused: true, program, _tracepoints })
     }
 
     pub fn program(&self) -> RawFd {

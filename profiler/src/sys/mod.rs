@@ -55,6 +55,11 @@ pub fn raise_descriptor_limit() -> io::Result<(u64, u64)> {
     Ok((soft, most))
 }
 
+/// For what can't be found out by trying. A vendor's kernel may have more than its version says.
+pub fn is_linux_from(major: u8, minor: u8) -> bool {
+    procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (major, minor))
+}
+
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }

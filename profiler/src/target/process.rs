@@ -17,7 +17,7 @@ impl Status {
         Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    fn field(&self, key: &str) -> &str {
+    pub fn field(&self, key: &str) -> &str {
         let value = self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"));
         value.unwrap_or_default()
     }
@@ -174,6 +174,11 @@ pub fn cgroups(tid: u32) -> io::Result<Vec<PathBuf>> {
 pub fn command_line(tid: u32) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{tid}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+}
+
+/// The variables that it was started with, each ended by a zero.
+pub fn environment(tid: u32) -> Vec<u8> {
+    fs::read(format!("/proc/{tid}/environ")).unwrap_or_default()
 }
 
 /// Where `brk` begins to give it memory.

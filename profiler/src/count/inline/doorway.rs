@@ -53,13 +53,12 @@ fn glibc(space: &Space) -> Result<&Mapping> {
 }
 
 fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
-    let call = |function| {
-        let call = glibc.code.first_direct_call(function)?;
-        let original = glibc.code.read(call.0..call.0 + 5).try_into().ok()?;
-        Some(Call { address: glibc.runtime(call)?.0, original })
+    let call = |call: Option<iced_x86::Instruction>| {
+        let at = call?.ip();
+        let original = glibc.code.read(at..at + 5).try_into().ok()?;
+        Some(Call { address: glibc.runtime(ElfAddr(at))?.0, original })
     };
-    let functions = ["_mcount", "__fentry__"].into_iter().filter_map(|it| glibc.code.runtime(it));
-    functions.map(call).collect::<Option<_>>().context("its mcount is not glibc's")
+    glibc.code.inner_calls().map(call).collect::<Option<_>>().context("its mcount is not glibc's")
 }
 
 /// The function whose code the doorway replaces, in a static program with no unused text.
@@ -67,7 +66,9 @@ pub const DOORWAY_HOST: &str = "__libc_setup_tls";
 
 /// Unused text in a file that is never unloaded, or else code that a static program has done with.
 fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
-    let mut glibc = space.mappings().filter(|mapping| mapping.code.has_runtime());
+    let is_permanent =
+        |it: &&Mapping| it.code.has_mcount() || it.code.runtime("_dl_debug_state").is_some();
+    let mut glibc = space.mappings().filter(is_permanent);
     let start_up = |mapping: &Mapping| {
         let symbols = mapping.code.find_symbols(&[DOORWAY_HOST, "__libc_argv"]);
         let place = |name| mapping.runtime(ElfAddr(symbols.get(name)?.start));
@@ -206,7 +207,8 @@ impl<'a> Doorway<'a> {
         Ok(())
     }
 
-    /// Where this takes the place of a probe, each call meets either the probe or the doorway.
+    /// Without a breakpoint on each call, calls go nowhere while its operand is written. With one,
+    /// each goes either where it went before, or to the doorway.
     pub fn open(&self) -> Result<()> {
         let jumps: Vec<_> =
             self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
@@ -238,9 +240,12 @@ impl<'a> Doorway<'a> {
             _ => Ok(()),
         }
     }
+}
 
-    /// Takes the probes out of this one process's mcount.
-    pub fn unprobe(&self) -> Result<()> {
-        self.calls.iter().try_for_each(|call| self.memory.write(call.address, &[CALL]))
-    }
+/// Takes the uprobe engine's probe out of this one process's mcount.
+pub fn unprobe(process: &Running) -> Result<()> {
+    let glibc = glibc(&process.space)?;
+    let place = glibc.code.mcount_probe().and_then(|place| Some((place.0, glibc.runtime(place)?)));
+    let (linked, address) = place.context("its mcount is not glibc's")?;
+    Memory::open(process.tid)?.write(address.0, &glibc.code.read(linked..linked + 1))
 }

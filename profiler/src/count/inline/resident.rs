@@ -208,12 +208,20 @@ impl Residents {
         Ok(())
     }
 
-    /// Has the process count its own calls from now on, in place of any probe that is `ours`.
-    /// Returns the number of its arena.
-    pub fn enter(&mut self, process: &Running, ours: bool, log: &mut Log) -> Result<u32> {
+    /// Has the process count its own calls from now on. Returns the number of its arena.
+    ///
+    /// If uprobes have counted so far, `shield` must put breakpoints on the calls inside mcount, which
+    /// last until its result is dropped. No call is then lost in between.
+    pub fn enter<T>(
+        &mut self,
+        process: &Running,
+        shield: impl FnOnce() -> Result<Option<T>>,
+        log: &mut Log,
+    ) -> Result<u32> {
         let doorway = Doorway::find(process, &self.agent)?;
         check_safety(process)?;
-        ensure!(ours || !doorway.is_probed(), "another tool has probes in its mcount");
+        let shield = shield()?;
+        ensure!(shield.is_some() || !doorway.is_probed(), "another tool has probes in its mcount");
         let (latch, id) = (doorway.latch()?, Self::segment_of(process, &doorway)?);
         let known =
             id.map(|id| address(process, id)).transpose()?.and_then(|it| self.number_of(&it));
@@ -311,11 +319,6 @@ impl Residents {
     /// Gives the process its own mcount back.
     pub fn leave(&self, process: &Running) -> Result<()> {
         Doorway::find(process, &self.agent)?.close()
-    }
-
-    /// Frees a process of probes that it has inherited.
-    pub fn unprobe(&self, process: &Running) -> Result<()> {
-        Ok(Doorway::find(process, &self.agent)?.unprobe()?)
     }
 
     /// Logs the calls of ended processes, or of `all`. `users` has a process for each arena that

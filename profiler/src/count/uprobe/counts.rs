@@ -1,6 +1,7 @@
 //! The eBPF maps in which arcs are counted.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, RingBuf};
@@ -14,8 +15,11 @@ use crate::sys::bpf::{self, Programs};
 /// Reading the maps walks every bucket, so ended processes wait this long for each other.
 pub const SWEEP_NS: u64 = 1_000_000_000;
 
-pub fn programs(more: (&str, u32)) -> Result<Programs> {
-    Programs::new(&[("ARCS", 1 << 20), ("SPILL", 1 << 20), ("NOTICES", 4 << 20), more])
+pub fn programs(more: (&str, u32)) -> Result<Arc<Programs>> {
+    // Entries that are allocated in advance take 80 bytes each, and those of `ARCS` 8 more for each CPU.
+    let (arcs, spill) =
+        if bpf::allocates_lazily() { (1 << 20, 1 << 20) } else { (1 << 14, 1 << 19) };
+    Programs::new(&[("ARCS", arcs), ("SPILL", spill), ("NOTICES", 4 << 20), more]).map(Arc::new)
 }
 
 pub struct Counts {
@@ -29,12 +33,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn take(programs: &mut Programs) -> Result<Counts> {
+    pub fn of(programs: &Programs) -> Result<Counts> {
         Ok(Counts {
-            arcs: programs.take("ARCS")?,
-            spill: programs.take("SPILL")?,
-            losses: programs.take("LOSSES")?,
-            notices: programs.take("NOTICES")?,
+            arcs: programs.map("ARCS")?,
+            spill: programs.map("SPILL")?,
+            losses: programs.map("LOSSES")?,
+            notices: programs.map("NOTICES")?,
             taken: FxHashMap::default(),
             lost: 0,
         })

@@ -5,7 +5,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -15,8 +14,9 @@ use anyhow::{Context, Result};
 use perf_event::events::{Software, Tracepoint};
 use perf_event::{Builder, Counter, SampleFlag};
 
+use super::shadow_stack;
 use super::sites::Site;
-use crate::sys::bpf::{self, Kind, Programs};
+use crate::sys::bpf::Programs;
 use crate::sys::tracefs::{Definition, Tracefs};
 use crate::target::files::{Code, CodeId};
 use crate::target::process;
@@ -29,7 +29,6 @@ const MOST_IDLE_FILES: usize = 64;
 
 /// A probe with its program, and as yet in no process but ours. The fields close in this order.
 struct Armed {
-    _link: OwnedFd,
     _event: Counter,
     definition: Definition,
 }
@@ -46,7 +45,8 @@ pub struct Inherited {
 }
 
 pub struct Bequeather {
-    program: OwnedFd,
+    programs: Arc<Programs>,
+    name: &'static str,
     tracefs: Arc<Tracefs>,
     /// Each with when it was last placed.
     files: HashMap<CodeId, (Arc<File>, Instant)>,
@@ -67,11 +67,11 @@ fn event(definition: &Definition, dormant: bool) -> Builder<'static> {
 }
 
 impl Bequeather {
-    pub fn new(programs: &Programs, name: &str) -> Result<Bequeather> {
+    pub fn new(programs: &Arc<Programs>, name: &'static str) -> Result<Bequeather> {
         heritable(&mut Builder::new(Software::DUMMY))?;
-        let program = programs.load(name, Kind::Uprobe { multi: false })?;
         Ok(Bequeather {
-            program,
+            programs: Arc::clone(programs),
+            name,
             tracefs: Tracefs::open()?,
             files: HashMap::new(),
             disarming: Vec::new(),
@@ -84,11 +84,11 @@ impl Bequeather {
             return Ok(Arc::clone(file));
         }
         let opened = code.file().with_context(|| format!("{} has changed", code.path))?;
-        let arm = |&(offset, cookie): &Site| {
-            let definition = self.tracefs.define(opened, offset.0)?;
-            let event = event(&definition, true).build()?;
-            let link = bpf::link_perf_event(&self.program, &event, cookie)?;
-            io::Result::Ok(Armed { _link: link, _event: event, definition })
+        let arm = |site: &Site| {
+            let definition = self.tracefs.define(opened, site.offset.0)?;
+            let mut event = event(&definition, true).build()?;
+            self.programs.attach(self.name, [(&mut event, site.cookie)])?;
+            anyhow::Ok(Armed { _event: event, definition })
         };
         let probes = sites.iter().map(arm).collect::<Result<_, _>>()?;
         let file = Arc::new(File { code: code.clone(), probes });
@@ -103,6 +103,7 @@ impl Bequeather {
         pid: u32,
         dormant: bool,
     ) -> Result<Inherited> {
+        shadow_stack::check(sites, pid)?;
         let file = self.arm(code, sites)?;
         let (mut events, mut seen) = (Vec::new(), HashSet::new());
         // Each round finds the threads that were started by one that had no events yet.

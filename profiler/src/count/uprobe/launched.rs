@@ -44,9 +44,10 @@ pub struct Uprobes {
 
 impl Uprobes {
     pub fn load(files: &Files, aim: &Aim) -> Result<Uprobes> {
-        let (prober, roster) = explain(counts::programs(roster::SIZE).and_then(|mut programs| {
-            Ok((Prober::load(&programs, "count")?, Roster::take(&mut programs)?))
-        }))?;
+        let (prober, roster) =
+            explain(counts::programs(roster::SIZE).and_then(|programs| {
+                Ok((Prober::load(&programs, "count")?, Roster::of(&programs)?))
+            }))?;
         let (files, aim, (processes, born_paused)) =
             (files.clone(), aim.clone(), Default::default());
         Ok(Uprobes { files, prober, aim, roster, processes, born_paused })

@@ -7,6 +7,7 @@ mod inherited;
 mod launched;
 mod probes;
 mod roster;
+mod shadow_stack;
 mod sites;
 mod watched;
 
@@ -29,7 +30,7 @@ fn explain<T>(loaded: Result<T>) -> Result<T> {
              --engine inline."
         ),
         _ => anyhow!(
-            "{error:#}\n  uprobes need Linux 6.1, and no security module that forbids eBPF. Use --engine inline."
+            "{error:#}\n  uprobes need Linux 5.10, and no security module that forbids eBPF. Use --engine inline."
         ),
     };
     loaded.map_err(explain).context("cannot count with uprobes")

@@ -1,10 +1,12 @@
 //! Probes that belong to one process.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use perf_event::Counter;
 
+use super::shadow_stack;
 use super::sites::Site;
 use crate::profile::FileOffset;
 use crate::sys::bpf::abi::Cookie;
@@ -55,28 +57,27 @@ fn check_events(code: &Code, count: usize, reason: &str) -> Result<()> {
 }
 
 pub struct Prober {
-    program: OwnedFd,
-    /// The kernel has `uprobe_multi` links.
-    multi: bool,
+    programs: Arc<Programs>,
+    name: &'static str,
+    /// The program, if the kernel has `uprobe_multi` links.
+    multi: Option<OwnedFd>,
 }
 
 impl Prober {
-    pub fn load(programs: &Programs, name: &str) -> Result<Prober> {
+    pub fn load(programs: &Arc<Programs>, name: &'static str) -> Result<Prober> {
         let may_be_multi = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
-        match programs.load(name, Kind::Uprobe { multi: true }) {
-            Ok(program) if may_be_multi && bpf::has_multi_links(&program) => {
-                Ok(Prober { program, multi: true })
-            }
-            _ => Ok(Prober {
-                program: programs.load(name, Kind::Uprobe { multi: false })?,
-                multi: false,
-            }),
+        let multi = may_be_multi.then(|| programs.load(name, Kind::UprobeMulti).ok()).flatten();
+        let multi = multi.filter(bpf::has_multi_links);
+        if multi.is_none() {
+            // So that a refusal comes now, and not once the program runs.
+            programs.load(name, Kind::Uprobe(Cookie::default()))?;
         }
+        Ok(Prober { programs: Arc::clone(programs), name, multi })
     }
 
     /// Refuses more probes than could be removed in a minute.
     pub fn check(&self, code: &Code, sites: &[Site]) -> Result<()> {
-        let single = if self.multi { 0 } else { sites.len() };
+        let single = if self.multi.is_some() { 0 } else { sites.len() };
         check_events(code, single, "Linux before 6.10 takes them one by one")
     }
 
@@ -89,19 +90,20 @@ impl Prober {
         serial: u32,
     ) -> Result<Probes> {
         self.check(code, sites)?;
-        let offsets = sites.iter().map(|&(offset, _)| offset).collect();
+        shadow_stack::check(sites, tid)?;
+        let offsets = sites.iter().map(|site| site.offset).collect();
         let mut probes =
             Probes { code: code.clone(), offsets, links: Vec::new(), events: Vec::new() };
-        let sites: Vec<_> =
-            sites.iter().map(|&(offset, cookie)| (offset.0, Cookie { serial, ..cookie })).collect();
-        if !self.multi {
+        let cookies = sites.iter().map(|site| Cookie { serial, ..site.cookie });
+        let Some(program) = &self.multi else {
             probes.events = probes.events_on(tid)?;
-            for (event, &(_, cookie)) in probes.events.iter().zip(&sites) {
-                probes.links.push(bpf::link_perf_event(&self.program, event, cookie)?);
-            }
-        } else if !sites.is_empty() {
+            self.programs.attach(self.name, probes.events.iter_mut().zip(cookies))?;
+            return Ok(probes);
+        };
+        if !sites.is_empty() {
             let file = code.file().with_context(|| format!("{} has changed", code.path))?;
-            let link = bpf::link_uprobes(&self.program, file, pid, &sites);
+            let sites: Vec<_> = sites.iter().map(|site| site.offset.0).zip(cookies).collect();
+            let link = bpf::link_uprobes(program, file, pid, &sites);
             probes.links.push(link.with_context(|| format!("cannot probe {}", code.path))?);
             if tid != pid {
                 self.anchor(&mut probes, tid)?;
@@ -113,7 +115,7 @@ impl Prober {
     /// Keeps the probes in place for as long as this thread lives, by events that run nothing.
     pub fn anchor(&self, probes: &mut Probes, tid: u32) -> Result<()> {
         ensure!(
-            self.multi,
+            self.multi.is_some(),
             "its main thread ended first, which uprobes can follow from Linux 6.10"
         );
         check_events(&probes.code, probes.offsets.len(), "its main thread has ended")?;

@@ -22,10 +22,10 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn take(programs: &mut Programs) -> Result<Roster> {
+    pub fn of(programs: &Programs) -> Result<Roster> {
         Ok(Roster {
-            processes: programs.take("PROCESSES")?,
-            counts: Counts::take(programs)?,
+            processes: programs.map("PROCESSES")?,
+            counts: Counts::of(programs)?,
             pids: Vec::new(),
             ended: Vec::new(),
             swept: sys::now(),

@@ -10,7 +10,13 @@ use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
 use crate::target::files::{Code, CodeId};
 
-pub type Site = (FileOffset, Cookie);
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub offset: FileOffset,
+    pub cookie: Cookie,
+    /// Its instruction is a `call`.
+    pub is_call: bool,
+}
 
 /// The functions of `--count`.
 pub struct Chosen {
@@ -23,7 +29,14 @@ pub struct Chosen {
 pub struct Aim(Option<Arc<Chosen>>);
 
 fn site(code: &Code, address: ElfAddr, kind: u8) -> Option<Site> {
-    Some((code.offset_of(address)?, Cookie { kind, ..Cookie::default() }))
+    let cookie = Cookie { kind, ..Cookie::default() };
+    Some(Site { offset: code.offset_of(address)?, cookie, is_call: false })
+}
+
+/// The calls inside mcount and `__fentry__`, with probes that do nothing.
+pub fn inner_calls(code: &Code) -> Vec<Site> {
+    let idle = |call| Some(Site { is_call: true, ..site(code, call, abi::IDLE)? });
+    code.inner_calls().flatten().filter_map(|call| idle(ElfAddr(call.ip()))).collect()
 }
 
 fn start_of(code: &Code, function: &str, kind: u8) -> Option<Site> {
@@ -50,7 +63,8 @@ impl Chosen {
                 Return::InFrame => (abi::IN_FRAME, 8),
             };
             let callee = entry.callee.0.wrapping_sub(entry.probe.0) as u16;
-            Some((code.offset_of(entry.probe)?, Cookie { kind, caller, callee, serial: 0 }))
+            let cookie = Cookie { kind, caller, callee, serial: 0 };
+            Some(Site { offset: code.offset_of(entry.probe)?, cookie, is_call: entry.is_call })
         });
         sites.collect()
     }
@@ -82,14 +96,10 @@ impl Aim {
                 let mut known = chosen.sites.lock().unwrap_or_else(PoisonError::into_inner);
                 Ok(known.entry(code.id).or_insert_with(|| chosen.find(code)).clone())
             }
+            None if !code.has_mcount() => Ok(Vec::new()),
             None => {
-                let counters = [("_mcount", abi::MCOUNT), ("__fentry__", abi::FENTRY)];
-                let inner_call = |(name, kind)| {
-                    let call = code.first_direct_call(code.runtime(name)?);
-                    let site = call.and_then(|call| site(code, call, kind));
-                    Some(site.with_context(|| format!("{name} in {} is not glibc's", code.path)))
-                };
-                counters.into_iter().filter_map(inner_call).collect()
+                let site = code.mcount_probe().and_then(|place| site(code, place, abi::MCOUNT));
+                Ok(vec![site.with_context(|| format!("mcount in {} is not glibc's", code.path))?])
             }
         }
     }

@@ -9,12 +9,13 @@ use super::counts::{self, Counts, SWEEP_NS};
 use super::explain;
 use super::inherited::{Bequeather, Inherited, MOST_SITES};
 use super::probes::{Prober, Probes};
-use super::sites::Aim;
+use super::sites::{self, Aim};
 use crate::count::{Fact, Finding, Layout, Log, Probed};
 use crate::sys::bpf::abi::{ERA_SHIFT, Notice};
 use crate::sys::{self, bpf};
 use crate::target::files::Code;
 use crate::target::process::{self, Status};
+use crate::target::running::Running;
 
 /// When probes take effect.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,14 +89,14 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn load(aim: &Aim) -> Result<Watcher> {
-        explain(counts::programs(("ERAS", 1 << 14)).and_then(|mut programs| {
+        explain(counts::programs(("ERAS", 1 << 14)).and_then(|programs| {
             let may_inherit = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
             Ok(Watcher {
                 aim: aim.clone(),
                 prober: Prober::load(&programs, "watch")?,
                 bequeather: Bequeather::new(&programs, "watch").ok().filter(|_| may_inherit),
                 _tracepoints: programs.trace(&[c"sched_process_exec", c"sched_process_exit"])?,
-                counts: Counts::take(&mut programs)?,
+                counts: Counts::of(&programs)?,
                 eras: HashMap::new(),
                 news: None,
             })
@@ -138,6 +139,15 @@ impl Watcher {
             log.add(pid, Fact::Probed(Probed { file: code.id, all, inherited }));
         }
         Ok(Some(placement))
+    }
+
+    /// Probes that do nothing, on the calls that the inline engine is about to change. The kernel
+    /// then makes those calls from its own copy, so they go on reaching the probe that counts.
+    pub fn shield_inner_calls(&self, process: &Running) -> Result<Vec<Probes>> {
+        let shield = |code| {
+            self.prober.place(code, &sites::inner_calls(code), (process.pid, process.tid), 0)
+        };
+        process.files().filter(|code| code.has_mcount()).map(shield).collect()
     }
 
     /// To be called once no [`Placement`] of such a file is left.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use member::Member;
 
-use super::inline::Residents;
+use super::inline::{self, Residents};
 use super::uprobe::{Aim, Moment, Watcher};
 use super::{Engine, Log};
 use crate::sys;
@@ -209,7 +209,9 @@ impl Watch {
         if member.claim.is_none() {
             return;
         }
-        match self.residents.enter(process, !member.placements.is_empty(), &mut self.log) {
+        let probed = self.watcher.as_ref().ok().filter(|_| !member.placements.is_empty());
+        let shield = || probed.map(|watcher| watcher.shield_inner_calls(process)).transpose();
+        match self.residents.enter(process, shield, &mut self.log) {
             Ok(arena) => {
                 (member.arena, member.awaits_agent, member.entered) =
                     (Some(arena), true, sys::now());
@@ -225,7 +227,7 @@ impl Watch {
         if member.claim.take().or_else(|| Claim::process(process.pid)).is_some()
             && self.residents.check_free(process).is_ok()
         {
-            let _ = self.residents.leave(process).and_then(|()| self.residents.unprobe(process));
+            let _ = self.residents.leave(process).and_then(|()| inline::unprobe(process));
         }
         (member.arena, member.awaits_agent, member.is_unprobed) = (None, false, true);
     }

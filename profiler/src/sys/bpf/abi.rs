@@ -2,7 +2,7 @@
 
 /// What a probe tells its program.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Cookie {
     /// One of the kinds below.
     pub kind: u8,
@@ -14,10 +14,10 @@ pub struct Cookie {
     pub serial: u32,
 }
 
-/// The call inside mcount, with the caller in `rdi` and the callee in `rsi`.
+/// The function that mcount and `__fentry__` call, with the caller in `rdi` and the callee in `rsi`.
 pub const MCOUNT: u8 = 0;
-/// The same call inside `__fentry__`.
-pub const FENTRY: u8 = 1;
+/// A probe that is there only for its breakpoint.
+pub const IDLE: u8 = 1;
 pub const MONCONTROL: u8 = 2;
 pub const MONSTARTUP: u8 = 3;
 pub const MCLEANUP: u8 = 4;

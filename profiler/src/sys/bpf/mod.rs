@@ -1,16 +1,22 @@
 //! Loading the eBPF programs and their maps.
 
 pub mod abi;
+mod cookie;
 mod raw;
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapData, MapError};
-pub use raw::{Kind, has_multi_links, link_perf_event, link_uprobes, read_all};
+use aya_obj::generated::BPF_F_NO_PREALLOC;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use perf_event::Counter;
+pub use raw::{Kind, has_multi_links, link_uprobes, read_all};
 
 /// Built from `profiler-ebpf` by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.o");
@@ -25,13 +31,6 @@ unsafe impl aya::Pod for abi::ArcKey {}
 unsafe impl bytemuck::Zeroable for abi::Notice {}
 // SAFETY: as above.
 unsafe impl bytemuck::AnyBitPattern for abi::Notice {}
-
-impl abi::Cookie {
-    fn bits(self) -> u64 {
-        // SAFETY: it is `repr(C)`, of integers, with no padding.
-        unsafe { std::mem::transmute(self) }
-    }
-}
 
 /// Whether eBPF can tell our pid for a process in another pid namespace than ours.
 pub fn knows_every_pid() -> bool {
@@ -50,6 +49,26 @@ impl abi::Identity {
     }
 }
 
+/// Whether a probe's program may allocate a map's entries as it needs them. Before Linux 6.1 that
+/// could deadlock, so the verifier refuses it or raises a warning, on which some machines panic.
+pub fn allocates_lazily() -> bool {
+    super::is_linux_from(6, 1)
+}
+
+/// Before Linux 5.11, maps and programs count as locked memory, even for root. This lifts that limit
+/// for a moment, so that no program that we start inherits the change.
+fn with_unlimited_locking<T>(work: impl FnOnce() -> T) -> T {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let set = |(soft, hard)| setrlimit(Resource::RLIMIT_MEMLOCK, soft, hard);
+    let Ok(before @ (_, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK) else { return work() };
+    // If both fail, the kernel's answer to `work` says whether that matters.
+    let _ = set((RLIM_INFINITY, RLIM_INFINITY)).or_else(|_| set((hard, hard)));
+    let result = work();
+    let _ = set(before);
+    result
+}
+
 /// One set of maps, and the programs that use them.
 pub struct Programs {
     object: aya_obj::Object,
@@ -66,8 +85,11 @@ impl Programs {
             if let Some(&(_, entries)) = sizes.iter().find(|(sized, _)| sized == name) {
                 definition.set_max_entries(entries);
             }
-            let map =
-                MapData::create(definition.clone(), name, None).map_err(|error| match error {
+            if let (aya_obj::Map::Legacy(map), false) = (&mut *definition, allocates_lazily()) {
+                map.def.map_flags &= !BPF_F_NO_PREALLOC;
+            }
+            let map = with_unlimited_locking(|| MapData::create(definition.clone(), name, None))
+                .map_err(|error| match error {
                     MapError::CreateError { io_error, .. } => anyhow::Error::from(io_error),
                     other => other.into(),
                 });
@@ -79,13 +101,12 @@ impl Programs {
         });
         object.relocate_maps(created, &code)?;
         object.relocate_calls(&code)?;
-        let home = maps.get("HOME").context("no eBPF map HOME")?;
+        let programs = Programs { object, maps };
         if !knows_every_pid() {
             let us = std::process::id();
-            let home = MapData::from_fd(home.fd().as_fd().try_clone_to_owned()?)?;
-            Array::try_from(Map::Array(home))?.set(0, abi::Identity::of(us, us)?, 0)?;
+            programs.map::<Array<_, _>>("HOME")?.set(0, abi::Identity::of(us, us)?, 0)?;
         }
-        Ok(Programs { object, maps })
+        Ok(programs)
     }
 
     /// Runs the programs that are named after these tracepoints, until the result is dropped.
@@ -96,16 +117,37 @@ impl Programs {
         names.iter().map(link).collect()
     }
 
-    /// Must come before the program's maps are taken.
     pub fn load(&self, name: &str, kind: Kind) -> Result<OwnedFd> {
         let program = &self.object.programs[name];
         let code = &self.object.functions[&program.function_key()].instructions;
-        raw::load(kind, code, &program.license)
+        let code = match kind {
+            Kind::Uprobe(cookie) => &cookie.built_into(code)?,
+            _ => code,
+        };
+        with_unlimited_locking(|| raw::load(kind, code, &program.license))
             .with_context(|| format!("the kernel refused the eBPF program `{name}`"))
     }
 
-    pub fn take<T: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<T> {
-        let map = self.maps.remove(name).with_context(|| format!("no eBPF map {name}"))?;
+    /// Has each uprobe's perf event run the program with its cookie, for as long as the event lasts.
+    pub fn attach<'a>(
+        &self,
+        name: &str,
+        events: impl IntoIterator<Item = (&'a mut Counter, abi::Cookie)>,
+    ) -> Result<()> {
+        let mut copies = HashMap::new();
+        for (event, cookie) in events {
+            let copy = match copies.entry(cookie) {
+                Entry::Occupied(copy) => copy.into_mut(),
+                Entry::Vacant(place) => place.insert(self.load(name, Kind::Uprobe(cookie))?),
+            };
+            event.set_bpf(copy.as_raw_fd())?;
+        }
+        Ok(())
+    }
+
+    pub fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+        let map = self.maps.get(name).with_context(|| format!("no eBPF map {name}"))?;
+        let map = MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?;
         Ok(Map::from_map_data(map)?.try_into()?)
     }
 }

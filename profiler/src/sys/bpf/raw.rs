@@ -13,7 +13,10 @@ use crate::sys::{check, path_of};
 
 #[derive(Clone, Copy)]
 pub enum Kind {
-    Uprobe { multi: bool },
+    /// For `uprobe_multi` links, which give each probe its cookie.
+    UprobeMulti,
+    /// For perf events that all have this cookie. Linux before 5.15 can't give them one.
+    Uprobe(Cookie),
     PerfEvent,
     RawTracepoint,
 }
@@ -43,7 +46,8 @@ unsafe fn create(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<Owne
 pub(super) fn load(kind: Kind, code: &[bpf_insn], license: &CStr) -> io::Result<OwnedFd> {
     let mut attributes = attributes();
     let (kind, attachment) = match kind {
-        Kind::Uprobe { multi } => (bpf_prog_type::BPF_PROG_TYPE_KPROBE, MULTI * u32::from(multi)),
+        Kind::UprobeMulti => (bpf_prog_type::BPF_PROG_TYPE_KPROBE, MULTI),
+        Kind::Uprobe(_) => (bpf_prog_type::BPF_PROG_TYPE_KPROBE, 0),
         Kind::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, 0),
         Kind::RawTracepoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, 0),
     };
@@ -99,23 +103,6 @@ pub fn has_multi_links(program: &OwnedFd) -> bool {
     let error =
         |pid| link_multi(program, c"/", pid, &[(0, Cookie::default())]).err()?.raw_os_error();
     error(0) == Some(libc::EBADF) && error(u32::MAX) == Some(libc::EINVAL)
-}
-
-pub fn link_perf_event(
-    program: &OwnedFd,
-    event: &impl AsRawFd,
-    cookie: Cookie,
-) -> io::Result<OwnedFd> {
-    let mut attributes = attributes();
-    // SAFETY: the attributes hold no address.
-    unsafe {
-        let link = &mut attributes.link_create;
-        link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-        link.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
-        link.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
-        link.__bindgen_anon_3.perf_event.bpf_cookie = cookie.bits();
-        create(bpf_cmd::BPF_LINK_CREATE, &mut attributes)
-    }
 }
 
 pub(super) fn link_tracepoint(program: &OwnedFd, name: &CStr) -> io::Result<OwnedFd> {
