@@ -140,6 +140,13 @@ impl Circumstances {
             notes.push("A CPU came online, as they do after a suspend. Some of the time on it is unsampled, \
                  or under [unknown].".into());
         }
+        if self.losses.elsewhere_ns > 0 {
+            notes.push(format!(
+                "The program changed its affinity, and spent {:.2} s on CPUs where it was not \
+                 sampled. Start arcprof with all the CPUs that the program will use.",
+                self.losses.elsewhere_ns as f64 / 1e9
+            ));
+        }
         if self.losses.records > 0 {
             notes.push(format!(
                 "The kernel dropped {} records of forks, exits and libraries, so some time may be \

@@ -9,7 +9,7 @@ use super::notes::Circumstances;
 use super::timeline::{Scope, Snapshot, Timeline};
 use super::{Options, SLACK_NS, unix_ns};
 use crate::count::{Aim, Engine, Expected, Fact, Log, Promotion, Sighting, Watch};
-use crate::sample::{self, Losses, Reach, Sampler, Subject};
+use crate::sample::{self, Losses, Sampler, Subject};
 use crate::sys;
 use crate::target::files::{Code, Files};
 use crate::target::process;
@@ -56,9 +56,9 @@ impl Watching {
             (watch.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), sampler)
         });
         match &mut sampler {
-            Ok(sampler) if is_machine && sampler.reach != Reach::Everything => {
-                return Err(anyhow!("permission denied\n  The daemon needs root."))
-                    .context("cannot sample whole CPUs");
+            Ok(sampler) if is_machine && let Some(why) = sampler.why_not_whole_cpus() => {
+                let needs = "The daemon needs Linux 5.10, and a root that may use eBPF and perf.";
+                return Err(anyhow!("{why}\n  {needs}")).context("cannot sample whole CPUs");
             }
             Ok(sampler) => sampler.start_reader()?,
             Err(why) if is_machine || matches!(options.engine, Engine::Uprobe | Engine::None) => {

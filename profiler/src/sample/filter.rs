@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 
+use super::Subject;
 use crate::sys::bpf::{Kind, Programs};
 
 pub struct Filter {
@@ -15,8 +16,9 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn load() -> Result<Filter> {
-        let programs = Programs::new(&[("TASKS", 1 << 17), ("ROOTS", 1 << 16)])?;
+    pub fn load(subject: Subject) -> Result<Filter> {
+        let roots = if subject == Subject::Child { 1 } else { 1 << 16 };
+        let programs = Programs::new(&[("TASKS", 1 << 17), ("ROOTS", roots)])?;
         let program = programs.load("keep_sample", Kind::PerfEvent)?;
         let _tracepoints = programs.trace(&[c"sched_process_free", c"sched_process_fork"])?;
         Ok(Filter { roots: programs.map("ROOTS")?, is_unused: true, program, _tracepoints })

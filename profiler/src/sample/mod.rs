@@ -5,6 +5,7 @@ mod filter;
 mod plan;
 mod ring;
 mod rings;
+mod share;
 
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
@@ -29,6 +30,8 @@ pub struct Losses {
     pub records: u64,
     /// How often a CPU has come online, and had no events for a time.
     pub late_cpus: u64,
+    /// A launched program's time on CPUs that have no rings.
+    pub elsewhere_ns: u64,
 }
 
 impl Losses {
@@ -38,6 +41,7 @@ impl Losses {
             throttles: self.throttles - earlier.throttles,
             records: self.records - earlier.records,
             late_cpus: self.late_cpus - earlier.late_cpus,
+            elsewhere_ns: self.elsewhere_ns.saturating_sub(earlier.elsewhere_ns),
         }
     }
 }
@@ -98,7 +102,9 @@ pub fn explain(error: &io::Error) -> String {
         _ if error.raw_os_error() == Some(libc::EMFILE) => {
             "Each CPU takes four descriptors. Raise their limit: ulimit -n"
         }
-        (io::ErrorKind::OutOfMemory, _) => "Raise the limit on locked memory: ulimit -l 8192",
+        (io::ErrorKind::OutOfMemory, _) => {
+            "Raise the limit on locked memory (ulimit -l), or bind each rank to a core"
+        }
         _ => "In a container, allow that system call: docker run --cap-add PERFMON",
     };
     format!("perf_event_open failed: {error}. {remedy}")
@@ -116,6 +122,11 @@ impl Sampler {
         let reach = rings.reach;
         let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));
         Ok(Sampler { shared, reach, period_ns, reader: None })
+    }
+
+    /// Why its reach is less than [`Reach::Everything`], if it is.
+    pub fn why_not_whole_cpus(&self) -> Option<String> {
+        lock(&self.shared).rings.why_not_whole_cpus()
     }
 
     /// Samples the process, and all that it goes on to start.

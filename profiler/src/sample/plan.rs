@@ -5,7 +5,10 @@ use perf_event::{Builder, Clock, SampleFlag};
 
 use super::event::REGISTER_MASK;
 
-pub const SMALLEST_RING: usize = 16 << 10;
+const PAGE: usize = 4096;
+/// No ring of samples is smaller while memory is free, and none ever smaller than the second.
+pub const SMALL_RING: usize = 16 << 10;
+pub const SMALLEST_RING: usize = 8 << 10;
 /// A ring of samples holds at least this long a time.
 const RING_NS: u64 = 64_000_000;
 
@@ -51,6 +54,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn new(subject: Subject, reach: Reach, period_ns: u64) -> Plan {
+        Plan { subject, reach, period_ns, ring_bytes: SMALLEST_RING }
+    }
+
     pub fn is_for_whole_cpus(&self) -> bool {
         self.reach == Reach::Everything
     }
@@ -66,8 +73,9 @@ impl Plan {
 
     pub fn samples(&self) -> Builder<'static> {
         let mut builder = self.scoped(Software::CPU_CLOCK, self.is_for_whole_cpus());
-        let stack_bytes =
-            (self.ring_bytes as u64 * self.period_ns / RING_NS).clamp(1 << 10, 32 << 10);
+        let ring_bytes = self.ring_bytes as u64;
+        let least = (ring_bytes / 32).min(1 << 10);
+        let stack_bytes = (ring_bytes * self.period_ns / RING_NS).clamp(least, 32 << 10);
         (builder.sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER))
             .sample_period(self.period_ns)
             .sample_regs_user(REGISTER_MASK)
@@ -95,6 +103,17 @@ impl Plan {
 
     pub fn record_bytes(&self) -> usize {
         let share = if self.is_for_whole_cpus() && self.subject != Subject::Child { 4 } else { 16 };
-        (self.ring_bytes / share).max(SMALLEST_RING)
+        (self.ring_bytes / share).max(SMALL_RING).min(self.ring_bytes / 2)
+    }
+
+    /// What the rings of one CPU take. Each has a page more than it holds.
+    pub fn locked_bytes(&self) -> usize {
+        let others = 1 + usize::from(self.subject == Subject::Child);
+        self.ring_bytes + PAGE + others * (self.record_bytes() + PAGE)
+    }
+
+    /// Counts a launched program's time on all CPUs, and needs no ring.
+    pub fn total_time(&self) -> Builder<'static> {
+        self.scoped(Software::TASK_CLOCK, false)
     }
 }

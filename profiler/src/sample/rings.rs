@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use perf_event::events::Software;
 use perf_event::{Builder, Counter, ReadFormat};
 
@@ -13,6 +13,7 @@ use super::event::Happening;
 use super::filter::Filter;
 use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
+use super::share::Share;
 use super::{Inbox, Losses};
 use crate::sys::perf;
 
@@ -33,14 +34,17 @@ pub(super) struct Rings {
     /// The events of running threads, which write to the rings of their CPUs.
     guests: Vec<Counter>,
     cpus: BTreeMap<u32, Cpu>,
-    /// Those that came online later, and that we could not give events.
+    /// Those that we can't give events, or don't.
     bare: HashSet<u32>,
+    /// A launched program's time on all CPUs, if it could move to one that has no rings.
+    total_time: Option<Counter>,
     /// Of the rings that have been replaced.
     earlier: Losses,
     /// If a child inherited all our events, the kernel would swap its copies with ours to save
     /// time on a context switch, and thread times would be mixed up. This one is not inherited.
     _own_event: Counter,
-    filter: Option<Filter>,
+    /// Or why whole CPUs can't be sampled.
+    filter: Result<Filter, String>,
 }
 
 impl Cpu {
@@ -81,43 +85,66 @@ impl Cpu {
 }
 
 impl Rings {
-    fn by(plan: Plan, cpus: &[u32]) -> io::Result<Rings> {
-        let cpus = cpus.iter().map(|&cpu| Ok((cpu, Cpu::open(&plan, cpu)?)));
-        let (cpus, _own_event) =
-            (cpus.collect::<io::Result<_>>()?, builder(Software::DUMMY).build()?);
-        let (guests, bare, earlier, filter) = Default::default();
-        Ok(Rings { reach: plan.reach, plan, guests, cpus, bare, earlier, _own_event, filter })
+    fn by(plan: Plan, share: &Share) -> io::Result<Rings> {
+        let open = |plan: &Plan, cpus: &[u32]| -> io::Result<BTreeMap<_, _>> {
+            cpus.iter().map(|&cpu| Ok((cpu, Cpu::open(plan, cpu)?))).collect()
+        };
+        let mut cpus = open(&plan, &share.own)?;
+        let spare = share.fit_spare(plan).and_then(|small| open(&small, &share.spare).ok());
+        let may_stray = spare.is_none() && !share.spare.is_empty();
+        cpus.extend(spare.unwrap_or_default());
+        Ok(Rings {
+            reach: plan.reach,
+            plan,
+            guests: Vec::new(),
+            bare: share.online.iter().copied().filter(|cpu| !cpus.contains_key(cpu)).collect(),
+            total_time: may_stray.then(|| plan.total_time().build()).transpose()?,
+            cpus,
+            earlier: Losses::default(),
+            _own_event: builder(Software::DUMMY).build()?,
+            filter: Err(String::new()),
+        })
     }
 
     /// Opens the events that see most, with the largest rings that may be locked in memory.
     pub fn open(period_ns: u64, subject: Subject) -> io::Result<Rings> {
-        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let share = Share::find(subject)?;
         let open = |reach| {
-            let mut bytes = ((64 << 20) / cpus.len().next_power_of_two()).clamp(512 << 10, 4 << 20);
+            let mut plan = share.fit(Plan::new(subject, reach, period_ns));
             loop {
-                match Rings::by(Plan { subject, reach, period_ns, ring_bytes: bytes }, &cpus) {
+                match Rings::by(plan, &share) {
+                    // Other recorders may have taken our part of the pool.
                     Err(error)
-                        if error.kind() == io::ErrorKind::OutOfMemory && bytes > SMALLEST_RING =>
+                        if error.kind() == io::ErrorKind::OutOfMemory
+                            && plan.ring_bytes > SMALLEST_RING =>
                     {
-                        bytes /= 2;
+                        plan.ring_bytes /= 2;
                     }
                     result => return result,
                 }
             }
         };
-        let filter = (subject != Subject::RunningElsewhere).then(Filter::load);
-        let filtered = filter.and_then(Result::ok).and_then(|filter| {
-            let mut rings = open(Reach::Everything).ok()?;
+        let filtered = || {
+            ensure!(subject != Subject::RunningElsewhere, "eBPF can't tell the pids");
+            let filter = Filter::load(subject)?;
+            let mut rings = open(Reach::Everything).context("perf_event_open failed")?;
             for cpu in rings.cpus.values_mut() {
-                cpu.samples.ring.set_bpf(filter.program()).ok()?;
+                cpu.samples.ring.set_bpf(filter.program()).context("perf refused the filter")?;
             }
-            Some(Rings { filter: Some(filter), ..rings })
-        });
-        filtered.map_or_else(|| open(Reach::LongThreads).or_else(|_| open(Reach::UserTime)), Ok)
+            Ok(Rings { filter: Ok(filter), ..rings })
+        };
+        filtered().or_else(|why| {
+            let rings = open(Reach::LongThreads).or_else(|_| open(Reach::UserTime))?;
+            Ok(Rings { filter: Err(format!("{why:#}")), ..rings })
+        })
+    }
+
+    pub fn why_not_whole_cpus(&self) -> Option<String> {
+        self.filter.as_ref().err().cloned()
     }
 
     pub fn follow(&mut self, pid: u32, inbox: &mut Inbox) -> Result<()> {
-        if let Some(filter) = &mut self.filter {
+        if let Ok(filter) = &mut self.filter {
             if filter.add(pid)? {
                 self.cpus.values_mut().try_for_each(|cpu| cpu.samples.ring.enable())?;
             }
@@ -179,7 +206,7 @@ impl Rings {
                 cpu.samples.ring.set_bpf(filter.program()).ok()?;
                 cpu.samples.ring.enable().ok().map(|()| cpu)
             };
-            let Some(mut new) = self.filter.as_ref().and_then(open) else {
+            let Some(mut new) = self.filter.as_ref().ok().and_then(open) else {
                 self.bare.insert(number);
                 continue;
             };
@@ -208,6 +235,14 @@ impl Rings {
     pub fn lost(&mut self) -> Losses {
         let mut sum = self.earlier;
         self.cpus.values_mut().for_each(|cpu| cpu.add_losses(&mut sum));
-        sum
+        Losses { elsewhere_ns: self.time_elsewhere().unwrap_or(0), ..sum }
+    }
+
+    fn time_elsewhere(&mut self) -> Option<u64> {
+        let total = self.total_time.as_mut()?.read().ok()?;
+        let clocks = self.cpus.values_mut().filter_map(|cpu| cpu.times.as_mut());
+        let seen: u64 = clocks.filter_map(|times| times.ring.read().ok()).sum();
+        // The clocks start and stop one after another, so they never agree exactly.
+        total.checked_sub(seen).filter(|&rest| rest > (total / 50).max(2_000_000))
     }
 }
