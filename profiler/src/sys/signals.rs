@@ -95,10 +95,13 @@ impl Witness {
     /// Signals must be blocked already.
     pub fn start() -> io::Result<Witness> {
         let (line, theirs) = UnixStream::pair()?;
+        // Linux before 5.9 can't close them all in one call.
+        let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+        let descriptors: Vec<_> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
         // SAFETY: the child makes only system calls, and never returns.
         match unsafe { nix::unistd::fork() }? {
             ForkResult::Parent { child } => Ok(Witness { pid: child, line }),
-            ForkResult::Child => testify(theirs.as_raw_fd()),
+            ForkResult::Child => testify(theirs.as_raw_fd(), &descriptors),
         }
     }
 
@@ -119,14 +122,14 @@ impl Witness {
     }
 }
 
-fn testify(line: i32) -> ! {
+fn testify(line: i32, descriptors: &[i32]) -> ! {
     // SAFETY: these calls are given only locals, and the process uses nothing of its parent's.
     unsafe {
         // Another name, so that `pkill arcprof` does not look like a signal to the group.
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
         libc::dup2(line, 0);
-        libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0);
+        descriptors.iter().filter(|&&it| it != 0).for_each(|&it| _ = libc::close(it));
         let mut byte = 0_u8;
         while libc::read(0, (&raw mut byte).cast(), 1) == 1 {
             let mut wanted = std::mem::zeroed();

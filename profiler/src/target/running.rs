@@ -70,16 +70,30 @@ impl Running {
 }
 
 /// Tells whether a process lives, even once another has its pid.
-pub struct Pulse(Option<OwnedFd>);
+pub enum Pulse {
+    PidFd(OwnedFd),
+    /// Its folder in `/proc`, which takes longer to ask. Linux before 5.3 has nothing else.
+    Folder(Process),
+    Gone,
+}
 
 impl Pulse {
     pub fn of(pid: u32) -> Pulse {
-        Pulse(Pid::from_raw(pid as i32).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()))
+        match Pid::from_raw(pid as i32).map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
+            Some(Ok(descriptor)) => Pulse::PidFd(descriptor),
+            _ => Process::new(pid as i32).map_or(Pulse::Gone, Pulse::Folder),
+        }
     }
 
     pub fn beats(&self) -> bool {
-        let is_quiet =
-            |fd: &OwnedFd| poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], 0_u8) != Ok(1);
-        self.0.as_ref().is_some_and(is_quiet)
+        match self {
+            Pulse::PidFd(fd) => {
+                poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], 0_u8) != Ok(1)
+            }
+            Pulse::Folder(folder) => {
+                folder.stat().is_ok_and(|it| it.state != 'Z' || it.num_threads > 1)
+            }
+            Pulse::Gone => false,
+        }
     }
 }
