@@ -18,6 +18,7 @@ use super::{Engine, Log};
 use crate::sys;
 use crate::target::claim::Claim;
 use crate::target::files::{Code, Files};
+use crate::target::memory::CodeIsReadOnly;
 use crate::target::running::{Pulse, Running};
 
 /// How often an agent that has yet to arrive is looked for.
@@ -139,6 +140,12 @@ impl Watch {
             })),
             (Err(_), _) if self.engine == Engine::Auto && !process.space.is_instrumented() => Ok(None),
             (Err(error), None) => Err(error),
+            (Err(_), Some(why)) if self.engine == Engine::Auto && why == CodeIsReadOnly.to_string() => {
+                Ok(Some(format!(
+                    "Only time is sampled, because {why}. To count calls, run arcprof with sudo, or \
+                     let it start the program."
+                )))
+            }
             (Err(error), Some(why)) => bail!(
                 "{why}\n  That rules out the inline engine, and {}.\n  Run arcprof with sudo and \
                  --engine auto, or give --engine none for time alone.",
