@@ -67,8 +67,18 @@ pub struct Probed {
     pub file: CodeId,
     /// They count all calls, and not just those of the file's chosen functions.
     pub all: bool,
-    /// Its descendants have them too. Otherwise they last only as long as its main thread.
-    pub inherited: bool,
+    pub inheritance: Inheritance,
+}
+
+/// Whether a process's descendants have its probes too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inheritance {
+    /// They don't, and the probes last only as long as the main thread.
+    None,
+    /// They do, but one may lose them until it is [pinned](Fact::Pinned). These too end with the main
+    /// thread.
+    Fragile,
+    Lasting,
 }
 
 /// The files of a program that is about to run. They are open, so it does not matter how soon it
@@ -103,6 +113,8 @@ pub enum Fact {
     Expected(Expected),
     /// It has probes wherever it maps this file from now on.
     Probed(Probed),
+    /// It has events of its own for the fragile probes that it inherited, and can no longer lose them.
+    Pinned,
     /// It and its forks may count in this arena.
     Lent(u32),
     /// It is meeting probes: for the first time, or so often that it is `busy`.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::measurements::Process;
-use crate::count::{Engine, Expected, Probed};
+use crate::count::{Engine, Expected, Inheritance, Probed};
 use crate::profile::ProcessId;
 use crate::target::files::{Code, CodeId};
 use crate::target::space::{Mapping, Space};
@@ -50,7 +50,12 @@ impl Life {
     }
 
     pub fn child(&self, id: ProcessId) -> Life {
-        let probes = self.probes.iter().copied().filter(|probed| probed.inherited).collect();
+        let probes = self
+            .probes
+            .iter()
+            .copied()
+            .filter(|probed| probed.inheritance != Inheritance::None)
+            .collect();
         let mut child = Life { now: self.now.clone(), probes, ..Life::new(id) };
         // The agent is always inherited.
         if child.now.engine != Some(Engine::Inline) {

@@ -2,6 +2,11 @@
 //!
 //! The kernel runs a tracefs probe's program in each process that has a perf event on it, and it
 //! copies such events at a fork.
+//!
+//! An event stands for the thread that it was made for, but the kernel swaps equal sets of events
+//! between related threads to save time. When one of those ends, the other loses its probes. From
+//! Linux 6.12, a flag forbids the swap. Before that, only an event that is not inherited does: it
+//! *pins* its thread, and keeps that thread's children from being swapped with it or each other.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -48,15 +53,16 @@ pub struct Bequeather {
     programs: Arc<Programs>,
     name: &'static str,
     tracefs: Arc<Tracefs>,
+    /// Whether the kernel can be told not to swap events. Otherwise each child must be pinned in turn.
+    pub forbids_swaps: bool,
     /// Each with when it was last placed.
     files: HashMap<CodeId, (Arc<File>, Instant)>,
     disarming: Vec<JoinHandle<()>>,
 }
 
-/// A probe knows its process by the thread that the event was made for, but the kernel swaps equal
-/// events between threads to save time. Since Linux 6.12, these flags forbid that.
-fn heritable(builder: &mut Builder) -> io::Result<Counter> {
-    builder.inherit(true).sample(SampleFlag::TID | SampleFlag::READ).build()
+fn heritable(builder: &mut Builder, forbids_swaps: bool) -> io::Result<Counter> {
+    let flags = if forbids_swaps { SampleFlag::TID | SampleFlag::READ } else { SampleFlag::TID };
+    builder.inherit(true).sample(flags).build()
 }
 
 /// With `dormant`, the kernel leaves alone the code that the thread has mapped already.
@@ -68,11 +74,13 @@ fn event(definition: &Definition, dormant: bool) -> Builder<'static> {
 
 impl Bequeather {
     pub fn new(programs: &Arc<Programs>, name: &'static str) -> Result<Bequeather> {
-        heritable(&mut Builder::new(Software::DUMMY))?;
+        let try_out = |forbids_swaps| heritable(&mut Builder::new(Software::DUMMY), forbids_swaps);
+        try_out(false)?;
         Ok(Bequeather {
             programs: Arc::clone(programs),
             name,
             tracefs: Tracefs::open()?,
+            forbids_swaps: try_out(true).is_ok(),
             files: HashMap::new(),
             disarming: Vec::new(),
         })
@@ -109,8 +117,16 @@ impl Bequeather {
         // Each round finds the threads that were started by one that had no events yet.
         for _ in 0..4 {
             for tid in process::threads(pid).filter(|&tid| seen.insert(tid)) {
-                for Armed { definition, .. } in &file.probes {
-                    match heritable(event(definition, dormant).observe_pid(tid as i32)) {
+                let pin = || Builder::new(Software::DUMMY).observe_pid(tid as i32).build();
+                let probe = |Armed { definition, .. }: &Armed| {
+                    heritable(
+                        event(definition, dormant).observe_pid(tid as i32),
+                        self.forbids_swaps,
+                    )
+                };
+                let pin = (!self.forbids_swaps).then(pin);
+                for event in pin.into_iter().chain(file.probes.iter().map(probe)) {
+                    match event {
                         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => break,
                         event => events.push(event?),
                     }

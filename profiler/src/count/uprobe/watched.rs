@@ -10,7 +10,7 @@ use super::explain;
 use super::inherited::{Bequeather, Inherited, MOST_SITES};
 use super::probes::{Prober, Probes};
 use super::sites::{self, Aim};
-use crate::count::{Fact, Finding, Layout, Log, Probed};
+use crate::count::{Fact, Finding, Inheritance, Layout, Log, Probed};
 use crate::sys::bpf::abi::{ERA_SHIFT, Notice};
 use crate::sys::{self, bpf};
 use crate::target::files::Code;
@@ -28,6 +28,7 @@ pub enum Moment {
 enum Reach {
     Descendants {
         _probes: Inherited,
+        inheritance: Inheritance,
     },
     /// For as long as this thread lives.
     Process {
@@ -43,8 +44,11 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn is_inherited(&self) -> bool {
-        matches!(self.reach, Reach::Descendants { .. })
+    pub fn inheritance(&self) -> Inheritance {
+        match self.reach {
+            Reach::Descendants { inheritance, .. } => inheritance,
+            Reach::Process { .. } => Inheritance::None,
+        }
     }
 
     /// Whether the kernel has stopped, or may stop, putting it in.
@@ -77,7 +81,7 @@ impl Era {
 pub struct Watcher {
     aim: Aim,
     prober: Prober,
-    /// `None` without tracefs, or before Linux 6.12.
+    /// `None` without tracefs.
     bequeather: Option<Bequeather>,
     counts: Counts,
     _tracepoints: Vec<OwnedFd>,
@@ -123,10 +127,18 @@ impl Watcher {
             bpf::knows_every_pid() || Status::of(tid)?.inner_tid() == tid,
             "it is in another pid namespace, which uprobes can follow only from the host's"
         );
-        let reach = match self.bequeather.as_mut().filter(|_| sites.len() <= MOST_SITES) {
+        // Only a main thread can be relied on to outlive the others.
+        let suits = |it: &&mut Bequeather| {
+            sites.len() <= MOST_SITES && (it.forbids_swaps || process::is_live(pid))
+        };
+        let reach = match self.bequeather.as_mut().filter(suits) {
             Some(bequeather) => {
                 let probes = bequeather.place(code, &sites, pid, moment == Moment::Later)?;
-                Reach::Descendants { _probes: probes }
+                let inheritance = match bequeather.forbids_swaps {
+                    true => Inheritance::Lasting,
+                    false => Inheritance::Fragile,
+                };
+                Reach::Descendants { _probes: probes, inheritance }
             }
             None => Reach::Process {
                 _probes: self.prober.place(code, &sites, (pid, tid), 0)?,
@@ -135,8 +147,8 @@ impl Watcher {
         };
         let placement = Placement { code: code.clone(), reach };
         if self.aim.counts_at(code) {
-            let (all, inherited) = (self.aim.is_all(), placement.is_inherited());
-            log.add(pid, Fact::Probed(Probed { file: code.id, all, inherited }));
+            let (all, inheritance) = (self.aim.is_all(), placement.inheritance());
+            log.add(pid, Fact::Probed(Probed { file: code.id, all, inheritance }));
         }
         Ok(Some(placement))
     }

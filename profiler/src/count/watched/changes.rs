@@ -1,10 +1,11 @@
 //! Keeping up with processes as they fork, execute programs and load libraries.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Watch, cause};
+use super::{Watch, cause, left_on_uprobes};
 use crate::count::uprobe::{Moment, Placement};
-use crate::count::{Engine, LATE_PLUGIN, Sighting};
+use crate::count::{Engine, Fact, Inheritance, LATE_PLUGIN, Sighting};
 use crate::target::running::Running;
 
 impl Watch {
@@ -40,6 +41,30 @@ impl Watch {
         }
     }
 
+    /// Gives a new child its own events for each fragile probe. If that fails, the timeline goes on
+    /// treating it as one that may lose them.
+    fn pin(&mut self, pid: u32) {
+        let (Some(member), Ok(watcher)) = (self.members.get_mut(&pid), &mut self.watcher) else {
+            return;
+        };
+        let fragile =
+            member.placements.iter().filter(|it| it.inheritance() == Inheritance::Fragile);
+        let files: BTreeMap<_, _> = fragile.map(|it| (it.code.id, it.code.clone())).collect();
+        if files.is_empty() || !member.pulse.beats() {
+            return;
+        }
+        let moment = if member.arena.is_some() { Moment::Later } else { Moment::Now };
+        for code in files.values() {
+            match watcher.place(code, (pid, pid), moment, &mut self.log) {
+                Ok(Some(own)) if own.inheritance() == Inheritance::Fragile => {
+                    member.placements.push(Arc::new(own));
+                }
+                _ => return,
+            }
+        }
+        self.log.add(pid, Fact::Pinned);
+    }
+
     pub fn on_sighting(&mut self, pid: u32, sighting: Sighting) {
         let look = |files| Running::find(pid, files).ok();
         match sighting {
@@ -49,13 +74,14 @@ impl Watch {
                 let (placements, arena, awaits_agent) =
                     (parent.placements.clone(), parent.arena, parent.awaits_agent);
                 let (inherited, lost): (Vec<_>, _) =
-                    placements.into_iter().partition(|it| it.is_inherited());
+                    placements.into_iter().partition(|it| it.inheritance() != Inheritance::None);
                 self.renew(pid);
                 let child = self.member(pid);
                 child.placements.extend(inherited);
                 if child.entered == 0 {
                     (child.arena, child.awaits_agent) = (arena, awaits_agent);
                 }
+                self.pin(pid);
                 if let Some(process) = (!lost.is_empty()).then(|| look(&self.files)).flatten() {
                     self.catch_up_with(&process);
                 }
@@ -85,6 +111,10 @@ impl Watch {
                 {
                     self.promote(&process);
                     self.report_cover(&process);
+                    if let Some(why) = &self.member(pid).refusal {
+                        let text = left_on_uprobes(why);
+                        self.log.add(pid, Fact::Note { text, misses_calls: false });
+                    }
                 }
             }
             Sighting::Busy => {}
@@ -97,15 +127,15 @@ impl Watch {
     /// Looks for what no event tells of: an agent that could not load, and probes that have lapsed.
     pub(super) fn look_after(&mut self, pid: u32, main_thread_ended: bool) {
         let Some(member) = self.members.get_mut(&pid) else { return };
-        let lapses =
-            |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !it.is_inherited();
+        let lasts = |it: &Arc<Placement>| it.inheritance() == Inheritance::Lasting;
+        let lapses = |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !lasts(it);
         let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
         if !(member.awaits_agent || has_lapsed) || !member.pulse.beats() {
             return;
         }
         let Ok(process) = Running::find(pid, &self.files) else { return };
         if has_lapsed {
-            member.placements.retain(|it| it.is_inherited());
+            member.placements.retain(lasts);
             self.log.miss_in(pid, "A main thread ended before its process, and took the uprobes with it for a moment.".into());
             return self.catch_up_with(&process);
         }

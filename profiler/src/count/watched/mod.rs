@@ -51,6 +51,13 @@ fn cause(error: &anyhow::Error) -> String {
     format!("{error:#}").lines().next().unwrap_or_default().into()
 }
 
+fn left_on_uprobes(why: &str) -> String {
+    format!(
+        "The inline engine can't be used, because {why}. Uprobes count instead, at about a \
+         microsecond a call, which is a hundred times what glibc takes."
+    )
+}
+
 impl Watch {
     pub fn new(engine: Engine, aim: &Aim, promotion: Promotion, files: &Files) -> Result<Watch> {
         let needs_probes =
@@ -132,15 +139,17 @@ impl Watch {
         let _ = self.residents.leave(process);
         let probed = self.probe(process.files(), (process.pid, process.tid), Moment::Now);
         match (probed, refusal) {
-            (Ok(_), refusal) => Ok(refusal.filter(|_| process.space.is_instrumented()).map(|why| {
-                format!(
-                    "The inline engine can't be used, because {why}. Uprobes count instead, at about \
-                     a microsecond a call, which is a hundred times what glibc takes."
-                )
-            })),
-            (Err(_), _) if self.engine == Engine::Auto && !process.space.is_instrumented() => Ok(None),
+            (Ok(_), refusal) => Ok(refusal
+                .filter(|_| process.space.is_instrumented())
+                .as_deref()
+                .map(left_on_uprobes)),
+            (Err(_), _) if self.engine == Engine::Auto && !process.space.is_instrumented() => {
+                Ok(None)
+            }
             (Err(error), None) => Err(error),
-            (Err(_), Some(why)) if self.engine == Engine::Auto && why == CodeIsReadOnly.to_string() => {
+            (Err(_), Some(why))
+                if self.engine == Engine::Auto && why == CodeIsReadOnly.to_string() =>
+            {
                 Ok(Some(format!(
                     "Only time is sampled, because {why}. To count calls, run arcprof with sudo, or \
                      let it start the program."

@@ -34,6 +34,7 @@ impl Timeline {
                 let probes = &mut self.life(pid).0.probes;
                 probes.extend((!probes.contains(&probed)).then_some(probed));
             }
+            Fact::Pinned => self.families.on_pinned(pid),
             Fact::Lent(arena) => self.life(pid).0.now.arena = Some(arena),
             Fact::Covered { engine, name, space, only } => {
                 let (life, process) = self.life(pid);

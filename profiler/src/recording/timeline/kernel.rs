@@ -1,8 +1,9 @@
 //! What the kernel's records and samples mean for the processes.
 
 use super::{Scope, Timeline};
-use crate::count::Sighting;
 use crate::count::inline::{FLARE_BYTES, diversion};
+use crate::count::{Engine, Inheritance, Sighting};
+use crate::recording::life::Incarnation;
 use crate::sample::{Event, Happening, Sample};
 use crate::target::space::Mapping;
 
@@ -40,8 +41,9 @@ impl Timeline {
             Happening::Exited if is_known => {
                 let thread = self.thread(pid, tid);
                 self.running.remove(&thread);
+                self.families.on_exit(pid, tid).into_iter().for_each(|pid| self.note_doubt(pid));
                 if pid == tid && !self.is_launched() {
-                    self.life(pid).0.probes.retain(|probed| probed.inherited);
+                    self.life(pid).0.probes.retain(|it| it.inheritance == Inheritance::Lasting);
                     self.sight(pid, Sighting::MainThreadEnded);
                 }
             }
@@ -86,6 +88,10 @@ impl Timeline {
             let (life, path) = (life.clone(), process.path.clone());
             self.begin_process(pid, |id| life.child(id));
             self.life(pid).1.path = path;
+            if life.probes.iter().any(|probed| probed.inheritance == Inheritance::Fragile) {
+                self.families.on_birth(pid, parent_pid, parent_tid);
+                self.note_doubt(pid);
+            }
             self.sight(pid, Sighting::Born { parent: parent_pid });
         } else {
             let process = self.life(pid).0.id;
@@ -110,8 +116,21 @@ impl Timeline {
             self.remember(pid);
         }
         self.life(pid).0.map(mapping);
+        self.note_doubt(pid);
         if matters && is_wanted && self.sightings.last() != Some(&(pid, Sighting::Loaded)) {
             self.sight(pid, Sighting::Loaded);
+        }
+    }
+
+    /// Says so if a process whose calls depend on its probes may have lost those.
+    fn note_doubt(&mut self, pid: u32) {
+        let depends =
+            |now: &Incarnation| now.engine != Some(Engine::Inline) && now.space.is_instrumented();
+        if self.families.is_in_doubt(pid) && self.lives.get(&pid).is_some_and(|it| depends(&it.now))
+        {
+            let text = "A new process may have lost its uprobes for a moment. Before Linux 6.12 that \
+                        can happen if it starts a thread or a child that ends at once.";
+            self.life(pid).1.notes.insert(text.into(), true);
         }
     }
 

@@ -1,12 +1,14 @@
 //! Replays what the kernel and the engines report, in order of time, so that each sample and each
 //! call meets the process as it was then.
 
+mod families;
 mod findings;
 mod kernel;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use families::Families;
 use rustc_hash::FxHashMap;
 
 use super::life::Life;
@@ -70,6 +72,7 @@ pub struct Timeline {
     strangers: FxHashMap<u32, String>,
     /// The processes that had ended by the last cut.
     ended: HashSet<u32>,
+    families: Families,
     /// The latest thread to have each tid in each process.
     threads: FxHashMap<(ProcessId, u32), ThreadId>,
     running: BTreeSet<ThreadId>,
@@ -94,6 +97,7 @@ impl Timeline {
             former,
             strangers,
             ended,
+            families: Families::default(),
             threads,
             running,
             successions: Vec::new(),
@@ -148,6 +152,7 @@ impl Timeline {
 
         // An ended process stays for one more cut, in which its last calls may come.
         self.lives.retain(|pid, _| !self.ended.contains(pid));
+        self.families.retain(|pid| self.lives.contains_key(&pid));
         self.ended = self.lives.keys().copied().filter(|&pid| has_ended(pid)).collect();
         self.former.retain(|_, lives| {
             lives.retain(|&(until, _)| until >= harvested);
