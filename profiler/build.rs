@@ -1,11 +1,13 @@
-//! Builds the agent, the small library that the inline engine puts into a profiled process.
+//! Builds the agent, the small library that the inline engine puts into a profiled process, and the
+//! program that `arcprof doctor` tries things on.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=agent");
+    println!("cargo::rerun-if-changed=trial");
     println!("cargo::rustc-check-cfg=cfg(agent)");
     let target = env::var("TARGET").expect("cargo sets TARGET");
     assert!(
@@ -13,6 +15,15 @@ fn main() {
         "arcprof runs on x86_64 Linux only, not on {target}"
     );
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    build_agent(&target, &out);
+    build_trial(&out);
+}
+
+fn cc() -> Command {
+    Command::new(env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into()))
+}
+
+fn build_agent(target: &str, out: &Path) {
     let object = out.join("agent.o");
 
     // Under `cargo clippy` the wrapper is clippy, which then lints the agent too.
@@ -23,20 +34,37 @@ fn main() {
     run(Command::new(compiler.next().expect("cargo sets RUSTC"))
         .args(compiler)
         .args(["agent/lib.rs", "--crate-name=agent", "--crate-type=staticlib", "--edition=2024"])
-        .args(["--target", &target, "--emit=obj", "-Copt-level=2", "-Clto", "-Ccodegen-units=1"])
+        .args(["--target", target, "--emit=obj", "-Copt-level=2", "-Clto", "-Ccodegen-units=1"])
         .args(["-Cpanic=abort", "-Cforce-unwind-tables", "-Crelocation-model=pie", "--cfg=agent"])
         // Full RELRO would send calls of memset through a GOT, which nobody fills in a static program.
         .arg("-Crelro-level=partial")
         .arg("-o")
         .arg(&object));
 
-    run(Command::new(env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into()))
+    run(cc()
         .args(["-shared", "-nostdlib", "-Wl,-T,agent/link.ld,--version-script=agent/exports.map"])
         .arg("-Wl,-Bsymbolic,--gc-sections,--build-id,--eh-frame-hdr,--hash-style=both")
         .arg("-Wl,-z,defs,-z,initfirst,-z,noexecstack,-z,norelro,-init=arcprof_preloaded")
         .arg(&object)
         .arg("-o")
         .arg(out.join("agent.so")));
+}
+
+fn build_trial(out: &Path) {
+    // It links against an empty libc, so that it needs no version of this machine's symbols.
+    let libc = out.join("libc.so.6");
+    let empty = ["-shared", "-nostdlib", "-Wl,-soname,libc.so.6", "-xc", "/dev/null", "-o"];
+    run(cc().args(empty).arg(&libc));
+    for (name, flag) in
+        [("trial", "-Wl,-e,_start"), ("red", "-DPLUGIN=red"), ("blue", "-DPLUGIN=blue")]
+    {
+        run(cc()
+            .args(["-O1", "-pg", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-Wall"])
+            .args(["-shared", "-nostdlib", "-Wl,--no-as-needed,--build-id", flag, "trial/trial.c"])
+            .arg(&libc)
+            .arg("-o")
+            .arg(out.join(name)));
+    }
 }
 
 fn run(command: &mut Command) {

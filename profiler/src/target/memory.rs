@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::os::unix::fs::FileExt;
 use std::{fmt, io};
 
+use anyhow::anyhow;
 use nix::sys::ptrace::{self, Options};
 
 use super::process::{self, Status};
@@ -39,7 +40,23 @@ fn is_refusal(error: &io::Error) -> bool {
 
 impl Memory {
     /// `tid` is a thread of the process that is alive.
-    pub fn open(tid: u32) -> io::Result<Memory> {
+    pub fn open(tid: u32) -> anyhow::Result<Memory> {
+        Memory::of_thread(tid).map_err(|error| {
+            let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+            match scope.as_deref().map(str::trim) {
+                Ok(scope @ ("1" | "2" | "3"))
+                    if error.kind() == io::ErrorKind::PermissionDenied =>
+                {
+                    anyhow!(
+                        "its memory may not be opened while kernel.yama.ptrace_scope is {scope}"
+                    )
+                }
+                _ => anyhow!("cannot open its memory: {error}"),
+            }
+        })
+    }
+
+    fn of_thread(tid: u32) -> io::Result<Memory> {
         let file = OpenOptions::new().read(true).write(true).open(format!("/proc/{tid}/mem"))?;
         Ok(Memory { tid, file })
     }
@@ -68,7 +85,7 @@ impl Memory {
         }
         // From Linux 7.1, only a tracer may write to read-only pages.
         for attempt in 0..ATTEMPTS {
-            let traced = Memory::open(self.thread_to_trace(attempt));
+            let traced = Memory::of_thread(self.thread_to_trace(attempt));
             // Having opened that, this shows it to be the same program, and the address to be good.
             writes.iter().try_for_each(|&(address, _)| self.read::<u8>(address).map(drop))?;
             result = traced.and_then(|traced| as_tracer(traced.tid, || write_to(&traced)));

@@ -91,7 +91,7 @@ fn room_for_latch(tid: u32, glibc: &Mapping) -> Option<u64> {
 
 impl<'a> Doorway<'a> {
     pub fn find(process: &Running, agent: &'a Agent) -> Result<Doorway<'a>> {
-        let memory = Memory::open(process.tid).context("cannot open its memory")?;
+        let memory = Memory::open(process.tid)?;
         let (space, length) = (&process.space, agent.code_of(CODE).len() + size_of::<Doorplate>());
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
