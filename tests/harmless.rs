@@ -20,6 +20,16 @@ fn a_program_inherits_exactly_what_it_would_have() {
 }
 
 #[test]
+fn a_librarys_constructor_sees_nothing_of_ours_and_its_children_are_counted() {
+    let folder = folder();
+    folder.build("calls", "").run("gcc -O2 -fPIC -shared src/constructor.c -o libearly.so");
+    // An old libpthread has its own constructor run first, in place of the agent's.
+    folder.build("surroundings", "-Wl,--no-as-needed -L. -learly -lpthread '-Wl,-rpath,$ORIGIN'");
+    let alone = folder.run("./surroundings").out;
+    assert_eq!(folder.record("./surroundings").expect_calls(&[("leaf", 30)]).out, alone);
+}
+
+#[test]
 fn the_standard_streams_are_the_programs() {
     let ran = folder().run("echo in | arcprof record -q -- sh -c 'cat; echo err >&2'");
     assert_eq!((&*ran.out, &*ran.err), ("in\n", "err\n"));

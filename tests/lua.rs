@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::support::*;
 
-#[test]
-fn every_count_in_lua_equals_glibcs() {
-    let folder = folder();
+/// Records Lua in each of these ways, as each of these users.
+fn compare_with_glibc(recorders: &[(&str, &str)]) {
+    let folder = public_folder();
     // Without clones, gprof has a row for every function.
     folder.build_lua(
         "lua",
@@ -18,17 +18,28 @@ fn every_count_in_lua_equals_glibcs() {
             folder.gprof("lua").into_iter().filter(|(name, row)| row.calls > 0 && name != "main");
         rows.map(|(name, row)| (name, row.calls)).collect()
     };
-    let printed = folder.run("./lua src/workload.lua 2").out;
+    let printed = folder.run("cp src/workload.lua . && ./lua workload.lua 2").out;
     let glibc = counts();
     assert!(glibc.len() > 300);
 
-    for engine in ENGINES {
-        let report = folder.record(&format!("--engine {engine} ./lua src/workload.lua 2"));
-        assert_eq!(report.out, printed);
+    for (user, engine) in recorders {
+        let record = format!("{user} arcprof record --engine {engine} -o run.arcprof");
+        assert_eq!(folder.run(&format!("rm gmon.out; {record} ./lua workload.lua 2")).out, printed);
         assert_eq!(counts(), glibc, "{engine}");
+        let report = folder.report("run.arcprof");
         for (name, &calls) in &glibc {
             let to_itself = report.arc(name, name)["calls"].as_u64().unwrap_or(0);
             assert_eq!(report.calls(name) - to_itself, calls, "{name}, by {engine}");
         }
     }
+}
+
+#[test]
+fn a_user_gets_glibcs_counts_for_lua() {
+    compare_with_glibc(&[(AS_NOBODY, "auto")]);
+}
+
+#[test]
+fn so_do_uprobes() {
+    compare_with_glibc(&[("", "uprobe")]);
 }

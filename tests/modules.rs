@@ -4,10 +4,7 @@ use crate::support::*;
 
 fn with_plugins(host_flags: &str) -> Folder {
     let folder = folder();
-    for name in ["red", "blue"] {
-        folder
-            .run(&format!("gcc -O2 -g -pg -fPIC -shared -DWORK={name} src/plugin.c -o {name}.so"));
-    }
+    build_plugins(&folder);
     folder.run(&format!("gcc -O2 {host_flags} src/plugin_host.c -o host -ldl"));
     folder
 }

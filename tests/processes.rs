@@ -1,4 +1,4 @@
-//! Forks, execs, scripts, daemons and MPI.
+//! Forks, execs, scripts and daemons.
 
 use crate::support::*;
 
@@ -113,22 +113,6 @@ fn a_program_in_a_new_pid_namespace_is_counted() {
         let report = folder
             .record(&format!("--engine {engine} unshare --pid --fork --mount-proc ./fork_workers"));
         report.expect_calls(&[("prepare", 10), ("crunch", 30)]).expect_seconds(&[("crunch", 0.3)]);
-    }
-}
-
-#[test]
-fn mpi_ranks_add_up_in_one_report() {
-    let folder = folder();
-    folder.run("mpicc -O2 -g -pg src/solver.c -o solver");
-    let mpirun = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 --mca oob_tcp_if_include lo -n 4";
-    for engine in ENGINES {
-        let ran = folder.run(&format!(
-            "{mpirun} arcprof record --engine {engine} -o '{engine}.%h.%p.arcprof' -- ./solver"
-        ));
-        assert_eq!(ran.out, "1000\n");
-        let report = folder.report(&format!("{engine}.$(uname -n).*.arcprof"));
-        report.expect_calls(&[("relax", 1000), ("main", 4)]);
-        assert_eq!(report.rows("runs").count(), 4);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use arcprof_testkit::{Folder, Puppet, Talk};
+pub use arcprof_testkit::{Folder, Puppet, Report, Talk};
 
 pub const ENGINES: [&str; 2] = ["inline", "uprobe"];
 /// Runs the rest of a command line as a user with no privilege.
@@ -11,7 +11,7 @@ pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 pub fn folder() -> Folder {
     assert!(nix::unistd::geteuid().is_root(), "these tests need root: run `cargo xtask test`");
-    Folder::new(env!("CARGO_BIN_EXE_arcprof"))
+    Folder::new(std::env::var("ARCPROF_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_arcprof").into()))
 }
 
 /// A folder whose arcprof any user can run, wherever the checkout is.
@@ -40,6 +40,50 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(60), "waited in vain");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Starts a recorder, and waits until it counts. `command` is all that comes before the pid.
+pub fn attach(folder: &Folder, command: &str, pid: u32) -> Talk {
+    let mut recorder = Talk::start(folder, &format!("{command} -o run.arcprof -p {pid} 2>&1"));
+    recorder.hear_until("recording");
+    recorder
+}
+
+/// Records the puppet while it obeys these commands.
+#[track_caller]
+pub fn window(folder: &Folder, options: &str, puppet: &mut Puppet, commands: &str) -> Report {
+    let mut recorder = attach(folder, &format!("arcprof record {options}"), puppet.pid);
+    puppet.obey(commands);
+    recorder.interrupt();
+    folder.report("run.arcprof")
+}
+
+pub const DAEMON: &str = "arcprof daemon --output-dir out --socket sock --match \"$PWD/*\"";
+
+/// Runs a line that starts a daemon, and waits until that is ready.
+pub fn start_as(folder: &Folder, line: &str) -> Talk {
+    let mut daemon = Talk::start(folder, &format!("{line} 2>&1"));
+    daemon.hear_until("ready");
+    daemon
+}
+
+/// All that is in the output folder, once the daemon has stopped.
+#[track_caller]
+pub fn stop(folder: &Folder, mut daemon: Talk) -> Report {
+    daemon.interrupt();
+    folder.report("out")
+}
+
+pub fn build_plugins(folder: &Folder) {
+    for name in ["red", "blue"] {
+        folder.run(&format!("gcc -O2 -g -pg -fPIC -shared -DWORK={name} src/plugin.c -o {name}.so"));
+    }
+}
+
+/// For a test that changes the kernel's settings, or needs it to have been booted in some way.
+pub fn assert_booted_with(parameter: &str) {
+    let boot = std::fs::read_to_string("/proc/cmdline").unwrap();
+    assert!(boot.contains(parameter), "this test runs only in a virtual machine of `cargo xtask`");
 }
 
 /// A program from conda-forge. Without it a test says so and passes, except in CI.

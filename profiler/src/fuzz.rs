@@ -109,7 +109,7 @@ pub fn prologue(bytes: &[u8]) {
             // The probe's cookie has 16 bits for the distance.
             assert!(u16::try_from(entry.callee.0.wrapping_sub(entry.probe.0)).is_ok());
         }
-        image.first_direct_call(function.clone());
+        image.mcount_probe();
         image.empty_return(function.clone());
         image.system_call(function.clone(), libc::SYS_execve);
         image.room_at(function.clone());

@@ -6,7 +6,6 @@ mod faults;
 mod http;
 mod untrusted;
 
-use arcprof_testkit::Report;
 use serde_json::Value;
 
 use crate::support::*;
@@ -17,23 +16,8 @@ fn with_programs() -> Folder {
     folder
 }
 
-const DAEMON: &str = "arcprof daemon --output-dir out --socket sock --match \"$PWD/*\"";
-
-fn start_as(folder: &Folder, line: &str) -> Talk {
-    let mut daemon = Talk::start(folder, &format!("{line} 2>&1"));
-    daemon.hear_until("ready");
-    daemon
-}
-
 fn start(folder: &Folder, options: &str) -> Talk {
     start_as(folder, &format!("{DAEMON} {options}"))
-}
-
-/// All that is in the output folder, once the daemon has stopped.
-#[track_caller]
-fn stop(folder: &Folder, mut daemon: Talk) -> Report {
-    daemon.interrupt();
-    folder.report("out")
 }
 
 fn status(folder: &Folder) -> Value {

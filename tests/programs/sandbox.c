@@ -1,6 +1,6 @@
-/* Run:   sandbox perf|socket|trace COMMAND...
+/* Run:   sandbox perf|socket|trace|code COMMAND...
  * Runs the command under a seccomp filter that refuses perf_event_open, or kills for socket.
- * Or runs it as a traced child. */
+ * Or runs it as a traced child, or where no memory may be both written and executed. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -23,6 +23,9 @@ static int trace(char **command) {
 }
 int main(int argc, char **argv) {
   if (!strcmp(argv[1], "trace")) return trace(argv + 2);
+  enum { SET_MDWE = 65, REFUSE_EXEC_GAIN = 1 };
+  if (!strcmp(argv[1], "code"))
+    return prctl(SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0) ? 99 : execvp(argv[2], argv + 2);
   int kills = !strcmp(argv[1], "socket");
   struct sock_filter code[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),

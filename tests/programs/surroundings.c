@@ -8,7 +8,7 @@
 #include <unistd.h>
 int main(void) {
   sigset_t blocked;
-  struct rlimit files;
+  struct rlimit files, locked;
   for (char **entry = environ; *entry; entry++) puts(*entry);
   for (int fd = 0; fd < 200; fd++)
     if (fcntl(fd, F_GETFD) >= 0) printf("descriptor %d\n", fd);
@@ -20,6 +20,8 @@ int main(void) {
              action.sa_handler == SIG_IGN);
   }
   getrlimit(RLIMIT_NOFILE, &files);
+  getrlimit(RLIMIT_MEMLOCK, &locked);
   printf("files %lu, page %lu\n", files.rlim_cur, getauxval(AT_PAGESZ));
+  printf("locked %lu of %lu\n", locked.rlim_cur, locked.rlim_max);
   return 0;
 }

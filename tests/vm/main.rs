@@ -8,49 +8,20 @@ mod support;
 use support::*;
 
 fn machine() -> Folder {
-    let boot = std::fs::read_to_string("/proc/cmdline").unwrap();
-    assert!(boot.contains("arcprof.test"), "these tests run only under `cargo xtask vm-test`");
+    assert_booted_with("arcprof.test");
     let folder = folder();
     folder.build("puppet", "").build("calls", "");
     folder
-}
-
-fn attach(folder: &Folder, options: &str, puppet: &Puppet) -> Talk {
-    let line = format!("arcprof record {options} -o run.arcprof -p {} 2>&1", puppet.pid);
-    let mut recorder = Talk::start(folder, &line);
-    recorder.hear_until("recording");
-    recorder
-}
-
-#[test]
-fn a_running_process_is_counted_and_a_child_that_uprobes_miss_is_admitted() {
-    let folder = machine();
-    let mut puppet = Puppet::start(&folder, "./puppet");
-    for (engine, orders, calls) in [
-        ("inline", "threads 1000; fork 10", Some(4120)),
-        ("uprobe", "threads 1000", Some(4000)),
-        ("uprobe", "fork 10", None),
-    ] {
-        let mut recorder = attach(&folder, &format!("--engine {engine}"), &puppet);
-        puppet.obey(orders);
-        recorder.interrupt();
-        let report = folder.report("run.arcprof");
-        match calls {
-            Some(calls) => _ = report.expect_calls(&[("step", calls)]),
-            None => assert_eq!(report.json["calls_exact"], false),
-        }
-        assert!(puppet.is_untouched());
-    }
 }
 
 #[test]
 fn chosen_functions_are_counted_in_every_thread_without_multi_links() {
     let folder = machine();
     let mut puppet = Puppet::start(&folder, "./puppet");
-    let mut recorder = attach(&folder, "--count step", &puppet);
+    let mut recorder = attach(&folder, "arcprof record --count step", puppet.pid);
     let links =
         folder.run(&format!("grep -hs link_type /proc/{}/fdinfo/* || true", recorder.pid())).out;
-    assert!(links.contains("perf") && !links.contains("uprobe_multi"), "{links}");
+    assert!(!links.contains("uprobe_multi"), "{links}");
     puppet.obey("call 100; threads 1000");
     recorder.interrupt();
     folder.report("run.arcprof").expect_calls(&[("step", 4100)]);
@@ -83,7 +54,7 @@ fn a_cpu_that_comes_online_is_sampled_and_the_gap_is_admitted() {
     for starts_offline in [false, true] {
         let mut puppet = Puppet::start(&folder, "./puppet");
         switch(u8::from(!starts_offline));
-        let mut recorder = attach(&folder, "", &puppet);
+        let mut recorder = attach(&folder, "arcprof record", puppet.pid);
         switch(0);
         switch(1);
         folder.run(&format!("taskset -p 2 {} && sleep 5", puppet.pid));

@@ -32,10 +32,10 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "rustfmt --check --edition 2024 profiler/agent/lib.rs").run()?;
     cmd!(shell, "cargo check --locked --workspace --all-targets").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-    // --all-targets leaves out a test that does not run by default.
-    cmd!(shell, "cargo clippy --locked --workspace --test vm -- -D warnings").run()?;
+    // --all-targets leaves out the tests that do not run by default.
+    cmd!(shell, "cargo clippy --locked --workspace --test vm --test systems -- -D warnings").run()?;
     let scripts = ["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}"));
-    cmd!(shell, "shellcheck .ci/run {scripts...}").run()?;
+    cmd!(shell, "shellcheck .ci/run tests/systems/bin/gcc {scripts...}").run()?;
     web(shell)?;
 
     let programs = shell.read_dir(arcprof_testkit::programs())?;
@@ -45,6 +45,8 @@ pub fn run(shell: &Shell) -> Result<()> {
         )
     };
     let [c, cpp, headers, fortran, lua] = ["c", "cpp", "h", "f90", "lua"].map(ending_in);
+    let trial = shell.current_dir().join("profiler/trial/trial.c");
+    let c = [c, vec![&trial]].concat();
     let (c, cpp, scratch) = (&c, &cpp, shell.create_temp_dir()?);
     let (scratch, lua_sources) = (scratch.path(), arcprof_testkit::lua_sources());
     cmd!(shell, "clang-format-19 --dry-run --Werror {c...} {cpp...} {headers...}").quiet().run()?;

@@ -3,11 +3,14 @@
 mod bench;
 mod demo;
 mod dist;
+mod downloads;
 mod ebpf;
 mod fuzz;
 mod imports;
 mod installs;
 mod lint;
+mod matrix;
+mod qemu;
 mod system;
 mod tools;
 mod vm;
@@ -29,6 +32,8 @@ enum Task {
     },
     /// Install arcprof from git, from its crate and from its Debian package, and run each
     InstallTest,
+    /// Test the portable executable with other glibcs, and with other kernels in QEMU
+    Matrix(matrix::Arguments),
     /// Test the Debian package on Linux 6.1, in QEMU
     VmTest {
         /// Parts of the names of ordinary tests to run there [default: a choice of them]
@@ -36,7 +41,7 @@ enum Task {
     },
     /// Fuzz the parsers
     Fuzz(fuzz::Arguments),
-    /// Build the Debian package, into target/dist
+    /// Build the portable executable and the Debian package, into target/dist
     Dist,
     /// Measure speed and memory
     Bench(bench::Arguments),
@@ -73,6 +78,7 @@ fn main() -> Result<()> {
         Task::Test { arguments } => test(shell, &arguments),
         Task::Bench(arguments) => bench::run(shell, &arguments),
         Task::InstallTest => installs::test(shell),
+        Task::Matrix(arguments) => matrix::run(shell, &arguments),
         Task::VmTest { filters } => vm::test(shell, &filters),
         Task::Fuzz(arguments) => fuzz::run(shell, &arguments),
         Task::Dist => dist::build(shell).map(drop),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use arcprof_testkit::Folder;
 use xshell::{Cmd, Shell, cmd};
 
@@ -61,6 +61,23 @@ pub fn target_folder(shell: &Shell) -> PathBuf {
 pub fn release_build(shell: &Shell) -> Result<PathBuf> {
     cmd!(shell, "cargo build --release --locked").run()?;
     Ok(target_folder(shell).join("release/arcprof"))
+}
+
+/// Builds a test of arcprof's, and returns its executable and the arcprof that it calls.
+pub fn build_test(shell: &Shell, name: &str) -> Result<[PathBuf; 2]> {
+    let log = cmd!(
+        shell,
+        "cargo test --locked --no-run --message-format json-render-diagnostics --test {name}"
+    )
+    .read()?;
+    let executable = |target: &str| {
+        let messages = log.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
+        let mut of_target = messages.filter(|message| message["target"]["name"] == target);
+        of_target
+            .find_map(|it| it["executable"].as_str().map(PathBuf::from))
+            .context("cargo built nothing")
+    };
+    Ok([executable(name)?, executable("arcprof")?])
 }
 
 /// A temporary folder with a release build of arcprof on its `PATH`.

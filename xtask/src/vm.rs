@@ -1,17 +1,16 @@
 //! Testing the Debian package on Debian 12's own kernel, in QEMU with no network and no KVM.
 
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::system::{self, Package, as_root};
+use crate::qemu::{Machine, PASSED, QEMU};
+use crate::system::{self, Package, as_root, build_test};
 
 const PACKAGES: &[Package] = &[
     ("mmdebstrap", "mmdebstrap"),
-    ("qemu-system-x86", "qemu-system-x86_64"),
+    QEMU,
     ("e2fsprogs", "/sbin/mkfs.ext4"),
 ];
 const GUEST: &str = "linux-image-cloud-amd64,systemd-sysv,gcc,libc6-dev,make,procps,sudo,man-db";
@@ -33,24 +32,6 @@ const ORDINARY: &[&str] = &[
     "a_later_recorder_adds_nothing",
     "a_busy_process_moves_to_the_inline_engine",
 ];
-const PASSED: &str = "All tests in the virtual machine passed.";
-
-/// Builds a test of arcprof's, and returns its executable and the arcprof that it calls.
-fn build_test(shell: &Shell, name: &str) -> Result<[PathBuf; 2]> {
-    let log = cmd!(
-        shell,
-        "cargo test --locked --no-run --message-format json-render-diagnostics --test {name}"
-    )
-    .read()?;
-    let executable = |target: &str| {
-        let messages = log.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
-        let mut of_target = messages.filter(|message| message["target"]["name"] == target);
-        of_target
-            .find_map(|it| it["executable"].as_str().map(PathBuf::from))
-            .context("cargo built nothing")
-    };
-    Ok([executable(name)?, executable("arcprof")?])
-}
 
 /// Puts the package, the tests and a script that runs them into the guest's files.
 fn furnish(shell: &Shell, root: &Path, filters: &[String]) -> Result<()> {
@@ -97,24 +78,8 @@ pub fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     shell.write_file(disk, "")?;
     as_root(shell, "/sbin/mkfs.ext4").args(["-q", "-d"]).args([root, disk]).arg("4G").run()?;
 
-    let boot = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off arcprof.test \
-                systemd.run=\"/bin/sh /test/run\" systemd.run_success_action=poweroff-force \
-                systemd.run_failure_action=poweroff-force";
-    let mut machine = Command::from(cmd!(
-        shell,
-        "timeout --foreground 1h qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nic none -display none
-         -serial stdio -no-reboot -kernel {root}/vmlinuz -initrd {root}/initrd.img -append {boot}
-         -drive file={disk},format=raw,if=virtio,cache=unsafe"
-    ))
-    .stdin(Stdio::null())
-    .stdout(Stdio::piped())
-    .spawn()?;
-    let mut has_passed = false;
-    for line in BufReader::new(machine.stdout.take().context("it has no console")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        println!("{line}");
-        has_passed |= line == PASSED;
-    }
-    ensure!(machine.wait()?.success() && has_passed, "the tests in the virtual machine failed");
-    Ok(())
+    let parameters = "root=/dev/vda rw systemd.run=\"/bin/sh /test/run\" \
+                      systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force";
+    let (kernel, initrd) = (&root.join("vmlinuz"), &root.join("initrd.img"));
+    Machine { kernel, initrd, disk: Some(disk), parameters, patience: "1h" }.run(shell)
 }

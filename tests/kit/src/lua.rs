@@ -14,6 +14,10 @@ const REPEATABLE: &str =
 
 /// The folder of Lua's C sources.
 pub fn sources() -> PathBuf {
+    // A virtual machine has no cargo.
+    if let Some(folder) = std::env::var_os("ARCPROF_LUA") {
+        return folder.into();
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["metadata", "--format-version=1", "--filter-platform=x86_64-unknown-linux-gnu"]);
     let output = cargo.current_dir(crate::root()).output().unwrap();

@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn the_children_of_a_pinned_thread_survive_each_other_and_their_parent() {
         let mut families = with_births(&[(2, PROBED, PROBED), (3, PROBED, PROBED)]);
-        assert_eq!([families.on_exit(2, 2), families.on_exit(PROBED, PROBED)], [[], []]);
+        assert!(families.on_exit(2, 2).is_empty() && families.on_exit(PROBED, PROBED).is_empty());
         assert!(!families.is_in_doubt(3));
     }
 

@@ -1,0 +1,105 @@
+//! The systems of the matrix, and the tests that each runs.
+
+use crate::downloads::Source::{self, Conda, Debian};
+
+/// Its packages change from day to day.
+pub const UNSTABLE: &str = "sid";
+/// Its packages that have passed. With any others, a failure is only a warning.
+pub const KNOWN_GOOD: [&str; 2] = ["linux-binary-7.2.13+deb14", "libc6_2.43-"];
+
+/// The ordinary tests have this machine's own.
+pub const GLIBCS: &[(&str, Source)] = &[
+    ("2.17", Conda),
+    ("2.28", Conda),
+    ("2.31", Debian("bullseye")),
+    ("2.34", Conda),
+    ("2.39", Conda),
+    ("2.41", Debian("trixie")),
+    ("newest", Debian(UNSTABLE)),
+];
+/// Those of a glibc's and a compiler's that the programs need.
+pub const LIBRARIES: [&str; 8] =
+    ["ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "librt", "libutil", "libgcc_s"];
+
+pub struct Kernel {
+    pub name: &'static str,
+    pub suite: &'static str,
+    pub parameters: &'static str,
+    pub glibc: &'static str,
+    pub is_in_ci: bool,
+    /// Parts of the names of ordinary tests, and of those in `tests/systems`.
+    pub tests: &'static [&'static [&'static str]],
+    pub own_tests: &'static [&'static str],
+}
+
+const FULL: Kernel = Kernel {
+    name: "",
+    suite: "",
+    parameters: "",
+    glibc: "",
+    is_in_ci: true,
+    tests: &[LAUNCHING, ON_ANY_KERNEL, LUA],
+    own_tests: &["glibc::", "kernel::"],
+};
+
+pub const KERNELS: &[Kernel] = &[
+    Kernel { name: "linux-5.10", suite: "bullseye", glibc: "2.17", ..FULL },
+    Kernel { name: "linux-6.1", suite: "bookworm", glibc: "2.28", is_in_ci: false, ..FULL },
+    // This has what Linux 7.1 made the default, in a suite that stands still.
+    Kernel {
+        name: "linux-6.12",
+        suite: "trixie",
+        parameters: "proc_mem.force_override=ptrace",
+        glibc: "2.41",
+        is_in_ci: false,
+        ..FULL
+    },
+    Kernel {
+        name: "linux-6.12-read-only",
+        suite: "trixie",
+        parameters: "proc_mem.force_override=never",
+        glibc: "2.41",
+        tests: &[LAUNCHING],
+        own_tests: &["read_only::"],
+        ..FULL
+    },
+    Kernel { name: "linux-newest", suite: UNSTABLE, glibc: "newest", ..FULL },
+];
+
+pub const OF_GLIBC: &[&str] = &[
+    "a_dynamic_program_is_counted_however_it_is_started",
+    "a_static_program_is_counted_however_it_is_started",
+    "plugins_are_counted_however_a_plain_host_loads_them",
+    "calls_from_threads_and_signal_handlers",
+    "a_program_inherits_exactly",
+    "moncontrol_pauses",
+    "without_threads::",
+    "a_librarys_constructor",
+    "each_window_has_its_own_calls",
+    "later_plugins_at_one_address",
+    "a_vfork_child_that_makes_the_first_call",
+    "a_child_that_confines_itself",
+    "a_sandbox_that_kills_for_a_socket",
+    "a_busy_process_moves_to_the_inline_engine",
+    "short_processes_are_counted",
+];
+
+const LAUNCHING: &[&str] = &["a_family_is_counted", "two_plugins_at_one_address"];
+
+const ON_ANY_KERNEL: &[&str] = &[
+    "without_threads::",
+    "a_program_inherits_exactly",
+    "calls_from_threads_and_signal_handlers",
+    "later_plugins_at_one_address",
+    "a_user_attaches_to_their_own_process",
+    "a_later_recorder_adds_nothing",
+    "a_busy_target_outlives_recorders",
+    "a_launched_programs_children_and_libraries",
+    "a_busy_process_moves_to_the_inline_engine",
+];
+
+const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];
+
+pub fn all_tests() -> Vec<&'static str> {
+    [OF_GLIBC, LAUNCHING, ON_ANY_KERNEL, LUA].concat()
+}
