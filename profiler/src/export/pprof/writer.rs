@@ -1,119 +1,11 @@
-//! pprof's `profile.proto`, gzipped.
-//!
-//! A stack is a sample with CPU time. An arc is a sample of two frames with calls, so that a
-//! function's flat value is its calls, and an edge's value is the arc's.
+//! Turning a profile into a pprof document, in full detail.
 
-use std::io::Write;
-
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use indexmap::IndexSet;
-use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Costs, LEAVES, TRUNCATED, notes};
+use super::messages::{Document, Function, Label, Line, Location, Mapping, Sample, ValueType};
+use crate::export::{Costs, LEAVES, TRUNCATED, notes};
 use crate::profile::{LocationId, ModuleId, Profile, ThreadId};
-
-/// Strings are indices into `Document::strings`, and ids count from 1.
-#[derive(Message)]
-struct Document {
-    #[prost(message, repeated, tag = "1")]
-    sample_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
-    #[prost(message, repeated, tag = "3")]
-    mappings: Vec<Mapping>,
-    #[prost(message, repeated, tag = "4")]
-    locations: Vec<Location>,
-    #[prost(message, repeated, tag = "5")]
-    functions: Vec<Function>,
-    #[prost(string, repeated, tag = "6")]
-    strings: Vec<String>,
-    #[prost(uint64, tag = "9")]
-    started_ns: u64,
-    #[prost(uint64, tag = "10")]
-    duration_ns: u64,
-    #[prost(message, optional, tag = "11")]
-    period_type: Option<ValueType>,
-    #[prost(uint64, tag = "12")]
-    period: u64,
-    #[prost(uint64, repeated, tag = "13")]
-    comments: Vec<u64>,
-    #[prost(uint64, tag = "14")]
-    default_sample_type: u64,
-}
-
-#[derive(Message)]
-struct ValueType {
-    #[prost(uint64, tag = "1")]
-    name: u64,
-    #[prost(uint64, tag = "2")]
-    unit: u64,
-}
-
-#[derive(Message)]
-struct Sample {
-    #[prost(uint64, repeated, tag = "1")]
-    locations: Vec<u64>,
-    #[prost(int64, repeated, tag = "2")]
-    values: Vec<i64>,
-    #[prost(message, repeated, tag = "3")]
-    labels: Vec<Label>,
-}
-
-#[derive(Clone, Message)]
-struct Label {
-    #[prost(uint64, tag = "1")]
-    key: u64,
-    #[prost(uint64, tag = "2")]
-    text: u64,
-}
-
-#[derive(Message)]
-struct Mapping {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "3")]
-    limit: u64,
-    #[prost(uint64, tag = "5")]
-    path: u64,
-    #[prost(uint64, tag = "6")]
-    build_id: u64,
-    #[prost(bool, tag = "7")]
-    has_functions: bool,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    mapping: u64,
-    #[prost(uint64, tag = "3")]
-    address: u64,
-    #[prost(message, repeated, tag = "4")]
-    lines: Vec<Line>,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64, tag = "1")]
-    function: u64,
-    #[prost(uint32, tag = "2")]
-    number: u32,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    name: u64,
-    #[prost(uint64, tag = "3")]
-    symbol: u64,
-    #[prost(uint64, tag = "4")]
-    source: u64,
-}
 
 /// Addresses are as linked, so every mapping spans the whole of user space.
 const USER_SPACE: u64 = 1 << 47;
@@ -272,7 +164,7 @@ impl Writer<'_> {
     }
 }
 
-pub fn encode(profile: &Profile) -> Vec<u8> {
+pub fn document(profile: &Profile) -> Document {
     // pprof takes the first mapping for the program.
     let programs = profile.processes.iter().flat_map(|process| &process.executables).copied();
     let program = programs.min_by_key(|&id| !profile[id].instrumented);
@@ -287,7 +179,5 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
     };
     writer.add_facts();
     writer.add_samples();
-    let mut compressor = GzEncoder::new(Vec::new(), Compression::fast());
-    let written = compressor.write_all(&writer.finish().encode_to_vec());
-    written.and_then(|()| compressor.finish()).expect("writing to memory does not fail")
+    writer.finish()
 }
