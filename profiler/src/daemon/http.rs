@@ -80,7 +80,7 @@ async fn profile(
         refuse(StatusCode::TOO_MANY_REQUESTS, "Too many profiles are being fetched.")
     })?;
     let profile = daemon.record(Duration::from_secs(seconds)).await.map_err(failed)?;
-    let bytes = tokio::task::spawn_blocking(move || pprof::encode(&profile))
+    let bytes = tokio::task::spawn_blocking(move || pprof::encode_scrape(&profile))
         .await
         .map_err(|error| failed(error.into()))?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], bytes))

@@ -3,7 +3,7 @@
 use prost::Message;
 
 /// Strings are indices into `Document::strings`, and ids count from 1.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Document {
     #[prost(message, repeated, tag = "1")]
     pub sample_types: Vec<ValueType>,
@@ -31,7 +31,27 @@ pub struct Document {
     pub default_sample_type: u64,
 }
 
-#[derive(Message)]
+impl Document {
+    pub fn string(&self, index: u64) -> &str {
+        &self.strings[index as usize]
+    }
+
+    pub fn location(&self, id: u64) -> &Location {
+        &self.locations[id as usize - 1]
+    }
+
+    /// The function to which a sample's values count as its own.
+    pub fn leaf_function(&self, sample: &Sample) -> u64 {
+        self.location(sample.locations[0]).lines[0].function
+    }
+
+    pub fn add_comment(&mut self, text: String) {
+        self.comments.push(self.strings.len() as u64);
+        self.strings.push(text);
+    }
+}
+
+#[derive(Clone, Message)]
 pub struct ValueType {
     #[prost(uint64, tag = "1")]
     pub name: u64,
@@ -39,7 +59,7 @@ pub struct ValueType {
     pub unit: u64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Sample {
     #[prost(uint64, repeated, tag = "1")]
     pub locations: Vec<u64>,
@@ -49,7 +69,7 @@ pub struct Sample {
     pub labels: Vec<Label>,
 }
 
-#[derive(Clone, Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct Label {
     #[prost(uint64, tag = "1")]
     pub key: u64,
@@ -57,7 +77,7 @@ pub struct Label {
     pub text: u64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -71,7 +91,7 @@ pub struct Mapping {
     pub has_functions: bool,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Location {
     #[prost(uint64, tag = "1")]
     pub id: u64,
@@ -83,7 +103,7 @@ pub struct Location {
     pub lines: Vec<Line>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Line {
     #[prost(uint64, tag = "1")]
     pub function: u64,
@@ -91,7 +111,7 @@ pub struct Line {
     pub number: u32,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Function {
     #[prost(uint64, tag = "1")]
     pub id: u64,

@@ -3,7 +3,14 @@
 //! A stack is a sample with CPU time. An arc is a sample of two frames with calls, so that a
 //! function's flat value is its calls, and an edge's value is the arc's.
 
+mod cheapest;
+mod draft;
+mod fit;
+mod limits;
 mod messages;
+mod prune;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::io::Write;
@@ -13,10 +20,16 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use crate::profile::Profile;
+use limits::Limits;
 use messages::Document;
 
 pub fn encode(profile: &Profile) -> Vec<u8> {
     compress(&writer::document(profile))
+}
+
+/// Like [`encode`], with the same totals, but with no more detail than a collector accepts.
+pub fn encode_scrape(profile: &Profile) -> Vec<u8> {
+    compress(&fit::fit(writer::document(profile), Limits::COLLECTORS))
 }
 
 fn compress(document: &Document) -> Vec<u8> {

@@ -1,0 +1,66 @@
+//! What a collector of profiles accepts. docs/fleets.md names the setting behind each limit.
+
+use prost::Message;
+use rustc_hash::FxHashSet;
+
+use super::messages::{Document, Label, Sample};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub samples: usize,
+    /// The size of the whole document, before it is compressed.
+    pub bytes: usize,
+    /// The locations of one sample.
+    pub depth: usize,
+    /// The different sets of labels that samples have.
+    pub label_sets: usize,
+    pub label_bytes: usize,
+    pub string_bytes: usize,
+}
+
+impl Limits {
+    /// Pyroscope's defaults. Parca's only limit is on size, and is far higher.
+    pub const COLLECTORS: Limits = Limits {
+        samples: 16_000,
+        // A profile may have 4 MiB, but the rate limiter never passes more than its burst of
+        // 2 MiB. That includes the scraper's own labels, which may take 90 KiB.
+        bytes: 2_000_000,
+        depth: 1000,
+        // Each set makes a series for each of the three sample types.
+        label_sets: 5000 / 3,
+        label_bytes: 2048,
+        string_bytes: 65_535,
+    };
+
+    pub fn admit(&self, document: &Document) -> bool {
+        if !self.may_admit(&document.samples) {
+            return false;
+        }
+        let sets = label_sets(&document.samples);
+        let mut values = sets.iter().copied().flatten().map(|label| document.string(label.text));
+        sets.len() <= self.label_sets
+            && values.all(|value| value.len() <= self.label_bytes)
+            && document.samples.iter().all(|sample| sample.locations.len() <= self.depth)
+            && document.strings.iter().all(|text| text.len() <= self.string_bytes)
+            && document.encoded_len() <= self.bytes
+    }
+
+    /// A quick test that rules out what is far too large.
+    pub fn may_admit(&self, samples: &[Sample]) -> bool {
+        self.most_of(samples) == samples.len()
+    }
+
+    /// No more of the first samples than this can fit, since a frame takes at least a byte.
+    pub fn most_of(&self, samples: &[Sample]) -> usize {
+        let mut frames = 0;
+        let has_room = |sample: &&Sample| {
+            frames += sample.locations.len();
+            frames <= self.bytes
+        };
+        samples.iter().take(self.samples).take_while(has_room).count()
+    }
+}
+
+pub fn label_sets(samples: &[Sample]) -> FxHashSet<&[Label]> {
+    samples.iter().map(|sample| &sample.labels[..]).collect()
+}
