@@ -36,6 +36,48 @@ fn go_tool_pprof_fetches_the_coming_seconds() {
 }
 
 #[test]
+fn a_scrape_of_1500_arcs_in_16_threads_fits_pyroscope_and_has_every_call() {
+    let Some(go) = conda_tool("go") else { return };
+    let folder = public_folder();
+    folder.build_crowd(1500, 16);
+    // Uprobes would count by process, and not by thread.
+    let (mut daemon, address) = listening(&folder, "--engine inline");
+    let mut crowd = Talk::start(&folder, "./crowd");
+    wait_until(|| status(&folder)["inline_processes"] == 1);
+    let url = format!("{address}/debug/pprof/profile?seconds=5");
+    let mut fetch = Talk::start(&folder, &format!("curl -sf --noproxy '*' -o scrape '{url}'"));
+    wait_until(|| status(&folder)["scrapes"] == 1);
+    crowd.say("go\n");
+    assert_eq!([crowd.finish(), fetch.finish()], [Some(0); 2]);
+    daemon.interrupt();
+    folder.run("arcprof export --format pprof -o export out");
+
+    let pprof = |arguments: &str| folder.run(&format!("{go} tool pprof {arguments}")).out;
+    // A sample's line is its three values, a colon and its locations.
+    let samples = |file: &str| {
+        let raw = pprof(&format!("-raw {file}"));
+        let lines = raw.lines().take_while(|line| *line != "Locations");
+        let values = lines.filter_map(|line| {
+            let words = line.split_once(':')?.0.split_whitespace();
+            words.map(|word| word.parse().ok()).collect::<Option<Vec<u64>>>()
+        });
+        values.collect::<Vec<_>>()
+    };
+    let (scraped, exported) = (samples("scrape"), samples("export"));
+    let counts = [scraped.len(), exported.len()];
+    assert!(counts[0] <= 16_000 && counts[1] > 1500 * 16, "{counts:?}");
+    // `work` is called once in each thread.
+    let calls = [scraped, exported].map(|all| all.iter().map(|values| values[0]).sum::<u64>());
+    assert_eq!(calls, [1500 * 16 + 16; 2]);
+
+    let table = pprof("-top -nodefraction=0 -sample_index=calls -tagfocus=process=crowd scrape");
+    let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let leaves = rows.filter(|row| row.len() == 6 && row[0] == "16" && row[5].starts_with('f'));
+    assert_eq!(leaves.count(), 1500, "{table}");
+    assert_says(&pprof("-comments scrape"), "threads of the same name in a process were merged");
+}
+
+#[test]
 fn promtool_accepts_the_metrics() {
     let folder = with_programs();
     let (mut daemon, address) = listening(&folder, "");

@@ -68,4 +68,23 @@ impl Folder {
         self.write("many.s", text + ".section .note.GNU-stack,\"\",@progbits\n");
         self.run("gcc -g -pg many.s -o many");
     }
+
+    /// Builds `crowd`, which waits for a line of input and then starts its threads. Each runs
+    /// `work`, which calls each of the functions `f0`, `f1`… once. `main` is not counted.
+    pub fn build_crowd(&self, functions: usize, threads: usize) {
+        let mut text = String::from("#include <pthread.h>\n#include <stdio.h>\n");
+        text.extend((0..functions).map(|number| format!("void f{number}(void) {{}}\n")));
+        let calls: String = (0..functions).map(|number| format!("  f{number}();\n")).collect();
+        text += &format!(
+            "void *work(void *unused) {{\n{calls}  return unused;\n}}
+             __attribute__((no_instrument_function)) int main(void) {{
+               pthread_t threads[{threads}];
+               getchar();
+               for (int i = 0; i < {threads}; i++) pthread_create(threads + i, 0, work, 0);
+               for (int i = 0; i < {threads}; i++) pthread_join(threads[i], 0);
+             }}\n"
+        );
+        self.write("crowd.c", text);
+        self.run("gcc -pg -pthread crowd.c -o crowd");
+    }
 }
