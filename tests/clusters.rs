@@ -35,11 +35,15 @@ fn every_rank_is_sampled_within_a_small_limit_on_locked_memory() {
     let ranks = 4 * cpus();
     for binding in ["hwthread:overload-allowed", "none"] {
         let record = "arcprof record -q --no-gmon -o 'rank.%p.arcprof' -- ./fork_workers";
-        folder.run(&format!("rm -f rank.*; {MPIRUN} --bind-to {binding} -n {ranks} {user} {record}"));
+        folder
+            .run(&format!("rm -f rank.*; {MPIRUN} --bind-to {binding} -n {ranks} {user} {record}"));
         let profiles = folder.run("ls rank.*").out;
         assert_eq!(profiles.lines().count(), ranks);
         for profile in profiles.lines() {
-            folder.report(profile).expect_calls(&[("crunch", 30)]).expect_seconds(&[("crunch", 0.3)]);
+            folder
+                .report(profile)
+                .expect_calls(&[("crunch", 30)])
+                .expect_seconds(&[("crunch", 0.3)]);
         }
     }
 }
@@ -49,7 +53,8 @@ fn a_rank_has_rings_only_on_its_own_cpus() {
     let folder = folder();
     let rings = |binding| {
         let count = "sh -c 'grep -c perf_event /proc/$PPID/maps'";
-        let line = format!("{MPIRUN} --bind-to {binding} -n 2 arcprof record -q -o /dev/null {count}");
+        let line =
+            format!("{MPIRUN} --bind-to {binding} -n 2 arcprof record -q -o /dev/null {count}");
         folder.run(&line).out
     };
     assert_eq!(rings("hwthread"), "3\n3\n");

@@ -7,10 +7,12 @@ use crate::support::*;
 /// Records Lua in each of these ways, as each of these users.
 fn compare_with_glibc(recorders: &[(&str, &str)]) {
     let folder = public_folder();
-    // Without clones, gprof has a row for every function.
+    // Without clones, gprof has a row for every function. An old glibc drops the calls of a main
+    // that has been moved ahead of the start-up code.
     folder.build_lua(
         "lua",
-        "-pg -fno-ipa-sra -fno-ipa-cp -fno-partial-inlining -fno-reorder-blocks-and-partition",
+        "-pg -fno-ipa-sra -fno-ipa-cp -fno-partial-inlining -fno-reorder-blocks-and-partition \
+         -fno-reorder-functions",
     );
     let counts = || -> BTreeMap<_, _> {
         // glibc drops the call of main, which comes from outside the program.

@@ -76,11 +76,13 @@ pub fn stop(folder: &Folder, mut daemon: Talk) -> Report {
 
 pub fn build_plugins(folder: &Folder) {
     for name in ["red", "blue"] {
-        folder.run(&format!("gcc -O2 -g -pg -fPIC -shared -DWORK={name} src/plugin.c -o {name}.so"));
+        folder
+            .run(&format!("gcc -O2 -g -pg -fPIC -shared -DWORK={name} src/plugin.c -o {name}.so"));
     }
 }
 
 /// For a test that changes the kernel's settings, or needs it to have been booted in some way.
+#[allow(dead_code, reason = "the ordinary tests have no use for it")]
 pub fn assert_booted_with(parameter: &str) {
     let boot = std::fs::read_to_string("/proc/cmdline").unwrap();
     assert!(boot.contains(parameter), "this test runs only in a virtual machine of `cargo xtask`");

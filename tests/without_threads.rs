@@ -28,16 +28,21 @@ fn a_launched_one_is_counted_by_thread_with_no_system_call() {
 fn so_is_a_running_one() {
     for flags in ["", "-static"] {
         let folder = with_solo(flags);
-        let report = window(&folder, "--engine inline", &mut Puppet::start(&folder, "./solo"), "f; s");
-        expect_main_thread(report.expect_calls(&[("step", 3000), ("in_child", 55)]), 3000);
+        let mut solo = Puppet::start(&folder, "./solo");
+        let mut record = |orders| window(&folder, "--engine inline", &mut solo, orders);
+        record("f").expect_calls(&[("step", 1000), ("in_child", 55)]);
+        expect_main_thread(record("c; s").expect_calls(&[("step", 3000)]), 3000);
     }
 }
 
 #[test]
 fn a_family_is_counted_for_any_user_and_behind_a_shell() {
-    for (flags, user, engine) in
-        [("", AS_NOBODY, "auto"), ("-static", AS_NOBODY, "auto"), ("", "", "auto"), ("", "", "uprobe")]
-    {
+    for (flags, user, engine) in [
+        ("", AS_NOBODY, "auto"),
+        ("-static", AS_NOBODY, "auto"),
+        ("", "", "auto"),
+        ("", "", "uprobe"),
+    ] {
         let folder = with_solo(flags);
         folder.write("orders", "f\ne\n");
         let record = format!("arcprof record -F 200 --engine {engine} -o run.arcprof");

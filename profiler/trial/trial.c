@@ -30,7 +30,7 @@ __attribute__((section(".interp"), used)) static const char loader[] = "/lib64/l
 static KEEP void leaf(void) { BARRIER(); }
 
 static KEEP void spin(void) {
-  while (clock() < 50000)
+  for (long end = clock() + 50000; clock() < end;)
     for (int i = 0; i < 100000; i++) BARRIER();
 }
 

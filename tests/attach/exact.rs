@@ -134,7 +134,8 @@ fn later_plugins_at_one_address_are_kept_apart() {
     let folder = with_puppet("");
     build_plugins(&folder);
     let mut puppet = Puppet::start(&folder, "./puppet");
-    for engine in ENGINES {
+    // Each engine must leave the loader fit for the other.
+    for engine in ["inline", "uprobe", "inline"] {
         let commands = "plugin ./red.so 3; plugin ./blue.so 20; plugin ./red.so 1";
         let report = window(&folder, &format!("--engine {engine}"), &mut puppet, commands);
         report.expect_calls(&[("red", 4), ("blue", 20)]).expect_seconds(&[("blue", 0.2)]);

@@ -47,6 +47,23 @@ fn a_busy_process_moves_to_the_inline_engine_with_every_call_counted_once() {
 }
 
 #[test]
+fn the_plugins_of_a_process_that_has_moved_to_the_inline_engine_are_kept_apart() {
+    let folder = with_programs();
+    build_plugins(&folder);
+    let daemon = start(&folder, "-F 100");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let mut calls = 0;
+    wait_until(|| {
+        puppet.obey("threads 20000");
+        calls += 80_000;
+        status(&folder)["inline_processes"] == 1
+    });
+    puppet.obey("plugin ./red.so 3; plugin ./blue.so 5; fork 10");
+    stop(&folder, daemon).expect_calls(&[("step", calls + 120), ("red", 3), ("blue", 5)]);
+    assert!(puppet.is_untouched());
+}
+
+#[test]
 fn a_program_that_has_yet_to_load_glibc_has_missed_no_calls() {
     let folder = with_programs();
     folder.run("mkfifo pipe");

@@ -11,6 +11,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifndef SECCOMP_RET_KILL_PROCESS /* in the headers that come with glibc 2.17 */
+#define SECCOMP_RET_KILL_PROCESS 0x80000000U
+#endif
 static int trace(char **command) {
   int status, child = fork();
   if (!child) {

@@ -37,7 +37,8 @@ fn grandchildren_that_take_turns_on_one_cpu_are_counted_or_admitted_to_be_missed
     let folder = machine(VIRTUAL);
     let mut puppet = Puppet::start(folder.build("puppet", ""), "taskset 1 ./puppet");
     for calls in [1, 300, 3000] {
-        let report = window(&folder, "-F 100 --engine uprobe", &mut puppet, &format!("fork {calls}"));
+        let report =
+            window(&folder, "-F 100 --engine uprobe", &mut puppet, &format!("fork {calls}"));
         match report.json["calls_exact"].as_bool().unwrap() {
             true => _ = report.expect_calls(&[("step", 12 * calls)]),
             false => assert_says(&report.notes(), "may have lost its uprobes"),
@@ -73,5 +74,7 @@ fn a_user_who_may_trace_nothing_still_has_a_launched_program_followed() {
 #[test]
 fn a_program_under_another_tracer_is_followed() {
     let folder = machine(VIRTUAL);
-    folder.record("-F 100 strace -f -e trace=none -o /dev/null ./solo < orders").expect_calls(&FAMILY);
+    folder
+        .record("-F 100 strace -f -e trace=none -o /dev/null ./solo < orders")
+        .expect_calls(&FAMILY);
 }

@@ -48,7 +48,8 @@ pub fn portable(shell: &Shell) -> Result<PathBuf> {
     let loader = glibc.libraries.join("ld-linux-x86-64.so.2");
     let found = cmd!(shell, "{loader} --inhibit-cache --library-path").arg(&glibc.libraries);
     let found = found.arg("--list").arg(&portable).quiet().read()?;
-    let is_glibcs = |line: &str| line.contains(&*glibc.libraries.to_string_lossy()) || !line.contains('/');
+    let is_glibcs =
+        |line: &str| line.contains(&*glibc.libraries.to_string_lossy()) || !line.contains('/');
     ensure!(found.lines().all(is_glibcs), "it needs more than glibc {OLDEST_GLIBC}:\n{found}");
     Ok(portable)
 }
@@ -79,8 +80,9 @@ pub fn build(shell: &Shell) -> Result<PathBuf> {
     let folder = shell.create_dir(system::target_folder(shell).join("dist"))?;
     let size = cmd!(shell, "du -sk {tree}").read()?;
     let size = size.split('\t').next().unwrap_or_default();
-    let control =
-        format!("{control}Version: {VERSION}\nInstalled-Size: {size}\nDepends: libc6 (>= {OLDEST_GLIBC})\n");
+    let control = format!(
+        "{control}Version: {VERSION}\nInstalled-Size: {size}\nDepends: libc6 (>= {OLDEST_GLIBC})\n"
+    );
     shell.write_file(tree.join("DEBIAN/control"), control)?;
 
     let package = folder.join(format!("arcprof_{VERSION}_amd64.deb"));

@@ -34,12 +34,14 @@ fn kept(shell: &Shell, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Re
 
 fn from_conda(shell: &Shell, folder: &Path, packages: &[&str]) -> Result<()> {
     which::which("micromamba").context("micromamba is missing, which fetches from conda-forge")?;
-    Ok(cmd!(shell, "micromamba create -qy -p {folder} -c conda-forge --no-deps {packages...}").run()?)
+    Ok(cmd!(shell, "micromamba create -qy -p {folder} -c conda-forge --no-deps {packages...}")
+        .run()?)
 }
 
 /// Options that make apt see one suite alone, and leave this machine's own lists as they are.
 fn apt_options(shell: &Shell, suite: &str) -> Result<Vec<String>> {
-    let known = || cmd!(shell, "apt-get indextargets --format $(REPO_URI) 'Label: Debian'").quiet().read();
+    let known =
+        || cmd!(shell, "apt-get indextargets --format $(REPO_URI) 'Label: Debian'").quiet().read();
     if known()?.is_empty() {
         system::as_root(shell, "apt-get").args(["update", "-q"]).run()?;
     }
@@ -95,18 +97,24 @@ pub struct Kernel {
 pub fn kernel(shell: &Shell, suite: &str) -> Result<Kernel> {
     let folder = kept(shell, &format!("linux-{suite}"), |folder| {
         let options = &apt_options(shell, suite)?;
-        let tree =
-            cmd!(shell, "apt-cache {options...} depends --recurse --important linux-image-cloud-amd64")
-                .quiet()
-                .read()?;
+        let tree = cmd!(
+            shell,
+            "apt-cache {options...} depends --recurse --important linux-image-cloud-amd64"
+        )
+        .quiet()
+        .read()?;
         // Newer suites have the image in a package of its own.
         let has_image = |name: &&str| {
-            let version = ["linux-image-", "linux-binary-"].iter().find_map(|it| name.strip_prefix(it));
+            let version =
+                ["linux-image-", "linux-binary-"].iter().find_map(|it| name.strip_prefix(it));
             version.is_some_and(|it| it.starts_with(|first: char| first.is_ascii_digit()))
         };
         from_debian(shell, folder, options, &Vec::from_iter(tree.lines().filter(has_image)))
     })?;
-    Ok(Kernel { image: find(&folder, "vmlinuz")?, packages: shell.read_file(folder.join(PACKAGES))? })
+    Ok(Kernel {
+        image: find(&folder, "vmlinuz")?,
+        packages: shell.read_file(folder.join(PACKAGES))?,
+    })
 }
 
 /// What it takes to link against one glibc, and to run with it.
@@ -173,7 +181,10 @@ impl Glibc {
     /// The C compiler's options for using it in place of this machine's.
     pub fn options(&self) -> Vec<String> {
         let folders = [&self.archives, &self.libraries].into_iter().chain(&self.libgcc);
-        let own = [format!("--sysroot={}", self.root.display()), format!("-B{}", self.archives.display())];
+        let own = [
+            format!("--sysroot={}", self.root.display()),
+            format!("-B{}", self.archives.display()),
+        ];
         own.into_iter().chain(folders.map(|folder| format!("-L{}", folder.display()))).collect()
     }
 }

@@ -33,7 +33,8 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo check --locked --workspace --all-targets").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
     // --all-targets leaves out the tests that do not run by default.
-    cmd!(shell, "cargo clippy --locked --workspace --test vm --test systems -- -D warnings").run()?;
+    cmd!(shell, "cargo clippy --locked --workspace --test vm --test systems -- -D warnings")
+        .run()?;
     let scripts = ["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}"));
     cmd!(shell, "shellcheck .ci/run tests/systems/bin/gcc {scripts...}").run()?;
     web(shell)?;

@@ -28,8 +28,10 @@ impl Machine<'_> {
     pub fn run(&self, shell: &Shell) -> Result<()> {
         let Machine { kernel, initrd, disk, parameters, patience } = self;
         // Tests that change a machine look for `arcprof.test`.
-        let boot = format!("console=ttyS0 quiet panic=-1 mitigations=off arcprof.test {parameters}");
-        let drive = disk.map(|disk| format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()));
+        let boot =
+            format!("console=ttyS0 quiet panic=-1 mitigations=off arcprof.test {parameters}");
+        let drive =
+            disk.map(|disk| format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()));
         let drive = drive.iter().flat_map(|drive| ["-drive", drive]);
         let mut machine = Command::from(cmd!(
             shell,
@@ -41,7 +43,8 @@ impl Machine<'_> {
         .stdout(Stdio::piped())
         .spawn()?;
         let mut has_passed = false;
-        for line in BufReader::new(machine.stdout.take().context("it has no console")?).split(b'\n') {
+        for line in BufReader::new(machine.stdout.take().context("it has no console")?).split(b'\n')
+        {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             println!("{line}");
             has_passed |= line == PASSED;

@@ -8,11 +8,8 @@ use xshell::{Shell, cmd};
 use crate::qemu::{Machine, PASSED, QEMU};
 use crate::system::{self, Package, as_root, build_test};
 
-const PACKAGES: &[Package] = &[
-    ("mmdebstrap", "mmdebstrap"),
-    QEMU,
-    ("e2fsprogs", "/sbin/mkfs.ext4"),
-];
+const PACKAGES: &[Package] =
+    &[("mmdebstrap", "mmdebstrap"), QEMU, ("e2fsprogs", "/sbin/mkfs.ext4")];
 const GUEST: &str = "linux-image-cloud-amd64,systemd-sysv,gcc,libc6-dev,make,procps,sudo,man-db";
 /// The ordinary tests that run there too. The rest need more tools, real speed or Linux 6.12.
 const ORDINARY: &[&str] = &[

@@ -17,12 +17,13 @@ impl Image {
         Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter().collect()
     }
 
-    /// The `ret` of a function that does nothing, if the padding after it has room for a jump.
-    pub fn empty_return(&self, function: Range<u64>) -> Option<ElfAddr> {
+    /// The `ret` of a function that does nothing, with any prefix, if the padding after it has room
+    /// for a jump in place of its last byte.
+    pub fn empty_return(&self, function: Range<u64>) -> Option<Range<u64>> {
         let does_something = |first: &Instruction| first.mnemonic() != Mnemonic::Endbr64;
         let first = self.instructions(function.clone()).into_iter().find(does_something)?;
-        let has_room = self.room_at(first.ip()..function.end) >= 5;
-        (first.code() == Code::Retnq && has_room).then(|| ElfAddr(first.ip()))
+        (first.code() == Code::Retnq && self.room_at(first.next_ip() - 1..function.end) >= 5)
+            .then(|| first.ip()..first.next_ip())
     }
 
     /// Where a function goes that does nothing but jump.

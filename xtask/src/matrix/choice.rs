@@ -5,7 +5,7 @@ use crate::downloads::Source::{self, Conda, Debian};
 /// Its packages change from day to day.
 pub const UNSTABLE: &str = "sid";
 /// Its packages that have passed. With any others, a failure is only a warning.
-pub const KNOWN_GOOD: [&str; 2] = ["linux-binary-7.2.13+deb14", "libc6_2.43-"];
+pub const KNOWN_GOOD: [&str; 2] = ["linux-binary-7.2.13+deb14", "libc6_2.43-7_"];
 
 /// The ordinary tests have this machine's own.
 pub const GLIBCS: &[(&str, Source)] = &[
@@ -81,6 +81,7 @@ pub const OF_GLIBC: &[&str] = &[
     "a_child_that_confines_itself",
     "a_sandbox_that_kills_for_a_socket",
     "a_busy_process_moves_to_the_inline_engine",
+    "the_plugins_of_a_process_that_has_moved",
     "short_processes_are_counted",
 ];
 
@@ -95,7 +96,7 @@ const ON_ANY_KERNEL: &[&str] = &[
     "a_later_recorder_adds_nothing",
     "a_busy_target_outlives_recorders",
     "a_launched_programs_children_and_libraries",
-    "a_busy_process_moves_to_the_inline_engine",
+    "the_plugins_of_a_process_that_has_moved",
 ];
 
 const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];

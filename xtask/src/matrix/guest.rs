@@ -20,10 +20,18 @@ fn copy(shell: &Shell, root: &Path, programs: &[PathBuf], others: &[PathBuf]) ->
     let listing = cmd!(shell, "ldd {programs...}").quiet().read()?;
     let words = listing.split_whitespace().filter(|it| it.starts_with('/') && !it.ends_with(':'));
     let libraries = std::collections::BTreeSet::from_iter(words);
-    Ok(cmd!(shell, "cp -rL --parents {libraries...} {programs...} {others...} {root}").quiet().run()?)
+    Ok(cmd!(shell, "cp -rL --parents {libraries...} {programs...} {others...} {root}")
+        .quiet()
+        .run()?)
 }
 
-pub fn test(shell: &Shell, suite: &Suite, kernel: &Kernel, image: &Path, glibc: &Glibc) -> Result<()> {
+pub fn test(
+    shell: &Shell,
+    suite: &Suite,
+    kernel: &Kernel,
+    image: &Path,
+    glibc: &Glibc,
+) -> Result<()> {
     let scratch = shell.create_temp_dir()?;
     let (root, initrd) = (&scratch.path().join("root"), &scratch.path().join("initrd"));
     for folder in ["dev", "etc", "proc", "run", "sys", "tmp", "usr/bin"] {
@@ -45,7 +53,8 @@ pub fn test(shell: &Shell, suite: &Suite, kernel: &Kernel, image: &Path, glibc: 
 
     let variables = suite.environment(kernel.glibc, glibc).join("' '");
     let (ordinary, systems) = (suite.ordinary.display(), suite.systems.display());
-    let (tests, own_tests) = (suite.chosen(&kernel.tests.concat()).join(" "), kernel.own_tests.join(" "));
+    let (tests, own_tests) =
+        (suite.chosen(&kernel.tests.concat()).join(" "), kernel.own_tests.join(" "));
     // With TOMOYO, which Debian has, an old kernel can't do `fexecve` unless there is a /dev/fd.
     let init = format!(
         "#!/bin/sh
@@ -62,5 +71,6 @@ pub fn test(shell: &Shell, suite: &Suite, kernel: &Kernel, image: &Path, glibc: 
     cmd!(shell, "chmod 755 . init").quiet().run()?;
     let files = cmd!(shell, "find .").quiet().read()?;
     cmd!(shell, "cpio --quiet -o -H newc -R 0:0 -F {initrd}").stdin(files).quiet().run()?;
-    Machine { kernel: image, initrd, disk: None, parameters: kernel.parameters, patience: "15m" }.run(shell)
+    Machine { kernel: image, initrd, disk: None, parameters: kernel.parameters, patience: "15m" }
+        .run(shell)
 }

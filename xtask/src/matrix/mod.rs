@@ -37,7 +37,11 @@ struct Suite {
 
 impl Suite {
     fn chosen<'a>(&'a self, usual: &[&'a str]) -> Vec<&'a str> {
-        if self.tests.is_empty() { usual.into() } else { self.tests.iter().map(|it| &**it).collect() }
+        if self.tests.is_empty() {
+            usual.into()
+        } else {
+            self.tests.iter().map(|it| &**it).collect()
+        }
     }
 
     /// What makes the tests use this glibc.
@@ -59,12 +63,19 @@ impl Suite {
     fn check_names(&self, shell: &Shell) -> Result<()> {
         let all = shell.cmd(&self.ordinary).arg("--list").quiet().read()?;
         let known = |name: &&str| all.contains(name);
-        let unknown: Vec<_> = self.chosen(&choice::all_tests()).into_iter().filter(|it| !known(it)).collect();
+        let unknown: Vec<_> =
+            self.chosen(&choice::all_tests()).into_iter().filter(|it| !known(it)).collect();
         ensure!(unknown.is_empty(), "there are no tests named {unknown:?}");
         Ok(())
     }
 
-    fn test_glibc(&self, shell: &Shell, version: &str, glibc: &Glibc, tests: &[&str]) -> Result<()> {
+    fn test_glibc(
+        &self,
+        shell: &Shell,
+        version: &str,
+        glibc: &Glibc,
+        tests: &[&str],
+    ) -> Result<()> {
         shell.create_dir(self.builds.join(version))?;
         let run = |executable: &Path, tests: &[&str]| {
             let command = system::as_root(shell, "env").args(self.environment(version, glibc));
@@ -106,12 +117,19 @@ struct Verdicts {
 
 impl Verdicts {
     /// `test` sets its argument to whether a failure is to be excused.
-    fn add(&mut self, name: &str, mut is_excused: bool, test: impl FnOnce(&mut bool) -> Result<()>) {
+    fn add(
+        &mut self,
+        name: &str,
+        mut is_excused: bool,
+        test: impl FnOnce(&mut bool) -> Result<()>,
+    ) {
         println!("\n===== {name}");
         let began = Instant::now();
         let verdict = match test(&mut is_excused) {
             Ok(()) => "ok".into(),
-            Err(error) if is_excused => format!("WARNING, with packages newer than we know: {error:#}"),
+            Err(error) if is_excused => {
+                format!("WARNING, with packages newer than we know: {error:#}")
+            }
             Err(error) => {
                 self.failures += 1;
                 format!("FAILED: {error:#}")
@@ -122,10 +140,17 @@ impl Verdicts {
 }
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
-    let names = GLIBCS.iter().map(|it| format!("glibc-{}", it.0)).chain(KERNELS.iter().map(|it| it.name.into()));
+    let names = GLIBCS
+        .iter()
+        .map(|it| format!("glibc-{}", it.0))
+        .chain(KERNELS.iter().map(|it| it.name.into()));
     let names: Vec<_> = names.collect();
     for name in &arguments.systems {
-        ensure!(names.contains(name), "there is no system {name}; choose from {}", names.join(", "));
+        ensure!(
+            names.contains(name),
+            "there is no system {name}; choose from {}",
+            names.join(", ")
+        );
     }
     let is_chosen = |name: &str, by_default| match &arguments.systems[..] {
         [] => by_default,
@@ -146,7 +171,9 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
 
     let mut verdicts = Verdicts::default();
     for &(version, source) in GLIBCS {
-        let has_it = |kernel: &&choice::Kernel| kernel.glibc == version && is_chosen(kernel.name, kernel.is_in_ci);
+        let has_it = |kernel: &&choice::Kernel| {
+            kernel.glibc == version && is_chosen(kernel.name, kernel.is_in_ci)
+        };
         let kernels: Vec<_> = KERNELS.iter().filter(has_it).collect();
         let (name, is_unstable) = (format!("glibc-{version}"), source == Source::Debian(UNSTABLE));
         if kernels.is_empty() && !is_chosen(&name, true) {

@@ -79,7 +79,9 @@ impl Trial {
     fn outcome(&self, status: ExitStatus, said: &str) -> Result<Profile> {
         match said.split_once("error: ") {
             _ if status.success() => native::decode(File::open(self.folder.path().join(PROFILE))?),
-            Some((_, error)) => bail!("{}", error.trim().replace("\n  ", ". ")),
+            Some((_, error)) => {
+                bail!("{}", error.trim().replace(".\n", "\n").replace("\n  ", ". "))
+            }
             None => bail!("it ended with {status}. {}", said.trim()),
         }
     }

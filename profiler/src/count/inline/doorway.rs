@@ -5,6 +5,7 @@
 
 use std::io;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -34,13 +35,31 @@ struct Call {
     original: [u8; 5],
 }
 
+/// The `ret` of `_dl_debug_state`, which becomes a jump.
+struct Return {
+    address: u64,
+    /// Old compilers put `rep` before it. That stays, so that it may be what a uprobe restores.
+    prefix: Vec<u8>,
+}
+
+impl Return {
+    fn of(loader: &Mapping, function: Range<u64>) -> Option<Return> {
+        let Range { start, end } = loader.code.empty_return(function)?;
+        let prefix = loader.code.read(start..end - 1);
+        Some(Return { address: loader.runtime(ElfAddr(end - 1))?.0, prefix })
+    }
+
+    fn start(&self) -> u64 {
+        self.address - self.prefix.len() as u64
+    }
+}
+
 /// Where things are, or would be, in one process.
 pub struct Doorway<'a> {
     agent: &'a Agent,
     memory: Memory,
     calls: Vec<Call>,
-    /// The `ret` of `_dl_debug_state`.
-    loader: Option<u64>,
+    loader: Option<Return>,
     code: u64,
     latch: u64,
 }
@@ -96,14 +115,12 @@ impl<'a> Doorway<'a> {
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
             let function = mapping.code.runtime("_dl_debug_state")?;
-            Some(mapping.code.empty_return(function).and_then(|it| mapping.runtime(it)))
+            Some(Return::of(mapping, function))
         });
         let doorway = Doorway {
             agent,
             calls: calls(glibc)?,
-            loader: loader
-                .map(|it| it.map(|it| it.0).context("its loader has no room for a jump"))
-                .transpose()?,
+            loader: loader.map(|it| it.context("its loader has no room for a jump")).transpose()?,
             code: room_for_code(space, &memory, length as u64)
                 .context("its code leaves no room")?,
             latch: room_for_latch(process.tid, glibc).context("its variables leave no room")?,
@@ -172,7 +189,11 @@ impl<'a> Doorway<'a> {
 
     /// Whether a uprobe or a debugger has a breakpoint where we would write.
     pub fn is_probed(&self) -> bool {
-        let mut places = self.calls.iter().map(|call| call.address).chain(self.loader);
+        let mut places = self
+            .calls
+            .iter()
+            .map(|call| call.address)
+            .chain(self.loader.as_ref().map(Return::start));
         places.any(|address| self.first_byte(address).is_ok_and(|byte| byte == BREAKPOINT))
     }
 
@@ -212,11 +233,12 @@ impl<'a> Doorway<'a> {
     pub fn open(&self) -> Result<()> {
         let jumps: Vec<_> =
             self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
-        if let Some(address) = self.loader {
+        if let Some(loader @ &Return { address, .. }) = self.loader.as_ref() {
             let jump = self.branch(address, "arcprof_doorway_loader")?;
             self.memory.write(address + 1, &jump[1..])?;
             std::thread::sleep(SETTLE);
-            self.memory.write(address, &[JUMP])?;
+            // The second write takes out any breakpoint that the first has not.
+            self.memory.write_each(&[(address, &[JUMP]), (loader.start(), &loader.prefix)])?;
         }
         for (call, jump) in self.calls.iter().zip(jumps) {
             self.set_operand(call, &jump[1..])?;
@@ -234,7 +256,7 @@ impl<'a> Doorway<'a> {
             }
         }
         match self.loader {
-            Some(address) if self.first_byte(address)? == JUMP => {
+            Some(Return { address, .. }) if self.first_byte(address)? == JUMP => {
                 self.memory.write(address, &[RETURN])
             }
             _ => Ok(()),
