@@ -61,17 +61,36 @@ struct Message {
     flags: i32,
 }
 
-/// The digits of the `Seccomp` lines of the thread's status, which change when it adds a filter.
+/// The digits of the lines of a status file that begin with some key, after a leading 1.
+struct Digits {
+    key: &'static [u8],
+    matched: usize,
+    value: u64,
+}
+
+impl Digits {
+    fn take(&mut self, byte: u8) {
+        match self.key.get(self.matched) {
+            _ if byte == b'\n' => self.matched = 1,
+            Some(&wanted) => self.matched = if byte == wanted { self.matched + 1 } else { 0 },
+            None if byte.is_ascii_digit() => self.value = self.value << 4 | u64::from(byte - b'0'),
+            None => {}
+        }
+    }
+}
+
+/// A number that changes when the thread adds a seccomp filter.
 fn filters() -> Option<u64> {
-    const KEY: &[u8] = b"\nSeccomp";
-    let (mut matched, mut digits) = (0, 1_u64);
-    sys::read_file(c"/proc/thread-self/status", |byte| match KEY.get(matched) {
-        _ if byte == b'\n' => matched = 1,
-        Some(&wanted) => matched = if byte == wanted { matched + 1 } else { 0 },
-        None if byte.is_ascii_digit() => digits = digits << 4 | u64::from(byte - b'0'),
-        None => {}
+    const FILTERED_BUT_NOT_COUNTED: u64 = 0x12;
+    let mut seccomp = Digits { key: b"\nSeccomp", matched: 0, value: 1 };
+    let mut no_new_privileges = Digits { key: b"\nNoNewPrivs", ..seccomp };
+    sys::read_file(c"/proc/thread-self/status", |byte| {
+        seccomp.take(byte);
+        no_new_privileges.take(byte);
     })?;
-    Some(digits)
+    // Linux before 5.9 does not show a second filter, but only the step that must come before it.
+    let is_unsure = seccomp.value == FILTERED_BUT_NOT_COUNTED;
+    Some(if is_unsure { no_new_privileges.value << 32 } else { seccomp.value })
 }
 
 pub fn remember_filters() {

@@ -102,6 +102,9 @@ pub fn explain(error: &io::Error) -> String {
         _ if error.raw_os_error() == Some(libc::EMFILE) => {
             "Each CPU takes four descriptors. Raise their limit: ulimit -n"
         }
+        (io::ErrorKind::InvalidInput, _) if !sys::is_linux_from(4, 18) => {
+            "Sampling needs Linux 4.18"
+        }
         (io::ErrorKind::OutOfMemory, _) => {
             "Raise the limit on locked memory (ulimit -l), or bind each rank to a core"
         }

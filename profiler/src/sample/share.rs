@@ -9,7 +9,7 @@ use std::io;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
 use super::plan::{Plan, SMALL_RING, SMALLEST_RING, Subject};
 
@@ -68,8 +68,7 @@ impl Share {
             None => (online.clone(), Vec::new()),
         };
         let ranks = LOCAL_RANKS.iter().find_map(|name| most_ranks(&std::env::var(name).ok()?));
-        let may_lock_all =
-            capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+        let may_lock_all = crate::sys::has_capability(CapabilitySet::IPC_LOCK);
         let limit = if may_lock_all { u64::MAX } else { getrlimit(Resource::RLIMIT_MEMLOCK)?.0 };
         Ok(Share {
             ranks: ranks.filter(|_| is_child).unwrap_or(1).max(1),

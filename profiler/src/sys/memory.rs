@@ -38,6 +38,12 @@ pub fn survive_truncation() -> io::Result<()> {
     Ok(unsafe { sigaction(Signal::SIGBUS, &action) }.map(drop)?)
 }
 
+/// Fails unless the kernel can zero memory in a forked child.
+pub fn check_wipe_on_fork() -> io::Result<()> {
+    // SAFETY: the range is empty, so the kernel only looks at the advice.
+    super::check(unsafe { libc::madvise(std::ptr::null_mut(), 0, libc::MADV_WIPEONFORK) }).map(drop)
+}
+
 fn anonymous_file(name: &str) -> io::Result<File> {
     Ok(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?.into())
 }

@@ -25,6 +25,7 @@ use atomic_write_file::AtomicWriteFile;
 use atomic_write_file::unix::OpenOptionsExt as _;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
+use rustix::thread::{CapabilitySet, capabilities};
 
 /// Nanoseconds on the clock that perf and eBPF use, which no time namespace shifts.
 pub fn now() -> u64 {
@@ -58,6 +59,11 @@ pub fn raise_descriptor_limit() -> io::Result<(u64, u64)> {
 /// For what can't be found out by trying. A vendor's kernel may have more than its version says.
 pub fn is_linux_from(major: u8, minor: u8) -> bool {
     procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (major, minor))
+}
+
+/// Whether we have any of these.
+pub fn has_capability(any: CapabilitySet) -> bool {
+    capabilities(None).is_ok_and(|ours| ours.effective.intersects(any))
 }
 
 pub fn host_name() -> String {

@@ -2,17 +2,18 @@
 
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 use std::{fmt, io};
 
 use anyhow::anyhow;
-use nix::sys::ptrace::{self, Options};
 
-use super::process::{self, Status};
-use super::trace::thread;
-use super::wakeups::Wakeups;
+use super::{process, trace};
 
-/// How many threads are tried, of a process whose threads come and go.
-const ATTEMPTS: usize = 8;
+/// Far longer than a CPU can hold a stale instruction.
+const SETTLE: Duration = Duration::from_micros(50);
+
+/// An address, and the bytes for it.
+pub type Write<'a> = (u64, &'a [u8]);
 
 /// The kernel lets nobody write to the code of another process, unless that is stopped.
 #[derive(Debug)]
@@ -71,63 +72,57 @@ impl Memory {
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> anyhow::Result<()> {
-        self.write_each(&[(address, bytes)])
+        self.write_steps(&[vec![(address, bytes)]])
     }
 
-    /// Writes at each address in turn, even where the process itself may not.
-    pub fn write_each(&self, writes: &[(u64, &[u8])]) -> anyhow::Result<()> {
-        let write_to = |memory: &Memory| {
-            writes.iter().try_for_each(|&(address, bytes)| memory.file.write_all_at(bytes, address))
-        };
-        let mut result = write_to(self);
-        if !result.as_ref().is_err_and(is_refusal) {
-            return Ok(result?);
+    /// Writes at each address in turn, even where the process itself may not. Every CPU sees one step
+    /// before the next begins.
+    pub fn write_steps(&self, steps: &[Vec<Write>]) -> anyhow::Result<()> {
+        match self.write_directly(steps) {
+            // From Linux 7.1, only a tracer may write to read-only pages.
+            Err(error) if is_refusal(&error) => self.write_as_tracer(steps),
+            result => Ok(result?),
         }
-        // From Linux 7.1, only a tracer may write to read-only pages.
-        for attempt in 0..ATTEMPTS {
-            let traced = Memory::of_thread(self.thread_to_trace(attempt));
-            // Having opened that, this shows it to be the same program, and the address to be good.
-            writes.iter().try_for_each(|&(address, _)| self.read::<u8>(address).map(drop))?;
-            result = traced.and_then(|traced| as_tracer(traced.tid, || write_to(&traced)));
-            if result.is_ok() {
-                break;
+    }
+
+    fn write_directly(&self, steps: &[Vec<Write>]) -> io::Result<()> {
+        for (index, step) in steps.iter().filter(|step| !step.is_empty()).enumerate() {
+            if index > 0 {
+                std::thread::sleep(SETTLE);
+            }
+            step.iter().try_for_each(|&(address, bytes)| self.file.write_all_at(bytes, address))?;
+        }
+        Ok(())
+    }
+
+    fn write_as_tracer(&self, steps: &[Vec<Write>]) -> anyhow::Result<()> {
+        let mut failure = io::Error::from(io::ErrorKind::NotFound);
+        for tid in self.threads_to_trace() {
+            let Ok(traced) = Memory::of_thread(tid) else { continue };
+            // Having opened that, this shows it to be the same program, and the addresses to be good.
+            steps
+                .iter()
+                .flatten()
+                .try_for_each(|&(address, _)| self.read::<u8>(address).map(drop))?;
+            match trace::briefly(tid, || traced.write_directly(steps)) {
+                Ok(()) => return Ok(()),
+                // A thread that has begun to end has no memory.
+                Err(error) if is_refusal(&error) && process::executable_path(tid).is_ok() => {
+                    return Err(CodeIsReadOnly.into());
+                }
+                Err(error) => failure = error,
             }
         }
-        result.map_err(|error| match is_refusal(&error) {
-            true => CodeIsReadOnly.into(),
-            false => anyhow::Error::new(error).context("cannot trace it, as writing code requires"),
-        })
+        Err(anyhow!(
+            "it can't be traced, without which this kernel lets no code be written: {failure}"
+        ))
     }
 
     /// A signal that a process ignores still wakes it, if the thread that the signal is addressed to
-    /// is traced. That is nearly always the main thread, so the others come first.
-    fn thread_to_trace(&self, attempt: usize) -> u32 {
-        let mut threads: Vec<_> = process::threads(self.tid).take(ATTEMPTS).collect();
-        let first = threads.len().min(1);
-        threads.rotate_left(first);
-        threads.get(attempt).or(threads.last()).copied().unwrap_or(self.tid)
+    /// is traced. That is nearly always the main thread, so some others come first.
+    fn threads_to_trace(&self) -> impl Iterator<Item = u32> {
+        let mut threads = process::threads(self.tid);
+        let main = threads.next();
+        threads.take(8).chain(main)
     }
-}
-
-/// Runs `work` in a thread that traces `tid`. Detaching would have to stop the tracee, so the thread
-/// ends instead, and the kernel then lets the tracee go with any signal that it has met meanwhile.
-fn as_tracer(tid: u32, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
-    let trace = || {
-        let tracer = nix::unistd::gettid().as_raw() as u32;
-        let result = ptrace::seize(thread(tid), Options::empty()).map_err(io::Error::from);
-        let result = result.and_then(|()| work());
-        if let Ok(signal) = ptrace::getsiginfo(thread(tid)) {
-            Wakeups::default().hide(tid, Some(signal.si_signo));
-        }
-        (tracer, result)
-    };
-    let (tracer, result) = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, trace)?;
-        io::Result::Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })?;
-    // A thread can be joined a moment before the kernel has finished with it.
-    while Status::of(tid).is_ok_and(|status| status.number("TracerPid") == tracer) {
-        std::thread::yield_now();
-    }
-    result
 }

@@ -63,14 +63,23 @@ impl Status {
         ids.next().zip(ids.next())
     }
 
+    /// A set such as `SigBlk`, whose lowest bit is signal 1.
+    fn signals(&self, key: &str) -> u64 {
+        u64::from_str_radix(self.field(key), 16).unwrap_or(0)
+    }
+
     /// Whether the process would not even have been woken by the signal, had it not been traced.
     pub fn ignores(&self, signal: i32) -> bool {
-        let has = |key| {
-            u64::from_str_radix(self.field(key), 16).is_ok_and(|set| set >> (signal - 1) & 1 != 0)
-        };
         let by_default =
             matches!(signal, libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH);
+        let has = |key| self.signals(key) >> (signal - 1) & 1 != 0;
         has("SigIgn") || by_default && !has("SigCgt")
+    }
+
+    /// Whether the thread is about to take such a signal.
+    pub fn has_ignored_signal_pending(&self) -> bool {
+        let due = (self.signals("SigPnd") | self.signals("ShdPnd")) & !self.signals("SigBlk");
+        (1..=64).any(|signal| due >> (signal - 1) & 1 != 0 && self.ignores(signal))
     }
 }
 

@@ -1,9 +1,10 @@
-//! Holding a process at its exec or its birth, by ptrace.
+//! Holding a process at its exec or its birth by ptrace, or being its tracer for a moment.
 //!
 //! No tracee ever depends on us: if arcprof dies, the kernel lets each go on as it was.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::time::{Duration, Instant};
 
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
@@ -12,8 +13,49 @@ use super::process::Status;
 use super::wakeups::Wakeups;
 use crate::sys::wait::{Resume, resume};
 
+/// How long a woken tracee is given to get a CPU.
+const WAKING: Duration = Duration::from_millis(100);
+
 pub fn thread(tid: u32) -> Pid {
     Pid::from_raw(tid as i32)
+}
+
+/// Runs `work` in a thread that traces `tid`. Detaching would have to stop the tracee, so the thread
+/// ends instead, and the kernel then lets the tracee go with any signal that it has met meanwhile.
+pub fn briefly(tid: u32, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
+    let trace = || {
+        let tracer = nix::unistd::gettid().as_raw() as u32;
+        let seized = ptrace::seize(thread(tid), Options::empty());
+        let result = seized.map_err(io::Error::from).and_then(|()| work());
+        if seized.is_ok() {
+            hide_wakeup(tid);
+        }
+        (tracer, result)
+    };
+    let (tracer, result) = std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, trace)?;
+        io::Result::Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    // A thread can be joined a moment before the kernel has finished with it.
+    while Status::of(tid).is_ok_and(|status| status.number("TracerPid") == tracer) {
+        std::thread::yield_now();
+    }
+    result
+}
+
+/// If a signal that the tracee ignores has woken it, has its system call go on.
+fn hide_wakeup(tid: u32) {
+    let began = Instant::now();
+    loop {
+        let is_due = Status::of(tid).is_ok_and(|status| status.has_ignored_signal_pending());
+        if let Ok(signal) = ptrace::getsiginfo(thread(tid)) {
+            return Wakeups::default().hide(tid, Some(signal.si_signo));
+        }
+        if !is_due || began.elapsed() > WAKING {
+            return;
+        }
+        std::thread::yield_now();
+    }
 }
 
 /// Why a tracee waits for [`Tracer::resume`].

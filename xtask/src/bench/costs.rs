@@ -60,12 +60,17 @@ fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
     let libc = folder
         .run("gcc -O2 src/empty_probe.c -o empty_probe && gcc -print-file-name=libc.so.6")
         .out;
-    let code = folder.run(&format!("objdump -dF --disassemble=_mcount {}", libc.trim())).out;
+    // arcprof probes the first branch of the function that mcount calls.
+    let first = |options: String, mnemonic: &str| {
+        let code = folder.run(&format!("objdump -d --no-show-raw-insn {options} {}", libc.trim())).out;
+        let lines = code.lines().map(|line| Vec::from_iter(line.split_whitespace().map(String::from)));
+        let mut instructions = lines.filter(|words| words.len() > 2);
+        instructions.find(|words| words[1].starts_with(mnemonic)).context("mcount is not glibc's")
+    };
+    let inner = u64::from_str_radix(&first("--disassemble=_mcount".into(), "call")?[2], 16)?;
+    let branch = first(format!("--start-address={inner} --stop-address={}", inner + 64), "j")?;
     // glibc's code is at the same offsets in its file as in memory.
-    let site =
-        code.lines().find(|line| line.contains("\tcall ")).and_then(|line| line.split(':').next());
-    let empty =
-        format!("./empty_probe {} 0x{}", libc.trim(), site.context("mcount makes no call")?.trim());
+    let empty = format!("./empty_probe {} 0x{}", libc.trim(), branch[0].trim_end_matches(':'));
     println!(
         "\n| load | calls | `uprobe` over glibc | start and end | a call | over an empty eBPF program |"
     );

@@ -10,7 +10,7 @@ use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use super::abi::{Config, PAGE};
 use crate::profile::ElfAddr;
-use crate::sys::memory::constant_file;
+use crate::sys::memory::{check_wipe_on_fork, constant_file};
 use crate::target::files::{Code, Files};
 use crate::target::space::Space;
 
@@ -44,6 +44,8 @@ pub fn diversion(code: &Code) -> Option<String> {
 
 impl Agent {
     pub fn new(config: &Config, files: &Files) -> Result<Agent> {
+        // A child would count in its parent's tables.
+        check_wipe_on_fork().context("it needs MADV_WIPEONFORK, which came with Linux 4.14")?;
         let elf = object::File::parse(LIBRARY)?;
         let section = elf.section_by_name(".config").and_then(|section| section.file_range());
         let (config_at, _) = section.context("the agent has no .config")?;

@@ -6,7 +6,6 @@
 use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -15,7 +14,7 @@ use super::agent::Agent;
 use super::patch::{CALL, JUMP, near};
 use crate::elf::Linking;
 use crate::profile::ElfAddr;
-use crate::target::memory::Memory;
+use crate::target::memory::{Memory, Write};
 use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
 
@@ -24,8 +23,6 @@ const BREAKPOINT: u8 = 0xcc;
 /// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
 const MOVE: u8 = 0xb8;
 const RETURN: u8 = 0xc3;
-/// Far longer than a CPU can hold a stale instruction.
-const SETTLE: Duration = Duration::from_micros(50);
 const CODE: &str = "arcprof_doorway";
 
 /// The call inside mcount or `__fentry__`.
@@ -205,7 +202,7 @@ impl<'a> Doorway<'a> {
         let bytes = [self.agent.code_of(CODE), bytemuck::bytes_of(&plate)].concat();
         // A thread that comes through meanwhile must not find the new id beside the old secret.
         let (first, id) = bytes.split_at(bytes.len() - size_of_val(&plate.agent));
-        self.memory.write_each(&[(self.code, first), (self.code + first.len() as u64, id)])
+        self.memory.write_steps(&[vec![(self.code, first), (self.code + first.len() as u64, id)]])
     }
 
     /// Has an agent that gave up for want of room try again.
@@ -214,17 +211,19 @@ impl<'a> Doorway<'a> {
         self.memory.write(base.wrapping_add(self.agent.address_of("arcprof_paused")), &[0])
     }
 
-    /// Leaves the first byte as a breakpoint or MOVE, for the caller to change.
-    fn set_operand(&self, call: &Call, operand: &[u8]) -> Result<()> {
+    /// Adds to three steps the writes that give a call this operand.
+    fn aim<'b>(
+        &self,
+        [before, during, after]: &mut [Vec<Write<'b>>; 3],
+        (call, operand): (&Call, &'b [u8]),
+        keeps_breakpoint: bool,
+    ) -> io::Result<()> {
         let [first, now @ ..]: [u8; 5] = self.memory.read(call.address)?;
-        if now != operand {
-            if first != BREAKPOINT {
-                self.memory.write(call.address, &[MOVE])?;
-                std::thread::sleep(SETTLE);
-            }
-            self.memory.write(call.address + 1, operand)?;
-            std::thread::sleep(SETTLE);
-        }
+        let (changes, is_probed) = (now != operand, first == BREAKPOINT);
+        before.extend((changes && !is_probed).then_some((call.address, &[MOVE][..])));
+        during.extend(changes.then_some((call.address + 1, operand)));
+        let needs_opcode = if is_probed { !keeps_breakpoint } else { changes || first != CALL };
+        after.extend(needs_opcode.then_some((call.address, &[CALL][..])));
         Ok(())
     }
 
@@ -233,35 +232,47 @@ impl<'a> Doorway<'a> {
     pub fn open(&self) -> Result<()> {
         let jumps: Vec<_> =
             self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
-        if let Some(loader @ &Return { address, .. }) = self.loader.as_ref() {
-            let jump = self.branch(address, "arcprof_doorway_loader")?;
-            self.memory.write(address + 1, &jump[1..])?;
-            std::thread::sleep(SETTLE);
+        let (mut steps, to_agent) = (<[Vec<Write>; 3]>::default(), "arcprof_doorway_loader");
+        let jump = self.loader.as_ref().map(|it| self.branch(it.address, to_agent)).transpose()?;
+        if let Some((loader, jump)) = self.loader.as_ref().zip(jump.as_ref()) {
+            steps[0].push((loader.address + 1, &jump[1..]));
             // The second write takes out any breakpoint that the first has not.
-            self.memory.write_each(&[(address, &[JUMP]), (loader.start(), &loader.prefix)])?;
+            steps[1].extend([(loader.address, &jump[..1]), (loader.start(), &loader.prefix)]);
         }
-        for (call, jump) in self.calls.iter().zip(jumps) {
-            self.set_operand(call, &jump[1..])?;
-            self.memory.write(call.address, &[CALL])?;
+        for (call, jump) in self.calls.iter().zip(&jumps) {
+            self.aim(&mut steps, (call, &jump[1..]), false)?;
         }
-        Ok(())
+        self.memory.write_steps(&steps)
     }
 
     /// The doorway and the agent stay, since a thread may be inside them right now.
     pub fn close(&self) -> Result<()> {
+        let mut steps = <[Vec<Write>; 3]>::default();
         for call in &self.calls {
-            self.set_operand(call, &call.original[1..])?;
-            if self.first_byte(call.address)? == MOVE {
-                self.memory.write(call.address, &[CALL])?;
+            self.aim(&mut steps, (call, &call.original[1..]), true)?;
+        }
+        if let Some(loader) = &self.loader {
+            // An earlier arcprof may have put its jump over the prefix, and its operand over the `ret`.
+            if self.first_byte(loader.start())? == JUMP {
+                steps[1].push((loader.start(), &[RETURN]));
+            }
+            if ![RETURN, BREAKPOINT].contains(&self.first_byte(loader.address)?) {
+                steps[2].push((loader.address, &[RETURN]));
             }
         }
-        match self.loader {
-            Some(Return { address, .. }) if self.first_byte(address)? == JUMP => {
-                self.memory.write(address, &[RETURN])
-            }
-            _ => Ok(()),
-        }
+        self.memory.write_steps(&steps)
     }
+}
+
+/// Fails if the process's mcount does not call what its file says, so that a probe there sees nothing.
+pub fn check_mcount(process: &Running) -> Result<()> {
+    let Ok(memory) = Memory::open(process.tid) else { return Ok(()) };
+    let glibcs = process.space.mappings().filter(|mapping| mapping.code.has_mcount());
+    for Call { address, original } in glibcs.flat_map(calls).flatten() {
+        let now: [u8; 5] = memory.read(address)?;
+        ensure!(now == original || now[0] == BREAKPOINT, "another tool has changed its mcount");
+    }
+    Ok(())
 }
 
 /// Takes the uprobe engine's probe out of this one process's mcount.

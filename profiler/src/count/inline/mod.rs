@@ -26,7 +26,7 @@ use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result, ensure};
 pub use arena::Arena;
-pub use doorway::{DOORWAY_HOST, unprobe};
+pub use doorway::{DOORWAY_HOST, check_mcount, unprobe};
 use line::{Line, Question};
 use nix::unistd::{AccessFlags, access};
 pub use resident::Residents;

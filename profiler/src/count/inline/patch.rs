@@ -154,7 +154,7 @@ pub fn write(tid: u32, patches: &[Patch]) -> Result<()> {
         return Ok(());
     }
     let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
-    Memory::open(tid)?.write_each(&Vec::from_iter(writes))
+    Memory::open(tid)?.write_steps(&[writes.collect()])
 }
 
 /// Where the loader says whether its list of libraries is consistent.

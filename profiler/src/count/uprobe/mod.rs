@@ -11,27 +11,30 @@ mod shadow_stack;
 mod sites;
 mod watched;
 
-use std::io;
-
 use anyhow::{Context, Result, anyhow};
 pub use launched::Uprobes;
+use rustix::thread::CapabilitySet;
 pub use sites::Aim;
 pub use watched::{Moment, Placement, Watcher};
 
+use crate::sys::bpf::Unprivileged;
+use crate::sys::has_capability;
+
 /// Says what a failure to load the eBPF programs means.
 fn explain<T>(loaded: Result<T>) -> Result<T> {
-    let explain = |error: anyhow::Error| match error
-        .downcast_ref()
-        .and_then(io::Error::raw_os_error)
-    {
-        // EACCES would be the verdict of the verifier or of a security module.
-        Some(libc::EPERM) => anyhow!(
-            "permission denied\n  uprobes need root, or CAP_BPF and CAP_PERFMON. Without them, use \
-             --engine inline."
-        ),
-        _ => anyhow!(
-            "{error:#}\n  uprobes need Linux 5.10, and no security module that forbids eBPF. Use --engine inline."
-        ),
+    let explain = |error: anyhow::Error| {
+        if error.is::<Unprivileged>()
+            || !has_capability(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN)
+        {
+            return anyhow!(
+                "permission denied\n  uprobes need root, or CAP_BPF and CAP_PERFMON. Without them, use \
+                 --engine inline."
+            );
+        }
+        anyhow!(
+            "{error:#}\n  uprobes need Linux 5.10, no container or security module that forbids eBPF, \
+             and before Linux 5.11 the right to lock memory (ulimit -l). Use --engine inline."
+        )
     };
     loaded.map_err(explain).context("cannot count with uprobes")
 }

@@ -137,6 +137,9 @@ impl Watch {
         }
         // A recorder that was killed may have left its agent to count for nobody.
         let _ = self.residents.leave(process);
+        if self.aim.is_all() {
+            inline::check_mcount(process)?;
+        }
         let probed = self.probe(process.files(), (process.pid, process.tid), Moment::Now);
         match (probed, refusal) {
             (Ok(_), refusal) => Ok(refusal

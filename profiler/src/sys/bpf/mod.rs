@@ -11,12 +11,15 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, Map, MapData, MapError};
 use aya_obj::generated::BPF_F_NO_PREALLOC;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use perf_event::Counter;
 pub use raw::{Kind, has_multi_links, link_uprobes, read_all};
+use rustix::thread::CapabilitySet;
+
+use super::has_capability;
 
 /// Built from `profiler-ebpf` by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.o");
@@ -69,6 +72,16 @@ fn with_unlimited_locking<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// The error of a process that has no capability for eBPF.
+#[derive(Debug)]
+pub struct Unprivileged;
+
+impl std::fmt::Display for Unprivileged {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("eBPF needs CAP_BPF or CAP_SYS_ADMIN")
+    }
+}
+
 /// One set of maps, and the programs that use them.
 pub struct Programs {
     object: aya_obj::Object,
@@ -78,6 +91,8 @@ pub struct Programs {
 impl Programs {
     /// Creates the maps, with these many entries for those that will be used.
     pub fn new(sizes: &[(&str, u32)]) -> Result<Programs> {
+        // An old kernel would make maps for any user, out of the locked memory that rings need.
+        ensure!(has_capability(CapabilitySet::BPF | CapabilitySet::SYS_ADMIN), Unprivileged);
         let mut object = aya_obj::Object::parse(OBJECT)?;
         let mut definitions = std::mem::take(&mut object.maps);
         let mut maps = HashMap::new();

@@ -51,7 +51,7 @@ impl Stubs {
                 pages.push((at, &text[page]));
             }
         }
-        memory.write_each(&pages)
+        memory.write_steps(&[pages])
     }
 }
 
