@@ -92,18 +92,10 @@ fn stubs_and_mcount_agree_on_every_arc_of_lua() {
     assert_eq!(by_stubs, by_mcount);
 }
 
-#[test]
-fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
+fn unwind_from_every_instruction(builds: &[&str]) {
     let folder = folder();
-    for build in [
-        "g++ -O0",
-        "g++ -O2",
-        "g++ -O2 -mfentry -static-libgcc",
-        "clang++-19 -O2",
-        "g++ -O2 -DBY_POINTER",
-        "clang++-19 -O2 -DBY_POINTER -static-libgcc",
-    ] {
-        folder.run(&format!("{build} -pg -pthread src/stepped.cpp -o stepped"));
+    for build in builds {
+        folder.run(&format!("{build} -pg -pthread src/stepped.c -o stepped"));
         for how in ["trace", "exit"] {
             let out = folder.record(&format!("./stepped {how}")).out;
             let (in_stubs, failures) = out.trim().split_once(' ').unwrap();
@@ -113,6 +105,24 @@ fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
             );
         }
     }
+}
+
+#[test]
+fn a_signal_handler_can_unwind_from_every_instruction_of_a_stub() {
+    unwind_from_every_instruction(&[
+        "g++ -O0",
+        "g++ -O2",
+        "g++ -O2 -mfentry -static-libgcc",
+        "clang++-19 -xc++ -O2",
+        "g++ -O2 -DBY_POINTER",
+        "clang++-19 -xc++ -O2 -DBY_POINTER -static-libgcc",
+    ]);
+}
+
+/// The matrix runs this with an unwinder that reads program headers.
+#[test]
+fn a_c_program_can_unwind_from_every_instruction_of_a_stub() {
+    unwind_from_every_instruction(&["gcc -fexceptions -O2", "gcc -fexceptions -O2 -DBY_POINTER"]);
 }
 
 #[test]

@@ -25,7 +25,13 @@ fn a_launched_one_is_counted_by_thread_with_no_system_call() {
 }
 
 #[test]
-fn so_is_a_running_one() {
+fn a_dynamic_one_has_stubs() {
+    let report = folder().also("gcc -O2 -pg src/own_code.c -o own_code").record("./own_code");
+    assert_eq!(report.expect_calls(&[("probe", 1000)]).out, "diverted\n");
+}
+
+#[test]
+fn a_running_one_is_counted_by_thread_with_no_system_call() {
     for flags in ["", "-static"] {
         let folder = with_solo(flags);
         let mut solo = Puppet::start(&folder, "./solo");

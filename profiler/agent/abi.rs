@@ -146,9 +146,10 @@ pub const STUB_BYTES: usize = 64;
 pub const PROLOGUE_AT: usize = 33;
 /// A bit for each of its bytes at which it has a word of its own on the stack.
 pub const PUSHED: u64 = (1 << PROLOGUE_AT) - (1 << 7) + 1;
+#[cfg(not(agent))]
 pub const MOST_STUBS: usize = 1 << 15;
-/// The unwind tables and the near mcount come before them.
-pub const STUB_HEAD_BYTES: usize = 384;
+/// The near mcount comes before them.
+pub const STUB_HEAD_BYTES: usize = 192;
 
 /// In thread-local storage, which glibc zeroes for each new thread.
 #[repr(C)]

@@ -71,7 +71,6 @@ core::arch::global_asm!(
     prologue_at = const abi::PROLOGUE_AT,
     pushed = const abi::PUSHED,
     head_bytes = const abi::STUB_HEAD_BYTES,
-    most_stub_bytes = const abi::stub_file_bytes(abi::MOST_STUBS),
     tickets_bytes = const size_of::<abi::Tickets>(),
     options(att_syntax),
 );

@@ -9,6 +9,8 @@ PHDRS {
   note PT_NOTE FLAGS(4);
   unwind PT_GNU_EH_FRAME FLAGS(4);
   stack PT_GNU_STACK FLAGS(6);
+  /* The recorder makes this a segment that stands for the stubs. */
+  spare PT_NULL FLAGS(5);
 }
 SECTIONS {
   . = SIZEOF_HEADERS;
@@ -21,7 +23,9 @@ SECTIONS {
   .config : { KEEP(*(.config)) }
   .rodata : { *(.rodata .rodata.*) }
   .eh_frame_hdr : { *(.eh_frame_hdr) } :text :unwind
-  .eh_frame : { KEEP(*(.eh_frame)) } :text
+  .stub_frames : { KEEP(*(.stub_frames)) } :text
+  .eh_frame : { KEEP(*(.eh_frame)) }
+  .frames_end : { LONG(0) }
   .text : { KEEP(*(.text.entry)) *(.text .text.*) }
   . = ALIGN(4096);
   .dynamic : { *(.dynamic) } :data :dynamic
@@ -33,4 +37,5 @@ SECTIONS {
   /DISCARD/ : { *(.comment .note.gnu.property .sframe) }
 }
 ASSERT(SIZEOF(.rela.dyn) == 3 * 24, "the agent must need no other relocation")
+ASSERT(ADDR(.stub_frames) + SIZEOF(.stub_frames) == ADDR(.eh_frame), "the unwind tables must have no gap")
 ASSERT(SIZEOF(.data) == 0, "the agent's variables must all start as zero")

@@ -131,6 +131,13 @@ pub fn disown_tables() {
     }
 }
 
+/// Sends this thread's next call to the slow path, and lets it keep its table.
+pub fn look_again() {
+    if let Some(thread) = Thread::current().filter(|_| !PROCESS.main.load(Relaxed).is_null()) {
+        thread.exchange(thread.row.table.load(SeqCst));
+    }
+}
+
 /// Gives the coming vfork child an empty row. Returns the table that `vfork_leave` puts back.
 pub extern "C" fn vfork_enter() -> *mut Table {
     let Some(thread) = Thread::current() else { return null_mut() };
@@ -207,8 +214,8 @@ impl Thread {
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
         table.owner.store(self.key(), SeqCst);
-        let may_use_stubs = self.tcb.tid != 0 && self.row.vforks.load(SeqCst) == 0;
-        // SAFETY: only glibc writes a thread's id into its control block.
+        let may_use_stubs = identity::tid(self.tcb) != 0 && self.row.vforks.load(SeqCst) == 0;
+        // SAFETY: only a control block of glibc's has a thread's id, or is the main thread's.
         if may_use_stubs && unsafe { stubs::admit(self.tcb.address, table) } {
             update_gate();
         }

@@ -39,6 +39,8 @@ pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8
     unsafe { enter(environment) };
     if HAS_STUBS.load(Relaxed) {
         stubs::install();
+        // Another constructor may have made calls already, and got no ticket for the stubs.
+        rows::look_again();
     }
 }
 

@@ -192,6 +192,9 @@ pub struct Found {
 /// # Safety
 /// Only as `_dl_find_object`, once the recorder has set `LOADERS_FIND_OBJECT`.
 pub unsafe extern "C" fn find_object(address: usize, found: *mut Found) -> i32 {
+    unsafe extern "C" {
+        static arcprof_stub_frames: u8;
+    }
     let (start, bytes) = (START.load(Relaxed), BYTES.load(Relaxed));
     // SAFETY: the loader's function has this signature, and `found` is the caller's to fill.
     unsafe {
@@ -201,8 +204,8 @@ pub unsafe extern "C" fn find_object(address: usize, found: *mut Found) -> i32 {
             return loaders(address, found);
         }
         let status = loaders(&raw const START as usize, found);
-        *found =
-            Found { flags: 0, addresses: [start, start + bytes], eh_frame_hdr: start, ..*found };
+        let eh_frame_hdr = &raw const arcprof_stub_frames as usize;
+        *found = Found { flags: 0, addresses: [start, start + bytes], eh_frame_hdr, ..*found };
         status
     }
 }

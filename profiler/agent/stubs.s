@@ -1,6 +1,6 @@
-# What the recorder makes a program's file of stubs from: `arcprof_stub_head`, and then a copy of
+# What the recorder makes a program's file of stubs from: `arcprof_near_mcount`, and then a copy of
 # `arcprof_stub` for each call that it diverts. It fills in the bytes before each of the labels that
-# end in `_at`. Nothing here runs where it stands.
+# end in `_at`. No code here runs where it stands.
 
     .section .text.entry, "ax", @progbits
 
@@ -31,26 +31,50 @@ arcprof_stub_counter_at:
     .org arcprof_stub + {prologue_at}
     .size arcprof_stub, . - arcprof_stub
 
-# Unwind tables, for a signal that strikes in this file. They say that a stub has in turn interrupted
-# its function, at the instruction that it stands for.
-arcprof_stub_head:
+# Called directly, where the program called mcount through its GOT or PLT. It has mcount's contract,
+# and leaves to mcount any call that it can't count.
+    .p2align 6, 0
+arcprof_near_mcount:
+    save_two
+    mov %fs:0x7fffffff, %rax
+arcprof_near_ticket_at:
+    add 0x7fffffff(%rip), %rax
+arcprof_near_gate_at:
+    jnc 9f
+    search 8(%rbp), (%rsp), restore_two
+9:  mov -16(%rsp), %rcx
+    mov -8(%rsp), %rax
+    jmp *0(%rip)
+    .quad 0
+arcprof_near_mcount_at:
+    .org arcprof_near_mcount + {head_bytes}, 0
+    .size arcprof_near_mcount, . - arcprof_near_mcount
+
+# Unwind tables, for a signal that strikes in that file. They say that a stub has in turn interrupted
+# its function, at the instruction that it stands for. The agent's own tables follow, so that this is
+# the header of both.
+    .section .stub_frames, "a", @progbits
+    .p2align 3
+    .globl arcprof_stub_frames
+    .hidden arcprof_stub_frames
+arcprof_stub_frames:
     # .eh_frame_hdr: version 1, a 32-bit relative pointer to the tables, and no index.
     .byte 1, 0x1b, 0xff, 0xff
     .long 2f - .
 
-    # The stubs' CIE. S marks the frame as a signal's, and R gives that same kind of pointer.
+    # The stubs' CIE. S marks the frame as a signal's, and R gives absolute addresses.
 2:  .long 3f - . - 4
     .long 0
     .byte 1
     .asciz "zRS"
-    .byte 1, 0x78, 16, 1, 0x1b
+    .byte 1, 0x78, 16, 1, 0
     .byte 0, 0, 0, 0, 0, 0
 
-    # Their FDE.
+    # Their FDE, with their address and their length.
 3:  .long 8f - . - 4
     .long . - 2b
-    .long arcprof_stub_head + {head_bytes} - .
-    .long {most_stub_bytes}
+    .quad 0, 0
+arcprof_frames_stubs_at:
     .byte 0
 
     .macro offset_in_stub
@@ -75,42 +99,20 @@ arcprof_stub_head:
     offset_in_stub
     .byte 0x08, {prologue_at}, 0x1c                     # const; minus
     .byte 0x12, 0x30, 0x2b, 0x1e, 0x22                  # dup; 0; gt; mul; plus
-7:  .p2align 2, 0
+7:  .p2align 3, 0
 
     # The CIE and the FDE of `arcprof_near_mcount`, which pushes nothing.
 8:  .long 9f - . - 4
     .long 0
     .byte 1
     .asciz "zR"
-    .byte 1, 0x78, 16, 1, 0x1b
+    .byte 1, 0x78, 16, 1, 0
     .byte 0x0c, 7, 8, 0x90, 1, 0, 0                     # def_cfa %rsp + 8; offset %rip
-9:  .long 16
+9:  .long 28
     .long . - 8b
-    .long arcprof_near_mcount - .
-    .long arcprof_near_mcount_at - arcprof_near_mcount
-    .long 0
-
-    # The end of the tables.
-    .long 0
-
-# Called directly, where the program called mcount through its GOT or PLT. It has mcount's contract,
-# and leaves to mcount any call that it can't count.
-    .p2align 6, 0
-arcprof_near_mcount:
-    save_two
-    mov %fs:0x7fffffff, %rax
-arcprof_near_ticket_at:
-    add 0x7fffffff(%rip), %rax
-arcprof_near_gate_at:
-    jnc 9f
-    search 8(%rbp), (%rsp), restore_two
-9:  mov -16(%rsp), %rcx
-    mov -8(%rsp), %rax
-    jmp *0(%rip)
+    .quad 0, 0
+arcprof_frames_near_at:
     .quad 0
-arcprof_near_mcount_at:
-    .org arcprof_stub_head + {head_bytes}, 0
-    .size arcprof_stub_head, . - arcprof_stub_head
 
     .section .tbss, "awT", @nobits
     .p2align 3

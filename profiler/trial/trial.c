@@ -25,7 +25,8 @@ OPTIONAL void *dlopen(const char *, int), *__libc_dlopen_mode(const char *, int)
 OPTIONAL void *dlsym(void *, const char *), *__libc_dlsym(void *, const char *) OPTIONAL;
 OPTIONAL int dlclose(void *), __libc_dlclose(void *) OPTIONAL;
 
-__attribute__((section(".interp"), used)) static const char loader[] = "/lib64/ld-linux-x86-64.so.2";
+__attribute__((section(".interp"), used)) static const char loader[] =
+    "/lib64/ld-linux-x86-64.so.2";
 
 static KEEP void leaf(void) { BARRIER(); }
 

@@ -43,7 +43,8 @@ static int is_new_event(const struct seccomp_notif *call) {
     struct perf_event_attr fields;
     __u64 words[PERF_ATTRIBUTE_BYTES / 8 + 2];
   } event = {0};
-  const __u64 *flags = &event.fields.read_format + 1, *rest = event.words + PERF_ATTRIBUTE_BYTES / 8;
+  const __u64 *flags = &event.fields.read_format + 1,
+              *rest = event.words + PERF_ATTRIBUTE_BYTES / 8;
   return !fetch(call, 0, &event, sizeof event.words) || *flags >> LAST_PERF_FLAG_BIT > 1 ||
          rest[0] || rest[1] || event.fields.sample_type > 2 * PERF_SAMPLE_PHYS_ADDR - 1 ||
          event.fields.read_format > 2 * PERF_FORMAT_GROUP - 1 ||
@@ -92,8 +93,8 @@ int main(int argc, char **argv) {
   };
   struct sock_fprog filter = {sizeof code / sizeof *code, code};
   int log = open("refused", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  int calls = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
-                           &filter);
+  int calls =
+      (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &filter);
   if (argc < 2 || log < 0 || calls < 0) return 99;
   /* The command keeps our pid. The judge is no child of it, and ends with it. */
   pid_t command = getpid();

@@ -1,9 +1,9 @@
 /* A program with no thread, so that an old glibc gives it no libpthread. It says "ok" at its start.
  * For each line of its input, step is called 1000 times. Then, by the line's first letter:
  *   f   a forked child calls in_child 50 times, and a vfork child 5 times
- *   e   a vfork child and a forked one execute it again, the latter by fexecve, to call in_exec 7 times
- *   s   step is called 1000 times more, while any system call but read, write and exit would kill it
- * It answers "ok" if its pid is what it was, and every child has ended well. */
+ *   e   a vfork child and a forked one execute it again, the latter by fexecve, to call in_exec 7
+ * times s   step is called 1000 times more, while any system call but read, write and exit would
+ * kill it It answers "ok" if its pid is what it was, and every child has ended well. */
 #define _GNU_SOURCE
 #include "known.h"
 #include <fcntl.h>

@@ -205,7 +205,8 @@ impl Image {
         };
         let is_glibc =
             matches!(own_name.as_deref(), Some(LOADER | "libc.so.6" | "libpthread.so.0"));
-        let (mut lists_files, mut borrows_unwinder) = (false, false);
+        let is_gccs_unwinder = own_name.as_deref() == Some("libgcc_s.so.1");
+        let (mut lists_files, mut borrows_unwinder) = (false, is_gccs_unwinder);
         for symbol in elf.dynamic_symbols() {
             let name = symbol.name().unwrap_or_default();
             self.meddles |= MEDDLING.contains(&name);

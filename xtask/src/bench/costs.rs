@@ -62,8 +62,10 @@ fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
         .out;
     // arcprof probes the first branch of the function that mcount calls.
     let first = |options: String, mnemonic: &str| {
-        let code = folder.run(&format!("objdump -d --no-show-raw-insn {options} {}", libc.trim())).out;
-        let lines = code.lines().map(|line| Vec::from_iter(line.split_whitespace().map(String::from)));
+        let code =
+            folder.run(&format!("objdump -d --no-show-raw-insn {options} {}", libc.trim())).out;
+        let lines =
+            code.lines().map(|line| Vec::from_iter(line.split_whitespace().map(String::from)));
         let mut instructions = lines.filter(|words| words.len() > 2);
         instructions.find(|words| words[1].starts_with(mnemonic)).context("mcount is not glibc's")
     };

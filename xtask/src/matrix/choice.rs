@@ -73,6 +73,8 @@ pub const OF_GLIBC: &[&str] = &[
     "calls_from_threads_and_signal_handlers",
     "a_program_inherits_exactly",
     "moncontrol_pauses",
+    "a_c_program_can_unwind",
+    "a_child_never_counts_in_its_parents_table",
     "without_threads::",
     "a_librarys_constructor",
     "each_window_has_its_own_calls",

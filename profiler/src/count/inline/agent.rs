@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 
 use super::abi::{Config, PAGE};
 use crate::profile::ElfAddr;
@@ -84,6 +85,15 @@ impl Agent {
 
     pub fn address_of(&self, symbol: &str) -> u64 {
         self.symbols[symbol].start
+    }
+
+    /// The address of its first program header of this type.
+    pub fn program_header(&self, kind: u32) -> Option<u64> {
+        let elf = ElfFile64::<LittleEndian>::parse(LIBRARY).ok()?;
+        let (headers, first) =
+            (elf.elf_program_headers(), elf.elf_header().e_phoff.get(LittleEndian));
+        let index = headers.iter().position(|header| header.p_type.get(LittleEndian) == kind)?;
+        Some(first + size_of_val(&headers[..index]) as u64)
     }
 
     /// How far into one of its functions a label is.

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{HEAD, STUB, Stubs, TOO_FAR, offset_of};
+use super::{STUB, Stubs, TOO_FAR, offset_of};
 use crate::count::inline::abi::PAGE;
 use crate::count::inline::agent::Agent;
 use crate::count::inline::patch::{CALL, near};
 use crate::elf::STUBS;
 use crate::profile::ElfAddr;
 use crate::target::memory::Memory;
-use crate::target::space::{Mapping, Space};
+use crate::target::space::Space;
 
 /// `addr32`, with which linkers too pad a call that they have made direct.
 const IDLE_PREFIX: u8 = 0x67;
@@ -25,16 +25,14 @@ impl Stubs {
         memory.read_into(self.runtime(ElfAddr(base)).0, &mut live)?;
         // Someone's breakpoint in a prologue would be passed by.
         ensure!(is_mapped && live == text, "its code is not as expected");
-        reveal_to_unwinders(memory, space, agent)?;
+        self.reveal(memory, space, agent)?;
 
-        let (entry, near_mcount) = (
-            agent.offset_in(STUB, "arcprof_stub_entry"),
-            agent.offset_in(HEAD, "arcprof_near_mcount"),
-        );
+        let entry = agent.offset_in(STUB, "arcprof_stub_entry");
         let direct = self.calls().iter().enumerate().map(|(number, call)| {
             (call.returns_to.0 - 5..call.returns_to.0, offset_of(number) + entry)
         });
-        let of_mcount = self.text.code.calls().of_mcount.iter().map(|it| (it.clone(), near_mcount));
+        // The near mcount is at the start of the file.
+        let of_mcount = self.text.code.calls().of_mcount.iter().map(|it| (it.clone(), 0));
         for (Range { start, end }, to) in direct.chain(of_mcount) {
             let call = &mut text[(start - base) as usize..(end - base) as usize];
             let (padding, call) = call.split_at_mut(call.len() - 5);
@@ -53,19 +51,4 @@ impl Stubs {
         }
         memory.write_steps(&[pages])
     }
-}
-
-/// Has glibc ask the agent which unwind tables an address has.
-fn reveal_to_unwinders(memory: &Memory, space: &Space, agent: &Agent) -> Result<()> {
-    let word = |address| memory.read::<u64>(address);
-    let in_glibc = |it: &Mapping| {
-        let (pointer, offset) = it.code.find_object_slot()?;
-        Some((it.runtime(pointer)?, offset))
-    };
-    let (pointer, offset) = space.mappings().find_map(in_glibc).context("it has no glibc")?;
-    let (slot, base) = (word(pointer.0)?.wrapping_add(offset), agent.base_in(space)?);
-    let [saved, hook] = ["arcprof_loaders_find_object", "arcprof_find_object"]
-        .map(|name| base + agent.address_of(name));
-    memory.write(saved, &word(slot)?.to_le_bytes())?;
-    memory.write(slot, &hook.to_le_bytes())
 }

@@ -7,6 +7,7 @@
 mod code;
 mod dense;
 mod divert;
+mod reveal;
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,7 @@ use crate::target::process;
 use crate::target::space::{Mapping, Space};
 
 /// The agent's patterns for the start of the file, and for each stub.
-const HEAD: &str = "arcprof_stub_head";
+const HEAD: &str = "arcprof_near_mcount";
 const STUB: &str = "arcprof_stub";
 const TOO_FAR: &str = "its stubs would be out of reach";
 
@@ -77,7 +78,7 @@ impl Stubs {
     /// `None` for a program that is better left as it is. `pid` waits for us, in its loader.
     pub fn plan(pid: u32, program: &Code, space: &Space, agent: &Agent) -> Option<Stubs> {
         if !are_harmless(space, agent)
-            || space.mappings().all(|it| it.code.find_object_slot().is_none())
+            || !reveal::is_possible(space)
             || !(1..=abi::MOST_STUBS).contains(&program.calls().direct.len())
         {
             return None;

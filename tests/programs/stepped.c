@@ -1,18 +1,22 @@
 // Takes a signal after each instruction of a call. With "trace", its handler checks that a
 // backtrace reaches main. With "exit", it ends the thread, after one more instruction each time,
-// and the thread's destructor must run. Prints the instructions in no file, and those at which that
-// failed.
+// and the thread's cleanup must run. Prints the instructions in no file, and those at which that
+// failed. It is C++, or C with -fexceptions.
+#ifndef __cplusplus
+#define _GNU_SOURCE
+#endif
 #include "known.h"
-#include <csignal>
-#include <cstdio>
-#include <cstring>
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
 #include <ucontext.h>
 
 #define UNCOUNTED __attribute__((no_instrument_function))
-constexpr long TRAP_FLAG = 0x100;
+#define TRAP_FLAG 0x100L
 static int steps, last_step, in_no_file, failures, destroyed;
 static bool is_over;
 static void *in_main;
@@ -33,14 +37,14 @@ KEEP void stepped(bool is_traced) {
   BARRIER();
 }
 
-UNCOUNTED static void on_step(int, siginfo_t *, void *context) {
-  greg_t *registers = static_cast<ucontext_t *>(context)->uc_mcontext.gregs;
+UNCOUNTED static void on_step(int number, siginfo_t *details, void *context) {
+  greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
   Dl_info file;
-  bool has_file = dladdr(reinterpret_cast<void *>(registers[REG_RIP]), &file);
+  bool has_file = dladdr((void *)registers[REG_RIP], &file);
   if (is_over) registers[REG_EFL] &= ~TRAP_FLAG;
   if (++steps == last_step) {
     in_no_file += !has_file;
-    pthread_exit(nullptr);
+    pthread_exit(NULL);
   }
   if (last_step) return;
   void *frames[32];
@@ -50,35 +54,33 @@ UNCOUNTED static void on_step(int, siginfo_t *, void *context) {
   failures += !reaches_main;
 }
 
-struct Guard {
-  ~Guard() { destroyed++; }
-};
+static void destroy(int *guard) { destroyed++; }
 
-KEEP void *run(void *) {
-  Guard guard;
+KEEP void *run(void *unused) {
+  __attribute__((cleanup(destroy))) int guard;
   in_main = __builtin_return_address(0);
   // The compiler must not know that it throws nothing.
   void (*volatile opaque)(bool) = stepped;
   opaque(false);
   opaque(true);
-  return nullptr;
+  return NULL;
 }
 
-int main(int, char **argv) {
+int main(int argc, char **argv) {
   struct sigaction action = {};
   action.sa_sigaction = on_step;
   action.sa_flags = SA_SIGINFO;
-  sigaction(SIGTRAP, &action, nullptr);
+  sigaction(SIGTRAP, &action, NULL);
   // The first backtrace loads the unwinder, which a signal handler may not do.
   backtrace(&in_main, 1);
-  if (!strcmp(argv[1], "trace")) run(nullptr);
+  if (!strcmp(argv[1], "trace")) run(NULL);
   if (!strcmp(argv[1], "exit")) {
     do {
       pthread_t thread;
       steps = 0;
       last_step++;
-      pthread_create(&thread, nullptr, run, nullptr);
-      pthread_join(thread, nullptr);
+      pthread_create(&thread, NULL, run, NULL);
+      pthread_join(thread, NULL);
     } while (steps == last_step);
     failures = last_step - destroyed;
   }
