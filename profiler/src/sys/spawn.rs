@@ -1,4 +1,4 @@
-//! Starting a program that waits, before its exec, until it is let go.
+//! Starting a program that waits, before its exec, until it is let go. Or starting a bare thread.
 
 use std::ffi::{CStr, CString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -70,6 +70,21 @@ impl Child {
         self.failure.read_exact(&mut number).ok()?;
         Some(io::Error::from_raw_os_error(i32::from_ne_bytes(number)))
     }
+}
+
+/// Runs `work` in a thread that ends the instant it returns, where one of glibc's would first tidy up.
+/// Returns that thread's id, of which the kernel may still be disposing.
+pub fn in_bare_thread(mut work: impl FnMut()) -> io::Result<u32> {
+    use nix::sched::{CloneFlags as Flags, clone};
+    let shared = Flags::CLONE_VM | Flags::CLONE_FS | Flags::CLONE_FILES | Flags::CLONE_SIGHAND;
+    let flags = shared | Flags::CLONE_SYSVSEM | Flags::CLONE_THREAD | Flags::CLONE_VFORK;
+    let run = || {
+        work();
+        0
+    };
+    // SAFETY: this thread sleeps until that one has ended, so that one may use its thread-local
+    // storage and whatever `work` borrows. The stack is far more than a few system calls need.
+    Ok(unsafe { clone(Box::new(run), &mut vec![0; 256 << 10], flags, None) }?.as_raw() as u32)
 }
 
 /// The environment as arcprof got it, with any duplicate or malformed entries.

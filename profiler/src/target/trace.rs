@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use super::process::Status;
 use super::wakeups::Wakeups;
+use crate::sys::spawn;
 use crate::sys::wait::{Resume, resume};
 
 /// How long a woken tracee is given to get a CPU.
@@ -22,21 +23,16 @@ pub fn thread(tid: u32) -> Pid {
 
 /// Runs `work` in a thread that traces `tid`. Detaching would have to stop the tracee, so the thread
 /// ends instead, and the kernel then lets the tracee go with any signal that it has met meanwhile.
-pub fn briefly(tid: u32, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
-    let trace = || {
-        let tracer = nix::unistd::gettid().as_raw() as u32;
-        let seized = ptrace::seize(thread(tid), Options::empty());
-        let result = seized.map_err(io::Error::from).and_then(|()| work());
-        if seized.is_ok() {
+pub fn briefly(tid: u32, work: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    let mut result = Ok(());
+    let tracer = spawn::in_bare_thread(|| match ptrace::seize(thread(tid), Options::empty()) {
+        Ok(()) => {
+            result = work();
             hide_wakeup(tid);
         }
-        (tracer, result)
-    };
-    let (tracer, result) = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, trace)?;
-        io::Result::Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        Err(error) => result = Err(error.into()),
     })?;
-    // A thread can be joined a moment before the kernel has finished with it.
+    // The kernel lets go a moment later. Until it has, our wait for children could find the tracee.
     while Status::of(tid).is_ok_and(|status| status.number("TracerPid") == tracer) {
         std::thread::yield_now();
     }
@@ -169,5 +165,32 @@ impl Tracer {
         }
         self.pass(tid, known.unwrap_or(Resume::Freely), pending);
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arcprof_testkit::{Folder, Talk};
+    use nix::sys::signal::{Signal, kill};
+
+    use super::*;
+
+    #[test]
+    fn a_brief_trace_hides_an_ignored_signal_and_delivers_a_handled_one() {
+        let folder = Folder::new("/dev/null");
+        let mut listener = Talk::start(folder.also("gcc src/listener.c -o listener"), "./listener");
+        assert_eq!(listener.hear(), "0 0");
+        let pid = listener.pid();
+        let is_asleep = || Status::of(pid).unwrap().field("State").starts_with('S');
+        for (signal, expected) in [(Signal::SIGWINCH, "0 0"), (Signal::SIGUSR1, "1 1")] {
+            while !is_asleep() {}
+            let pester = || {
+                kill(thread(pid), signal)?;
+                while ptrace::getsiginfo(thread(pid)).is_err() {}
+                Ok(())
+            };
+            briefly(pid, pester).unwrap();
+            assert_eq!(listener.ask(""), expected, "{signal}");
+        }
     }
 }
