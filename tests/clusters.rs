@@ -75,7 +75,8 @@ fn a_program_that_leaves_its_cpus_is_still_sampled_and_a_rank_that_does_is_repor
         alone.expect_calls(&[("crunch", 30)]).expect_seconds(&[("crunch", 0.3)]);
         assert!(!alone.notes().contains("affinity"));
         let rank = record("OMPI_COMM_WORLD_LOCAL_SIZE=2");
-        assert_says(&rank.expect_calls(&[("crunch", 30)]).notes(), "changed its affinity");
+        assert_eq!((rank.calls("crunch"), &rank.json["calls_exact"]), (30, &false.into()));
+        assert_says(&rank.notes(), "changed its affinity");
         assert_near(rank.number("unsampled_seconds"), 0.4, 0.06);
     }
 }

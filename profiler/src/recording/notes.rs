@@ -104,7 +104,10 @@ impl Circumstances {
                 ),
             });
         }
-        if self.losses.records + self.losses.late_cpus > 0 && !self.was_launched {
+        let has_lost_records = self.losses.records + self.losses.late_cpus > 0;
+        if has_lost_records && !self.was_launched
+            || self.losses.has_strayed && self.engine != Engine::None
+        {
             notes.push(
                 "The calls of a process whose start the kernel did not report may be missing."
                     .into(),
@@ -140,12 +143,12 @@ impl Circumstances {
             notes.push("A CPU came online, as they do after a suspend. Some of the time on it is unsampled, \
                  or under [unknown].".into());
         }
-        if self.losses.elsewhere_ns > 0 {
-            notes.push(format!(
-                "The program changed its affinity, and spent {:.2} s on CPUs where it was not \
-                 sampled. Start arcprof with all the CPUs that the program will use.",
-                self.losses.elsewhere_ns as f64 / 1e9
-            ));
+        if self.losses.has_strayed {
+            notes.push(
+                "The program changed its affinity, and was not sampled on its new CPUs. Start \
+                 arcprof with all the CPUs that the program will use."
+                    .into(),
+            );
         }
         if self.losses.records > 0 {
             notes.push(format!(

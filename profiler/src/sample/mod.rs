@@ -6,6 +6,7 @@ mod plan;
 mod ring;
 mod rings;
 mod share;
+mod strays;
 
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
@@ -30,8 +31,8 @@ pub struct Losses {
     pub records: u64,
     /// How often a CPU has come online, and had no events for a time.
     pub late_cpus: u64,
-    /// A launched program's time on CPUs that have no rings.
-    pub elsewhere_ns: u64,
+    /// A launched program has run on a CPU that has no rings.
+    pub has_strayed: bool,
 }
 
 impl Losses {
@@ -41,7 +42,7 @@ impl Losses {
             throttles: self.throttles - earlier.throttles,
             records: self.records - earlier.records,
             late_cpus: self.late_cpus - earlier.late_cpus,
-            elsewhere_ns: self.elsewhere_ns.saturating_sub(earlier.elsewhere_ns),
+            has_strayed: self.has_strayed,
         }
     }
 }

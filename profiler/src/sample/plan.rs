@@ -6,8 +6,9 @@ use perf_event::{Builder, Clock, SampleFlag};
 use super::event::REGISTER_MASK;
 
 const PAGE: usize = 4096;
-/// No ring of samples is smaller while memory is free, and none ever smaller than the second.
+/// A ring of samples is smaller than this only for want of memory.
 pub const SMALL_RING: usize = 16 << 10;
+/// It holds about 16 samples.
 pub const SMALLEST_RING: usize = 8 << 10;
 /// A ring of samples holds at least this long a time.
 const RING_NS: u64 = 64_000_000;
@@ -112,8 +113,8 @@ impl Plan {
         self.ring_bytes + PAGE + others * (self.record_bytes() + PAGE)
     }
 
-    /// Counts a launched program's time on all CPUs, and needs no ring.
-    pub fn total_time(&self) -> Builder<'static> {
-        self.scoped(Software::TASK_CLOCK, false)
+    /// Counts an event of a launched program, and needs no ring.
+    pub fn counter(&self, event: Software) -> Builder<'static> {
+        self.scoped(event, false)
     }
 }

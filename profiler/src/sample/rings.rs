@@ -14,6 +14,7 @@ use super::filter::Filter;
 use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
 use super::share::Share;
+use super::strays::Strays;
 use super::{Inbox, Losses};
 use crate::sys::perf;
 
@@ -34,16 +35,16 @@ pub(super) struct Rings {
     /// The events of running threads, which write to the rings of their CPUs.
     guests: Vec<Counter>,
     cpus: BTreeMap<u32, Cpu>,
-    /// Those that we can't give events, or don't.
+    /// The CPUs that are to get no rings, or on which opening them has failed.
     bare: HashSet<u32>,
-    /// A launched program's time on all CPUs, if it could move to one that has no rings.
-    total_time: Option<Counter>,
+    /// For a launched program that could move to one of those.
+    strays: Option<Strays>,
     /// Of the rings that have been replaced.
     earlier: Losses,
     /// If a child inherited all our events, the kernel would swap its copies with ours to save
     /// time on a context switch, and thread times would be mixed up. This one is not inherited.
     _own_event: Counter,
-    /// Or why whole CPUs can't be sampled.
+    /// The error says why whole CPUs can't be sampled.
     filter: Result<Filter, String>,
 }
 
@@ -98,7 +99,7 @@ impl Rings {
             plan,
             guests: Vec::new(),
             bare: share.online.iter().copied().filter(|cpu| !cpus.contains_key(cpu)).collect(),
-            total_time: may_stray.then(|| plan.total_time().build()).transpose()?,
+            strays: may_stray.then(|| Strays::open(&plan, &share.own)).transpose()?,
             cpus,
             earlier: Losses::default(),
             _own_event: builder(Software::DUMMY).build()?,
@@ -125,7 +126,10 @@ impl Rings {
             }
         };
         let filtered = || {
-            ensure!(subject != Subject::RunningElsewhere, "eBPF can't tell the pids");
+            ensure!(
+                subject != Subject::RunningElsewhere,
+                "the process is in another pid namespace"
+            );
             let filter = Filter::load(subject)?;
             let mut rings = open(Reach::Everything).context("perf_event_open failed")?;
             for cpu in rings.cpus.values_mut() {
@@ -235,14 +239,6 @@ impl Rings {
     pub fn lost(&mut self) -> Losses {
         let mut sum = self.earlier;
         self.cpus.values_mut().for_each(|cpu| cpu.add_losses(&mut sum));
-        Losses { elsewhere_ns: self.time_elsewhere().unwrap_or(0), ..sum }
-    }
-
-    fn time_elsewhere(&mut self) -> Option<u64> {
-        let total = self.total_time.as_mut()?.read().ok()?;
-        let clocks = self.cpus.values_mut().filter_map(|cpu| cpu.times.as_mut());
-        let seen: u64 = clocks.filter_map(|times| times.ring.read().ok()).sum();
-        // The clocks start and stop one after another, so they never agree exactly.
-        total.checked_sub(seen).filter(|&rest| rest > (total / 50).max(2_000_000))
+        Losses { has_strayed: self.strays.as_mut().is_some_and(Strays::exist), ..sum }
     }
 }

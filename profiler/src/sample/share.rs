@@ -80,14 +80,14 @@ impl Share {
         })
     }
 
-    /// What every recorder gets if each takes as much: either the pool holds them all, or each one's
-    /// own limit holds it.
+    /// The most that this recorder may lock, so that every other can have as much: an equal part of
+    /// the pool, or else no more than its own limit, which needs no pool.
     fn budget(&self) -> usize {
         let recorders = self.ranks.max(self.online.len() / self.own.len().max(1));
         (self.pool_bytes / recorders).max(self.limit_bytes)
     }
 
-    /// The plan with the largest rings that are this recorder's due.
+    /// The plan with the largest rings that are useful and within the budget.
     pub fn fit(&self, mut plan: Plan) -> Plan {
         let cpus = self.online.len();
         let alone = (MACHINE_BYTES / cpus.next_power_of_two()).clamp(512 << 10, 4 << 20);
