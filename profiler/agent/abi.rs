@@ -16,7 +16,7 @@ pub struct Config {
     pub segment: u32,
     /// Nonzero if that process's pid means nothing to the recorder.
     pub foreign: u32,
-    /// That pid, as the process itself knows it.
+    /// The pid of the process that the recorder attached to, in that process's own namespace.
     pub pid: u64,
     pub segment_bytes: u64,
     /// How much of it stays mapped at first: a power of two.
@@ -134,7 +134,7 @@ pub struct Patch {
     pub address: u64,
     pub bytes: [u8; 32],
     pub length: u32,
-    /// The mapping that holds them, as `mprotect` takes it. A part of it would stay split off.
+    /// The mapping that holds them, as `mprotect` takes it. Changing one page would split it for good.
     pub protection: u32,
     pub mapping_start: u64,
     pub mapping_bytes: u64,

@@ -61,7 +61,8 @@ struct Message {
     flags: i32,
 }
 
-/// The digits of the lines of a status file that begin with some key, after a leading 1.
+/// Collects the digits of the lines of a status file that begin with some key, four bits for each.
+/// The value starts at 1, so that leading zeros count.
 struct Digits {
     key: &'static [u8],
     matched: usize,
@@ -88,7 +89,7 @@ fn filters() -> Option<u64> {
         seccomp.take(byte);
         no_new_privileges.take(byte);
     })?;
-    // Linux before 5.9 does not show a second filter, but only the step that must come before it.
+    // Linux before 5.9 does not show a second filter, but a user must set no_new_privs to add one.
     let is_unsure = seccomp.value == FILTERED_BUT_NOT_COUNTED;
     Some(if is_unsure { no_new_privileges.value << 32 } else { seccomp.value })
 }

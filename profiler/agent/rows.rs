@@ -224,6 +224,9 @@ impl Thread {
         if is_main {
             PROCESS.main_tcb.store(self.tcb.address, SeqCst);
             PROCESS.main.store((&raw const *table).cast_mut(), SeqCst);
+        } else if PROCESS.main_tcb.load(SeqCst) == self.tcb.address {
+            // In a child that another thread forked, glibc reuses the block of an ended main thread.
+            PROCESS.main.store(null_mut(), SeqCst);
         }
         // Another thread may have cleared these just before we set them.
         if !is_current(&table) {

@@ -22,8 +22,8 @@ pub static VFORK_RESUME: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// Runs while the loader relocates the agent, and so before any constructor.
 ///
-/// The loader runs one library's constructor first. Before glibc 2.34, libpthread takes that turn
-/// from us, and other libraries would find our variables in the environment and no hook in place.
+/// The loader honours `-z initfirst` for one library only, and before glibc 2.34 libpthread has that
+/// flag too. Other constructors would then find our variables in the environment, and no hook in place.
 pub unsafe extern "C" fn relocated(stack_end: Option<&*mut usize>) {
     if let Some(&stack) = stack_end.filter(|stack| !stack.is_null())
         && Tcb::current().is_some_and(Tcb::is_unnumbered_main)

@@ -24,8 +24,8 @@ impl Tcb {
         is_ready().then(read)
     }
 
-    /// Before glibc 2.34, only libpthread and `fork` write the main thread's id into its block. We
-    /// must not, since the oldest versions would take it for the pid after a raw fork.
+    /// Before glibc 2.34, the main thread's block has no id until libpthread starts or the process
+    /// forks. We must not write one: before 2.25 it is `getpid`'s cache, which a raw fork would keep.
     pub fn is_unnumbered_main(self) -> bool {
         self.tid == 0 && self.address == UNNUMBERED_MAIN.load(Relaxed)
     }

@@ -143,6 +143,19 @@ fn later_plugins_at_one_address_are_kept_apart() {
 }
 
 #[test]
+fn uprobes_for_one_process_do_not_mix_up_the_plugins_of_another() {
+    let folder = with_puppet("");
+    build_plugins(folder.also("gcc -O2 src/sandbox.c -o sandbox"));
+    let [mut free, mut confined] =
+        ["./puppet", "./sandbox socket ./puppet"].map(|it| Puppet::start(&folder, it));
+    let mut recorder = attach(&folder, &format!("arcprof record -p {}", free.pid), confined.pid);
+    free.obey("plugin ./red.so 3; plugin ./blue.so 5");
+    confined.obey("call 7");
+    recorder.interrupt();
+    folder.report("run.arcprof").expect_calls(&[("red", 3), ("blue", 5), ("step", 7)]);
+}
+
+#[test]
 fn several_processes_go_into_one_profile() {
     let folder = with_puppet("");
     let [mut first, mut second, mut bystander] =

@@ -73,11 +73,12 @@ pub struct Probed {
 /// Whether a process's descendants have its probes too.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Inheritance {
-    /// They don't, and the probes last only as long as the main thread.
+    /// Children get no probes, and the process has them only as long as its main thread lives.
     None,
-    /// They do, but one may lose them until it is [pinned](Fact::Pinned). These too end with the main
-    /// thread.
+    /// Children get them, but may lose them until they are [pinned](Fact::Pinned). These too end with
+    /// the main thread.
     Fragile,
+    /// Every descendant has them for life.
     Lasting,
 }
 
@@ -115,6 +116,8 @@ pub enum Fact {
     Probed(Probed),
     /// It has events of its own for the fragile probes that it inherited, and can no longer lose them.
     Pinned,
+    /// Whether its agent hears of the loader's changes, and so can tell plugins at one address apart.
+    LoaderHooked(bool),
     /// It and its forks may count in this arena.
     Lent(u32),
     /// It is meeting probes: for the first time, or so often that it is `busy`.

@@ -23,6 +23,8 @@ pub struct Incarnation {
     /// With `--count`, the modules that the engine counts in.
     pub only: Option<BTreeSet<CodeId>>,
     pub arena: Option<u32>,
+    /// Its agent does not hear of the loader's changes for now.
+    pub is_loader_unhooked: bool,
     pub paused: bool,
     /// Its exec has been reported, and its program not yet.
     pub is_starting: bool,

@@ -99,7 +99,7 @@ impl Memory {
         let mut failure = io::Error::from(io::ErrorKind::NotFound);
         for tid in self.threads_to_trace() {
             let Ok(traced) = Memory::of_thread(tid) else { continue };
-            // Having opened that, this shows it to be the same program, and the addresses to be good.
+            // Our first descriptor reads nothing after an exec, so this shows that the addresses still hold.
             steps
                 .iter()
                 .flatten()

@@ -94,6 +94,7 @@ const ON_ANY_KERNEL: &[&str] = &[
     "a_program_inherits_exactly",
     "calls_from_threads_and_signal_handlers",
     "later_plugins_at_one_address",
+    "uprobes_for_one_process_do_not_mix_up",
     "a_user_attaches_to_their_own_process",
     "a_later_recorder_adds_nothing",
     "a_busy_target_outlives_recorders",

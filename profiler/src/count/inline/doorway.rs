@@ -19,7 +19,7 @@ use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
 
 /// A uprobe. The kernel runs the instruction from its own copy, so the rest of it may change.
-const BREAKPOINT: u8 = 0xcc;
+pub const BREAKPOINT: u8 = 0xcc;
 /// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
 const MOVE: u8 = 0xb8;
 const RETURN: u8 = 0xc3;
@@ -35,7 +35,8 @@ struct Call {
 /// The `ret` of `_dl_debug_state`, which becomes a jump.
 struct Return {
     address: u64,
-    /// Old compilers put `rep` before it. That stays, so that it may be what a uprobe restores.
+    /// Old compilers put `rep` before it. We leave that byte alone, since the kernel writes it back
+    /// when it removes a uprobe, and it must then be followed by a whole instruction.
     prefix: Vec<u8>,
 }
 
@@ -186,12 +187,13 @@ impl<'a> Doorway<'a> {
 
     /// Whether a uprobe or a debugger has a breakpoint where we would write.
     pub fn is_probed(&self) -> bool {
-        let mut places = self
-            .calls
-            .iter()
-            .map(|call| call.address)
-            .chain(self.loader.as_ref().map(Return::start));
+        let mut places = self.calls.iter().map(|call| call.address).chain(self.loader_entry());
         places.any(|address| self.first_byte(address).is_ok_and(|byte| byte == BREAKPOINT))
+    }
+
+    /// The byte that a uprobe on the loader would replace, which would bypass our jump.
+    pub fn loader_entry(&self) -> Option<u64> {
+        self.loader.as_ref().map(Return::start)
     }
 
     /// Writes the doorway, which names these segments.
@@ -227,8 +229,8 @@ impl<'a> Doorway<'a> {
         Ok(())
     }
 
-    /// Without a breakpoint on each call, calls go nowhere while its operand is written. With one,
-    /// each goes either where it went before, or to the doorway.
+    /// While a call's operand is written, the call is skipped and so counted by nobody. But if it has
+    /// a breakpoint, the kernel goes on making the old call until the new one is complete.
     pub fn open(&self) -> Result<()> {
         let jumps: Vec<_> =
             self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
@@ -236,7 +238,7 @@ impl<'a> Doorway<'a> {
         let jump = self.loader.as_ref().map(|it| self.branch(it.address, to_agent)).transpose()?;
         if let Some((loader, jump)) = self.loader.as_ref().zip(jump.as_ref()) {
             steps[0].push((loader.address + 1, &jump[1..]));
-            // The second write takes out any breakpoint that the first has not.
+            // A uprobe on the loader is on one of these two, and would bypass the jump.
             steps[1].extend([(loader.address, &jump[..1]), (loader.start(), &loader.prefix)]);
         }
         for (call, jump) in self.calls.iter().zip(&jumps) {

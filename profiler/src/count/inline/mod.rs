@@ -231,8 +231,8 @@ impl Inline {
         Ok(self.line.answer(question, reply, Some(theirs.as_fd()))?)
     }
 
-    /// Patches the parts of glibc that are new in `space`, and returns true. Or else it leaves that
-    /// to the agent, which needs no right to another process's memory.
+    /// Patches the parts of glibc that are new in `space`, and returns whether we could write them. If
+    /// we could not, the agent is asked to, since it needs no right to another process's memory.
     fn patch(
         &mut self,
         (pid, tid): (u32, u32),

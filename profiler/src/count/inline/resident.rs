@@ -13,7 +13,7 @@ use procfs::{Current, Meminfo};
 
 use super::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
 use super::agent::{self, Agent};
-use super::doorway::Doorway;
+use super::doorway::{BREAKPOINT, Doorway};
 use super::tables::{DAMAGED, Tables};
 use crate::count::{Fact, Layout, Log};
 use crate::sys::memory::Shared;
@@ -21,7 +21,8 @@ use crate::sys::segment::{self, Segment};
 use crate::sys::{self};
 use crate::target::claim::Claim;
 use crate::target::files::Files;
-use crate::target::process::Status;
+use crate::target::memory::Memory;
+use crate::target::process::{self, Status};
 use crate::target::running::Running;
 use crate::target::space::writable_segment;
 
@@ -275,9 +276,7 @@ impl Residents {
                 && writable_segment(pid).is_ok_and(|it| it == Some(id))
         };
         if process.is_foreign() {
-            for pid in
-                crate::target::process::all().filter(|&pid| pid != process.pid).filter(shares)
-            {
+            for pid in process::all().filter(|&pid| pid != process.pid).filter(shares) {
                 let _ = Running::find(pid, &self.files).and_then(|other| self.leave(&other));
             }
         }
@@ -327,6 +326,22 @@ impl Residents {
             "it could not map the inline engine's memory"
         );
         Ok(latch.entry != 0)
+    }
+
+    /// Where the kernel would put a uprobe on the process's loader.
+    pub fn loader_entry(&self, process: &Running) -> Option<u64> {
+        Doorway::find(process, &self.agent).ok()?.loader_entry()
+    }
+
+    /// If a uprobe has come to be at that address, takes it out again, and returns true.
+    pub fn restore_loader_jump(&self, pid: u32, entry: u64) -> Result<bool> {
+        let read = |tid| Memory::open(tid).ok()?.read::<u8>(entry).ok();
+        if read(pid).or_else(|| read(process::live_thread(pid)?)) != Some(BREAKPOINT) {
+            return Ok(false);
+        }
+        let doorway = Doorway::find(&Running::find(pid, &self.files)?, &self.agent)?;
+        ensure!(doorway.is_open(), "it has executed another program");
+        doorway.open().map(|()| true)
     }
 
     /// Gives the process its own mcount back.

@@ -3,10 +3,11 @@
 //! The kernel runs a tracefs probe's program in each process that has a perf event on it, and it
 //! copies such events at a fork.
 //!
-//! An event stands for the thread that it was made for, but the kernel swaps equal sets of events
-//! between related threads to save time. When one of those ends, the other loses its probes. From
-//! Linux 6.12, a flag forbids the swap. Before that, only an event that is not inherited does: it
-//! *pins* its thread, and keeps that thread's children from being swapped with it or each other.
+//! The probe stays in a process while some event was made for one of its threads (`hw.target`). But at
+//! a context switch the kernel may swap the inherited events of two related threads, so the one that
+//! ends first can free the other's. From Linux 6.12, `PERF_SAMPLE_READ` forbids that swap. Before, only
+//! an event that is not inherited does. We say that it *pins* the thread's events to it. That thread's
+//! children are then swapped neither with it nor with each other.
 
 use std::collections::{HashMap, HashSet};
 use std::io;

@@ -127,7 +127,7 @@ impl Watcher {
             bpf::knows_every_pid() || Status::of(tid)?.inner_tid() == tid,
             "it is in another pid namespace, which uprobes can follow only from the host's"
         );
-        // Only a main thread can be relied on to outlive the others.
+        // Fragile probes rest on the main thread, whose end is the one that we watch for.
         let suits = |it: &&mut Bequeather| {
             sites.len() <= MOST_SITES && (it.forbids_swaps || process::is_live(pid))
         };

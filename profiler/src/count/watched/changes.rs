@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::member::Member;
 use super::{Watch, cause, left_on_uprobes};
 use crate::count::uprobe::{Moment, Placement};
-use crate::count::{Engine, Fact, Inheritance, LATE_PLUGIN, Sighting};
+use crate::count::{Engine, Fact, Finding, Inheritance, LATE_PLUGIN, Sighting};
+use crate::sys;
 use crate::target::running::Running;
 
 impl Watch {
@@ -54,6 +56,7 @@ impl Watch {
             return;
         }
         let moment = if member.arena.is_some() { Moment::Later } else { Moment::Now };
+        let began = sys::now();
         for code in files.values() {
             match watcher.place(code, (pid, pid), moment, &mut self.log) {
                 Ok(Some(own)) if own.inheritance() == Inheritance::Fragile => {
@@ -63,6 +66,29 @@ impl Watch {
             }
         }
         self.log.add(pid, Fact::Pinned);
+        if moment == Moment::Now {
+            self.restore_loader_jumps(began);
+        }
+    }
+
+    /// For after probes have gone into one process, at `since`. The kernel then puts them back into all
+    /// that have inherited probes, which cuts the loader off from the agent in those that have one.
+    pub(super) fn restore_loader_jumps(&mut self, since: u64) {
+        Vec::from_iter(self.members.keys().copied())
+            .into_iter()
+            .for_each(|pid| self.restore_loader_jump(pid, since));
+    }
+
+    fn restore_loader_jump(&mut self, pid: u32, since: u64) {
+        let is_exposed = |it: &&Member| it.arena.is_some() && !it.placements.is_empty();
+        let member = self.members.get(&pid).filter(is_exposed).filter(|it| it.pulse.beats());
+        let Some(entry) = member.and_then(|it| it.loader_entry) else { return };
+        let restored = self.residents.restore_loader_jump(pid, entry);
+        if !matches!(restored, Ok(false)) {
+            let fact = Fact::LoaderHooked(false);
+            self.log.findings.push(Finding { time: since, pid, fact });
+            self.log.add(pid, Fact::LoaderHooked(restored.is_ok()));
+        }
     }
 
     pub fn on_sighting(&mut self, pid: u32, sighting: Sighting) {
@@ -73,6 +99,7 @@ impl Watch {
                 let Some(parent) = self.members.get(&parent) else { return };
                 let (placements, arena, awaits_agent) =
                     (parent.placements.clone(), parent.arena, parent.awaits_agent);
+                let loader_entry = parent.loader_entry;
                 let (inherited, lost): (Vec<_>, _) =
                     placements.into_iter().partition(|it| it.inheritance() != Inheritance::None);
                 self.renew(pid);
@@ -80,7 +107,10 @@ impl Watch {
                 child.placements.extend(inherited);
                 if child.entered == 0 {
                     (child.arena, child.awaits_agent) = (arena, awaits_agent);
+                    child.loader_entry = loader_entry;
                 }
+                // It may have been forked just before its parent's was restored.
+                self.restore_loader_jump(pid, sys::now());
                 self.pin(pid);
                 if let Some(process) = (!lost.is_empty()).then(|| look(&self.files)).flatten() {
                     self.catch_up_with(&process);

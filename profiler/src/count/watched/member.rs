@@ -12,6 +12,8 @@ pub struct Member {
     pub ended: Option<u64>,
     pub placements: Vec<Arc<Placement>>,
     pub arena: Option<u32>,
+    /// With an arena: the address in its loader that leads to the agent.
+    pub loader_entry: Option<u64>,
     /// When we last opened its doorway.
     pub entered: u64,
     /// The doorway is open, and the agent has not been seen to be in.
@@ -28,6 +30,7 @@ impl Member {
         let (ended, placements, arena, awaits_agent, refusal, claim) = Default::default();
         Member {
             pulse: Pulse::of(pid),
+            loader_entry: None,
             entered: 0,
             is_unprobed: false,
             ended,

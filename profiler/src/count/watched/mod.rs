@@ -65,7 +65,7 @@ impl Watch {
         let watcher = match engine {
             _ if needs_probes => Ok(Watcher::load(aim)?),
             Engine::Auto => Watcher::load(aim).map_err(|error| cause(&error)),
-            _ => Err("--engine uprobe would count them without it".into()),
+            _ => Err("--engine inline forbids uprobes".into()),
         };
         Ok(Watch {
             engine,
@@ -159,9 +159,10 @@ impl Watch {
                 )))
             }
             (Err(error), Some(why)) => bail!(
-                "{why}\n  That rules out the inline engine, and {}.\n  Run arcprof with sudo and \
-                 --engine auto, or give --engine none for time alone.",
-                cause(&error)
+                "{why}\n  That rules out the inline engine, and {}.\n  Give --engine auto{} for \
+                 uprobes, or --engine none for time alone.",
+                cause(&error),
+                if nix::unistd::geteuid().is_root() { "" } else { " under sudo" }
             ),
         }
     }
@@ -204,7 +205,7 @@ impl Watch {
     ) -> Result<Vec<&'a Code>> {
         let watcher = self.watcher.as_mut().map_err(|why| anyhow!("{why}"))?;
         let member = self.members.get_mut(&thread.0).context("it has ended")?;
-        let mut placed = Vec::new();
+        let (mut placed, began, before) = (Vec::new(), sys::now(), member.placements.len());
         for code in files {
             if !member.has(code)
                 && let Some(placement) = watcher.place(code, thread, moment, &mut self.log)?
@@ -212,6 +213,9 @@ impl Watch {
                 member.placements.push(Arc::new(placement));
                 placed.extend(self.aim.counts_at(code).then_some(code));
             }
+        }
+        if moment == Moment::Now && member.placements.len() > before {
+            self.restore_loader_jumps(began);
         }
         Ok(placed)
     }
@@ -235,6 +239,7 @@ impl Watch {
                 (member.arena, member.awaits_agent, member.entered) =
                     (Some(arena), true, sys::now());
                 member.is_unprobed = false;
+                member.loader_entry = self.residents.loader_entry(process);
             }
             Err(error) => member.refusal = Some(cause(&error)),
         }

@@ -35,6 +35,7 @@ impl Timeline {
                 probes.extend((!probes.contains(&probed)).then_some(probed));
             }
             Fact::Pinned => self.families.on_pinned(pid),
+            Fact::LoaderHooked(is_hooked) => self.life(pid).0.now.is_loader_unhooked = !is_hooked,
             Fact::Lent(arena) => self.life(pid).0.now.arena = Some(arena),
             Fact::Covered { engine, name, space, only } => {
                 let (life, process) = self.life(pid);

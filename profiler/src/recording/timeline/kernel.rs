@@ -36,12 +36,13 @@ impl Timeline {
             // The kernel reports it as an exit when it takes a privileged program's events away.
             Happening::Exited if !self.is_launched() && self.lives[&pid].now.is_starting => {
                 self.life(pid).0.probes.clear();
+                self.lose_events(pid, tid);
                 self.sight(pid, Sighting::Stripped);
             }
             Happening::Exited if is_known => {
                 let thread = self.thread(pid, tid);
                 self.running.remove(&thread);
-                self.families.on_exit(pid, tid).into_iter().for_each(|pid| self.note_doubt(pid));
+                self.lose_events(pid, tid);
                 if pid == tid && !self.is_launched() {
                     self.life(pid).0.probes.retain(|it| it.inheritance == Inheritance::Lasting);
                     self.sight(pid, Sighting::MainThreadEnded);
@@ -122,6 +123,11 @@ impl Timeline {
         }
     }
 
+    /// The kernel has freed the events that a thread held, which may have been a relative's.
+    fn lose_events(&mut self, pid: u32, tid: u32) {
+        self.families.on_exit(pid, tid).into_iter().for_each(|other| self.note_doubt(other));
+    }
+
     /// Says so if a process whose calls depend on its probes may have lost those.
     fn note_doubt(&mut self, pid: u32) {
         let depends =
@@ -145,6 +151,9 @@ impl Timeline {
         match life.now.arena {
             Some(_) if is_flare => {
                 Some("it could not map the inline engine's memory. Try --engine uprobe".into())
+            }
+            Some(_) if life.now.is_loader_unhooked && life.now.space.conflicts_with(mapping) => {
+                Some("it replaced a plugin just while a uprobe was in the way".into())
             }
             Some(_) if is_second && life.probes.iter().all(|it| it.file != code.id) => {
                 Some("it has loaded a second glibc".into())
