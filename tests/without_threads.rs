@@ -37,6 +37,7 @@ fn a_running_one_is_counted_by_thread_with_no_system_call() {
         let mut solo = Puppet::start(&folder, "./solo");
         let mut record = |orders| window(&folder, "--engine inline", &mut solo, orders);
         record("f").expect_calls(&[("step", 1000), ("in_child", 55)]);
+        record("r; r").expect_calls(&[("step", 2000), ("in_child", 100)]);
         expect_main_thread(record("c; s").expect_calls(&[("step", 3000)]), 3000);
     }
 }

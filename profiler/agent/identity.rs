@@ -35,7 +35,8 @@ fn set_pid(pid: u32) {
 pub fn settle(tcb: Tcb) -> bool {
     if PROCESS.pid.load(Relaxed) == 0 {
         let own_tid = tid(tcb);
-        if tcb.address == MAIN_TCB.load(Relaxed) && own_tid != LAST_PID.load(Relaxed) {
+        if tcb.address == MAIN_TCB.load(Relaxed) && ![0, LAST_PID.load(Relaxed)].contains(&own_tid)
+        {
             // The main thread has forked, and libc has written the child's pid here.
             set_pid(own_tid);
         } else if own_tid == sys::gettid() {
@@ -51,9 +52,9 @@ pub fn settle(tcb: Tcb) -> bool {
     true
 }
 
-/// The id of the thread that the control block was made for.
+/// The id of the thread that the control block was made for, or 0 if that is not known.
 pub fn tid(tcb: Tcb) -> u32 {
-    if tcb.is_unnumbered_main() { LAST_PID.load(Relaxed) } else { tcb.tid }
+    if tcb.is_unnumbered_main() { LAST_PID.load(Relaxed) } else { tcb.id().unwrap_or(0) }
 }
 
 /// Never 0, even if a signal handler forks in the middle.

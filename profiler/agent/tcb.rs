@@ -9,8 +9,8 @@ use crate::sys;
 pub const TID_AT: usize = 0x2d0;
 
 pub static IS_READY: AtomicBool = AtomicBool::new(false);
-/// The main thread's block, if that had no id when we first looked.
-static UNNUMBERED_MAIN: AtomicUsize = AtomicUsize::new(0);
+/// The main thread's block, if that thread was the first to look.
+static MAIN: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy)]
 pub struct Tcb {
@@ -27,15 +27,20 @@ impl Tcb {
     /// Before glibc 2.34, the main thread's block has no id until libpthread starts or the process
     /// forks. We must not write one: before 2.25 it is `getpid`'s cache, which a raw fork would keep.
     pub fn is_unnumbered_main(self) -> bool {
-        self.tid == 0 && self.address == UNNUMBERED_MAIN.load(Relaxed)
+        self.id().is_none() && self.address == MAIN.load(Relaxed)
+    }
+
+    /// Before glibc 2.25, a `clone` that shares memory leaves -1 in its caller's block.
+    pub fn id(self) -> Option<u32> {
+        (self.tid as i32 > 0).then_some(self.tid)
     }
 }
 
 pub fn is_ready() -> bool {
     if !IS_READY.load(Relaxed) && sys::thread_pointer() != 0 {
         let (tcb, tid) = (read(), sys::gettid());
-        if tcb.tid == 0 && tid == sys::getpid() {
-            UNNUMBERED_MAIN.store(tcb.address, Relaxed);
+        if tid == sys::getpid() {
+            MAIN.store(tcb.address, Relaxed);
         }
         IS_READY.fetch_or(tcb.tid == tid || tcb.is_unnumbered_main(), Relaxed);
     }

@@ -54,7 +54,7 @@ impl Counters {
         if let (Some(uprobes), Some(program)) = (&self.uprobes, program) {
             uprobes.check(&program.code)?;
         }
-        let remedy = "Run arcprof outside any debugger, where ptrace is allowed. \
+        let remedy = "A debugger, a container or kernel.yama.ptrace_scope may forbid ptrace. \
                       The inline engine counts a dynamically linked program without it.";
         let traced = match &mut self.uprobes {
             Some(uprobes) => uprobes.follow(pid, pid, &mut self.tracer),

@@ -99,8 +99,8 @@ impl Circumstances {
                 ),
                 _ => format!(
                     "Calls in {names} were not counted in at least one process. The inline engine \
-                     can't enter a set-user-ID program, or one that is started from a sandbox or \
-                     without glibc. As root, --engine uprobe can."
+                     can't enter a set-user-ID program, or one that is started from a sandbox, by \
+                     a stripped static program or without glibc. As root, --engine uprobe can."
                 ),
             });
         }

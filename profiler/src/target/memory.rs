@@ -49,7 +49,7 @@ impl Memory {
                     if error.kind() == io::ErrorKind::PermissionDenied =>
                 {
                     anyhow!(
-                        "its memory may not be opened while kernel.yama.ptrace_scope is {scope}"
+                        "its memory may not be opened while kernel.yama.ptrace_scope is {scope}, and not 0"
                     )
                 }
                 _ => anyhow!("cannot open its memory: {error}"),

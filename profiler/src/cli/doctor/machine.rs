@@ -27,12 +27,14 @@ fn judge(outcome: Result<()>, works: &str, (otherwise, fails): (Verdict, &str)) 
 }
 
 fn uprobes(trial: &Trial) -> Finding {
-    let outcome = trial.exec(Uprobe).and_then(|()| trial.plugins(Uprobe));
-    let (verdict, mut text) = judge(
-        outcome.and_then(|()| trial.attach(Uprobe)),
-        "The uprobe engine counts calls, in a launched program and in a running one.",
-        (Limited, "The uprobe engine does not work"),
-    );
+    let (verdict, mut text) = match trial.attach(Uprobe) {
+        Ok(()) => judge(
+            trial.exec(Uprobe).and_then(|()| trial.plugins(Uprobe)),
+            "The uprobe engine counts calls, in a running program and in a launched one.",
+            (Limited, "The uprobe engine counts a running program, but not a launched one"),
+        ),
+        Err(error) => (Limited, format!("The uprobe engine does not work: {error:#}")),
+    };
     if verdict != Works && !nix::unistd::geteuid().is_root() {
         text += " To have it, run: sudo arcprof record --engine uprobe";
     }

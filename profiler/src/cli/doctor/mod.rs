@@ -32,7 +32,7 @@ use Verdict::{Fails, Limited, Works};
 
 type Finding = (Verdict, String);
 
-const ALLOW_PTRACE: &str = "Run: sudo sysctl kernel.yama.ptrace_scope=1, or in a container: docker run --cap-add SYS_PTRACE";
+const ALLOW_PTRACE: &str = "Run: sudo sysctl kernel.yama.ptrace_scope=1 (from 3, that takes a reboot), or in a container: docker run --cap-add SYS_PTRACE";
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let program =

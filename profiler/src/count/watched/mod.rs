@@ -65,7 +65,7 @@ impl Watch {
         let watcher = match engine {
             _ if needs_probes => Ok(Watcher::load(aim)?),
             Engine::Auto => Watcher::load(aim).map_err(|error| cause(&error)),
-            _ => Err("--engine inline forbids uprobes".into()),
+            _ => Err("--engine inline forbids them".into()),
         };
         Ok(Watch {
             engine,
@@ -159,7 +159,7 @@ impl Watch {
                 )))
             }
             (Err(error), Some(why)) => bail!(
-                "{why}\n  That rules out the inline engine, and {}.\n  Give --engine auto{} for \
+                "{why}\n  That rules out the inline engine, and uprobes are no help ({}).\n  Give --engine auto{} for \
                  uprobes, or --engine none for time alone.",
                 cause(&error),
                 if nix::unistd::geteuid().is_root() { "" } else { " under sudo" }

@@ -135,7 +135,7 @@ impl Timeline {
         if self.families.is_in_doubt(pid) && self.lives.get(&pid).is_some_and(|it| depends(&it.now))
         {
             let text = "A new process may have lost its uprobes for a moment. Before Linux 6.12 that \
-                        can happen if it starts a thread or a child that ends at once.";
+                        can happen if a related thread or process ends just after its start.";
             self.life(pid).1.notes.insert(text.into(), true);
         }
     }
