@@ -135,7 +135,10 @@ impl Watch {
                 }
             }
             Sighting::Busy if self.aim.is_all() => {
-                let may = self.members.get(&pid).is_some_and(|member| member.refusal.is_none());
+                // More news may follow the first. Acting on it would send calls back to the probe,
+                // which no longer hears of the loader.
+                let is_due = |member: &Member| member.refusal.is_none() && member.arena.is_none();
+                let may = self.members.get(&pid).is_some_and(is_due);
                 if let Some(process) =
                     (may && self.engine == Engine::Auto).then(|| look(&self.files)).flatten()
                 {
