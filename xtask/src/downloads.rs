@@ -118,6 +118,7 @@ pub fn kernel(shell: &Shell, suite: &str) -> Result<Kernel> {
 }
 
 /// What it takes to link against one glibc, and to run with it.
+#[derive(Clone)]
 pub struct Glibc {
     root: PathBuf,
     /// The loader and the shared libraries.

@@ -14,6 +14,11 @@ pub const QEMU: Package = ("qemu-system-x86", "qemu-system-x86_64");
 pub const PASSED: &str = "All tests in the virtual machine passed.";
 
 pub struct Machine<'a> {
+    /// Begins each line of its console.
+    pub name: &'a str,
+    /// With several, QEMU now and then runs code that another has just rewritten, and the kernel dies of
+    /// an `int3` of its own.
+    pub cpus: u32,
     pub kernel: &'a Path,
     pub initrd: &'a Path,
     pub disk: Option<&'a Path>,
@@ -26,7 +31,8 @@ pub struct Machine<'a> {
 impl Machine<'_> {
     /// Shows the console, and fails unless the guest says that it has passed.
     pub fn run(&self, shell: &Shell) -> Result<()> {
-        let Machine { kernel, initrd, disk, parameters, patience } = self;
+        let Machine { name, cpus, kernel, initrd, disk, parameters, patience } = self;
+        let cpus = cpus.to_string();
         // Tests that change a machine look for `arcprof.test`.
         let boot =
             format!("console=ttyS0 quiet panic=-1 mitigations=off arcprof.test {parameters}");
@@ -35,7 +41,7 @@ impl Machine<'_> {
         let drive = drive.iter().flat_map(|drive| ["-drive", drive]);
         let mut machine = Command::from(cmd!(
             shell,
-            "timeout --foreground {patience} qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nic none
+            "timeout --foreground {patience} qemu-system-x86_64 -accel tcg -smp {cpus} -m 2G -nic none
              -display none -serial stdio -no-reboot -kernel {kernel} -initrd {initrd} -append {boot}
              {drive...}"
         ))
@@ -46,7 +52,7 @@ impl Machine<'_> {
         for line in BufReader::new(machine.stdout.take().context("it has no console")?).split(b'\n')
         {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-            println!("{line}");
+            println!("{name}: {line}");
             has_passed |= line == PASSED;
         }
         ensure!(machine.wait()?.success() && has_passed, "the tests in the virtual machine failed");

@@ -78,5 +78,14 @@ pub fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     let parameters = "root=/dev/vda rw systemd.run=\"/bin/sh /test/run\" \
                       systemd.run_success_action=poweroff-force systemd.run_failure_action=poweroff-force";
     let (kernel, initrd) = (&root.join("vmlinuz"), &root.join("initrd.img"));
-    Machine { kernel, initrd, disk: Some(disk), parameters, patience: "1h" }.run(shell)
+    Machine {
+        name: "debian",
+        cpus: 2,
+        kernel,
+        initrd,
+        disk: Some(disk),
+        parameters,
+        patience: "1h",
+    }
+    .run(shell)
 }

@@ -71,6 +71,14 @@ pub fn test(
     cmd!(shell, "chmod 755 . init").quiet().run()?;
     let files = cmd!(shell, "find .").quiet().read()?;
     cmd!(shell, "cpio --quiet -o -H newc -R 0:0 -F {initrd}").stdin(files).quiet().run()?;
-    Machine { kernel: image, initrd, disk: None, parameters: kernel.parameters, patience: "15m" }
-        .run(shell)
+    Machine {
+        name: kernel.name,
+        cpus: 1,
+        kernel: image,
+        initrd,
+        disk: None,
+        parameters: kernel.parameters,
+        patience: "15m",
+    }
+    .run(shell)
 }

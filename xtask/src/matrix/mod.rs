@@ -7,6 +7,7 @@ mod choice;
 mod guest;
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -108,35 +109,53 @@ fn is_untried(packages: &str) -> bool {
     !KNOWN_GOOD.iter().any(|known| packages.contains(known))
 }
 
-/// How each system has fared.
-#[derive(Default)]
-struct Verdicts {
-    lines: Vec<String>,
-    failures: usize,
+/// How one system has fared.
+struct Verdict {
+    line: String,
+    is_failure: bool,
 }
 
-impl Verdicts {
+impl Verdict {
     /// `test` sets its argument to whether a failure is to be excused.
-    fn add(
-        &mut self,
-        name: &str,
-        mut is_excused: bool,
-        test: impl FnOnce(&mut bool) -> Result<()>,
-    ) {
+    fn of(name: &str, mut is_excused: bool, test: impl FnOnce(&mut bool) -> Result<()>) -> Verdict {
         println!("\n===== {name}");
         let began = Instant::now();
-        let verdict = match test(&mut is_excused) {
+        let result = test(&mut is_excused);
+        let words = match &result {
             Ok(()) => "ok".into(),
             Err(error) if is_excused => {
                 format!("WARNING, with packages newer than we know: {error:#}")
             }
-            Err(error) => {
-                self.failures += 1;
-                format!("FAILED: {error:#}")
-            }
+            Err(error) => format!("FAILED: {error:#}"),
         };
-        self.lines.push(format!("{name:<24}{:>4} s  {verdict}", began.elapsed().as_secs()));
+        let line = format!("{name:<24}{:>4} s  {words}", began.elapsed().as_secs());
+        Verdict { line, is_failure: result.is_err() && !is_excused }
     }
+}
+
+/// Boots as many at a time as there are CPUs. A glibc is `None` if it could not be fetched.
+fn test_kernels(suite: &Suite, kernels: &[(&choice::Kernel, Option<Glibc>)]) -> Vec<Verdict> {
+    let (queue, fetching) = (Mutex::new(kernels.iter()), Mutex::new(()));
+    let test = |(kernel, glibc): &(&choice::Kernel, Option<Glibc>)| {
+        Verdict::of(kernel.name, kernel.suite == UNSTABLE, |is_excused| {
+            let (shell, glibc) = (Shell::new()?, glibc.as_ref().context("its glibc is missing")?);
+            let fetched = {
+                let _turn = fetching.lock();
+                downloads::kernel(&shell, kernel.suite)?
+            };
+            *is_excused &= is_untried(&fetched.packages) || is_untried(&glibc.packages);
+            guest::test(&shell, suite, kernel, &fetched.image, glibc)
+        })
+    };
+    let work = || Vec::from_iter(std::iter::from_fn(|| queue.lock().ok()?.next()).map(test));
+    std::thread::scope(|scope| {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = Vec::from_iter((0..cpus).map(|_| scope.spawn(work)));
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().expect("a worker has panicked"))
+            .collect()
+    })
 }
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
@@ -169,7 +188,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     suite.check_names(shell)?;
     let _default = system::Setting::change(shell, "kernel.perf_event_paranoid", "2")?;
 
-    let mut verdicts = Verdicts::default();
+    let (mut verdicts, mut to_boot) = (Vec::new(), Vec::new());
     for &(version, source) in GLIBCS {
         let has_it = |kernel: &&choice::Kernel| {
             kernel.glibc == version && is_chosen(kernel.name, kernel.is_in_ci)
@@ -182,22 +201,18 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         let tests = kernels.iter().flat_map(|kernel| kernel.tests.concat());
         let tests: Vec<_> = choice::OF_GLIBC.iter().copied().chain(tests).collect();
         let mut glibc = None;
-        verdicts.add(&name, is_unstable, |is_excused| {
+        verdicts.push(Verdict::of(&name, is_unstable, |is_excused| {
             let fetched = downloads::glibc(shell, version, source)?;
             *is_excused &= is_untried(&fetched.packages);
             let glibc = glibc.insert(public_copy(shell, fetched, &scratch.join(&name))?);
             suite.test_glibc(shell, version, glibc, &tests)
-        });
-        for kernel in kernels {
-            verdicts.add(kernel.name, kernel.suite == UNSTABLE, |is_excused| {
-                let glibc = glibc.as_ref().context("its glibc is missing")?;
-                let fetched = downloads::kernel(shell, kernel.suite)?;
-                *is_excused &= is_untried(&fetched.packages) || is_untried(&glibc.packages);
-                guest::test(shell, &suite, kernel, &fetched.image, glibc)
-            });
-        }
+        }));
+        to_boot.extend(kernels.into_iter().map(|kernel| (kernel, glibc.clone())));
     }
-    println!("\n{}", verdicts.lines.join("\n"));
-    ensure!(verdicts.failures == 0, "the tests failed on {} of these systems", verdicts.failures);
+    verdicts.extend(test_kernels(&suite, &to_boot));
+    println!();
+    verdicts.iter().for_each(|verdict| println!("{}", verdict.line));
+    let failures = verdicts.iter().filter(|verdict| verdict.is_failure).count();
+    ensure!(failures == 0, "the tests failed on {failures} of these systems");
     Ok(())
 }
