@@ -86,12 +86,14 @@ impl Report {
         self
     }
 
-    /// Asserts the time under each function, within what sampling a busy machine allows.
+    /// Asserts the time under each function, within what sampling a busy machine allows. In an
+    /// emulator, the samples themselves take much of that time, so only its rough size is known.
     #[track_caller]
     pub fn expect_seconds(&self, expected: &[(&str, f64)]) -> &Self {
+        let share = if std::env::var_os("ARCPROF_EMULATED").is_some() { 0.7 } else { 0.15 };
         for &(name, truth) in expected {
             let found = self.seconds(name, "total_seconds");
-            let is_near = (found - truth).abs() <= 0.03 + 0.15 * truth;
+            let is_near = (found - truth).abs() <= 0.03 + share * truth;
             assert!(is_near, "{found} s under {name}, not {truth}: {}", self.json["runs"]);
         }
         self

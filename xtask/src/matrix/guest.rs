@@ -58,7 +58,7 @@ pub fn test(
     // With TOMOYO, which Debian has, an old kernel can't do `fexecve` unless there is a /dev/fd.
     let init = format!(
         "#!/bin/sh
-         export '{variables}' TERM=dumb TMPDIR=/run ARCPROF_CYCLES=6
+         export '{variables}' TERM=dumb TMPDIR=/run ARCPROF_CYCLES=6 ARCPROF_EMULATED=1
          mount -t proc - /proc; mount -t sysfs - /sys; mount -t devtmpfs - /dev; mount -t tmpfs - /run
          ln -s /proc/self/fd /dev/fd; echo 2 > /proc/sys/kernel/perf_event_paranoid; uname -r
          '{ordinary}' {tests}; status=$?
