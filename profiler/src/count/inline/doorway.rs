@@ -11,15 +11,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::abi::{Config, Doorplate, Latch, PAGE};
 use super::agent::Agent;
-use super::patch::{CALL, JUMP, near};
+use super::patch::{BREAKPOINT, CALL, JUMP, near};
 use crate::elf::Linking;
 use crate::profile::ElfAddr;
 use crate::target::memory::{Memory, Write};
 use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
 
-/// A uprobe. The kernel runs the instruction from its own copy, so the rest of it may change.
-pub const BREAKPOINT: u8 = 0xcc;
 /// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
 const MOVE: u8 = 0xb8;
 const RETURN: u8 = 0xc3;

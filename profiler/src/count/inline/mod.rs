@@ -10,6 +10,7 @@ mod inject;
 mod line;
 mod patch;
 mod resident;
+mod segment_size;
 mod stubs;
 mod tables;
 

@@ -12,6 +12,8 @@ use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::memory::Memory;
 use crate::target::space::{Mapping, Space};
 
+/// Where it is a uprobe, the kernel runs the instruction from its own copy, so the rest may change.
+pub const BREAKPOINT: u8 = 0xcc;
 pub const CALL: u8 = 0xe8;
 pub const JUMP: u8 = 0xe9;
 /// `jmp *0(%rip)`, which the target's address follows.

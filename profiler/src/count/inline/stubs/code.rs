@@ -8,14 +8,13 @@ use anyhow::{Context, Result};
 use super::{HEAD, STUB, Stubs, TOO_FAR, offset_of};
 use crate::count::inline::abi::{self, PROLOGUE_AT, STUB_BYTES, Tickets};
 use crate::count::inline::agent::Agent;
-use crate::count::inline::patch::{JUMP, distance, near};
+use crate::count::inline::patch::{BREAKPOINT, JUMP, distance, near};
 use crate::elf::{LONGEST_PROLOGUE, Opening, STUBS};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::sys::memory::constant_file;
 use crate::target::files::STUBS_FILE;
 use crate::target::space::{Mapping, Space};
 
-const BREAKPOINT: u8 = 0xcc;
 const _: () = assert!(PROLOGUE_AT + LONGEST_PROLOGUE + 5 == STUB_BYTES);
 
 /// Fills in the bytes that come before `end`.
