@@ -10,9 +10,9 @@
 #[path = "../../profiler/src/sys/bpf/abi.rs"]
 mod abi;
 mod arcs;
-mod count;
+mod attached;
 mod filter;
-mod watch;
+mod launched;
 
 use aya_ebpf::bindings::bpf_pidns_info;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid};

@@ -23,13 +23,13 @@ pub struct Config {
     pub view_bytes: u64,
 }
 
-/// What follows the code of `doorway.s`, in the text of a process that was running already.
+/// What follows the code of `trampoline.s`, in the text of a process that was running already.
 #[repr(C)]
 #[derive(PartialEq)]
 #[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
-pub struct Doorplate {
-    /// The address of the [`Latch`].
-    pub latch: u64,
+pub struct TrampolineParams {
+    /// The address of the [`EntrySlot`].
+    pub slot: u64,
     /// Where the call inside mcount went before.
     pub original: u64,
     /// The agent's code starts at 0, and zeroed memory follows it up to `size`.
@@ -50,10 +50,10 @@ pub struct Doorplate {
 /// Unused, zeroed memory of such a process. Only the process writes to it.
 #[repr(C)]
 #[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
-pub struct Latch {
+pub struct EntrySlot {
     /// The address of `arcprof_attached`, once the agent is in.
     pub entry: u64,
-    /// The [`Doorplate::agent`] that could not be loaded.
+    /// The [`TrampolineParams::agent`] that could not be loaded.
     pub failed: u64,
 }
 
@@ -208,7 +208,7 @@ impl DenseLayout {
 /// A segment no larger than this may be mapped by a process that locks its memory.
 pub const SMALL_SEGMENT: u64 = 16 << 20;
 
-/// A doorway that fails maps executable memory of this odd length for a moment, which perf reports.
+/// A trampoline that fails maps executable memory of this odd length for a moment, which perf reports.
 pub const FLARE_BYTES: u64 = 4093 * PAGE as u64;
 
 pub const SWITCHES: usize = 1 << 16;

@@ -74,7 +74,7 @@
     jz 4f
     search \caller, \callee, \leave
 4:  movzwl %fs:{tid}, %eax
-    or {gate}(%rip), %eax
+    or {fast_path}(%rip), %eax
     lea {process}(%rip), %rcx
     mov (%rcx,%rax,8), %rax
     test %rax, %rax

@@ -108,7 +108,7 @@ arcprof_relocations:
     loader_hook arcprof_loader_event, {loader_event}
     loader_hook arcprof_attached_loader_event, {next_generation}
 
-# Called by the doorway. In: %rdi is the latch. Out: %al says whether this copy of the agent stays.
+# Called by the trampoline. In: %rdi is the slot. Out: %al says whether this copy of the agent stays.
 # Keeps the vector registers, which hold the arguments of the function that called mcount.
     hook arcprof_arrive
     save %rbp

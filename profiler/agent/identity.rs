@@ -18,7 +18,7 @@ static FOREIGN: AtomicBool = AtomicBool::new(false);
 static LAST_PID: AtomicU32 = AtomicU32::new(0);
 static MAIN_TCB: AtomicUsize = AtomicUsize::new(0);
 
-/// `pid` is that of the recorded process. It need not be ours: a child may reach the doorway first.
+/// `pid` is that of the recorded process. It need not be ours: a child may reach the trampoline first.
 pub fn open(foreign: bool, pid: u32) {
     FOREIGN.store(foreign, Relaxed);
     LAST_PID.store(pid, Relaxed);

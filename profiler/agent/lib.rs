@@ -23,14 +23,14 @@ mod tcb;
 
 use core::mem::offset_of;
 
-use abi::Doorplate;
+use abi::TrampolineParams;
 
 core::arch::global_asm!(
     include_str!("count.s"),
     include_str!("hooks.s"),
-    include_str!("doorway.s"),
+    include_str!("trampoline.s"),
     include_str!("stubs.s"),
-    gate = sym rows::GATE,
+    fast_path = sym rows::FAST_PATH,
     process = sym rows::PROCESS,
     main_tcb = const offset_of!(rows::Process, main_tcb),
     main = const offset_of!(rows::Process, main),
@@ -57,16 +57,16 @@ core::arch::global_asm!(
     find_object = sym stubs::find_object,
     arrive = sym start::arrive,
     next_generation = sym start::next_generation,
-    latch = const offset_of!(Doorplate, latch),
-    original = const offset_of!(Doorplate, original),
-    code_size = const offset_of!(Doorplate, code_size),
-    size = const offset_of!(Doorplate, size),
-    arrive_at = const offset_of!(Doorplate, arrive),
-    secret_at = const offset_of!(Doorplate, secret_at),
-    secret = const offset_of!(Doorplate, secret),
-    agent = const offset_of!(Doorplate, agent),
+    slot = const offset_of!(TrampolineParams, slot),
+    original = const offset_of!(TrampolineParams, original),
+    code_size = const offset_of!(TrampolineParams, code_size),
+    size = const offset_of!(TrampolineParams, size),
+    arrive_at = const offset_of!(TrampolineParams, arrive),
+    secret_at = const offset_of!(TrampolineParams, secret_at),
+    secret = const offset_of!(TrampolineParams, secret),
+    agent = const offset_of!(TrampolineParams, agent),
     flare = const abi::FLARE_BYTES,
-    failed = const offset_of!(abi::Latch, failed),
+    failed = const offset_of!(abi::EntrySlot, failed),
     stub_bytes = const abi::STUB_BYTES,
     prologue_at = const abi::PROLOGUE_AT,
     pushed = const abi::PUSHED,

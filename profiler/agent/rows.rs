@@ -35,7 +35,7 @@ struct Row {
 /// All that a forked child must not inherit. The kernel zeroes it there.
 #[repr(C, align(4096))]
 pub struct Process {
-    /// What `count.s` indexes with `GATE` and the low bits of the thread's id. The first half
+    /// What `count.s` indexes with `FAST_PATH` and the low bits of the thread's id. The first half
     /// stays empty, and the second caches `rows`.
     directory: [[AtomicPtr<Table>; DIRECTORY]; 2],
     rows: [Row; 1 << ROWS_LOG2],
@@ -53,7 +53,7 @@ pub struct Process {
 // SAFETY: every field is an atomic, for which zero is valid.
 pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 /// `DIRECTORY` while the fast path may count, and 0 to send every call here.
-pub static GATE: AtomicU32 = AtomicU32::new(0);
+pub static FAST_PATH: AtomicU32 = AtomicU32::new(0);
 #[unsafe(export_name = "arcprof_paused")]
 pub static PAUSED: AtomicBool = AtomicBool::new(false);
 /// Two threads have one control block, so rows can't tell them apart.
@@ -65,16 +65,16 @@ pub fn open() {
     // SAFETY: the range is whole pages of our own, for which zero is valid.
     unsafe { sys::call(sys::MADVISE, range) };
     tcb::is_ready();
-    update_gate();
+    update_fast_paths();
 }
 
-fn update_gate() {
+fn update_fast_paths() {
     let closed = || PAUSED.load(SeqCst) || TLS_SHARED.load(SeqCst);
     loop {
         let was_closed = closed();
-        GATE.store(if was_closed { 0 } else { DIRECTORY as u32 }, SeqCst);
+        FAST_PATH.store(if was_closed { 0 } else { DIRECTORY as u32 }, SeqCst);
         PROCESS.main.store(null_mut(), SeqCst);
-        stubs::set_gate(!was_closed);
+        stubs::set_enabled(!was_closed);
         if closed() == was_closed {
             return;
         }
@@ -85,14 +85,14 @@ fn update_gate() {
 pub extern "C" fn switch(mode: i32) {
     let on = mode != 0;
     if PAUSED.swap(!on, SeqCst) == on {
-        update_gate();
+        update_fast_paths();
         arena::log_switch(visible(sys::getpid()), on);
     }
 }
 
 pub extern "C" fn share_tls() {
     TLS_SHARED.store(true, SeqCst);
-    update_gate();
+    update_fast_paths();
 }
 
 /// Counts a call that the fast path could not.
@@ -217,7 +217,7 @@ impl Thread {
         let may_use_stubs = identity::tid(self.tcb) != 0 && self.row.vforks.load(SeqCst) == 0;
         // SAFETY: only a control block of glibc's has a thread's id, or is the main thread's.
         if may_use_stubs && unsafe { stubs::admit(self.tcb.address, table) } {
-            update_gate();
+            update_fast_paths();
         }
         self.cache().store((&raw const *table).cast_mut(), Release);
         let is_main = identity::tid(self.tcb) == PROCESS.pid.load(Relaxed);
@@ -232,7 +232,7 @@ impl Thread {
         if !is_current(&table) {
             table.owner.store(0, SeqCst);
         }
-        if is_main && (GATE.load(SeqCst) == 0 || !is_current(&table)) {
+        if is_main && (FAST_PATH.load(SeqCst) == 0 || !is_current(&table)) {
             PROCESS.main.store(null_mut(), SeqCst);
         }
         Some(())

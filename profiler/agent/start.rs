@@ -80,9 +80,9 @@ pub fn connect() {
     }
 }
 
-/// Runs in a process that was running already, in every thread that finds the doorway's latch
+/// Runs in a process that was running already, in every thread that finds the trampoline's slot
 /// empty. Each has a copy of the agent, so none waits for another. Returns whether this one stays.
-pub extern "C" fn arrive(latch: &AtomicU64, entry: u64) -> bool {
+pub extern "C" fn arrive(slot: &AtomicU64, entry: u64) -> bool {
     let config = recorder::config();
     // Under mlockall even an untouched page is resident, as the whole segment would be.
     if config.segment_bytes > abi::SMALL_SEGMENT
@@ -100,7 +100,7 @@ pub extern "C" fn arrive(latch: &AtomicU64, entry: u64) -> bool {
     GENERATION_BEGAN.store(sys::monotonic_microseconds(), Relaxed);
     identity::open(config.foreign != 0, config.pid as u32);
     rows::open();
-    let is_first = latch.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
+    let is_first = slot.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
     if !is_first {
         // SAFETY: no other thread has seen this copy, or its view.
         unsafe { sys::call(sys::MUNMAP, [base, length]) };
@@ -108,7 +108,7 @@ pub extern "C" fn arrive(latch: &AtomicU64, entry: u64) -> bool {
     is_first
 }
 
-/// Whether the agent came in by the doorway, and so has no recorder to talk to.
+/// Whether the agent came in by the trampoline, and so has no recorder to talk to.
 pub fn is_attached() -> bool {
     ATTACHED.load(Relaxed)
 }

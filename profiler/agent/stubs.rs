@@ -1,9 +1,9 @@
 //! Mapping a program's stubs, and giving each thread the dense table that they count in.
 //!
-//! A thread's ticket is its table's address, with the process's epoch in the top bits. A stub adds
-//! the gate to it, which takes the epoch away again, and counts only if that carries. So it does not
-//! count for a thread with no ticket, while the gate is closed, or with a ticket from before a fork.
-//! The near mcount does the same, with a ticket for the thread's hash table.
+//! A thread's *ticket* is its table's address, with the process's fork generation in the top bits. A
+//! stub adds the process's *key* to it, which subtracts that generation again, and counts only if the
+//! addition carries. So it does not count for a thread with no ticket, while the key is disabled, or
+//! with a ticket from before a fork. The near mcount does the same with a ticket for the hash table.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
@@ -12,29 +12,37 @@ use crate::abi::{self, DenseLayout, PAGE, Request, Table, Tickets};
 use crate::rows::PROCESS;
 use crate::{recorder, start, sys};
 
-const EPOCH_SHIFT: u32 = 48;
+const FORK_GENERATION_SHIFT: u32 = 48;
 
 /// What the word after the stubs holds. The kernel zeroes it in a forked child, which leaves it
-/// closed and with no epoch. It is only changed by compare-and-swap, so that a child which a signal
+/// disabled and with no generation. It is only changed by compare-and-swap, so that a child which a signal
 /// handler has forked never gets what was meant for its parent.
 #[derive(Clone, Copy)]
-struct Gate {
-    epoch: u16,
-    is_open: bool,
+struct TicketKey {
+    fork_generation: u16,
+    is_enabled: bool,
 }
 
-impl Gate {
-    fn of(word: u64) -> Gate {
-        let is_open = word >> EPOCH_SHIFT != 0;
-        Gate {
-            epoch: if is_open { word.wrapping_neg() >> EPOCH_SHIFT } else { word } as u16,
-            is_open,
+impl TicketKey {
+    fn of(word: u64) -> TicketKey {
+        let is_enabled = word >> FORK_GENERATION_SHIFT != 0;
+        TicketKey {
+            fork_generation: if is_enabled {
+                word.wrapping_neg() >> FORK_GENERATION_SHIFT
+            } else {
+                word
+            } as u16,
+            is_enabled,
         }
     }
 
     fn word(self) -> u64 {
-        let epoch = u64::from(self.epoch);
-        if self.is_open { (epoch << EPOCH_SHIFT).wrapping_neg() } else { epoch }
+        let fork_generation = u64::from(self.fork_generation);
+        if self.is_enabled {
+            (fork_generation << FORK_GENERATION_SHIFT).wrapping_neg()
+        } else {
+            fork_generation
+        }
     }
 }
 
@@ -45,7 +53,7 @@ static DENSE_TABLES: AtomicUsize = AtomicUsize::new(0);
 static STUBS: AtomicU32 = AtomicU32::new(0);
 static RETIRED: AtomicBool = AtomicBool::new(false);
 /// That of this process, or of the nearest ancestor that had one.
-static LAST_EPOCH: AtomicU16 = AtomicU16::new(0);
+static LAST_FORK_GENERATION: AtomicU16 = AtomicU16::new(0);
 /// The loader's `_dl_find_object`. The recorder sets it before it puts `find_object` in its place.
 #[unsafe(export_name = "arcprof_loaders_find_object")]
 static LOADERS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
@@ -90,19 +98,20 @@ pub fn install() -> Option<()> {
     Some(())
 }
 
-fn gate() -> Option<&'static AtomicU64> {
+fn key() -> Option<&'static AtomicU64> {
     let address = || (START.load(Relaxed) + BYTES.load(Relaxed)) as *const AtomicU64;
     // SAFETY: `install` has mapped that page by then.
     (STUBS.load(SeqCst) != 0).then(|| unsafe { &*address() })
 }
 
-pub fn set_gate(is_open: bool) {
-    let Some(gate) = gate() else { return };
-    let set = |is_open| {
-        let _ = gate
-            .fetch_update(SeqCst, SeqCst, |word| Some(Gate { is_open, ..Gate::of(word) }.word()));
+pub fn set_enabled(is_enabled: bool) {
+    let Some(key) = key() else { return };
+    let set = |is_enabled| {
+        let _ = key.fetch_update(SeqCst, SeqCst, |word| {
+            Some(TicketKey { is_enabled, ..TicketKey::of(word) }.word())
+        });
     };
-    set(is_open && !RETIRED.load(SeqCst));
+    set(is_enabled && !RETIRED.load(SeqCst));
     // Another thread may have done that in the meantime.
     if RETIRED.load(SeqCst) {
         set(false);
@@ -112,7 +121,7 @@ pub fn set_gate(is_open: bool) {
 /// From now on, each stub only jumps to its function, and the near mcount to the agent's.
 pub fn retire() {
     RETIRED.store(true, SeqCst);
-    set_gate(false);
+    set_enabled(false);
 }
 
 /// The address of a dense table for the thread that has this hash table, if one is free.
@@ -135,35 +144,45 @@ unsafe fn tickets(tcb: usize) -> &'static Tickets {
     unsafe { &*(tcb.wrapping_add_signed(tickets_offset()) as *const Tickets) }
 }
 
-/// Lets the stubs and the near mcount count for this thread. Returns true if the gate has yet to be
-/// opened.
+/// Lets the stubs and the near mcount count for this thread. Returns true if the key has yet to be
+/// enabled.
 ///
 /// # Safety
 /// As for [`tickets`].
 pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
-    let Some(gate) = gate().filter(|_| !RETIRED.load(Relaxed)) else { return false };
+    let Some(key) = key().filter(|_| !RETIRED.load(Relaxed)) else { return false };
     // SAFETY: the caller vouches for the block.
     let Tickets { dense, hashed, own } = unsafe { tickets(tcb) };
-    if gate.load(SeqCst) == 0 {
-        let Some(epoch) = LAST_EPOCH.load(SeqCst).checked_add(1) else { return false };
-        if gate.compare_exchange(0, Gate { epoch, is_open: false }.word(), SeqCst, SeqCst).is_ok() {
-            // A signal handler may have got tickets of this very epoch, and then forked.
+    if key.load(SeqCst) == 0 {
+        let Some(fork_generation) = LAST_FORK_GENERATION.load(SeqCst).checked_add(1) else {
+            return false;
+        };
+        if key
+            .compare_exchange(
+                0,
+                TicketKey { fork_generation, is_enabled: false }.word(),
+                SeqCst,
+                SeqCst,
+            )
+            .is_ok()
+        {
+            // A signal handler may have got tickets of this very generation, and then forked.
             [own, dense, hashed].iter().for_each(|ticket| ticket.store(0, SeqCst));
         }
     }
-    let Gate { epoch, is_open } = Gate::of(gate.load(SeqCst));
-    LAST_EPOCH.fetch_max(epoch, SeqCst);
-    // After a fork up to here, the table is the parent's. After a later one, so is the epoch.
-    if epoch == 0 || ![0, PROCESS.pid.load(SeqCst)].contains(&table.pid.load(Relaxed)) {
+    let TicketKey { fork_generation, is_enabled } = TicketKey::of(key.load(SeqCst));
+    LAST_FORK_GENERATION.fetch_max(fork_generation, SeqCst);
+    // After a fork up to here, the table is the parent's. After a later one, so is the generation.
+    if fork_generation == 0 || ![0, PROCESS.pid.load(SeqCst)].contains(&table.pid.load(Relaxed)) {
         return false;
     }
-    let ticket = |table: usize| u64::from(epoch) << EPOCH_SHIFT | table as u64;
-    if own.load(Relaxed) >> EPOCH_SHIFT != u64::from(epoch) {
+    let ticket = |table: usize| u64::from(fork_generation) << FORK_GENERATION_SHIFT | table as u64;
+    if own.load(Relaxed) >> FORK_GENERATION_SHIFT != u64::from(fork_generation) {
         own.store(claim_table(table).map_or(0, ticket), Relaxed);
     }
     dense.store(own.load(Relaxed), SeqCst);
     hashed.store(ticket(&raw const *table as usize), SeqCst);
-    !is_open
+    !is_enabled
 }
 
 /// Sends this thread's calls to mcount, until it is admitted again.
@@ -171,7 +190,7 @@ pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
 /// # Safety
 /// As for [`tickets`].
 pub unsafe fn dismiss(tcb: usize) {
-    if gate().is_some() {
+    if key().is_some() {
         // SAFETY: the caller vouches for the block.
         let Tickets { dense, hashed, .. } = unsafe { tickets(tcb) };
         [dense, hashed].iter().for_each(|ticket| ticket.store(0, SeqCst));

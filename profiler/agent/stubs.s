@@ -23,7 +23,7 @@ arcprof_stub_entry:
     mov %fs:0x7fffffff, %rax
 arcprof_stub_ticket_at:
     add 0x7fffffff(%rip), %rax
-arcprof_stub_gate_at:
+arcprof_stub_key_at:
     jnc .Lmiss
     incq 0x7fffffff(%rax)
 arcprof_stub_counter_at:
@@ -39,7 +39,7 @@ arcprof_near_mcount:
     mov %fs:0x7fffffff, %rax
 arcprof_near_ticket_at:
     add 0x7fffffff(%rip), %rax
-arcprof_near_gate_at:
+arcprof_near_key_at:
     jnc 9f
     search 8(%rbp), (%rsp), restore_two
 9:  mov -16(%rsp), %rcx

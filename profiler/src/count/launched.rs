@@ -5,31 +5,38 @@ use std::os::fd::BorrowedFd;
 use anyhow::{Context, Result};
 
 use super::inline::{Inline, Launch, Route};
-use super::uprobe::{Aim, Uprobes};
+use super::uprobe::{FunctionFilter, LaunchedUprobes};
 use super::{Engine, Log};
 use crate::sys::wait::Resume;
 use crate::target::command::Program;
 use crate::target::files::Files;
 use crate::target::trace::{Stop, Tracer};
 
-pub struct Counters {
+pub struct LaunchedCounters {
     engine: Engine,
     files: Files,
     tracer: Tracer,
     inline: Option<Inline>,
-    uprobes: Option<Uprobes>,
+    uprobes: Option<LaunchedUprobes>,
     pub log: Log,
 }
 
-impl Counters {
-    pub fn new(engine: Engine, aim: &Aim, keeps_code: bool, files: &Files) -> Result<Counters> {
+impl LaunchedCounters {
+    pub fn new(
+        engine: Engine,
+        filter: &FunctionFilter,
+        keeps_code: bool,
+        files: &Files,
+    ) -> Result<LaunchedCounters> {
         let wants_inline = matches!(engine, Engine::Auto | Engine::Inline);
-        Ok(Counters {
+        Ok(LaunchedCounters {
             engine,
             files: files.clone(),
             tracer: Tracer::default(),
             inline: wants_inline.then(|| Inline::new(files, keeps_code)).transpose()?,
-            uprobes: (engine == Engine::Uprobe).then(|| Uprobes::load(files, aim)).transpose()?,
+            uprobes: (engine == Engine::Uprobe)
+                .then(|| LaunchedUprobes::load(files, filter))
+                .transpose()?,
             log: Log::default(),
         })
     }
@@ -96,8 +103,10 @@ impl Counters {
         }
         // Only root's tracing leaves such a program its privileges.
         if self.engine == Engine::Auto && nix::unistd::geteuid().is_root() {
-            self.uprobes =
-                self.uprobes.take().or_else(|| Uprobes::load(&self.files, &Aim::default()).ok());
+            self.uprobes = self
+                .uprobes
+                .take()
+                .or_else(|| LaunchedUprobes::load(&self.files, &FunctionFilter::default()).ok());
         }
         if self.uprobes.as_mut().is_none_or(|it| it.follow(pid, tid, &mut self.tracer).is_err()) {
             self.log.miss(format!(
@@ -107,7 +116,7 @@ impl Counters {
         }
     }
 
-    /// What to wait on before calling [`Counters::serve`].
+    /// What to wait on before calling [`LaunchedCounters::serve`].
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.inline.iter().flat_map(Inline::descriptors).collect()
     }

@@ -1,16 +1,16 @@
 //! Counting calls. Each program that a process runs is given to one of two engines.
 
+mod attached;
 pub mod inline;
 mod launched;
 pub mod uprobe;
-mod watched;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use launched::Counters;
-pub use uprobe::Aim;
-pub use watched::{Promotion, Watch};
+pub use attached::{AttachedCounters, Promotion};
+pub use launched::LaunchedCounters;
+pub use uprobe::FunctionFilter;
 
 use crate::profile::RuntimeAddr;
 use crate::sys;
@@ -55,7 +55,7 @@ pub enum Layout {
     /// Whatever the process had when this epoch of its life ended, or has now.
     Epoch(u32),
     /// Whatever it had from this time until the loader next acted. Calls from an arena count only
-    /// for a process that was [lent](Fact::Lent) it, since anyone there can claim any pid.
+    /// for a process that was [lent](EngineEvent::Lent) it, since anyone there can claim any pid.
     Since {
         time: u64,
         arena: Option<u32>,
@@ -75,7 +75,7 @@ pub struct Probed {
 pub enum Inheritance {
     /// Children get no probes, and the process has them only as long as its main thread lives.
     None,
-    /// Children get them, but may lose them until they are [pinned](Fact::Pinned). These too end with
+    /// Children get them, but may lose them until they are [pinned](EngineEvent::Pinned). These too end with
     /// the main thread.
     Fragile,
     /// Every descendant has them for life.
@@ -90,7 +90,7 @@ pub struct Expected {
     pub glibc: Vec<Code>,
 }
 
-pub enum Fact {
+pub enum EngineEvent {
     /// The process has executed this program.
     Started(Option<Code>),
     /// Its calls are counted, until it executes another.
@@ -142,7 +142,7 @@ pub enum Fact {
 
 /// What has happened to a recorded process, which an engine may have to follow up.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sighting {
+pub enum FollowUp {
     Born {
         parent: u32,
     },
@@ -162,7 +162,7 @@ pub enum Sighting {
 pub struct Finding {
     pub time: u64,
     pub pid: u32,
-    pub fact: Fact,
+    pub fact: EngineEvent,
 }
 
 /// What the engines have to report.
@@ -176,19 +176,19 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn add(&mut self, pid: u32, fact: Fact) {
+    pub fn add(&mut self, pid: u32, fact: EngineEvent) {
         self.findings.push(Finding { time: sys::now(), pid, fact });
     }
 
     fn start(&mut self, pid: u32, files: &Files) -> Option<Code> {
         let program = process::executable(pid, files);
-        self.add(pid, Fact::Started(program.clone()));
+        self.add(pid, EngineEvent::Started(program.clone()));
         program
     }
 
     fn cover(&mut self, pid: u32, engine: Engine, space: Arc<Space>, only: Option<Vec<CodeId>>) {
         let name = Status::of(pid).map(|status| status.name().to_owned()).unwrap_or_default();
-        self.add(pid, Fact::Covered { engine, name, space, only });
+        self.add(pid, EngineEvent::Covered { engine, name, space, only });
     }
 
     fn miss_unreadable(&mut self) {
@@ -198,7 +198,7 @@ impl Log {
     }
 
     pub fn miss_in(&mut self, pid: u32, text: String) {
-        self.add(pid, Fact::Note { text, misses_calls: true });
+        self.add(pid, EngineEvent::Note { text, misses_calls: true });
     }
 
     fn miss(&mut self, why: String) {

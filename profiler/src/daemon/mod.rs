@@ -5,8 +5,8 @@
 
 mod config;
 pub mod control;
+mod exec_gate;
 mod filter;
-mod gate;
 mod http;
 mod marks;
 mod recorder;
@@ -21,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use config::Config;
 pub use config::{DEFAULT_SOCKET, Settings};
 use control::Socket;
-use gate::Gate;
+use exec_gate::ExecGate;
 use nix::sys::signal::{SigSet, Signal};
 use recorder::{Drafts, Recorder, Request};
 use sd_notify::NotifyState;
@@ -49,7 +49,7 @@ pub struct Daemon {
     settings: Settings,
     file: Option<PathBuf>,
     config: watch::Sender<Config>,
-    gate: Gate,
+    gate: ExecGate,
     recorder: mpsc::Sender<Request>,
     /// Held through a cut, so that cuts are booked in order.
     books: Arc<Mutex<Books>>,
@@ -248,7 +248,7 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     // Programs would wait at the gate for as long as Ctrl-Z had us stopped.
     SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTOU]).thread_block()?;
     let (requests, inbox) = mpsc::channel();
-    let gate = Gate::start(requests.clone())?;
+    let gate = ExecGate::start(requests.clone())?;
     let store = Store::open(&config.fixed.output_dir, config.retention)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let socket = runtime.block_on(async { Socket::bind(&config.fixed.socket) })?;

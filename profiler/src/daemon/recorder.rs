@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 use tracing::{debug, warn};
 
 use super::config::Config;
+use super::exec_gate::Exec;
 use super::filter::Filter;
-use super::gate::Exec;
-use crate::recording::{Draft, Options, Scope, TICK, Watching};
+use crate::recording::{AttachSession, Draft, Options, Scope, TICK};
 use crate::sample::Subject;
 use crate::sys::open_regular;
 use crate::target::command::Program;
@@ -36,7 +36,7 @@ pub enum Request {
 }
 
 pub struct Recorder {
-    watching: Watching,
+    session: AttachSession,
     filter: Arc<RwLock<Filter>>,
 }
 
@@ -53,9 +53,9 @@ impl Recorder {
             chosen: Vec::new(),
         };
         let scope = Scope::Machine(Arc::new(wish));
-        let watching =
-            Watching::open(&options, scope, Subject::Running, Vec::new(), &Files::default())?;
-        Ok(Recorder { watching, filter })
+        let session =
+            AttachSession::open(&options, scope, Subject::Running, Vec::new(), &Files::default())?;
+        Ok(Recorder { session, filter })
     }
 
     /// Takes in the processes that run already, and lets go of those that no longer pass.
@@ -66,14 +66,14 @@ impl Recorder {
         for pid in [(); 2].iter().flat_map(|()| process::all()).filter(|&pid| seen.insert(pid)) {
             let path = process::live_thread(pid).and_then(|tid| process::executable_path(tid).ok());
             let is_wanted = path.is_some_and(|path| filter.takes(pid, &path) == Some(true));
-            if is_wanted != self.watching.has(pid)
-                && let Ok(process) = Running::find(pid, &self.watching.files)
+            if is_wanted != self.session.has(pid)
+                && let Ok(process) = Running::find(pid, &self.session.files)
             {
                 if !is_wanted {
-                    self.watching.dismiss(&process);
+                    self.session.dismiss(&process);
                 } else if !process.space.is_instrumented() {
-                    self.watching.notice(&process);
-                } else if let Err(error) = self.watching.add(&process) {
+                    self.session.notice(&process);
+                } else if let Err(error) = self.session.add(&process) {
                     warn!(pid, program = ?process.program.path, error = ?format!("{error:#}"), "cannot count calls");
                 }
             }
@@ -82,12 +82,12 @@ impl Recorder {
 
     /// Returns whether the file has no `-pg` code.
     fn expect(&mut self, exec: &Exec) -> Result<bool> {
-        let files = self.watching.files.clone();
+        let files = self.session.files.clone();
         let file = open_regular(&exec.file)?;
         let Ok(code) = files.open(file.try_clone()?, exec.path.clone()) else { return Ok(true) };
         // The kernel takes our events out of a process that gains privileges, so that is caught later.
         if code.instrumented && !Program::of(file, exec.tid, &files)?.privileged {
-            self.watching.expect((exec.pid, exec.tid), code.clone(), exec.path.clone())?;
+            self.session.expect((exec.pid, exec.tid), code.clone(), exec.path.clone())?;
         }
         Ok(!code.instrumented)
     }
@@ -104,23 +104,23 @@ impl Recorder {
                         }
                     }
                 }
-                Ok(Request::Cut(reply)) => drop(reply.send(self.watching.cut_by_program())),
+                Ok(Request::Cut(reply)) => drop(reply.send(self.session.cut_by_program())),
                 Ok(Request::Refilter(filter, reply)) => {
-                    let drafts = self.watching.cut_by_program();
+                    let drafts = self.session.cut_by_program();
                     *self.filter.write().unwrap_or_else(PoisonError::into_inner) = filter;
                     self.survey();
                     drop(reply.send(drafts));
                 }
-                Ok(Request::Census(reply)) => drop(reply.send(self.watching.census())),
+                Ok(Request::Census(reply)) => drop(reply.send(self.session.census())),
                 Ok(Request::Stop(reply)) => {
-                    self.watching.release();
-                    return drop(reply.send(self.watching.cut_by_program()));
+                    self.session.release();
+                    return drop(reply.send(self.session.cut_by_program()));
                 }
                 Ok(Request::Exec(..)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if ticked.elapsed() >= TICK {
-                self.watching.tick();
+                self.session.tick();
                 ticked = Instant::now();
             }
         }

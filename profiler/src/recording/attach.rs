@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::draft::{CHECKPOINT, Draft, with_checkpoints};
-use super::{Options, Scope, TICK, Watching};
+use super::{AttachSession, Options, Scope, TICK};
 use crate::profile::Profile;
 use crate::sample::Subject;
 use crate::sys::bpf;
@@ -45,7 +45,7 @@ impl Targets {
 
 /// Dropping this leaves the processes as they were.
 pub struct Attachment {
-    watching: Watching,
+    session: AttachSession,
     signals: Signals,
     pids: Vec<u32>,
     /// What the user should know at once.
@@ -59,10 +59,10 @@ impl Attachment {
         let is_elsewhere = !bpf::knows_every_pid() && processes.iter().any(Running::is_foreign);
         let subject = if is_elsewhere { Subject::RunningElsewhere } else { Subject::Running };
         let command = process::command_line(processes[0].tid);
-        let mut watching = Watching::open(options, Scope::Attached, subject, command, &files)?;
+        let mut session = AttachSession::open(options, Scope::Attached, subject, command, &files)?;
         let mut files_in_use = processes.iter().flat_map(Running::files);
         ensure!(
-            watching.aim.is_all() || files_in_use.any(|code| watching.aim.wants(code)),
+            session.filter.is_all() || files_in_use.any(|code| session.filter.wants(code)),
             "no function that calls mcount matches --count {}\n  `nm -C` lists a program's functions. \
              Quote the pattern, so that the shell leaves it alone.",
             options.chosen.join(", ")
@@ -70,11 +70,11 @@ impl Attachment {
         let (pids, mut notes): (Vec<_>, Vec<_>) =
             (processes.iter().map(|it| it.pid).collect(), Vec::new());
         for &pid in &pids {
-            let mut add = || watching.add(&Running::find(pid, &files)?);
+            let mut add = || session.add(&Running::find(pid, &files)?);
             notes.extend(add().with_context(|| cannot_attach(pid))?);
         }
         notes.dedup();
-        Ok(Attachment { watching, signals, pids, notes })
+        Ok(Attachment { session, signals, pids, notes })
     }
 
     /// Waits this long at most, and deals with what has happened. Returns false once we are asked
@@ -87,18 +87,18 @@ impl Attachment {
         if std::iter::from_fn(|| self.signals.next()).any(|signal| stops(signal.ssi_signo as i32)) {
             return false;
         }
-        self.pids.iter().for_each(|&pid| self.watching.window.look_at(pid));
-        self.watching.tick();
+        self.pids.iter().for_each(|&pid| self.session.window.look_at(pid));
+        self.session.tick();
         true
     }
 
     pub fn has_ended(&self) -> bool {
-        !self.pids.iter().any(|&pid| self.watching.has(pid))
+        !self.pids.iter().any(|&pid| self.session.has(pid))
     }
 
     /// What has happened since the last call.
     pub fn cut(&mut self) -> Draft {
-        self.watching.cut()
+        self.session.cut()
     }
 
     /// Records for `duration`, or until stopped. `checkpoint` gets the profile so far, now and
@@ -115,12 +115,12 @@ impl Attachment {
                 || duration.map_or(Some(TICK), |duration| duration.checked_sub(began.elapsed()));
             while left().is_some_and(|left| self.attend(left)) && !self.has_ended() {
                 progress(began.elapsed());
-                checkpoints.offer(|| self.watching.draft(Some(CHECKPOINT.into())));
+                checkpoints.offer(|| self.session.draft(Some(CHECKPOINT.into())));
             }
             let note =
                 self.has_ended().then(|| "The recording stopped when its target ended.".into());
-            self.watching.release();
-            Ok(self.watching.draft(note))
+            self.session.release();
+            Ok(self.session.draft(note))
         })
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::measurements::Measurements;
 use super::notes::Circumstances;
-use crate::count::{Aim, Log};
+use crate::count::{FunctionFilter, Log};
 use crate::profile::Profile;
 use crate::sample::Losses;
 use crate::symbolize::Lines;
@@ -43,11 +43,11 @@ impl Draft {
     pub(super) fn new(
         measurements: Measurements,
         mut circumstances: Circumstances,
-        aim: &Aim,
+        filter: &FunctionFilter,
         files: &Files,
     ) -> Draft {
         let missed = measurements.missed().into_iter().map(|id| files.get(id));
-        circumstances.missed = missed.filter(|code| aim.wants(code)).collect();
+        circumstances.missed = missed.filter(|code| filter.wants(code)).collect();
         let images = measurements.files().into_iter().map(|id| files.get(id)).collect();
         Draft { measurements, circumstances, images }
     }

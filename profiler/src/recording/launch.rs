@@ -14,7 +14,7 @@ use super::notes::Circumstances;
 use super::stragglers::{self, Stragglers};
 use super::timeline::{Scope, Timeline};
 use super::{Options, SLACK_NS, TICK};
-use crate::count::{Aim, Counters, Engine, Sighting};
+use crate::count::{Engine, FollowUp, FunctionFilter, LaunchedCounters};
 use crate::profile::Profile;
 use crate::sample::{self, Sampler, Subject};
 use crate::sys;
@@ -29,12 +29,12 @@ use crate::target::job::Job;
 /// A program that waits to be run. Dropping this ends it before it has done anything.
 pub struct Launch {
     options: Options,
-    aim: Aim,
+    filter: FunctionFilter,
     command: Command,
     files: Files,
     signals: Signals,
     child: Child,
-    counters: Counters,
+    counters: LaunchedCounters,
     /// Or why there is none.
     sampler: Result<Sampler, String>,
 }
@@ -47,14 +47,14 @@ impl Launch {
         options: Options,
         keeps_code: bool,
     ) -> Result<Launch> {
-        let (files, aim) = (Files::default(), options.aim());
+        let (files, filter) = (Files::default(), options.filter());
         let (command, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
             let _ = std::thread::Builder::new().spawn_scoped(scope, sample::warm_up);
             let command = Command::find(words, account, &files)?;
             sample::check_frequency(options.frequency)?;
             // Each CPU takes four descriptors.
             let descriptors = sys::raise_descriptor_limit()?;
-            let counters = Counters::new(options.engine, &aim, keeps_code, &files)?;
+            let counters = LaunchedCounters::new(options.engine, &filter, keeps_code, &files)?;
             if let Some(program) = command.program.as_ref().filter(|_| counters.makes_stubs()) {
                 let code = program.code.clone();
                 let _ = std::thread::Builder::new().spawn_scoped(scope, move || _ = code.calls());
@@ -96,7 +96,7 @@ impl Launch {
         let [current, maximum] = [descriptors.0, descriptors.1].map(Some);
         prlimit(Pid::from_raw(child.pid as i32), Resource::Nofile, Rlimit { current, maximum })?;
         counters.adopt(child.pid, command.program.as_ref())?;
-        Ok(Launch { options, aim, command, files, signals, child, counters, sampler })
+        Ok(Launch { options, filter, command, files, signals, child, counters, sampler })
     }
 
     pub fn pid(&self) -> u32 {
@@ -203,7 +203,7 @@ impl Supervisor {
         let events = sampler.as_ref().map(Sampler::take).unwrap_or_default();
         self.timeline.add(events, std::mem::take(&mut counters.log.findings));
         let loads =
-            self.timeline.advance(time).into_iter().filter(|(_, it)| *it == Sighting::Loaded);
+            self.timeline.advance(time).into_iter().filter(|(_, it)| *it == FollowUp::Loaded);
         loads.for_each(|(pid, _)| counters.on_load(pid));
     }
 
@@ -214,7 +214,7 @@ impl Supervisor {
         let mut snapshot = self.timeline.snapshot();
         self.accounts.settle(&mut snapshot);
 
-        let Launch { options, aim, command, files, counters, sampler, .. } = &self.recording;
+        let Launch { options, filter, command, files, counters, sampler, .. } = &self.recording;
         let losses = sampler.as_ref().map(Sampler::losses).unwrap_or_default();
         let mut measurements = snapshot.measurements;
         (measurements.run.wall_ns, measurements.run.exit_status) = (wall_ns, exit_status);
@@ -228,6 +228,6 @@ impl Supervisor {
             missed: Vec::new(),
             program: command.program.as_ref().map(|program| program.code.clone()),
         };
-        Draft::new(measurements, circumstances, aim, files)
+        Draft::new(measurements, circumstances, filter, files)
     }
 }

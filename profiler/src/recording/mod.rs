@@ -7,11 +7,11 @@ mod launch;
 mod life;
 mod measurements;
 mod notes;
+mod session;
 mod span;
 mod stragglers;
 mod timeline;
 mod unwind;
-mod watching;
 
 use std::time::{Duration, SystemTime};
 
@@ -19,11 +19,11 @@ pub use attach::{Attachment, Targets};
 pub use draft::Draft;
 pub use launch::Launch;
 use measurements::Measurements;
+pub use session::AttachSession;
 pub use span::Span;
 pub use timeline::Scope;
-pub use watching::Watching;
 
-use crate::count::{Aim, Engine};
+use crate::count::{Engine, FunctionFilter};
 use crate::profile::{Choice, Run};
 use crate::sample::Sampler;
 use crate::symbolize::demangle;
@@ -47,12 +47,12 @@ fn unix_ns() -> u64 {
 }
 
 impl Options {
-    fn aim(&self) -> Aim {
+    fn filter(&self) -> FunctionFilter {
         if self.chosen.is_empty() {
-            return Aim::default();
+            return FunctionFilter::default();
         }
         let choice = Choice::new(&self.chosen);
-        Aim::at(move |symbol| choice.has(symbol, &demangle(symbol)))
+        FunctionFilter::at(move |symbol| choice.has(symbol, &demangle(symbol)))
     }
 
     /// What a recording knows when it begins.

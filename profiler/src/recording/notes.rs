@@ -106,7 +106,7 @@ impl Circumstances {
         }
         let has_lost_records = self.losses.records + self.losses.late_cpus > 0;
         if has_lost_records && !self.was_launched
-            || self.losses.has_strayed && self.engine != Engine::None
+            || self.losses.has_missed_cpus && self.engine != Engine::None
         {
             notes.push(
                 "The calls of a process whose start the kernel did not report may be missing."
@@ -143,7 +143,7 @@ impl Circumstances {
             notes.push("A CPU came online, as they do after a suspend. Some of the time on it is unsampled, \
                  or under [unknown].".into());
         }
-        if self.losses.has_strayed {
+        if self.losses.has_missed_cpus {
             notes.push(
                 "The program changed its affinity, and was not sampled on its new CPUs. Start \
                  arcprof with all the CPUs that the program will use."

@@ -8,7 +8,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::count::inline::{DOORWAY_HOST, Origin};
+use crate::count::inline::{Origin, TRAMPOLINE_HOST};
 use crate::elf::{AGENT, Linking, Rule, STUBS};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
@@ -26,7 +26,7 @@ struct Step {
     rule: Option<Rule>,
     is_counting: bool,
     is_agent: bool,
-    /// Our code in no file, which pushes nothing: a running process's doorway, or the near mcount.
+    /// Our code in no file, which pushes nothing: a running process's trampoline, or the near mcount.
     is_bare: bool,
     /// Only libc's start-up code is further out.
     is_root: bool,
@@ -42,9 +42,9 @@ impl Step {
         let starts_loader = rule.is_none() && code.linking == Linking::Glibc && code.has_runtime();
         let is_in =
             |names: &[&str]| code.function_at(address).is_some_and(|f| names.contains(&&*f.name));
-        let is_doorway =
-            code.has_runtime() && (code.offset_of(address).is_none() || is_in(&[DOORWAY_HOST]));
-        let is_bare = is_doorway || code.path == STUBS;
+        let is_trampoline =
+            code.has_runtime() && (code.offset_of(address).is_none() || is_in(&[TRAMPOLINE_HOST]));
+        let is_bare = is_trampoline || code.path == STUBS;
         Step {
             is_root: starts_context || starts_loader || is_in(&["main", "start_thread"]),
             rule,

@@ -17,10 +17,10 @@ pub struct Event {
     pub time: u64,
     pub pid: u32,
     pub tid: u32,
-    pub what: Happening,
+    pub what: PerfEvent,
 }
 
-pub enum Happening {
+pub enum PerfEvent {
     Sampled(Box<Sample>),
     /// Code was mapped.
     Mapped {
@@ -86,7 +86,7 @@ impl Event {
             time,
             pid: ids as u32,
             tid: (ids >> 32) as u32,
-            what: Happening::Sampled(sample.into()),
+            what: PerfEvent::Sampled(sample.into()),
         })
     }
 
@@ -94,7 +94,7 @@ impl Event {
         const COMM_EXEC: u16 = 1 << 13;
         let (pid, tid, what) = match parsed {
             Record::Sample(sample) => {
-                let what = Happening::Sampled(Box::new(Sample::new(&sample, raw.misc())));
+                let what = PerfEvent::Sampled(Box::new(Sample::new(&sample, raw.misc())));
                 return Some(Event {
                     time: sample.time()?,
                     pid: sample.pid()?,
@@ -103,7 +103,7 @@ impl Event {
                 });
             }
             Record::Mmap2(map) => {
-                let what = Happening::Mapped {
+                let what = PerfEvent::Mapped {
                     addresses: map.addr..map.addr.saturating_add(map.len),
                     offset: FileOffset(map.pgoff),
                     inode: map.ino().unwrap_or(0),
@@ -116,17 +116,17 @@ impl Event {
                 (
                     comm.pid,
                     comm.tid,
-                    Happening::Named { name, by_exec: raw.misc() & COMM_EXEC != 0 },
+                    PerfEvent::Named { name, by_exec: raw.misc() & COMM_EXEC != 0 },
                 )
             }
             Record::Fork(fork) => (
                 fork.pid,
                 fork.tid,
-                Happening::Born { parent_pid: fork.ppid, parent_tid: fork.ptid },
+                PerfEvent::Born { parent_pid: fork.ppid, parent_tid: fork.ptid },
             ),
-            Record::Exit(exit) => (exit.pid, exit.tid, Happening::Exited),
+            Record::Exit(exit) => (exit.pid, exit.tid, PerfEvent::Exited),
             Record::Read(read) => {
-                (read.pid, read.tid, Happening::Ended { cpu_ns: read.values.value() })
+                (read.pid, read.tid, PerfEvent::Ended { cpu_ns: read.values.value() })
             }
             _ => return None,
         };

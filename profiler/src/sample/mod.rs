@@ -2,11 +2,11 @@
 
 mod event;
 mod filter;
+mod missed_cpus;
 mod plan;
 mod ring;
 mod rings;
 mod share;
-mod strays;
 
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-pub use event::{Event, Happening, REGISTERS, Sample};
+pub use event::{Event, PerfEvent, REGISTERS, Sample};
 pub use plan::{Reach, Subject};
 use rings::Rings;
 
@@ -32,7 +32,7 @@ pub struct Losses {
     /// How often a CPU has come online, and had no events for a time.
     pub late_cpus: u64,
     /// A launched program has run on a CPU that has no rings.
-    pub has_strayed: bool,
+    pub has_missed_cpus: bool,
 }
 
 impl Losses {
@@ -42,7 +42,7 @@ impl Losses {
             throttles: self.throttles - earlier.throttles,
             records: self.records - earlier.records,
             late_cpus: self.late_cpus - earlier.late_cpus,
-            has_strayed: self.has_strayed,
+            has_missed_cpus: self.has_missed_cpus,
         }
     }
 }
@@ -155,13 +155,13 @@ impl Sampler {
         std::thread::Builder::new().name("rings".into()).spawn(move || {
             let descriptors =
                 || [lock(&shared).rings.descriptors(), vec![end.as_raw_fd()]].concat();
-            let mut mended = Instant::now();
+            let mut checked = Instant::now();
             while sys::perf::wait(&descriptors()) {
                 let Shared { rings, inbox } = &mut *lock(&shared);
                 rings.drain(inbox);
-                if mended.elapsed().as_secs() >= 1 {
-                    mended = Instant::now();
-                    rings.mend(inbox);
+                if checked.elapsed().as_secs() >= 1 {
+                    checked = Instant::now();
+                    rings.add_new_cpus(inbox);
                 }
             }
         })?;
@@ -185,7 +185,7 @@ impl Sampler {
 
 impl Inbox {
     fn add(&mut self, event: Event) {
-        if let Happening::Sampled(sample) = &event.what {
+        if let PerfEvent::Sampled(sample) = &event.what {
             if self.bytes > BACKLOG_BYTES {
                 self.refused += 1;
                 return;

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use perf_event::events::Software;
 use perf_event::{Builder, Counter, ReadFormat};
 
-use super::event::Happening;
+use super::event::PerfEvent;
 use super::filter::Filter;
+use super::missed_cpus::MissedCpus;
 use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
 use super::share::Share;
-use super::strays::Strays;
 use super::{Inbox, Losses};
 use crate::sys::perf;
 
@@ -24,7 +24,7 @@ struct Cpu {
     records: Ring,
     times: Option<Ring>,
     /// Its clock stops for good when the kernel ends the events of a CPU that goes offline.
-    pulse: Option<Counter>,
+    heartbeat: Option<Counter>,
     /// That clock at our last look.
     last_beat: Option<Duration>,
 }
@@ -33,12 +33,12 @@ pub(super) struct Rings {
     pub reach: Reach,
     plan: Plan,
     /// The events of running threads, which write to the rings of their CPUs.
-    guests: Vec<Counter>,
+    thread_events: Vec<Counter>,
     cpus: BTreeMap<u32, Cpu>,
     /// The CPUs that are to get no rings, or on which opening them has failed.
     bare: HashSet<u32>,
     /// For a launched program that could move to one of those.
-    strays: Option<Strays>,
+    missed_cpus: Option<MissedCpus>,
     /// Of the rings that have been replaced.
     earlier: Losses,
     /// If a child inherited all our events, the kernel would swap its copies with ours to save
@@ -52,9 +52,9 @@ impl Cpu {
     fn open(plan: &Plan, cpu: u32) -> io::Result<Cpu> {
         let ring =
             |mut builder: Builder, bytes| Ring::open(builder.one_cpu(cpu as usize).clone(), bytes);
-        let pulse = || {
-            let mut pulse = builder(Software::DUMMY);
-            pulse
+        let heartbeat = || {
+            let mut heartbeat = builder(Software::DUMMY);
+            heartbeat
                 .any_pid()
                 .one_cpu(cpu as usize)
                 .read_format(ReadFormat::TOTAL_TIME_ENABLED)
@@ -65,7 +65,7 @@ impl Cpu {
             samples: ring(plan.samples(), plan.ring_bytes)?,
             records: ring(plan.records(), plan.record_bytes())?,
             times: plan.times().map(|times| ring(times, plan.record_bytes())).transpose()?,
-            pulse: plan.is_for_whole_cpus().then(pulse).transpose()?,
+            heartbeat: plan.is_for_whole_cpus().then(heartbeat).transpose()?,
             last_beat: None,
         })
     }
@@ -75,7 +75,10 @@ impl Cpu {
     }
 
     fn has_stopped(&mut self) -> bool {
-        let beat = self.pulse.as_mut().and_then(|pulse| pulse.read_full().ok()?.time_enabled());
+        let beat = self
+            .heartbeat
+            .as_mut()
+            .and_then(|heartbeat| heartbeat.read_full().ok()?.time_enabled());
         beat.is_some() && std::mem::replace(&mut self.last_beat, beat) == beat
     }
 
@@ -92,14 +95,14 @@ impl Rings {
         };
         let mut cpus = open(&plan, &share.own)?;
         let spare = share.fit_spare(plan).and_then(|small| open(&small, &share.spare).ok());
-        let may_stray = spare.is_none() && !share.spare.is_empty();
+        let may_miss_cpus = spare.is_none() && !share.spare.is_empty();
         cpus.extend(spare.unwrap_or_default());
         Ok(Rings {
             reach: plan.reach,
             plan,
-            guests: Vec::new(),
+            thread_events: Vec::new(),
             bare: share.online.iter().copied().filter(|cpu| !cpus.contains_key(cpu)).collect(),
-            strays: may_stray.then(|| Strays::open(&plan, &share.own)).transpose()?,
+            missed_cpus: may_miss_cpus.then(|| MissedCpus::open(&plan, &share.own)).transpose()?,
             cpus,
             earlier: Losses::default(),
             _own_event: builder(Software::DUMMY).build()?,
@@ -159,9 +162,9 @@ impl Rings {
                 let threads = procfs::process::Process::new(pid as i32)?.tasks()?;
                 let threads: Vec<_> = threads.flatten().map(|thread| thread.tid as u32).collect();
                 self.drain(inbox);
-                let heirs =
-                    inbox.events.iter().filter(|it| matches!(it.what, Happening::Born { .. }));
-                done.extend(heirs.map(|event| event.tid));
+                let newborn =
+                    inbox.events.iter().filter(|it| matches!(it.what, PerfEvent::Born { .. }));
+                done.extend(newborn.map(|event| event.tid));
                 for tid in threads.into_iter().filter(|&tid| done.insert(tid)) {
                     match self.follow_thread(tid) {
                         Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
@@ -185,7 +188,7 @@ impl Rings {
                     .enabled(true);
                 let event = builder.build()?;
                 perf::share_ring(&event, owner.ring.as_counter())?;
-                self.guests.push(event);
+                self.thread_events.push(event);
             }
         }
         Ok(())
@@ -197,7 +200,7 @@ impl Rings {
 
     /// Gives new events to each CPU that has come online, as all but one do after a suspend.
     /// Calls must be further apart than the coarsest clock ticks.
-    pub fn mend(&mut self, inbox: &mut Inbox) {
+    pub fn add_new_cpus(&mut self, inbox: &mut Inbox) {
         for number in aya::util::online_cpus().unwrap_or_default() {
             if self.bare.contains(&number)
                 || self.cpus.get_mut(&number).is_some_and(|cpu| !cpu.has_stopped())
@@ -239,6 +242,6 @@ impl Rings {
     pub fn lost(&mut self) -> Losses {
         let mut sum = self.earlier;
         self.cpus.values_mut().for_each(|cpu| cpu.add_losses(&mut sum));
-        Losses { has_strayed: self.strays.as_mut().is_some_and(Strays::exist), ..sum }
+        Losses { has_missed_cpus: self.missed_cpus.as_mut().is_some_and(MissedCpus::exist), ..sum }
     }
 }

@@ -70,30 +70,30 @@ impl Running {
 }
 
 /// Tells whether a process lives, even once another has its pid.
-pub enum Pulse {
-    PidFd(OwnedFd),
+pub enum PidFd {
+    Descriptor(OwnedFd),
     /// Its folder in `/proc`, which takes longer to ask. Linux before 5.3 has nothing else.
     Folder(Process),
     Gone,
 }
 
-impl Pulse {
-    pub fn of(pid: u32) -> Pulse {
+impl PidFd {
+    pub fn of(pid: u32) -> PidFd {
         match Pid::from_raw(pid as i32).map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
-            Some(Ok(descriptor)) => Pulse::PidFd(descriptor),
-            _ => Process::new(pid as i32).map_or(Pulse::Gone, Pulse::Folder),
+            Some(Ok(descriptor)) => PidFd::Descriptor(descriptor),
+            _ => Process::new(pid as i32).map_or(PidFd::Gone, PidFd::Folder),
         }
     }
 
-    pub fn beats(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         match self {
-            Pulse::PidFd(fd) => {
+            PidFd::Descriptor(fd) => {
                 poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], 0_u8) != Ok(1)
             }
-            Pulse::Folder(folder) => {
+            PidFd::Folder(folder) => {
                 folder.stat().is_ok_and(|it| it.state != 'Z' || it.num_threads > 1)
             }
-            Pulse::Gone => false,
+            PidFd::Gone => false,
         }
     }
 }

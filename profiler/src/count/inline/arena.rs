@@ -12,7 +12,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::abi::{self, FIRST_TABLE, Header};
 use super::stubs::Dense;
 use super::tables::Tables;
-use crate::count::{Fact, Finding, Layout, Log};
+use crate::count::{EngineEvent, Finding, Layout, Log};
 use crate::sys::memory::{Shared, SharedFile};
 use crate::sys::{self, path_of};
 use crate::target::space::Space;
@@ -116,7 +116,7 @@ impl Arena {
         let arcs: Vec<_> = crops.into_iter().flat_map(|crop| crop.arcs).chain(by_stubs).collect();
         if !arcs.is_empty() {
             let pid = if label == 0 { self.first_pid } else { label };
-            log.add(pid, Fact::Calls(Layout::Known(space), arcs));
+            log.add(pid, EngineEvent::Calls(Layout::Known(space), arcs));
         }
     }
 
@@ -143,7 +143,7 @@ impl Arena {
                 let age = (local << shift).wrapping_sub(entry >> shift << shift) >> shift;
                 let label = (entry >> 1 & abi::SWITCH_PID_MASK) as u32;
                 let pid = if label == 0 { first_pid } else { label };
-                let fact = Fact::Switched { on: entry & 1 != 0 };
+                let fact = EngineEvent::Switched { on: entry & 1 != 0 };
                 log.findings.push(Finding { time: now.saturating_sub(age) * 1000, pid, fact });
                 self.switches_taken += 1;
             }

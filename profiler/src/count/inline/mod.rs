@@ -5,14 +5,14 @@
 mod abi;
 mod agent;
 mod arena;
-mod doorway;
+mod attached;
 mod inject;
-mod line;
 mod patch;
-mod resident;
 mod segment_size;
+mod socket;
 mod stubs;
 mod tables;
+mod trampoline;
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -27,12 +27,12 @@ use agent::Agent;
 pub use agent::diversion;
 use anyhow::{Context, Result, ensure};
 pub use arena::Arena;
-pub use doorway::{DOORWAY_HOST, check_mcount, unprobe};
-use line::{Line, Question};
+pub use attached::AttachedAgents;
 use nix::unistd::{AccessFlags, access};
-pub use resident::Residents;
+use socket::{AgentSocket, Question};
 pub use stubs::Origin;
-use stubs::{Dense, Ration, Stubs};
+use stubs::{Dense, StubBudget, Stubs};
+pub use trampoline::{TRAMPOLINE_HOST, check_mcount, unprobe};
 
 use super::{Engine, Log};
 use crate::elf::Linking;
@@ -97,11 +97,11 @@ pub struct Exec {
 pub struct Inline {
     files: Files,
     agent: Agent,
-    line: Line,
+    socket: AgentSocket,
     arenas: HashMap<u32, Arena>,
     arenas_made: u32,
     /// `None` if no program is to have stubs.
-    ration: Option<Ration>,
+    stub_budget: Option<StubBudget>,
     /// By pid, the patches that an agent is to make itself, and why we could not.
     delegated: HashMap<u32, (Vec<abi::Patch>, anyhow::Error)>,
 }
@@ -117,21 +117,21 @@ fn miss_hooks(log: &mut Log, why: std::fmt::Arguments) {
 
 impl Inline {
     pub fn new(files: &Files, keeps_code: bool) -> Result<Inline> {
-        let line = Line::open().context("cannot open a socket for the inline engine")?;
-        let agent = Agent::new(&line.config, files).context("cannot set up the inline engine")?;
+        let socket = AgentSocket::open().context("cannot open a socket for the inline engine")?;
+        let agent = Agent::new(&socket.config, files).context("cannot set up the inline engine")?;
         Ok(Inline {
             files: files.clone(),
             agent,
-            line,
+            socket,
             arenas: HashMap::new(),
             arenas_made: 0,
-            ration: (!keeps_code).then(Ration::new),
+            stub_budget: (!keeps_code).then(StubBudget::new),
             delegated: HashMap::new(),
         })
     }
 
     pub fn makes_stubs(&self) -> bool {
-        self.ration.is_some()
+        self.stub_budget.is_some()
     }
 
     /// Does for the first exec what the agent does for the later ones.
@@ -162,13 +162,13 @@ impl Inline {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.line.descriptors()
+        self.socket.descriptors()
     }
 
     /// Answers questions until there are none, or one is about an exec.
     pub fn serve(&mut self, log: &mut Log) -> Option<Exec> {
         loop {
-            let mut question = self.line.next()?;
+            let mut question = self.socket.next()?;
             let (pid, kind) = (question.pid, question.request.kind);
             let Some(tid) = process::find_thread(pid, question.request.tid) else { continue };
             // An agent that gets no answer carries on without us.
@@ -205,7 +205,7 @@ impl Inline {
                 .for_each(|(to, byte)| *to = byte);
         }
         let agent = (route != Route::None).then(|| self.agent.file.as_fd());
-        let _ = self.line.answer(exec.question, reply, agent);
+        let _ = self.socket.answer(exec.question, reply, agent);
     }
 
     fn greet(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
@@ -216,7 +216,7 @@ impl Inline {
         let is_patched = self.patch((pid, tid), &space, &Space::default(), log);
         let has_stubs = is_patched
             && program.is_some_and(|it| it.may_have_stubs())
-            && self.ration.as_mut().is_some_and(Ration::take);
+            && self.stub_budget.as_mut().is_some_and(StubBudget::take);
         self.arenas_made += 1;
         let reply = abi::Reply {
             foreign: u32::from(question.is_foreign()),
@@ -229,7 +229,7 @@ impl Inline {
         };
         self.arenas.insert(self.arenas_made, arena);
         log.cover(pid, Engine::Inline, space, None);
-        Ok(self.line.answer(question, reply, Some(theirs.as_fd()))?)
+        Ok(self.socket.answer(question, reply, Some(theirs.as_fd()))?)
     }
 
     /// Patches the parts of glibc that are new in `space`, and returns whether we could write them. If
@@ -264,7 +264,7 @@ impl Inline {
         }
         let mut file = constant_file("arcprof-patches", bytemuck::cast_slice(patches))?;
         file.rewind()?;
-        Ok(self.line.answer(question, abi::Reply::default(), Some(file.as_fd()))?)
+        Ok(self.socket.answer(question, abi::Reply::default(), Some(file.as_fd()))?)
     }
 
     /// If either step fails, mcount counts the calls.
@@ -283,11 +283,11 @@ impl Inline {
         };
         if question.request.kind == abi::STUBS {
             let file = stubs.file(&self.agent, &space, question.request.tickets)?;
-            return Ok(self.line.answer(question, reply, Some(file.as_fd()))?);
+            return Ok(self.socket.answer(question, reply, Some(file.as_fd()))?);
         }
         let dense = Dense::create(stubs.clone())?;
         stubs.divert(&memory, &space, &self.agent)?;
-        Ok(self.line.answer(question, reply, Some(arena.dense.insert(dense).file().as_fd()))?)
+        Ok(self.socket.answer(question, reply, Some(arena.dense.insert(dense).file().as_fd()))?)
     }
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
@@ -304,7 +304,7 @@ impl Inline {
         log.cover(question.pid, Engine::Inline, space, None);
         let has_patches = self.delegated.contains_key(&question.pid).into();
         let reply = abi::Reply { generation, has_stubs, has_patches, ..abi::Reply::default() };
-        Ok(self.line.answer(question, reply, None)?)
+        Ok(self.socket.answer(question, reply, None)?)
     }
 
     pub fn collect(&mut self, all: bool, log: &mut Log) {

@@ -45,12 +45,12 @@ struct File {
 }
 
 /// One file's probes, in a process and all that it goes on to start.
-pub struct Inherited {
+pub struct InheritedEvents {
     _events: Vec<Counter>,
     _file: Arc<File>,
 }
 
-pub struct Bequeather {
+pub struct InheritedProbes {
     programs: Arc<Programs>,
     name: &'static str,
     tracefs: Arc<Tracefs>,
@@ -73,11 +73,11 @@ fn event(definition: &Definition, dormant: bool) -> Builder<'static> {
     builder
 }
 
-impl Bequeather {
-    pub fn new(programs: &Arc<Programs>, name: &'static str) -> Result<Bequeather> {
+impl InheritedProbes {
+    pub fn new(programs: &Arc<Programs>, name: &'static str) -> Result<InheritedProbes> {
         let try_out = |forbids_swaps| heritable(&mut Builder::new(Software::DUMMY), forbids_swaps);
         try_out(false)?;
-        Ok(Bequeather {
+        Ok(InheritedProbes {
             programs: Arc::clone(programs),
             name,
             tracefs: Tracefs::open()?,
@@ -111,7 +111,7 @@ impl Bequeather {
         sites: &[Site],
         pid: u32,
         dormant: bool,
-    ) -> Result<Inherited> {
+    ) -> Result<InheritedEvents> {
         shadow_stack::check(sites, pid)?;
         let file = self.arm(code, sites)?;
         let (mut events, mut seen) = (Vec::new(), HashSet::new());
@@ -134,7 +134,7 @@ impl Bequeather {
                 }
             }
         }
-        Ok(Inherited { _events: events, _file: file })
+        Ok(InheritedEvents { _events: events, _file: file })
     }
 
     /// Removes the probes of files that have been rewritten in place, which no process may still
@@ -159,7 +159,7 @@ impl Bequeather {
     }
 }
 
-impl Drop for Bequeather {
+impl Drop for InheritedProbes {
     fn drop(&mut self) {
         self.disarming.drain(..).for_each(|thread| drop(thread.join()));
         self.tracefs.sweep();

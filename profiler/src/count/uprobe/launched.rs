@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use nix::sys::ptrace;
 
 use super::probes::{Prober, Probes};
-use super::roster::{self, Roster};
-use super::sites::{self, Aim};
+use super::process_table::{self, ProcessTable};
+use super::sites::{self, FunctionFilter};
 use super::{counts, explain};
-use crate::count::{Engine, Fact, Log};
+use crate::count::{Engine, EngineEvent, Log};
 use crate::profile::RuntimeAddr;
 use crate::sys::wait::Resume;
 use crate::target::files::{Code, Files};
@@ -31,38 +31,38 @@ struct Probed {
     leaving: HashSet<u32>,
 }
 
-pub struct Uprobes {
+pub struct LaunchedUprobes {
     files: Files,
     prober: Prober,
-    aim: Aim,
-    roster: Roster,
+    filter: FunctionFilter,
+    process_table: ProcessTable,
     /// `None` for a process that has yet to execute its first program of ours.
     processes: HashMap<u32, Option<Probed>>,
     /// Children whose parent had profiling off at the fork.
     born_paused: HashMap<u32, bool>,
 }
 
-impl Uprobes {
-    pub fn load(files: &Files, aim: &Aim) -> Result<Uprobes> {
-        let (prober, roster) =
-            explain(counts::programs(roster::SIZE).and_then(|programs| {
-                Ok((Prober::load(&programs, "count")?, Roster::of(&programs)?))
+impl LaunchedUprobes {
+    pub fn load(files: &Files, filter: &FunctionFilter) -> Result<LaunchedUprobes> {
+        let (prober, process_table) =
+            explain(counts::programs(process_table::SIZE).and_then(|programs| {
+                Ok((Prober::load(&programs, "count_launched")?, ProcessTable::of(&programs)?))
             }))?;
-        let (files, aim, (processes, born_paused)) =
-            (files.clone(), aim.clone(), Default::default());
-        Ok(Uprobes { files, prober, aim, roster, processes, born_paused })
+        let (files, filter, (processes, born_paused)) =
+            (files.clone(), filter.clone(), Default::default());
+        Ok(LaunchedUprobes { files, prober, filter, process_table, processes, born_paused })
     }
 
     /// Refuses a program that would need too many probes.
     pub fn check(&self, code: &Code) -> Result<()> {
-        self.prober.check(code, &self.aim.sites(code)?)
+        self.prober.check(code, &self.filter.sites(code)?)
     }
 
     /// Probes the chosen functions of a plugin, which nothing has held back.
     pub fn on_load(&mut self, pid: u32, log: &mut Log) {
         let count = |this: &mut Self| this.probed(pid).map_or(0, |probed| probed.probes.len());
         let before = count(self);
-        if !self.aim.is_all() && self.probe(pid, log).is_ok() && count(self) > before {
+        if !self.filter.is_all() && self.probe(pid, log).is_ok() && count(self) > before {
             log.miss(crate::count::LATE_PLUGIN.into());
         }
     }
@@ -104,12 +104,12 @@ impl Uprobes {
     pub fn on_end(&mut self, pid: u32) {
         self.born_paused.remove(&pid);
         if let Some(Some(probed)) = self.processes.remove(&pid) {
-            self.roster.retire(probed.serial);
+            self.process_table.retire(probed.serial);
         }
     }
 
     pub fn collect(&mut self, all: bool, log: &mut Log) {
-        if let Err(error) = self.roster.collect(all, log) {
+        if let Err(error) = self.process_table.collect(all, log) {
             log.miss(format!("The eBPF maps could not be read: {error:#}."));
         }
     }
@@ -120,13 +120,13 @@ impl Uprobes {
 
     fn is_paused(&mut self, pid: u32) -> bool {
         let serial = self.probed(pid).map(|probed| probed.serial);
-        serial.is_some_and(|serial| self.roster.is_paused(serial))
+        serial.is_some_and(|serial| self.process_table.is_paused(serial))
     }
 
     fn admit(&mut self, pid: u32, epoch: u32, paused: bool) -> Result<()> {
         self.on_end(pid);
         self.processes.insert(pid, None);
-        let serial = self.roster.admit(pid, epoch, paused)?;
+        let serial = self.process_table.admit(pid, epoch, paused)?;
         let (probes, leaving) = Default::default();
         self.processes
             .insert(pid, Some(Probed { serial, probes, loader: None, anchor: pid, leaving }));
@@ -141,7 +141,7 @@ impl Uprobes {
         for code in space.mappings().map(|mapping| &mapping.code) {
             if probed.probes.iter().all(|probes| probes.code != *code)
                 && let sites @ [_, ..] =
-                    &[self.aim.sites(code)?, sites::switches(code).collect()].concat()[..]
+                    &[self.filter.sites(code)?, sites::switches(code).collect()].concat()[..]
             {
                 probed.probes.push(self.prober.place(
                     code,
@@ -151,9 +151,10 @@ impl Uprobes {
                 )?);
             }
         }
-        let counting = space.mappings().map(|it| &it.code).filter(|code| self.aim.counts_at(code));
+        let counting =
+            space.mappings().map(|it| &it.code).filter(|code| self.filter.counts_at(code));
         if let counting @ [_, ..] = &Vec::from_iter(counting.map(|code| code.id))[..] {
-            let only = (!self.aim.is_all()).then(|| counting.to_vec());
+            let only = (!self.filter.is_all()).then(|| counting.to_vec());
             log.cover(pid, Engine::Uprobe, Arc::clone(&space), only);
         }
         Ok(space)
@@ -169,9 +170,9 @@ impl Uprobes {
     fn on_exec(&mut self, pid: u32, by_main_thread: bool, log: &mut Log) -> Result<Resume> {
         log.start(pid, &self.files);
         let serial = self.probed(pid).map(|probed| probed.serial);
-        let ended = serial.map(|serial| self.roster.end_epoch(serial)).transpose()?;
+        let ended = serial.map(|serial| self.process_table.end_epoch(serial)).transpose()?;
         if let Some(epoch) = ended {
-            log.add(pid, Fact::EpochEnded { epoch, by_exec: true });
+            log.add(pid, EngineEvent::EpochEnded { epoch, by_exec: true });
         }
         // Probes belong to the main thread, which another thread's exec has replaced.
         if ended.is_none() || !by_main_thread {

@@ -2,20 +2,20 @@
 //!
 //! Every probe is scoped to the recorded processes, so that no other pays for it.
 
+mod attached;
 mod counts;
 mod inherited;
 mod launched;
 mod probes;
-mod roster;
+mod process_table;
 mod shadow_stack;
 mod sites;
-mod watched;
 
 use anyhow::{Context, Result, anyhow};
-pub use launched::Uprobes;
+pub use attached::{AttachedUprobes, Moment, Placement};
+pub use launched::LaunchedUprobes;
 use rustix::thread::CapabilitySet;
-pub use sites::Aim;
-pub use watched::{Moment, Placement, Watcher};
+pub use sites::FunctionFilter;
 
 use crate::sys::bpf::Unprivileged;
 use crate::sys::has_capability;

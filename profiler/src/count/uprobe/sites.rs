@@ -26,7 +26,7 @@ pub struct Chosen {
 
 /// Which calls to count: all, or those of some functions.
 #[derive(Clone, Default)]
-pub struct Aim(Option<Arc<Chosen>>);
+pub struct FunctionFilter(Option<Arc<Chosen>>);
 
 fn site(code: &Code, address: ElfAddr, kind: u8) -> Option<Site> {
     let cookie = Cookie { kind, ..Cookie::default() };
@@ -70,9 +70,12 @@ impl Chosen {
     }
 }
 
-impl Aim {
-    pub fn at(has_symbol: impl Fn(&str) -> bool + Send + Sync + 'static) -> Aim {
-        Aim(Some(Arc::new(Chosen { has_symbol: Box::new(has_symbol), sites: Mutex::default() })))
+impl FunctionFilter {
+    pub fn at(has_symbol: impl Fn(&str) -> bool + Send + Sync + 'static) -> FunctionFilter {
+        FunctionFilter(Some(Arc::new(Chosen {
+            has_symbol: Box::new(has_symbol),
+            sites: Mutex::default(),
+        })))
     }
 
     pub fn is_all(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Life, Timeline};
-use crate::count::{Engine, Fact, Finding, Layout, RawArc, Sighting};
+use crate::count::{Engine, EngineEvent, Finding, FollowUp, Layout, RawArc};
 use crate::profile::{ProcessId, RuntimeAddr};
 use crate::target::space::Space;
 
@@ -14,7 +14,7 @@ impl Timeline {
     pub(super) fn on_finding(&mut self, Finding { pid, fact, .. }: Finding) {
         let is_known = self.lives.contains_key(&pid) || self.is_launched();
         match fact {
-            Fact::Started(program) => {
+            EngineEvent::Started(program) => {
                 // The kernel reports nothing about a set-user-ID program, or without perf.
                 let (now, id) = (&self.life(pid).0.now, program.as_ref().map(|code| code.id));
                 if now.engine.is_some() || now.program.is_some() && now.program != id {
@@ -22,22 +22,24 @@ impl Timeline {
                 }
                 program.into_iter().for_each(|code| self.set_program(pid, code.id, &code.path));
             }
-            Fact::Found { program, path, space, threads } => {
+            EngineEvent::Found { program, path, space, threads } => {
                 self.set_program(pid, program.id, &path);
                 let (life, process) = self.life(pid);
                 (life.now.unwanted, process.path) = (false, Some(path));
                 space.mappings().for_each(|mapping| self.life(pid).0.map(mapping));
                 threads.into_iter().for_each(|(tid, name)| self.rename(pid, tid, name));
             }
-            Fact::Expected(expected) => self.life(pid).0.expected = Some(Arc::new(expected)),
-            Fact::Probed(probed) => {
+            EngineEvent::Expected(expected) => self.life(pid).0.expected = Some(Arc::new(expected)),
+            EngineEvent::Probed(probed) => {
                 let probes = &mut self.life(pid).0.probes;
                 probes.extend((!probes.contains(&probed)).then_some(probed));
             }
-            Fact::Pinned => self.families.on_pinned(pid),
-            Fact::LoaderHooked(is_hooked) => self.life(pid).0.now.is_loader_unhooked = !is_hooked,
-            Fact::Lent(arena) => self.life(pid).0.now.arena = Some(arena),
-            Fact::Covered { engine, name, space, only } => {
+            EngineEvent::Pinned => self.families.on_pinned(pid),
+            EngineEvent::LoaderHooked(is_hooked) => {
+                self.life(pid).0.now.is_loader_unhooked = !is_hooked
+            }
+            EngineEvent::Lent(arena) => self.life(pid).0.now.arena = Some(arena),
+            EngineEvent::Covered { engine, name, space, only } => {
                 let (life, process) = self.life(pid);
                 space.mappings().for_each(|mapping| life.map(mapping));
                 life.now.engine = Some(engine);
@@ -49,21 +51,23 @@ impl Timeline {
                     self.rename(pid, pid, name);
                 }
             }
-            Fact::Calls(layout, arcs) => self.on_calls(pid, layout, arcs),
+            EngineEvent::Calls(layout, arcs) => self.on_calls(pid, layout, arcs),
             _ if !is_known => {}
-            Fact::Dismissed => self.life(pid).0.now.unwanted = true,
-            Fact::Switched { on } => self.life(pid).0.now.paused = !on,
-            Fact::EpochEnded { epoch, by_exec } => {
+            EngineEvent::Dismissed => self.life(pid).0.now.unwanted = true,
+            EngineEvent::Switched { on } => self.life(pid).0.now.paused = !on,
+            EngineEvent::EpochEnded { epoch, by_exec } => {
                 let Life { now, before_exec, epochs, .. } = self.life(pid).0;
                 let space = if by_exec { before_exec } else { &now.space };
                 epochs.pop_if(|(_, last)| Arc::ptr_eq(last, space));
                 epochs.push((epoch, Arc::clone(space)));
             }
-            Fact::Calling { .. } if self.lives[&pid].now.unwanted => {
-                self.sight(pid, Sighting::Unwanted)
+            EngineEvent::Calling { .. } if self.lives[&pid].now.unwanted => {
+                self.sight(pid, FollowUp::Unwanted)
             }
-            Fact::Calling { busy } => self.sightings.extend(busy.then_some((pid, Sighting::Busy))),
-            Fact::Note { text, misses_calls } => {
+            EngineEvent::Calling { busy } => {
+                self.sightings.extend(busy.then_some((pid, FollowUp::Busy)))
+            }
+            EngineEvent::Note { text, misses_calls } => {
                 self.life(pid).1.notes.insert(text, misses_calls);
             }
         }

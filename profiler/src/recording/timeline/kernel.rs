@@ -2,27 +2,27 @@
 
 use super::{Scope, Timeline};
 use crate::count::inline::{FLARE_BYTES, diversion};
-use crate::count::{Engine, Inheritance, Sighting};
+use crate::count::{Engine, FollowUp, Inheritance};
 use crate::recording::life::Incarnation;
-use crate::sample::{Event, Happening, Sample};
+use crate::sample::{Event, PerfEvent, Sample};
 use crate::target::space::Mapping;
 
 impl Timeline {
     pub(super) fn on_event(&mut self, Event { pid, tid, what, .. }: Event) {
         let is_known = self.lives.contains_key(&pid);
         match what {
-            Happening::Born { parent_pid, parent_tid } => {
+            PerfEvent::Born { parent_pid, parent_tid } => {
                 self.on_birth(pid, tid, parent_pid, parent_tid)
             }
             what if !is_known && !self.is_launched() => self.on_stranger(pid, tid, what),
-            Happening::Named { name, by_exec } => {
+            PerfEvent::Named { name, by_exec } => {
                 if by_exec {
                     self.succeed(pid);
                     self.exec(pid);
                 }
                 self.rename(pid, tid, name);
             }
-            Happening::Mapped { addresses, offset, name, inode } => {
+            PerfEvent::Mapped { addresses, offset, name, inode } => {
                 let expected = self.life(pid).0.expected_file(&name, inode);
                 let code = expected.unwrap_or_else(|| {
                     self.files.mapped(tid, (addresses.start, addresses.end), &name, inode)
@@ -34,38 +34,38 @@ impl Timeline {
                 self.on_mapping(pid, &Mapping::new(addresses, offset, code));
             }
             // The kernel reports it as an exit when it takes a privileged program's events away.
-            Happening::Exited if !self.is_launched() && self.lives[&pid].now.is_starting => {
+            PerfEvent::Exited if !self.is_launched() && self.lives[&pid].now.is_starting => {
                 self.life(pid).0.probes.clear();
                 self.lose_events(pid, tid);
-                self.sight(pid, Sighting::Stripped);
+                self.sight(pid, FollowUp::Stripped);
             }
-            Happening::Exited if is_known => {
+            PerfEvent::Exited if is_known => {
                 let thread = self.thread(pid, tid);
                 self.running.remove(&thread);
                 self.lose_events(pid, tid);
                 if pid == tid && !self.is_launched() {
                     self.life(pid).0.probes.retain(|it| it.inheritance == Inheritance::Lasting);
-                    self.sight(pid, Sighting::MainThreadEnded);
+                    self.sight(pid, FollowUp::MainThreadEnded);
                 }
             }
-            Happening::Ended { cpu_ns } if is_known => {
+            PerfEvent::Ended { cpu_ns } if is_known => {
                 let thread = self.thread(pid, tid);
                 self.measurements.threads[thread.index()].cpu_ns += cpu_ns;
             }
-            Happening::Sampled(sample) if is_known && tid as i32 > 0 => {
+            PerfEvent::Sampled(sample) if is_known && tid as i32 > 0 => {
                 self.on_sample(pid, tid, &sample)
             }
             // The program before its exec, arcprof's own threads, and the last moments of an exit.
-            Happening::Exited | Happening::Ended { .. } | Happening::Sampled(_) => {}
+            PerfEvent::Exited | PerfEvent::Ended { .. } | PerfEvent::Sampled(_) => {}
         }
     }
 
     /// Begins to record a process that has just executed a program that is wished for.
-    fn on_stranger(&mut self, pid: u32, tid: u32, what: Happening) {
+    fn on_stranger(&mut self, pid: u32, tid: u32, what: PerfEvent) {
         let Scope::Machine(wish) = &self.scope else { return };
         match what {
-            Happening::Named { name, by_exec: true } => drop(self.strangers.insert(pid, name)),
-            Happening::Mapped { ref name, inode: 1.., .. } => {
+            PerfEvent::Named { name, by_exec: true } => drop(self.strangers.insert(pid, name)),
+            PerfEvent::Mapped { ref name, inode: 1.., .. } => {
                 let is_wanted =
                     |_: &String| wish(pid, &String::from_utf8_lossy(name)) == Some(true);
                 if let Some(name) = self.strangers.remove(&pid).filter(is_wanted) {
@@ -93,7 +93,7 @@ impl Timeline {
                 self.families.on_birth(pid, parent_pid, parent_tid);
                 self.note_doubt(pid);
             }
-            self.sight(pid, Sighting::Born { parent: parent_pid });
+            self.sight(pid, FollowUp::Born { parent: parent_pid });
         } else {
             let process = self.life(pid).0.id;
             self.threads.remove(&(process, tid));
@@ -118,8 +118,8 @@ impl Timeline {
         }
         self.life(pid).0.map(mapping);
         self.note_doubt(pid);
-        if matters && is_wanted && self.sightings.last() != Some(&(pid, Sighting::Loaded)) {
-            self.sight(pid, Sighting::Loaded);
+        if matters && is_wanted && self.sightings.last() != Some(&(pid, FollowUp::Loaded)) {
+            self.sight(pid, FollowUp::Loaded);
         }
     }
 

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::life::Life;
 use super::measurements::{Measurements, Process};
 use super::unwind::Unwinder;
-use crate::count::{Finding, Sighting};
+use crate::count::{Finding, FollowUp};
 use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};
 use crate::sample::Event;
 use crate::target::files::{CodeId, Files};
@@ -80,7 +80,7 @@ pub struct Timeline {
     measurements: Measurements,
     unwinder: Unwinder,
     places: Vec<Place>,
-    sightings: Vec<(u32, Sighting)>,
+    sightings: Vec<(u32, FollowUp)>,
 }
 
 impl Timeline {
@@ -114,7 +114,7 @@ impl Timeline {
     }
 
     /// Replays all that happened before `time`, which must all have been added.
-    pub fn advance(&mut self, time: u64) -> Vec<(u32, Sighting)> {
+    pub fn advance(&mut self, time: u64) -> Vec<(u32, FollowUp)> {
         self.pending.sort_by_key(Entry::time);
         let later =
             self.pending.split_off(self.pending.partition_point(|entry| entry.time() < time));
@@ -193,7 +193,7 @@ impl Timeline {
         matches!(self.scope, Scope::Launched)
     }
 
-    fn sight(&mut self, pid: u32, sighting: Sighting) {
+    fn sight(&mut self, pid: u32, sighting: FollowUp) {
         self.sightings.push((pid, sighting));
     }
 
@@ -278,7 +278,7 @@ impl Timeline {
             old.settle(process);
         }
         self.life(pid).0.now.is_starting = true;
-        self.sight(pid, Sighting::Executed { time: self.time });
+        self.sight(pid, FollowUp::Executed { time: self.time });
     }
 
     fn set_program(&mut self, pid: u32, program: CodeId, path: &str) {

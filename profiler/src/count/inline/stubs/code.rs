@@ -26,21 +26,20 @@ impl Stubs {
     /// What the agent maps. `tickets` is where each thread has those, from its thread pointer.
     pub fn file(&self, agent: &Agent, space: &Space, tickets: i32) -> Result<File> {
         let ticket = |field: usize| tickets.wrapping_add(field as i32).to_le_bytes();
-        let to_gate = |end| distance(end, self.start + self.bytes() as u64).context(TOO_FAR);
+        let to_key = |end| distance(end, self.start + self.bytes() as u64).context(TOO_FAR);
         let mut bytes = Vec::with_capacity(self.bytes());
 
         bytes.extend(agent.code_of(HEAD));
-        let [ticket_at, gate_at, mcount_at] = ["ticket", "gate", "mcount"]
+        let [ticket_at, key_at, mcount_at] = ["ticket", "key", "mcount"]
             .map(|name| agent.offset_in(HEAD, &format!("arcprof_near_{name}_at")));
         let mcount = agent.base_in(space)? + agent.address_of("mcount");
         fill(&mut bytes, ticket_at, ticket(offset_of!(Tickets, hashed)));
-        fill(&mut bytes, gate_at, to_gate(self.start + gate_at)?);
+        fill(&mut bytes, key_at, to_key(self.start + key_at)?);
         fill(&mut bytes, mcount_at, mcount.to_le_bytes());
 
         let ((base, text), pattern) = (self.original()?, agent.code_of(STUB));
-        let [function_at, ticket_at, gate_at, counter_at] =
-            ["function", "ticket", "gate", "counter"]
-                .map(|name| agent.offset_in(STUB, &format!("arcprof_stub_{name}_at")));
+        let [function_at, ticket_at, key_at, counter_at] = ["function", "ticket", "key", "counter"]
+            .map(|name| agent.offset_in(STUB, &format!("arcprof_stub_{name}_at")));
         for (number, call) in self.calls().iter().enumerate() {
             let Opening { prologue, resumes } = &call.callee;
             bytes.extend(pattern);
@@ -51,7 +50,7 @@ impl Stubs {
                 (self.start + offset_of(number), &mut bytes[offset_of(number) as usize..]);
             fill(stub, function_at, distance(at + function_at, prologue.start).context(TOO_FAR)?);
             fill(stub, ticket_at, ticket(offset_of!(Tickets, dense)));
-            fill(stub, gate_at, to_gate(at + gate_at)?);
+            fill(stub, key_at, to_key(at + key_at)?);
             fill(stub, counter_at, (8 * number as u32).to_le_bytes());
         }
         bytes.resize(self.bytes(), BREAKPOINT);

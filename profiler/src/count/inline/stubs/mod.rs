@@ -32,17 +32,17 @@ const TOO_FAR: &str = "its stubs would be out of reach";
 const GUARD_BYTES: u64 = 1 << 16;
 
 /// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
-pub struct Ration {
+pub struct StubBudget {
     began: Instant,
     given: u32,
 }
 
-impl Ration {
+impl StubBudget {
     const AT_ONCE: u32 = 64;
     const THEN_EVERY: Duration = Duration::from_millis(250);
 
-    pub fn new() -> Ration {
-        Ration { began: Instant::now(), given: 0 }
+    pub fn new() -> StubBudget {
+        StubBudget { began: Instant::now(), given: 0 }
     }
 
     /// Whether one more program may have stubs.

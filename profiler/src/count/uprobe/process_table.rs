@@ -4,7 +4,7 @@ use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 
 use super::counts::{Counts, SWEEP_NS};
-use crate::count::{Fact, Finding, Layout, Log};
+use crate::count::{EngineEvent, Finding, Layout, Log};
 use crate::sys;
 use crate::sys::bpf::Programs;
 use crate::sys::bpf::abi::{self, Identity, Notice};
@@ -12,7 +12,7 @@ use crate::target::process::Status;
 
 pub const SIZE: (&str, u32) = ("PROCESSES", 1 << 16);
 
-pub struct Roster {
+pub struct ProcessTable {
     processes: HashMap<MapData, u32, abi::Process>,
     counts: Counts,
     /// By serial number.
@@ -21,9 +21,9 @@ pub struct Roster {
     swept: u64,
 }
 
-impl Roster {
-    pub fn of(programs: &Programs) -> Result<Roster> {
-        Ok(Roster {
+impl ProcessTable {
+    pub fn of(programs: &Programs) -> Result<ProcessTable> {
+        Ok(ProcessTable {
             processes: programs.map("PROCESSES")?,
             counts: Counts::of(programs)?,
             pids: Vec::new(),
@@ -63,8 +63,8 @@ impl Roster {
     pub fn collect(&mut self, all: bool, log: &mut Log) -> Result<()> {
         while let Some(Notice { time, kind, process, value }) = self.counts.next_notice() {
             let fact = match kind as u8 {
-                abi::LOADER => Fact::EpochEnded { epoch: value, by_exec: false },
-                _ => Fact::Switched { on: value != 0 },
+                abi::LOADER => EngineEvent::EpochEnded { epoch: value, by_exec: false },
+                _ => EngineEvent::Switched { on: value != 0 },
             };
             log.findings.push(Finding { time, pid: self.pids[process as usize], fact });
         }
@@ -83,7 +83,7 @@ impl Roster {
 
     fn harvest(&mut self, log: &mut Log) -> Result<()> {
         for ((serial, epoch), arcs) in self.counts.harvest(log)? {
-            log.add(self.pids[serial as usize], Fact::Calls(Layout::Epoch(epoch), arcs));
+            log.add(self.pids[serial as usize], EngineEvent::Calls(Layout::Epoch(epoch), arcs));
         }
         if self.counts.has_lost_notices()? {
             log.notes.insert(

@@ -13,7 +13,7 @@ use crate::is_current;
 static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[uprobe]
-fn count(context: ProbeContext) -> u32 {
+fn count_launched(context: ProbeContext) -> u32 {
     let cookie = arcs::cookie(&context);
     let serial = cookie.serial;
     let Some(process) = PROCESSES.get_ptr_mut(serial) else { return 0 };

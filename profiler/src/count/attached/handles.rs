@@ -5,18 +5,18 @@ use std::sync::Arc;
 use crate::count::uprobe::Placement;
 use crate::target::claim::Claim;
 use crate::target::files::Code;
-use crate::target::running::Pulse;
+use crate::target::running::PidFd;
 
-pub struct Member {
-    pub pulse: Pulse,
+pub struct Handles {
+    pub pidfd: PidFd,
     pub ended: Option<u64>,
     pub placements: Vec<Arc<Placement>>,
     pub arena: Option<u32>,
     /// With an arena: the address in its loader that leads to the agent.
     pub loader_entry: Option<u64>,
-    /// When we last opened its doorway.
+    /// When we last opened its trampoline.
     pub entered: u64,
-    /// The doorway is open, and the agent has not been seen to be in.
+    /// The trampoline is open, and the agent has not been seen to be in.
     pub awaits_agent: bool,
     /// Why the inline engine must stay out of its present program.
     pub refusal: Option<String>,
@@ -25,11 +25,11 @@ pub struct Member {
     pub is_unprobed: bool,
 }
 
-impl Member {
-    pub fn new(pid: u32) -> Member {
+impl Handles {
+    pub fn new(pid: u32) -> Handles {
         let (ended, placements, arena, awaits_agent, refusal, claim) = Default::default();
-        Member {
-            pulse: Pulse::of(pid),
+        Handles {
+            pidfd: PidFd::of(pid),
             loader_entry: None,
             entered: 0,
             is_unprobed: false,

@@ -29,15 +29,15 @@ impl Comparison {
     }
 }
 
-pub struct Strays {
+pub struct MissedCpus {
     time: Comparison,
     /// No program or library starts without some, however short its time is.
     page_faults: Comparison,
 }
 
-impl Strays {
-    pub fn open(plan: &Plan, cpus: &[u32]) -> io::Result<Strays> {
-        Ok(Strays {
+impl MissedCpus {
+    pub fn open(plan: &Plan, cpus: &[u32]) -> io::Result<MissedCpus> {
+        Ok(MissedCpus {
             time: Comparison::open(plan, Software::TASK_CLOCK, cpus)?,
             page_faults: Comparison::open(plan, Software::PAGE_FAULTS, cpus)?,
         })

@@ -33,7 +33,7 @@ fn new_era() -> Era {
 }
 
 #[uprobe]
-fn watch(context: ProbeContext) -> u32 {
+fn count_attached(context: ProbeContext) -> u32 {
     let (cookie, pid) = (arcs::cookie(&context), global_pid());
     if cookie.kind == abi::LOADER {
         let _ = ERAS.insert(pid, new_era(), 0);

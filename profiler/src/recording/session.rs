@@ -8,19 +8,21 @@ use super::measurements::{Measurements, Process};
 use super::notes::Circumstances;
 use super::timeline::{Scope, Snapshot, Timeline};
 use super::{Options, SLACK_NS, unix_ns};
-use crate::count::{Aim, Engine, Expected, Fact, Log, Promotion, Sighting, Watch};
+use crate::count::{
+    AttachedCounters, Engine, EngineEvent, Expected, FollowUp, FunctionFilter, Log, Promotion,
+};
 use crate::sample::{self, Losses, Sampler, Subject};
 use crate::sys;
 use crate::target::files::{Code, Files};
 use crate::target::process;
 use crate::target::running::Running;
 
-pub struct Watching {
+pub struct AttachSession {
     pub files: Files,
-    pub(super) aim: Aim,
+    pub(super) filter: FunctionFilter,
     engine: Engine,
     is_machine: bool,
-    watch: Watch,
+    watch: AttachedCounters,
     /// Or why there is none.
     sampler: Result<Sampler, String>,
     timeline: Timeline,
@@ -35,23 +37,24 @@ pub struct Watching {
     _placeholders: [Code; 2],
 }
 
-impl Watching {
+impl AttachSession {
     pub fn open(
         options: &Options,
         scope: Scope,
         subject: Subject,
         command: Vec<String>,
         files: &Files,
-    ) -> Result<Watching> {
+    ) -> Result<AttachSession> {
         sample::check_frequency(options.frequency)?;
         sys::raise_descriptor_limit()?;
-        let (aim, is_machine) = (options.aim(), matches!(scope, Scope::Machine(_)));
+        let (filter, is_machine) = (options.filter(), matches!(scope, Scope::Machine(_)));
         let promotion = if is_machine { Promotion::WhenBusy } else { Promotion::AtOnce };
         let open =
             || Sampler::open(options.frequency, subject).map_err(|error| sample::explain(&error));
         // Both mostly wait for the kernel.
         let (watch, mut sampler) = std::thread::scope(|scope| {
-            let watch = scope.spawn(|| Watch::new(options.engine, &aim, promotion, files));
+            let watch =
+                scope.spawn(|| AttachedCounters::new(options.engine, &filter, promotion, files));
             let sampler = open();
             (watch.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), sampler)
         });
@@ -67,9 +70,9 @@ impl Watching {
             Err(_) => {}
         }
         let measurements = options.measurements(command, sampler.as_ref().ok());
-        Ok(Watching {
+        Ok(AttachSession {
             files: files.clone(),
-            aim,
+            filter,
             engine: options.engine,
             is_machine,
             watch: watch?,
@@ -88,7 +91,7 @@ impl Watching {
         let threads = process.threads().map(|(tid, status)| (tid, status.name().into())).collect();
         let (program, space) = (process.program.clone(), process.space.clone());
         let path = process::executable_path(process.tid).unwrap_or_else(|_| program.path.clone());
-        self.watch.log.add(process.pid, Fact::Found { program, path, space, threads });
+        self.watch.log.add(process.pid, EngineEvent::Found { program, path, space, threads });
     }
 
     /// Begins to count and sample in a process. Returns what the user should know, if anything.
@@ -101,7 +104,7 @@ impl Watching {
             self.watch.log.miss_in(pid, format!("Calls in {name} were not counted: {error:#}."));
         })?;
         if let Some(text) = note.clone() {
-            self.watch.log.add(pid, Fact::Note { text, misses_calls: false });
+            self.watch.log.add(pid, EngineEvent::Note { text, misses_calls: false });
         }
         self.watch.report_cover(process);
         self.window.open(pid);
@@ -118,7 +121,7 @@ impl Watching {
 
     /// Stops recording a process.
     pub fn dismiss(&mut self, process: &Running) {
-        self.watch.log.add(process.pid, Fact::Dismissed);
+        self.watch.log.add(process.pid, EngineEvent::Dismissed);
         self.watch.dismiss(process);
     }
 
@@ -126,7 +129,7 @@ impl Watching {
     pub fn expect(&mut self, (pid, tid): (u32, u32), program: Code, path: String) -> Result<()> {
         let glibc = process::glibc_for(&program, tid, &self.files);
         let files = [&glibc[..], std::slice::from_ref(&program)].concat();
-        self.watch.log.add(pid, Fact::Expected(Expected { program, path, glibc }));
+        self.watch.log.add(pid, EngineEvent::Expected(Expected { program, path, glibc }));
         self.follow(pid)?;
         self.watch.expect((pid, tid), &files)
     }
@@ -166,10 +169,10 @@ impl Watching {
         self.replayed = time;
         for (pid, sighting) in self.timeline.advance(time) {
             match sighting {
-                Sighting::Executed { .. } | Sighting::Born { .. } if self.is_machine => {
+                FollowUp::Executed { .. } | FollowUp::Born { .. } if self.is_machine => {
                     self.window.forget(pid)
                 }
-                Sighting::Loaded if self.is_machine && process::is_live(pid) => {
+                FollowUp::Loaded if self.is_machine && process::is_live(pid) => {
                     drop(self.follow(pid))
                 }
                 _ => {}
@@ -225,7 +228,7 @@ impl Watching {
         let (mut measurements, circumstances, _) =
             self.settle(self.timeline.snapshot(), sys::now());
         measurements.run.notes.splice(..0, note);
-        Draft::new(measurements, circumstances, &self.aim, &self.files)
+        Draft::new(measurements, circumstances, &self.filter, &self.files)
     }
 
     fn end_window(&mut self) -> (Measurements, Circumstances) {
@@ -242,7 +245,7 @@ impl Watching {
     /// Ends the window, and begins the next.
     pub fn cut(&mut self) -> Draft {
         let (measurements, circumstances) = self.end_window();
-        Draft::new(measurements, circumstances, &self.aim, &self.files)
+        Draft::new(measurements, circumstances, &self.filter, &self.files)
     }
 
     /// The same, with a draft for each `-pg` program that did anything, and its path.
@@ -255,7 +258,7 @@ impl Watching {
         let parts = measurements.split(program).into_iter().filter(|(_, part)| !part.is_idle());
         let drafts = parts.map(|((path, _), mut part)| {
             part.run.command = vec![path.clone()];
-            (path, Draft::new(part, circumstances.clone(), &self.aim, &self.files))
+            (path, Draft::new(part, circumstances.clone(), &self.filter, &self.files))
         });
         let drafts = drafts.collect();
         self.watch.tidy();

@@ -36,36 +36,36 @@ pub struct Exec {
 /// A new filter, or none to stop, and where to say that it is in force.
 type Order = (Option<Filter>, Sender<io::Result<()>>);
 
-pub struct Gate {
+pub struct ExecGate {
     orders: Sender<Order>,
     bell: PipeWriter,
 }
 
 /// One fanotify group. Dropping it lets every exec go.
-struct Post {
+struct Group {
     filter: Filter,
     fanotify: Fanotify,
     marks: Marks,
 }
 
-struct Keeper {
+struct GateThread {
     recorder: Sender<Request>,
-    post: Option<Post>,
+    group: Option<Group>,
     plain: HashSet<Stamp>,
 }
 
-impl Gate {
+impl ExecGate {
     /// Must come before anything else is opened, as its thread keeps a copy of every descriptor.
-    pub fn start(recorder: Sender<Request>) -> Result<Gate> {
+    pub fn start(recorder: Sender<Request>) -> Result<ExecGate> {
         let ((orders, inbox), (ringing, bell)) = (mpsc::channel(), io::pipe()?);
         let (started, start) = mpsc::channel();
         std::thread::Builder::new().name("gate".into()).spawn(move || {
             // The kernel refuses an exec for which we have no free descriptor, so these are apart.
             let _ = started.send(unshare(CloneFlags::CLONE_FILES));
-            Keeper { recorder, post: None, plain: HashSet::new() }.run(ringing, &inbox);
+            GateThread { recorder, group: None, plain: HashSet::new() }.run(ringing, &inbox);
         })?;
         start.recv()??;
-        Ok(Gate { orders, bell })
+        Ok(ExecGate { orders, bell })
     }
 
     /// Holds the execs that pass this filter from now on, or none.
@@ -77,8 +77,8 @@ impl Gate {
     }
 }
 
-impl Post {
-    fn new(filter: Filter) -> io::Result<Post> {
+impl Group {
+    fn new(filter: Filter) -> io::Result<Group> {
         let flags = InitFlags::FAN_CLASS_CONTENT
             | InitFlags::FAN_CLOEXEC
             | InitFlags::FAN_NONBLOCK
@@ -88,15 +88,15 @@ impl Post {
             flags,
             EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC | EventFFlags::O_NONBLOCK,
         )?;
-        Ok(Post { marks: Marks::new(&fanotify, &filter.patterns)?, filter, fanotify })
+        Ok(Group { marks: Marks::new(&fanotify, &filter.patterns)?, filter, fanotify })
     }
 }
 
-impl Keeper {
+impl GateThread {
     fn run(mut self, mut bell: PipeReader, orders: &Receiver<Order>) {
         loop {
             let mut watched = vec![PollFd::new(bell.as_fd(), PollFlags::POLLIN)];
-            if let Some(Post { fanotify, marks, .. }) = &self.post {
+            if let Some(Group { fanotify, marks, .. }) = &self.group {
                 let [folders, mounts] = marks.descriptors();
                 let more = [
                     (fanotify.as_fd(), PollFlags::POLLIN),
@@ -108,7 +108,7 @@ impl Keeper {
             let _ = poll(&mut watched, PollTimeout::NONE);
             let [rang, execs, folders, mounts] =
                 [0, 1, 2, 3].map(|at| watched.get(at).and_then(PollFd::any) == Some(true));
-            if let Some(Post { fanotify, marks, .. }) = &mut self.post {
+            if let Some(Group { fanotify, marks, .. }) = &mut self.group {
                 if mounts {
                     marks.mark_all(fanotify);
                 }
@@ -126,16 +126,16 @@ impl Keeper {
                     return;
                 };
                 // The old group lasts until the new one stands, so that no exec slips between them.
-                let _ = done.send(filter.map(Post::new).transpose().map(|post| {
+                let _ = done.send(filter.map(Group::new).transpose().map(|group| {
                     self.let_through();
-                    self.post = post;
+                    self.group = group;
                 }));
             }
         }
     }
 
     fn let_through(&mut self) {
-        let Some(Post { filter, fanotify, .. }) = &self.post else { return };
+        let Some(Group { filter, fanotify, .. }) = &self.group else { return };
         let deadline = Instant::now() + PATIENCE;
         for event in fanotify.read_events().unwrap_or_default() {
             let Some(file) = event.fd() else { continue };

@@ -4,22 +4,22 @@
 //! engine then takes over a process by a change of one byte, so each call has exactly one counter.
 
 mod changes;
-mod member;
+mod handles;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use member::Member;
+use handles::Handles;
 
-use super::inline::{self, Residents};
-use super::uprobe::{Aim, Moment, Watcher};
+use super::inline::{self, AttachedAgents};
+use super::uprobe::{AttachedUprobes, FunctionFilter, Moment};
 use super::{Engine, Log};
 use crate::sys;
 use crate::target::claim::Claim;
 use crate::target::files::{Code, Files};
 use crate::target::memory::CodeIsReadOnly;
-use crate::target::running::{Pulse, Running};
+use crate::target::running::{PidFd, Running};
 
 /// How often an agent that has yet to arrive is looked for.
 const LOOK_NS: u64 = 1_000_000_000;
@@ -31,16 +31,16 @@ pub enum Promotion {
     WhenBusy,
 }
 
-pub struct Watch {
+pub struct AttachedCounters {
     engine: Engine,
-    aim: Aim,
+    filter: FunctionFilter,
     promotion: Promotion,
     files: Files,
     /// Before the engines, since placements must close before their probes.
-    members: HashMap<u32, Member>,
-    residents: Residents,
+    members: HashMap<u32, Handles>,
+    agents: AttachedAgents,
     /// Or why there are no uprobes.
-    watcher: Result<Watcher, String>,
+    uprobes: Result<AttachedUprobes, String>,
     looked: u64,
     is_released: bool,
     pub log: Log,
@@ -58,23 +58,28 @@ fn left_on_uprobes(why: &str) -> String {
     )
 }
 
-impl Watch {
-    pub fn new(engine: Engine, aim: &Aim, promotion: Promotion, files: &Files) -> Result<Watch> {
+impl AttachedCounters {
+    pub fn new(
+        engine: Engine,
+        filter: &FunctionFilter,
+        promotion: Promotion,
+        files: &Files,
+    ) -> Result<AttachedCounters> {
         let needs_probes =
             engine == Engine::Uprobe || engine == Engine::Auto && promotion == Promotion::WhenBusy;
-        let watcher = match engine {
-            _ if needs_probes => Ok(Watcher::load(aim)?),
-            Engine::Auto => Watcher::load(aim).map_err(|error| cause(&error)),
+        let uprobes = match engine {
+            _ if needs_probes => Ok(AttachedUprobes::load(filter)?),
+            Engine::Auto => AttachedUprobes::load(filter).map_err(|error| cause(&error)),
             _ => Err("--engine inline forbids them".into()),
         };
-        Ok(Watch {
+        Ok(AttachedCounters {
             engine,
-            aim: aim.clone(),
+            filter: filter.clone(),
             promotion,
             files: files.clone(),
             members: HashMap::new(),
-            residents: Residents::new(files).context("cannot set up the inline engine")?,
-            watcher,
+            agents: AttachedAgents::new(files).context("cannot set up the inline engine")?,
+            uprobes,
             looked: 0,
             is_released: false,
             log: Log::default(),
@@ -82,7 +87,7 @@ impl Watch {
     }
 
     pub fn has(&self, pid: u32) -> bool {
-        self.members.get(&pid).is_some_and(|member| member.pulse.beats() && !member.is_unprobed)
+        self.members.get(&pid).is_some_and(|member| member.pidfd.is_alive() && !member.is_unprobed)
     }
 
     /// How many processes are counted, and how many of those by the inline engine.
@@ -92,14 +97,18 @@ impl Watch {
         (live.clone().count(), live.filter(|member| member.arena.is_some()).count())
     }
 
-    fn member(&mut self, pid: u32) -> &mut Member {
-        self.members.entry(pid).or_insert_with(|| Member::new(pid))
+    fn member(&mut self, pid: u32) -> &mut Handles {
+        self.members.entry(pid).or_insert_with(|| Handles::new(pid))
     }
 
     /// Makes way for a process that has the pid of an ended one.
     fn renew(&mut self, pid: u32) {
-        if self.members.get(&pid).is_some_and(|it| !it.pulse.beats() && Pulse::of(pid).beats()) {
-            let heirloom = std::mem::replace(self.member(pid), Member::new(pid));
+        if self
+            .members
+            .get(&pid)
+            .is_some_and(|it| !it.pidfd.is_alive() && PidFd::of(pid).is_alive())
+        {
+            let heirloom = std::mem::replace(self.member(pid), Handles::new(pid));
             // Its children may still need its probes, and no process has a number this high.
             let free = (u32::MAX / 2..).find(|key| !self.members.contains_key(key));
             self.members.extend(free.map(|key| (key, heirloom)));
@@ -114,11 +123,11 @@ impl Watch {
             return Ok(None);
         }
         let claim = Claim::process(process.pid).context("another arcprof is counting its calls")?;
-        self.residents.check_free(process)?;
+        self.agents.check_free(process)?;
         let is_eager = self.promotion == Promotion::AtOnce;
         let member = self.member(process.pid);
         member.claim = Some(claim);
-        if is_eager || member.is_unprobed || self.watcher.is_err() {
+        if is_eager || member.is_unprobed || self.uprobes.is_err() {
             self.promote(process);
         }
         let member = self.member(process.pid);
@@ -130,14 +139,14 @@ impl Watch {
         let (is_inline, refusal) = (member.arena.is_some(), member.refusal.clone());
         if is_inline {
             // These only count the programs that it goes on to execute.
-            if self.watcher.as_ref().is_ok_and(Watcher::can_bequeath) {
+            if self.uprobes.as_ref().is_ok_and(AttachedUprobes::can_inherit) {
                 let _ = self.probe(process.files(), (process.pid, process.tid), Moment::Later);
             }
             return Ok(None);
         }
         // A recorder that was killed may have left its agent to count for nobody.
-        let _ = self.residents.leave(process);
-        if self.aim.is_all() {
+        let _ = self.agents.leave(process);
+        if self.filter.is_all() {
             inline::check_mcount(process)?;
         }
         let probed = self.probe(process.files(), (process.pid, process.tid), Moment::Now);
@@ -170,7 +179,8 @@ impl Watch {
     /// Says what is counted in the process, as it is now.
     pub fn report_cover(&mut self, process: &Running) {
         let Some(member) = self.members.get(&process.pid) else { return };
-        let counting = process.files().filter(|code| member.has(code) && self.aim.counts_at(code));
+        let counting =
+            process.files().filter(|code| member.has(code) && self.filter.counts_at(code));
         let counting: Vec<_> = counting.map(|code| code.id).collect();
         let space = Arc::clone(&process.space);
         if member.arena.is_some() {
@@ -180,7 +190,7 @@ impl Watch {
                 process.pid,
                 Engine::Uprobe,
                 space,
-                (!self.aim.is_all()).then_some(counting),
+                (!self.filter.is_all()).then_some(counting),
             );
         }
     }
@@ -190,7 +200,7 @@ impl Watch {
         self.renew(thread.0);
         self.purge_changed();
         self.member(thread.0);
-        match self.watcher.is_ok() {
+        match self.uprobes.is_ok() {
             true => self.probe(files.iter(), thread, Moment::Later).map(drop),
             false => Ok(()),
         }
@@ -203,15 +213,15 @@ impl Watch {
         thread: (u32, u32),
         moment: Moment,
     ) -> Result<Vec<&'a Code>> {
-        let watcher = self.watcher.as_mut().map_err(|why| anyhow!("{why}"))?;
+        let uprobes = self.uprobes.as_mut().map_err(|why| anyhow!("{why}"))?;
         let member = self.members.get_mut(&thread.0).context("it has ended")?;
         let (mut placed, began, before) = (Vec::new(), sys::now(), member.placements.len());
         for code in files {
             if !member.has(code)
-                && let Some(placement) = watcher.place(code, thread, moment, &mut self.log)?
+                && let Some(placement) = uprobes.place(code, thread, moment, &mut self.log)?
             {
                 member.placements.push(Arc::new(placement));
-                placed.extend(self.aim.counts_at(code).then_some(code));
+                placed.extend(self.filter.counts_at(code).then_some(code));
             }
         }
         if moment == Moment::Now && member.placements.len() > before {
@@ -232,14 +242,14 @@ impl Watch {
         if member.claim.is_none() {
             return;
         }
-        let probed = self.watcher.as_ref().ok().filter(|_| !member.placements.is_empty());
-        let shield = || probed.map(|watcher| watcher.shield_inner_calls(process)).transpose();
-        match self.residents.enter(process, shield, &mut self.log) {
+        let probed = self.uprobes.as_ref().ok().filter(|_| !member.placements.is_empty());
+        let shield = || probed.map(|uprobes| uprobes.shield_inner_calls(process)).transpose();
+        match self.agents.enter(process, shield, &mut self.log) {
             Ok(arena) => {
                 (member.arena, member.awaits_agent, member.entered) =
                     (Some(arena), true, sys::now());
                 member.is_unprobed = false;
-                member.loader_entry = self.residents.loader_entry(process);
+                member.loader_entry = self.agents.loader_entry(process);
             }
             Err(error) => member.refusal = Some(cause(&error)),
         }
@@ -249,9 +259,9 @@ impl Watch {
     pub fn dismiss(&mut self, process: &Running) {
         let Some(member) = self.members.get_mut(&process.pid) else { return };
         if member.claim.take().or_else(|| Claim::process(process.pid)).is_some()
-            && self.residents.check_free(process).is_ok()
+            && self.agents.check_free(process).is_ok()
         {
-            let _ = self.residents.leave(process).and_then(|()| inline::unprobe(process));
+            let _ = self.agents.leave(process).and_then(|()| inline::unprobe(process));
         }
         (member.arena, member.awaits_agent, member.is_unprobed) = (None, false, true);
     }
@@ -264,7 +274,7 @@ impl Watch {
                 *verdicts.entry(it.code.id).or_insert_with(|| it.code.file().is_some())
             });
         }
-        self.watcher.iter_mut().for_each(Watcher::disarm_changed);
+        self.uprobes.iter_mut().for_each(AttachedUprobes::disarm_changed);
     }
 
     /// Logs the calls of ended processes, or of `all`. Returns the processes that it has let go.
@@ -279,8 +289,8 @@ impl Watch {
                 .into_iter()
                 .for_each(|pid| self.look_after(pid, false));
         }
-        let is_over = |_: &u32, member: &mut Member| {
-            member.ended = member.ended.or_else(|| (!member.pulse.beats()).then(sys::now));
+        let is_over = |_: &u32, member: &mut Handles| {
+            member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));
             member.ended.is_some_and(|ended| ended < told)
         };
         let gone = self.members.extract_if(is_over).map(|(pid, _)| pid).collect();
@@ -293,15 +303,15 @@ impl Watch {
         for (&pid, member) in &self.members {
             member.arena.into_iter().for_each(|arena| users.entry(arena).or_default().push(pid));
         }
-        self.residents.collect(all, &users, &mut self.log);
-        if let Ok(Err(error)) = self.watcher.as_mut().map(|it| it.collect(all, &mut self.log)) {
+        self.agents.collect(all, &users, &mut self.log);
+        if let Ok(Err(error)) = self.uprobes.as_mut().map(|it| it.collect(all, &mut self.log)) {
             self.log.miss(format!("The eBPF maps could not be read: {error:#}."));
         }
     }
 
     /// Frees the probes of files that nobody runs any more.
     pub fn tidy(&mut self) {
-        self.watcher.iter_mut().for_each(Watcher::disarm_unused);
+        self.uprobes.iter_mut().for_each(AttachedUprobes::disarm_unused);
     }
 
     /// Stops counting, and leaves every process with its own mcount. The calls can still be collected.
@@ -311,17 +321,17 @@ impl Watch {
         }
         for (&pid, member) in &mut self.members {
             if member.arena.is_some()
-                && member.pulse.beats()
+                && member.pidfd.is_alive()
                 && let Ok(process) = Running::find(pid, &self.files)
             {
-                let _ = self.residents.leave(&process);
+                let _ = self.agents.leave(&process);
             }
         }
         self.members.values_mut().for_each(|member| member.placements.clear());
     }
 }
 
-impl Drop for Watch {
+impl Drop for AttachedCounters {
     fn drop(&mut self) {
         self.release();
     }

@@ -23,19 +23,23 @@ impl Question {
     }
 }
 
-pub struct Line {
+pub struct AgentSocket {
     pub config: Config,
     listener: OwnedFd,
     /// Connections whose question has yet to come.
     waiting: VecDeque<(OwnedFd, u32)>,
 }
 
-impl Line {
-    pub fn open() -> io::Result<Line> {
+impl AgentSocket {
+    pub fn open() -> io::Result<AgentSocket> {
         let mut config = Config { secret: sys::random()?, ..bytemuck::Zeroable::zeroed() };
         let name = format!("arcprof-{:032x}", sys::random::<u128>()?);
         config.socket.copy_from_slice(&name.as_bytes()[..32]);
-        Ok(Line { listener: socket::listen(&config.socket)?, config, waiting: VecDeque::new() })
+        Ok(AgentSocket {
+            listener: socket::listen(&config.socket)?,
+            config,
+            waiting: VecDeque::new(),
+        })
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

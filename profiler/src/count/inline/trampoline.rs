@@ -1,4 +1,4 @@
-//! Pointing a running process's mcount at the agent's `doorway.s`, and back.
+//! Pointing a running process's mcount at the agent's `trampoline.s`, and back.
 //!
 //! No thread is stopped. An instruction that a thread may be running changes only by its first
 //! byte, and each state in between is one that the process can stay in for ever.
@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::abi::{Config, Doorplate, Latch, PAGE};
+use super::abi::{Config, EntrySlot, PAGE, TrampolineParams};
 use super::agent::Agent;
 use super::patch::{BREAKPOINT, CALL, JUMP, near};
 use crate::elf::Linking;
@@ -21,7 +21,7 @@ use crate::target::space::{Mapping, Space};
 /// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
 const MOVE: u8 = 0xb8;
 const RETURN: u8 = 0xc3;
-const CODE: &str = "arcprof_doorway";
+const CODE: &str = "arcprof_trampoline";
 
 /// The call inside mcount or `__fentry__`.
 struct Call {
@@ -51,13 +51,13 @@ impl Return {
 }
 
 /// Where things are, or would be, in one process.
-pub struct Doorway<'a> {
+pub struct Trampoline<'a> {
     agent: &'a Agent,
     memory: Memory,
     calls: Vec<Call>,
     loader: Option<Return>,
     code: u64,
-    latch: u64,
+    slot: u64,
 }
 
 fn glibc(space: &Space) -> Result<&Mapping> {
@@ -76,8 +76,8 @@ fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
     glibc.code.inner_calls().map(call).collect::<Option<_>>().context("its mcount is not glibc's")
 }
 
-/// The function whose code the doorway replaces, in a static program with no unused text.
-pub const DOORWAY_HOST: &str = "__libc_setup_tls";
+/// The function whose code the trampoline replaces, in a static program with no unused text.
+pub const TRAMPOLINE_HOST: &str = "__libc_setup_tls";
 
 /// Unused text in a file that is never unloaded, or else code that a static program has done with.
 fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
@@ -85,54 +85,56 @@ fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
         |it: &&Mapping| it.code.has_mcount() || it.code.runtime("_dl_debug_state").is_some();
     let mut glibc = space.mappings().filter(is_permanent);
     let start_up = |mapping: &Mapping| {
-        let symbols = mapping.code.find_symbols(&[DOORWAY_HOST, "__libc_argv"]);
+        let symbols = mapping.code.find_symbols(&[TRAMPOLINE_HOST, "__libc_argv"]);
         let place = |name| mapping.runtime(ElfAddr(symbols.get(name)?.start));
         let has_started = memory.read::<u64>(place("__libc_argv")?.0).ok()? != 0;
-        let function = symbols.get(DOORWAY_HOST)?;
-        (has_started && function.end - function.start >= length).then_some(place(DOORWAY_HOST)?.0)
+        let function = symbols.get(TRAMPOLINE_HOST)?;
+        (has_started && function.end - function.start >= length)
+            .then_some(place(TRAMPOLINE_HOST)?.0)
     };
     let slack = glibc.clone().find_map(|mapping| mapping.slack(length));
     slack.or_else(|| start_up(glibc.find(|it| it.code.linking == Linking::Static)?))
 }
 
 /// The end of the page in which glibc's variables end, unless the heap begins there.
-fn room_for_latch(tid: u32, glibc: &Mapping) -> Option<u64> {
+fn room_for_slot(tid: u32, glibc: &Mapping) -> Option<u64> {
     let used = glibc.runtime(ElfAddr(glibc.code.segments.last()?.zeroed_end))?.0;
     let end = used.checked_next_multiple_of(PAGE as u64)?;
     let heap = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?.start_brk?;
-    let latch = end.checked_sub(size_of::<Latch>() as u64)?;
-    (latch >= used && !(used..end).contains(&heap)).then_some(latch)
+    let slot = end.checked_sub(size_of::<EntrySlot>() as u64)?;
+    (slot >= used && !(used..end).contains(&heap)).then_some(slot)
 }
 
-impl<'a> Doorway<'a> {
-    pub fn find(process: &Running, agent: &'a Agent) -> Result<Doorway<'a>> {
+impl<'a> Trampoline<'a> {
+    pub fn find(process: &Running, agent: &'a Agent) -> Result<Trampoline<'a>> {
         let memory = Memory::open(process.tid)?;
-        let (space, length) = (&process.space, agent.code_of(CODE).len() + size_of::<Doorplate>());
+        let (space, length) =
+            (&process.space, agent.code_of(CODE).len() + size_of::<TrampolineParams>());
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
             let function = mapping.code.runtime("_dl_debug_state")?;
             Some(Return::of(mapping, function))
         });
-        let doorway = Doorway {
+        let trampoline = Trampoline {
             agent,
             calls: calls(glibc)?,
             loader: loader.map(|it| it.context("its loader has no room for a jump")).transpose()?,
             code: room_for_code(space, &memory, length as u64)
                 .context("its code leaves no room")?,
-            latch: room_for_latch(process.tid, glibc).context("its variables leave no room")?,
+            slot: room_for_slot(process.tid, glibc).context("its variables leave no room")?,
             memory,
         };
-        for call in &doorway.calls {
-            let [first, operand @ ..]: [u8; 5] = doorway.memory.read(call.address)?;
+        for call in &trampoline.calls {
+            let [first, operand @ ..]: [u8; 5] = trampoline.memory.read(call.address)?;
             let is_known = operand == call.original[1..]
-                || operand == doorway.branch(call.address, CODE)?[1..];
+                || operand == trampoline.branch(call.address, CODE)?[1..];
             // A recorder that is killed halfway may leave any operand behind MOVE.
             ensure!(
                 first == MOVE || is_known && [CALL, BREAKPOINT].contains(&first),
                 "another tool has changed its mcount"
             );
         }
-        Ok(doorway)
+        Ok(trampoline)
     }
 
     fn branch(&self, from: u64, symbol: &str) -> Result<Vec<u8>> {
@@ -144,15 +146,15 @@ impl<'a> Doorway<'a> {
         self.memory.read(address)
     }
 
-    fn plate_address(&self) -> u64 {
+    fn params_address(&self) -> u64 {
         self.code + self.agent.code_of(CODE).len() as u64
     }
 
     /// All but the segments and the secret.
-    fn blank_plate(&self) -> Doorplate {
+    fn blank_params(&self) -> TrampolineParams {
         let Call { address, original: [_, distance @ ..] } = self.calls[0];
-        Doorplate {
-            latch: self.latch,
+        TrampolineParams {
+            slot: self.slot,
             original: (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into()),
             code_size: self.agent.code_size,
             size: self.agent.size,
@@ -166,14 +168,14 @@ impl<'a> Doorway<'a> {
     }
 
     /// What a recorder of this build has written, if one has.
-    pub fn plate(&self) -> Option<Doorplate> {
-        let plate: Doorplate = self.memory.read(self.plate_address()).ok()?;
-        (Doorplate { secret: 0, arena: 0, agent: 0, ..plate } == self.blank_plate())
-            .then_some(plate)
+    pub fn params(&self) -> Option<TrampolineParams> {
+        let params: TrampolineParams = self.memory.read(self.params_address()).ok()?;
+        (TrampolineParams { secret: 0, arena: 0, agent: 0, ..params } == self.blank_params())
+            .then_some(params)
     }
 
-    pub fn latch(&self) -> io::Result<Latch> {
-        self.memory.read(self.latch)
+    pub fn slot(&self) -> io::Result<EntrySlot> {
+        self.memory.read(self.slot)
     }
 
     pub fn is_open(&self) -> bool {
@@ -194,20 +196,21 @@ impl<'a> Doorway<'a> {
         self.loader.as_ref().map(Return::start)
     }
 
-    /// Writes the doorway, which names these segments.
+    /// Writes the trampoline, which names these segments.
     pub fn build(&self, secret: u64, arena: u32, agent: u32) -> Result<()> {
-        let is_new = self.plate().is_none();
+        let is_new = self.params().is_none();
         ensure!(!is_new || !self.is_open(), "another version of arcprof has been in it");
-        let plate = Doorplate { secret, arena: arena + 1, agent: agent + 1, ..self.blank_plate() };
-        let bytes = [self.agent.code_of(CODE), bytemuck::bytes_of(&plate)].concat();
+        let params =
+            TrampolineParams { secret, arena: arena + 1, agent: agent + 1, ..self.blank_params() };
+        let bytes = [self.agent.code_of(CODE), bytemuck::bytes_of(&params)].concat();
         // A thread that comes through meanwhile must not find the new id beside the old secret.
-        let (first, id) = bytes.split_at(bytes.len() - size_of_val(&plate.agent));
+        let (first, id) = bytes.split_at(bytes.len() - size_of_val(&params.agent));
         self.memory.write_steps(&[vec![(self.code, first), (self.code + first.len() as u64, id)]])
     }
 
     /// Has an agent that gave up for want of room try again.
-    pub fn wake(&self, latch: &Latch) -> Result<()> {
-        let base = latch.entry.wrapping_sub(self.agent.address_of("arcprof_attached"));
+    pub fn wake(&self, slot: &EntrySlot) -> Result<()> {
+        let base = slot.entry.wrapping_sub(self.agent.address_of("arcprof_attached"));
         self.memory.write(base.wrapping_add(self.agent.address_of("arcprof_paused")), &[0])
     }
 
@@ -232,7 +235,7 @@ impl<'a> Doorway<'a> {
     pub fn open(&self) -> Result<()> {
         let jumps: Vec<_> =
             self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
-        let (mut steps, to_agent) = (<[Vec<Write>; 3]>::default(), "arcprof_doorway_loader");
+        let (mut steps, to_agent) = (<[Vec<Write>; 3]>::default(), "arcprof_trampoline_loader");
         let jump = self.loader.as_ref().map(|it| self.branch(it.address, to_agent)).transpose()?;
         if let Some((loader, jump)) = self.loader.as_ref().zip(jump.as_ref()) {
             steps[0].push((loader.address + 1, &jump[1..]));
@@ -245,7 +248,7 @@ impl<'a> Doorway<'a> {
         self.memory.write_steps(&steps)
     }
 
-    /// The doorway and the agent stay, since a thread may be inside them right now.
+    /// The trampoline and the agent stay, since a thread may be inside them right now.
     pub fn close(&self) -> Result<()> {
         let mut steps = <[Vec<Write>; 3]>::default();
         for call in &self.calls {

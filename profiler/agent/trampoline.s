@@ -1,6 +1,6 @@
-# The doorway: the way into a process that is running already.
+# The trampoline: the way into a process that is running already.
 #
-# The recorder copies it into unused text of that process, with a Doorplate behind it, and points
+# The recorder copies it into unused text of that process, with a TrampolineParams behind it, and points
 # the call inside glibc's mcount at it. The first thread to come through loads the agent. No thread
 # is stopped or waits for another, and if anything fails, the call goes where it went before.
 #
@@ -10,19 +10,19 @@
     .section .text.entry, "ax", @progbits
 
     .p2align 3
-    .globl arcprof_doorway
-    .type arcprof_doorway, @function
-arcprof_doorway:
+    .globl arcprof_trampoline
+    .type arcprof_trampoline, @function
+arcprof_trampoline:
 .Lagain:
-    mov .Lplate+{latch}(%rip), %rcx
+    mov .Lparams+{slot}(%rip), %rcx
     mov (%rcx), %rax
     test %rax, %rax
     jz 2f
     jmp *%rax
-2:  mov .Lplate+{agent}(%rip), %edx
+2:  mov .Lparams+{agent}(%rip), %edx
     cmp {failed}(%rcx), %edx
     jne 3f
-    jmp *.Lplate+{original}(%rip)
+    jmp *.Lparams+{original}(%rip)
 
 3:  push %rdi
     push %rsi
@@ -39,9 +39,9 @@ arcprof_doorway:
     test %rax, %rax
     js 6f
     mov %rax, %rbx
-    add .Lplate+{secret_at}(%rip), %rax
+    add .Lparams+{secret_at}(%rip), %rax
     mov (%rax), %rax
-    cmp .Lplate+{secret}(%rip), %rax
+    cmp .Lparams+{secret}(%rip), %rax
     je 4f
     # shmdt, since it is a stranger's segment, of any size.
     mov %rbx, %rdi
@@ -50,8 +50,8 @@ arcprof_doorway:
     jmp 6f
 
     # mmap(its variables, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS)
-4:  mov .Lplate+{code_size}(%rip), %rdi
-    mov .Lplate+{size}(%rip), %rsi
+4:  mov .Lparams+{code_size}(%rip), %rdi
+    mov .Lparams+{size}(%rip), %rsi
     sub %rdi, %rsi
     add %rbx, %rdi
     mov $3, %edx
@@ -61,18 +61,18 @@ arcprof_doorway:
     syscall
     test %rax, %rax
     js 5f
-    mov .Lplate+{latch}(%rip), %rdi
-    mov .Lplate+{arrive_at}(%rip), %rax
+    mov .Lparams+{slot}(%rip), %rdi
+    mov .Lparams+{arrive_at}(%rip), %rax
     add %rbx, %rax
     call *%rax
     test %al, %al
     jnz 7f
     # munmap
 5:  mov %rbx, %rdi
-    mov .Lplate+{size}(%rip), %rsi
+    mov .Lparams+{size}(%rip), %rsi
     mov $11, %eax
     syscall
-6:  mov .Lplate+{latch}(%rip), %rcx
+6:  mov .Lparams+{slot}(%rip), %rcx
     mov (%rsp), %rdx
     mov %rdx, {failed}(%rcx)
     cmpq $0, (%rcx)
@@ -97,10 +97,10 @@ arcprof_doorway:
     jmp .Lagain
 
 # Where _dl_debug_state jumps to. Clobbers: the flags.
-    .globl arcprof_doorway_loader
-arcprof_doorway_loader:
+    .globl arcprof_trampoline_loader
+arcprof_trampoline_loader:
     push %rax
-    mov .Lplate+{latch}(%rip), %rax
+    mov .Lparams+{slot}(%rip), %rax
     mov (%rax), %rax
     test %rax, %rax
     jz 2f
@@ -109,5 +109,5 @@ arcprof_doorway_loader:
 2:  pop %rax
     ret
     .p2align 3
-.Lplate:
-    .size arcprof_doorway, . - arcprof_doorway
+.Lparams:
+    .size arcprof_trampoline, . - arcprof_trampoline

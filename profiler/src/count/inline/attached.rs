@@ -11,11 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
 use super::agent::{self, Agent};
-use super::doorway::Doorway;
 use super::patch::BREAKPOINT;
 use super::segment_size::sizes;
 use super::tables::{DAMAGED, Tables};
-use crate::count::{Fact, Layout, Log};
+use super::trampoline::Trampoline;
+use crate::count::{EngineEvent, Layout, Log};
 use crate::sys::memory::Shared;
 use crate::sys::segment::{self, Segment};
 use crate::sys::{self};
@@ -95,7 +95,7 @@ impl Arena {
                 let (pid, earliest) = if label == 0 { (owner, owned_since) } else { (label, 0) };
                 let layout =
                     Layout::Since { time: crop.since_ns.max(earliest), arena: Some(number) };
-                log.add(pid, Fact::Calls(layout, crop.arcs));
+                log.add(pid, EngineEvent::Calls(layout, crop.arcs));
             }
         }
         ended.into_iter().for_each(|pid| self.tables.release(pid));
@@ -123,7 +123,7 @@ impl Drop for Arena {
     }
 }
 
-pub struct Residents {
+pub struct AttachedAgents {
     files: Files,
     agent: Agent,
     arenas: HashMap<u32, Arena>,
@@ -151,25 +151,25 @@ fn check_safety(process: &Running) -> Result<()> {
     Ok(())
 }
 
-impl Residents {
-    pub fn new(files: &Files) -> Result<Residents> {
+impl AttachedAgents {
+    pub fn new(files: &Files) -> Result<AttachedAgents> {
         segment::sweep();
         let agent = Agent::new(&bytemuck::Zeroable::zeroed(), files)?;
-        Ok(Residents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
+        Ok(AttachedAgents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
     }
 
     fn number_of(&self, address: &Address) -> Option<u32> {
         self.arenas.iter().find(|(_, arena)| arena.address == *address).map(|(&number, _)| number)
     }
 
-    /// The segment that the process counts in, or would if it came through the doorway.
-    fn segment_of(process: &Running, doorway: &Doorway) -> Result<Option<u32>> {
-        match doorway.latch()?.entry {
-            0 => Ok(doorway.plate().and_then(|plate| plate.arena.checked_sub(1))),
-            // Not the plate's word, or a process could have us write to any segment.
+    /// The segment that the process counts in, or would if it came through the trampoline.
+    fn segment_of(process: &Running, trampoline: &Trampoline) -> Result<Option<u32>> {
+        match trampoline.slot()?.entry {
+            0 => Ok(trampoline.params().and_then(|params| params.arena.checked_sub(1))),
+            // Not the params's word, or a process could have us write to any segment.
             _ => Ok(Some(
                 writable_segment(process.tid)?
-                    .filter(|_| doorway.plate().is_some())
+                    .filter(|_| trampoline.params().is_some())
                     .context("another version of arcprof has been in it")?,
             )),
         }
@@ -180,8 +180,10 @@ impl Residents {
         if let Some(why) = process.files().find_map(agent::diversion) {
             bail!(why);
         }
-        let doorway = Doorway::find(process, &self.agent).ok().filter(Doorway::is_open);
-        if let Some(Ok(Some(id))) = doorway.map(|doorway| Self::segment_of(process, &doorway)) {
+        let trampoline = Trampoline::find(process, &self.agent).ok().filter(Trampoline::is_open);
+        if let Some(Ok(Some(id))) =
+            trampoline.map(|trampoline| Self::segment_of(process, &trampoline))
+        {
             let is_ours = self.number_of(&address(process, id)?).is_some();
             ensure!(is_ours || Claim::segment(process.tid, id).is_some(), TAKEN);
         }
@@ -198,11 +200,14 @@ impl Residents {
         shield: impl FnOnce() -> Result<Option<T>>,
         log: &mut Log,
     ) -> Result<u32> {
-        let doorway = Doorway::find(process, &self.agent)?;
+        let trampoline = Trampoline::find(process, &self.agent)?;
         check_safety(process)?;
         let shield = shield()?;
-        ensure!(shield.is_some() || !doorway.is_probed(), "another tool has probes in its mcount");
-        let (latch, id) = (doorway.latch()?, Self::segment_of(process, &doorway)?);
+        ensure!(
+            shield.is_some() || !trampoline.is_probed(),
+            "another tool has probes in its mcount"
+        );
+        let (slot, id) = (trampoline.slot()?, Self::segment_of(process, &trampoline)?);
         let known =
             id.map(|id| address(process, id)).transpose()?.and_then(|it| self.number_of(&it));
         let number = match known {
@@ -210,25 +215,25 @@ impl Residents {
             None => {
                 let claim =
                     id.map(|id| Claim::segment(process.tid, id).context(TAKEN)).transpose()?;
-                let arena = match id.zip(claim).filter(|_| latch.entry != 0) {
+                let arena = match id.zip(claim).filter(|_| slot.entry != 0) {
                     Some((id, claim)) => {
                         let memory = segment::beside(process.tid, || Segment::open(id))
                             .context("cannot open its arena")?;
                         self.evict_others(process, id)?;
                         Arena::new(address(process, id)?, memory, None, claim, process.pid)?
                     }
-                    None => self.build(process, &doorway)?,
+                    None => self.build(process, &trampoline)?,
                 };
                 self.made += 1;
                 self.arenas.insert(self.made, arena);
                 self.made
             }
         };
-        if latch.entry != 0 {
-            doorway.wake(&latch)?;
+        if slot.entry != 0 {
+            trampoline.wake(&slot)?;
         }
-        log.add(process.pid, Fact::Lent(number));
-        doorway.open().inspect_err(|_| drop(doorway.close()))?;
+        log.add(process.pid, EngineEvent::Lent(number));
+        trampoline.open().inspect_err(|_| drop(trampoline.close()))?;
         Ok(number)
     }
 
@@ -249,7 +254,7 @@ impl Residents {
         Ok(())
     }
 
-    fn build(&self, process: &Running, doorway: &Doorway) -> Result<Arena> {
+    fn build(&self, process: &Running, trampoline: &Trampoline) -> Result<Arena> {
         let status = Status::of(process.tid)?;
         let (_, user) = status.ids("Uid").context("it has ended")?;
         let (secret, foreign) = (sys::random::<[u64; 2]>()?, process.is_foreign().into());
@@ -279,24 +284,26 @@ impl Residents {
             ((memory.id, agent.id), Claim::segment(process.tid, memory.id).context(TAKEN)?);
         let arena =
             Arena::new(address(process, memory.id)?, memory, Some(agent), claim, process.pid)?;
-        doorway.build(secret[0], ids.0, ids.1)?;
+        trampoline.build(secret[0], ids.0, ids.1)?;
         Ok(arena)
     }
 
     /// Whether the agent is in, or has yet to be sent for. Fails if it could not be loaded.
     pub fn has_arrived(&self, process: &Running) -> Result<bool> {
-        let Ok(doorway) = Doorway::find(process, &self.agent) else { return Ok(false) };
-        let (Ok(latch), Some(plate)) = (doorway.latch(), doorway.plate()) else { return Ok(false) };
+        let Ok(trampoline) = Trampoline::find(process, &self.agent) else { return Ok(false) };
+        let (Ok(slot), Some(params)) = (trampoline.slot(), trampoline.params()) else {
+            return Ok(false);
+        };
         ensure!(
-            latch.entry != 0 || latch.failed != u64::from(plate.agent),
+            slot.entry != 0 || slot.failed != u64::from(params.agent),
             "it could not map the inline engine's memory"
         );
-        Ok(latch.entry != 0)
+        Ok(slot.entry != 0)
     }
 
     /// Where the kernel would put a uprobe on the process's loader.
     pub fn loader_entry(&self, process: &Running) -> Option<u64> {
-        Doorway::find(process, &self.agent).ok()?.loader_entry()
+        Trampoline::find(process, &self.agent).ok()?.loader_entry()
     }
 
     /// If a uprobe has come to be at that address, takes it out again, and returns true.
@@ -305,14 +312,14 @@ impl Residents {
         if read(pid).or_else(|| read(process::live_thread(pid)?)) != Some(BREAKPOINT) {
             return Ok(false);
         }
-        let doorway = Doorway::find(&Running::find(pid, &self.files)?, &self.agent)?;
-        ensure!(doorway.is_open(), "it has executed another program");
-        doorway.open().map(|()| true)
+        let trampoline = Trampoline::find(&Running::find(pid, &self.files)?, &self.agent)?;
+        ensure!(trampoline.is_open(), "it has executed another program");
+        trampoline.open().map(|()| true)
     }
 
     /// Gives the process its own mcount back.
     pub fn leave(&self, process: &Running) -> Result<()> {
-        Doorway::find(process, &self.agent)?.close()
+        Trampoline::find(process, &self.agent)?.close()
     }
 
     /// Logs the calls of ended processes, or of `all`. `users` has a process for each arena that

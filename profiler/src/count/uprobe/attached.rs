@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 
 use super::counts::{self, Counts, SWEEP_NS};
 use super::explain;
-use super::inherited::{Bequeather, Inherited, MOST_SITES};
+use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
 use super::probes::{Prober, Probes};
-use super::sites::{self, Aim};
-use crate::count::{Fact, Finding, Inheritance, Layout, Log, Probed};
+use super::sites::{self, FunctionFilter};
+use crate::count::{EngineEvent, Finding, Inheritance, Layout, Log, Probed};
 use crate::sys::bpf::abi::{ERA_SHIFT, Notice};
 use crate::sys::{self, bpf};
 use crate::target::files::Code;
@@ -27,7 +27,7 @@ pub enum Moment {
 
 enum Reach {
     Descendants {
-        _probes: Inherited,
+        _probes: InheritedEvents,
         inheritance: Inheritance,
     },
     /// For as long as this thread lives.
@@ -78,11 +78,11 @@ impl Era {
     }
 }
 
-pub struct Watcher {
-    aim: Aim,
+pub struct AttachedUprobes {
+    filter: FunctionFilter,
     prober: Prober,
     /// `None` without tracefs.
-    bequeather: Option<Bequeather>,
+    inherited: Option<InheritedProbes>,
     counts: Counts,
     _tracepoints: Vec<OwnedFd>,
     /// Those with arcs in the maps, and when each began.
@@ -91,14 +91,16 @@ pub struct Watcher {
     news: Option<u64>,
 }
 
-impl Watcher {
-    pub fn load(aim: &Aim) -> Result<Watcher> {
+impl AttachedUprobes {
+    pub fn load(filter: &FunctionFilter) -> Result<AttachedUprobes> {
         explain(counts::programs(("ERAS", 1 << 14)).and_then(|programs| {
             let may_inherit = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
-            Ok(Watcher {
-                aim: aim.clone(),
-                prober: Prober::load(&programs, "watch")?,
-                bequeather: Bequeather::new(&programs, "watch").ok().filter(|_| may_inherit),
+            Ok(AttachedUprobes {
+                filter: filter.clone(),
+                prober: Prober::load(&programs, "count_attached")?,
+                inherited: InheritedProbes::new(&programs, "count_attached")
+                    .ok()
+                    .filter(|_| may_inherit),
                 _tracepoints: programs.trace(&[c"sched_process_exec", c"sched_process_exit"])?,
                 counts: Counts::of(&programs)?,
                 eras: HashMap::new(),
@@ -107,8 +109,8 @@ impl Watcher {
         }))
     }
 
-    pub fn can_bequeath(&self) -> bool {
-        self.bequeather.is_some()
+    pub fn can_inherit(&self) -> bool {
+        self.inherited.is_some()
     }
 
     /// `None` if the file has nothing to probe. `tid` is a thread of the process that is alive.
@@ -119,7 +121,7 @@ impl Watcher {
         moment: Moment,
         log: &mut Log,
     ) -> Result<Option<Placement>> {
-        let sites = self.aim.sites(code)?;
+        let sites = self.filter.sites(code)?;
         if sites.is_empty() {
             return Ok(None);
         }
@@ -128,13 +130,13 @@ impl Watcher {
             "it is in another pid namespace, which uprobes can follow only from the host's"
         );
         // Fragile probes rest on the main thread, whose end is the one that we watch for.
-        let suits = |it: &&mut Bequeather| {
+        let suits = |it: &&mut InheritedProbes| {
             sites.len() <= MOST_SITES && (it.forbids_swaps || process::is_live(pid))
         };
-        let reach = match self.bequeather.as_mut().filter(suits) {
-            Some(bequeather) => {
-                let probes = bequeather.place(code, &sites, pid, moment == Moment::Later)?;
-                let inheritance = match bequeather.forbids_swaps {
+        let reach = match self.inherited.as_mut().filter(suits) {
+            Some(inherited) => {
+                let probes = inherited.place(code, &sites, pid, moment == Moment::Later)?;
+                let inheritance = match inherited.forbids_swaps {
                     true => Inheritance::Lasting,
                     false => Inheritance::Fragile,
                 };
@@ -146,9 +148,9 @@ impl Watcher {
             },
         };
         let placement = Placement { code: code.clone(), reach };
-        if self.aim.counts_at(code) {
-            let (all, inheritance) = (self.aim.is_all(), placement.inheritance());
-            log.add(pid, Fact::Probed(Probed { file: code.id, all, inheritance }));
+        if self.filter.counts_at(code) {
+            let (all, inheritance) = (self.filter.is_all(), placement.inheritance());
+            log.add(pid, EngineEvent::Probed(Probed { file: code.id, all, inheritance }));
         }
         Ok(Some(placement))
     }
@@ -164,11 +166,11 @@ impl Watcher {
 
     /// To be called once no [`Placement`] of such a file is left.
     pub fn disarm_changed(&mut self) {
-        self.bequeather.iter_mut().for_each(Bequeather::disarm_changed);
+        self.inherited.iter_mut().for_each(InheritedProbes::disarm_changed);
     }
 
     pub fn disarm_unused(&mut self) {
-        self.bequeather.iter_mut().for_each(Bequeather::disarm_unused);
+        self.inherited.iter_mut().for_each(InheritedProbes::disarm_unused);
     }
 
     /// Logs who is calling, and now and then or for `all`, the calls.
@@ -177,7 +179,7 @@ impl Watcher {
             log.findings.push(Finding {
                 time,
                 pid: process,
-                fact: Fact::Calling { busy: value != 0 },
+                fact: EngineEvent::Calling { busy: value != 0 },
             });
             if value == 0 {
                 self.news.get_or_insert(time);
@@ -201,7 +203,7 @@ impl Watcher {
             active.insert(era);
             match era.pid() {
                 0 => log.miss("A process in a new pid namespace was not counted.".into()),
-                pid => log.add(pid, Fact::Calls(Layout::Since { time, arena: None }, arcs)),
+                pid => log.add(pid, EngineEvent::Calls(Layout::Since { time, arena: None }, arcs)),
             }
         }
         let mut latest = HashMap::<u32, u64>::new();

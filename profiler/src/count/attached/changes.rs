@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::member::Member;
-use super::{Watch, cause, left_on_uprobes};
+use super::handles::Handles;
+use super::{AttachedCounters, cause, left_on_uprobes};
 use crate::count::uprobe::{Moment, Placement};
-use crate::count::{Engine, Fact, Finding, Inheritance, LATE_PLUGIN, Sighting};
+use crate::count::{Engine, EngineEvent, Finding, FollowUp, Inheritance, LATE_PLUGIN};
 use crate::sys;
 use crate::target::running::Running;
 
-impl Watch {
+impl AttachedCounters {
     /// Counts in a process that has come to run `-pg` code which no counter was waiting for.
     fn catch_up_with(&mut self, process: &Running) {
         let pid = process.pid;
         if self.engine == Engine::None || self.member(pid).arena.is_some() {
             return;
         }
-        if let Err(error) = self.residents.check_free(process) {
+        if let Err(error) = self.agents.check_free(process) {
             return self.log.miss_in(
                 pid,
                 format!("Calls in {} were not counted: {}.", process.program.name(), cause(&error)),
@@ -33,12 +33,12 @@ impl Watch {
             }
         };
         self.report_cover(process);
-        if is_late && process.files().any(|code| self.aim.wants(code)) {
+        if is_late && process.files().any(|code| self.filter.wants(code)) {
             let late = format!(
                 "{} was already running when arcprof could begin to count in it, so its first calls are missing.",
                 process.program.name()
             );
-            let is_plugin = !self.aim.is_all() && !self.aim.wants(&process.program);
+            let is_plugin = !self.filter.is_all() && !self.filter.wants(&process.program);
             self.log.miss_in(pid, if is_plugin { LATE_PLUGIN.into() } else { late });
         }
     }
@@ -46,26 +46,26 @@ impl Watch {
     /// Gives a new child its own events for each fragile probe. If that fails, the timeline goes on
     /// treating it as one that may lose them.
     fn pin(&mut self, pid: u32) {
-        let (Some(member), Ok(watcher)) = (self.members.get_mut(&pid), &mut self.watcher) else {
+        let (Some(member), Ok(uprobes)) = (self.members.get_mut(&pid), &mut self.uprobes) else {
             return;
         };
         let fragile =
             member.placements.iter().filter(|it| it.inheritance() == Inheritance::Fragile);
         let files: BTreeMap<_, _> = fragile.map(|it| (it.code.id, it.code.clone())).collect();
-        if files.is_empty() || !member.pulse.beats() {
+        if files.is_empty() || !member.pidfd.is_alive() {
             return;
         }
         let moment = if member.arena.is_some() { Moment::Later } else { Moment::Now };
         let began = sys::now();
         for code in files.values() {
-            match watcher.place(code, (pid, pid), moment, &mut self.log) {
+            match uprobes.place(code, (pid, pid), moment, &mut self.log) {
                 Ok(Some(own)) if own.inheritance() == Inheritance::Fragile => {
                     member.placements.push(Arc::new(own));
                 }
                 _ => return,
             }
         }
-        self.log.add(pid, Fact::Pinned);
+        self.log.add(pid, EngineEvent::Pinned);
         if moment == Moment::Now {
             self.restore_loader_jumps(began);
         }
@@ -80,22 +80,22 @@ impl Watch {
     }
 
     fn restore_loader_jump(&mut self, pid: u32, since: u64) {
-        let is_exposed = |it: &&Member| it.arena.is_some() && !it.placements.is_empty();
-        let member = self.members.get(&pid).filter(is_exposed).filter(|it| it.pulse.beats());
+        let is_exposed = |it: &&Handles| it.arena.is_some() && !it.placements.is_empty();
+        let member = self.members.get(&pid).filter(is_exposed).filter(|it| it.pidfd.is_alive());
         let Some(entry) = member.and_then(|it| it.loader_entry) else { return };
-        let restored = self.residents.restore_loader_jump(pid, entry);
+        let restored = self.agents.restore_loader_jump(pid, entry);
         if !matches!(restored, Ok(false)) {
-            let fact = Fact::LoaderHooked(false);
+            let fact = EngineEvent::LoaderHooked(false);
             self.log.findings.push(Finding { time: since, pid, fact });
-            self.log.add(pid, Fact::LoaderHooked(restored.is_ok()));
+            self.log.add(pid, EngineEvent::LoaderHooked(restored.is_ok()));
         }
     }
 
-    pub fn on_sighting(&mut self, pid: u32, sighting: Sighting) {
+    pub fn on_sighting(&mut self, pid: u32, sighting: FollowUp) {
         let look = |files| Running::find(pid, files).ok();
         match sighting {
             _ if self.is_released => {}
-            Sighting::Born { parent } => {
+            FollowUp::Born { parent } => {
                 let Some(parent) = self.members.get(&parent) else { return };
                 let (placements, arena, awaits_agent) =
                     (parent.placements.clone(), parent.arena, parent.awaits_agent);
@@ -116,11 +116,11 @@ impl Watch {
                     self.catch_up_with(&process);
                 }
             }
-            Sighting::MainThreadEnded => self.look_after(pid, true),
-            Sighting::Stripped => {
+            FollowUp::MainThreadEnded => self.look_after(pid, true),
+            FollowUp::Stripped => {
                 self.members.get_mut(&pid).into_iter().for_each(|it| it.placements.clear())
             }
-            Sighting::Executed { time } => {
+            FollowUp::Executed { time } => {
                 // The news is late, and we may have entered the new program already.
                 let Some(member) = self.members.get_mut(&pid).filter(|it| it.entered < time) else {
                     return;
@@ -128,16 +128,16 @@ impl Watch {
                 (member.arena, member.awaits_agent, member.refusal) = (None, false, None);
                 member.is_unprobed = false;
             }
-            Sighting::Loaded => {
+            FollowUp::Loaded => {
                 if let Some(process) = look(&self.files) {
                     self.renew(pid);
                     self.catch_up_with(&process);
                 }
             }
-            Sighting::Busy if self.aim.is_all() => {
+            FollowUp::Busy if self.filter.is_all() => {
                 // More news may follow the first. Acting on it would send calls back to the probe,
                 // which no longer hears of the loader.
-                let is_due = |member: &Member| member.refusal.is_none() && member.arena.is_none();
+                let is_due = |member: &Handles| member.refusal.is_none() && member.arena.is_none();
                 let may = self.members.get(&pid).is_some_and(is_due);
                 if let Some(process) =
                     (may && self.engine == Engine::Auto).then(|| look(&self.files)).flatten()
@@ -146,12 +146,12 @@ impl Watch {
                     self.report_cover(&process);
                     if let Some(why) = &self.member(pid).refusal {
                         let text = left_on_uprobes(why);
-                        self.log.add(pid, Fact::Note { text, misses_calls: false });
+                        self.log.add(pid, EngineEvent::Note { text, misses_calls: false });
                     }
                 }
             }
-            Sighting::Busy => {}
-            Sighting::Unwanted => {
+            FollowUp::Busy => {}
+            FollowUp::Unwanted => {
                 look(&self.files).iter().for_each(|process| self.dismiss(process));
             }
         }
@@ -163,7 +163,7 @@ impl Watch {
         let lasts = |it: &Arc<Placement>| it.inheritance() == Inheritance::Lasting;
         let lapses = |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !lasts(it);
         let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
-        if !(member.awaits_agent || has_lapsed) || !member.pulse.beats() {
+        if !(member.awaits_agent || has_lapsed) || !member.pidfd.is_alive() {
             return;
         }
         let Ok(process) = Running::find(pid, &self.files) else { return };
@@ -172,7 +172,7 @@ impl Watch {
             self.log.miss_in(pid, "A main thread ended before its process, and took the uprobes with it for a moment.".into());
             return self.catch_up_with(&process);
         }
-        match self.residents.has_arrived(&process) {
+        match self.agents.has_arrived(&process) {
             Ok(arrived) => member.awaits_agent = !arrived,
             Err(error) => self.log.miss_in(
                 pid,
