@@ -1,9 +1,15 @@
 //! Builds the agent, the small library that the inline engine puts into a profiled process, and the
 //! program that `arcprof doctor` tries things on.
 
+use std::collections::BTreeMap;
 use std::env;
+use std::error::Error;
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use object::read::elf::ElfFile64;
+use object::{LittleEndian as Le, Object, ObjectSegment, ObjectSymbol, elf};
 
 fn main() {
     println!("cargo::rerun-if-changed=agent");
@@ -16,6 +22,7 @@ fn main() {
     );
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     build_agent(&target, &out);
+    list_symbols(&out).expect("the agent is an ELF file");
     build_trial(&out);
 }
 
@@ -48,6 +55,41 @@ fn build_agent(target: &str, out: &Path) {
         .arg(&object)
         .arg("-o")
         .arg(out.join("agent.so")));
+}
+
+/// Writes a constant for each place in the agent, so that naming one which it lacks fails to compile.
+fn list_symbols(out: &Path) -> Result<(), Box<dyn Error>> {
+    let bytes = std::fs::read(out.join("agent.so"))?;
+    let agent = ElfFile64::<Le>::parse(&*bytes)?;
+    let mut places = BTreeMap::new();
+    for symbol in agent.symbols().filter(|it| !it.is_undefined()) {
+        if let Some(name) = symbol.name()?.strip_prefix("arcprof_") {
+            places.insert(name, (symbol.address(), symbol.size()));
+        }
+    }
+    for symbol in agent.dynamic_symbols().filter(|it| !it.is_undefined() && it.size() > 0) {
+        places.insert(symbol.name()?.trim_matches('_'), (symbol.address(), symbol.size()));
+    }
+    let (first, size) = (agent.elf_header().e_phoff.get(Le), size_of::<elf::ProgramHeader64<Le>>());
+    for (header, address) in agent.elf_program_headers().iter().zip((first..).step_by(size)) {
+        match header.p_type.get(Le) {
+            elf::PT_GNU_EH_FRAME => places.insert("unwind_header", (address, size as u64)),
+            elf::PT_NULL => places.insert("spare_header", (address, size as u64)),
+            _ => None,
+        };
+    }
+    let ends = agent.segments().map(|it| (it.address() + it.size()).next_multiple_of(4096));
+    places.extend(["code", "all"].into_iter().zip(ends.map(|end| (0, end))));
+
+    let mut text = String::new();
+    for (name, (address, size)) in places {
+        let name = name.to_uppercase();
+        writeln!(
+            text,
+            "pub const {name}: Symbol = Symbol {{ address: {address}, size: {size} }};"
+        )?;
+    }
+    Ok(std::fs::write(out.join("agent_symbols.rs"), text)?)
 }
 
 fn build_trial(out: &Path) {

@@ -29,7 +29,7 @@ pub fn cookie(context: &ProbeContext) -> Cookie {
 
 /// Counts the call that a probe has met, if it is of a kind that counts.
 #[inline(always)]
-pub fn count(context: &ProbeContext, cookie: Cookie, process: u32, epoch: u32) {
+pub fn count(context: &ProbeContext, cookie: Cookie, process: u32, map_version: u32) {
     // SAFETY: the registers are the kernel's.
     let registers = unsafe { &*context.regs };
     // SAFETY: the helper checks user addresses.
@@ -49,7 +49,7 @@ pub fn count(context: &ProbeContext, cookie: Cookie, process: u32, epoch: u32) {
         }
         _ => return,
     };
-    add(&ArcKey { caller, callee, process, epoch });
+    add(&ArcKey { caller, callee, process, map_version });
 }
 
 /// A nested function pushes `r10` before it calls `__fentry__`, and glibc takes that for the
@@ -100,9 +100,14 @@ fn add(key: &ArcKey) {
 }
 
 #[inline(always)]
-pub fn notify(kind: u8, process: u32, value: u32) {
+pub fn now() -> u64 {
     // SAFETY: it takes no arguments.
-    let notice = Notice { time: unsafe { bpf_ktime_get_ns() }, kind: kind.into(), process, value };
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn notify(time: u64, kind: u8, process: u32, value: u32) {
+    let notice = Notice { time, kind: kind.into(), process, value };
     if NOTICES.output::<Notice>(notice, BPF_RB_NO_WAKEUP.into()).is_err() {
         increment(LOSSES.get_ptr_mut(abi::LOST_NOTICES));
     }

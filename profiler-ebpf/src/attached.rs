@@ -3,73 +3,74 @@
 //! It counts in whichever process meets a probe, and needs no word from the recorder first.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns};
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
-use crate::abi::{self, ERA_SHIFT};
-use crate::{arcs, current_pid, global_pid};
+use crate::abi::{self, PID_BITS};
+use crate::arcs::{self, notify, now};
+use crate::{current_pid, global_pid};
 
-/// A process sends a notice at an era's first call, and after every this many.
+/// A process sends a notice at a map version's first call, and after every this many.
 const CALLS_PER_NOTICE: u64 = 1 << 14;
 
 #[repr(C)]
-struct Era {
+struct MapVersion {
     key: u64,
     /// Roughly, since threads add to it without a lock.
     calls: u64,
 }
 
-/// By global pid. A process whose entry is evicted merely begins a new era.
+/// By global pid. A process whose entry is evicted merely begins a new version.
 #[map]
-static ERAS: LruHashMap<u32, Era> = LruHashMap::with_max_entries(1, 0);
+static MAP_VERSIONS: LruHashMap<u32, MapVersion> = LruHashMap::with_max_entries(1, 0);
 
 #[inline(always)]
-fn new_era() -> Era {
-    // SAFETY: it takes no arguments.
-    let microseconds = unsafe { bpf_ktime_get_ns() } / 1000;
-    Era { key: microseconds << ERA_SHIFT | u64::from(current_pid()), calls: 0 }
+fn version_from(time: u64) -> MapVersion {
+    MapVersion { key: (time / 1000) << PID_BITS | u64::from(current_pid()), calls: 0 }
 }
 
 #[uprobe]
 fn count_attached(context: ProbeContext) -> u32 {
     let (cookie, pid) = (arcs::cookie(&context), global_pid());
     if cookie.kind == abi::LOADER {
-        let _ = ERAS.insert(pid, new_era(), 0);
+        let time = now();
+        let _ = MAP_VERSIONS.insert(pid, version_from(time), 0);
+        notify(time, abi::LOADER, current_pid(), 0);
     }
     if matches!(cookie.kind, abi::LOADER | abi::IDLE) {
         return 0;
     }
-    let known = ERAS.get_ptr_mut(pid).or_else(|| {
-        let _ = ERAS.insert(pid, new_era(), BPF_NOEXIST.into());
-        ERAS.get_ptr_mut(pid)
+    let known = MAP_VERSIONS.get_ptr_mut(pid).or_else(|| {
+        let _ = MAP_VERSIONS.insert(pid, version_from(now()), BPF_NOEXIST.into());
+        MAP_VERSIONS.get_ptr_mut(pid)
     });
     let (key, calls) = match known {
         // SAFETY: a map's value lives until the program returns.
-        Some(era) => unsafe {
-            let calls = (*era).calls;
-            (*era).calls = calls + 1;
-            ((*era).key, calls)
+        Some(version) => unsafe {
+            let calls = (*version).calls;
+            (*version).calls = calls + 1;
+            ((*version).key, calls)
         },
-        None => (new_era().key, 0),
+        None => (version_from(now()).key, 0),
     };
     arcs::count(&context, cookie, key as u32, (key >> 32) as u32);
     if calls.is_multiple_of(CALLS_PER_NOTICE) {
-        arcs::notify(abi::MCOUNT, current_pid(), u32::from(calls != 0));
+        notify(now(), abi::MCOUNT, current_pid(), u32::from(calls != 0));
     }
     0
 }
 
 #[raw_tracepoint]
 fn sched_process_exec(_: RawTracePointContext) {
-    let _ = ERAS.remove(global_pid());
+    let _ = MAP_VERSIONS.remove(global_pid());
 }
 
 /// The pid is free for another process soon after its main thread ends.
 #[raw_tracepoint]
 fn sched_process_exit(_: RawTracePointContext) {
     if bpf_get_current_pid_tgid() as u32 == global_pid() {
-        let _ = ERAS.remove(global_pid());
+        let _ = MAP_VERSIONS.remove(global_pid());
     }
 }

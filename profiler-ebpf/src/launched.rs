@@ -6,7 +6,7 @@ use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::ProbeContext;
 
 use crate::abi::{self, Process};
-use crate::arcs::{self, notify};
+use crate::arcs::{self, notify, now};
 use crate::is_current;
 
 #[map]
@@ -39,11 +39,11 @@ fn count_launched(context: ProbeContext) -> u32 {
         abi::MCLEANUP => process.exiting = 1,
         abi::LOADER => {
             // The loader's lock keeps other threads from doing the same.
-            let ended = process.epoch;
-            process.epoch = ended.wrapping_add(1);
-            notify(abi::LOADER, serial, ended);
+            let ended = process.map_version;
+            process.map_version = ended.wrapping_add(1);
+            notify(now(), abi::LOADER, serial, ended);
         }
-        _ if process.paused == 0 => arcs::count(&context, cookie, serial, process.epoch),
+        _ if process.paused == 0 => arcs::count(&context, cookie, serial, process.map_version),
         _ => {}
     }
     0
@@ -53,6 +53,6 @@ fn count_launched(context: ProbeContext) -> u32 {
 fn switch(serial: u32, process: &mut Process, on: bool) {
     if (process.paused != 0) == on {
         process.paused = u16::from(!on);
-        notify(abi::MONCONTROL, serial, u32::from(on));
+        notify(now(), abi::MONCONTROL, serial, u32::from(on));
     }
 }

@@ -53,8 +53,9 @@ pub struct TrampolineParams {
 pub struct EntrySlot {
     /// The address of `arcprof_attached`, once the agent is in.
     pub entry: u64,
-    /// The [`TrampolineParams::agent`] that could not be loaded.
-    pub failed: u64,
+    /// The [`TrampolineParams::agent`] that could not be loaded, and the negated error number.
+    pub failed: u32,
+    pub error: i32,
 }
 
 /// What `LD_PRELOAD` calls the agent, less the descriptor's number. The dot keeps the loader from
@@ -82,6 +83,8 @@ pub const STUBS_MAPPED: u32 = 6;
 pub const PATCHES: u32 = 7;
 /// The agent could not write them either.
 pub const PATCHES_FAILED: u32 = 8;
+/// The agent could not map its arena, and counts nothing.
+pub const ARENA_FAILED: u32 = 9;
 
 #[repr(C)]
 #[derive(Default)]
@@ -92,10 +95,10 @@ pub struct Request {
     pub pid: u32,
     pub tid: u32,
     pub arena: u32,
-    pub generation: u32,
+    pub snapshot: u32,
     /// With `STUBS`: from a thread's pointer to its [`Tickets`].
     pub tickets: i32,
-    /// With `PATCHES_FAILED`: the kernel's error number.
+    /// With `PATCHES_FAILED` and `ARENA_FAILED`: the kernel's error number.
     pub error: i32,
 }
 
@@ -112,11 +115,13 @@ pub struct Reply {
     /// Nonzero if the agent is to ask for `PATCHES`.
     pub has_patches: u64,
     pub arena: u32,
-    /// Names the recorder's picture of the address space. Tables are stamped with it.
-    pub generation: u32,
+    /// The number of the recorder's copy of the process's mappings. Tables are stamped with it.
+    pub snapshot: u32,
     pub arena_bytes: u64,
     /// The address of the loader's `r_state`, or 0.
     pub loader_state: u64,
+    /// The address of the vDSO's `clock_gettime`, or 0 if that would make a system call.
+    pub clock_gettime: u64,
     /// A library that insists on being loaded first, padded with zeros.
     pub first_library: [u8; 32],
     /// Nonzero if it is worth asking for stubs, or after `LOADED`, if they may still be used.
@@ -208,8 +213,9 @@ impl DenseLayout {
 /// A segment no larger than this may be mapped by a process that locks its memory.
 pub const SMALL_SEGMENT: u64 = 16 << 20;
 
-/// A trampoline that fails maps executable memory of this odd length for a moment, which perf reports.
-pub const FLARE_BYTES: u64 = 4093 * PAGE as u64;
+/// A trampoline that fails gives its thread this name for a moment, followed by a byte with the error
+/// number. perf reports that, and it needs no memory, descriptor or right that the process may lack.
+pub const FAILURE_NAME: [u8; 8] = *b"arcprof!";
 
 pub const SWITCHES: usize = 1 << 16;
 const SWITCH_PID_BITS: u32 = 22;
@@ -224,12 +230,14 @@ pub struct Header {
     pub top: AtomicU64,
     /// Unless it is 0, no table may end beyond this. A living recorder keeps it ahead of `top`.
     pub limit: AtomicU64,
-    /// In a segment: the microsecond at which the recorder last looked, since asking takes a system call.
+    /// The microsecond at which the recorder last looked. Reading the clock could take a system call.
     pub clock: AtomicU64,
     /// Calls that found no room.
     pub lost: AtomicU64,
-    /// Loader events that the agent could not report.
-    pub missed_loads: AtomicU64,
+    /// Nonzero once a launched agent has mapped the arena, and so counts.
+    pub is_mapped: AtomicU64,
+    /// How often the loader has run without the recorder being asked.
+    pub unreported_loads: AtomicU64,
     pub switches_made: AtomicU64,
     pub switches_dropped: AtomicU64,
     /// Calls of `moncontrol`. From the top bit down: microseconds, pid, on. Zero is a free cell.
@@ -248,15 +256,20 @@ pub struct Table {
     /// Zero where the process or the thread is not known.
     pub pid: AtomicU32,
     pub tid: AtomicU32,
-    pub generation: AtomicU32,
+    /// The [`Reply::snapshot`] of a launched process.
+    pub snapshot: AtomicU32,
+    /// The map version that its calls belong to. While that is 0, the snapshot says what they mean.
+    pub map_version: AtomicU32,
     /// How many more arcs it takes.
     pub room: AtomicU32,
     /// The one thread that may add without a lock.
     pub owner: AtomicU64,
     /// How many slots a hash can pick. The others take the overflow.
     pub buckets: AtomicU64,
-    /// In a segment: microseconds at which its calls began, with the loader quiet ever since.
+    /// A microsecond of its map version before its first call, and the one at which that version
+    /// ended. Either is 0 if it is not known.
     pub since: AtomicU64,
+    pub until: AtomicU64,
 }
 
 #[repr(C)]

@@ -16,25 +16,28 @@ const FIRST_VIEW_LOG2: usize = 21;
 static VIEW: AtomicUsize = AtomicUsize::new(0);
 static CAPACITY: AtomicU64 = AtomicU64::new(0);
 
-pub fn open(file: &Fd, capacity: u64) -> Option<()> {
-    let base = sys::share(file, 1 << FIRST_VIEW_LOG2)?;
+pub fn open(file: &Fd, capacity: u64) -> Result<(), isize> {
+    let share = |log2: usize| sys::share(file, 1 << log2).map(|base| base | log2);
+    // Under a limit on address space, the shortest view that holds the header may still fit.
+    let shortest = FIRST_TABLE.next_power_of_two().ilog2() as usize;
+    let view = share(FIRST_VIEW_LOG2).or_else(|_| share(shortest))?;
     CAPACITY.store(capacity, Relaxed);
-    VIEW.store(base | FIRST_VIEW_LOG2, Release);
-    Some(())
+    VIEW.store(view, Release);
+    Ok(())
 }
 
 /// Maps the start of a System V segment. Returns its address.
-pub fn open_segment(id: u32, capacity: u64, length: usize) -> Option<usize> {
+pub fn open_segment(id: u32, capacity: u64, length: usize) -> Result<usize, isize> {
     // SAFETY: this makes a new mapping, and changes that alone.
     let base = unsafe {
-        let base = sys::persist(sys::SHMAT, [id as usize])?;
+        let base = sys::attempt(sys::SHMAT, [id as usize])?;
         sys::call(sys::MUNMAP, [base + length, capacity as usize - length]);
         sys::call(sys::MADVISE, [base, length, sys::MADV_DONTDUMP]);
         base
     };
     CAPACITY.store(capacity, Relaxed);
     VIEW.store(base | length.trailing_zeros() as usize, Release);
-    Some(base)
+    Ok(base)
 }
 
 /// `None` if the agent found no recorder.
@@ -86,7 +89,7 @@ pub fn allocate(pages: u32) -> Option<&'static Table> {
 /// Tells the recorder when profiling was switched, so that it can leave out the samples.
 pub fn log_switch(pid: u32, on: bool) {
     let Some(header) = header() else { return };
-    let entry = sys::monotonic_microseconds() << abi::SWITCH_TIME_SHIFT
+    let entry = sys::monotonic_microseconds(None) << abi::SWITCH_TIME_SHIFT
         | (u64::from(pid) & abi::SWITCH_PID_MASK) << 1
         | u64::from(on);
     let cell = header.switches_made.fetch_add(1, AcqRel) as usize % abi::SWITCHES;

@@ -8,7 +8,7 @@ use core::ptr::null;
 
 use crate::abi::{self, LOWEST_DESCRIPTOR, MARKER, PRELOAD_PATH};
 use crate::sys::{self, Fd};
-use crate::{recorder, start};
+use crate::recorder;
 
 const LD_PRELOAD: &str = "LD_PRELOAD=";
 
@@ -76,16 +76,19 @@ pub unsafe extern "C" fn exec(number: usize, arguments: &[usize; 6]) -> isize {
     if let Some(agent) = agent.and_then(|agent| inheritable(&agent)) {
         if reply.preload != 0 {
             // SAFETY: the program vouches for its environment.
-            let variables = unsafe { variables(theirs as *const *const u8) };
-            // SAFETY: likewise.
-            result = unsafe { with_preload(variables, &reply.first_library, agent.0, run) }
-                .filter(|&error| error != -sys::E2BIG);
+            result = unsafe {
+                let variables = variables(theirs as *const *const u8);
+                // Another arcprof is launching this program, and only one agent can count in it.
+                let is_taken = variables.last().is_some_and(|&it| value(it, MARKER).is_some());
+                let preload = || with_preload(variables, &reply.first_library, agent.0, run);
+                (!is_taken).then(preload).flatten().filter(|&error| error != -sys::E2BIG)
+            };
         } else {
             result = Some(run(theirs));
         }
     }
     let result = result.unwrap_or_else(|| run(theirs));
-    recorder::ask(start::request(abi::EXEC_FAILED), None);
+    recorder::ask(recorder::request(abi::EXEC_FAILED), None);
     result
 }
 
@@ -106,7 +109,7 @@ fn announce(number: usize, arguments: &[usize; 6]) -> Option<(abi::Reply, Option
     if !recorder::is_safe_to_ask() {
         return None;
     }
-    recorder::ask(start::request(abi::EXEC), Some(file))
+    recorder::ask(recorder::request(abi::EXEC), Some(file))
 }
 
 /// A copy that stays open over the exec.

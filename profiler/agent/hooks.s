@@ -106,9 +106,9 @@ arcprof_relocations:
     .endm
 
     loader_hook arcprof_loader_event, {loader_event}
-    loader_hook arcprof_attached_loader_event, {next_generation}
+    loader_hook arcprof_attached_loader_event, {attached_loader_event}
 
-# Called by the trampoline. In: %rdi is the slot. Out: %al says whether this copy of the agent stays.
+# Called by the trampoline. In: %rdi is the entry slot. Out: %rax is positive if this copy of the agent stays.
 # Keeps the vector registers, which hold the arguments of the function that called mcount.
     hook arcprof_arrive
     save %rbp

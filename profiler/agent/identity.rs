@@ -3,10 +3,10 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use crate::rows::PROCESS;
+use crate::process::PROCESS;
 use crate::table::Label;
 use crate::tcb::Tcb;
-use crate::{start, sys};
+use crate::{mappings, sys};
 
 /// Pids below this are given out only while a namespace is new.
 const RESERVED_PIDS: u32 = 300;
@@ -77,6 +77,8 @@ pub fn visible(pid: u32) -> u32 {
 }
 
 pub fn label(pid: u32, tid: u32) -> Label {
-    let (pid, generation) = (visible(pid), start::generation());
-    Label { pid, tid: if pid == 0 { 0 } else { tid }, generation, since: start::quiet_since() }
+    let (pid, snapshot) = (visible(pid), mappings::SNAPSHOT.load(Relaxed));
+    // In this order, so that the time is never from before the version.
+    let (map_version, since) = (mappings::version(), mappings::recently());
+    Label { pid, tid: if pid == 0 { 0 } else { tid }, snapshot, map_version, since }
 }

@@ -4,6 +4,8 @@
 //! loads a library or executes a program. It may run in a signal handler, in a vfork child or
 //! before libc is set up, so it uses no library, no allocator and no lock, and it cannot panic.
 //! `link.ld` refuses a build that a static program could not load.
+//!
+//! Its modules import each other in one direction only, which docs/architecture.md gives.
 
 #![no_std]
 #![deny(clippy::undocumented_unsafe_blocks)]
@@ -12,7 +14,10 @@ mod abi;
 mod arena;
 mod exec;
 mod identity;
+mod loader;
+mod mappings;
 mod patch;
+mod process;
 mod recorder;
 mod rows;
 mod start;
@@ -23,7 +28,13 @@ mod tcb;
 
 use core::mem::offset_of;
 
-use abi::TrampolineParams;
+use abi::{Slot, TrampolineParams};
+
+// The assembly has these offsets built in.
+const _: () = assert!(offset_of!(Slot, callee) == 0 && offset_of!(Slot, caller) == 8);
+const _: () = assert!(offset_of!(Slot, calls) == 16 && size_of::<Slot>() == 24);
+const _: () = assert!(offset_of!(abi::EntrySlot, entry) == 0);
+const _: () = assert!(offset_of!(process::Process, directory) == 0);
 
 core::arch::global_asm!(
     include_str!("count.s"),
@@ -31,12 +42,12 @@ core::arch::global_asm!(
     include_str!("trampoline.s"),
     include_str!("stubs.s"),
     fast_path = sym rows::FAST_PATH,
-    process = sym rows::PROCESS,
-    main_tcb = const offset_of!(rows::Process, main_tcb),
-    main = const offset_of!(rows::Process, main),
+    process = sym process::PROCESS,
+    main_tcb = const offset_of!(process::Process, main_tcb),
+    main = const offset_of!(process::Process, main),
     paused = sym rows::PAUSED,
     tls_ready = sym tcb::IS_READY,
-    count = sym rows::count,
+    count = sym start::count,
     tid = const tcb::TID_AT,
     tid_shift = const rows::TID_SHIFT,
     owner = const offset_of!(abi::Table, owner),
@@ -47,7 +58,7 @@ core::arch::global_asm!(
     relocated = sym start::relocated,
     preloaded = sym start::preloaded,
     injected = sym start::injected,
-    loader_event = sym start::loader_event,
+    loader_event = sym loader::report,
     switch = sym rows::switch,
     share_tls = sym rows::share_tls,
     vfork_enter = sym rows::vfork_enter,
@@ -56,7 +67,7 @@ core::arch::global_asm!(
     exec = sym exec::exec,
     find_object = sym stubs::find_object,
     arrive = sym start::arrive,
-    next_generation = sym start::next_generation,
+    attached_loader_event = sym loader::stamp,
     slot = const offset_of!(TrampolineParams, slot),
     original = const offset_of!(TrampolineParams, original),
     code_size = const offset_of!(TrampolineParams, code_size),
@@ -65,7 +76,9 @@ core::arch::global_asm!(
     secret_at = const offset_of!(TrampolineParams, secret_at),
     secret = const offset_of!(TrampolineParams, secret),
     agent = const offset_of!(TrampolineParams, agent),
-    flare = const abi::FLARE_BYTES,
+    failure_name = const i64::from_le_bytes(abi::FAILURE_NAME),
+    eidrm = const sys::EIDRM,
+    error = const offset_of!(abi::EntrySlot, error),
     failed = const offset_of!(abi::EntrySlot, failed),
     stub_bytes = const abi::STUB_BYTES,
     prologue_at = const abi::PROLOGUE_AT,

@@ -1,18 +1,17 @@
 //! Patching this process from inside, where the recorder may not write to it.
 
-use crate::abi::{self, Patch, Reply, Request};
+use crate::abi::{self, Patch, Reply};
 use crate::recorder;
 use crate::sys::{self, Fd};
 
-/// `request` is the one for `PATCHES`.
-pub fn apply_if_asked(reply: &Reply, request: Request) {
+pub fn apply_if_asked(reply: &Reply) {
     if reply.has_patches == 0 {
         return;
     }
-    let failure = Request { kind: abi::PATCHES_FAILED, ..request };
+    let request = recorder::request(abi::PATCHES);
     let applied = recorder::ask(request, None).and_then(|(_, file)| file).map(|file| apply(&file));
     if let error @ 1.. = applied.unwrap_or(sys::EBADF) {
-        recorder::ask(Request { error: error as i32, ..failure }, None);
+        recorder::report_failure(abi::PATCHES_FAILED, error);
     }
 }
 

@@ -1,14 +1,16 @@
 //! Asking the recorder something. Each question has a connection of its own, so the agent keeps
 //! no descriptor open, and a recorder that has died just means no answer.
 
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{Config, Reply, Request};
+use crate::mappings::SNAPSHOT;
 use crate::sys::{self, Fd};
 
 #[used]
 #[unsafe(link_section = ".config")]
+#[unsafe(export_name = "arcprof_config")]
 static CONFIG: Config = Config {
     socket: [0; 32],
     secret: [0; 16],
@@ -22,6 +24,19 @@ static CONFIG: Config = Config {
 pub fn config() -> Config {
     // SAFETY: it is a static. The read is volatile because the recorder changed the file.
     unsafe { core::ptr::read_volatile(&raw const CONFIG) }
+}
+
+/// Whether the agent came in by the trampoline, and so has no recorder to talk to.
+pub fn is_attached() -> bool {
+    config().segment_bytes != 0
+}
+
+/// The recorder's number for this program's arena.
+pub static ARENA: AtomicU32 = AtomicU32::new(0);
+
+pub fn request(kind: u32) -> Request {
+    let (arena, snapshot) = (ARENA.load(Relaxed), SNAPSHOT.load(Relaxed));
+    Request { kind, arena, snapshot, ..Request::default() }
 }
 
 /// The process's seccomp filters when the agent started.
@@ -138,4 +153,8 @@ pub fn ask(mut request: Request, descriptor: Option<usize>) -> Option<(Reply, Op
     let received = (message.control_length != 0).then(|| Fd(rights.descriptor as usize));
     let genuine = u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config.secret);
     (length == size_of::<Reply>() && genuine).then_some((reply, received))
+}
+
+pub fn report_failure(kind: u32, error: isize) {
+    ask(Request { error: error as i32, ..request(kind) }, None);
 }

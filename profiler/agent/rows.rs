@@ -5,53 +5,24 @@
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use crate::abi::Table;
 use crate::identity::{self, label, pid, visible};
+use crate::process::{DIRECTORY, PROCESS, Process, ROWS_LOG2, Row};
+use crate::recorder::is_attached;
 use crate::table::MIX;
 use crate::tcb::{self, Tcb};
-use crate::{arena, start, stubs, sys};
+use crate::{arena, mappings, stubs, sys};
 
 /// A table's owner is its thread pointer plus its thread's id shifted by this.
 pub const TID_SHIFT: u32 = 42;
 
-const DIRECTORY: usize = 1 << 16;
-const ROWS_LOG2: u32 = 14;
 const ROW_SEARCH: usize = 64;
 /// After this many threads, a new thread takes over the table of an ended one, and its calls are
 /// known only by process.
 const NAMED_THREADS: u32 = 4096;
 
-/// The table of whichever thread has this control block. glibc reuses a block only after its
-/// thread has ended.
-struct Row {
-    tcb: AtomicUsize,
-    table: AtomicPtr<Table>,
-    /// Nonzero while a vfork child borrows the block.
-    vforks: AtomicU32,
-}
-
-/// All that a forked child must not inherit. The kernel zeroes it there.
-#[repr(C, align(4096))]
-pub struct Process {
-    /// What `count.s` indexes with `FAST_PATH` and the low bits of the thread's id. The first half
-    /// stays empty, and the second caches `rows`.
-    directory: [[AtomicPtr<Table>; DIRECTORY]; 2],
-    rows: [Row; 1 << ROWS_LOG2],
-    /// For threads that have no row. It has no owner, so it is only added to with a lock.
-    common: AtomicPtr<Table>,
-    /// The main thread's table and control block, by which `count.s` finds that table the sooner.
-    pub main: AtomicPtr<Table>,
-    pub main_tcb: AtomicUsize,
-    pub pid: AtomicU32,
-    /// How many threads have had a table, since the one that got `first`.
-    threads: AtomicU32,
-    first: AtomicPtr<Table>,
-}
-
-// SAFETY: every field is an atomic, for which zero is valid.
-pub static PROCESS: Process = unsafe { core::mem::zeroed() };
 /// `DIRECTORY` while the fast path may count, and 0 to send every call here.
 pub static FAST_PATH: AtomicU32 = AtomicU32::new(0);
 #[unsafe(export_name = "arcprof_paused")]
@@ -96,14 +67,13 @@ pub extern "C" fn share_tls() {
 }
 
 /// Counts a call that the fast path could not.
-pub extern "C" fn count(caller: u64, callee: u64) {
-    start::connect();
+pub fn count(caller: u64, callee: u64) {
     let Some(header) = arena::header() else { return };
-    let knows_itself = |thread: &Thread| identity::settle(thread.tcb) || !start::is_attached();
+    let knows_itself = |thread: &Thread| identity::settle(thread.tcb) || !is_attached();
     let counted = match Thread::current().filter(knows_itself) {
         Some(thread) => thread.count(caller, callee),
         None => {
-            let is_unsure = || start::is_attached() && PROCESS.pid.load(Relaxed) == 0;
+            let is_unsure = || is_attached() && PROCESS.pid.load(Relaxed) == 0;
             let pid = || if is_unsure() { sys::getpid() } else { pid() };
             let first = || Table::create(1, label(pid(), 0));
             let common = load(&PROCESS.common).filter(is_current);
@@ -113,22 +83,30 @@ pub extern "C" fn count(caller: u64, callee: u64) {
     if counted.is_none() {
         header.lost.fetch_add(1, Relaxed);
         // Its recorder may be long dead, and the process must not go on paying for the attempt.
-        PAUSED.fetch_or(start::is_attached(), Relaxed);
+        PAUSED.fetch_or(is_attached(), Relaxed);
     }
 }
 
-/// False for a table that the recorder has zeroed, or that is from before the loader last acted.
+/// False for a table that the recorder has zeroed, or that is from an earlier map version.
 fn is_current(table: &&Table) -> bool {
-    !start::is_attached()
-        || table.pages.load(SeqCst) != 0 && table.generation.load(Relaxed) == start::generation()
+    table.pages.load(SeqCst) != 0 && table.map_version.load(Relaxed) == mappings::version()
 }
 
-/// Sends every thread's next call to the slow path.
-pub fn disown_tables() {
-    PROCESS.main.store(null_mut(), SeqCst);
-    for table in PROCESS.rows.iter().filter_map(|row| load(&row.table)) {
-        table.owner.store(0, SeqCst);
+/// Takes a table from its thread, and tells the recorder when its map version ended.
+fn close(table: &Table) {
+    table.owner.store(0, SeqCst);
+    if table.map_version.load(Relaxed) != mappings::version() && table.until.load(Relaxed) == 0 {
+        table.until.store(mappings::version_began(), SeqCst);
     }
+}
+
+/// The loader has run, so an address may mean another function from now on. Each thread's next call
+/// goes to a new table.
+pub fn begin_map_version(microsecond: u64) {
+    mappings::begin_version(microsecond);
+    PROCESS.main.store(null_mut(), SeqCst);
+    let homes = PROCESS.rows.iter().map(|row| &row.table).chain([&PROCESS.common]);
+    homes.filter_map(load).for_each(close);
 }
 
 /// Sends this thread's next call to the slow path, and lets it keep its table.
@@ -230,7 +208,7 @@ impl Thread {
         }
         // Another thread may have cleared these just before we set them.
         if !is_current(&table) {
-            table.owner.store(0, SeqCst);
+            close(table);
         }
         if is_main && (FAST_PATH.load(SeqCst) == 0 || !is_current(&table)) {
             PROCESS.main.store(null_mut(), SeqCst);

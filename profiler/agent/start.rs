@@ -1,21 +1,16 @@
-//! The agent's start in a new program, and its reports of what the loader does.
+//! The agent's start in a program.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::abi::{self, Request};
+use crate::process::PROCESS;
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
-use crate::{arena, exec, identity, patch, recorder, rows, stubs};
+use crate::{abi, arena, exec, identity, loader, mappings, patch, recorder, rows, stubs};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENVIRONMENT_RESTORED: AtomicBool = AtomicBool::new(false);
-static ATTACHED: AtomicBool = AtomicBool::new(false);
 static HAS_STUBS: AtomicBool = AtomicBool::new(false);
-static ARENA: AtomicU32 = AtomicU32::new(0);
-static GENERATION: AtomicU32 = AtomicU32::new(0);
-static GENERATION_BEGAN: AtomicU64 = AtomicU64::new(0);
-static LOADER_STATE: AtomicU64 = AtomicU64::new(0);
 /// Where each `vfork` goes on after its system call. The recorder sets these before it patches.
 #[unsafe(export_name = "arcprof_vfork_resume")]
 pub static VFORK_RESUME: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -60,44 +55,54 @@ pub extern "C" fn injected(descriptor: u32) {
     connect();
 }
 
-/// Greets the recorder, once. An ifunc resolver can call mcount even before `preloaded`.
-pub fn connect() {
+/// Counts a call that the fast path could not. An ifunc resolver can call mcount even before
+/// `preloaded`.
+pub extern "C" fn count(caller: u64, callee: u64) {
+    connect();
+    rows::count(caller, callee);
+}
+
+/// Greets the recorder, once.
+fn connect() {
     if STARTED.load(Relaxed) {
         return;
     }
     STARTED.store(true, Relaxed);
     recorder::remember_filters();
-    let Some((reply, file)) = recorder::ask(request(abi::HELLO), None) else { return };
-    ARENA.store(reply.arena, Relaxed);
-    GENERATION.store(reply.generation, Relaxed);
-    LOADER_STATE.store(reply.loader_state, Relaxed);
-    if file.and_then(|file| arena::open(&file, reply.arena_bytes)).is_some() {
-        identity::open(reply.foreign != 0, sys::getpid());
-        rows::open();
-        identity::pid();
-        HAS_STUBS.store(reply.has_stubs != 0, Relaxed);
-        patch::apply_if_asked(&reply, request(abi::PATCHES));
+    let Some((reply, file)) = recorder::ask(recorder::request(abi::HELLO), None) else { return };
+    recorder::ARENA.store(reply.arena, Relaxed);
+    loader::open(&reply);
+    // The kernel leaves out a descriptor for which the process has no room.
+    let opened = file.ok_or(sys::EMFILE).and_then(|file| arena::open(&file, reply.arena_bytes));
+    if let Err(error) = opened {
+        return recorder::report_failure(abi::ARENA_FAILED, error);
+    }
+    identity::open(reply.foreign != 0, sys::getpid());
+    rows::open();
+    identity::pid();
+    HAS_STUBS.store(reply.has_stubs != 0, Relaxed);
+    patch::apply_if_asked(&reply);
+    if let Some(header) = arena::header() {
+        header.is_mapped.store(1, SeqCst);
     }
 }
 
-/// Runs in a process that was running already, in every thread that finds the trampoline's slot
-/// empty. Each has a copy of the agent, so none waits for another. Returns whether this one stays.
-pub extern "C" fn arrive(slot: &AtomicU64, entry: u64) -> bool {
+/// Runs in a process that was running already, in every thread that finds the entry slot empty. Each
+/// has a copy of the agent, so none waits for another. Returns 1 if this copy stays, and otherwise 0
+/// or a negated error number.
+pub extern "C" fn arrive(slot: &AtomicU64, entry: u64) -> isize {
     let config = recorder::config();
     // Under mlockall even an untouched page is resident, as the whole segment would be.
-    if config.segment_bytes > abi::SMALL_SEGMENT
-        && sys::is_resident(&raw const rows::PROCESS as usize)
-    {
-        return false;
+    if config.segment_bytes > abi::SMALL_SEGMENT && sys::is_resident(&raw const PROCESS as usize) {
+        return -sys::EAGAIN;
     }
     let length = config.view_bytes as usize;
-    let Some(base) = arena::open_segment(config.segment, config.segment_bytes, length) else {
-        return false;
+    let base = match arena::open_segment(config.segment, config.segment_bytes, length) {
+        Ok(base) => base,
+        Err(error) => return error.wrapping_neg(),
     };
     STARTED.store(true, Relaxed);
-    ATTACHED.store(true, Relaxed);
-    GENERATION.store(1, Relaxed);
-    GENERATION_BEGAN.store(sys::monotonic_microseconds(), Relaxed);
+    mappings::begin_version(sys::monotonic_microseconds(None));
     identity::open(config.foreign != 0, config.pid as u32);
     rows::open();
     let is_first = slot.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
@@ -105,56 +110,5 @@ pub extern "C" fn arrive(slot: &AtomicU64, entry: u64) -> bool {
         // SAFETY: no other thread has seen this copy, or its view.
         unsafe { sys::call(sys::MUNMAP, [base, length]) };
     }
-    is_first
-}
-
-/// Whether the agent came in by the trampoline, and so has no recorder to talk to.
-pub fn is_attached() -> bool {
-    ATTACHED.load(Relaxed)
-}
-
-/// The loader has acted in such a process, so an address may mean another function from now on.
-pub extern "C" fn next_generation() {
-    GENERATION_BEGAN.store(sys::monotonic_microseconds(), SeqCst);
-    GENERATION.fetch_add(1, SeqCst);
-    rows::disown_tables();
-}
-
-pub fn generation() -> u32 {
-    GENERATION.load(SeqCst)
-}
-
-/// A recent microsecond, since which the loader has been quiet.
-pub fn quiet_since() -> u64 {
-    GENERATION_BEGAN
-        .load(SeqCst)
-        .max(arena::header().map_or(0, |header| header.clock.load(Relaxed)))
-}
-
-pub fn request(kind: u32) -> Request {
-    Request { kind, arena: ARENA.load(Relaxed), generation: generation(), ..Request::default() }
-}
-
-/// Runs under the loader's lock, so nothing new can be mapped where an unloaded library was
-/// until the recorder has collected that library's calls.
-pub extern "C" fn loader_event() {
-    const RT_CONSISTENT: u32 = 0;
-    let Some(header) = arena::header() else { return };
-    // SAFETY: the recorder found this variable in the loader, which is never unloaded.
-    let state = unsafe { (LOADER_STATE.load(Relaxed) as *const u32).as_ref() };
-    if state.is_some_and(|&state| state != RT_CONSISTENT) {
-        return;
-    }
-    let answer = recorder::is_safe_to_ask().then(|| recorder::ask(request(abi::LOADED), None));
-    let answer = answer.flatten();
-    if answer.as_ref().is_none_or(|(reply, _)| reply.has_stubs == 0) {
-        stubs::retire();
-    }
-    match answer {
-        Some((reply, _)) => {
-            GENERATION.store(reply.generation, Relaxed);
-            patch::apply_if_asked(&reply, request(abi::PATCHES));
-        }
-        None => drop(header.missed_loads.fetch_add(1, Relaxed)),
-    }
+    is_first.into()
 }

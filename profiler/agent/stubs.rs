@@ -9,8 +9,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::abi::{self, DenseLayout, PAGE, Request, Table, Tickets};
-use crate::rows::PROCESS;
-use crate::{recorder, start, sys};
+use crate::process::PROCESS;
+use crate::{recorder, sys};
 
 const FORK_GENERATION_SHIFT: u32 = 48;
 
@@ -77,7 +77,7 @@ pub fn install() -> Option<()> {
     const PROT_READ_EXEC: usize = 5;
     const MAP_PRIVATE_FIXED: usize = 0x12;
     const MAP_PRIVATE_ANONYMOUS_FIXED_NOREPLACE: usize = 0x10_0022;
-    let request = Request { tickets: tickets_offset() as i32, ..start::request(abi::STUBS) };
+    let request = Request { tickets: tickets_offset() as i32, ..recorder::request(abi::STUBS) };
     let (reply, file) = recorder::ask(request, None)?;
     let (file, start) = (file?, reply.stubs_at as usize);
     let bytes = abi::stub_file_bytes(reply.stubs as usize);
@@ -91,9 +91,9 @@ pub fn install() -> Option<()> {
     }
     START.store(start, Relaxed);
     BYTES.store(bytes, Relaxed);
-    let (_, tables) = recorder::ask(start::request(abi::STUBS_MAPPED), None)?;
+    let (_, tables) = recorder::ask(recorder::request(abi::STUBS_MAPPED), None)?;
     let layout = DenseLayout::of(reply.stubs as usize);
-    DENSE_TABLES.store(sys::share(&tables?, layout.file_bytes())?, Relaxed);
+    DENSE_TABLES.store(sys::share(&tables?, layout.file_bytes()).ok()?, Relaxed);
     STUBS.store(reply.stubs, SeqCst);
     Some(())
 }

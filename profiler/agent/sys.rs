@@ -26,6 +26,9 @@ const OPENAT: usize = 257;
 pub const EINTR: isize = 4;
 pub const E2BIG: isize = 7;
 pub const EBADF: isize = 9;
+pub const EAGAIN: isize = 11;
+pub const EMFILE: isize = 24;
+pub const EIDRM: isize = 43;
 pub const AT_FDCWD: usize = -100_isize as usize;
 pub const O_CLOEXEC: usize = 0o2000000;
 pub const PROT_READ_WRITE: usize = 3;
@@ -59,18 +62,27 @@ pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isiz
     result
 }
 
-/// Like [`call`], but tries again after a signal and gives `None` for any other failure.
+/// Like [`call`], but tries again after a signal. An error is a positive number.
 ///
 /// # Safety
 /// The arguments must be valid for the call.
-pub unsafe fn persist<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+pub unsafe fn attempt<const N: usize>(number: usize, arguments: [usize; N]) -> Result<usize, isize> {
     loop {
         // SAFETY: the caller vouches for the arguments.
         let result = unsafe { call(number, arguments) };
         if result != -EINTR {
-            return usize::try_from(result).ok();
+            return usize::try_from(result).map_err(|_| result.wrapping_neg());
         }
     }
+}
+
+/// Like [`attempt`], where the error does not matter.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+pub unsafe fn persist<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+    // SAFETY: the caller vouches for the arguments.
+    unsafe { attempt(number, arguments) }.ok()
 }
 
 /// A descriptor that is closed when dropped.
@@ -103,13 +115,13 @@ pub fn read_file(path: &CStr, mut visit: impl FnMut(u8)) -> Option<()> {
 }
 
 /// Maps the start of a file that the recorder has too, and keeps it out of core dumps.
-pub fn share(file: &Fd, length: usize) -> Option<usize> {
+pub fn share(file: &Fd, length: usize) -> Result<usize, isize> {
     const MAP_SHARED: usize = 1;
     // SAFETY: this makes a new mapping, and advises on that alone.
     unsafe {
-        let base = persist(MMAP, [0, length, PROT_READ_WRITE, MAP_SHARED, file.0])?;
+        let base = attempt(MMAP, [0, length, PROT_READ_WRITE, MAP_SHARED, file.0])?;
         call(MADVISE, [base, length, MADV_DONTDUMP]);
-        Some(base)
+        Ok(base)
     }
 }
 
@@ -140,10 +152,18 @@ pub fn thread_pointer() -> usize {
     base
 }
 
-pub fn monotonic_microseconds() -> u64 {
+pub type ClockGettime = unsafe extern "C" fn(usize, *mut [u64; 2]) -> i32;
+
+/// By a system call, unless the vDSO's function is given.
+pub fn monotonic_microseconds(vdso: Option<ClockGettime>) -> u64 {
     const CLOCK_MONOTONIC: usize = 1;
     let mut time = [0_u64; 2];
-    // SAFETY: the kernel writes two words.
-    unsafe { call(CLOCK_GETTIME, [CLOCK_MONOTONIC, &raw mut time as usize]) };
+    // SAFETY: each writes two words.
+    unsafe {
+        match vdso {
+            Some(clock_gettime) => _ = clock_gettime(CLOCK_MONOTONIC, &raw mut time),
+            None => _ = call(CLOCK_GETTIME, [CLOCK_MONOTONIC, &raw mut time as usize]),
+        }
+    }
     time[0] * 1_000_000 + time[1] / 1000
 }

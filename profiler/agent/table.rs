@@ -23,7 +23,8 @@ const LARGE_PAGES: u32 = 1024;
 pub struct Label {
     pub pid: u32,
     pub tid: u32,
-    pub generation: u32,
+    pub snapshot: u32,
+    pub map_version: u32,
     pub since: u64,
 }
 
@@ -34,7 +35,8 @@ impl Table {
         let room = if pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
         table.pid.store(label.pid, Relaxed);
         table.tid.store(label.tid, Relaxed);
-        table.generation.store(label.generation, Relaxed);
+        table.snapshot.store(label.snapshot, Relaxed);
+        table.map_version.store(label.map_version, Relaxed);
         table.since.store(label.since, Relaxed);
         table.buckets.store(buckets as u64, Relaxed);
         table.room.store(room as u32, Relaxed);
@@ -48,7 +50,8 @@ impl Table {
         let label = Label {
             pid: self.pid.load(Relaxed),
             tid: self.tid.load(Relaxed),
-            generation: self.generation.load(Relaxed),
+            snapshot: self.snapshot.load(Relaxed),
+            map_version: self.map_version.load(Relaxed),
             since: self.since.load(Relaxed),
         };
         Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, label)

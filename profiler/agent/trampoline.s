@@ -1,4 +1,4 @@
-# The trampoline: the way into a process that is running already.
+# The attach trampoline: the way into a process that is running already.
 #
 # The recorder copies it into unused text of that process, with a TrampolineParams behind it, and points
 # the call inside glibc's mcount at it. The first thread to come through loads the agent. No thread
@@ -36,6 +36,7 @@ arcprof_trampoline:
     mov $0x9000, %edx
     mov $30, %eax
     syscall
+    mov %eax, %r9d
     test %rax, %rax
     js 6f
     mov %rax, %rbx
@@ -47,6 +48,7 @@ arcprof_trampoline:
     mov %rbx, %rdi
     mov $67, %eax
     syscall
+    mov $-{eidrm}, %r9d
     jmp 6f
 
     # mmap(its variables, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS)
@@ -65,29 +67,40 @@ arcprof_trampoline:
     mov .Lparams+{arrive_at}(%rip), %rax
     add %rbx, %rax
     call *%rax
-    test %al, %al
-    jnz 7f
+    test %rax, %rax
+    jg 7f
     # munmap
-5:  mov %rbx, %rdi
+5:  mov %eax, %r9d
+    mov %rbx, %rdi
     mov .Lparams+{size}(%rip), %rsi
     mov $11, %eax
     syscall
+    # %r9d is the negated error number.
 6:  mov .Lparams+{slot}(%rip), %rcx
-    mov (%rsp), %rdx
-    mov %rdx, {failed}(%rcx)
+    mov (%rsp), %edx
+    mov %r9d, {error}(%rcx)
+    mov %edx, {failed}(%rcx)
     cmpq $0, (%rcx)
     jne 7f
-    # mmap(PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS) and munmap: the flare
-    xor %edi, %edi
-    mov ${flare}, %esi
-    mov $4, %edx
-    mov $0x22, %r10d
-    xor %r9d, %r9d
-    mov $9, %eax
+    # prctl(PR_GET_NAME), and then PR_SET_NAME twice: to FAILURE_NAME, and back.
+    push %rax
+    push %rax
+    mov %rsp, %rsi
+    mov $16, %edi
+    mov $157, %eax
     syscall
-    mov %rax, %rdi
-    mov $11, %eax
+    neg %r9d
+    push %r9
+    movabs ${failure_name}, %rax
+    push %rax
+    dec %edi
+    .rept 2
+    mov %rsp, %rsi
+    mov $157, %eax
     syscall
+    pop %rax
+    pop %rax
+    .endr
 7:  pop %rdx
     pop %rbx
     pop %r11

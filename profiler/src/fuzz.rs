@@ -8,12 +8,13 @@ use std::sync::Arc;
 use crate::analysis::diff::Comparison;
 use crate::analysis::{Filter, Selection, Split};
 use crate::count::Log;
-use crate::count::inline::{Arena, FIRST_TABLE};
+use crate::count::inline::Arena;
 use crate::elf::Image;
 use crate::export::{callgrind, folded, pprof};
 use crate::format::{gmon, native};
 use crate::gprof::text::Text;
 use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import};
+use crate::instrument::abi::FIRST_TABLE;
 use crate::profile::{ElfAddr, Merger, ModuleId, Profile, Run};
 use crate::report::annotate::Annotation;
 use crate::report::layout::Layout;
@@ -76,7 +77,7 @@ pub fn gmon(bytes: &[u8], program: &std::path::Path) {
 /// What a program writes into its counters. Every 12 bytes are a page, a word in it, whether the
 /// recorder looks next, and a value.
 pub fn counters(bytes: &[u8]) {
-    let (mut arena, log) = (Arena::create(1, Arc::default()).unwrap(), &mut Log::default());
+    let (mut arena, log) = (Arena::create(1, 1, Arc::default()).unwrap(), &mut Log::default());
     let memory = arena.lend().unwrap();
     for &[page, low, high, looks, ref value @ ..] in bytes.as_chunks::<12>().0 {
         let page = page.checked_sub(1).map_or(0, |page| FIRST_TABLE + 4096 * usize::from(page));
@@ -143,10 +144,13 @@ mod tests {
     #[test]
     fn a_table_that_claims_gigabytes_is_reported_and_not_read() {
         use std::os::unix::fs::MetadataExt;
-        let (mut arena, mut log) = (Arena::create(1, Arc::default()).unwrap(), Log::default());
+
+        use crate::replay::{EngineEvent, Gap, Timed};
+        let (mut arena, mut log) = (Arena::create(1, 1, Arc::default()).unwrap(), Log::default());
         let (memory, pages_and_ready) = (arena.lend().unwrap(), [1_u32 << 19, 1]);
         memory.write_all_at(bytemuck::bytes_of(&pages_and_ready), FIRST_TABLE as u64).unwrap();
         arena.collect(true, &mut log);
-        assert!(log.calls_missing && memory.metadata().unwrap().blocks() < 10_000);
+        let is_damage = |it: &Timed| matches!(it.event, EngineEvent::Missed(Gap::Damaged));
+        assert!(log.0.iter().any(is_damage) && memory.metadata().unwrap().blocks() < 10_000);
     }
 }

@@ -13,13 +13,16 @@ mod format;
 #[doc(hidden)]
 pub mod fuzz;
 mod gprof;
+mod instrument;
 mod profile;
 mod recording;
+mod replay;
 mod report;
 mod sample;
 mod symbolize;
 mod sys;
 mod target;
 mod top;
+mod unwind;
 
 pub use cli::main;

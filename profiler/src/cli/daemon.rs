@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use super::output::print;
 use super::width_of;
@@ -22,15 +22,13 @@ pub struct Arguments {
     config: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
-    /// Log each file that is written
+    /// Log each file that is written, and each step that is tried
     #[arg(short, long)]
     verbose: bool,
 }
 
 pub fn run(Arguments { config, settings, verbose }: Arguments) -> Result<u8> {
-    let level = if verbose { Level::DEBUG } else { Level::INFO };
-    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level);
-    logger.with_target(false).log_internal_errors(false).init();
+    super::start_log(if verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
     daemon::run(settings, config).map(|()| 0)
 }
 

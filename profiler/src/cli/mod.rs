@@ -17,6 +17,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
 
 use crate::profile::printable;
 use crate::target::command::CannotRun;
@@ -76,6 +77,9 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if is_record { RECORD_FAILED } else { usage.exit_code() as u8 });
         }
     };
+    if !matches!(command, Command::Daemon(_)) {
+        start_log(LevelFilter::OFF);
+    }
     let (result, failure) = match command {
         Command::Record(arguments) => (record::run(arguments), RECORD_FAILED),
         Command::Top(arguments) => (top::run(arguments), 1),
@@ -94,6 +98,20 @@ pub fn main() -> ExitCode {
             .downcast_ref::<CannotRun>()
             .map_or(failure, |cannot| if cannot.found { 126 } else { 127 })
     }))
+}
+
+/// Logs to standard error, at the level in `ARCPROF_LOG` or else at the usual one.
+fn start_log(usual: LevelFilter) {
+    let chosen = std::env::var("ARCPROF_LOG").ok().filter(|word| !word.is_empty());
+    let level = chosen.map_or(Ok(usual), |word| word.parse()).unwrap_or_else(|_| {
+        output::remark(
+            "warning",
+            "ARCPROF_LOG is ignored: it must be off, error, warn, info or debug.",
+        );
+        usual
+    });
+    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level);
+    logger.with_target(false).log_internal_errors(false).init();
 }
 
 fn complain(severity: &str, error: &anyhow::Error) {

@@ -59,6 +59,9 @@ pub struct Arguments {
     /// Attach to this running process; may be repeated, or a list with commas
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', num_args = 1.., conflicts_with = "command")]
     pids: Vec<u32>,
+    /// With -p, also record the descendants that are running already
+    #[arg(long, requires = "pids", conflicts_with = "command")]
+    children: bool,
     /// With -p, stop after this long, such as 30s or 5m [default: at Ctrl-C, or when the process ends]
     #[arg(short, long, value_name = "TIME", requires = "pids", conflicts_with = "command")]
     duration: Option<Span>,
@@ -199,12 +202,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
-    let (targets, duration) = (Targets::find(&arguments.pids)?, arguments.duration.map(|it| it.0));
+    let (targets, duration) =
+        (Targets::find(&arguments.pids, arguments.children)?, arguments.duration.map(|it| it.0));
     let (pid, program) = targets.first();
     let destination = Destination::check(arguments, program.as_ref(), pid)?;
     let name = printable(&destination.program.file_name().unwrap_or_default().to_string_lossy());
     let mut attachment = Attachment::begin(targets, options)?;
-    attachment.notes.iter().for_each(|note| remark("warning", note));
+    attachment.notes.iter().for_each(|note| remark("warning", &note.to_string()));
     let others = if arguments.pids.len() > 1 { " and others" } else { "" };
     let until = duration
         .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));

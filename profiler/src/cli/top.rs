@@ -20,6 +20,9 @@ pub struct Arguments {
     /// The process to watch; may be repeated, or a list with commas
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', num_args = 1.., required = true)]
     pids: Vec<u32>,
+    /// Also watch the descendants that are running already
+    #[arg(long)]
+    children: bool,
     /// How often the figures are renewed
     #[arg(long, value_name = "TIME", default_value = "1s")]
     interval: Span,
@@ -28,7 +31,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let (options, targets) = (arguments.method.options()?, Targets::find(&arguments.pids)?);
+    let (options, targets) =
+        (arguments.method.options()?, Targets::find(&arguments.pids, arguments.children)?);
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "top needs a terminal\n  For a file, use: arcprof record -p PID --duration 10s"

@@ -4,21 +4,24 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
 
-use super::inline::{Inline, Launch, Route};
-use super::uprobe::{FunctionFilter, LaunchedUprobes};
-use super::{Engine, Log};
+use super::inline::{Launch, LaunchedAgents, Route};
+use super::uprobe::LaunchedUprobes;
+use super::{Counters, Engine, Log};
+use crate::instrument::FunctionFilter;
+use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Note, WHOLE_RUN};
+use crate::sys::OrLog;
 use crate::sys::wait::Resume;
 use crate::target::command::Program;
-use crate::target::files::Files;
+use crate::target::files::{Code, Files};
 use crate::target::trace::{Stop, Tracer};
 
 pub struct LaunchedCounters {
     engine: Engine,
     files: Files,
     tracer: Tracer,
-    inline: Option<Inline>,
+    inline: Option<LaunchedAgents>,
     uprobes: Option<LaunchedUprobes>,
-    pub log: Log,
+    log: Log,
 }
 
 impl LaunchedCounters {
@@ -33,7 +36,7 @@ impl LaunchedCounters {
             engine,
             files: files.clone(),
             tracer: Tracer::default(),
-            inline: wants_inline.then(|| Inline::new(files, keeps_code)).transpose()?,
+            inline: wants_inline.then(|| LaunchedAgents::new(files, keeps_code)).transpose()?,
             uprobes: (engine == Engine::Uprobe)
                 .then(|| LaunchedUprobes::load(files, filter))
                 .transpose()?,
@@ -42,7 +45,7 @@ impl LaunchedCounters {
     }
 
     pub fn makes_stubs(&self) -> bool {
-        self.inline.as_ref().is_some_and(Inline::makes_stubs)
+        self.inline.as_ref().is_some_and(LaunchedAgents::makes_stubs)
     }
 
     /// What the first process needs in order to execute its program.
@@ -56,7 +59,7 @@ impl LaunchedCounters {
     /// Takes hold of the first process, which has yet to execute its program.
     pub fn adopt(&mut self, pid: u32, program: Option<&Program>) -> Result<()> {
         if program.is_none() && self.inline.is_some() {
-            self.log.miss_unreadable();
+            self.log.miss(WHOLE_RUN, Gap::UnreadableProgram);
         }
         if let (Some(uprobes), Some(program)) = (&self.uprobes, program) {
             uprobes.check(&program.code)?;
@@ -83,42 +86,41 @@ impl LaunchedCounters {
         program: Option<&Program>,
     ) -> std::io::Result<Route> {
         let route = Route::of(program);
-        match route {
-            Route::Preload { .. } => {}
-            Route::Inject => self.tracer.seize(tid, false)?,
-            Route::None => self.prepare_closed_exec(pid, tid, program),
-        }
-        Ok(route)
+        let prepared = if route == Route::Inject { self.tracer.seize(tid, false) } else { Ok(()) };
+        let gap = match (&prepared, program) {
+            (Err(error), _) => {
+                Some(Gap::Failed(Cause(format!("it is static, and can't be traced: {error}"))))
+            }
+            (_, Some(Program { code, privileged: true })) => {
+                self.prepare_privileged(pid, tid, code)
+            }
+            _ => None,
+        };
+        self.log.add(pid, EngineEvent::WillExec(program.map(|it| (it.code.clone(), gap))));
+        prepared.map(|()| route)
     }
 
-    /// The agent can't enter this program. If it is privileged, perf won't report it either.
-    fn prepare_closed_exec(&mut self, pid: u32, tid: u32, program: Option<&Program>) {
-        let Some(Program { code, privileged: true }) = program else { return };
+    /// The agent can't enter such a program, and perf won't report it. Only root's tracing leaves it
+    /// its privileges.
+    fn prepare_privileged(&mut self, pid: u32, tid: u32, code: &Code) -> Option<Gap> {
         if !code.instrumented {
-            self.log.notes.insert(format!(
-                "{} changes its privileges, so any calls in the programs that it started were not counted.",
-                code.name()
-            ));
-            return;
+            self.log.add(WHOLE_RUN, EngineEvent::Noted(Note::PrivilegedParent(code.name().into())));
+            return None;
         }
-        // Only root's tracing leaves such a program its privileges.
-        if self.engine == Engine::Auto && nix::unistd::geteuid().is_root() {
-            self.uprobes = self
-                .uprobes
-                .take()
-                .or_else(|| LaunchedUprobes::load(&self.files, &FunctionFilter::default()).ok());
+        if self.uprobes.is_none() && self.engine == Engine::Auto && nix::unistd::geteuid().is_root()
+        {
+            self.uprobes = LaunchedUprobes::load(&self.files, &FunctionFilter::default())
+                .or_log("use uprobes");
         }
-        if self.uprobes.as_mut().is_none_or(|it| it.follow(pid, tid, &mut self.tracer).is_err()) {
-            self.log.miss(format!(
-                "Calls in {} were not counted: it changes its privileges, so only root's uprobes can.",
-                code.name()
-            ));
-        }
+        let uprobes = self.uprobes.as_mut();
+        let followed =
+            uprobes.and_then(|it| it.follow(pid, tid, &mut self.tracer).or_log("trace a program"));
+        followed.is_none().then_some(Gap::Privileged)
     }
 
     /// What to wait on before calling [`LaunchedCounters::serve`].
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.inline.iter().flat_map(Inline::descriptors).collect()
+        self.inline.iter().flat_map(LaunchedAgents::descriptors).collect()
     }
 
     /// Answers the processes that wait for the recorder.
@@ -127,7 +129,10 @@ impl LaunchedCounters {
         while let Some(exec) = inline.serve(&mut self.log) {
             if exec.failed {
                 self.tracer.release(exec.tid);
-                self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_end(exec.pid));
+                if let Some(uprobes) = &mut self.uprobes {
+                    uprobes.on_end(exec.pid);
+                }
+                self.log.add(exec.pid, EngineEvent::WillExec(None));
                 inline.answer(exec, Route::None);
             } else {
                 let route = self.prepare_exec(exec.pid, exec.tid, exec.program.as_ref());
@@ -145,7 +150,9 @@ impl LaunchedCounters {
             (Some(Stop::Exec { .. }), uprobes)
                 if !uprobes.as_ref().is_some_and(|u| u.follows(tid)) =>
             {
-                self.inline.iter().for_each(|inline| inline.inject(tid));
+                if let Some(inline) = &self.inline {
+                    inline.inject(tid, &mut self.log);
+                }
                 Resume::Untraced
             }
             (Some(stop), Some(uprobes)) => uprobes.on_stop(tid, stop, &mut self.log),
@@ -155,18 +162,32 @@ impl LaunchedCounters {
         false
     }
 
-    pub fn on_load(&mut self, pid: u32) {
-        self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_load(pid, &mut self.log));
-    }
-
     pub fn on_end(&mut self, tid: u32) {
         self.tracer.on_end(tid);
-        self.uprobes.iter_mut().for_each(|uprobes| uprobes.on_end(tid));
+        if let Some(uprobes) = &mut self.uprobes {
+            uprobes.on_end(tid);
+        }
+    }
+}
+
+impl Counters for LaunchedCounters {
+    fn log(&mut self) -> &mut Log {
+        &mut self.log
     }
 
-    /// Logs what has happened so far, and the calls of ended processes or of `all`.
-    pub fn collect(&mut self, all: bool) {
-        self.inline.iter_mut().for_each(|inline| inline.collect(all, &mut self.log));
-        self.uprobes.iter_mut().for_each(|uprobes| uprobes.collect(all, &mut self.log));
+    fn collect(&mut self, all: bool, _: u64) -> Vec<u32> {
+        if let Some(inline) = &mut self.inline {
+            inline.collect(all, &mut self.log);
+        }
+        if let Some(uprobes) = &mut self.uprobes {
+            uprobes.collect(all, &mut self.log);
+        }
+        Vec::new()
+    }
+
+    fn follow_up(&mut self, pid: u32, what: FollowUp) {
+        if let (FollowUp::Loaded, Some(uprobes)) = (what, &mut self.uprobes) {
+            uprobes.on_load(pid, &mut self.log);
+        }
     }
 }

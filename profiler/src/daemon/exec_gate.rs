@@ -16,6 +16,7 @@ use super::filter::Filter;
 use super::marks::Marks;
 use super::recorder::Request;
 use crate::elf::Stamp;
+use crate::sys::OrLog;
 use crate::target::process::Status;
 
 /// The longest that a program waits for a recorder that is busy.
@@ -105,7 +106,7 @@ impl GateThread {
                 ];
                 watched.extend(more.map(|(fd, flags)| PollFd::new(fd, flags)));
             }
-            let _ = poll(&mut watched, PollTimeout::NONE);
+            poll(&mut watched, PollTimeout::NONE).or_log("wait for an exec");
             let [rang, execs, folders, mounts] =
                 [0, 1, 2, 3].map(|at| watched.get(at).and_then(PollFd::any) == Some(true));
             if let Some(Group { fanotify, marks, .. }) = &mut self.group {
@@ -145,7 +146,9 @@ impl GateThread {
                 }
                 self.plain.insert(stamp);
             }
-            let _ = fanotify.write_response(FanotifyResponse::new(file, Response::FAN_ALLOW));
+            fanotify
+                .write_response(FanotifyResponse::new(file, Response::FAN_ALLOW))
+                .or_log("let an exec go");
         }
     }
 

@@ -13,6 +13,7 @@ use procfs::process::Process;
 use tracing::warn;
 
 use super::filter::Pattern;
+use crate::sys::OrLog;
 
 /// Where we could not open a file that another user can, the kernel would refuse that user's exec.
 const LOCAL: [&str; 13] = [
@@ -60,7 +61,9 @@ impl Marks {
         if self.patterns.is_empty() || self.patterns.iter().any(is_everywhere) {
             let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM;
             for (place, _) in self.mounts.iter().filter(|(place, _)| self.is_local(place)) {
-                let _ = fanotify.mark(flags, MaskFlags::FAN_OPEN_EXEC_PERM, AT_FDCWD, Some(place));
+                fanotify
+                    .mark(flags, MaskFlags::FAN_OPEN_EXEC_PERM, AT_FDCWD, Some(place))
+                    .or_log(format_args!("hold the execs in {place:?}"));
             }
             return;
         }

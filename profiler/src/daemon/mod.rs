@@ -1,6 +1,6 @@
 //! The daemon: every matching `-pg` process on the machine, one interval after another.
 //!
-//! The gate's thread holds execs and the recorder's follows processes. The tasks here tell the
+//! The exec gate's thread holds execs and the recorder's follows processes. The tasks here tell the
 //! recorder when to cut, and make, serve and write the profiles.
 
 mod config;
@@ -35,7 +35,7 @@ use tracing::{debug, error, info, warn};
 
 use crate::profile::{Merger, Profile, Run};
 use crate::symbolize::Lines;
-use crate::sys;
+use crate::sys::{self, OrLog};
 
 /// What each cut adds to.
 struct Books {
@@ -115,6 +115,7 @@ impl Daemon {
     ) -> Result<T> {
         let mut books = Arc::clone(&self.books).lock_owned().await;
         let (reply, drafts) = oneshot::channel();
+        // If this fails, so does the wait for the drafts.
         let _ = self.recorder.send(request(reply));
         let (source_lines, status) = (self.config.borrow().fixed.source_lines, self.status.clone());
         // This runs to its end even if the client that asked has gone, or the drafts would be lost.
@@ -227,7 +228,7 @@ impl Daemon {
             tokio::spawn(http::serve(listener.try_into()?, Arc::clone(self)));
         }
         info!(processes = self.status().await?.processes, "ready");
-        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        sd_notify::notify(&[NotifyState::Ready]).or_log("tell systemd");
         tokio::select! {
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
@@ -286,7 +287,7 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     });
     runtime.block_on(async {
         let served = daemon.serve(&socket, listener).await;
-        let _ = sd_notify::notify(&[NotifyState::Stopping]);
+        sd_notify::notify(&[NotifyState::Stopping]).or_log("tell systemd");
         daemon.gate.set(None)?;
         let written = daemon.cut(Request::Stop, Books::flush).await;
         let _ = recorder.join();

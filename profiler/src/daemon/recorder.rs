@@ -12,13 +12,10 @@ use tracing::{debug, warn};
 use super::config::Config;
 use super::exec_gate::Exec;
 use super::filter::Filter;
-use crate::recording::{AttachSession, Draft, Options, Scope, TICK};
-use crate::sample::Subject;
+use crate::recording::{Draft, Machine, Options, TICK};
 use crate::sys::open_regular;
 use crate::target::command::Program;
-use crate::target::files::Files;
 use crate::target::process;
-use crate::target::running::Running;
 
 /// What each program has done since the last cut, by its path.
 pub type Drafts = Vec<(String, Draft)>;
@@ -36,7 +33,7 @@ pub enum Request {
 }
 
 pub struct Recorder {
-    session: AttachSession,
+    machine: Machine,
     filter: Arc<RwLock<Filter>>,
 }
 
@@ -45,17 +42,14 @@ impl Recorder {
         let filter = Arc::new(RwLock::new(config.filter.clone()));
         let shared = Arc::clone(&filter);
         let wish = move |pid, path: &str| {
-            shared.read().unwrap_or_else(PoisonError::into_inner).takes(pid, path)
+            shared.read().unwrap_or_else(PoisonError::into_inner).takes(pid, path) == Some(true)
         };
         let options = Options {
             frequency: config.fixed.frequency,
             engine: config.fixed.engine,
             chosen: Vec::new(),
         };
-        let scope = Scope::Machine(Arc::new(wish));
-        let session =
-            AttachSession::open(&options, scope, Subject::Running, Vec::new(), &Files::default())?;
-        Ok(Recorder { session, filter })
+        Ok(Recorder { machine: Machine::for_daemon(&options, wish)?, filter })
     }
 
     /// Takes in the processes that run already, and lets go of those that no longer pass.
@@ -65,29 +59,21 @@ impl Recorder {
         // The second round finds those that were forked by one that had no probes yet.
         for pid in [(); 2].iter().flat_map(|()| process::all()).filter(|&pid| seen.insert(pid)) {
             let path = process::live_thread(pid).and_then(|tid| process::executable_path(tid).ok());
-            let is_wanted = path.is_some_and(|path| filter.takes(pid, &path) == Some(true));
-            if is_wanted != self.session.has(pid)
-                && let Ok(process) = Running::find(pid, &self.session.files)
-            {
-                if !is_wanted {
-                    self.session.dismiss(&process);
-                } else if !process.space.is_instrumented() {
-                    self.session.notice(&process);
-                } else if let Err(error) = self.session.add(&process) {
-                    warn!(pid, program = ?process.program.path, error = ?format!("{error:#}"), "cannot count calls");
-                }
+            let is_wanted = path.as_ref().is_some_and(|path| filter.takes(pid, path) == Some(true));
+            if let Err(error) = self.machine.reconsider(pid, is_wanted) {
+                warn!(pid, program = ?path.unwrap_or_default(), error = ?format!("{error:#}"), "cannot count calls");
             }
         }
     }
 
     /// Returns whether the file has no `-pg` code.
     fn expect(&mut self, exec: &Exec) -> Result<bool> {
-        let files = self.session.files.clone();
+        let files = self.machine.files.clone();
         let file = open_regular(&exec.file)?;
         let Ok(code) = files.open(file.try_clone()?, exec.path.clone()) else { return Ok(true) };
         // The kernel takes our events out of a process that gains privileges, so that is caught later.
         if code.instrumented && !Program::of(file, exec.tid, &files)?.privileged {
-            self.session.expect((exec.pid, exec.tid), code.clone(), exec.path.clone())?;
+            self.machine.expect((exec.pid, exec.tid), code.clone(), exec.path.clone())?;
         }
         Ok(!code.instrumented)
     }
@@ -104,23 +90,23 @@ impl Recorder {
                         }
                     }
                 }
-                Ok(Request::Cut(reply)) => drop(reply.send(self.session.cut_by_program())),
+                Ok(Request::Cut(reply)) => drop(reply.send(self.machine.cut_by_program())),
                 Ok(Request::Refilter(filter, reply)) => {
-                    let drafts = self.session.cut_by_program();
+                    let drafts = self.machine.cut_by_program();
                     *self.filter.write().unwrap_or_else(PoisonError::into_inner) = filter;
                     self.survey();
                     drop(reply.send(drafts));
                 }
-                Ok(Request::Census(reply)) => drop(reply.send(self.session.census())),
+                Ok(Request::Census(reply)) => drop(reply.send(self.machine.counters.census())),
                 Ok(Request::Stop(reply)) => {
-                    self.session.release();
-                    return drop(reply.send(self.session.cut_by_program()));
+                    self.machine.release();
+                    return drop(reply.send(self.machine.cut_by_program()));
                 }
                 Ok(Request::Exec(..)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             if ticked.elapsed() >= TICK {
-                self.session.tick();
+                self.machine.tick();
                 ticked = Instant::now();
             }
         }
@@ -133,6 +119,7 @@ pub async fn ask<T>(
     request: impl FnOnce(oneshot::Sender<T>) -> Request,
 ) -> Result<T> {
     let (reply, answer) = oneshot::channel();
+    // If this fails, so does the wait for the answer.
     let _ = recorder.send(request(reply));
     answer.await.map_err(|_| anyhow::anyhow!("the recorder's thread has ended"))
 }

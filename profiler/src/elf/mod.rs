@@ -140,6 +140,21 @@ impl Image {
         Image { path, ..Image::default() }
     }
 
+    /// Whether it stands for a file that could not be read.
+    pub fn is_unreadable(&self) -> bool {
+        self.segments.is_empty() && self.path.starts_with('/')
+    }
+
+    /// One with 64 KiB of code, and no file.
+    #[cfg(test)]
+    pub fn made_up(path: &str, instrumented: bool, has_mcount: bool) -> Image {
+        let (addresses, offset) = (0..1 << 16, FileOffset(0));
+        let text =
+            Segment { addresses, offset, zeroed_end: 1 << 16, executable: true, writable: false };
+        let runtime = has_mcount.then_some(("_mcount", 0..1)).into_iter().collect();
+        Image { segments: vec![text], instrumented, runtime, ..Image::missing(path.into()) }
+    }
+
     pub fn open(file: File, path: String) -> Result<Image> {
         let stamp = Stamp::of(&file.metadata()?);
         let mut image = Image { path, stamp, ..Image::default() };

@@ -4,11 +4,8 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
-use super::{AGENT, COUNTERS, Elf, Image, plt};
+use super::{COUNTERS, Elf, Image, plt};
 use crate::profile::ElfAddr;
-
-const AGENT_COUNTERS: [&str; 4] =
-    ["arcprof_static_mcount", "arcprof_static_fentry", "arcprof_count_slowly", "arcprof_attached"];
 
 #[derive(Clone)]
 pub struct Symbol {
@@ -41,10 +38,11 @@ fn functions(elf: &Elf, found: &mut Vec<(Rank, Symbol)>) {
     for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
         let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
         let (Some(section), Ok(name)) = (section, symbol.name_bytes()) else { continue };
-        // Assembly often leaves out the type. Its local labels are no functions.
+        // Assembly often leaves out the type, and so does clang for a part of a function. Assembly's
+        // local labels are no functions, and have no size.
         let is_untyped = symbol.kind() == SymbolKind::Unknown
             && section.kind() == SectionKind::Text
-            && symbol.is_global();
+            && (symbol.is_global() || symbol.size() > 0);
         let (start, guessed) = (symbol.address(), symbol.size() == 0);
         let end = match guessed {
             true => section.address().saturating_add(section.size()),
@@ -96,6 +94,11 @@ impl Symbols {
             match self.sorted.last_mut() {
                 Some(last) if last.guessed => {
                     last.addresses.end = last.addresses.end.min(symbol.addresses.start);
+                }
+                // With -fbasic-block-sections, even the call of mcount may be in such a part.
+                Some(last) if symbol.name.split_once(".__part.").is_some_and(|it| it.0 == &*last.name) => {
+                    last.addresses.end = symbol.addresses.end;
+                    continue;
                 }
                 // A label inside a function.
                 Some(last) if symbol.guessed && symbol.addresses.start < last.addresses.end => {
@@ -151,12 +154,8 @@ impl Image {
             .or_else(|| Some(Symbol::new(format!("{}+{start:#x}", self.name()), bounds.addresses)))
     }
 
-    /// Whether the address is in glibc's mcount or the agent's, or in this file's stub for it.
+    /// Whether the address is in glibc's mcount, or in this file's stub for it.
     pub fn is_counting(&self, ElfAddr(address): ElfAddr) -> bool {
-        if self.path == AGENT {
-            let name = self.symbols().containing(address).map_or("", |symbol| &symbol.name);
-            return COUNTERS.contains(&name) || AGENT_COUNTERS.contains(&name);
-        }
         let inside = |name: &&str| self.runtime(name).is_some_and(|place| place.contains(&address));
         let is_stub =
             |stub: &Symbol| self.symbols().counter_targets.contains(&stub.addresses.start);

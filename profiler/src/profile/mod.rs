@@ -38,7 +38,7 @@ pub struct Profile {
 
 macro_rules! indices {
     ($($id:ident => $table:ident: $row:ty,)*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $id(pub u32);
 
         impl $id {

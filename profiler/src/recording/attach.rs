@@ -1,16 +1,20 @@
 //! Recording running processes that are named by their pids.
 
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::draft::{CHECKPOINT, Draft, with_checkpoints};
-use super::{AttachSession, Options, Scope, TICK};
+use super::draft::{Draft, with_checkpoints};
+use super::recorder::{Recorder, Subject};
+use super::{Options, TICK};
+use crate::count::{AttachedCounters, Counters};
 use crate::profile::Profile;
-use crate::sample::Subject;
-use crate::sys::bpf;
+use crate::replay::{Cause, EngineEvent, Note, Scope, WHOLE_RUN};
+use crate::sample;
 use crate::sys::signals::Signals;
+use crate::sys::{self, OrLog, bpf};
 use crate::target::files::Files;
 use crate::target::process;
 use crate::target::running::Running;
@@ -19,6 +23,8 @@ use crate::target::running::Running;
 pub struct Targets {
     files: Files,
     processes: Vec<Running>,
+    /// Their descendants that are running already are wanted too.
+    children: bool,
 }
 
 fn cannot_attach(pid: u32) -> String {
@@ -26,7 +32,7 @@ fn cannot_attach(pid: u32) -> String {
 }
 
 impl Targets {
-    pub fn find(pids: &[u32]) -> Result<Targets> {
+    pub fn find(pids: &[u32], children: bool) -> Result<Targets> {
         let (files, mut processes) = (Files::default(), Vec::<Running>::new());
         for &pid in pids {
             let process = Running::find(pid, &files).with_context(|| cannot_attach(pid))?;
@@ -34,7 +40,7 @@ impl Targets {
                 processes.push(process);
             }
         }
-        Ok(Targets { files, processes })
+        Ok(Targets { files, processes, children })
     }
 
     /// The pid and the program of the first.
@@ -45,60 +51,114 @@ impl Targets {
 
 /// Dropping this leaves the processes as they were.
 pub struct Attachment {
-    session: AttachSession,
+    recorder: Recorder<AttachedCounters>,
     signals: Signals,
     pids: Vec<u32>,
     /// What the user should know at once.
-    pub notes: Vec<String>,
+    pub notes: BTreeSet<Note>,
 }
 
 impl Attachment {
     /// Must come before any thread is started.
-    pub fn begin(Targets { files, processes }: Targets, options: &Options) -> Result<Attachment> {
+    pub fn begin(
+        Targets { files, processes, children }: Targets,
+        options: &Options,
+    ) -> Result<Attachment> {
         let signals = Signals::take_over()?;
         let is_elsewhere = !bpf::knows_every_pid() && processes.iter().any(Running::is_foreign);
-        let subject = if is_elsewhere { Subject::RunningElsewhere } else { Subject::Running };
-        let command = process::command_line(processes[0].tid);
-        let mut session = AttachSession::open(options, Scope::Attached, subject, command, &files)?;
-        let mut files_in_use = processes.iter().flat_map(Running::files);
+        let sampled =
+            if is_elsewhere { sample::Subject::RunningElsewhere } else { sample::Subject::Running };
+        let (pids, filter) = (Vec::from_iter(processes.iter().map(|it| it.pid)), options.filter());
+        let wants = |process: &Running| process.files().any(|code| filter.wants(code));
+        let descendants =
+            || process::descendants(&pids).into_iter().filter(|&pid| process::has_memory(pid));
         ensure!(
-            session.filter.is_all() || files_in_use.any(|code| session.filter.wants(code)),
+            filter.is_all()
+                || processes.iter().any(wants)
+                || children
+                    && descendants()
+                        .filter_map(|pid| Running::find(pid, &files).ok())
+                        .any(|it| wants(&it)),
             "no function that calls mcount matches --count {}\n  `nm -C` lists a program's functions. \
              Quote the pattern, so that the shell leaves it alone.",
             options.chosen.join(", ")
         );
-        let (pids, mut notes): (Vec<_>, Vec<_>) =
-            (processes.iter().map(|it| it.pid).collect(), Vec::new());
+        let left_out = Vec::from_iter(descendants().filter(|_| !children));
+        let command = process::command_line(processes[0].tid);
+        let subject = Subject { scope: Scope::Attached, command, wish: None, files, filter };
+        let mut recorder = Recorder::open(subject, options, sampled)?;
+        let mut notes = BTreeSet::new();
         for &pid in &pids {
-            let mut add = || session.add(&Running::find(pid, &files)?);
-            notes.extend(add().with_context(|| cannot_attach(pid))?);
+            notes.extend(recorder.add(pid).with_context(|| cannot_attach(pid))?);
+            if pid == pids[0] {
+                recorder.begin();
+            }
         }
-        notes.dedup();
-        Ok(Attachment { session, signals, pids, notes })
+        let mut attachment = Attachment { recorder, signals, pids, notes };
+        if children {
+            attachment.add_descendants();
+        } else if !left_out.is_empty() {
+            attachment.note(Note::ChildrenLeftOut(left_out));
+        }
+        Ok(attachment)
+    }
+
+    fn note(&mut self, note: Note) {
+        self.recorder.counters.log().add(WHOLE_RUN, EngineEvent::Noted(note.clone()));
+        self.notes.insert(note);
+    }
+
+    /// What is born to a process after it has been added is followed anyway. So each round needs to
+    /// look only below those that the last one has added.
+    fn add_descendants(&mut self) {
+        let (mut seen, mut added) =
+            (HashSet::<u32>::from_iter(self.pids.clone()), self.pids.clone());
+        while !added.is_empty() {
+            // Those that the model has heard of by now have their counters already.
+            added = process::descendants(&added);
+            self.recorder.replay(sys::now(), u64::MAX);
+            added.retain(|&pid| seen.insert(pid) && !self.recorder.counters.has(pid));
+            for &pid in &added {
+                match self.recorder.add(pid) {
+                    Ok(note) => {
+                        self.pids.push(pid);
+                        self.notes.extend(note);
+                    }
+                    Err(_) if !process::has_memory(pid) => {}
+                    Err(error) => self.note(Note::ChildNotAttached(pid, Cause::of(error))),
+                }
+            }
+        }
     }
 
     /// Waits this long at most, and deals with what has happened. Returns false once we are asked
     /// to stop.
     pub fn attend(&mut self, wait: Duration) -> bool {
         let timeout = PollTimeout::try_from(wait.min(TICK)).unwrap_or(PollTimeout::ZERO);
-        let _ = poll(&mut [PollFd::new(self.signals.descriptor(), PollFlags::POLLIN)], timeout);
+        poll(&mut [PollFd::new(self.signals.descriptor(), PollFlags::POLLIN)], timeout)
+            .or_log("wait");
         let stops =
             |signal| matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT);
         if std::iter::from_fn(|| self.signals.next()).any(|signal| stops(signal.ssi_signo as i32)) {
             return false;
         }
-        self.pids.iter().for_each(|&pid| self.session.window.look_at(pid));
-        self.session.tick();
+        self.pids.iter().for_each(|&pid| self.recorder.clocks.look_at(pid));
+        self.recorder.tick();
         true
     }
 
     pub fn has_ended(&self) -> bool {
-        !self.pids.iter().any(|&pid| self.session.has(pid))
+        !self.pids.iter().any(|&pid| self.recorder.counters.has(pid))
     }
 
     /// What has happened since the last call.
     pub fn cut(&mut self) -> Draft {
-        self.session.cut()
+        self.draft(true, None)
+    }
+
+    fn draft(&mut self, cuts: bool, note: Option<Note>) -> Draft {
+        let measurements = self.recorder.measure(cuts);
+        self.recorder.draft(measurements, note)
     }
 
     /// Records for `duration`, or until stopped. `checkpoint` gets the profile so far, now and
@@ -115,12 +175,11 @@ impl Attachment {
                 || duration.map_or(Some(TICK), |duration| duration.checked_sub(began.elapsed()));
             while left().is_some_and(|left| self.attend(left)) && !self.has_ended() {
                 progress(began.elapsed());
-                checkpoints.offer(|| self.session.draft(Some(CHECKPOINT.into())));
+                checkpoints.offer(|| self.draft(false, Some(Note::Checkpoint)));
             }
-            let note =
-                self.has_ended().then(|| "The recording stopped when its target ended.".into());
-            self.session.release();
-            Ok(self.session.draft(note))
+            let note = self.has_ended().then_some(Note::TargetEnded);
+            self.recorder.release();
+            Ok(self.draft(false, note))
         })
     }
 }

@@ -6,12 +6,50 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use procfs::{CurrentSI, KernelStats};
 
-use super::timeline::Snapshot;
 use crate::profile::Thread;
+use crate::replay::{Scope, Snapshot};
 use crate::target::process;
 
+pub struct Clocks {
+    scope: Scope,
+    launched: Accounts,
+    running: Interval,
+}
+
+impl Clocks {
+    pub fn new(scope: Scope) -> Clocks {
+        Clocks { scope, launched: Accounts::now(), running: Interval::default() }
+    }
+
+    /// Has a running process's time count from now.
+    pub fn open(&mut self, pid: u32) {
+        self.running.starts.extend(Reading::of(pid).map(|reading| (pid, reading)));
+    }
+
+    /// Remembers a running process's time, in case it ends.
+    pub fn look_at(&mut self, pid: u32) {
+        self.running.latest.extend(process::total_cpu_ns(pid).map(|total| (pid, total)));
+    }
+
+    /// For a process that is now another, as far as the profiles go.
+    pub fn forget(&mut self, pid: u32) {
+        self.running.starts.remove(&pid);
+    }
+
+    /// Gives every thread its CPU time. With `cuts`, the next interval begins.
+    pub fn settle(&mut self, snapshot: &mut Snapshot, cuts: bool) {
+        if self.scope == Scope::Launched {
+            return self.launched.settle(snapshot);
+        }
+        let next = self.running.settle(snapshot, self.scope == Scope::Attached);
+        if cuts {
+            self.running = next;
+        }
+    }
+}
+
 /// The clocks at the start of a launched run.
-pub struct Accounts {
+struct Accounts {
     children_ns: u64,
     stolen_ns: u64,
 }
@@ -21,7 +59,7 @@ fn tick_ns() -> u64 {
 }
 
 impl Accounts {
-    pub fn now() -> Accounts {
+    fn now() -> Accounts {
         let children =
             getrusage(UsageWho::RUSAGE_CHILDREN).map(|used| used.user_time() + used.system_time());
         let stolen = KernelStats::current().ok().and_then(|stats| stats.total.steal);
@@ -35,8 +73,8 @@ impl Accounts {
     ///
     /// perf's clocks miss the end of an exit, and run on while a hypervisor has taken the CPU away.
     /// `getrusage` has neither fault, but misses a process that nobody has waited for.
-    pub fn settle(&self, snapshot: &mut Snapshot) {
-        let Snapshot { measurements, running, successions, .. } = snapshot;
+    fn settle(&self, snapshot: &mut Snapshot) {
+        let Snapshot { measurements, running, takeovers, .. } = snapshot;
         let (sampled, now) = (measurements.sampled_ns(), Accounts::now());
         let mut waited_for = now.children_ns - self.children_ns;
         for id in running {
@@ -46,10 +84,10 @@ impl Accounts {
             waited_for += live.unwrap_or(0);
             thread.cpu_ns = live.unwrap_or(0).max(sampled[id.index()]);
         }
-        // The heir has brought its time along.
-        for (heir, main) in successions {
+        // A thread that calls exec takes over the main thread's tid, and keeps its own CPU time.
+        for (caller, main) in takeovers {
             let thread = &mut measurements.threads[main.index()];
-            thread.cpu_ns = thread.cpu_ns.saturating_sub(sampled[heir.index()]);
+            thread.cpu_ns = thread.cpu_ns.saturating_sub(sampled[caller.index()]);
         }
         // Not every kernel reports the time of a thread that ends.
         for (thread, &sampled) in measurements.threads.iter_mut().zip(&sampled) {
@@ -89,34 +127,23 @@ impl Reading {
     }
 }
 
-/// The clocks of running processes at the start of a window. Nobody hands us the time of a thread
+/// The clocks of running processes at the start of an interval. Nobody hands us the time of a thread
 /// or a process that ends, so there the samples stand in for it.
 #[derive(Default)]
-pub struct Window {
+struct Interval {
     starts: HashMap<u32, Reading>,
     /// The latest total of each process that was looked at.
     latest: HashMap<u32, u64>,
 }
 
-impl Window {
-    pub fn open(&mut self, pid: u32) {
-        self.starts.extend(Reading::of(pid).map(|reading| (pid, reading)));
-    }
-
-    /// Remembers a process's time, in case it ends.
-    pub fn look_at(&mut self, pid: u32) {
-        self.latest.extend(process::total_cpu_ns(pid).map(|total| (pid, total)));
-    }
-
-    /// Gives every thread and process its time, and returns the window that follows. `from_birth`
-    /// says that a process without a start was born inside the window, and is not merely a new
+impl Interval {
+    /// Gives every thread and process its time, and returns the interval that follows. `from_birth`
+    /// says that a process without a start was born inside the interval, and is not merely a new
     /// program in an older one.
-    pub fn settle(&self, snapshot: &mut Snapshot, from_birth: bool) -> Window {
-        let Snapshot { measurements, latest, successions, .. } = snapshot;
-        let replaced: Vec<_> = successions
-            .iter()
-            .map(|(_, main)| measurements.threads[main.index()].process)
-            .collect();
+    fn settle(&self, snapshot: &mut Snapshot, from_birth: bool) -> Interval {
+        let Snapshot { measurements, latest, takeovers, .. } = snapshot;
+        let replaced: Vec<_> =
+            takeovers.iter().map(|(_, main)| measurements.threads[main.index()].process).collect();
         let sampled = measurements.sampled_ns();
         let mut threads: Vec<Vec<_>> = measurements.processes.iter().map(|_| Vec::new()).collect();
         for (thread, sampled) in measurements.threads.iter_mut().zip(sampled) {
@@ -124,7 +151,7 @@ impl Window {
             threads[thread.process.index()].push(thread);
         }
         let (mut next, birth) =
-            (Window::default(), Reading { total_ns: 0, threads: HashMap::new() });
+            (Interval::default(), Reading { total_ns: 0, threads: HashMap::new() });
         for id in latest {
             let (process, threads) =
                 (&mut measurements.processes[id.index()], &mut threads[id.index()]);
@@ -157,10 +184,5 @@ impl Window {
             next.starts.extend(now.map(|now| (process.pid, now)));
         }
         next
-    }
-
-    /// For a process that is now another, as far as the profiles go.
-    pub fn forget(&mut self, pid: u32) {
-        self.starts.remove(&pid);
     }
 }

@@ -5,11 +5,10 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::measurements::Measurements;
-use super::notes::Circumstances;
-use crate::count::{FunctionFilter, Log};
+use super::{naming, notes};
+use crate::count::Engine;
 use crate::profile::Profile;
-use crate::sample::Losses;
+use crate::replay::Measurements;
 use crate::symbolize::Lines;
 use crate::sys;
 use crate::target::files::{Code, Files};
@@ -19,43 +18,23 @@ use crate::target::space::Place;
 const CHECKPOINT_NS: (u64, u64) = (2_000_000_000, 60_000_000_000);
 /// How soon a draft is made only to read its debug information, which the end then need not wait for.
 const READ_AHEAD_NS: u64 = 200_000_000;
-pub const CHECKPOINT: &str =
-    "This is a checkpoint: the program was still running when it was written.";
 
 #[derive(Clone)]
 pub struct Draft {
     measurements: Measurements,
-    circumstances: Circumstances,
     /// Held, so that they stay open.
     images: Vec<Code>,
 }
 
-impl Measurements {
-    pub(super) fn note_losses(&mut self, losses: Losses, log: &Log) {
-        let run = &mut self.run;
-        (run.lost_samples, run.throttles) = (losses.samples, losses.throttles);
-        (run.lost_calls, run.calls_missing) = (log.lost_calls, log.calls_missing);
-        run.notes.extend(log.notes.iter().cloned());
-    }
-}
-
 impl Draft {
-    pub(super) fn new(
-        measurements: Measurements,
-        mut circumstances: Circumstances,
-        filter: &FunctionFilter,
-        files: &Files,
-    ) -> Draft {
-        let missed = measurements.missed().into_iter().map(|id| files.get(id));
-        circumstances.missed = missed.filter(|code| filter.wants(code)).collect();
-        let images = measurements.files().into_iter().map(|id| files.get(id)).collect();
-        Draft { measurements, circumstances, images }
+    pub(super) fn new(mut measurements: Measurements, engine: Engine, files: &Files) -> Draft {
+        let images: Vec<_> = measurements.files().into_iter().map(|id| files.get(id)).collect();
+        notes::sum_up(&mut measurements, engine, &images);
+        Draft { measurements, images }
     }
 
     pub fn finish(self, lines: &mut Lines) -> Profile {
-        let mut profile = self.measurements.into_profile(&self.images, lines);
-        self.circumstances.annotate(&mut profile);
-        profile
+        naming::into_profile(self.measurements, &self.images, lines)
     }
 
     fn read_ahead(&self, lines: &mut Lines) {
@@ -98,6 +77,7 @@ impl Checkpoints {
             return false;
         };
         self.has_read_ahead = true;
+        // If the writer is still busy with the last one, the next will do.
         let _ = self.drafts.try_send((draft(), purpose));
         true
     }

@@ -3,40 +3,36 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use super::cpu::Accounts;
-use super::draft::{CHECKPOINT, Checkpoints, Draft, with_checkpoints};
-use super::notes::Circumstances;
+use super::draft::{Checkpoints, Draft, with_checkpoints};
+use super::recorder::{Recorder, Subject};
 use super::stragglers::{self, Stragglers};
-use super::timeline::{Scope, Timeline};
-use super::{Options, SLACK_NS, TICK};
-use crate::count::{Engine, FollowUp, FunctionFilter, LaunchedCounters};
+use super::{Options, TICK};
+use crate::count::{Engine, LaunchedCounters};
 use crate::profile::Profile;
-use crate::sample::{self, Sampler, Subject};
-use crate::sys;
+use crate::replay::{Cause, Note, Scope};
+use crate::sample::{self, Sampler};
 use crate::sys::account::Account;
 use crate::sys::signals::Signals;
 use crate::sys::spawn::{self, Child};
 use crate::sys::wait::{Change, next_change};
+use crate::sys::{self, OrLog};
 use crate::target::command::{CannotRun, Command};
 use crate::target::files::Files;
 use crate::target::job::Job;
 
 /// A program that waits to be run. Dropping this ends it before it has done anything.
 pub struct Launch {
-    options: Options,
-    filter: FunctionFilter,
-    command: Command,
-    files: Files,
+    /// The first word of its command.
+    name: OsString,
     signals: Signals,
     child: Child,
-    counters: LaunchedCounters,
-    /// Or why there is none.
-    sampler: Result<Sampler, String>,
+    recorder: Recorder<LaunchedCounters>,
 }
 
 impl Launch {
@@ -49,7 +45,9 @@ impl Launch {
     ) -> Result<Launch> {
         let (files, filter) = (Files::default(), options.filter());
         let (command, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
-            let _ = std::thread::Builder::new().spawn_scoped(scope, sample::warm_up);
+            std::thread::Builder::new()
+                .spawn_scoped(scope, sample::warm_up)
+                .or_log("start a thread");
             let command = Command::find(words, account, &files)?;
             sample::check_frequency(options.frequency)?;
             // Each CPU takes four descriptors.
@@ -57,17 +55,19 @@ impl Launch {
             let counters = LaunchedCounters::new(options.engine, &filter, keeps_code, &files)?;
             if let Some(program) = command.program.as_ref().filter(|_| counters.makes_stubs()) {
                 let code = program.code.clone();
-                let _ = std::thread::Builder::new().spawn_scoped(scope, move || _ = code.calls());
+                std::thread::Builder::new()
+                    .spawn_scoped(scope, move || _ = code.calls())
+                    .or_log("start a thread");
             }
-            let sampler = Sampler::open(options.frequency, Subject::Child);
+            let sampler = Sampler::open(options.frequency, sample::Subject::Child);
             anyhow::Ok((
                 command,
                 descriptors,
                 counters,
-                sampler.map_err(|error| sample::explain(&error)),
+                sampler.map_err(|error| Cause(sample::explain(&error))),
             ))
         })?;
-        if let (Err(why), Engine::Uprobe | Engine::None) = (&sampler, options.engine) {
+        if let (Err(Cause(why)), Engine::Uprobe | Engine::None) = (&sampler, options.engine) {
             let remedy = "The inline engine counts calls without it.";
             return Err(anyhow!("{why}\n  {remedy}")).context("cannot sample");
         }
@@ -96,7 +96,10 @@ impl Launch {
         let [current, maximum] = [descriptors.0, descriptors.1].map(Some);
         prlimit(Pid::from_raw(child.pid as i32), Resource::Nofile, Rlimit { current, maximum })?;
         counters.adopt(child.pid, command.program.as_ref())?;
-        Ok(Launch { options, filter, command, files, signals, child, counters, sampler })
+        let words = command.words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let subject = Subject { scope: Scope::Launched, command: words, wish: None, files, filter };
+        let recorder = Recorder::new(subject, &options, counters, sampler);
+        Ok(Launch { name: command.words[0].clone(), signals, child, recorder })
     }
 
     pub fn pid(&self) -> u32 {
@@ -106,78 +109,45 @@ impl Launch {
     /// Runs the program. `checkpoint` gets the profile so far, now and then, on another thread.
     pub fn run(mut self, checkpoint: impl FnMut(&Profile) + Send) -> Result<Profile> {
         let job = Job::new(self.child.pid);
-        if let Ok(sampler) = &mut self.sampler {
-            sampler.follow(self.child.pid).context("cannot start sampling")?;
-        }
-        with_checkpoints(checkpoint, |checkpoints| {
-            Supervisor::start(self, job)?.supervise(checkpoints)
-        })
-    }
-}
-
-/// A recording whose program runs.
-struct Supervisor {
-    recording: Launch,
-    job: Job,
-    stragglers: Stragglers,
-    timeline: Timeline,
-    accounts: Accounts,
-    started: u64,
-}
-
-impl Supervisor {
-    fn start(mut recording: Launch, job: Job) -> Result<Supervisor> {
-        let words = recording.command.words.iter().map(|word| word.to_string_lossy().into_owned());
-        let measurements =
-            recording.options.measurements(words.collect(), recording.sampler.as_ref().ok());
-        let timeline = Timeline::new(&recording.files, Scope::Launched, measurements);
-        let (accounts, started) = (Accounts::now(), sys::now());
-        recording.child.release().context("cannot start the program")?;
-        Ok(Supervisor {
-            recording,
-            job,
-            stragglers: Stragglers::default(),
-            timeline,
-            accounts,
-            started,
-        })
+        self.recorder.follow(self.child.pid)?;
+        with_checkpoints(checkpoint, |checkpoints| self.supervise(job, checkpoints))
     }
 
-    fn supervise(mut self, checkpoints: &mut Checkpoints) -> Result<Draft> {
-        let mut last_tick = self.started;
-        while self.attend() {
-            let now = sys::now();
-            if now - last_tick < TICK.as_nanos() as u64 {
+    fn supervise(mut self, mut job: Job, checkpoints: &mut Checkpoints) -> Result<Draft> {
+        let (mut stragglers, mut ticked) = (Stragglers::default(), Instant::now());
+        self.recorder.begin();
+        self.child.release().context("cannot start the program")?;
+        while self.attend(&mut job, &mut stragglers) {
+            if ticked.elapsed() < TICK {
                 continue;
             }
-            last_tick = now;
-            if self.job.status.is_some()
-                && !self.stragglers.are_worth_waiting_for(&self.recording.files)
-            {
+            ticked = Instant::now();
+            if job.status.is_some() && !stragglers.are_worth_waiting_for(&self.recorder.files) {
                 break;
             }
-            if !checkpoints.offer(|| self.draft(None, Some(CHECKPOINT.into()))) {
-                self.catch_up(now - SLACK_NS);
+            if !checkpoints.offer(|| self.draft(None, Some(Note::Checkpoint))) {
+                self.recorder.tick();
             }
         }
-        if let Some(error) = self.recording.child.exec_error() {
-            return Err(CannotRun::exec_failed(&self.recording.command.words[0], &error).into());
+        if let Some(error) = self.child.exec_error() {
+            return Err(CannotRun::exec_failed(&self.name, &error).into());
         }
-        let note = stragglers::note(&self.recording.files);
-        Ok(self.draft(self.job.status, note))
+        let note = stragglers::note(&self.recorder.files);
+        Ok(self.draft(job.status, note))
     }
 
     /// Waits a tick at most, and deals with whoever needs us. Returns false once no process is left.
-    fn attend(&mut self) -> bool {
-        let Launch { signals, counters, .. } = &mut self.recording;
+    fn attend(&mut self, job: &mut Job, stragglers: &mut Stragglers) -> bool {
+        let (signals, counters) = (&mut self.signals, &mut self.recorder.counters);
         let descriptors = counters.descriptors().into_iter().chain([signals.descriptor()]);
-        let _ = poll(
+        poll(
             &mut Vec::from_iter(descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN))),
             TICK.as_millis() as u16,
-        );
+        )
+        .or_log("wait");
         while let Some(signal) = signals.next() {
-            self.job.relay(&signal);
-            self.stragglers.on_signal(signal.ssi_signo as i32, self.job.status.is_some());
+            job.relay(&signal);
+            stragglers.on_signal(signal.ssi_signo as i32, job.status.is_some());
         }
         // Bounded, so that a storm of traps can't starve the rest.
         for _ in 0..1000 {
@@ -186,48 +156,20 @@ impl Supervisor {
                 Ok(None) => break,
                 Ok(Some((tid, Change::Ended(status)))) => {
                     counters.on_end(tid);
-                    self.job.on_end(tid, status);
+                    job.on_end(tid, status);
                 }
                 Ok(Some((tid, Change::Trapped { signal, event })))
                     if !counters.on_trap(tid, signal, event) => {}
-                Ok(Some((tid, _))) => self.job.on_stop(tid),
+                Ok(Some((tid, _))) => job.on_stop(tid),
             }
         }
         counters.serve();
         true
     }
 
-    fn catch_up(&mut self, time: u64) {
-        let Launch { counters, sampler, .. } = &mut self.recording;
-        counters.collect(false);
-        let events = sampler.as_ref().map(Sampler::take).unwrap_or_default();
-        self.timeline.add(events, std::mem::take(&mut counters.log.findings));
-        let loads =
-            self.timeline.advance(time).into_iter().filter(|(_, it)| *it == FollowUp::Loaded);
-        loads.for_each(|(pid, _)| counters.on_load(pid));
-    }
-
-    fn draft(&mut self, exit_status: Option<u32>, note: Option<String>) -> Draft {
-        let wall_ns = sys::now() - self.started;
-        self.recording.counters.collect(true);
-        self.catch_up(sys::now());
-        let mut snapshot = self.timeline.snapshot();
-        self.accounts.settle(&mut snapshot);
-
-        let Launch { options, filter, command, files, counters, sampler, .. } = &self.recording;
-        let losses = sampler.as_ref().map(Sampler::losses).unwrap_or_default();
-        let mut measurements = snapshot.measurements;
-        (measurements.run.wall_ns, measurements.run.exit_status) = (wall_ns, exit_status);
-        measurements.run.notes.extend(note);
-        measurements.note_losses(losses, &counters.log);
-        let circumstances = Circumstances {
-            engine: options.engine,
-            was_launched: true,
-            reach: sampler.as_ref().map(|sampler| sampler.reach).map_err(String::clone),
-            losses,
-            missed: Vec::new(),
-            program: command.program.as_ref().map(|program| program.code.clone()),
-        };
-        Draft::new(measurements, circumstances, filter, files)
+    fn draft(&mut self, exit_status: Option<u32>, note: Option<Note>) -> Draft {
+        let mut measurements = self.recorder.measure(false);
+        measurements.run.exit_status = exit_status;
+        self.recorder.draft(measurements, note)
     }
 }

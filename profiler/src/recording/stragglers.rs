@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use crate::replay::Note;
 use crate::target::files::Files;
 use crate::target::process;
 use crate::target::space::Space;
@@ -27,15 +28,13 @@ fn instrumented(files: &Files) -> Vec<u32> {
         let space = process::threads(pid).find_map(|tid| Space::read(tid, files).ok());
         space.is_some_and(|space| space.is_instrumented())
     };
-    process::descendants().into_iter().filter(is_instrumented).collect()
+    process::descendants(&[std::process::id()]).into_iter().filter(is_instrumented).collect()
 }
 
 /// What to say if the recording ends now, with processes left.
-pub fn note(files: &Files) -> Option<String> {
+pub fn note(files: &Files) -> Option<Note> {
     crate::sys::wait::next_change().ok()?;
-    let pids: Vec<_> = instrumented(files).iter().map(u32::to_string).collect();
-    (!pids.is_empty())
-        .then(|| format!("The recording ended while -pg processes still ran: {}.", pids.join(", ")))
+    Some(instrumented(files)).filter(|pids| !pids.is_empty()).map(Note::StillRunning)
 }
 
 impl Stragglers {

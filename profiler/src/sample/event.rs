@@ -23,12 +23,7 @@ pub struct Event {
 pub enum PerfEvent {
     Sampled(Box<Sample>),
     /// Code was mapped.
-    Mapped {
-        addresses: Range<u64>,
-        offset: FileOffset,
-        name: Vec<u8>,
-        inode: u64,
-    },
+    Mapped(Mmap),
     Named {
         name: String,
         by_exec: bool,
@@ -40,9 +35,17 @@ pub enum PerfEvent {
     },
     Exited,
     /// The time of a launched thread that has exited. One of these comes for each CPU.
-    Ended {
+    ThreadTime {
         cpu_ns: u64,
     },
+}
+
+pub struct Mmap {
+    pub addresses: Range<u64>,
+    pub offset: FileOffset,
+    /// The path, as the process sees it.
+    pub name: Vec<u8>,
+    pub inode: u64,
 }
 
 /// A thread's state in user space.
@@ -103,12 +106,12 @@ impl Event {
                 });
             }
             Record::Mmap2(map) => {
-                let what = PerfEvent::Mapped {
+                let what = PerfEvent::Mapped(Mmap {
                     addresses: map.addr..map.addr.saturating_add(map.len),
                     offset: FileOffset(map.pgoff),
                     inode: map.ino().unwrap_or(0),
                     name: map.filename.into_owned(),
-                };
+                });
                 (map.pid, map.tid, what)
             }
             Record::Comm(comm) => {
@@ -126,7 +129,7 @@ impl Event {
             ),
             Record::Exit(exit) => (exit.pid, exit.tid, PerfEvent::Exited),
             Record::Read(read) => {
-                (read.pid, read.tid, PerfEvent::Ended { cpu_ns: read.values.value() })
+                (read.pid, read.tid, PerfEvent::ThreadTime { cpu_ns: read.values.value() })
             }
             _ => return None,
         };

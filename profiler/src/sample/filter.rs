@@ -35,6 +35,7 @@ impl Filter {
     }
 
     pub fn remove(&mut self, pid: u32) {
+        // A process that was only ever a descendant has no entry.
         let _ = self.roots.remove(&pid);
     }
 }

@@ -14,11 +14,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-pub use event::{Event, PerfEvent, REGISTERS, Sample};
+pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample};
 pub use plan::{Reach, Subject};
 use rings::Rings;
 
-use crate::sys;
+use crate::sys::{self, OrLog};
 
 /// Samples that wait to be unwound may take this much memory. Later ones count as lost.
 const BACKLOG_BYTES: usize = 256 << 20;
@@ -91,7 +91,7 @@ pub fn check_frequency(frequency: u32) -> Result<()> {
 /// The machine's first perf event waits for every CPU to notice it. This takes that wait, so that
 /// another thread can work meanwhile.
 pub fn warm_up() {
-    let _ = plan::builder(perf_event::events::Software::DUMMY).build();
+    plan::builder(perf_event::events::Software::DUMMY).build().or_log("open a perf event");
 }
 
 /// Why [`Sampler::open`] failed, and what would help.

@@ -30,7 +30,9 @@ impl Ring {
                 Ok(Record::Lost(lost)) => self.lost += lost.lost,
                 Ok(Record::Throttle(_)) => inbox.throttles += 1,
                 Ok(parsed) => {
-                    Event::new(&raw, parsed).into_iter().for_each(|event| inbox.add(event))
+                    if let Some(event) = Event::new(&raw, parsed) {
+                        inbox.add(event);
+                    }
                 }
                 Err(_) => match Event::exiting(&raw) {
                     Some(event) => inbox.add(event),

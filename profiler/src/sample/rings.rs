@@ -16,7 +16,7 @@ use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
 use super::share::Share;
 use super::{Inbox, Losses};
-use crate::sys::perf;
+use crate::sys::{OrLog, perf};
 
 struct Cpu {
     samples: Ring,
@@ -94,7 +94,9 @@ impl Rings {
             cpus.iter().map(|&cpu| Ok((cpu, Cpu::open(plan, cpu)?))).collect()
         };
         let mut cpus = open(&plan, &share.own)?;
-        let spare = share.fit_spare(plan).and_then(|small| open(&small, &share.spare).ok());
+        let spare = share
+            .fit_spare(plan)
+            .and_then(|small| open(&small, &share.spare).or_log("open rings for spare CPUs"));
         let may_miss_cpus = spare.is_none() && !share.spare.is_empty();
         cpus.extend(spare.unwrap_or_default());
         Ok(Rings {
@@ -141,6 +143,7 @@ impl Rings {
             Ok(Rings { filter: Ok(filter), ..rings })
         };
         filtered().or_else(|why| {
+            tracing::debug!("cannot sample whole CPUs: {why:#}");
             let rings = open(Reach::LongThreads).or_else(|_| open(Reach::UserTime))?;
             Ok(Rings { filter: Err(format!("{why:#}")), ..rings })
         })
@@ -195,7 +198,9 @@ impl Rings {
     }
 
     pub fn forget(&mut self, pid: u32) {
-        self.filter.iter_mut().for_each(|filter| filter.remove(pid));
+        if let Ok(filter) = &mut self.filter {
+            filter.remove(pid);
+        }
     }
 
     /// Gives new events to each CPU that has come online, as all but one do after a suspend.
@@ -209,7 +214,7 @@ impl Rings {
             }
             self.earlier.late_cpus += 1;
             let open = |filter: &Filter| {
-                let mut cpu = Cpu::open(&self.plan, number).ok()?;
+                let mut cpu = Cpu::open(&self.plan, number).or_log("open rings for a new CPU")?;
                 cpu.samples.ring.set_bpf(filter.program()).ok()?;
                 cpu.samples.ring.enable().ok().map(|()| cpu)
             };

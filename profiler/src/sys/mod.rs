@@ -13,6 +13,7 @@ pub mod spawn;
 pub mod tracefs;
 pub mod wait;
 
+use std::fmt::Display;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
@@ -27,20 +28,47 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 use rustix::thread::{CapabilitySet, capabilities};
 
+/// For a step that may fail without changing any result.
+pub trait OrLog<T> {
+    /// Shows the error under `ARCPROF_LOG=debug`, after the word "cannot" and `attempt`.
+    fn or_log(self, attempt: impl Display) -> Option<T>;
+}
+
+impl<T, E: Display> OrLog<T> for Result<T, E> {
+    fn or_log(self, attempt: impl Display) -> Option<T> {
+        self.inspect_err(|error| tracing::debug!("cannot {attempt}: {error:#}")).ok()
+    }
+}
+
 /// Nanoseconds on the clock that perf and eBPF use, which no time namespace shifts.
 pub fn now() -> u64 {
+    local_now().wrapping_add_signed(-clock_offset())
+}
+
+/// How far ahead of that our time namespace is.
+pub fn clock_offset() -> i64 {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
         let monotonic = offsets.split_whitespace().skip(1).map_while(|it| it.parse::<i64>().ok());
         monotonic.zip([1_000_000_000, 1]).map(|(amount, unit)| amount * unit).sum()
     });
-    local_now().wrapping_add_signed(-*OFFSET)
+    *OFFSET
 }
 
 /// Nanoseconds on the monotonic clock, as we and our children read it.
 pub fn local_now() -> u64 {
     let time = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
     Duration::from(time).as_nanos() as u64
+}
+
+/// Whether the vDSO reads the clock by itself. With other sources it makes a system call.
+pub fn is_clock_in_vdso() -> bool {
+    static IS_IT: LazyLock<bool> = LazyLock::new(|| {
+        let path = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+        let known = ["tsc", "kvm-clock", "hyperv_clocksource_tsc_page"];
+        std::fs::read_to_string(path).is_ok_and(|source| known.contains(&source.trim()))
+    });
+    *IS_IT
 }
 
 pub fn random<T: bytemuck::Pod>() -> io::Result<T> {

@@ -11,6 +11,8 @@ use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, 
 
 use super::path_of;
 
+use super::OrLog;
+
 const PREFIX: &str = "arcprof_";
 
 pub struct Tracefs {
@@ -69,7 +71,7 @@ impl Tracefs {
             let pid = name.strip_prefix(PREFIX).and_then(|rest| rest.split('_').next());
             if pid.is_some_and(|pid| !fs::exists(format!("/proc/{pid}")).unwrap_or(true)) {
                 // The kernel refuses this while anyone still uses it.
-                let _ = self.command(&format!("-:{name}\n"));
+                self.command(&format!("-:{name}\n")).or_log("remove an old probe");
             }
         }
     }
@@ -77,6 +79,6 @@ impl Tracefs {
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        let _ = self.tracefs.command(&format!("-:{}\n", self.name));
+        self.tracefs.command(&format!("-:{}\n", self.name)).or_log("remove a probe");
     }
 }

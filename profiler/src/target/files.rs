@@ -14,7 +14,7 @@ use procfs::process::{MMapPath, Process};
 
 use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
-use crate::sys::open_regular;
+use crate::sys::{OrLog, open_regular};
 
 /// The name of the file in memory that holds a program's stubs.
 pub const STUBS_FILE: &str = "arcprof-stubs";
@@ -134,8 +134,15 @@ impl Files {
         // Only the inode is compared: overlayfs and btrfs tell stat of another device.
         let file = (places.into_iter().filter_map(|place| open_regular(place.as_ref()).ok()))
             .find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode));
-        let opened = file.and_then(|file| self.open(file, path.clone()).ok());
+        let opened =
+            file.context("it is gone or out of reach").and_then(|it| self.open(it, path.clone()));
+        let opened = opened.or_log(format_args!("read {path:?}"));
         opened.unwrap_or_else(|| self.recall(&path, inode, || Image::missing(path.clone())))
+    }
+
+    #[cfg(test)]
+    pub fn add(&self, image: Image) -> Code {
+        self.known().add(image)
     }
 
     fn recall(&self, name: &str, inode: u64, make: impl FnOnce() -> Image) -> Code {

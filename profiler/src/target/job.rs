@@ -4,6 +4,7 @@ use nix::sys::signal::{Signal, raise};
 use nix::sys::signalfd::siginfo;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use crate::sys::OrLog;
 use crate::sys::signals::{self, Witness};
 
 pub struct Job {
@@ -18,7 +19,13 @@ pub struct Job {
 
 impl Job {
     pub fn new(pid: u32) -> Job {
-        Job { pid, status: None, witness: Witness::start().ok(), suspending: false, stopped: false }
+        Job {
+            pid,
+            status: None,
+            witness: Witness::start().or_log("watch the process group"),
+            suspending: false,
+            stopped: false,
+        }
     }
 
     /// Makes sure that the program gets, exactly once, a signal that arcprof got.
@@ -33,7 +40,7 @@ impl Job {
         let in_group = getpgid(Some(Pid::from_raw(self.pid as i32))) == Ok(getpgrp());
         // What the program sent to its parent is not for the program.
         if self.status.is_none() && !(to_group && in_group) && signal.ssi_pid != self.pid {
-            let _ = signals::pass_on(self.pid, signal);
+            signals::pass_on(self.pid, signal).or_log("pass a signal on");
         }
         match number {
             libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.suspending = true,
@@ -52,7 +59,7 @@ impl Job {
     fn follow_suit(&mut self) {
         if self.suspending && (self.stopped || self.status.is_some()) {
             (self.suspending, self.stopped) = (false, false);
-            let _ = raise(Signal::SIGSTOP);
+            raise(Signal::SIGSTOP).or_log("stop with the program");
         }
     }
 

@@ -100,6 +100,10 @@ pub fn is_live(tid: u32) -> bool {
     Status::of(tid).is_ok_and(|status| !status.has_ended())
 }
 
+pub fn has_memory(pid: u32) -> bool {
+    threads(pid).any(|tid| Status::of(tid).is_ok_and(|status| status.number("VmSize") != 0))
+}
+
 /// The main thread, or another if that has ended: `/proc` shows little through an ended one.
 pub fn live_thread(pid: u32) -> Option<u32> {
     threads(pid).find(|&tid| is_live(tid))
@@ -116,21 +120,30 @@ pub fn find_thread(pid: u32, inner_tid: u32) -> Option<u32> {
     [inner_tid].into_iter().find(is_it).or_else(|| threads(pid).find(is_it))
 }
 
-fn descends(pid: u32, parent_of: impl Fn(u32) -> Option<u32>) -> bool {
-    let ancestors = std::iter::successors(parent_of(pid), |&pid| parent_of(pid));
-    // A reused pid could close a loop.
-    ancestors.take(10_000).any(|ancestor| ancestor == std::process::id())
-}
-
 /// Orphans are among them, since arcprof adopts those.
 pub fn is_descendant(pid: u32) -> bool {
-    descends(pid, |pid| Some(Status::of(pid).ok()?.parent()))
+    let parent_of = |&pid: &u32| Some(Status::of(pid).ok()?.parent());
+    // A reused pid could close a loop.
+    std::iter::successors(parent_of(&pid), parent_of)
+        .take(10_000)
+        .any(|it| it == std::process::id())
 }
 
-pub fn descendants() -> Vec<u32> {
-    let with_parent = |pid| Some((pid, Status::of(pid).ok()?.parent()));
-    let parents: HashMap<_, _> = all().filter_map(with_parent).collect();
-    parents.keys().copied().filter(|&pid| descends(pid, |pid| parents.get(&pid).copied())).collect()
+/// Each comes after its parent. arcprof itself and what it has started are never among another's.
+pub fn descendants(ancestors: &[u32]) -> Vec<u32> {
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for pid in all().filter(|&pid| pid != std::process::id()) {
+        if let Ok(status) = Status::of(pid) {
+            children.entry(status.parent()).or_default().push(pid);
+        }
+    }
+    let (mut found, mut next) = (ancestors.to_vec(), 0);
+    while let Some(pid) = found.get(next) {
+        let new = children.remove(pid).unwrap_or_default();
+        found.extend(new.into_iter().filter(|pid| !ancestors.contains(pid)));
+        next += 1;
+    }
+    found.split_off(ancestors.len())
 }
 
 pub fn exists(pid: u32) -> bool {
@@ -138,11 +151,7 @@ pub fn exists(pid: u32) -> bool {
     nix::sys::signal::kill(pid, None) != Err(nix::errno::Errno::ESRCH)
 }
 
-/// The program that the process runs.
-pub fn executable(pid: u32, files: &Files) -> Option<Code> {
-    open_executable(pid, files).ok()
-}
-
+/// The program that the thread runs.
 pub fn open_executable(tid: u32, files: &Files) -> anyhow::Result<Code> {
     files.open(open_regular(format!("/proc/{tid}/exe").as_ref())?, executable_path(tid)?)
 }

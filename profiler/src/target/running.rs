@@ -20,11 +20,14 @@ pub struct Running {
     pub tid: u32,
     pub program: Code,
     pub space: Arc<Space>,
+    /// Just before any of this was read.
+    pub time: u64,
 }
 
 impl Running {
     /// `number` is that of the process, or of one of its threads.
     pub fn find(number: u32, files: &Files) -> Result<Running> {
+        let time = crate::sys::now();
         let Ok(status) = Status::of(number) else {
             bail!("there is no such process\n  `pgrep -a NAME` finds the pid of a program.")
         };
@@ -50,7 +53,7 @@ impl Running {
         };
         let program = process::open_executable(tid, files).map_err(explain)?;
         let space = Space::read(tid, files).map_err(|error| explain(error.into()))?;
-        Ok(Running { pid, tid, program, space: Arc::new(space) })
+        Ok(Running { pid, tid, program, space: Arc::new(space), time })
     }
 
     /// Each thread that is alive.

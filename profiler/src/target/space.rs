@@ -39,6 +39,14 @@ impl Mapping {
         Mapping { addresses, code, bias }
     }
 
+    pub fn start(&self) -> RuntimeAddr {
+        RuntimeAddr(self.addresses.start)
+    }
+
+    pub fn is_same_code(&self, other: &Mapping) -> bool {
+        self.code == other.code && self.bias == other.bias
+    }
+
     pub fn place(&self, RuntimeAddr(address): RuntimeAddr) -> Place {
         let address = ElfAddr(self.bias.map_or(0, |bias| address.wrapping_sub(bias)));
         Place { code: self.code.id, address }
@@ -96,11 +104,12 @@ impl Space {
         if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
     }
 
-    /// Adds a mapping in place of whatever was there.
-    pub fn insert(&mut self, mapping: Mapping) {
+    /// Adds a mapping in place of whatever was there. Returns the pieces of other code that it replaces.
+    pub fn insert(&mut self, mapping: Mapping) -> Vec<Mapping> {
         let Range { start, end } = mapping.addresses;
         let before = self.by_start.range(..end).rev().map(|(_, old)| old);
         let covered: Vec<_> = before.take_while(|old| old.addresses.end > start).cloned().collect();
+        let mut replaced = Vec::new();
         for old in covered {
             self.by_start.remove(&old.addresses.start);
             for addresses in [old.addresses.start..start, end..old.addresses.end] {
@@ -108,8 +117,13 @@ impl Space {
                     self.by_start.insert(addresses.start, Mapping { addresses, ..old.clone() });
                 }
             }
+            if !old.is_same_code(&mapping) {
+                let addresses = old.addresses.start.max(start)..old.addresses.end.min(end);
+                replaced.push(Mapping { addresses, ..old });
+            }
         }
         self.by_start.insert(start, mapping);
+        replaced
     }
 
     pub fn at(&self, RuntimeAddr(address): RuntimeAddr) -> Option<&Mapping> {
@@ -123,14 +137,8 @@ impl Space {
 
     /// Whether the same code is loaded at the same place here.
     pub fn has(&self, other: &Mapping) -> bool {
-        let here = self.at(RuntimeAddr(other.addresses.start));
-        here.is_some_and(|here| here.code == other.code && here.bias == other.bias)
-    }
-
-    /// Whether the mapping would take the place of other code.
-    pub fn conflicts_with(&self, other: &Mapping) -> bool {
-        let before = self.by_start.range(..other.addresses.end).next_back();
-        !self.has(other) && before.is_some_and(|(_, old)| old.addresses.end > other.addresses.start)
+        let here = self.at(other.start());
+        here.is_some_and(|here| here.is_same_code(other))
     }
 
     pub fn is_instrumented(&self) -> bool {

@@ -11,8 +11,8 @@ use nix::unistd::Pid;
 
 use super::process::Status;
 use super::wakeups::Wakeups;
-use crate::sys::spawn;
 use crate::sys::wait::{Resume, resume};
+use crate::sys::{OrLog, spawn};
 
 /// How long a woken tracee is given to get a CPU.
 const WAKING: Duration = Duration::from_millis(100);
@@ -121,7 +121,7 @@ impl Tracer {
             how => how,
         };
         // This fails only for a tracee that has been killed meanwhile.
-        let _ = resume(tid, how, signal);
+        resume(tid, how, signal).or_log("resume a tracee");
     }
 
     /// Deals with a trap, or says why the caller should.

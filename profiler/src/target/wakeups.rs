@@ -10,6 +10,7 @@ use nix::sys::ptrace;
 
 use super::process::Status;
 use super::trace::thread;
+use crate::sys::OrLog;
 
 const ERESTARTNOHAND: i64 = 514;
 
@@ -51,7 +52,7 @@ impl Wakeups {
         } else {
             registers.rax = -ERESTARTNOHAND as u64;
         }
-        let _ = ptrace::setregs(thread(tid), registers);
+        ptrace::setregs(thread(tid), registers).or_log("restart a system call");
     }
 
     /// Whether we need to see the thread's system calls, to know when its wait is over.

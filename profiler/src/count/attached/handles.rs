@@ -1,4 +1,4 @@
-//! What we have put into one process.
+//! What we hold in one process. Whether its calls are counted is the model's business.
 
 use std::sync::Arc;
 
@@ -14,12 +14,12 @@ pub struct Handles {
     pub arena: Option<u32>,
     /// With an arena: the address in its loader that leads to the agent.
     pub loader_entry: Option<u64>,
-    /// When we last opened its trampoline.
+    /// When we last began to open its trampoline.
     pub entered: u64,
     /// The trampoline is open, and the agent has not been seen to be in.
     pub awaits_agent: bool,
     /// Why the inline engine must stay out of its present program.
-    pub refusal: Option<String>,
+    pub refusal: Option<anyhow::Error>,
     pub claim: Option<Claim>,
     /// We have taken the probes out of its present program, and the kernel will not put them back.
     pub is_unprobed: bool,

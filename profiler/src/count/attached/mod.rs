@@ -3,7 +3,7 @@
 //! Probes that children inherit count from the first call, across forks and execs. The inline
 //! engine then takes over a process by a change of one byte, so each call has exactly one counter.
 
-mod changes;
+mod follow_ups;
 mod handles;
 
 use std::collections::HashMap;
@@ -12,17 +12,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use handles::Handles;
 
-use super::inline::{self, AttachedAgents};
-use super::uprobe::{AttachedUprobes, FunctionFilter, Moment};
-use super::{Engine, Log};
-use crate::sys;
+use super::inline::{self, AttachedAgents, NoRoom};
+use super::uprobe::AttachedUprobes;
+use super::{Counters, Engine, Log};
+use crate::instrument::FunctionFilter;
+use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Moment, Note};
+use crate::sys::{self, OrLog};
 use crate::target::claim::Claim;
 use crate::target::files::{Code, Files};
 use crate::target::memory::CodeIsReadOnly;
+use crate::target::process;
 use crate::target::running::{PidFd, Running};
 
 /// How often an agent that has yet to arrive is looked for.
-const LOOK_NS: u64 = 1_000_000_000;
+const CHECK_NS: u64 = 1_000_000_000;
 
 /// When `auto` moves a process to the inline engine.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,22 +43,10 @@ pub struct AttachedCounters {
     members: HashMap<u32, Handles>,
     agents: AttachedAgents,
     /// Or why there are no uprobes.
-    uprobes: Result<AttachedUprobes, String>,
-    looked: u64,
+    uprobes: Result<AttachedUprobes, Cause>,
+    checked: u64,
     is_released: bool,
-    pub log: Log,
-}
-
-/// The first line of an error, without its remedy.
-fn cause(error: &anyhow::Error) -> String {
-    format!("{error:#}").lines().next().unwrap_or_default().into()
-}
-
-fn left_on_uprobes(why: &str) -> String {
-    format!(
-        "The inline engine can't be used, because {why}. Uprobes count instead, at about a \
-         microsecond a call, which is a hundred times what glibc takes."
-    )
+    log: Log,
 }
 
 impl AttachedCounters {
@@ -69,8 +60,8 @@ impl AttachedCounters {
             engine == Engine::Uprobe || engine == Engine::Auto && promotion == Promotion::WhenBusy;
         let uprobes = match engine {
             _ if needs_probes => Ok(AttachedUprobes::load(filter)?),
-            Engine::Auto => AttachedUprobes::load(filter).map_err(|error| cause(&error)),
-            _ => Err("--engine inline forbids them".into()),
+            Engine::Auto => AttachedUprobes::load(filter).map_err(Cause::of),
+            _ => Err(Cause("--engine inline forbids them".into())),
         };
         Ok(AttachedCounters {
             engine,
@@ -80,14 +71,10 @@ impl AttachedCounters {
             members: HashMap::new(),
             agents: AttachedAgents::new(files).context("cannot set up the inline engine")?,
             uprobes,
-            looked: 0,
+            checked: 0,
             is_released: false,
             log: Log::default(),
         })
-    }
-
-    pub fn has(&self, pid: u32) -> bool {
-        self.members.get(&pid).is_some_and(|member| member.pidfd.is_alive() && !member.is_unprobed)
     }
 
     /// How many processes are counted, and how many of those by the inline engine.
@@ -108,15 +95,46 @@ impl AttachedCounters {
             .get(&pid)
             .is_some_and(|it| !it.pidfd.is_alive() && PidFd::of(pid).is_alive())
         {
-            let heirloom = std::mem::replace(self.member(pid), Handles::new(pid));
+            let ended = std::mem::replace(self.member(pid), Handles::new(pid));
             // Its children may still need its probes, and no process has a number this high.
             let free = (u32::MAX / 2..).find(|key| !self.members.contains_key(key));
-            self.members.extend(free.map(|key| (key, heirloom)));
+            self.members.extend(free.map(|key| (key, ended)));
         }
     }
 
-    /// Begins to count in a running process. Returns what the user should know, if anything.
-    pub fn adopt(&mut self, process: &Running) -> Result<Option<String>> {
+    /// Tells the model what a running process has.
+    fn describe(&mut self, process: &Running) {
+        let threads = process.threads().map(|(tid, status)| (tid, status.name().into())).collect();
+        let (program, space) = (process.program.clone(), Arc::clone(&process.space));
+        let path = process::executable_path(process.tid).unwrap_or_else(|_| program.path.clone());
+        self.log.add_at(
+            process.time,
+            process.pid,
+            EngineEvent::Found { program, path, space, threads },
+        );
+    }
+
+    /// Has the model follow a running process, and counts in it if `counts`. Returns what the user
+    /// should know at once.
+    pub fn adopt(&mut self, process: &Running, counts: bool) -> Result<Option<Note>> {
+        self.describe(process);
+        self.log.add_at(process.time, process.pid, EngineEvent::Adopting(true));
+        let adopted = if counts { self.begin_counting(process) } else { Ok(None) };
+        match &adopted {
+            Ok(None) => {}
+            Ok(Some(note)) => self.log.add(process.pid, EngineEvent::Noted(note.clone())),
+            Err(error) => self.fail(process.pid, error),
+        }
+        self.log.add(process.pid, EngineEvent::Adopting(false));
+        adopted
+    }
+
+    /// Gives the model the reason, in case the process's calls go uncounted.
+    fn fail(&mut self, pid: u32, error: &anyhow::Error) {
+        self.log.add(pid, EngineEvent::AgentFailed(None, Gap::Failed(Cause::of(error))));
+    }
+
+    fn begin_counting(&mut self, process: &Running) -> Result<Option<Note>> {
         self.renew(process.pid);
         if self.engine == Engine::None {
             self.member(process.pid);
@@ -136,62 +154,40 @@ impl AttachedCounters {
             "it was left out earlier, and can't be probed again until it is restarted"
         );
         member.claim.take_if(|_| !is_eager && member.arena.is_none());
-        let (is_inline, refusal) = (member.arena.is_some(), member.refusal.clone());
-        if is_inline {
+        let thread = (process.pid, process.tid);
+        if member.arena.is_some() {
             // These only count the programs that it goes on to execute.
             if self.uprobes.as_ref().is_ok_and(AttachedUprobes::can_inherit) {
-                let _ = self.probe(process.files(), (process.pid, process.tid), Moment::Later);
+                self.probe(process.files(), thread, Moment::NextMapping)
+                    .or_log("prepare for an exec");
             }
             return Ok(None);
         }
         // A recorder that was killed may have left its agent to count for nobody.
-        let _ = self.agents.leave(process);
+        self.agents.leave(process).or_log("look for an old agent");
         if self.filter.is_all() {
             inline::check_mcount(process)?;
         }
-        let probed = self.probe(process.files(), (process.pid, process.tid), Moment::Now);
-        match (probed, refusal) {
-            (Ok(_), refusal) => Ok(refusal
-                .filter(|_| process.space.is_instrumented())
-                .as_deref()
-                .map(left_on_uprobes)),
-            (Err(_), _) if self.engine == Engine::Auto && !process.space.is_instrumented() => {
-                Ok(None)
+        let probed = self.probe(process.files(), thread, Moment::WhileRunning);
+        let (is_auto, has_pg) = (self.engine == Engine::Auto, process.space.is_instrumented());
+        match (probed, &self.member(process.pid).refusal) {
+            (Ok(()), refusal) => {
+                Ok(refusal.as_ref().filter(|_| has_pg).map(|it| Note::LeftOnUprobes(Cause::of(it))))
             }
+            (Err(_), _) if is_auto && !has_pg => Ok(None),
             (Err(error), None) => Err(error),
             (Err(_), Some(why))
-                if self.engine == Engine::Auto && why == CodeIsReadOnly.to_string() =>
+                if is_auto && (why.is::<CodeIsReadOnly>() || why.is::<NoRoom>()) =>
             {
-                Ok(Some(format!(
-                    "Only time is sampled, because {why}. To count calls, run arcprof with sudo, or \
-                     let it start the program."
-                )))
+                Ok(Some(Note::OnlySampled(Cause::of(why))))
             }
             (Err(error), Some(why)) => bail!(
-                "{why}\n  That rules out the inline engine, and uprobes are no help ({}).\n  Give --engine auto{} for \
+                "{}\n  That rules out the inline engine, and uprobes are no help ({}).\n  Give --engine auto{} for \
                  uprobes, or --engine none for time alone.",
-                cause(&error),
+                Cause::of(why).0,
+                Cause::of(error).0,
                 if nix::unistd::geteuid().is_root() { "" } else { " under sudo" }
             ),
-        }
-    }
-
-    /// Says what is counted in the process, as it is now.
-    pub fn report_cover(&mut self, process: &Running) {
-        let Some(member) = self.members.get(&process.pid) else { return };
-        let counting =
-            process.files().filter(|code| member.has(code) && self.filter.counts_at(code));
-        let counting: Vec<_> = counting.map(|code| code.id).collect();
-        let space = Arc::clone(&process.space);
-        if member.arena.is_some() {
-            self.log.cover(process.pid, Engine::Inline, space, None);
-        } else if !counting.is_empty() {
-            self.log.cover(
-                process.pid,
-                Engine::Uprobe,
-                space,
-                (!self.filter.is_all()).then_some(counting),
-            );
         }
     }
 
@@ -201,33 +197,31 @@ impl AttachedCounters {
         self.purge_changed();
         self.member(thread.0);
         match self.uprobes.is_ok() {
-            true => self.probe(files.iter(), thread, Moment::Later).map(drop),
+            true => self.probe(files.iter(), thread, Moment::NextMapping),
             false => Ok(()),
         }
     }
 
-    /// Returns the files that got probes at which calls are counted.
     fn probe<'a>(
         &mut self,
         files: impl Iterator<Item = &'a Code>,
         thread: (u32, u32),
         moment: Moment,
-    ) -> Result<Vec<&'a Code>> {
-        let uprobes = self.uprobes.as_mut().map_err(|why| anyhow!("{why}"))?;
+    ) -> Result<()> {
+        let uprobes = self.uprobes.as_mut().map_err(|why| anyhow!("{}", why.0))?;
         let member = self.members.get_mut(&thread.0).context("it has ended")?;
-        let (mut placed, began, before) = (Vec::new(), sys::now(), member.placements.len());
+        let before = member.placements.len();
         for code in files {
-            if !member.has(code)
-                && let Some(placement) = uprobes.place(code, thread, moment, &mut self.log)?
-            {
-                member.placements.push(Arc::new(placement));
-                placed.extend(self.filter.counts_at(code).then_some(code));
+            if !member.has(code) {
+                member
+                    .placements
+                    .extend(uprobes.place(code, thread, moment, &mut self.log)?.map(Arc::new));
             }
         }
-        if moment == Moment::Now && member.placements.len() > before {
-            self.restore_loader_jumps(began);
+        if moment == Moment::WhileRunning && member.placements.len() > before {
+            self.restore_loader_jumps();
         }
-        Ok(placed)
+        Ok(())
     }
 
     /// Moves the process to the inline engine, if that may be and can be.
@@ -240,28 +234,36 @@ impl AttachedCounters {
         };
         member.claim = member.claim.take().or_else(|| Claim::process(process.pid));
         if member.claim.is_none() {
-            return;
+            return self.fail(process.pid, &anyhow!("another arcprof is counting its calls"));
         }
         let probed = self.uprobes.as_ref().ok().filter(|_| !member.placements.is_empty());
         let shield = || probed.map(|uprobes| uprobes.shield_inner_calls(process)).transpose();
+        let began = sys::now();
         match self.agents.enter(process, shield, &mut self.log) {
             Ok(arena) => {
-                (member.arena, member.awaits_agent, member.entered) =
-                    (Some(arena), true, sys::now());
+                (member.arena, member.awaits_agent, member.entered) = (Some(arena), true, began);
                 member.is_unprobed = false;
                 member.loader_entry = self.agents.loader_entry(process);
             }
-            Err(error) => member.refusal = Some(cause(&error)),
+            Err(error) => {
+                self.fail(process.pid, &error);
+                self.member(process.pid).refusal = Some(error);
+            }
         }
     }
 
     /// Frees a process of our counters. The probes stay in place for those that it may execute.
     pub fn dismiss(&mut self, process: &Running) {
+        self.log.add(process.pid, EngineEvent::Dismissed);
         let Some(member) = self.members.get_mut(&process.pid) else { return };
         if member.claim.take().or_else(|| Claim::process(process.pid)).is_some()
             && self.agents.check_free(process).is_ok()
         {
-            let _ = self.agents.leave(process).and_then(|()| inline::unprobe(process));
+            let freed = self.agents.leave(process).and_then(|()| inline::unprobe(process));
+            if let (Err(error), Some(_)) = (&freed, member.arena) {
+                tracing::warn!("{}", Note::NotRestored(process.pid, Cause::of(error)));
+            }
+            freed.or_log("free a process of its probes");
         }
         (member.arena, member.awaits_agent, member.is_unprobed) = (None, false, true);
     }
@@ -274,60 +276,93 @@ impl AttachedCounters {
                 *verdicts.entry(it.code.id).or_insert_with(|| it.code.file().is_some())
             });
         }
-        self.uprobes.iter_mut().for_each(AttachedUprobes::disarm_changed);
-    }
-
-    /// Logs the calls of ended processes, or of `all`. Returns the processes that it has let go.
-    ///
-    /// An ended process keeps its probes until we have been `told` of its last child.
-    pub fn collect(&mut self, all: bool, told: u64) -> Vec<u32> {
-        let now = sys::now();
-        if all || now - self.looked > LOOK_NS {
-            self.looked = now;
-            self.purge_changed();
-            Vec::from_iter(self.members.keys().copied())
-                .into_iter()
-                .for_each(|pid| self.look_after(pid, false));
-        }
-        let is_over = |_: &u32, member: &mut Handles| {
-            member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));
-            member.ended.is_some_and(|ended| ended < told)
-        };
-        let gone = self.members.extract_if(is_over).map(|(pid, _)| pid).collect();
-        self.harvest(all);
-        gone
-    }
-
-    fn harvest(&mut self, all: bool) {
-        let mut users = HashMap::<_, Vec<_>>::new();
-        for (&pid, member) in &self.members {
-            member.arena.into_iter().for_each(|arena| users.entry(arena).or_default().push(pid));
-        }
-        self.agents.collect(all, &users, &mut self.log);
-        if let Ok(Err(error)) = self.uprobes.as_mut().map(|it| it.collect(all, &mut self.log)) {
-            self.log.miss(format!("The eBPF maps could not be read: {error:#}."));
+        if let Ok(uprobes) = &mut self.uprobes {
+            uprobes.disarm(true);
         }
     }
 
     /// Frees the probes of files that nobody runs any more.
     pub fn tidy(&mut self) {
-        self.uprobes.iter_mut().for_each(AttachedUprobes::disarm_unused);
+        if let Ok(uprobes) = &mut self.uprobes {
+            uprobes.disarm(false);
+        }
     }
 
     /// Stops counting, and leaves every process with its own mcount. The calls can still be collected.
     pub fn release(&mut self) {
-        if std::mem::replace(&mut self.is_released, true) {
+        if self.is_released {
             return;
         }
-        for (&pid, member) in &mut self.members {
-            if member.arena.is_some()
+        self.check_all(true);
+        self.is_released = true;
+        for (&pid, member) in
+            self.members.iter().filter(|(_, it)| it.arena.is_some() && it.pidfd.is_alive())
+        {
+            // A process that has begun to end has no memory, and one with no mcount has executed a program.
+            let leave = |it: Running| {
+                if it.files().any(|code| code.has_mcount()) {
+                    self.agents.leave(&it)
+                } else {
+                    Ok(())
+                }
+            };
+            if let Err(error) = Running::find(pid, &self.files).and_then(leave)
                 && member.pidfd.is_alive()
-                && let Ok(process) = Running::find(pid, &self.files)
+                && process::has_memory(pid)
             {
-                let _ = self.agents.leave(&process);
+                let note = Note::NotRestored(pid, Cause::of(error));
+                tracing::warn!("{note}");
+                self.log.add(pid, EngineEvent::Noted(note));
             }
         }
         self.members.values_mut().for_each(|member| member.placements.clear());
+    }
+
+    fn check_all(&mut self, thoroughly: bool) {
+        for pid in Vec::from_iter(self.members.keys().copied()) {
+            self.check(pid, thoroughly, false);
+        }
+    }
+}
+
+impl Counters for AttachedCounters {
+    fn log(&mut self) -> &mut Log {
+        &mut self.log
+    }
+
+    /// An ended process keeps its probes until the model has told us of its last child.
+    fn collect(&mut self, all: bool, replayed: u64) -> Vec<u32> {
+        let now = sys::now();
+        if !self.is_released && (all || now - self.checked > CHECK_NS) {
+            self.checked = now;
+            self.purge_changed();
+            self.check_all(all);
+        }
+        let is_over = |_: &u32, member: &mut Handles| {
+            member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));
+            member.ended.is_some_and(|ended| ended < replayed)
+        };
+        let gone = self.members.extract_if(is_over).map(|(pid, _)| pid).collect();
+        let mut users = HashMap::<_, Vec<_>>::new();
+        for (pid, arena) in self.members.iter().filter_map(|(&pid, it)| Some((pid, it.arena?))) {
+            users.entry(arena).or_default().push(pid);
+        }
+        self.agents.collect(all, &users, &mut self.log);
+        if let Ok(uprobes) = &mut self.uprobes {
+            let read = uprobes.collect(all, &mut self.log);
+            self.log.check(read);
+        }
+        gone
+    }
+
+    fn follow_up(&mut self, pid: u32, what: FollowUp) {
+        if !self.is_released {
+            self.act_on(pid, what);
+        }
+    }
+
+    fn has(&self, pid: u32) -> bool {
+        self.members.get(&pid).is_some_and(|member| member.pidfd.is_alive() && !member.is_unprobed)
     }
 }
 

@@ -7,23 +7,28 @@ use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::AcqRel;
 
+use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::abi::{self, FIRST_TABLE, Header};
-use super::stubs::Dense;
+use super::dense::Dense;
 use super::tables::Tables;
-use crate::count::{EngineEvent, Finding, Layout, Log};
+use crate::count::Log;
+use crate::instrument::abi::{self, FIRST_TABLE, Header};
+use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys::memory::{Shared, SharedFile};
 use crate::sys::{self, path_of};
 use crate::target::space::Space;
 
 pub struct Arena {
+    number: u32,
+    /// `None` once it is confirmed. Where another file has an mcount, only a call shows that ours is used.
+    needs_calls: Option<bool>,
     tables: Tables<SharedFile>,
     /// A thread that has one of these has a hash table too.
     pub dense: Option<Dense>,
     /// The process that was greeted.
     first_pid: u32,
-    generations: Vec<Arc<Space>>,
+    snapshots: Vec<Arc<Space>>,
     /// Of the processes that have told us of a change since they got their tables.
     spaces: HashMap<u32, Arc<Space>>,
     lost: u64,
@@ -32,19 +37,25 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn create(first_pid: u32, space: Arc<Space>) -> io::Result<Arena> {
+    pub fn create(first_pid: u32, number: u32, space: Arc<Space>) -> Result<Arena> {
+        const LEAST: u64 = 2 * FIRST_TABLE as u64;
         let capacity = super::CAPACITY.min(getrlimit(Resource::RLIMIT_FSIZE)?.0);
-        if capacity < 2 * FIRST_TABLE as u64 {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
+        ensure!(
+            capacity >= LEAST,
+            "the limit on file size (ulimit -f) is {capacity} bytes, and the memory for its counts needs {LEAST}"
+        );
+        let memory = SharedFile::create("arcprof-counts", capacity as usize);
+        let is_contested = space.mappings().any(|it| Gap::caused_by(&it.code).is_some());
         Ok(Arena {
+            number,
+            needs_calls: Some(is_contested),
             tables: Tables::new(
-                SharedFile::create("arcprof-counts", capacity as usize)?,
+                memory.context("cannot make the memory for its counts")?,
                 FIRST_TABLE,
             ),
             dense: None,
             first_pid,
-            generations: vec![space],
+            snapshots: vec![space],
             spaces: HashMap::new(),
             lost: 0,
             switches_seen: 0,
@@ -69,55 +80,78 @@ impl Arena {
         pid == self.first_pid && self.dense.is_none()
     }
 
-    pub fn space(&self, generation: u32) -> Arc<Space> {
-        Arc::clone(self.generations.get(generation as usize).unwrap_or(&self.generations[0]))
+    pub fn snapshot(&self, number: u32) -> Arc<Space> {
+        Arc::clone(self.snapshots.get(number as usize).unwrap_or(&self.snapshots[0]))
     }
 
-    /// Takes note of a process's new mappings, and returns their generation.
+    /// Takes note of a process's new mappings, and returns the number of their snapshot.
     pub fn remap(&mut self, label: u32, before: &Space, now: Arc<Space>, log: &mut Log) -> u32 {
         self.tables.find();
         if !before.mappings().all(|mapping| now.has(mapping)) {
-            self.harvest(label, log);
+            self.read(label, log);
         }
-        let recent = self.generations.iter().enumerate().rev().take(64);
-        let known = recent.into_iter().find(|(_, space)| **space == now).map(|(index, _)| index);
-        let generation = known.unwrap_or_else(|| {
-            self.generations.push(now);
-            self.generations.len() - 1
+        let mut recent = self.snapshots.iter().enumerate().rev().take(64);
+        let number = recent.find(|(_, space)| **space == now).map(|(index, _)| index);
+        let number = number.unwrap_or_else(|| {
+            self.snapshots.push(now);
+            self.snapshots.len() - 1
         });
-        self.spaces.insert(label, self.space(generation as u32));
-        generation as u32
+        self.spaces.insert(label, self.snapshot(number as u32));
+        number as u32
     }
 
     /// Logs the calls of ended processes, or of `all`. Returns false once nobody uses the arena.
     pub fn collect(&mut self, all: bool, log: &mut Log) -> bool {
         let in_use = self.tables.memory.file().try_lock().is_err();
+        self.tables.set_word(offset_of!(Header, clock), sys::local_now() / 1000);
         let ended = self.tables.ended();
+        let has_calls = !self.tables.labels().is_empty();
+        if self.tables.word(offset_of!(Header, is_mapped)) != 0
+            && self.needs_calls.take_if(|needs| has_calls || !*needs).is_some()
+        {
+            log.add(WHOLE_RUN, EngineEvent::Confirmed(self.number));
+        }
         self.read_switches(log);
         for pid in ended {
-            self.harvest(pid, log);
+            self.read(pid, log);
             self.tables.release(pid);
-            self.dense.iter_mut().for_each(|dense| dense.release(pid));
+            if let Some(dense) = &mut self.dense {
+                dense.release(pid);
+            }
             self.spaces.remove(&pid);
         }
         if all || !in_use {
-            self.tables.labels().into_iter().for_each(|label| self.harvest(label, log));
+            self.tables.labels().into_iter().for_each(|label| self.read(label, log));
             self.read_losses(log);
         }
         in_use
     }
 
     /// Logs the calls that a process has made since the last time.
-    fn harvest(&mut self, label: u32, log: &mut Log) {
-        let crops = self.tables.harvest(label);
-        let Some(last) = crops.last() else { return };
-        let space = self.spaces.get(&label).cloned().unwrap_or_else(|| self.space(last.generation));
-        let by_stubs = self.dense.iter_mut().flat_map(|dense| dense.harvest(label));
-        let arcs: Vec<_> = crops.into_iter().flat_map(|crop| crop.arcs).chain(by_stubs).collect();
-        if !arcs.is_empty() {
-            let pid = if label == 0 { self.first_pid } else { label };
-            log.add(pid, EngineEvent::Calls(Layout::Known(space), arcs));
+    fn read(&mut self, label: u32, log: &mut Log) {
+        let (time, tables) = self.tables.read(label);
+        let Some(last) = tables.last() else { return };
+        let space =
+            self.spaces.get(&label).cloned().unwrap_or_else(|| self.snapshot(last.snapshot));
+        let mut arcs = self.dense.as_mut().map(|dense| dense.read(label)).unwrap_or_default();
+        let (pid, arena) = (if label == 0 { self.first_pid } else { label }, Some(self.number));
+        let mut add = |arcs: Vec<_>, mappings| {
+            if !arcs.is_empty() {
+                log.add_at(
+                    time,
+                    pid,
+                    EngineEvent::Counted(Counts { arcs, mappings, arena, is_pooled: label == 0 }),
+                );
+            }
+        };
+        for table in tables {
+            let version = table.version(sys::clock_offset(), true);
+            match table.map_version {
+                0 => arcs.extend(table.arcs),
+                _ => add(table.arcs, version),
+            }
         }
+        add(arcs, Mappings::Snapshot(space));
     }
 
     fn read_switches(&mut self, log: &mut Log) {
@@ -143,8 +177,8 @@ impl Arena {
                 let age = (local << shift).wrapping_sub(entry >> shift << shift) >> shift;
                 let label = (entry >> 1 & abi::SWITCH_PID_MASK) as u32;
                 let pid = if label == 0 { first_pid } else { label };
-                let fact = EngineEvent::Switched { on: entry & 1 != 0 };
-                log.findings.push(Finding { time: now.saturating_sub(age) * 1000, pid, fact });
+                let event = EngineEvent::Switched { on: entry & 1 != 0 };
+                log.add_at(now.saturating_sub(age) * 1000, pid, event);
                 self.switches_taken += 1;
             }
         }
@@ -153,23 +187,14 @@ impl Arena {
     fn read_losses(&mut self, log: &mut Log) {
         let lost = self.tables.word(offset_of!(Header, lost)).saturating_sub(self.lost);
         self.lost += lost;
-        log.lost_calls = log.lost_calls.saturating_add(lost);
+        if lost > 0 {
+            log.add(WHOLE_RUN, EngineEvent::Overflowed(lost));
+        }
         if self.tables.is_damaged {
-            log.miss(super::tables::DAMAGED.into());
+            log.miss(WHOLE_RUN, Gap::Damaged);
         }
         if self.tables.word(offset_of!(Header, switches_dropped)) != 0 {
-            log.notes.insert(
-                "moncontrol was called too often to follow, so some time is on the wrong side of a \
-                 pause. Calls are not affected."
-                    .into(),
-            );
-        }
-        if self.tables.word(offset_of!(Header, missed_loads)) != 0 {
-            log.notes.insert(
-                "A process loaded or unloaded libraries inside a sandbox, where it could not tell \
-                 arcprof. If two of them had one address in turn, their calls are mixed up."
-                    .into(),
-            );
+            log.add(WHOLE_RUN, EngineEvent::Noted(Note::SwitchesDropped));
         }
     }
 }

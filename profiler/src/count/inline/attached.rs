@@ -9,18 +9,20 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
-use super::agent::{self, Agent};
-use super::patch::BREAKPOINT;
+use super::open_agent;
 use super::segment_size::sizes;
-use super::tables::{DAMAGED, Tables};
+use super::tables::Tables;
 use super::trampoline::Trampoline;
-use crate::count::{EngineEvent, Layout, Log};
+use crate::count::Log;
+use crate::instrument::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
+use crate::instrument::agent::{self, symbols};
+use crate::instrument::x86::BREAKPOINT;
+use crate::replay::{Cause, Counts, EngineEvent, Gap};
 use crate::sys::memory::Shared;
 use crate::sys::segment::{self, Segment};
-use crate::sys::{self};
+use crate::sys::{self, OrLog};
 use crate::target::claim::Claim;
-use crate::target::files::Files;
+use crate::target::files::{Code, Files};
 use crate::target::memory::Memory;
 use crate::target::process::{self, Status};
 use crate::target::running::Running;
@@ -43,9 +45,11 @@ struct Arena {
     /// The agent's code must last until the process has come for it.
     _agent: Option<Segment>,
     _claim: Claim,
-    /// The process that gets the calls which bear no pid, and since when.
-    owner: (u32, u64),
+    /// The process that gets the calls which bear no pid.
+    owner: u32,
+    /// What the header had when we took it.
     lost: u64,
+    loads: u64,
     /// When we took it, and the calls that it has claimed since.
     claimed: (u64, u64),
 }
@@ -69,47 +73,54 @@ impl Arena {
         let mut tables = Tables::new(memory, top);
         tables.grant(CREDIT, MOST_BYTES);
         let lost = tables.word(offset_of!(Header, lost));
+        let loads = tables.word(offset_of!(Header, unreported_loads));
+        tables.set_word(offset_of!(Header, clock), sys::now() / 1000);
         Ok(Arena {
             address,
             tables,
             _agent: agent,
             _claim: claim,
-            owner: (pid, sys::now()),
+            owner: pid,
+            loads,
             lost,
             claimed: (sys::now(), 0),
         })
     }
 
     fn collect(&mut self, number: u32, all: bool, log: &mut Log) {
-        let (ended, (owner, owned_since)) = (self.tables.ended(), self.owner);
+        let ended = self.tables.ended();
         for label in if all { self.tables.labels() } else { ended.clone() } {
-            for crop in self.tables.harvest(label).into_iter().filter(|crop| !crop.arcs.is_empty())
-            {
-                let calls =
-                    crop.arcs.iter().map(|arc| arc.calls).fold(self.claimed.1, u64::saturating_add);
-                if calls / (sys::now() - self.claimed.0 + 1) > MOST_CALLS_PER_NS {
+            let (time, tables) = self.tables.read(label);
+            let may_have_loaded =
+                self.tables.word(offset_of!(Header, unreported_loads)) != self.loads;
+            for table in tables.into_iter().filter(|table| !table.arcs.is_empty()) {
+                let calls = table
+                    .arcs
+                    .iter()
+                    .map(|arc| arc.calls)
+                    .fold(self.claimed.1, u64::saturating_add);
+                if calls / (time - self.claimed.0 + 1) > MOST_CALLS_PER_NS {
                     self.tables.is_damaged = true;
                     continue;
                 }
                 self.claimed.1 = calls;
-                let (pid, earliest) = if label == 0 { (owner, owned_since) } else { (label, 0) };
-                let layout =
-                    Layout::Since { time: crop.since_ns.max(earliest), arena: Some(number) };
-                log.add(pid, EngineEvent::Calls(layout, crop.arcs));
+                let (mappings, is_pooled) = (table.version(0, may_have_loaded), label == 0);
+                let counts = Counts { arcs: table.arcs, mappings, arena: Some(number), is_pooled };
+                log.add_at(
+                    time,
+                    if is_pooled { self.owner } else { label },
+                    EngineEvent::Counted(counts),
+                );
             }
         }
         ended.into_iter().for_each(|pid| self.tables.release(pid));
         self.tables.grant(CREDIT, MOST_BYTES);
         self.tables.set_word(offset_of!(Header, clock), sys::now() / 1000);
         if all && self.tables.is_damaged {
-            log.miss_in(owner, DAMAGED.into());
+            log.miss(self.owner, Gap::Damaged);
         }
         if all && self.tables.word(offset_of!(Header, lost)) != self.lost {
-            log.miss_in(
-                owner,
-                "The inline engine ran out of room, and has not counted new arcs or threads since."
-                    .into(),
-            );
+            log.miss(self.owner, Gap::ArenaFull);
         }
     }
 }
@@ -119,13 +130,15 @@ impl Drop for Arena {
         // A fork that we never saw may still be counting, and gives up at its next call.
         self.tables.set_word(offset_of!(Header, limit), 1);
         let memory = &self.tables.memory;
-        let _ = memory.discard(FIRST_TABLE, memory.capacity().saturating_sub(FIRST_TABLE));
+        memory
+            .discard(FIRST_TABLE, memory.capacity().saturating_sub(FIRST_TABLE))
+            .or_log("free an arena");
     }
 }
 
 pub struct AttachedAgents {
     files: Files,
-    agent: Agent,
+    agent: Code,
     arenas: HashMap<u32, Arena>,
     made: u32,
 }
@@ -154,8 +167,12 @@ fn check_safety(process: &Running) -> Result<()> {
 impl AttachedAgents {
     pub fn new(files: &Files) -> Result<AttachedAgents> {
         segment::sweep();
-        let agent = Agent::new(&bytemuck::Zeroable::zeroed(), files)?;
+        let (_, agent) = open_agent(&bytemuck::Zeroable::zeroed(), files)?;
         Ok(AttachedAgents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
+    }
+
+    fn trampoline(&self, process: &Running) -> Result<Trampoline> {
+        Trampoline::find(process, bytemuck::pod_read_unaligned(&self.agent.build_id[..8]))
     }
 
     fn number_of(&self, address: &Address) -> Option<u32> {
@@ -177,10 +194,10 @@ impl AttachedAgents {
 
     /// Fails if another recorder's agent gets the process's calls.
     pub fn check_free(&self, process: &Running) -> Result<()> {
-        if let Some(why) = process.files().find_map(agent::diversion) {
-            bail!(why);
+        if let Some(why) = process.files().find_map(Gap::caused_by) {
+            bail!("{why}");
         }
-        let trampoline = Trampoline::find(process, &self.agent).ok().filter(Trampoline::is_open);
+        let trampoline = self.trampoline(process).ok().filter(|it| it.is_open);
         if let Some(Ok(Some(id))) =
             trampoline.map(|trampoline| Self::segment_of(process, &trampoline))
         {
@@ -200,7 +217,7 @@ impl AttachedAgents {
         shield: impl FnOnce() -> Result<Option<T>>,
         log: &mut Log,
     ) -> Result<u32> {
-        let trampoline = Trampoline::find(process, &self.agent)?;
+        let trampoline = self.trampoline(process)?;
         check_safety(process)?;
         let shield = shield()?;
         ensure!(
@@ -233,7 +250,8 @@ impl AttachedAgents {
             trampoline.wake(&slot)?;
         }
         log.add(process.pid, EngineEvent::Lent(number));
-        trampoline.open().inspect_err(|_| drop(trampoline.close()))?;
+        trampoline.open().inspect_err(|_| _ = trampoline.close().or_log("undo a patch"))?;
+        log.add(process.pid, EngineEvent::Patched(number));
         Ok(number)
     }
 
@@ -248,7 +266,9 @@ impl AttachedAgents {
         };
         if process.is_foreign() {
             for pid in process::all().filter(|&pid| pid != process.pid).filter(shares) {
-                let _ = Running::find(pid, &self.files).and_then(|other| self.leave(&other));
+                Running::find(pid, &self.files)
+                    .and_then(|other| self.leave(&other))
+                    .or_log("stop an old agent");
             }
         }
         Ok(())
@@ -258,10 +278,10 @@ impl AttachedAgents {
         let status = Status::of(process.tid)?;
         let (_, user) = status.ids("Uid").context("it has ended")?;
         let (secret, foreign) = (sys::random::<[u64; 2]>()?, process.is_foreign().into());
+        let (capacity, view_bytes) = sizes(process, &status, user)?;
         let create = || {
             let arena = |size| Segment::create(size as usize, user, 0o600, &[]);
-            let (capacity, view_bytes) = sizes(process, &status, user);
-            let arena = arena(capacity).or_else(|_| arena(SMALL_SEGMENT))?;
+            let arena = arena(capacity).or_else(|_| arena(SMALL_SEGMENT.min(capacity)))?;
             let config = Config {
                 socket: [0; 32],
                 secret: bytemuck::cast(secret),
@@ -274,7 +294,12 @@ impl AttachedAgents {
             let us = nix::unistd::geteuid().as_raw();
             let mode = if us == user { 0o500 } else { 0o505 };
             Ok((
-                Segment::create(self.agent.size as usize, us, mode, &self.agent.image(&config))?,
+                Segment::create(
+                    symbols::ALL.size as usize,
+                    us,
+                    mode,
+                    &agent::configured(&config)[..symbols::CODE.size as usize],
+                )?,
                 arena,
             ))
         };
@@ -284,42 +309,44 @@ impl AttachedAgents {
             ((memory.id, agent.id), Claim::segment(process.tid, memory.id).context(TAKEN)?);
         let arena =
             Arena::new(address(process, memory.id)?, memory, Some(agent), claim, process.pid)?;
-        trampoline.build(secret[0], ids.0, ids.1)?;
+        trampoline.write(secret[0], ids.0, ids.1)?;
         Ok(arena)
     }
 
-    /// Whether the agent is in, or has yet to be sent for. Fails if it could not be loaded.
-    pub fn has_arrived(&self, process: &Running) -> Result<bool> {
-        let Ok(trampoline) = Trampoline::find(process, &self.agent) else { return Ok(false) };
-        let (Ok(slot), Some(params)) = (trampoline.slot(), trampoline.params()) else {
+    /// Whether the agent is in, or has yet to be sent for. Fails if calls don't reach it.
+    pub fn has_arrived(&self, process: &Running) -> Result<bool, Gap> {
+        // A process in the middle of an exec or an exit has nothing to find.
+        let Some(trampoline) = self.trampoline(process).or_log("check on an agent") else {
             return Ok(false);
         };
-        ensure!(
-            slot.entry != 0 || slot.failed != u64::from(params.agent),
-            "it could not map the inline engine's memory"
-        );
-        Ok(slot.entry != 0)
+        match (trampoline.slot(), trampoline.params()) {
+            _ if !trampoline.is_open => Err(Gap::Unpatched),
+            (Ok(slot), Some(params)) if slot.entry == 0 && slot.failed == params.agent => {
+                Err(Gap::NoArena(Cause::errno(slot.error.wrapping_neg())))
+            }
+            (slot, _) => Ok(slot.is_ok_and(|slot| slot.entry != 0)),
+        }
     }
 
     /// Where the kernel would put a uprobe on the process's loader.
     pub fn loader_entry(&self, process: &Running) -> Option<u64> {
-        Trampoline::find(process, &self.agent).ok()?.loader_entry()
+        self.trampoline(process).ok()?.loader_entry()
     }
 
-    /// If a uprobe has come to be at that address, takes it out again, and returns true.
-    pub fn restore_loader_jump(&self, pid: u32, entry: u64) -> Result<bool> {
+    /// If a uprobe has come to be at that address, takes it out again.
+    pub fn restore_loader_jump(&self, pid: u32, entry: u64) -> Result<()> {
         let read = |tid| Memory::open(tid).ok()?.read::<u8>(entry).ok();
         if read(pid).or_else(|| read(process::live_thread(pid)?)) != Some(BREAKPOINT) {
-            return Ok(false);
+            return Ok(());
         }
-        let trampoline = Trampoline::find(&Running::find(pid, &self.files)?, &self.agent)?;
-        ensure!(trampoline.is_open(), "it has executed another program");
-        trampoline.open().map(|()| true)
+        let trampoline = self.trampoline(&Running::find(pid, &self.files)?)?;
+        ensure!(trampoline.is_open, "it has executed another program");
+        trampoline.open()
     }
 
     /// Gives the process its own mcount back.
     pub fn leave(&self, process: &Running) -> Result<()> {
-        Trampoline::find(process, &self.agent)?.close()
+        self.trampoline(process)?.close()
     }
 
     /// Logs the calls of ended processes, or of `all`. `users` has a process for each arena that
@@ -327,10 +354,10 @@ impl AttachedAgents {
     pub fn collect(&mut self, all: bool, users: &HashMap<u32, Vec<u32>>, log: &mut Log) {
         self.arenas.retain(|&number, arena| {
             let users = users.get(&number).map_or(&[][..], Vec::as_slice);
-            let is_orphaned = !users.contains(&arena.owner.0);
+            let is_orphaned = !users.contains(&arena.owner);
             arena.collect(number, all || is_orphaned, log);
-            if let (true, Some(&heir)) = (is_orphaned, users.first()) {
-                arena.owner = (heir, sys::now());
+            if let (true, Some(&next)) = (is_orphaned, users.first()) {
+                arena.owner = next;
             }
             !users.is_empty()
         });

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use super::abi::{Config, Reply, Request};
+use crate::instrument::abi::{Config, Reply, Request};
 use crate::sys::{self, socket};
 use crate::target::process;
 
@@ -61,7 +61,7 @@ impl AgentSocket {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.waiting.push_back((connection, pid));
                 }
-                Err(_) => {}
+                Err(error) => tracing::debug!(pid, "cannot hear an agent: {error}"),
             }
         }
         None

@@ -6,13 +6,12 @@ use std::collections::HashMap;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::abi::{self, Header, PAGE, Slot};
-use crate::count::RawArc;
+use crate::instrument::abi::{self, Header, PAGE, Slot};
 use crate::profile::RuntimeAddr;
+use crate::replay::{Mappings, RawArc};
 use crate::sys::memory::Shared;
+use crate::sys::{self, OrLog};
 use crate::target::process;
-
-pub const DAMAGED: &str = "The program overwrote the memory in which its calls were counted.";
 
 /// Tables of this many bytes are believed, even if all their pages are untouched.
 const UNQUESTIONED: usize = 256 << 20;
@@ -21,15 +20,33 @@ struct Table {
     offset: usize,
     pages: usize,
     tid: u32,
-    /// The calls of each slot that have been harvested already.
+    /// The calls of each slot that have been read already.
     taken: Vec<u64>,
 }
 
 /// One table's new calls.
-pub struct Crop {
-    pub generation: u32,
-    pub since_ns: u64,
+pub struct NewCalls {
     pub arcs: Vec<RawArc>,
+    pub snapshot: u32,
+    pub map_version: u32,
+    since: u64,
+    until: u64,
+}
+
+impl NewCalls {
+    /// `offset` is how far the process's clock is ahead of ours.
+    pub fn version(&self, offset: i64, may_have_loaded: bool) -> Mappings {
+        let ours =
+            |microsecond: u64| microsecond.saturating_mul(1000).saturating_add_signed(-offset);
+        let (since, until) = (ours(self.since), ours(self.until));
+        // A process in a time namespace of its own reads another clock.
+        let (since, until) = if since > sys::now() { (0, 0) } else { (since, until) };
+        Mappings::Version {
+            since,
+            until: (self.until != 0 && until >= since.max(1)).then_some(until),
+            may_have_loaded,
+        }
+    }
 }
 
 pub struct Tables<M> {
@@ -57,7 +74,9 @@ impl<M: Shared> Tables<M> {
     }
 
     pub fn set_word(&mut self, offset: usize, value: u64) {
-        self.memory.words(offset, 1).into_iter().for_each(|words| words[0].store(value, Release));
+        if let Some([word]) = self.memory.words(offset, 1) {
+            word.store(value, Release);
+        }
     }
 
     fn half_word(&mut self, offset: usize) -> u32 {
@@ -128,23 +147,34 @@ impl<M: Shared> Tables<M> {
             self.bytes -= pages * PAGE;
             // The agent still needs the size of a table that `top` has not passed.
             if (offset + pages * PAGE) as u64 <= top {
-                let _ = self.memory.discard(offset, pages * PAGE);
+                self.memory.discard(offset, pages * PAGE).or_log("free a table");
             }
         }
     }
 
-    /// The calls that a process has made since the last time, from its oldest table to its newest.
-    pub fn harvest(&mut self, label: u32) -> Vec<Crop> {
-        let Some(mut tables) = self.owners.remove(&label) else { return Vec::new() };
-        let crops = tables.iter_mut().map(|table| self.reap(table)).collect();
+    /// The calls that a process has made since the last time, from its oldest table to its newest,
+    /// and a time by which it had made them all.
+    pub fn read(&mut self, label: u32) -> (u64, Vec<NewCalls>) {
+        let Some(mut tables) = self.owners.remove(&label) else { return Default::default() };
+        let mut all: Vec<_> = tables.iter_mut().map(|table| self.read_table(table)).collect();
+        // The agent stamps only each thread's latest table with the end of its version. That is
+        // read after the clock, so that a version with no end is known to have lasted until then.
+        let (time, mut ends) = (sys::now(), HashMap::new());
+        let key = |it: &NewCalls| (it.map_version, if label == 0 { it.since } else { 0 });
+        for (table, calls) in tables.iter().zip(&all) {
+            let end = ends.entry(key(calls)).or_insert(0);
+            *end = self.word(table.offset + offset_of!(abi::Table, until)).max(*end);
+        }
+        all.iter_mut().for_each(|calls| calls.until = ends[&key(calls)]);
         self.owners.insert(label, tables);
-        crops
+        (time, all)
     }
 
-    fn reap(&mut self, table: &mut Table) -> Crop {
+    fn read_table(&mut self, table: &mut Table) -> NewCalls {
         const WORDS: usize = size_of::<Slot>() / 8;
-        let generation = self.half_word(table.offset + offset_of!(abi::Table, generation));
-        let since_ns = self.word(table.offset + offset_of!(abi::Table, since)).saturating_mul(1000);
+        let snapshot = self.half_word(table.offset + offset_of!(abi::Table, snapshot));
+        let map_version = self.half_word(table.offset + offset_of!(abi::Table, map_version));
+        let since = self.word(table.offset + offset_of!(abi::Table, since));
         let (start, count) = (table.offset + size_of::<abi::Table>(), abi::slots_in(table.pages));
         let words = self.memory.words(start, count * WORDS);
         self.is_damaged |= words.is_none();
@@ -159,6 +189,6 @@ impl<M: Shared> Tables<M> {
                 arcs.push(RawArc { tid: table.tid, caller, callee, calls });
             }
         }
-        Crop { generation, since_ns, arcs }
+        NewCalls { arcs, snapshot, map_version, since, until: 0 }
     }
 }

@@ -9,19 +9,15 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::abi::{Config, EntrySlot, PAGE, TrampolineParams};
-use super::agent::Agent;
-use super::patch::{BREAKPOINT, CALL, JUMP, near};
 use crate::elf::Linking;
+use crate::instrument::abi::{Config, EntrySlot, PAGE, TrampolineParams};
+use crate::instrument::agent::{Symbol, TRAMPOLINE_HOST, symbols};
+use crate::instrument::x86::{BREAKPOINT, CALL, JUMP, MOVE, RETURN, near};
 use crate::profile::ElfAddr;
 use crate::target::memory::{Memory, Write};
+use crate::target::process;
 use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
-
-/// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
-const MOVE: u8 = 0xb8;
-const RETURN: u8 = 0xc3;
-const CODE: &str = "arcprof_trampoline";
 
 /// The call inside mcount or `__fentry__`.
 struct Call {
@@ -51,8 +47,11 @@ impl Return {
 }
 
 /// Where things are, or would be, in one process.
-pub struct Trampoline<'a> {
-    agent: &'a Agent,
+pub struct Trampoline {
+    /// Whether mcount led to it when it was found.
+    pub is_open: bool,
+    /// The start of our agent's build-id.
+    build: u64,
     memory: Memory,
     calls: Vec<Call>,
     loader: Option<Return>,
@@ -76,9 +75,6 @@ fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
     glibc.code.inner_calls().map(call).collect::<Option<_>>().context("its mcount is not glibc's")
 }
 
-/// The function whose code the trampoline replaces, in a static program with no unused text.
-pub const TRAMPOLINE_HOST: &str = "__libc_setup_tls";
-
 /// Unused text in a file that is never unloaded, or else code that a static program has done with.
 fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
     let is_permanent =
@@ -100,23 +96,24 @@ fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
 fn room_for_slot(tid: u32, glibc: &Mapping) -> Option<u64> {
     let used = glibc.runtime(ElfAddr(glibc.code.segments.last()?.zeroed_end))?.0;
     let end = used.checked_next_multiple_of(PAGE as u64)?;
-    let heap = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?.start_brk?;
+    let heap = process::heap_start(tid)?;
     let slot = end.checked_sub(size_of::<EntrySlot>() as u64)?;
     (slot >= used && !(used..end).contains(&heap)).then_some(slot)
 }
 
-impl<'a> Trampoline<'a> {
-    pub fn find(process: &Running, agent: &'a Agent) -> Result<Trampoline<'a>> {
+impl Trampoline {
+    pub fn find(process: &Running, build: u64) -> Result<Trampoline> {
         let memory = Memory::open(process.tid)?;
         let (space, length) =
-            (&process.space, agent.code_of(CODE).len() + size_of::<TrampolineParams>());
+            (&process.space, symbols::TRAMPOLINE.bytes().len() + size_of::<TrampolineParams>());
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
             let function = mapping.code.runtime("_dl_debug_state")?;
             Some(Return::of(mapping, function))
         });
-        let trampoline = Trampoline {
-            agent,
+        let mut trampoline = Trampoline {
+            is_open: false,
+            build,
             calls: calls(glibc)?,
             loader: loader.map(|it| it.context("its loader has no room for a jump")).transpose()?,
             code: room_for_code(space, &memory, length as u64)
@@ -126,8 +123,9 @@ impl<'a> Trampoline<'a> {
         };
         for call in &trampoline.calls {
             let [first, operand @ ..]: [u8; 5] = trampoline.memory.read(call.address)?;
+            trampoline.is_open |= operand != call.original[1..];
             let is_known = operand == call.original[1..]
-                || operand == trampoline.branch(call.address, CODE)?[1..];
+                || operand == trampoline.branch(call.address, symbols::TRAMPOLINE)?[1..];
             // A recorder that is killed halfway may leave any operand behind MOVE.
             ensure!(
                 first == MOVE || is_known && [CALL, BREAKPOINT].contains(&first),
@@ -137,8 +135,8 @@ impl<'a> Trampoline<'a> {
         Ok(trampoline)
     }
 
-    fn branch(&self, from: u64, symbol: &str) -> Result<Vec<u8>> {
-        let to = self.code + self.agent.offset_in(CODE, symbol);
+    fn branch(&self, from: u64, symbol: Symbol) -> Result<Vec<u8>> {
+        let to = self.code + symbol.offset_in(symbols::TRAMPOLINE);
         near(JUMP, from, to).context("the room in its code is too far from mcount")
     }
 
@@ -147,7 +145,7 @@ impl<'a> Trampoline<'a> {
     }
 
     fn params_address(&self) -> u64 {
-        self.code + self.agent.code_of(CODE).len() as u64
+        self.code + symbols::TRAMPOLINE.bytes().len() as u64
     }
 
     /// All but the segments and the secret.
@@ -156,11 +154,11 @@ impl<'a> Trampoline<'a> {
         TrampolineParams {
             slot: self.slot,
             original: (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into()),
-            code_size: self.agent.code_size,
-            size: self.agent.size,
-            arrive: self.agent.address_of("arcprof_arrive"),
-            secret_at: self.agent.config_at + offset_of!(Config, secret) as u64,
-            build: bytemuck::pod_read_unaligned(&self.agent.code.build_id[..8]),
+            code_size: symbols::CODE.size,
+            size: symbols::ALL.size,
+            arrive: symbols::ARRIVE.address,
+            secret_at: symbols::CONFIG.address + offset_of!(Config, secret) as u64,
+            build: self.build,
             secret: 0,
             arena: 0,
             agent: 0,
@@ -178,13 +176,6 @@ impl<'a> Trampoline<'a> {
         self.memory.read(self.slot)
     }
 
-    pub fn is_open(&self) -> bool {
-        let is_changed = |call: &Call| {
-            self.memory.read::<[u8; 4]>(call.address + 1).is_ok_and(|it| it != call.original[1..])
-        };
-        self.calls.iter().any(is_changed)
-    }
-
     /// Whether a uprobe or a debugger has a breakpoint where we would write.
     pub fn is_probed(&self) -> bool {
         let mut places = self.calls.iter().map(|call| call.address).chain(self.loader_entry());
@@ -197,12 +188,12 @@ impl<'a> Trampoline<'a> {
     }
 
     /// Writes the trampoline, which names these segments.
-    pub fn build(&self, secret: u64, arena: u32, agent: u32) -> Result<()> {
+    pub fn write(&self, secret: u64, arena: u32, agent: u32) -> Result<()> {
         let is_new = self.params().is_none();
-        ensure!(!is_new || !self.is_open(), "another version of arcprof has been in it");
+        ensure!(!is_new || !self.is_open, "another version of arcprof has been in it");
         let params =
             TrampolineParams { secret, arena: arena + 1, agent: agent + 1, ..self.blank_params() };
-        let bytes = [self.agent.code_of(CODE), bytemuck::bytes_of(&params)].concat();
+        let bytes = [symbols::TRAMPOLINE.bytes(), bytemuck::bytes_of(&params)].concat();
         // A thread that comes through meanwhile must not find the new id beside the old secret.
         let (first, id) = bytes.split_at(bytes.len() - size_of_val(&params.agent));
         self.memory.write_steps(&[vec![(self.code, first), (self.code + first.len() as u64, id)]])
@@ -210,12 +201,12 @@ impl<'a> Trampoline<'a> {
 
     /// Has an agent that gave up for want of room try again.
     pub fn wake(&self, slot: &EntrySlot) -> Result<()> {
-        let base = slot.entry.wrapping_sub(self.agent.address_of("arcprof_attached"));
-        self.memory.write(base.wrapping_add(self.agent.address_of("arcprof_paused")), &[0])
+        let base = slot.entry.wrapping_sub(symbols::ATTACHED.address);
+        self.memory.write(base.wrapping_add(symbols::PAUSED.address), &[0])
     }
 
     /// Adds to three steps the writes that give a call this operand.
-    fn aim<'b>(
+    fn set_operand<'b>(
         &self,
         [before, during, after]: &mut [Vec<Write<'b>>; 3],
         (call, operand): (&Call, &'b [u8]),
@@ -233,17 +224,22 @@ impl<'a> Trampoline<'a> {
     /// While a call's operand is written, the call is skipped and so counted by nobody. But if it has
     /// a breakpoint, the kernel goes on making the old call until the new one is complete.
     pub fn open(&self) -> Result<()> {
-        let jumps: Vec<_> =
-            self.calls.iter().map(|call| self.branch(call.address, CODE)).collect::<Result<_>>()?;
-        let (mut steps, to_agent) = (<[Vec<Write>; 3]>::default(), "arcprof_trampoline_loader");
-        let jump = self.loader.as_ref().map(|it| self.branch(it.address, to_agent)).transpose()?;
+        let jumps: Vec<_> = self
+            .calls
+            .iter()
+            .map(|call| self.branch(call.address, symbols::TRAMPOLINE))
+            .collect::<Result<_>>()?;
+        let mut steps = <[Vec<Write>; 3]>::default();
+        for (call, jump) in self.calls.iter().zip(&jumps) {
+            self.set_operand(&mut steps, (call, &jump[1..]), false)?;
+        }
+        let to_agent = |it: &Return| self.branch(it.address, symbols::TRAMPOLINE_LOADER);
+        let jump = self.loader.as_ref().map(to_agent).transpose()?;
         if let Some((loader, jump)) = self.loader.as_ref().zip(jump.as_ref()) {
             steps[0].push((loader.address + 1, &jump[1..]));
-            // A uprobe on the loader is on one of these two, and would bypass the jump.
-            steps[1].extend([(loader.address, &jump[..1]), (loader.start(), &loader.prefix)]);
-        }
-        for (call, jump) in self.calls.iter().zip(&jumps) {
-            self.aim(&mut steps, (call, &jump[1..]), false)?;
+            // A uprobe on the loader is on one of these two, and would bypass the jump. It must stay
+            // for as long as uprobes get the calls, so these come last.
+            steps[2].extend([(loader.address, &jump[..1]), (loader.start(), &loader.prefix)]);
         }
         self.memory.write_steps(&steps)
     }
@@ -252,7 +248,7 @@ impl<'a> Trampoline<'a> {
     pub fn close(&self) -> Result<()> {
         let mut steps = <[Vec<Write>; 3]>::default();
         for call in &self.calls {
-            self.aim(&mut steps, (call, &call.original[1..]), true)?;
+            self.set_operand(&mut steps, (call, &call.original[1..]), true)?;
         }
         if let Some(loader) = &self.loader {
             // An earlier arcprof may have put its jump over the prefix, and its operand over the `ret`.

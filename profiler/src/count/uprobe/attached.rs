@@ -1,29 +1,22 @@
 //! Probing processes that nothing holds at their fork or exec.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Result, ensure};
 
-use super::counts::{self, Counts, SWEEP_NS};
 use super::explain;
 use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
+use super::maps::{self, ArcMaps, SWEEP_NS};
 use super::probes::{Prober, Probes};
-use super::sites::{self, FunctionFilter};
-use crate::count::{EngineEvent, Finding, Inheritance, Layout, Log, Probed};
-use crate::sys::bpf::abi::{ERA_SHIFT, Notice};
-use crate::sys::{self, bpf};
+use crate::count::Log;
+use crate::instrument::{FunctionFilter, sites};
+use crate::replay::{Counts, EngineEvent, Gap, Inheritance, Mappings, Moment, Probe, WHOLE_RUN};
+use crate::sys::bpf::abi::{self, Notice, PID_BITS};
+use crate::sys::{self, OrLog, bpf};
 use crate::target::files::Code;
 use crate::target::process::{self, Status};
 use crate::target::running::Running;
-
-/// When probes take effect.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Moment {
-    Now,
-    /// When the file is next mapped, which is after an exec.
-    Later,
-}
 
 enum Reach {
     Descendants {
@@ -57,23 +50,23 @@ impl Placement {
     }
 }
 
-/// A span of one process's life, in which its arcs have keys of their own.
+/// A pid, and the microsecond since which that process has had the same code.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Era(u64);
+struct MapVersion(u64);
 
-impl Era {
-    fn of(process: u32, epoch: u32) -> Era {
-        Era(u64::from(epoch) << 32 | u64::from(process))
+impl MapVersion {
+    fn of(process: u32, map_version: u32) -> MapVersion {
+        MapVersion(u64::from(map_version) << 32 | u64::from(process))
     }
 
     fn pid(self) -> u32 {
-        (self.0 % (1 << ERA_SHIFT)) as u32
+        (self.0 % (1 << PID_BITS)) as u32
     }
 
     /// The key has only the low bits of the time, which last for 50 days.
     fn began(self, now_ns: u64) -> u64 {
         let now = now_ns / 1000;
-        let age = (now << ERA_SHIFT).wrapping_sub(self.0 >> ERA_SHIFT << ERA_SHIFT) >> ERA_SHIFT;
+        let age = (now << PID_BITS).wrapping_sub(self.0 >> PID_BITS << PID_BITS) >> PID_BITS;
         now.saturating_sub(age) * 1000 + 999
     }
 }
@@ -83,27 +76,30 @@ pub struct AttachedUprobes {
     prober: Prober,
     /// `None` without tracefs.
     inherited: Option<InheritedProbes>,
-    counts: Counts,
+    maps: ArcMaps,
     _tracepoints: Vec<OwnedFd>,
-    /// Those with arcs in the maps, and when each began.
-    eras: HashMap<Era, u64>,
-    /// When an era began that has not been harvested yet.
+    /// Those with arcs in the maps, and when each began and ended.
+    versions: HashMap<MapVersion, (u64, Option<u64>)>,
+    /// In which processes the loader has run since the calls were last read, and when.
+    loads: BTreeSet<(u32, u64)>,
+    /// When a version began whose calls have not been read yet.
     news: Option<u64>,
 }
 
 impl AttachedUprobes {
     pub fn load(filter: &FunctionFilter) -> Result<AttachedUprobes> {
-        explain(counts::programs(("ERAS", 1 << 14)).and_then(|programs| {
+        explain(maps::programs(("MAP_VERSIONS", 1 << 14)).and_then(|programs| {
             let may_inherit = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
             Ok(AttachedUprobes {
                 filter: filter.clone(),
                 prober: Prober::load(&programs, "count_attached")?,
                 inherited: InheritedProbes::new(&programs, "count_attached")
-                    .ok()
+                    .or_log("use inherited probes")
                     .filter(|_| may_inherit),
                 _tracepoints: programs.trace(&[c"sched_process_exec", c"sched_process_exit"])?,
-                counts: Counts::of(&programs)?,
-                eras: HashMap::new(),
+                maps: ArcMaps::of(&programs)?,
+                versions: HashMap::new(),
+                loads: BTreeSet::new(),
                 news: None,
             })
         }))
@@ -135,7 +131,7 @@ impl AttachedUprobes {
         };
         let reach = match self.inherited.as_mut().filter(suits) {
             Some(inherited) => {
-                let probes = inherited.place(code, &sites, pid, moment == Moment::Later)?;
+                let probes = inherited.place(code, &sites, pid, moment == Moment::NextMapping)?;
                 let inheritance = match inherited.forbids_swaps {
                     true => Inheritance::Lasting,
                     false => Inheritance::Fragile,
@@ -150,7 +146,7 @@ impl AttachedUprobes {
         let placement = Placement { code: code.clone(), reach };
         if self.filter.counts_at(code) {
             let (all, inheritance) = (self.filter.is_all(), placement.inheritance());
-            log.add(pid, EngineEvent::Probed(Probed { file: code.id, all, inheritance }));
+            log.add(pid, EngineEvent::Probed(Probe { file: code.id, all, inheritance }, moment));
         }
         Ok(Some(placement))
     }
@@ -164,58 +160,78 @@ impl AttachedUprobes {
         process.files().filter(|code| code.has_mcount()).map(shield).collect()
     }
 
-    /// To be called once no [`Placement`] of such a file is left.
-    pub fn disarm_changed(&mut self) {
-        self.inherited.iter_mut().for_each(InheritedProbes::disarm_changed);
-    }
-
-    pub fn disarm_unused(&mut self) {
-        self.inherited.iter_mut().for_each(InheritedProbes::disarm_unused);
+    /// Removes the probes of files that have been rewritten, or else of those that nobody runs.
+    pub fn disarm(&mut self, changed: bool) {
+        match &mut self.inherited {
+            Some(inherited) if changed => inherited.disarm_changed(),
+            Some(inherited) => inherited.disarm_unused(),
+            None => {}
+        }
     }
 
     /// Logs who is calling, and now and then or for `all`, the calls.
     pub fn collect(&mut self, all: bool, log: &mut Log) -> Result<()> {
-        while let Some(Notice { time, process, value, .. }) = self.counts.next_notice() {
-            log.findings.push(Finding {
-                time,
-                pid: process,
-                fact: EngineEvent::Calling { busy: value != 0 },
-            });
-            if value == 0 {
-                self.news.get_or_insert(time);
-            }
-        }
+        self.read_notices(log);
         let is_due = |since: u64| all || sys::now().saturating_sub(since) > SWEEP_NS;
-        if self.news.is_some_and(is_due) || all && !self.counts.is_empty() {
+        if self.news.is_some_and(is_due) || all && !self.maps.is_empty() {
             self.news = None;
-            self.harvest(log)?;
+            self.read_calls(log)?;
         }
         Ok(())
     }
 
-    fn harvest(&mut self, log: &mut Log) -> Result<()> {
-        let ended: HashSet<_> =
-            self.eras.keys().copied().filter(|era| !process::exists(era.pid())).collect();
-        let (found, now, mut active) = (self.counts.harvest(log)?, sys::now(), HashSet::new());
-        for ((process, epoch), arcs) in found {
-            let era = Era::of(process, epoch);
-            let time = *self.eras.entry(era).or_insert_with(|| era.began(now));
-            active.insert(era);
-            match era.pid() {
-                0 => log.miss("A process in a new pid namespace was not counted.".into()),
-                pid => log.add(pid, EngineEvent::Calls(Layout::Since { time, arena: None }, arcs)),
+    fn read_notices(&mut self, log: &mut Log) {
+        while let Some(Notice { time, kind, process, value }) = self.maps.next_notice() {
+            match kind as u8 {
+                abi::LOADER => _ = self.loads.insert((process, time)),
+                _ => log.add_at(time, process, EngineEvent::Calling { busy: value != 0 }),
+            }
+            if value == 0 {
+                self.news.get_or_insert(time);
             }
         }
-        let mut latest = HashMap::<u32, u64>::new();
-        for (era, &began) in &self.eras {
-            let time = latest.entry(era.pid()).or_default();
-            *time = began.max(*time);
+    }
+
+    fn read_calls(&mut self, log: &mut Log) -> Result<()> {
+        let ended: HashSet<_> =
+            self.versions.keys().copied().filter(|it| !process::exists(it.pid())).collect();
+        let (began, found) = (sys::now(), self.maps.read(log)?);
+        // A version whose end is not among the notices has lasted until now.
+        let (now, mut active) = (sys::now(), HashSet::new());
+        self.read_notices(log);
+        for &(process, map_version) in found.keys() {
+            let version = MapVersion::of(process, map_version);
+            self.versions.entry(version).or_insert_with(|| (version.began(now), None));
         }
-        let is_past = |era: &Era, began: u64| began < latest[&era.pid()] && !active.contains(era);
-        self.eras.retain(|era, began| !ended.contains(era) && !is_past(era, *began));
-        self.counts.forget(|key| !self.eras.contains_key(&Era::of(key.process, key.epoch)));
+        let mut latest = HashMap::<u32, u64>::new();
+        for (version, (since, until)) in &mut self.versions {
+            let pid = version.pid();
+            *until =
+                until.or_else(|| Some(self.loads.range((pid, *since + 1)..(pid + 1, 0)).next()?.1));
+            latest.entry(pid).and_modify(|time| *time = (*since).max(*time)).or_insert(*since);
+        }
+        self.loads.retain(|&(_, time)| time >= began);
+        for ((process, map_version), arcs) in found {
+            let version = MapVersion::of(process, map_version);
+            let (since, until) = self.versions[&version];
+            let mappings = Mappings::Version { since, until, may_have_loaded: true };
+            let counts = Counts { arcs, mappings, arena: None, is_pooled: false };
+            active.insert(version);
+            match version.pid() {
+                0 => log.miss(WHOLE_RUN, Gap::ForeignPid),
+                pid => log.add_at(now, pid, EngineEvent::Counted(counts)),
+            }
+        }
+        let is_past =
+            |it: &MapVersion, since: u64| since < latest[&it.pid()] && !active.contains(it);
+        self.versions.retain(|it, (since, _)| !ended.contains(it) && !is_past(it, *since));
+        self.maps.forget(|key| {
+            !self.versions.contains_key(&MapVersion::of(key.process, key.map_version))
+        });
         // Those that have ended since we looked are freed the next time.
-        self.news = self.eras.keys().any(|era| !process::exists(era.pid())).then_some(now);
+        if self.versions.keys().any(|it| !process::exists(it.pid())) {
+            self.news.get_or_insert(now);
+        }
         Ok(())
     }
 }

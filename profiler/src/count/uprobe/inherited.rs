@@ -21,7 +21,7 @@ use perf_event::events::{Software, Tracepoint};
 use perf_event::{Builder, Counter, SampleFlag};
 
 use super::shadow_stack;
-use super::sites::Site;
+use crate::instrument::sites::Site;
 use crate::sys::bpf::Programs;
 use crate::sys::tracefs::{Definition, Tracefs};
 use crate::target::files::{Code, CodeId};
@@ -112,6 +112,7 @@ impl InheritedProbes {
         pid: u32,
         dormant: bool,
     ) -> Result<InheritedEvents> {
+        tracing::debug!(pid, file = ?code.path, dormant, "placing uprobes that children inherit");
         shadow_stack::check(sites, pid)?;
         let file = self.arm(code, sites)?;
         let (mut events, mut seen) = (Vec::new(), HashSet::new());

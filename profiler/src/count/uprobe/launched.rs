@@ -10,17 +10,19 @@ use nix::sys::ptrace;
 
 use super::probes::{Prober, Probes};
 use super::process_table::{self, ProcessTable};
-use super::sites::{self, FunctionFilter};
-use super::{counts, explain};
-use crate::count::{Engine, EngineEvent, Log};
+use super::{explain, maps};
+use crate::count::Log;
+use crate::instrument::{FunctionFilter, sites};
 use crate::profile::RuntimeAddr;
+use crate::replay::{Cause, EngineEvent, Gap, Inheritance, Moment, Probe};
+use crate::sys::OrLog;
 use crate::sys::wait::Resume;
 use crate::target::files::{Code, Files};
 use crate::target::process::{self, Status};
 use crate::target::space::Space;
 use crate::target::trace::{Stop, Tracer, thread};
 
-struct Probed {
+struct Handles {
     /// Names the process in the maps. A pid could be used again.
     serial: u32,
     probes: Vec<Probes>,
@@ -37,7 +39,7 @@ pub struct LaunchedUprobes {
     filter: FunctionFilter,
     process_table: ProcessTable,
     /// `None` for a process that has yet to execute its first program of ours.
-    processes: HashMap<u32, Option<Probed>>,
+    processes: HashMap<u32, Option<Handles>>,
     /// Children whose parent had profiling off at the fork.
     born_paused: HashMap<u32, bool>,
 }
@@ -45,7 +47,7 @@ pub struct LaunchedUprobes {
 impl LaunchedUprobes {
     pub fn load(files: &Files, filter: &FunctionFilter) -> Result<LaunchedUprobes> {
         let (prober, process_table) =
-            explain(counts::programs(process_table::SIZE).and_then(|programs| {
+            explain(maps::programs(process_table::SIZE).and_then(|programs| {
                 Ok((Prober::load(&programs, "count_launched")?, ProcessTable::of(&programs)?))
             }))?;
         let (files, filter, (processes, born_paused)) =
@@ -60,10 +62,8 @@ impl LaunchedUprobes {
 
     /// Probes the chosen functions of a plugin, which nothing has held back.
     pub fn on_load(&mut self, pid: u32, log: &mut Log) {
-        let count = |this: &mut Self| this.probed(pid).map_or(0, |probed| probed.probes.len());
-        let before = count(self);
-        if !self.filter.is_all() && self.probe(pid, log).is_ok() && count(self) > before {
-            log.miss(crate::count::LATE_PLUGIN.into());
+        if !self.filter.is_all() {
+            self.probe(pid, Moment::WhileRunning, log).or_log("probe a plugin");
         }
     }
 
@@ -95,7 +95,10 @@ impl LaunchedUprobes {
         result.unwrap_or_else(|error| {
             // A process that was killed meanwhile makes no more calls.
             if ptrace::getregs(thread(tid)).is_ok() {
-                log.miss(format!("The calls of a process were not all counted: {error:#}."));
+                log.miss(
+                    Status::of(tid).map_or(tid, |status| status.pid()),
+                    Gap::Failed(Cause::of(error)),
+                );
             }
             Resume::Freely
         })
@@ -109,12 +112,11 @@ impl LaunchedUprobes {
     }
 
     pub fn collect(&mut self, all: bool, log: &mut Log) {
-        if let Err(error) = self.process_table.collect(all, log) {
-            log.miss(format!("The eBPF maps could not be read: {error:#}."));
-        }
+        let read = self.process_table.collect(all, log);
+        log.check(read);
     }
 
-    fn probed(&mut self, pid: u32) -> Option<&mut Probed> {
+    fn probed(&mut self, pid: u32) -> Option<&mut Handles> {
         self.processes.get_mut(&pid)?.as_mut()
     }
 
@@ -123,18 +125,18 @@ impl LaunchedUprobes {
         serial.is_some_and(|serial| self.process_table.is_paused(serial))
     }
 
-    fn admit(&mut self, pid: u32, epoch: u32, paused: bool) -> Result<()> {
+    fn admit(&mut self, pid: u32, paused: bool) -> Result<()> {
         self.on_end(pid);
         self.processes.insert(pid, None);
-        let serial = self.process_table.admit(pid, epoch, paused)?;
+        let serial = self.process_table.admit(pid, paused)?;
         let (probes, leaving) = Default::default();
         self.processes
-            .insert(pid, Some(Probed { serial, probes, loader: None, anchor: pid, leaving }));
+            .insert(pid, Some(Handles { serial, probes, loader: None, anchor: pid, leaving }));
         Ok(())
     }
 
     /// Probes whatever the process has mapped.
-    fn probe(&mut self, pid: u32, log: &mut Log) -> Result<Arc<Space>> {
+    fn probe(&mut self, pid: u32, moment: Moment, log: &mut Log) -> Result<Arc<Space>> {
         let probed =
             self.processes.get_mut(&pid).and_then(Option::as_mut).context("it is unknown")?;
         let space = Arc::new(Space::read(probed.anchor, &self.files)?);
@@ -151,11 +153,13 @@ impl LaunchedUprobes {
                 )?);
             }
         }
-        let counting =
-            space.mappings().map(|it| &it.code).filter(|code| self.filter.counts_at(code));
-        if let counting @ [_, ..] = &Vec::from_iter(counting.map(|code| code.id))[..] {
-            let only = (!self.filter.is_all()).then(|| counting.to_vec());
-            log.cover(pid, Engine::Uprobe, Arc::clone(&space), only);
+        if moment == Moment::WhileHeld {
+            log.add(pid, EngineEvent::Mapped(Arc::clone(&space)));
+        }
+        for code in space.mappings().map(|it| &it.code).filter(|code| self.filter.counts_at(code)) {
+            let probe =
+                Probe { file: code.id, all: self.filter.is_all(), inheritance: Inheritance::None };
+            log.add(pid, EngineEvent::Probed(probe, moment));
         }
         Ok(space)
     }
@@ -163,22 +167,18 @@ impl LaunchedUprobes {
     fn on_birth(&mut self, pid: u32, parent: u32, log: &mut Log) -> Result<()> {
         // If we have not heard of the fork yet, the parent is still stopped in it.
         let paused = self.born_paused.remove(&pid).unwrap_or_else(|| self.is_paused(parent));
-        self.admit(pid, 0, paused)?;
-        self.probe(pid, log).map(drop)
+        self.admit(pid, paused)?;
+        self.probe(pid, Moment::WhileHeld, log).map(drop)
     }
 
     fn on_exec(&mut self, pid: u32, by_main_thread: bool, log: &mut Log) -> Result<Resume> {
         log.start(pid, &self.files);
-        let serial = self.probed(pid).map(|probed| probed.serial);
-        let ended = serial.map(|serial| self.process_table.end_epoch(serial)).transpose()?;
-        if let Some(epoch) = ended {
-            log.add(pid, EngineEvent::EpochEnded { epoch, by_exec: true });
+        match self.probed(pid).map(|probed| probed.serial) {
+            Some(serial) if by_main_thread => self.process_table.begin_version(serial)?,
+            // Probes belong to the main thread, which another thread's exec has replaced.
+            _ => self.admit(pid, false)?,
         }
-        // Probes belong to the main thread, which another thread's exec has replaced.
-        if ended.is_none() || !by_main_thread {
-            self.admit(pid, ended.map_or(0, |epoch| epoch + 1), false)?;
-        }
-        let space = self.probe(pid, log)?;
+        let space = self.probe(pid, Moment::WhileHeld, log)?;
         let first = space.at(RuntimeAddr(ptrace::getregs(thread(pid))?.rip));
         let is_loader = first.filter(|it| it.code.linking == crate::elf::Linking::Glibc);
         let probed = self.probed(pid).context("it is unknown")?;
@@ -202,7 +202,7 @@ impl LaunchedUprobes {
         let maps_code = registers.orig_rax as i64 == libc::SYS_mmap
             && registers.rdx & libc::PROT_EXEC as u64 != 0;
         if is_exit && maps_code {
-            self.probe(pid, log)?;
+            self.probe(pid, Moment::WhileHeld, log)?;
         }
         Ok(Resume::UntilSystemCall)
     }
@@ -219,10 +219,10 @@ impl LaunchedUprobes {
             probed.leaving.retain(|&tid| Status::of(tid).is_ok());
         }
         if tid == probed.anchor
-            && let Some(heir) = process::threads(pid).find(|tid| !probed.leaving.contains(tid))
+            && let Some(other) = process::threads(pid).find(|tid| !probed.leaving.contains(tid))
         {
-            probed.anchor = heir;
-            probed.probes.iter_mut().try_for_each(|probes| self.prober.anchor(probes, heir))?;
+            probed.anchor = other;
+            probed.probes.iter_mut().try_for_each(|probes| self.prober.anchor(probes, other))?;
         }
         Ok(())
     }

@@ -3,19 +3,17 @@
 //! Every probe is scoped to the recorded processes, so that no other pays for it.
 
 mod attached;
-mod counts;
 mod inherited;
 mod launched;
+mod maps;
 mod probes;
 mod process_table;
 mod shadow_stack;
-mod sites;
 
 use anyhow::{Context, Result, anyhow};
-pub use attached::{AttachedUprobes, Moment, Placement};
+pub use attached::{AttachedUprobes, Placement};
 pub use launched::LaunchedUprobes;
 use rustix::thread::CapabilitySet;
-pub use sites::FunctionFilter;
 
 use crate::sys::bpf::Unprivileged;
 use crate::sys::has_capability;

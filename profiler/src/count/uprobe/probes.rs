@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use perf_event::Counter;
 
 use super::shadow_stack;
-use super::sites::Site;
+use crate::instrument::sites::Site;
 use crate::profile::FileOffset;
 use crate::sys::bpf::abi::Cookie;
 use crate::sys::bpf::{self, Kind, Programs};
-use crate::sys::perf;
+use crate::sys::{OrLog, perf};
 use crate::target::files::Code;
 
 /// The kernel takes a tenth of a second to remove each probe that is a perf event.
@@ -27,7 +27,7 @@ pub struct Probes {
 
 /// Closes descriptors without waiting for the kernel to remove their probes.
 fn close_later(descriptors: impl Send + 'static) {
-    let _ = std::thread::Builder::new().spawn(move || drop(descriptors));
+    std::thread::Builder::new().spawn(move || drop(descriptors)).or_log("start a thread");
 }
 
 impl Drop for Probes {
@@ -66,7 +66,9 @@ pub struct Prober {
 impl Prober {
     pub fn load(programs: &Arc<Programs>, name: &'static str) -> Result<Prober> {
         let may_be_multi = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
-        let multi = may_be_multi.then(|| programs.load(name, Kind::UprobeMulti).ok()).flatten();
+        let multi = may_be_multi
+            .then(|| programs.load(name, Kind::UprobeMulti).or_log("use uprobe_multi links"))
+            .flatten();
         let multi = multi.filter(bpf::has_multi_links);
         if multi.is_none() {
             // So that a refusal comes now, and not once the program runs.
@@ -89,6 +91,7 @@ impl Prober {
         (pid, tid): (u32, u32),
         serial: u32,
     ) -> Result<Probes> {
+        tracing::debug!(pid, file = ?code.path, sites = sites.len(), "placing uprobes");
         self.check(code, sites)?;
         shadow_stack::check(sites, tid)?;
         let offsets = sites.iter().map(|site| site.offset).collect();

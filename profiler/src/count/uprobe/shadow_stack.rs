@@ -5,7 +5,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::sites::Site;
+use crate::instrument::sites::Site;
 use crate::sys;
 use crate::target::process::{self, Status};
 

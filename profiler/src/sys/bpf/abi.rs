@@ -27,9 +27,9 @@ pub const LOADER: u8 = 5;
 pub const ON_STACK: u8 = 6;
 pub const IN_FRAME: u8 = 7;
 
-/// A watched process's arcs are keyed by its era: the microsecond since which it has had the same
-/// code, shifted by this, and its pid.
-pub const ERA_SHIFT: u32 = 22;
+/// In an attached process, `process` and `map_version` of an [`ArcKey`] are one number: the microsecond
+/// at which the version began, shifted by this, and the pid.
+pub const PID_BITS: u32 = 22;
 
 /// Cells of the `LOSSES` map.
 pub const LOST_CALLS: u32 = 0;
@@ -51,8 +51,8 @@ pub struct Process {
     pub identity: Identity,
     /// Its pid in the first namespace, which is cheaper to compare. The program fills this in.
     pub global_pid: u64,
-    /// Goes up whenever the loader acts, after which an address may mean another function.
-    pub epoch: u32,
+    /// Goes up whenever the loader runs, after which an address may mean another function.
+    pub map_version: u32,
     pub paused: u16,
     /// `_mcleanup` has begun, so the next pause is glibc's and not the program's.
     pub exiting: u16,
@@ -64,17 +64,17 @@ pub struct ArcKey {
     pub caller: u64,
     pub callee: u64,
     pub process: u32,
-    pub epoch: u32,
+    pub map_version: u32,
 }
 
-/// An epoch has ended (`LOADER`), profiling was switched (`MONCONTROL`), or a watched process is
-/// making calls (`MCOUNT`).
+/// A map version has ended (`LOADER`), profiling was switched (`MONCONTROL`), or an attached process
+/// is making calls (`MCOUNT`).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Notice {
     pub time: u64,
     pub kind: u64,
     pub process: u32,
-    /// The epoch, or 1 for on and 0 for off, or 0 for a first call and 1 for many.
+    /// The version, or 1 for on and 0 for off, or 0 for a first call and 1 for many.
     pub value: u32,
 }

@@ -1,4 +1,4 @@
-//! Which processes may have lost the [fragile](crate::count::Inheritance::Fragile) probes that they
+//! Which processes may have lost the [fragile](super::Inheritance::Fragile) probes that they
 //! inherited.
 //!
 //! The kernel swaps events only within a *family*: a child of a pinned thread, and all that descends

@@ -7,8 +7,9 @@ use anyhow::Result;
 use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, RingBuf};
 use rustc_hash::FxHashMap;
 
-use crate::count::{Log, RawArc};
+use crate::count::Log;
 use crate::profile::RuntimeAddr;
+use crate::replay::{EngineEvent, RawArc, WHOLE_RUN};
 use crate::sys::bpf::abi::{self, ArcKey, Notice};
 use crate::sys::bpf::{self, Programs};
 
@@ -22,19 +23,19 @@ pub fn programs(more: (&str, u32)) -> Result<Arc<Programs>> {
     Programs::new(&[("ARCS", arcs), ("SPILL", spill), ("NOTICES", 4 << 20), more]).map(Arc::new)
 }
 
-pub struct Counts {
+pub struct ArcMaps {
     arcs: PerCpuHashMap<MapData, ArcKey, u64>,
     spill: HashMap<MapData, ArcKey, u64>,
     losses: Array<MapData, u64>,
     notices: RingBuf<MapData>,
-    /// The calls of each arc that have been harvested already.
+    /// The calls of each arc that have been read already.
     taken: FxHashMap<ArcKey, u64>,
     lost: u64,
 }
 
-impl Counts {
-    pub fn of(programs: &Programs) -> Result<Counts> {
-        Ok(Counts {
+impl ArcMaps {
+    pub fn of(programs: &Programs) -> Result<ArcMaps> {
+        Ok(ArcMaps {
             arcs: programs.map("ARCS")?,
             spill: programs.map("SPILL")?,
             losses: programs.map("LOSSES")?,
@@ -52,8 +53,8 @@ impl Counts {
         Ok(self.losses.get(&abi::LOST_NOTICES, 0)? != 0)
     }
 
-    /// The calls since the last time, by the `process` and `epoch` of their keys.
-    pub fn harvest(&mut self, log: &mut Log) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
+    /// The calls since the last time, by the `process` and `map_version` of their keys.
+    pub fn read(&mut self, log: &mut Log) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
         let mut totals = FxHashMap::<ArcKey, u64>::default();
         for map in [self.arcs.map(), self.spill.map()] {
             bpf::read_all(map, |key, calls| *totals.entry(key).or_default() += calls)?;
@@ -63,17 +64,20 @@ impl Counts {
             if let calls @ 1.. = total.saturating_sub(self.taken.insert(key, total).unwrap_or(0)) {
                 let (caller, callee) = (RuntimeAddr(key.caller), RuntimeAddr(key.callee));
                 let arc = RawArc { tid: 0, caller, callee, calls };
-                found.entry((key.process, key.epoch)).or_default().push(arc);
+                found.entry((key.process, key.map_version)).or_default().push(arc);
             }
         }
         let lost = self.losses.get(&abi::LOST_CALLS, 0)?;
-        log.lost_calls += lost - std::mem::replace(&mut self.lost, lost);
+        if let calls @ 1.. = lost - std::mem::replace(&mut self.lost, lost) {
+            log.add(WHOLE_RUN, EngineEvent::Overflowed(calls));
+        }
         Ok(found)
     }
 
-    /// Frees harvested arcs that nothing can add to any more.
+    /// Frees the arcs that have been read, and that nothing can add to any more.
     pub fn forget(&mut self, is_over: impl Fn(&ArcKey) -> bool) {
         for (key, _) in self.taken.extract_if(|key, _| is_over(key)) {
+            // The key is usually in only one of the two.
             let _ = self.arcs.remove(&key).and(self.spill.remove(&key));
         }
     }

@@ -8,8 +8,10 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::count::inline::{Origin, TRAMPOLINE_HOST};
 use crate::elf::{AGENT, Linking, Rule, STUBS};
+use crate::instrument::FunctionFilter;
+use crate::instrument::agent::{self, TRAMPOLINE_HOST};
+use crate::instrument::stubs::Origin;
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -25,6 +27,8 @@ type Registers = [Option<u64>; REGISTERS];
 struct Step {
     rule: Option<Rule>,
     is_counting: bool,
+    /// A thread that is here is paying for a uprobe.
+    is_probed: bool,
     is_agent: bool,
     /// Our code in no file, which pushes nothing: a running process's trampoline, or the near mcount.
     is_bare: bool,
@@ -33,7 +37,7 @@ struct Step {
 }
 
 impl Step {
-    fn new(code: &Code, address: ElfAddr) -> Step {
+    fn new(code: &Code, address: ElfAddr, filter: &FunctionFilter) -> Step {
         let rule = code.cfi().rule_at(address);
         // makecontext's functions return to the first byte of one that nothing has called.
         let next = || code.cfi().function_at(address.0.wrapping_add(1));
@@ -44,13 +48,17 @@ impl Step {
             |names: &[&str]| code.function_at(address).is_some_and(|f| names.contains(&&*f.name));
         let is_trampoline =
             code.has_runtime() && (code.offset_of(address).is_none() || is_in(&[TRAMPOLINE_HOST]));
-        let is_bare = is_trampoline || code.path == STUBS;
+        let (is_bare, is_agent) = (is_trampoline || code.path == STUBS, code.path == AGENT);
         Step {
             is_root: starts_context || starts_loader || is_in(&["main", "start_thread"]),
             rule,
-            is_counting: is_bare || code.is_counting(address),
+            is_counting: is_bare
+                || code.is_counting(address)
+                || is_agent && agent::is_counting(address),
+            // The kernel single-steps a probed instruction in a page of its own.
+            is_probed: filter.is_at_probe(code, address) || code.path == "[uprobes]",
             is_bare,
-            is_agent: code.path == AGENT,
+            is_agent,
         }
     }
 
@@ -100,7 +108,9 @@ impl Frame<'_> {
             gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
         let mut evaluation = code.cfi().expression(expression)?.evaluation(encoding);
         evaluation.set_max_iterations(100);
-        start.into_iter().for_each(|start| evaluation.set_initial_value(start));
+        if let Some(start) = start {
+            evaluation.set_initial_value(start);
+        }
         let mut state = evaluation.evaluate();
         loop {
             state = match state.ok()? {
@@ -174,8 +184,8 @@ impl Frame<'_> {
     }
 }
 
-#[derive(Default)]
 pub struct Unwinder {
+    filter: FunctionFilter,
     steps: FxHashMap<Place, Step>,
 }
 
@@ -209,9 +219,14 @@ impl Path<'_> {
 }
 
 impl Unwinder {
+    pub fn new(filter: &FunctionFilter) -> Unwinder {
+        Unwinder { filter: filter.clone(), steps: FxHashMap::default() }
+    }
+
     fn step(&mut self, mapping: &Mapping, address: RuntimeAddr) -> (Place, &Step) {
         let place = mapping.place(address);
-        (place, self.steps.entry(place).or_insert_with(|| Step::new(&mapping.code, place.address)))
+        let new = || Step::new(&mapping.code, place.address, &self.filter);
+        (place, self.steps.entry(place).or_insert_with(new))
     }
 
     /// Fills `places` from the leaf outwards. It stays empty if even the leaf is not known.
@@ -223,7 +238,7 @@ impl Unwinder {
         let mut frame =
             Frame { registers: first.map(Some), stack: &sample.stack, stack_start: first[SP] };
         let mut address = RuntimeAddr(first[IP]);
-        for _ in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
+        for depth in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
             let Some(mut mapping) = space.at(address) else { break };
             if let Some(origin) = Origin::of(space, mapping, address) {
                 if origin.is_counting {
@@ -234,6 +249,7 @@ impl Unwinder {
                     frame.registers[SP].map(|top| top.wrapping_add(origin.pushed));
             }
             let (place, step) = self.step(mapping, address);
+            path.kind.overhead |= depth == 0 && step.is_probed;
             path.push(place, step);
             if step.is_outermost() {
                 return path.kind;

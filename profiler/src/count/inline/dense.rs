@@ -8,16 +8,16 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::Stubs;
-use crate::count::RawArc;
-use crate::count::inline::abi::DenseLayout;
+use crate::instrument::abi::DenseLayout;
+use crate::instrument::stubs::Stubs;
+use crate::replay::RawArc;
 use crate::sys::memory::{Shared, SharedFile};
 
 pub struct Dense {
     stubs: Stubs,
     layout: DenseLayout,
     memory: SharedFile,
-    /// By table, the calls of each stub that have been harvested already.
+    /// By table, the calls of each stub that have been read already.
     taken: HashMap<usize, Vec<u64>>,
 }
 
@@ -43,7 +43,7 @@ impl Dense {
     }
 
     /// The calls that a process has made since the last time.
-    pub fn harvest(&mut self, label: u32) -> Vec<RawArc> {
+    pub fn read(&mut self, label: u32) -> Vec<RawArc> {
         let (count, mut arcs) = (self.stubs.count(), Vec::new());
         for (table, tid) in self.tables_of(label) {
             let counters = self.memory.words(self.layout.offset(table), count).unwrap_or_default();

@@ -19,9 +19,9 @@ pub struct Site {
 }
 
 /// The functions of `--count`.
-pub struct Chosen {
+struct Chosen {
     has_symbol: Box<dyn Fn(&str) -> bool + Send + Sync>,
-    sites: Mutex<HashMap<CodeId, Vec<Site>>>,
+    sites: Mutex<HashMap<CodeId, Arc<[Site]>>>,
 }
 
 /// Which calls to count: all, or those of some functions.
@@ -54,7 +54,7 @@ pub fn switches(code: &Code) -> impl Iterator<Item = Site> {
 }
 
 impl Chosen {
-    fn find(&self, code: &Code) -> Vec<Site> {
+    fn find(&self, code: &Code) -> Arc<[Site]> {
         let functions = code.symbols().iter().filter(|symbol| (self.has_symbol)(&symbol.name));
         let sites = functions.filter_map(|function| {
             let entry = code.entry(function.addresses.clone())?;
@@ -82,6 +82,21 @@ impl FunctionFilter {
         self.0.is_none()
     }
 
+    pub fn has_symbol(&self, symbol: &str) -> bool {
+        self.0.as_ref().is_none_or(|chosen| (chosen.has_symbol)(symbol))
+    }
+
+    /// Whether a thread at this address is entering or leaving the probe in a chosen function.
+    pub fn is_at_probe(&self, code: &Code, address: ElfAddr) -> bool {
+        // The kernel leaves the thread after the breakpoint, or after the push that it has emulated.
+        const LONGEST_PUSH: u64 = 2;
+        let is_here = |site: &Site| {
+            code.offset_of(address)
+                .is_some_and(|at| at.0.wrapping_sub(site.offset.0) <= LONGEST_PUSH)
+        };
+        !self.is_all() && self.counters(code).is_ok_and(|sites| sites.iter().any(is_here))
+    }
+
     /// Whether the file has a function whose calls are wanted.
     pub fn wants(&self, code: &Code) -> bool {
         code.instrumented && (self.is_all() || self.counts_at(code))
@@ -92,24 +107,25 @@ impl FunctionFilter {
         self.counters(code).is_ok_and(|sites| !sites.is_empty())
     }
 
-    fn counters(&self, code: &Code) -> Result<Vec<Site>> {
+    fn counters(&self, code: &Code) -> Result<Arc<[Site]>> {
         match &self.0 {
-            Some(_) if !code.instrumented => Ok(Vec::new()),
+            Some(_) if !code.instrumented => Ok(Arc::default()),
             Some(chosen) => {
                 let mut known = chosen.sites.lock().unwrap_or_else(PoisonError::into_inner);
                 Ok(known.entry(code.id).or_insert_with(|| chosen.find(code)).clone())
             }
-            None if !code.has_mcount() => Ok(Vec::new()),
+            None if !code.has_mcount() => Ok(Arc::default()),
             None => {
                 let site = code.mcount_probe().and_then(|place| site(code, place, abi::MCOUNT));
-                Ok(vec![site.with_context(|| format!("mcount in {} is not glibc's", code.path))?])
+                Ok([site.with_context(|| format!("mcount in {} is not glibc's", code.path))?]
+                    .into())
             }
         }
     }
 
     /// The places at which calls are counted, and at which the loader reports.
     pub fn sites(&self, code: &Code) -> Result<Vec<Site>> {
-        let mut sites = self.counters(code)?;
+        let mut sites = self.counters(code)?.to_vec();
         sites.extend(start_of(code, "_dl_debug_state", abi::LOADER));
         Ok(sites)
     }

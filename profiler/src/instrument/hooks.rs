@@ -7,59 +7,40 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 use super::abi::{PAGE, Patch};
-use super::agent::Agent;
+use super::agent::{self, Symbol, symbols};
+use super::x86::{CALL, FAR_JUMP, JUMP, SYSCALL, TWO_BYTE_NOP, near};
 use crate::profile::{ElfAddr, RuntimeAddr};
-use crate::target::memory::Memory;
 use crate::target::space::{Mapping, Space};
-
-/// Where it is a uprobe, the kernel runs the instruction from its own copy, so the rest may change.
-pub const BREAKPOINT: u8 = 0xcc;
-pub const CALL: u8 = 0xe8;
-pub const JUMP: u8 = 0xe9;
-/// `jmp *0(%rip)`, which the target's address follows.
-const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
-const TWO_BYTE_NOP: [u8; 2] = [0x66, 0x90];
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// Functions that the agent replaces whole. A preloaded agent has most of them by name already,
 /// but not for a library that was opened with `RTLD_DEEPBIND`.
-const REPLACED: [(&str, &str); 6] = [
-    ("_mcount", "arcprof_static_mcount"),
-    ("__fentry__", "arcprof_static_fentry"),
-    ("moncontrol", "moncontrol"),
-    ("__monstartup", "monstartup"),
-    ("_mcleanup", "_mcleanup"),
-    ("_dl_debug_state", "arcprof_loader_event"),
+const REPLACED: [(&str, Symbol); 6] = [
+    ("_mcount", symbols::STATIC_MCOUNT),
+    ("__fentry__", symbols::STATIC_FENTRY),
+    ("moncontrol", symbols::MONCONTROL),
+    ("__monstartup", symbols::MONSTARTUP),
+    ("_mcleanup", symbols::MCLEANUP),
+    ("_dl_debug_state", symbols::LOADER_EVENT),
 ];
 
 /// Functions in which a system call is diverted: the hook that is called, and what follows that.
-const DIVERTED: [(&str, i64, &str, [u8; 2]); 4] = [
-    ("execve", libc::SYS_execve, "arcprof_execve", TWO_BYTE_NOP),
-    ("execveat", libc::SYS_execveat, "arcprof_execveat", TWO_BYTE_NOP),
-    ("fexecve", libc::SYS_execveat, "arcprof_execveat", TWO_BYTE_NOP),
-    ("clone", libc::SYS_clone, "arcprof_clone", SYSCALL),
+const DIVERTED: [(&str, i64, Symbol, [u8; 2]); 4] = [
+    ("execve", libc::SYS_execve, symbols::EXECVE, TWO_BYTE_NOP),
+    ("execveat", libc::SYS_execveat, symbols::EXECVEAT, TWO_BYTE_NOP),
+    ("fexecve", libc::SYS_execveat, symbols::EXECVEAT, TWO_BYTE_NOP),
+    ("clone", libc::SYS_clone, symbols::CLONE, SYSCALL),
 ];
 /// Each is jumped to from one `vfork`. An old libpthread has its own, and so has a second libc.
-const VFORK_HOOKS: [&str; 2] = ["arcprof_vfork_0", "arcprof_vfork_1"];
+const VFORK_HOOKS: [Symbol; 2] = [symbols::VFORK_0, symbols::VFORK_1];
 
-/// The operand by which an instruction that ends at `end` refers to `to`.
-pub fn distance(end: u64, to: u64) -> Option<[u8; 4]> {
-    i32::try_from(to.wrapping_sub(end) as i64).ok().map(i32::to_le_bytes)
-}
-
-pub fn near(opcode: u8, from: u64, to: u64) -> Option<Vec<u8>> {
-    Some([&[opcode][..], &distance(from + 5, to)?].concat())
-}
-
-struct Plan<'a> {
-    agent: &'a Agent,
+struct Plan {
     base: u64,
     patches: Vec<Patch>,
     /// How many of the `VFORK_HOOKS` are taken.
     vforks: usize,
 }
 
-impl Plan<'_> {
+impl Plan {
     fn push(
         &mut self,
         pages: Range<u64>,
@@ -87,9 +68,9 @@ impl Plan<'_> {
         self.push(mapping.addresses.clone(), protection, address, bytes)
     }
 
-    fn replace(&mut self, mapping: &Mapping, function: Range<u64>, hook: &str) -> Option<()> {
+    fn replace(&mut self, mapping: &Mapping, function: Range<u64>, hook: Symbol) -> Option<()> {
         let from = mapping.runtime(ElfAddr(function.start))?.0;
-        let to = self.base + self.agent.address_of(hook);
+        let to = self.base + hook.address;
         let jump = near(JUMP, from, to).unwrap_or([&FAR_JUMP[..], &to.to_le_bytes()].concat());
         (jump.len() as u64 <= mapping.code.room_at(function)).then_some(())?;
         self.push_code(mapping, from, &jump)
@@ -101,20 +82,19 @@ impl Plan<'_> {
         mapping: &Mapping,
         (name, number): (&str, i64),
         opcode: u8,
-        hook: &str,
+        hook: Symbol,
     ) -> Option<(u64, Vec<u8>)> {
         let site = mapping.code.system_call(mapping.code.runtime(name)?, number)?;
         let RuntimeAddr(from) = mapping.runtime(site.start)?;
-        let to = self.base + self.agent.address_of(hook);
+        let to = self.base + hook.address;
         let branch = near(opcode, from + site.between.len() as u64, to)?;
         Some((from, [site.between, branch].concat()))
     }
 
     fn divert_vfork(&mut self, mapping: &Mapping) -> Option<()> {
-        let hook = VFORK_HOOKS.get(self.vforks)?;
+        let hook = *VFORK_HOOKS.get(self.vforks)?;
         let (from, code) = self.reroute(mapping, ("vfork", libc::SYS_vfork), JUMP, hook)?;
-        let variable =
-            self.base + self.agent.address_of("arcprof_vfork_resume") + 8 * self.vforks as u64;
+        let variable = self.base + symbols::VFORK_RESUME.address + 8 * self.vforks as u64;
         let (page, resume) =
             (variable & !(PAGE as u64 - 1), from + (code.len() + SYSCALL.len()) as u64);
         self.vforks += 1;
@@ -142,21 +122,13 @@ impl Plan<'_> {
 }
 
 /// The patches for every part of glibc that is in `space` and was not in `before`.
-pub fn plan(agent: &Agent, space: &Space, before: &Space) -> Result<Vec<Patch>> {
+pub fn plan(space: &Space, before: &Space) -> Result<Vec<Patch>> {
     let vforks = before.mappings().filter(|it| it.code.runtime("vfork").is_some()).count();
-    let mut plan = Plan { agent, base: agent.base_in(space)?, patches: Vec::new(), vforks };
+    let mut plan = Plan { base: agent::base_in(space)?, patches: Vec::new(), vforks };
     for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {
         plan.add(mapping)?;
     }
     Ok(plan.patches)
-}
-
-pub fn write(tid: u32, patches: &[Patch]) -> Result<()> {
-    if patches.is_empty() {
-        return Ok(());
-    }
-    let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
-    Memory::open(tid)?.write_steps(&[writes.collect()])
 }
 
 /// Where the loader says whether its list of libraries is consistent.
@@ -164,4 +136,10 @@ pub fn loader_state(space: &Space) -> Option<RuntimeAddr> {
     const R_STATE: u64 = 24;
     let state = |it: &Mapping| it.runtime(ElfAddr(it.code.runtime("_r_debug")?.start + R_STATE));
     space.mappings().find_map(state)
+}
+
+/// The vDSO's `clock_gettime`.
+pub fn vdso_clock(space: &Space) -> Option<RuntimeAddr> {
+    let vdso = space.mappings().find(|mapping| mapping.code.path == "[vdso]")?;
+    vdso.runtime(ElfAddr(vdso.code.symbols().named("clock_gettime")?.addresses.start))
 }

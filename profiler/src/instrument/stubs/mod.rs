@@ -5,54 +5,20 @@
 //! which is near enough to be called directly.
 
 mod code;
-mod dense;
-mod divert;
-mod reveal;
-
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 pub use code::Origin;
-pub use dense::Dense;
 
 use super::abi::{self, PAGE, STUB_BYTES, STUB_HEAD_BYTES};
-use super::agent::Agent;
-use crate::elf::DirectCall;
+use crate::elf::{AGENT, DirectCall};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::files::Code;
-use crate::target::process;
 use crate::target::space::{Mapping, Space};
 
-/// The agent's patterns for the start of the file, and for each stub.
-const HEAD: &str = "arcprof_near_mcount";
-const STUB: &str = "arcprof_stub";
 const TOO_FAR: &str = "its stubs would be out of reach";
 
 /// Left unmapped after the program's variables, so that an overrun faults as it would have.
 const GUARD_BYTES: u64 = 1 << 16;
-
-/// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
-pub struct StubBudget {
-    began: Instant,
-    given: u32,
-}
-
-impl StubBudget {
-    const AT_ONCE: u32 = 64;
-    const THEN_EVERY: Duration = Duration::from_millis(250);
-
-    pub fn new() -> StubBudget {
-        StubBudget { began: Instant::now(), given: 0 }
-    }
-
-    /// Whether one more program may have stubs.
-    pub fn take(&mut self) -> bool {
-        let earned = Self::THEN_EVERY * (self.given + 1).saturating_sub(Self::AT_ONCE);
-        let is_due = earned <= self.began.elapsed();
-        self.given += u32::from(is_due);
-        is_due
-    }
-}
 
 /// Where a program's stubs go: in the gap before its heap, where the kernel puts nothing unasked.
 #[derive(Clone)]
@@ -69,26 +35,38 @@ fn offset_of(stub: usize) -> u64 {
 }
 
 /// Whether none of the process's files could be upset by stubs, or would have counted their calls.
-pub fn are_harmless(space: &Space, agent: &Agent) -> bool {
-    let objects = |code: &Code| *code != agent.code && (code.meddles || code.defines_counter);
+pub fn are_harmless(space: &Space) -> bool {
+    let objects = |code: &Code| code.path != AGENT && (code.meddles || code.defines_counter);
     !space.mappings().any(|mapping| objects(&mapping.code))
 }
 
+/// The pointer by which libc finds the loader's `_dl_find_object`, and how far beyond its target.
+pub fn find_object_slot(space: &Space) -> Option<(RuntimeAddr, u64)> {
+    let in_glibc = |it: &Mapping| {
+        let (pointer, offset) = it.code.find_object_slot()?;
+        Some((it.runtime(pointer)?, offset))
+    };
+    space.mappings().find_map(in_glibc)
+}
+
 impl Stubs {
-    /// `None` for a program that is better left as it is. `pid` waits for us, in its loader.
-    pub fn plan(pid: u32, program: &Code, space: &Space, agent: &Agent) -> Option<Stubs> {
-        if !are_harmless(space, agent)
-            || !reveal::is_possible(space)
-            || !(1..=abi::MOST_STUBS).contains(&program.calls().direct.len())
-        {
-            return None;
-        }
+    /// Fails for a program that is better left as it is.
+    pub fn plan(program: &Code, space: &Space, heap_start: u64) -> Result<Stubs> {
+        ensure!(are_harmless(space), "one of its files could be upset by stubs");
+        let can_ask = space.mappings().any(|it| it.code.runtime("_dl_find_object").is_some());
+        ensure!(!can_ask || find_object_slot(space).is_some(), "its unwinder would not find stubs");
+        let count = program.calls().direct.len();
+        ensure!((1..=abi::MOST_STUBS).contains(&count), "it has {count} calls to divert");
+        Stubs::place(program, space, heap_start).context("it has no gap before its heap")
+    }
+
+    fn place(program: &Code, space: &Space, heap_start: u64) -> Option<Stubs> {
         let text = space.mappings().find(|mapping| mapping.code == *program)?.clone();
         let end = program.segments.iter().map(|segment| segment.zeroed_end).max()?;
         let start = end.checked_next_multiple_of(PAGE as u64)?.checked_add(GUARD_BYTES)?;
         let stubs = Stubs { bias: text.runtime(ElfAddr(0))?.0, text, start };
         let last = stubs.address().0.checked_add((stubs.bytes() + PAGE) as u64)?;
-        (process::threads(pid).count() == 1 && last <= process::heap_start(pid)?).then_some(stubs)
+        (last <= heap_start).then_some(stubs)
     }
 
     fn calls(&self) -> &[DirectCall] {
@@ -99,7 +77,7 @@ impl Stubs {
         self.calls().len()
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         abi::stub_file_bytes(self.count())
     }
 
@@ -112,7 +90,7 @@ impl Stubs {
     }
 
     /// The caller and the callee that the stub of this number counts.
-    fn arc(&self, stub: usize) -> (RuntimeAddr, RuntimeAddr) {
+    pub fn arc(&self, stub: usize) -> (RuntimeAddr, RuntimeAddr) {
         let call = &self.calls()[stub];
         (self.runtime(call.returns_to), self.runtime(call.callee.resumes))
     }

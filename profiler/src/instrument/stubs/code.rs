@@ -1,18 +1,16 @@
 //! The stubs' machine code, and what each of its instructions stands for.
 
-use std::fs::File;
 use std::mem::offset_of;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use super::{HEAD, STUB, Stubs, TOO_FAR, offset_of};
-use crate::count::inline::abi::{self, PROLOGUE_AT, STUB_BYTES, Tickets};
-use crate::count::inline::agent::Agent;
-use crate::count::inline::patch::{BREAKPOINT, JUMP, distance, near};
+use super::{Stubs, TOO_FAR, offset_of};
 use crate::elf::{LONGEST_PROLOGUE, Opening, STUBS};
+use crate::instrument::abi::{self, PROLOGUE_AT, STUB_BYTES, Tickets};
+use crate::instrument::agent::{self, symbols};
+use crate::instrument::x86::{BREAKPOINT, CALL, IDLE_PREFIX, JUMP, distance, near};
 use crate::profile::{ElfAddr, RuntimeAddr};
-use crate::sys::memory::constant_file;
-use crate::target::files::STUBS_FILE;
 use crate::target::space::{Mapping, Space};
 
 const _: () = assert!(PROLOGUE_AT + LONGEST_PROLOGUE + 5 == STUB_BYTES);
@@ -24,22 +22,28 @@ fn fill<const N: usize>(code: &mut [u8], end: u64, bytes: [u8; N]) {
 
 impl Stubs {
     /// What the agent maps. `tickets` is where each thread has those, from its thread pointer.
-    pub fn file(&self, agent: &Agent, space: &Space, tickets: i32) -> Result<File> {
+    pub fn code(&self, space: &Space, tickets: i32) -> Result<Vec<u8>> {
         let ticket = |field: usize| tickets.wrapping_add(field as i32).to_le_bytes();
         let to_key = |end| distance(end, self.start + self.bytes() as u64).context(TOO_FAR);
         let mut bytes = Vec::with_capacity(self.bytes());
 
-        bytes.extend(agent.code_of(HEAD));
-        let [ticket_at, key_at, mcount_at] = ["ticket", "key", "mcount"]
-            .map(|name| agent.offset_in(HEAD, &format!("arcprof_near_{name}_at")));
-        let mcount = agent.base_in(space)? + agent.address_of("mcount");
+        bytes.extend(symbols::NEAR_MCOUNT.bytes());
+        let [ticket_at, key_at, mcount_at] =
+            [symbols::NEAR_TICKET_AT, symbols::NEAR_KEY_AT, symbols::NEAR_MCOUNT_AT]
+                .map(|label| label.offset_in(symbols::NEAR_MCOUNT));
+        let mcount = agent::base_in(space)? + symbols::MCOUNT.address;
         fill(&mut bytes, ticket_at, ticket(offset_of!(Tickets, hashed)));
         fill(&mut bytes, key_at, to_key(self.start + key_at)?);
         fill(&mut bytes, mcount_at, mcount.to_le_bytes());
 
-        let ((base, text), pattern) = (self.original()?, agent.code_of(STUB));
-        let [function_at, ticket_at, key_at, counter_at] = ["function", "ticket", "key", "counter"]
-            .map(|name| agent.offset_in(STUB, &format!("arcprof_stub_{name}_at")));
+        let ((base, text), pattern) = (self.original()?, symbols::STUB.bytes());
+        let [function_at, ticket_at, key_at, counter_at] = [
+            symbols::STUB_FUNCTION_AT,
+            symbols::STUB_TICKET_AT,
+            symbols::STUB_KEY_AT,
+            symbols::STUB_COUNTER_AT,
+        ]
+        .map(|label| label.offset_in(symbols::STUB));
         for (number, call) in self.calls().iter().enumerate() {
             let Opening { prologue, resumes } = &call.callee;
             bytes.extend(pattern);
@@ -54,7 +58,25 @@ impl Stubs {
             fill(stub, counter_at, (8 * number as u32).to_le_bytes());
         }
         bytes.resize(self.bytes(), BREAKPOINT);
-        Ok(constant_file(STUBS_FILE, &bytes)?)
+        Ok(bytes)
+    }
+
+    /// Where the program's code is, that code as its file has it, and as it is with its calls diverted.
+    pub fn diverted_text(&self) -> Result<(RuntimeAddr, Vec<u8>, Vec<u8>)> {
+        let (base, original) = self.original()?;
+        let (mut text, entry) = (original.clone(), symbols::STUB_ENTRY.offset_in(symbols::STUB));
+        let direct = self.calls().iter().enumerate().map(|(number, call)| {
+            (call.returns_to.0 - 5..call.returns_to.0, offset_of(number) + entry)
+        });
+        // The near mcount is at the start of the file.
+        let of_mcount = self.text.code.calls().of_mcount.iter().map(|it| (it.clone(), 0));
+        for (Range { start, end }, to) in direct.chain(of_mcount) {
+            let call = &mut text[(start - base) as usize..(end - base) as usize];
+            let (padding, call) = call.split_at_mut(call.len() - 5);
+            padding.fill(IDLE_PREFIX);
+            call.copy_from_slice(&near(CALL, end - 5, self.start + to).context(TOO_FAR)?);
+        }
+        Ok((self.runtime(ElfAddr(base)), original, text))
     }
 }
 

@@ -1,0 +1,38 @@
+//! The variables that a forked child must not inherit.
+
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+
+use crate::abi::Table;
+
+pub const DIRECTORY: usize = 1 << 16;
+pub const ROWS_LOG2: u32 = 14;
+
+/// The table of whichever thread has this control block. glibc reuses a block only after its
+/// thread has ended.
+pub struct Row {
+    pub tcb: AtomicUsize,
+    pub table: AtomicPtr<Table>,
+    /// Nonzero while a vfork child borrows the block.
+    pub vforks: AtomicU32,
+}
+
+/// The kernel zeroes all of it in a forked child.
+#[repr(C, align(4096))]
+pub struct Process {
+    /// What `count.s` indexes with `FAST_PATH` and the low bits of the thread's id. The first half
+    /// stays empty, and the second caches `rows`.
+    pub directory: [[AtomicPtr<Table>; DIRECTORY]; 2],
+    pub rows: [Row; 1 << ROWS_LOG2],
+    /// For threads that have no row. It has no owner, so it is only added to with a lock.
+    pub common: AtomicPtr<Table>,
+    /// The main thread's table and control block, by which `count.s` finds that table the sooner.
+    pub main: AtomicPtr<Table>,
+    pub main_tcb: AtomicUsize,
+    pub pid: AtomicU32,
+    /// How many threads have had a table, since the one that got `first`.
+    pub threads: AtomicU32,
+    pub first: AtomicPtr<Table>,
+}
+
+// SAFETY: every field is an atomic, for which zero is valid.
+pub static PROCESS: Process = unsafe { core::mem::zeroed() };

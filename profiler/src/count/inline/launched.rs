@@ -1,0 +1,316 @@
+//! The agents of a launched command: getting them into each program, and answering them.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::Seek;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{AccessFlags, access};
+
+use super::arena::Arena;
+use super::dense::Dense;
+use super::socket::{AgentSocket, Question};
+use super::stubs::{StubBudget, divert};
+use super::{inject, open_agent};
+use crate::count::Log;
+use crate::elf::Linking;
+use crate::instrument::stubs::{self, Stubs};
+use crate::instrument::{abi, hooks};
+use crate::replay::{Cause, EngineEvent, Gap, WHOLE_RUN};
+use crate::sys::memory::constant_file;
+use crate::sys::{self, OrLog, open_regular, spawn};
+use crate::target::command::Program;
+use crate::target::files::{Code, Files, STUBS_FILE};
+use crate::target::memory::Memory;
+use crate::target::process;
+use crate::target::space::Space;
+
+/// How the agent gets into a program.
+#[derive(Clone, PartialEq)]
+pub enum Route {
+    /// By `LD_PRELOAD`, after any library that insists on coming first.
+    Preload {
+        first_library: String,
+    },
+    /// By ptrace, before the first instruction.
+    Inject,
+    None,
+}
+
+impl Route {
+    pub fn of(program: Option<&Program>) -> Route {
+        let Some(Program { code, privileged: false }) = program else { return Route::None };
+        match code.linking {
+            Linking::Glibc => {
+                let sanitizer = code.needed.first().filter(|name| name.starts_with("libasan.so"));
+                Route::Preload { first_library: sanitizer.cloned().unwrap_or_default() }
+            }
+            Linking::Static if code.has_runtime() => Route::Inject,
+            _ => Route::None,
+        }
+    }
+}
+
+/// What the first program is executed with.
+pub struct Launch {
+    pub environment: Vec<CString>,
+    pub agent: Option<OwnedFd>,
+}
+
+impl Launch {
+    pub fn plain() -> Launch {
+        Launch { environment: spawn::environment(), agent: None }
+    }
+}
+
+/// A thread that waits to execute a program, or has failed to.
+pub struct Exec {
+    pub pid: u32,
+    pub tid: u32,
+    pub program: Option<Program>,
+    pub failed: bool,
+    question: Question,
+}
+
+pub struct LaunchedAgents {
+    files: Files,
+    agent: File,
+    _code: Code,
+    socket: AgentSocket,
+    arenas: HashMap<u32, Arena>,
+    arenas_made: u32,
+    /// `None` if no program is to have stubs.
+    stub_budget: Option<StubBudget>,
+    /// By pid, the patches that an agent is to make itself, and why we could not.
+    delegated: HashMap<u32, (Vec<abi::Patch>, anyhow::Error)>,
+}
+
+fn failed(error: anyhow::Error) -> EngineEvent {
+    EngineEvent::AgentFailed(None, Gap::Failed(Cause::of(error)))
+}
+
+impl LaunchedAgents {
+    pub fn new(files: &Files, keeps_code: bool) -> Result<LaunchedAgents> {
+        let socket = AgentSocket::open().context("cannot open a socket for the inline engine")?;
+        let (agent, _code) =
+            open_agent(&socket.config, files).context("cannot set up the inline engine")?;
+        Ok(LaunchedAgents {
+            files: files.clone(),
+            agent,
+            _code,
+            socket,
+            arenas: HashMap::new(),
+            arenas_made: 0,
+            stub_budget: (!keeps_code).then(StubBudget::new),
+            delegated: HashMap::new(),
+        })
+    }
+
+    pub fn makes_stubs(&self) -> bool {
+        self.stub_budget.is_some()
+    }
+
+    /// Does for the first exec what the agent does for the later ones.
+    pub fn launch(&self, route: Route) -> Result<Launch> {
+        let mut launch = Launch::plain();
+        if route == Route::None {
+            return Ok(launch);
+        }
+        let copy = |lowest| spawn::duplicate(self.agent.as_fd(), lowest);
+        let agent = copy(abi::LOWEST_DESCRIPTOR).or_else(|_| copy(3))?;
+        if let Route::Preload { first_library } = route {
+            let values = launch.environment.iter().map(|variable| variable.as_bytes());
+            let theirs = values.rev().find_map(|variable| variable.strip_prefix(b"LD_PRELOAD="));
+            let number = agent.as_raw_fd();
+            let mut preload = format!("LD_PRELOAD={first_library}:").into_bytes();
+            preload.extend(theirs.unwrap_or_default());
+            preload.extend(format!(":{}{number}", abi::PRELOAD_PATH).bytes());
+            let marker = format!("{}{number}", abi::MARKER);
+            launch.environment.extend([CString::new(preload)?, CString::new(marker)?]);
+        }
+        Ok(Launch { agent: Some(agent), ..launch })
+    }
+
+    /// For a static program that is stopped at its exec. If this fails, the program runs as it is.
+    pub fn inject(&self, pid: u32, log: &mut Log) {
+        if let Err(error) = inject::inject(pid, &self.agent, &self.files) {
+            log.start(pid, &self.files);
+            log.add(pid, failed(error.context("the inline engine could not enter it")));
+        }
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.socket.descriptors()
+    }
+
+    /// Answers questions until there are none, or one is about an exec.
+    pub fn serve(&mut self, log: &mut Log) -> Option<Exec> {
+        loop {
+            let mut question = self.socket.next()?;
+            let (pid, kind) = (question.pid, question.request.kind);
+            let Some(tid) = process::find_thread(pid, question.request.tid) else { continue };
+            let answered = match kind {
+                abi::HELLO => {
+                    self.greet(question, tid, log)
+                        .unwrap_or_else(|error| log.add(pid, failed(error)));
+                    continue;
+                }
+                abi::ARENA_FAILED => {
+                    let gap = Gap::NoArena(Cause::errno(question.request.error));
+                    log.add(pid, EngineEvent::AgentFailed(None, gap));
+                    continue;
+                }
+                abi::LOADED => self.on_load(question, tid, log),
+                abi::PATCHES | abi::PATCHES_FAILED => self.on_patches(question, log),
+                abi::STUBS | abi::STUBS_MAPPED => self.on_stubs(question, tid),
+                _ => {
+                    let program =
+                        question.file.take().and_then(|file| self.identify(&file, tid, log));
+                    return Some(Exec { pid, tid, program, failed: kind != abi::EXEC, question });
+                }
+            };
+            // Without an answer, the agent tells libraries apart by time, and goes without stubs.
+            answered.or_log(format_args!("answer the agent in {pid}"));
+        }
+    }
+
+    fn identify(&self, file: &OwnedFd, tid: u32, log: &mut Log) -> Option<Program> {
+        let path = sys::path_of(file);
+        if access(&path, AccessFlags::R_OK).is_err() && access(&path, AccessFlags::X_OK).is_ok() {
+            log.miss(WHOLE_RUN, Gap::UnreadableProgram);
+        }
+        Program::of(open_regular(&path).ok()?, tid, &self.files).or_log("examine a program")
+    }
+
+    pub fn answer(&self, exec: Exec, route: Route) {
+        let mut reply = abi::Reply::default();
+        if let Route::Preload { first_library } = &route {
+            reply.preload = 1;
+            reply
+                .first_library
+                .iter_mut()
+                .zip(first_library.bytes())
+                .for_each(|(to, byte)| *to = byte);
+        }
+        let agent = (route != Route::None).then(|| self.agent.as_fd());
+        self.socket.answer(exec.question, reply, agent).or_log("answer an exec");
+    }
+
+    fn greet(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
+        let (pid, program) = (question.pid, log.start(question.pid, &self.files));
+        let space = Arc::new(Space::read(tid, &self.files).context("cannot read its mappings")?);
+        let arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
+        let theirs = arena.lend().context("cannot share the memory for its counts")?;
+        let is_patched = self.patch((pid, tid), &space, &Space::default(), log);
+        let has_stubs = is_patched
+            && program.is_some_and(|it| it.may_have_stubs())
+            && self.stub_budget.as_mut().is_some_and(StubBudget::take);
+        self.arenas_made += 1;
+        let reply = abi::Reply {
+            foreign: u32::from(question.is_foreign()),
+            arena: self.arenas_made,
+            arena_bytes: arena.capacity(),
+            has_stubs: has_stubs.into(),
+            has_patches: self.delegated.contains_key(&pid).into(),
+            loader_state: hooks::loader_state(&space).map_or(0, |address| address.0),
+            clock_gettime: hooks::vdso_clock(&space)
+                .filter(|_| sys::is_clock_in_vdso())
+                .map_or(0, |it| it.0),
+            ..abi::Reply::default()
+        };
+        self.arenas.insert(self.arenas_made, arena);
+        log.add(pid, EngineEvent::Mapped(space));
+        log.add(pid, EngineEvent::Offered(self.arenas_made));
+        self.socket.answer(question, reply, Some(theirs.as_fd())).context("cannot answer its agent")
+    }
+
+    /// Patches the parts of glibc that are new in `space`, and returns whether we could write them. If
+    /// we could not, the agent is asked to, since it needs no right to another process's memory.
+    fn patch(
+        &mut self,
+        (pid, tid): (u32, u32),
+        space: &Space,
+        before: &Space,
+        log: &mut Log,
+    ) -> bool {
+        self.delegated.remove(&pid);
+        let patches = match hooks::plan(space, before) {
+            Ok(patches) if patches.is_empty() => return true,
+            Ok(patches) => patches,
+            Err(error) => {
+                log.miss(WHOLE_RUN, Gap::NoHooks(Cause::of(error)));
+                return false;
+            }
+        };
+        let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
+        let written = Memory::open(tid).and_then(|memory| memory.write_steps(&[writes.collect()]));
+        let Err(error) = written else { return true };
+        tracing::debug!(pid, "its agent is to patch glibc, because {error:#}");
+        self.delegated.retain(|&pid, _| process::exists(pid));
+        self.delegated.insert(pid, (patches, error));
+        false
+    }
+
+    fn on_patches(&mut self, question: Question, log: &mut Log) -> Result<()> {
+        let (patches, why) = self.delegated.get(&question.pid).context("it has no patches")?;
+        if question.request.kind == abi::PATCHES_FAILED {
+            let error = std::io::Error::from_raw_os_error(question.request.error);
+            let cause = Cause(format!("{why:#}, and it may not change its own: {error}"));
+            log.miss(WHOLE_RUN, Gap::NoHooks(cause));
+            return Ok(());
+        }
+        let mut file = constant_file("arcprof-patches", bytemuck::cast_slice(patches))?;
+        file.rewind()?;
+        Ok(self.socket.answer(question, abi::Reply::default(), Some(file.as_fd()))?)
+    }
+
+    /// If either step fails, mcount counts the calls.
+    fn on_stubs(&mut self, question: Question, tid: u32) -> Result<()> {
+        let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
+        ensure!(arena.may_have_stubs(question.pid), "it is not the first to ask");
+        ensure!(process::threads(tid).count() == 1, "it has threads already");
+        // This comes first, so that it can't be the memory of a later program than the one we look at.
+        let memory = Memory::open(tid)?;
+        let (program, space) =
+            (process::open_executable(tid, &self.files)?, Space::read(tid, &self.files)?);
+        let stubs = Stubs::plan(&program, &space, process::heap_start(tid).unwrap_or(0))
+            .context("it gets no stubs")?;
+        let reply = abi::Reply {
+            stubs: stubs.count() as u32,
+            stubs_at: stubs.address().0,
+            ..abi::Reply::default()
+        };
+        if question.request.kind == abi::STUBS {
+            let file = constant_file(STUBS_FILE, &stubs.code(&space, question.request.tickets)?)?;
+            return Ok(self.socket.answer(question, reply, Some(file.as_fd()))?);
+        }
+        let dense = Dense::create(stubs.clone())?;
+        divert(&stubs, &memory, &space)?;
+        Ok(self.socket.answer(question, reply, Some(arena.dense.insert(dense).file().as_fd()))?)
+    }
+
+    fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
+        let number = question.request.arena;
+        let before =
+            self.arenas.get(&number).context("no such arena")?.snapshot(question.request.snapshot);
+        let space = Arc::new(Space::read(tid, &self.files)?);
+        // dlmopen loads another libc, and so does a static program's dlopen.
+        self.patch((question.pid, tid), &space, &before, log);
+        let arena = self.arenas.get_mut(&number).context("no such arena")?;
+        let label = if question.is_foreign() { 0 } else { question.pid };
+        let snapshot = arena.remap(label, &before, Arc::clone(&space), log);
+        let has_stubs = stubs::are_harmless(&space).into();
+        log.add(question.pid, EngineEvent::Mapped(space));
+        log.add(question.pid, EngineEvent::Offered(number));
+        let has_patches = self.delegated.contains_key(&question.pid).into();
+        let reply = abi::Reply { snapshot, has_stubs, has_patches, ..abi::Reply::default() };
+        Ok(self.socket.answer(question, reply, None)?)
+    }
+
+    pub fn collect(&mut self, all: bool, log: &mut Log) {
+        self.arenas.retain(|_, arena| arena.collect(all, log));
+    }
+}

@@ -1,0 +1,12 @@
+//! What to patch or probe in a file. These are plans: nothing here touches a process.
+
+#[path = "../../agent/abi.rs"]
+#[allow(dead_code, reason = "the recorder reads some of these structures only by offset")]
+pub mod abi;
+pub mod agent;
+pub mod hooks;
+pub mod sites;
+pub mod stubs;
+pub mod x86;
+
+pub use sites::FunctionFilter;

@@ -1,0 +1,54 @@
+//! Holding the counts against the samples, which come by another way. This finds calls that were
+//! lost for a reason that nothing else knows.
+
+use std::collections::BTreeMap;
+
+use crate::instrument::FunctionFilter;
+use crate::profile::ElfAddr;
+use crate::replay::{Gap, Measurements, Note};
+use crate::target::files::Files;
+use crate::target::space::Place;
+
+/// A thread can be sampled once in the one call that its end, or the interval's, cuts short.
+const ENOUGH_SAMPLES: u32 = 2;
+
+/// Notes a gap for each function that samples show to have been called, and that has no call.
+pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFilter) {
+    if measurements.caveats.notes.contains(&Note::SwitchesDropped) {
+        return;
+    }
+    // By the function's start: the function, and its samples in each process.
+    let mut unheard = BTreeMap::new();
+    for (entry, (row, samples)) in std::mem::take(&mut measurements.entries) {
+        let (code, process) =
+            (entry.place.code, entry.process.filter(|_| !measurements.has_pooled_calls));
+        if let Some(function) = files.get(code).function_at(entry.place.address) {
+            let start = Place { code, address: ElfAddr(function.addresses.start) };
+            let (_, processes) = unheard.entry(start).or_insert((function, BTreeMap::new()));
+            processes.entry(process).or_insert((row, 0)).1 += samples;
+        }
+    }
+    for &(thread, _, callee) in measurements.arcs.keys() {
+        if let Some((start, (function, processes))) = unheard.range_mut(..=callee).next_back()
+            && start.code == callee.code
+            && function.addresses.contains(&callee.address.0)
+        {
+            processes.remove(&None);
+            processes.remove(&Some(measurements.threads[thread.index()].process));
+        }
+    }
+    for (start, (function, processes)) in unheard {
+        for (row, _) in processes.into_values().filter(|&(_, samples)| samples >= ENOUGH_SAMPLES) {
+            let row = &mut measurements.processes[row.index()];
+            // A gap whose cause is known explains these too.
+            let is_explained = row.caveats.gaps.keys().any(|gap| *gap != Gap::Contradicted);
+            if !is_explained
+                && row.counted.contains(&start.code)
+                && filter.has_symbol(&function.name)
+                && files.get(start.code).calls_counter(function.addresses.clone())
+            {
+                row.caveats.miss(Gap::Contradicted, [&*crate::symbolize::demangle(&function.name)]);
+            }
+        }
+    }
+}

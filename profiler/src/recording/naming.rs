@@ -1,0 +1,84 @@
+//! From measurements to a profile, by giving each place its function and its lines.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::profile::{self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Stack};
+use crate::replay::Measurements;
+use crate::symbolize::{Lines, Namer};
+use crate::target::files::{Code, CodeId};
+use crate::target::space::Place;
+
+/// Names each of its places, callees first.
+fn locate(
+    measurements: &Measurements,
+    namers: &mut BTreeMap<CodeId, Namer>,
+    lines: &mut Lines,
+    tables: &mut Builder,
+) -> FxHashMap<Place, LocationId> {
+    const BATCH: usize = 256;
+    let mut places = FxHashMap::<Place, bool>::default();
+    measurements
+        .places()
+        .for_each(|(place, is_callee)| *places.entry(place).or_default() |= is_callee);
+    let mut places = Vec::from_iter(places);
+    places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
+    tables.reserve(places.partition_point(|&(_, is_callee)| is_callee), places.len());
+    let mut locations = FxHashMap::with_capacity_and_hasher(places.len(), FxBuildHasher);
+    let by_file = places.chunk_by(|(one, _), (next, _)| one.code == next.code);
+    for batch in by_file.flat_map(|places| places.chunks(BATCH)) {
+        let Some(namer) = namers.get_mut(&batch[0].0.code) else { continue };
+        let found = lines.at_each(namer.image, batch.iter().map(|(place, _)| place.address));
+        for (&(place, is_callee), found) in batch.iter().zip(found) {
+            locations.insert(place, namer.locate(place.address, is_callee, found, tables));
+        }
+    }
+    locations
+}
+
+/// `images` are its [`files`](Measurements::files).
+pub fn into_profile(mut measurements: Measurements, images: &[Code], lines: &mut Lines) -> Profile {
+    let mut tables = Builder::default();
+    images.iter().for_each(|image| lines.check(image));
+    let mut namers: BTreeMap<_, _> =
+        images.iter().map(|code| (code.id, Namer::new(code, &mut tables))).collect();
+    // In the order of a hash table, every lookup from here on would miss the cache.
+    measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
+    let locations = locate(&measurements, &mut namers, lines, &mut tables);
+    // Two copies of one file are one module, so frames that differ here may be the same there.
+    let mut frames: Vec<FrameId> = Vec::with_capacity(measurements.frames.len());
+    for (place, caller) in &measurements.frames {
+        let caller = caller.map(|caller| frames[caller.index()]);
+        frames.push(tables.frame(Frame { location: locations[place], caller }));
+    }
+
+    let processes = measurements.processes.into_iter().map(|process| profile::Process {
+        run: RunId(0),
+        pid: process.pid,
+        name: process.name,
+        executables: process.executables.iter().map(|id| namers[id].module).collect(),
+        counted: process.counted.iter().map(|id| namers[id].module).collect(),
+    });
+    let arcs = measurements.arcs.into_iter().map(|((thread, caller, callee), count)| Calls {
+        thread,
+        caller: locations[&caller],
+        callee: locations[&callee],
+        count,
+    });
+    let stacks = measurements.samples.into_iter().map(|((thread, leaf, kind), samples)| Stack {
+        thread,
+        leaf: frames[leaf.index()],
+        kind,
+        samples,
+        nanoseconds: samples * measurements.period_ns,
+    });
+    tables.finish(Profile {
+        runs: vec![measurements.run],
+        processes: processes.collect(),
+        threads: measurements.threads,
+        arcs: arcs.collect(),
+        stacks: stacks.collect(),
+        ..Profile::default()
+    })
+}

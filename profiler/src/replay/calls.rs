@@ -1,0 +1,128 @@
+//! From the addresses in an engine's arcs to places in files.
+//!
+//! A call is given to a file only if no other file had its address while its counter was in use.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::history::{Ambiguous, MapHistory};
+use super::program::Program;
+use super::{Counts, Engine, Gap, Mappings, Model};
+use crate::profile::RuntimeAddr;
+use crate::target::space::{Mapping, Space};
+
+/// A process that we did not launch may have this many distinct arcs in one profile.
+const MOST_ARCS: usize = 1 << 21;
+
+/// Where the addresses of some arcs are looked up.
+struct Lookup {
+    snapshot: Option<Arc<Space>>,
+    /// Of each process that may have made the calls.
+    histories: Vec<Arc<MapHistory>>,
+    times: RangeInclusive<u64>,
+}
+
+impl Lookup {
+    fn mapping(&self, address: RuntimeAddr) -> Result<Option<&Mapping>, Ambiguous> {
+        let mut found = self.snapshot.as_ref().and_then(|space| space.at(address));
+        for history in if found.is_some() { &[][..] } else { &self.histories } {
+            match (found, history.at(address, &self.times)?) {
+                (Some(one), Some(other)) if !one.is_same_code(other) => return Err(Ambiguous),
+                (_, other) => found = found.or(other),
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Model {
+    /// The programs of a pid that had not ended by `since`, the earliest first.
+    fn programs_since(&self, pid: u32, since: u64) -> impl Iterator<Item = &Program> {
+        let former = self.state.former.get(&pid).into_iter().flatten();
+        let former = former.filter(move |(until, _)| *until > since).map(|(_, program)| program);
+        former.chain(self.state.processes.get(&pid).map(|process| &process.program))
+    }
+
+    /// The program that made the calls, and how to name them.
+    fn maker(&mut self, pid: u32, counts: &Counts) -> Option<(Program, Lookup)> {
+        let now = self.state.time;
+        let (since, until) = match &counts.mappings {
+            Mappings::Version { since, until, .. } => (*since, *until),
+            Mappings::Snapshot(space) => {
+                let program = self.program(pid).clone();
+                let histories = vec![Arc::clone(&program.maps)];
+                return Some((
+                    program,
+                    Lookup { snapshot: Some(Arc::clone(space)), histories, times: now..=now },
+                ));
+            }
+        };
+        self.state.relies_on_records = true;
+        let fits = |it: &&Program| counts.arena.is_none() || it.arena == counts.arena;
+        let program = self.programs_since(pid, since).find(fits)?;
+        // A hand-over takes the loader's probe away, so the kernel never sees this version end. But it
+        // saw the loader for as long as it got calls, unless some still don't go to the agent.
+        let was_handed_over = counts.arena.is_none()
+            && program.patched.is_some_and(|patched| since < patched)
+            && program.has_agent()
+            && program.unpatched_glibcs.is_none();
+        let until = until.unwrap_or(if was_handed_over { since } else { now });
+        let mut histories = vec![Arc::clone(&program.maps)];
+        if counts.is_pooled {
+            let all = self.state.processes.keys().flat_map(|&pid| self.programs_since(pid, since));
+            histories.extend(all.filter(fits).map(|it| Arc::clone(&it.maps)));
+            histories.sort_by_key(Arc::as_ptr);
+            histories.dedup_by_key(|it| Arc::as_ptr(it));
+        }
+        Some((program.clone(), Lookup { snapshot: None, histories, times: since..=until }))
+    }
+
+    pub(super) fn on_counts(&mut self, pid: u32, counts: Counts) {
+        let Some((program, lookup)) = self.maker(pid, &counts) else {
+            // Otherwise it is a child from before the recording, or a pid that a process has made up.
+            if self.is_launched() || self.state.has_lost_records {
+                self.measurements.caveats.miss(Gap::LostRecords, []);
+            }
+            return;
+        };
+        if program.is_unwanted {
+            return;
+        }
+        // Without perf, only the program itself is sure to be where it was.
+        let is_blind = !self.settings.has_perf
+            && matches!(counts.mappings, Mappings::Version { may_have_loaded: true, .. });
+        let (unknown, mut gaps) = (self.nowhere("[unknown]"), Vec::new());
+        let mut place = |RuntimeAddr(after_call), is_callee: bool| {
+            let call = RuntimeAddr(after_call.wrapping_sub(1));
+            let is_sure = |it: &&Mapping| !is_blind || program.file.as_ref() == Some(&it.code);
+            let (place, gap) = match lookup.mapping(call).map(|found| found.filter(is_sure)) {
+                Ok(Some(it)) => {
+                    (it.place(call), it.code.is_unreadable().then_some(Gap::UnknownCode))
+                }
+                Ok(None) => (unknown, Some(Gap::UnknownCode)),
+                Err(Ambiguous) => (unknown, Some(Gap::AmbiguousCode)),
+            };
+            gaps.extend(gap.filter(|gap| is_callee && !gaps.contains(gap)));
+            place
+        };
+        let (id, most) = (program.row, if self.is_launched() { usize::MAX } else { MOST_ARCS });
+        for arc in &counts.arcs {
+            let key =
+                (self.thread_in(id, arc.tid), place(arc.caller, false), place(arc.callee, true));
+            let (arcs, row) =
+                (&mut self.measurements.arcs, &mut self.measurements.processes[id.index()]);
+            if row.arcs >= most && !arcs.contains_key(&key) {
+                row.caveats.miss(Gap::TooManyArcs(most), []);
+                continue;
+            }
+            let calls = arcs.entry(key).or_default();
+            row.arcs += usize::from(*calls == 0);
+            *calls = calls.saturating_add(arc.calls);
+            row.counted.insert(key.2.code);
+        }
+        self.measurements.has_pooled_calls |= counts.is_pooled;
+        let row = &mut self.measurements.processes[id.index()];
+        row.engines.insert(if counts.arena.is_some() { Engine::Inline } else { Engine::Uprobe });
+        gaps.into_iter().for_each(|gap| row.caveats.miss(gap, []));
+    }
+}

@@ -1,0 +1,111 @@
+//! What a reader must be told about a profile. `words.rs` has the text for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Engine;
+use crate::elf::AGENT;
+use crate::instrument::agent;
+use crate::target::files::Code;
+
+/// The error that a step has failed with.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cause(pub String);
+
+impl Cause {
+    /// Leaves out the remedy, which follows the first line.
+    pub fn of(error: impl std::fmt::Display) -> Cause {
+        Cause(format!("{error:#}").lines().next().unwrap_or_default().into())
+    }
+
+    pub fn errno(number: i32) -> Cause {
+        Cause::of(std::io::Error::from_raw_os_error(number))
+    }
+}
+
+/// Why calls are missing, or may be. A recording that has any of these is not exact.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gap {
+    /// No engine has reported on the process. This is the engine of a launch.
+    NoCounter(Option<Engine>),
+    Late,
+    Unconfirmed,
+    Failed(Cause),
+    NoArena(Cause),
+    NoHooks(Cause),
+    Unpatched,
+    Privileged,
+    UnreadableProgram,
+    OtherRecorder,
+    /// The name of the file that has it.
+    OtherMcount(String),
+    SecondGlibc,
+    ProbesLapsed,
+    ProbesSwapped,
+    ForeignPid,
+    Damaged,
+    ArenaFull,
+    TooManyArcs(usize),
+    AmbiguousCode,
+    UnknownCode,
+    LostRecords,
+    EndedWithoutPerf,
+    /// Samples show calls that no counter has.
+    Contradicted,
+}
+
+impl Gap {
+    /// Why the calls of a process that has this file may never reach glibc's mcount.
+    pub fn caused_by(code: &Code) -> Option<Gap> {
+        if code.path.strip_prefix("/memfd:") == Some(agent::FILE_NAME) {
+            return Some(Gap::OtherRecorder);
+        }
+        (code.defines_counter && code.path != AGENT).then(|| Gap::OtherMcount(code.name().into()))
+    }
+}
+
+/// What leaves the counts that are shown as they are.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    Checkpoint,
+    TargetEnded,
+    StillRunning(Vec<u32>),
+    ChildrenLeftOut(Vec<u32>),
+    ChildNotAttached(u32, Cause),
+    LeftOnUprobes(Cause),
+    OnlySampled(Cause),
+    NotRestored(u32, Cause),
+    /// The name of the program.
+    PrivilegedParent(String),
+    SwitchesDropped,
+    NothingChosen,
+    StaticWithoutPg,
+    WithoutPg,
+    OnlyChosen(Vec<String>),
+    ChildrenNeedPerf,
+    NoSamples(Cause),
+    NoSystemTime,
+    NoShortThreads,
+    LateCpu,
+    MissedCpus,
+    LostRecords(u64),
+}
+
+#[derive(Clone, Default)]
+pub struct Caveats {
+    /// Each with the names of the files or functions that it concerns, where those are known.
+    pub gaps: BTreeMap<Gap, BTreeSet<String>>,
+    pub notes: BTreeSet<Note>,
+}
+
+impl Caveats {
+    pub fn miss<'a>(&mut self, gap: Gap, names: impl IntoIterator<Item = &'a str>) {
+        self.gaps.entry(gap).or_default().extend(names.into_iter().map(String::from));
+    }
+
+    pub fn add(&mut self, other: &Caveats) {
+        for (gap, names) in &other.gaps {
+            self.miss(gap.clone(), names.iter().map(String::as_str));
+        }
+        self.notes.extend(other.notes.iter().cloned());
+    }
+}

@@ -1,0 +1,186 @@
+//! What the engines tell the model, and what it asks of them.
+
+use std::sync::Arc;
+
+use super::{Gap, Note};
+use crate::profile::RuntimeAddr;
+use crate::target::files::{Code, CodeId};
+use crate::target::space::Space;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    /// inline where that is safe, and uprobe for the rest if arcprof is root
+    Auto,
+    /// A counter inside the process: faster than glibc's, and needs no privilege
+    Inline,
+    /// eBPF, with no code of ours in the process: hundreds of times slower, and needs root
+    Uprobe,
+    /// Only sample
+    None,
+}
+
+impl Engine {
+    pub fn name(self) -> String {
+        clap::ValueEnum::to_possible_value(&self)
+            .map_or_else(String::new, |value| value.get_name().into())
+    }
+}
+
+/// An arc by its two return addresses: that of the callee, and that of its call of mcount.
+pub struct RawArc {
+    /// Zero where calls are known only by process.
+    pub tid: u32,
+    pub caller: RuntimeAddr,
+    pub callee: RuntimeAddr,
+    pub calls: u64,
+}
+
+/// What the addresses in some arcs refer to.
+pub enum Mappings {
+    /// These, which were read while the process waited for us.
+    Snapshot(Arc<Space>),
+    /// Whatever perf says that the process had during a map version.
+    Version {
+        /// A moment of the version before the first of the calls.
+        since: u64,
+        /// When the agent or the kernel saw it end, if they have.
+        until: Option<u64>,
+        /// False if the loader is known not to have run since counting began.
+        may_have_loaded: bool,
+    },
+}
+
+pub struct Counts {
+    pub arcs: Vec<RawArc>,
+    pub mappings: Mappings,
+    /// `None` for uprobes. A process can write any pid into its arena, so the calls count only for
+    /// one that has this arena.
+    pub arena: Option<u32>,
+    /// Any process with that arena may have made them, since pids mean nothing in its namespace.
+    pub is_pooled: bool,
+}
+
+/// One file's uprobes.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Probe {
+    pub file: CodeId,
+    /// They count all calls, and not just those of the file's chosen functions.
+    pub all: bool,
+    pub inheritance: Inheritance,
+}
+
+/// When probes take effect.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// Now, in a process that has been kept from running the file's code.
+    WhileHeld,
+    /// Now, in a process that may have run it already.
+    WhileRunning,
+    /// When the file is next mapped, which is usually after an exec.
+    NextMapping,
+}
+
+/// Whether a process's descendants have its probes too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Inheritance {
+    /// Children get no probes, and the process has them only as long as its main thread lives.
+    None,
+    /// Children get them, but may lose them until they are [pinned](EngineEvent::Pinned). These too end with
+    /// the main thread.
+    Fragile,
+    /// Every descendant has them for life.
+    Lasting,
+}
+
+/// The files of a program that is about to run. They are open, so it does not matter how soon it
+/// ends, what its root is, or what becomes of their names.
+pub struct Expected {
+    pub program: Code,
+    pub path: String,
+    pub glibc: Vec<Code>,
+}
+
+pub enum EngineEvent {
+    /// A launched process is about to execute this program, which has no counter for this reason
+    /// unless it is then `Started`. `None` if the exec has failed.
+    WillExec(Option<(Code, Option<Gap>)>),
+    /// A launched process waits for us in a new program, and has this name.
+    Started(Option<Code>, String),
+    /// A launched process waits for us, and has these mappings.
+    Mapped(Arc<Space>),
+    /// A launched process has been given this arena, and every glibc in it has been patched.
+    Offered(u32),
+    /// The agent has mapped this arena, whichever of its processes are left.
+    Confirmed(u32),
+    /// What /proc says of a running process.
+    Found {
+        program: Code,
+        path: String,
+        space: Arc<Space>,
+        threads: Vec<(u32, String)>,
+    },
+    /// While this is true, counters are going into a running process, whose recording has yet to begin.
+    Adopting(bool),
+    /// It is no longer wanted.
+    Dismissed,
+    /// It is held from executing a program that is to be recorded.
+    Expected(Expected),
+    /// It and its forks may count in this arena.
+    Lent(u32),
+    /// Its mcount leads to the agent with that arena. If the agent can't load, perf will say so.
+    Patched(u32),
+    /// Its agent does not count. If an arena is named, this holds only while the process has that one.
+    AgentFailed(Option<u32>, Gap),
+    Probed(Probe, Moment),
+    /// It has events of its own for the fragile probes that it inherited, and can no longer lose them.
+    Pinned,
+    /// It is meeting probes: for the first time, or so often that it is `busy`.
+    Calling {
+        busy: bool,
+    },
+    /// `moncontrol`.
+    Switched {
+        on: bool,
+    },
+    Counted(Counts),
+    /// So many calls found no room.
+    Overflowed(u64),
+    /// perf has dropped records, of any process.
+    RecordsLost,
+    Missed(Gap),
+    Noted(Note),
+}
+
+/// The pid of an event that concerns the whole recording.
+pub const WHOLE_RUN: u32 = 0;
+
+pub struct Timed {
+    pub time: u64,
+    pub pid: u32,
+    pub event: EngineEvent,
+}
+
+/// What has happened to a recorded process, which an engine may have to act on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FollowUp {
+    Born {
+        parent: u32,
+        time: u64,
+    },
+    Executed {
+        time: u64,
+    },
+    /// The kernel has taken its perf events away, as it does from a privileged program.
+    Stripped,
+    MainThreadEnded,
+    /// It has mapped a `-pg` file.
+    Loaded,
+    Busy,
+    /// It meets probes that it has inherited, but runs a program that nobody asked for.
+    Unwanted,
+    /// Records of it may have been lost, so it must be [`Found`](EngineEvent::Found) again.
+    Stale,
+}

@@ -1,0 +1,138 @@
+//! Taking the measurements out of the model, with its verdict on each process.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::program::Seen;
+use super::{Engine, Gap, Measurements, Model, Process, ProcessRow, Settings};
+use crate::profile::{ProcessId, Thread, ThreadId};
+use crate::unwind::Unwinder;
+
+/// The measurements up to some moment.
+pub struct Snapshot {
+    pub measurements: Measurements,
+    /// The threads whose end has not been seen.
+    pub running: Vec<ThreadId>,
+    /// The latest process to have each pid, if it is wanted.
+    pub latest: Vec<ProcessId>,
+    /// Each thread that has called exec, and the main thread whose tid it took over by that.
+    pub takeovers: Vec<(ThreadId, ThreadId)>,
+}
+
+impl Settings {
+    /// Enters the verdict on a process's present program into its row.
+    pub(super) fn settle(
+        &self,
+        process: &Process,
+        measurements: &mut Measurements,
+        otherwise: &Gap,
+    ) {
+        let Process { program, announced, .. } = process;
+        let row = &mut measurements.processes[program.row.index()];
+        row.has_pg |= !program.modules.is_empty() && !program.is_unwanted;
+        if self.engine != Engine::None && !program.is_unwanted {
+            program.settle(row, otherwise);
+            // Neither perf nor an engine has reported the exec.
+            if let Some((code, gap)) = announced.as_ref().filter(|(code, _)| code.instrumented) {
+                row.caveats.miss(gap.clone().unwrap_or_else(|| otherwise.clone()), [code.name()]);
+            }
+        }
+    }
+}
+
+impl Model {
+    fn conclude(&self, mut measurements: Measurements) -> Snapshot {
+        let (state, mut latest) = (&self.state, Vec::new());
+        for (&pid, process) in state.processes.iter().filter(|(_, it)| !it.program.is_unwanted) {
+            self.settings.settle(process, &mut measurements, &self.no_counter());
+            latest.push(process.program.row);
+            if !self.settings.has_perf && !self.is_launched() && self.host.has_ended(pid) {
+                let names = process.program.modules.iter().map(|module| module.name());
+                let row = &mut measurements.processes[process.program.row.index()];
+                names.for_each(|name| row.caveats.miss(Gap::EndedWithoutPerf, [name]));
+            }
+        }
+        for row in &mut measurements.processes {
+            for (arena, gap, module) in std::mem::take(&mut row.pending) {
+                if !state.confirmed_arenas.contains(&arena) {
+                    row.caveats.miss(gap, [module.name()]);
+                }
+            }
+        }
+        if self.is_launched() && state.has_lost_records && state.relies_on_records {
+            measurements.caveats.miss(Gap::LostRecords, []);
+        }
+        let (running, takeovers) =
+            (state.running.iter().copied().collect(), state.takeovers.clone());
+        Snapshot { measurements, running, latest, takeovers }
+    }
+
+    /// Drops the past that only calls from before `collected` could need. Those must have been replayed.
+    pub fn forget_before(&mut self, collected: u64) {
+        self.state.former.retain(|_, programs| {
+            programs.retain(|&(until, _)| until >= collected);
+            !programs.is_empty()
+        });
+        for Process { program, .. } in self.state.processes.values_mut() {
+            if program.maps.has_past() {
+                Arc::make_mut(&mut program.maps).forget_before(collected);
+            }
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.conclude(self.measurements.clone())
+    }
+
+    /// Takes the measurements, and goes on with none.
+    pub fn cut(&mut self) -> Snapshot {
+        let next = self.measurements.empty();
+        let old = std::mem::replace(&mut self.measurements, next);
+        let snapshot = self.conclude(old);
+        let (old, state) = (&snapshot.measurements, &mut self.state);
+
+        // An ended process stays for one more cut, in which its last calls may come.
+        state.processes.retain(|pid, _| !state.ended.contains(pid));
+        state.families.retain(|pid| state.processes.contains_key(&pid));
+        state.ended =
+            state.processes.keys().copied().filter(|&pid| self.host.has_ended(pid)).collect();
+        for (_, process) in state.processes.iter_mut().filter(|(pid, _)| state.ended.contains(pid))
+        {
+            // The verdict on it is in this cut.
+            process.program.modules.clear();
+            process.expected = None;
+        }
+
+        let present = state.processes.values_mut().map(|process| &mut process.program);
+        let former = state.former.values_mut().flatten().map(|(_, program)| program);
+        let (mut ids, rows) = (FxHashMap::default(), &mut self.measurements.processes);
+        for program in present.chain(former) {
+            let ProcessRow { pid, name, path, first_seen, .. } =
+                old.processes[program.row.index()].clone();
+            let executables = program.file.iter().map(|code| code.id).collect();
+            program.seen = Seen::InPart;
+            program.row = *ids.entry(program.row).or_insert_with(|| {
+                rows.push(ProcessRow {
+                    pid,
+                    name,
+                    executables,
+                    path,
+                    first_seen,
+                    ..ProcessRow::default()
+                });
+                ProcessId::at(rows.len() - 1)
+            });
+        }
+        (state.threads, state.running, state.takeovers) = Default::default();
+        self.unwinder = Unwinder::new(&self.settings.filter);
+        for id in &snapshot.running {
+            let Thread { process, tid, name, .. } = &old.threads[id.index()];
+            if let Some(&process) = ids.get(process) {
+                let thread = self.thread_in(process, *tid);
+                self.measurements.threads[thread.index()].name.clone_from(name);
+            }
+        }
+        snapshot
+    }
+}

@@ -1,0 +1,152 @@
+//! What a recording has gathered, with code still known by file and address.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Caveats, Engine, Gap};
+use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
+use crate::target::files::{Code, CodeId};
+use crate::target::space::Place;
+
+/// A process as the profile will show it.
+#[derive(Clone, Default)]
+pub struct ProcessRow {
+    pub pid: u32,
+    pub name: String,
+    /// This stays the same from one cut to the next.
+    pub first_seen: u64,
+    pub executables: Vec<CodeId>,
+    /// It has had code whose calls are wanted.
+    pub has_pg: bool,
+    /// The `-pg` modules whose calls were counted in it.
+    pub counted: BTreeSet<CodeId>,
+    /// Those that have this gap unless this arena is confirmed.
+    pub(super) pending: Vec<(u32, Gap, Code)>,
+    pub engines: BTreeSet<Engine>,
+    pub caveats: Caveats,
+    /// CPU time that none of its threads is known to have used.
+    pub other_cpu_ns: u64,
+    /// How many distinct arcs it has.
+    pub arcs: usize,
+    /// Where its program is, if someone has asked for that program.
+    pub path: Option<String>,
+}
+
+/// A place in a function that samples show to have been called.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub place: Place,
+    /// `None` if the call may have been counted for another process.
+    pub process: Option<ProcessId>,
+}
+
+#[derive(Clone, Default)]
+pub struct Measurements {
+    pub run: Run,
+    /// Those that concern no one process.
+    pub caveats: Caveats,
+    pub processes: Vec<ProcessRow>,
+    pub threads: Vec<Thread>,
+    /// Each with its caller, which comes earlier.
+    pub frames: IndexSet<(Place, Option<FrameId>), FxBuildHasher>,
+    pub samples: IndexMap<(ThreadId, FrameId, StackKind), u64, FxBuildHasher>,
+    /// By thread, caller and callee.
+    pub arcs: IndexMap<(ThreadId, Place, Place), u64, FxBuildHasher>,
+    /// Each with a process in which it was sampled, and the number of samples.
+    pub entries: FxHashMap<Entry, (ProcessId, u32)>,
+    /// Some calls were given to a relative of the process that made them.
+    pub has_pooled_calls: bool,
+    pub period_ns: u64,
+}
+
+impl Measurements {
+    /// One of the same recording, with nothing in it.
+    pub(super) fn empty(&self) -> Measurements {
+        let run = Run { lost_calls: 0, ..self.run.clone() };
+        Measurements { run, period_ns: self.period_ns, ..Measurements::default() }
+    }
+
+    /// `places` runs from the leaf outwards.
+    pub(super) fn add_samples(
+        &mut self,
+        thread: ThreadId,
+        places: &[Place],
+        kind: StackKind,
+        count: u64,
+    ) {
+        let push = |caller, &place| Some(FrameId::at(self.frames.insert_full((place, caller)).0));
+        if let Some(leaf) = places.iter().rev().fold(None, push) {
+            *self.samples.entry((thread, leaf, kind)).or_default() += count;
+        }
+    }
+
+    /// The time that was sampled in each thread.
+    pub fn sampled_ns(&self) -> Vec<u64> {
+        let mut sums: Vec<_> = self.threads.iter().map(|thread| thread.paused_ns).collect();
+        for (&(thread, ..), samples) in &self.samples {
+            sums[thread.index()] += samples * self.period_ns;
+        }
+        sums
+    }
+
+    /// Whether it has neither calls nor time, and lacks none either.
+    pub fn is_idle(&self) -> bool {
+        let lacks = |process: &ProcessRow| !process.caveats.gaps.is_empty();
+        let has_time =
+            self.threads.iter().any(|thread| thread.cpu_ns > 0) || !self.samples.is_empty();
+        self.arcs.is_empty() && !has_time && !self.processes.iter().any(lacks)
+    }
+
+    /// Sorts the processes into parts, and leaves out those that `part_of` gives none.
+    pub fn split<K: Ord + Clone>(
+        self,
+        part_of: impl Fn(&ProcessRow) -> Option<K>,
+    ) -> BTreeMap<K, Measurements> {
+        let (mut keys, mut parts) = (BTreeMap::new(), Vec::<Measurements>::new());
+        // Nobody knows whose the recording's losses are, so each part has them all.
+        let blank =
+            Measurements { run: self.run.clone(), caveats: self.caveats.clone(), ..self.empty() };
+        let mut place_process = |process: ProcessRow| {
+            let index = *keys.entry(part_of(&process)?).or_insert(parts.len());
+            parts.resize_with(keys.len(), || blank.clone());
+            parts[index].processes.push(process);
+            Some((index, ProcessId::at(parts[index].processes.len() - 1)))
+        };
+        let processes: Vec<_> = self.processes.into_iter().map(&mut place_process).collect();
+        let place_thread = |thread: Thread| {
+            let (index, process) = processes[thread.process.index()]?;
+            parts[index].threads.push(Thread { process, ..thread });
+            Some((index, ThreadId::at(parts[index].threads.len() - 1)))
+        };
+        let threads: Vec<_> = self.threads.into_iter().map(place_thread).collect();
+        for ((thread, caller, callee), calls) in self.arcs {
+            if let Some((index, thread)) = threads[thread.index()] {
+                parts[index].arcs.insert((thread, caller, callee), calls);
+            }
+        }
+        for ((thread, leaf, kind), count) in self.samples {
+            if let Some((index, thread)) = threads[thread.index()] {
+                let frames =
+                    std::iter::successors(Some(leaf), |frame| self.frames[frame.index()].1);
+                let places: Vec<_> = frames.map(|frame| self.frames[frame.index()].0).collect();
+                parts[index].add_samples(thread, &places, kind, count);
+            }
+        }
+        keys.into_iter().map(|(key, index)| (key, std::mem::take(&mut parts[index]))).collect()
+    }
+
+    /// All that it refers to, and whether each is a callee.
+    pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
+        let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
+        let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
+        callees.chain(callers).chain(self.frames.iter().map(|&(place, _)| (place, false)))
+    }
+
+    /// Every file that it refers to.
+    pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
+        let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
+        loaded.copied().chain(self.places().map(|(place, _)| place.code)).collect()
+    }
+}

@@ -1,0 +1,281 @@
+//! The one model of the recorded processes, their mappings, and whether their calls are counted.
+//!
+//! It replays what the kernel and the engines report in order of time, so that each sample and each
+//! call meets the process as it was then. Events go in, and measurements and follow-ups come out. It
+//! reads no clock and touches no process.
+
+mod calls;
+mod caveats;
+mod engines;
+mod events;
+mod families;
+mod history;
+mod intervals;
+mod kernel;
+mod measurements;
+mod program;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use caveats::{Cause, Caveats, Gap, Note};
+pub use events::*;
+use families::Families;
+pub use intervals::Snapshot;
+pub use measurements::{Measurements, ProcessRow};
+use program::{Program, Seen};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::instrument::FunctionFilter;
+use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};
+use crate::sample::{Event, Mmap};
+use crate::target::files::Code;
+use crate::target::space::{Mapping, Place};
+use crate::unwind::Unwinder;
+
+/// Which processes are recorded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// All that we hear of.
+    Launched,
+    /// Those that were found, and their descendants.
+    Attached,
+    /// Each program that is [wanted](Host::wants), as a process of its own.
+    Machine,
+}
+
+/// What the model must ask of the machine.
+pub trait Host: Send {
+    /// The file that a thread has mapped.
+    fn file(&self, tid: u32, record: &Mmap) -> Code;
+    /// Stands for code that is in no file, such as `[kernel]`.
+    fn nameless(&self, name: &str) -> Code;
+    /// Whether the daemon is to record this process, which runs the program at this path.
+    fn wants(&self, pid: u32, path: &str) -> bool;
+    fn has_ended(&self, pid: u32) -> bool;
+}
+
+pub struct Settings {
+    pub scope: Scope,
+    pub engine: Engine,
+    pub filter: FunctionFilter,
+    pub has_perf: bool,
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    program: Program,
+    /// For whenever it maps their files. They last through an exec.
+    probes: Vec<Probe>,
+    /// What the daemon last held it from executing.
+    expected: Option<Arc<Expected>>,
+    /// What it has said that it will execute, and why that will have no counter.
+    announced: Option<(Code, Option<Gap>)>,
+}
+
+enum Entry {
+    Kernel(Event),
+    Engine(Timed),
+}
+
+impl Entry {
+    fn time(&self) -> u64 {
+        let (Entry::Kernel(Event { time, .. }) | Entry::Engine(Timed { time, .. })) = self;
+        *time
+    }
+}
+
+pub struct Model {
+    host: Box<dyn Host>,
+    settings: Settings,
+    unwinder: Unwinder,
+    measurements: Measurements,
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    queue: Vec<Entry>,
+    /// That of the entry that is being replayed.
+    time: u64,
+    /// The calls that samples show up to this time will have been collected.
+    horizon: u64,
+    /// The latest process to have each pid.
+    processes: FxHashMap<u32, Process>,
+    /// What each pid ran until some time, for calls that are collected after that.
+    former: FxHashMap<u32, Vec<(u64, Program)>>,
+    /// The names of processes that are not recorded, and have begun to execute a program.
+    strangers: FxHashMap<u32, String>,
+    /// The processes that had ended by the last cut.
+    ended: FxHashSet<u32>,
+    confirmed_arenas: FxHashSet<u32>,
+    has_lost_records: bool,
+    /// Some calls were named by perf's records.
+    relies_on_records: bool,
+    families: Families,
+    /// The latest thread to have each tid in each process.
+    threads: FxHashMap<(ProcessId, u32), ThreadId>,
+    running: BTreeSet<ThreadId>,
+    takeovers: Vec<(ThreadId, ThreadId)>,
+    stack: Vec<Place>,
+    follow_ups: Vec<(u32, FollowUp)>,
+}
+
+impl Model {
+    pub fn new(host: impl Host + 'static, settings: Settings, measurements: Measurements) -> Model {
+        let (host, unwinder) = (Box::new(host), Unwinder::new(&settings.filter));
+        Model { host, settings, unwinder, measurements, state: State::default() }
+    }
+
+    pub fn add(&mut self, kernel: Vec<Event>, engines: Vec<Timed>) {
+        self.state.queue.extend(kernel.into_iter().map(Entry::Kernel));
+        self.state.queue.extend(engines.into_iter().map(Entry::Engine));
+    }
+
+    /// Replays all that happened before `time`, which must all have been added. The calls that were
+    /// made up to `horizon` must be added before the next snapshot or cut.
+    pub fn advance(&mut self, time: u64, horizon: u64) -> Vec<(u32, FollowUp)> {
+        let queue = &mut self.state.queue;
+        queue.sort_by_key(Entry::time);
+        let later = queue.split_off(queue.partition_point(|entry| entry.time() < time));
+        let due = std::mem::replace(queue, later);
+        self.state.horizon = horizon;
+        for entry in due {
+            self.state.time = entry.time();
+            match entry {
+                Entry::Kernel(event) => self.on_perf_event(event),
+                Entry::Engine(Timed { pid, event, .. }) => self.on_engine_event(pid, event),
+            }
+        }
+        std::mem::take(&mut self.state.follow_ups)
+    }
+
+    fn is_launched(&self) -> bool {
+        self.settings.scope == Scope::Launched
+    }
+
+    /// What to say of a module that no engine has reported on.
+    fn no_counter(&self) -> Gap {
+        Gap::NoCounter(self.is_launched().then_some(self.settings.engine))
+    }
+
+    fn follow_up(&mut self, pid: u32, what: FollowUp) {
+        self.state.follow_ups.push((pid, what));
+    }
+
+    /// Makes the process known, if it is not.
+    fn process(&mut self, pid: u32) -> (&mut Process, &mut ProcessRow) {
+        if !self.state.processes.contains_key(&pid) {
+            self.begin_process(pid, Process::default());
+        }
+        let process = self.state.processes.get_mut(&pid).expect("it has just been made");
+        let row = &mut self.measurements.processes[process.program.row.index()];
+        (process, row)
+    }
+
+    fn program(&mut self, pid: u32) -> &mut Program {
+        &mut self.process(pid).0.program
+    }
+
+    /// Notes a gap in the calls of the process's modules.
+    fn miss(&mut self, pid: u32, gap: Gap) {
+        let (process, row) = self.process(pid);
+        row.caveats.miss(gap, process.program.modules.iter().map(|module| module.name()));
+    }
+
+    /// Gives the process a row of its own.
+    fn begin_process(&mut self, pid: u32, mut process: Process) {
+        self.end_process(pid);
+        process.program.row = ProcessId::at(self.measurements.processes.len());
+        let executables = process.program.file.iter().map(|code| code.id).collect();
+        let row =
+            ProcessRow { pid, executables, first_seen: self.state.time, ..ProcessRow::default() };
+        self.measurements.processes.push(row);
+        self.state.processes.insert(pid, process);
+        self.thread(pid, pid);
+    }
+
+    /// For a pid that another process has taken.
+    fn end_process(&mut self, pid: u32) {
+        self.state.ended.remove(&pid);
+        self.state.strangers.remove(&pid);
+        if let Some(old) = self.state.processes.remove(&pid) {
+            let otherwise = self.no_counter();
+            self.settings.settle(&old, &mut self.measurements, &otherwise);
+            self.state.former.entry(pid).or_default().push((self.state.time, old.program));
+        }
+    }
+
+    fn exec(&mut self, pid: u32) {
+        let Process { program, probes, expected, announced } = self.process(pid).0.clone();
+        let agent = announced.and_then(|(_, gap)| gap).map(program::Coverage::Missed);
+        let mut next = Program::default();
+        (next.row, next.agent, next.is_starting, next.seen) =
+            (program.row, agent, true, Seen::FromExec);
+        let next = Process { program: next, probes, expected, announced: None };
+        self.process(pid).0.announced = None;
+        if self.settings.scope == Scope::Machine {
+            self.begin_process(pid, next);
+        } else {
+            self.end_process(pid);
+            self.state.processes.insert(pid, next);
+        }
+        self.follow_up(pid, FollowUp::Executed { time: self.state.time });
+    }
+
+    fn set_file(&mut self, pid: u32, file: &Code, path: &str) {
+        if self.program(pid).file.is_some() {
+            return;
+        }
+        // The kernel's records have the path as the process sees it, which may be after a chroot.
+        let expected = self.process(pid).0.expected.clone().filter(|it| it.program == *file);
+        let path = expected.as_ref().map_or(path, |expected| &expected.path);
+        // The exec gate has judged an expected program, by its user at the exec.
+        let is_unwanted = self.settings.scope == Scope::Machine
+            && expected.is_none()
+            && !self.host.wants(pid, path);
+        let (process, row) = self.process(pid);
+        let program = &mut process.program;
+        (program.file, program.is_unwanted, program.is_starting) =
+            (Some(file.clone()), is_unwanted, false);
+        row.executables.push(file.id);
+        row.path = (!is_unwanted).then(|| path.into());
+        process.expected = expected;
+    }
+
+    fn map(&mut self, pid: u32, mapping: &Mapping) {
+        let (time, filter) = (self.state.time, self.settings.filter.clone());
+        let Process { program, probes, .. } = self.process(pid).0;
+        program.map(time, mapping, probes, &filter);
+    }
+
+    fn thread(&mut self, pid: u32, tid: u32) -> ThreadId {
+        let row = self.program(pid).row;
+        self.thread_in(row, tid)
+    }
+
+    fn thread_in(&mut self, process: ProcessId, tid: u32) -> ThreadId {
+        *self.state.threads.entry((process, tid)).or_insert_with(|| {
+            let id = ThreadId::at(self.measurements.threads.len());
+            let name = self.measurements.processes[process.index()].name.clone();
+            self.measurements.threads.push(Thread { process, tid, name, cpu_ns: 0, paused_ns: 0 });
+            self.state.running.extend((tid != 0).then_some(id));
+            id
+        })
+    }
+
+    fn rename(&mut self, pid: u32, tid: u32, name: String) {
+        let thread = self.thread(pid, tid);
+        if pid == tid {
+            self.process(pid).1.name.clone_from(&name);
+        }
+        self.measurements.threads[thread.index()].name = name;
+    }
+
+    fn nowhere(&self, name: &str) -> Place {
+        Place { code: self.host.nameless(name).id, address: ElfAddr(0) }
+    }
+}

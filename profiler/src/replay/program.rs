@@ -1,0 +1,163 @@
+//! One program's run in one process, and whether its calls are counted.
+
+use std::sync::Arc;
+
+use super::history::MapHistory;
+use super::measurements::ProcessRow;
+use super::{Engine, Gap, Inheritance, Probe};
+use crate::instrument::FunctionFilter;
+use crate::profile::ProcessId;
+use crate::target::files::Code;
+use crate::target::space::Mapping;
+
+/// Whether the calls of one module, in one process, reach a counter.
+#[derive(Clone, PartialEq)]
+pub enum Coverage {
+    /// The agent has been offered this arena. A recording is not exact unless it confirms that.
+    Pending(u32),
+    /// The kernel has accepted the probes or the patch, and will report a failure.
+    Confirmed(Engine),
+    Missed(Gap),
+}
+
+/// How much of a program's run the present measurements cover.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Seen {
+    FromExec,
+    /// It has its parent's stack, whose functions were called in that process.
+    FromFork,
+    #[default]
+    InPart,
+}
+
+#[derive(Clone, Default)]
+pub struct Program {
+    pub row: ProcessId,
+    pub file: Option<Code>,
+    /// Shared with its forks, until one of them maps something.
+    pub maps: Arc<MapHistory>,
+    /// Every file that it has had whose calls are wanted.
+    pub modules: Vec<Code>,
+    pub arena: Option<u32>,
+    pub agent: Option<Coverage>,
+    /// When a running program was moved to the agent.
+    pub patched: Option<u64>,
+    /// The probes that are in the files that it has.
+    pub probes: Vec<Probe>,
+    /// Probes for a glibc were in place, whether or not it has loaded that one.
+    was_awaited: bool,
+    /// It has a file that may take its calls from us.
+    diverted: Option<Gap>,
+    /// The copies of glibc that it has loaded since its agent came, and whether all of them are probed.
+    pub unpatched_glibcs: Option<bool>,
+    pub seen: Seen,
+    pub is_fork: bool,
+    pub is_paused: bool,
+    /// perf has reported its exec, and its file not yet.
+    pub is_starting: bool,
+    /// An engine has reported its start.
+    pub is_started: bool,
+    pub is_being_adopted: bool,
+    /// Nobody has asked for this program, so nothing of it is kept.
+    pub is_unwanted: bool,
+}
+
+impl Program {
+    pub fn fork(&self) -> Program {
+        let seen = if self.seen == Seen::InPart { Seen::InPart } else { Seen::FromFork };
+        let mut child = Program { seen, is_fork: true, is_being_adopted: false, ..self.clone() };
+        child.probes.retain(|probe| probe.inheritance != Inheritance::None);
+        child.was_awaited = false;
+        child
+    }
+
+    pub fn add_module(&mut self, code: &Code, filter: &FunctionFilter) {
+        if !self.modules.contains(code) && filter.wants(code) {
+            self.modules.push(code.clone());
+        }
+    }
+
+    /// `waiting` are the probes that the process has for whenever it maps their files.
+    pub fn map(
+        &mut self,
+        time: u64,
+        mapping: &Mapping,
+        waiting: &[Probe],
+        filter: &FunctionFilter,
+    ) {
+        let code = &mapping.code;
+        if self.maps.space.at(mapping.start()) == Some(mapping) {
+            return;
+        }
+        let is_new = !self.maps.space.has(mapping);
+        Arc::make_mut(&mut self.maps).insert(time, mapping.clone());
+        self.add_module(code, filter);
+        self.diverted = self.diverted.take().or_else(|| Gap::caused_by(code));
+        self.was_awaited |= waiting.iter().any(|probe| probe.all);
+        let probe = waiting.iter().find(|probe| probe.file == code.id && is_new);
+        if let Some(&probe) = probe {
+            self.add_probe(probe);
+        }
+        if is_new && code.has_mcount() && self.has_agent() {
+            *self.unpatched_glibcs.get_or_insert(true) &= probe.is_some();
+        }
+    }
+
+    pub fn add_probe(&mut self, probe: Probe) {
+        if !self.probes.contains(&probe) {
+            self.probes.push(probe);
+        }
+    }
+
+    pub fn has_agent(&self) -> bool {
+        matches!(self.agent, Some(Coverage::Pending(_) | Coverage::Confirmed(_)))
+    }
+
+    fn is_probed(&self, module: &Code) -> bool {
+        let has_probe = |code: &Code| self.probes.iter().any(|probe| probe.file == code.id);
+        let files = self.maps.space.mappings().map(|mapping| &mapping.code);
+        let mut glibcs = files.filter(|code| code.has_mcount()).peekable();
+        match glibcs.peek() {
+            // A static program has its own mcount, and a chosen function its own probe.
+            _ if has_probe(module) => true,
+            // It has no mcount to call yet, and so has missed nothing.
+            None => self.was_awaited,
+            Some(_) => self.probes.iter().any(|probe| probe.all) && glibcs.all(has_probe),
+        }
+    }
+
+    pub fn coverage(&self, module: &Code, otherwise: &Gap) -> Coverage {
+        match (&self.agent, &self.diverted) {
+            // A launched agent may come before the other mcount, and then confirms that.
+            (Some(pending @ Coverage::Pending(_)), _) => pending.clone(),
+            (_, Some(gap)) => Coverage::Missed(gap.clone()),
+            (Some(confirmed @ Coverage::Confirmed(_)), _) => confirmed.clone(),
+            // The trampoline of an agent that can't load goes on to the probed code.
+            _ if self.is_probed(module) => Coverage::Confirmed(Engine::Uprobe),
+            (agent, _) => agent.clone().unwrap_or_else(|| Coverage::Missed(otherwise.clone())),
+        }
+    }
+
+    /// Enters what is known of its modules' calls into its row.
+    pub fn settle(&self, row: &mut ProcessRow, otherwise: &Gap) {
+        for module in &self.modules {
+            let engine = match self.coverage(module, otherwise) {
+                Coverage::Confirmed(engine) => engine,
+                Coverage::Pending(arena) => {
+                    let gap = self.diverted.clone().unwrap_or(Gap::Unconfirmed);
+                    row.pending.push((arena, gap, module.clone()));
+                    Engine::Inline
+                }
+                Coverage::Missed(gap) => {
+                    row.caveats.miss(gap, [module.name()]);
+                    continue;
+                }
+            };
+            row.counted.insert(module.id);
+            row.engines.insert(engine);
+        }
+        if self.unpatched_glibcs == Some(false) && !self.modules.is_empty() {
+            row.caveats.miss(Gap::SecondGlibc, []);
+        }
+    }
+}

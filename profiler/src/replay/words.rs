@@ -1,0 +1,131 @@
+//! The words for every gap and note.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::{Cause, Caveats, Engine, Gap, Note};
+
+/// The first few.
+fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_at_checked(3) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}
+
+impl Caveats {
+    pub fn sentences(&self) -> impl Iterator<Item = String> {
+        let gaps = self.gaps.iter().map(|(gap, names)| match gap {
+            _ if names.is_empty() => format!("Calls may be missing: {gap}."),
+            Gap::Contradicted => format!("Calls of {} were not counted: {gap}.", list(names)),
+            _ => format!("Calls in {} were not all counted: {gap}.", list(names)),
+        });
+        self.notes.iter().map(Note::to_string).chain(gaps)
+    }
+}
+
+/// A clause, in which "it" is the process.
+impl Display for Gap {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        out.write_str(match self {
+            Gap::NoCounter(None) => "a process ended before arcprof could reach it",
+            Gap::NoCounter(Some(Engine::Uprobe)) => "a process was not traced, or ended before its probes were in",
+            Gap::NoCounter(_) => {
+                "the inline engine did not get into a process. It can't follow an exec that is made \
+                 in a sandbox, by a stripped static program or without glibc, and it needs 3 MiB of \
+                 address space. As root, try --engine uprobe"
+            }
+            Gap::Late => "that code was running before arcprof could count in it, so its first calls are missing",
+            Gap::Unconfirmed => "the inline engine never confirmed that it had begun to count",
+            Gap::Failed(Cause(why)) => why,
+            Gap::NoArena(Cause(why)) => {
+                return write!(out, "it could not map the inline engine's memory: {why}. As root, try --engine uprobe");
+            }
+            Gap::NoHooks(Cause(why)) => {
+                return write!(
+                    out,
+                    "glibc could not be patched in a process: {why}. That concerns static programs, \
+                     plugins, and the programs that it started. As root, --engine uprobe counts them"
+                );
+            }
+            Gap::Unpatched => "its mcount no longer leads to the inline engine",
+            Gap::Privileged => "it changes its privileges, so only root's uprobes can count in it",
+            Gap::UnreadableProgram => "a program could be executed but not read",
+            Gap::OtherRecorder => "it was started by `arcprof record`, and that recording has all its calls",
+            Gap::OtherMcount(file) => return write!(out, "{file} has taken over its mcount"),
+            Gap::SecondGlibc => "it has loaded a second glibc. As root, try --engine uprobe",
+            Gap::ProbesLapsed => "a main thread ended before its process, and took the uprobes with it for a moment",
+            Gap::ProbesSwapped => {
+                "a new process may have lost its uprobes for a moment. Before Linux 6.12 that can \
+                 happen if a related thread or process ends just after its start"
+            }
+            Gap::ForeignPid => "uprobes can't follow a process into a new pid namespace from this one",
+            Gap::Damaged => "the program overwrote the memory in which its calls were counted",
+            Gap::ArenaFull => "the inline engine ran out of room, and has not counted new arcs or threads since",
+            Gap::TooManyArcs(most) => return write!(out, "a process had more than {most} arcs"),
+            Gap::AmbiguousCode => {
+                "two files had one address in turn, and the counter did not hear of the change. Their \
+                 calls are under [unknown]"
+            }
+            Gap::UnknownCode => "some calls went to a file that arcprof could not find or read, and are under [unknown]",
+            Gap::LostRecords => "the kernel did not report every fork, exec and library",
+            Gap::EndedWithoutPerf => "a process ended, and without perf nothing shows that it was counted to its end",
+            Gap::Contradicted => {
+                "samples show such calls, but none reached arcprof. Another tool may have taken over \
+                 mcount. If not, please report this with ARCPROF_LOG=debug"
+            }
+        })
+    }
+}
+
+/// Whole sentences.
+impl Display for Note {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        out.write_str(&match self {
+            Note::Checkpoint => "This is a checkpoint: the program was still running when it was written.".into(),
+            Note::TargetEnded => "The recording stopped when its target ended.".into(),
+            Note::StillRunning(pids) => format!("The recording ended while -pg processes still ran: {}.", list(pids)),
+            Note::ChildrenLeftOut(pids) => format!(
+                "The target has children that were running already, and those are not recorded: {}. \
+                 To record them too, add --children.",
+                list(pids)
+            ),
+            Note::ChildNotAttached(pid, Cause(why)) => format!("The child with pid {pid} is left out: {why}."),
+            Note::LeftOnUprobes(Cause(why)) => format!(
+                "The inline engine can't be used, because {why}. Uprobes count instead, at about a \
+                 microsecond a call, which is a hundred times what glibc takes."
+            ),
+            Note::OnlySampled(Cause(why)) => format!(
+                "Only time is sampled, because {why}. To count calls, run arcprof with sudo, or let it \
+                 start the program."
+            ),
+            Note::NotRestored(pid, Cause(why)) => format!(
+                "Process {pid} did not get its own mcount back: {why}. It runs on unharmed, but its \
+                 own gmon.out will lack its later calls."
+            ),
+            Note::PrivilegedParent(name) => format!(
+                "{name} changes its privileges, so any calls in the programs that it started were not counted."
+            ),
+            Note::SwitchesDropped => "moncontrol was called too often to follow, so some time may be on the \
+                wrong side of a pause. Calls are not affected.".into(),
+            Note::NothingChosen => "No function that calls mcount matches --count.".into(),
+            Note::StaticWithoutPg => "Calls were not counted: the program is static, and was stripped or built \
+                without -pg. Build it with -pg, and keep its symbols or its debug file.".into(),
+            Note::WithoutPg => "Calls were not counted: nothing that ran was built with -pg. To count them, add \
+                -pg to the compiler's flags.".into(),
+            Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
+            Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
+            Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
+            Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period.".into(),
+            Note::NoShortThreads => "Without eBPF, samples miss threads shorter than a sampling period.".into(),
+            Note::LateCpu => "A CPU came online, as they do after a suspend. Some of the time on it is \
+                unsampled, or under [unknown].".into(),
+            Note::MissedCpus => "The program changed its affinity, and was not sampled on its new CPUs. Start \
+                arcprof with all the CPUs that the program will use.".into(),
+            Note::LostRecords(count) => format!(
+                "The kernel dropped {count} records of forks, exits and libraries, so some time may be \
+                 under [unknown] or under the wrong name."
+            ),
+        })
+    }
+}
