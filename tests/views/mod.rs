@@ -8,6 +8,7 @@ mod filters;
 mod merge;
 mod page;
 mod pictures;
+mod reports;
 mod terminal;
 
 use serde_json::Value;
