@@ -167,9 +167,7 @@ fn several_processes_go_into_one_profile() {
         second.obey("call 20");
         bystander.obey("call 3; spin 5; untouched");
         recorder.interrupt();
-        assert!(
-            folder.report("run.arcprof").expect_calls(&[("step", 120)]).function("burn").is_null()
-        );
+        folder.report("run.arcprof").expect_calls(&[("step", 120)]).expect_absent(&["burn"]);
     }
 }
 

@@ -107,7 +107,7 @@ fn a_process_that_does_not_match_has_no_probes_and_no_samples() {
     puppet.obey(&format!("call 4; exec {}; call 100; spin 5", elsewhere.path("puppet").display()));
     wait_until(|| puppet.is_untouched());
     let report = stop(&folder, daemon);
-    assert!(report.expect_calls(&[("step", 4)]).function("burn").is_null());
+    report.expect_calls(&[("step", 4)]).expect_absent(&["burn"]);
     assert_eq!(count(&folder, "ls out"), 1);
 }
 
@@ -120,7 +120,7 @@ fn processes_are_chosen_by_user_and_by_cgroup() {
 
     let daemon = start(folder.also("rm -r out"), "--user root");
     Puppet::start(&folder, "./puppet").obey(&format!("call 1; run {AS_NOBODY} ./calls 20"));
-    stop(&folder, daemon).expect_calls(&[("step", 1), ("leaf", 0)]);
+    stop(&folder, daemon).expect_calls(&[("step", 1)]).expect_absent(&["leaf"]);
 
     let root = folder.run("findmnt -nt cgroup2 -o TARGET | head -1").out;
     let name = folder.path("").file_name().unwrap().to_string_lossy().into_owned();

@@ -16,8 +16,8 @@ fn a_reused_pid_is_another_process() {
         folder.attempt(&pair).status == 0
     });
     stop(&folder, daemon);
-    folder.report("out/calls-*").expect_calls(&[("leaf", 100 * pairs), ("step", 0)]);
-    folder.report("out/puppet-*").expect_calls(&[("leaf", 0), ("step", 20 * pairs)]);
+    folder.report("out/calls-*").expect_calls(&[("leaf", 100 * pairs)]).expect_absent(&["step"]);
+    folder.report("out/puppet-*").expect_calls(&[("step", 20 * pairs)]).expect_absent(&["leaf"]);
 }
 
 #[test]

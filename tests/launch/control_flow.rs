@@ -61,9 +61,9 @@ fn moncontrol_pauses_calls_and_time() {
         for engine in ENGINES {
             let report = folder.record(&format!("--engine {engine} ./paused"));
             report
-                .expect_calls(&[("warm_up", 0), ("measured", 20)])
-                .expect_seconds(&[("measured", 0.2)]);
-            assert!(report.function("warm_up").is_null());
+                .expect_calls(&[("measured", 20)])
+                .expect_seconds(&[("measured", 0.2)])
+                .expect_absent(&["warm_up"]);
             assert_near(report.number("paused_seconds"), 0.3, 0.07);
         }
     }

@@ -68,8 +68,7 @@ fn a_bystander_is_neither_counted_nor_sampled() {
         ["./calls 99999999999", "./hot_spot 60000"].map(|line| Talk::start(&folder, line));
     for engine in ENGINES {
         let report = folder.record(&format!("--engine {engine} sh -c './calls 50; sleep 0.3'"));
-        report.expect_calls(&[("leaf", 50)]);
-        assert!(report.function("stuck").is_null());
+        report.expect_calls(&[("leaf", 50)]).expect_absent(&["stuck"]);
     }
 }
 

@@ -8,7 +8,8 @@ fn compiler_clones_are_functions_of_their_own() {
     let ran = folder.build("clone_names", "").run("arcprof record -o run.arcprof ./clone_names");
     assert_says(&ran.err, "gprof charges compiler clones such as fold.isra.0");
     let report = folder.report("run.arcprof");
-    report.expect_calls(&[("fold.isra.0", 30), ("scale.constprop.0", 20), ("never_called", 0)]);
+    report.expect_calls(&[("fold.isra.0", 30), ("scale.constprop.0", 20)]);
+    report.expect_absent(&["never_called"]);
     report.expect_seconds(&[("fold.isra.0", 0.3), ("scale.constprop.0", 0.2)]);
 }
 
@@ -18,7 +19,7 @@ fn cold_parts_plt_entries_and_inlined_code_are_named() {
     let report = folder.build("parts", "-fno-builtin").record("./parts");
     report.expect_seconds(&[("split.cold", 0.2), ("holder", 0.2), ("through_plt", 0.2)]);
     assert!(report.seconds("labs@plt", "self_seconds") > 0.0);
-    assert!(report.function("kernel").is_null());
+    report.expect_absent(&["kernel"]);
 
     let inlines = folder.report("--inlines run.arcprof");
     inlines.expect_seconds(&[("kernel", 0.2), ("holder", 0.2)]);

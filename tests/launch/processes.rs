@@ -15,7 +15,8 @@ fn each_process_has_only_its_own_calls() {
         assert_eq!(split.calls_by_part(), [11, 10, 10, 10]);
         let child =
             folder.report(&format!("--process {} run.arcprof", split.json["parts"][2]["pid"]));
-        child.expect_calls(&[("prepare", 0), ("crunch", 10)]).expect_seconds(&[("crunch", 0.1)]);
+        child.expect_absent(&["prepare"]);
+        child.expect_calls(&[("crunch", 10)]).expect_seconds(&[("crunch", 0.1)]);
     }
 }
 
@@ -46,12 +47,11 @@ fn every_way_to_start_a_program(flags: &str) {
     for engine in ENGINES {
         for how in ways {
             let report = folder.record(&format!("--engine {engine} ./spawner {how}"));
-            report.expect_calls(&[
-                ("before", 10),
-                ("after", 7),
-                ("main", 2),
-                ("in_child", (how == "vfork").into()),
-            ]);
+            report.expect_calls(&[("before", 10), ("after", 7), ("main", 2)]);
+            match how {
+                "vfork" => report.expect_calls(&[("in_child", 1)]),
+                _ => report.expect_absent(&["in_child"]),
+            };
             report.expect_seconds(&[("after", 0.07)]);
         }
         let calls = folder.report("--split process run.arcprof").calls_by_part();

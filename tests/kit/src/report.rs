@@ -66,23 +66,60 @@ impl Report {
         self.rows("arcs").find(is_it).unwrap_or(&Value::Null)
     }
 
-    /// The calls of all functions of this name.
-    pub fn calls(&self, name: &str) -> u64 {
+    /// What helps to explain a figure that is wrong.
+    fn circumstances(&self) -> String {
+        format!("{} {}", self.json["runs"], self.notes())
+    }
+
+    /// The calls of all functions of this name. `None` if none of them has a row with a count.
+    pub fn calls_if_counted(&self, name: &str) -> Option<u64> {
         let rows = self.rows("functions").filter(|row| row["name"] == name);
-        rows.filter_map(|row| row["calls"].as_u64()).sum()
+        rows.filter_map(|row| row["calls"].as_u64()).reduce(|sum, calls| sum + calls)
     }
 
-    /// One of a function's times, which is 0 if it has no row.
+    /// The calls of all functions of this name, of which one must have a row with a count.
+    #[track_caller]
+    pub fn calls(&self, name: &str) -> u64 {
+        self.expect_present(name);
+        let Some(calls) = self.calls_if_counted(name) else {
+            panic!("the calls of {name} were not counted: {}", self.circumstances())
+        };
+        calls
+    }
+
+    /// One of the times of a function, which must have a row.
+    #[track_caller]
     pub fn seconds(&self, name: &str, field: &str) -> f64 {
-        self.function(name)[field].as_f64().unwrap_or(0.0)
+        self.expect_present(name);
+        self.function(name)[field].as_f64().expect("a function has no such time")
     }
 
-    /// Asserts these counts, and that the report calls its counts exact.
+    #[track_caller]
+    fn expect_present(&self, name: &str) {
+        let is_present = !self.function(name).is_null();
+        assert!(is_present, "{name} is not in the report: {}", self.circumstances());
+    }
+
+    /// Asserts that these functions have no row, so that they were neither called nor sampled.
+    #[track_caller]
+    pub fn expect_absent(&self, names: &[&str]) -> &Self {
+        for name in names {
+            let row = self.function(name);
+            assert!(row.is_null(), "{name} is in the report: {row} {}", self.circumstances());
+        }
+        self
+    }
+
+    /// Asserts these counts, and that the report calls its counts exact. Each function must have a
+    /// row, so one that never ran is for [`Report::expect_absent`].
     #[track_caller]
     pub fn expect_calls(&self, expected: &[(&str, u64)]) -> &Self {
-        let found: Vec<_> = expected.iter().map(|&(name, _)| (name, self.calls(name))).collect();
-        assert_eq!(found, expected, "{} {}", self.json["runs"], self.notes());
-        assert_eq!(self.json["calls_exact"], true, "{} {}", self.json["runs"], self.notes());
+        let mut found = Vec::new();
+        for &(name, _) in expected {
+            found.push((name, self.calls(name)));
+        }
+        assert_eq!(found, expected, "{}", self.circumstances());
+        assert_eq!(self.json["calls_exact"], true, "{}", self.circumstances());
         self
     }
 
