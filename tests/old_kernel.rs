@@ -10,6 +10,7 @@ fn with_old_kernel() -> Folder {
 
 #[test]
 fn launching_and_sampling_need_nothing_newer_than_linux_4_18() {
+    needs_root();
     let folder = with_old_kernel();
     for (flags, user) in [("", ""), ("", AS_NOBODY), ("-static", AS_NOBODY)] {
         folder.build("spawner", flags).build("fork_workers", flags);
@@ -37,6 +38,7 @@ fn nor_does_attaching_with_the_inline_engine() {
 
 #[test]
 fn uprobes_and_the_daemon_say_which_kernel_they_need() {
+    needs_root();
     let folder = with_old_kernel();
     for command in ["arcprof record --engine uprobe true", DAEMON] {
         let ran = folder.attempt(&format!("./linux_4_18 {command}"));

@@ -6,11 +6,34 @@ use std::time::{Duration, Instant};
 pub use arcprof_testkit::{Folder, Puppet, Report, Talk};
 
 pub const ENGINES: [&str; 2] = ["inline", "uprobe"];
-/// Runs the rest of a command line as a user with no privilege.
+/// Runs the rest of a command line as another user, who has no privilege. That needs root.
 pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Begins each test that uses uprobes, namespaces or a second user, so that it fails with its reason.
+#[track_caller]
+pub fn needs_root() {
+    assert!(is_root(), "this test needs root: run `cargo xtask test`");
+}
+
+/// Where Yama is on, only root may attach to a process that is not its own descendant.
+#[track_caller]
+pub fn needs_to_attach() {
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    if scope.is_ok_and(|scope| scope.trim() != "0") {
+        needs_root();
+    }
+}
+
+/// Runs the rest of a command line with no privilege, whoever runs the tests.
+pub fn unprivileged() -> &'static str {
+    if is_root() { AS_NOBODY } else { "" }
+}
+
 pub fn folder() -> Folder {
-    assert!(nix::unistd::geteuid().is_root(), "these tests need root: run `cargo xtask test`");
     Folder::new(std::env::var("ARCPROF_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_arcprof").into()))
 }
 
@@ -44,6 +67,7 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
 
 /// Starts a recorder, and waits until it counts. `command` is all that comes before the pid.
 pub fn attach(folder: &Folder, command: &str, pid: u32) -> Talk {
+    needs_to_attach();
     let mut recorder = Talk::start(folder, &format!("{command} -o run.arcprof -p {pid} 2>&1"));
     recorder.hear_until("recording");
     recorder
@@ -61,7 +85,9 @@ pub fn window(folder: &Folder, options: &str, puppet: &mut Puppet, commands: &st
 pub const DAEMON: &str = "arcprof daemon --output-dir out --socket sock --match \"$PWD/*\"";
 
 /// Runs a line that starts a daemon, and waits until that is ready.
+#[track_caller]
 pub fn start_as(folder: &Folder, line: &str) -> Talk {
+    needs_root();
     let mut daemon = Talk::start(folder, &format!("{line} 2>&1"));
     daemon.hear_until("ready");
     daemon
@@ -84,6 +110,7 @@ pub fn build_plugins(folder: &Folder) {
 /// For a test that changes the kernel's settings, or needs it to have been booted in some way.
 #[allow(dead_code, reason = "the ordinary tests have no use for it")]
 pub fn assert_booted_with(parameter: &str) {
+    needs_root();
     let boot = std::fs::read_to_string("/proc/cmdline").unwrap();
     assert!(boot.contains(parameter), "this test runs only in a virtual machine of `cargo xtask`");
 }

@@ -4,6 +4,7 @@ use super::*;
 
 #[test]
 fn only_the_chosen_functions_have_counts_in_every_kind_of_build() {
+    needs_root();
     let folder = folder();
     for compiler in [
         "gcc",
@@ -32,6 +33,7 @@ fn only_the_chosen_functions_have_counts_in_every_kind_of_build() {
 
 #[test]
 fn the_other_functions_pay_for_no_probe() {
+    needs_root();
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");
     let report = window(
@@ -45,6 +47,7 @@ fn the_other_functions_pay_for_no_probe() {
 
 #[test]
 fn a_cpp_function_is_chosen_by_the_name_that_the_report_shows() {
+    needs_root();
     let folder = folder();
     folder.write("grid.cpp", "namespace grid { [[gnu::noipa]] int step(int x) { return x; } }\nint main() { return grid::step(0) + grid::step(0); }");
     folder.run("g++ -O2 -pg grid.cpp -o grid");
@@ -57,6 +60,7 @@ fn a_cpp_function_is_chosen_by_the_name_that_the_report_shows() {
 
 #[test]
 fn a_launched_programs_children_and_libraries_are_counted() {
+    needs_root();
     let folder = folder();
     folder
         .build("fork_workers", "")
@@ -69,6 +73,7 @@ fn a_launched_programs_children_and_libraries_are_counted() {
 
 #[test]
 fn a_plugin_that_is_probed_late_is_not_called_exact() {
+    needs_root();
     let folder = with_puppet("");
     build_plugins(&folder);
     let mut puppet = Puppet::start(&folder, "./puppet");
@@ -86,6 +91,7 @@ fn a_plugin_that_is_probed_late_is_not_called_exact() {
 
 #[test]
 fn many_functions_take_one_link_or_are_refused() {
+    needs_root();
     let folder = folder();
     folder.build_many(2000, 2);
     folder.record("--count 'f*' ./many").expect_calls(&[("f0", 2), ("f1999", 2)]);
@@ -99,6 +105,7 @@ fn many_functions_take_one_link_or_are_refused() {
 
 #[test]
 fn a_pattern_that_matches_nothing_is_pointed_out() {
+    needs_root();
     let folder = with_puppet("");
     assert_says(
         &folder.record("--count stpe ./puppet").notes(),

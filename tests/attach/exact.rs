@@ -4,6 +4,7 @@ use super::*;
 
 #[test]
 fn each_window_has_its_own_calls_in_every_kind_of_build() {
+    needs_root();
     for flags in ["", "-static", "-no-pie -fno-pie -mfentry", "-fcf-protection -Wl,-z,now"] {
         let folder = with_puppet(flags);
         let mut puppet = Puppet::start(&folder, "./puppet");
@@ -23,6 +24,7 @@ fn each_window_has_its_own_calls_in_every_kind_of_build() {
 
 #[test]
 fn only_the_windows_seconds_are_shown() {
+    needs_root();
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");
     for engine in ["inline", "uprobe", "none"] {
@@ -48,6 +50,7 @@ fn the_way_into_the_agent_is_charged_to_counting() {
 
 #[test]
 fn children_and_their_children_are_counted_from_their_first_call() {
+    needs_root();
     for flags in ["", "-static"] {
         let folder = with_puppet(flags);
         let mut puppet = Puppet::start(&folder, "./puppet");
@@ -76,6 +79,7 @@ fn a_vfork_child_that_makes_the_first_call_takes_none_of_its_parents() {
 
 #[test]
 fn programs_that_are_executed_later_are_counted_from_their_first_call() {
+    needs_root();
     let folder = with_puppet("");
     folder.build("calls", "");
     for engine in ["auto", "uprobe"] {
@@ -103,6 +107,7 @@ fn the_inline_engine_alone_says_that_it_missed_the_start_of_a_later_program() {
 
 #[test]
 fn a_later_set_user_id_program_is_not_passed_over_in_silence() {
+    needs_root();
     let folder = with_puppet("");
     folder.build("calls", "").run("chmod u+s calls");
     let mut puppet = Puppet::start(&folder, &format!("{AS_NOBODY} ./puppet"));
@@ -112,6 +117,7 @@ fn a_later_set_user_id_program_is_not_passed_over_in_silence() {
 
 #[test]
 fn a_child_in_a_new_pid_namespace_is_counted() {
+    needs_root();
     let folder = with_puppet("");
     for engine in ENGINES {
         let mut puppet = Puppet::start(&folder, "./puppet");
@@ -131,6 +137,7 @@ fn a_child_that_can_no_longer_load_the_agent_is_not_passed_over_in_silence() {
 
 #[test]
 fn later_plugins_at_one_address_are_kept_apart() {
+    needs_root();
     let folder = with_puppet("");
     build_plugins(&folder);
     let mut puppet = Puppet::start(&folder, "./puppet");
@@ -157,6 +164,7 @@ fn uprobes_for_one_process_do_not_mix_up_the_plugins_of_another() {
 
 #[test]
 fn several_processes_go_into_one_profile() {
+    needs_root();
     let folder = with_puppet("");
     let [mut first, mut second, mut bystander] =
         [(); 3].map(|()| Puppet::start(&folder, "./puppet"));
@@ -173,6 +181,7 @@ fn several_processes_go_into_one_profile() {
 
 #[test]
 fn a_process_in_other_namespaces_is_counted_and_named() {
+    needs_root();
     let folder = with_puppet("");
     let inside = "mount -t tmpfs none box && cp puppet box/boxed && exec box/boxed";
     let line = format!("unshare --mount --pid --ipc --net --kill-child sh -c '{inside}'");
@@ -191,6 +200,7 @@ fn a_process_in_other_namespaces_is_counted_and_named() {
 
 #[test]
 fn a_program_whose_file_was_replaced_keeps_its_own_names() {
+    needs_root();
     for flags in ["", "-static"] {
         let folder = with_puppet(flags);
         let mut puppet = Puppet::start(&folder, "./puppet");
@@ -204,6 +214,7 @@ fn a_program_whose_file_was_replaced_keeps_its_own_names() {
 
 #[test]
 fn a_main_thread_may_end_before_the_window_or_in_it() {
+    needs_root();
     let folder = with_puppet("");
     for options in ["--engine inline", "--engine uprobe", "--count step"] {
         let mut puppet = Puppet::start(&folder, "./puppet");
@@ -217,13 +228,14 @@ fn a_main_thread_may_end_before_the_window_or_in_it() {
 
 #[test]
 fn a_user_attaches_to_their_own_process_without_root() {
+    let user = unprivileged();
     let folder = with_puppet("");
     // Yama lets a process be entered by whomever it names, and by its ancestors.
-    let mut puppet = Puppet::start(&folder, &format!("{AS_NOBODY} ./puppet"));
+    let mut puppet = Puppet::start(&folder, &format!("{user} ./puppet"));
     puppet.obey("allow; idle 2");
     folder.run("rm puppet");
     for _ in 0..2 {
-        let mut recorder = attach(&folder, &format!("{AS_NOBODY} arcprof record"), puppet.pid);
+        let mut recorder = attach(&folder, &format!("{user} arcprof record"), puppet.pid);
         puppet.obey("wake 100; threads 10; fork 1; spin 30");
         recorder.interrupt();
         folder
@@ -235,6 +247,7 @@ fn a_user_attaches_to_their_own_process_without_root() {
 
 #[test]
 fn a_target_that_ends_leaves_the_profile_so_far() {
+    needs_root();
     let folder = with_puppet("");
     for engine in ENGINES {
         let mut puppet = Puppet::start(&folder, "./puppet");
@@ -252,6 +265,7 @@ fn a_target_that_ends_leaves_the_profile_so_far() {
 
 #[test]
 fn without_inherited_probes_a_childs_missing_calls_are_admitted() {
+    needs_root();
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");
     for (commands, is_exact) in [

@@ -9,6 +9,7 @@ use super::*;
 /// `ARCPROF_CYCLES=1000 cargo xtask test killed_at_any` is the long form.
 #[test]
 fn a_busy_target_outlives_recorders_that_are_stopped_or_killed_at_any_instant() {
+    needs_root();
     let cycles = std::env::var("ARCPROF_CYCLES").map_or(60, |cycles| cycles.parse().unwrap());
     for flags in ["", "-static"] {
         let folder = folder();
@@ -60,6 +61,7 @@ fn a_later_recorder_adds_nothing_to_the_process() {
 
 #[test]
 fn a_recorder_that_was_killed_before_any_call_leaves_a_working_process() {
+    needs_root();
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");
     for engine in ENGINES {
@@ -73,6 +75,7 @@ fn a_recorder_that_was_killed_before_any_call_leaves_a_working_process() {
 
 #[test]
 fn registers_survive_the_agents_arrival_and_nested_functions_have_their_callers() {
+    needs_root();
     let folder = folder();
     folder.write("wait.c", "#include <unistd.h>\n__attribute__((constructor, no_instrument_function)) \
         static void hold(void) { char go; if (write(1, \"ok\\n\", 3) + read(0, &go, 1) != 4) _exit(9); }");
@@ -141,15 +144,16 @@ fn a_child_that_confines_itself_is_not_provoked() {
 
 #[test]
 fn a_users_process_can_still_lock_its_memory_afterwards() {
+    let user = unprivileged();
     let folder = with_puppet("");
-    let mut puppet =
-        Puppet::start(&folder, &format!("prlimit --memlock=8388608 {AS_NOBODY} ./puppet"));
+    let mut puppet = Puppet::start(&folder, &format!("prlimit --memlock=8388608 {user} ./puppet"));
     window(&folder, "", &mut puppet, "call 1").expect_calls(&[("step", 1)]);
     puppet.obey("lock");
 }
 
 #[test]
 fn glibcs_own_gmon_file_lacks_the_calls_that_the_inline_engine_took() {
+    needs_root();
     let folder = folder();
     folder.build("puppet", "");
     let mut puppet = Puppet::start(&folder, "./puppet");

@@ -12,6 +12,7 @@ fn expect_refusal(folder: &Folder, command: &str, pid: u32, why: &str) {
 
 #[test]
 fn each_wrong_pid_gets_its_own_reason() {
+    needs_root();
     let folder = with_puppet("");
     expect_refusal(&folder, "arcprof record", 4_194_305, "there is no such process");
     let puppet = Puppet::start(&folder, "./puppet");
@@ -50,6 +51,7 @@ fn a_kernel_thread_is_refused() {
 
 #[test]
 fn a_second_recorder_is_refused_and_takes_nothing_from_the_first() {
+    needs_root();
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");
     for first in ENGINES {

@@ -7,6 +7,7 @@ struct Screen<'a>(&'a Folder);
 
 impl<'a> Screen<'a> {
     fn open(folder: &'a Folder, line: &str) -> Screen<'a> {
+        needs_to_attach();
         let line = format!("trap : INT; {line}; echo status $?; read end");
         folder.run(&format!("tmux -u -f /dev/null -S tmux new-session -d -x 100 -y 30 '{line}'"));
         Screen(folder)
@@ -88,6 +89,7 @@ fn top_lets_go_when_its_terminal_is_closed() {
 
 #[test]
 fn a_timed_recording_shows_progress_on_a_terminal_alone() {
+    needs_to_attach();
     let folder = with_puppet("");
     let puppet = Puppet::start(&folder, "./puppet");
     let ran =

@@ -42,10 +42,12 @@ fn a_command_that_cannot_run_is_explained() {
 
 #[test]
 fn a_bad_option_is_found_before_the_program_starts() {
+    let user = unprivileged();
     let folder = public_folder();
+    folder.run("mkdir -m 555 locked");
     for (options, cause) in [
         ("-o missing/run.arcprof", "cannot write missing/run.arcprof: No such file"),
-        ("-o bin/run.arcprof", "cannot write bin/run.arcprof: Permission denied"),
+        ("-o locked/run.arcprof", "cannot write locked/run.arcprof: Permission denied"),
         ("-o bin", "is a directory"),
         ("--gmon missing/gmon.out", "--no-gmon"),
         ("-o run.%q", "unknown placeholder"),
@@ -53,7 +55,7 @@ fn a_bad_option_is_found_before_the_program_starts() {
         ("-F 0", "--frequency"),
         ("--engine fast", "possible values"),
     ] {
-        let ran = folder.attempt(&format!("{AS_NOBODY} arcprof record {options} -- touch ran"));
+        let ran = folder.attempt(&format!("{user} arcprof record {options} -- touch ran"));
         assert_says(&ran.err, cause);
         assert_eq!(ran.status, 125);
         assert!(!folder.path("ran").exists());
@@ -62,6 +64,7 @@ fn a_bad_option_is_found_before_the_program_starts() {
 
 #[test]
 fn a_program_without_pg_is_sampled_with_a_note() {
+    needs_root();
     let folder = folder();
     folder.run("gcc -O2 src/caller_share.c -o plain");
     for engine in ENGINES {

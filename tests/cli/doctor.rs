@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn root_with_a_good_binary_has_nothing_to_fix() {
+    needs_root();
     let text = folder().build("caller_share", "").run("arcprof doctor caller_share").out;
     assert_says(&text, "mcount is called by 4 functions");
     assert!(!text.contains("limited") && !text.contains("FAILS"), "{text}");
@@ -11,7 +12,8 @@ fn root_with_a_good_binary_has_nothing_to_fix() {
 
 #[test]
 fn a_user_is_told_what_root_would_add() {
-    let text = public_folder().run(&format!("{AS_NOBODY} arcprof doctor")).out;
+    let user = unprivileged();
+    let text = public_folder().run(&format!("{user} arcprof doctor")).out;
     assert_says(&text, "ok The inline engine");
     assert_says(&text, "sudo arcprof record --engine uprobe");
     assert_says(&text, "Sampling misses system time");

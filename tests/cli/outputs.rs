@@ -19,6 +19,7 @@ fn with_profile() -> Folder {
 
 #[test]
 fn a_full_or_read_only_disk_leaves_the_earlier_file_and_nothing_else() {
+    needs_root();
     let folder = with_profile();
     for (fault, cause) in [
         ("cat /dev/zero > out/filler 2> /dev/null", "No space left"),
@@ -53,6 +54,7 @@ fn death_in_the_middle_of_a_write_leaves_the_earlier_file_and_nothing_else() {
 
 #[test]
 fn a_link_in_the_place_of_an_output_is_replaced_and_not_followed() {
+    needs_root();
     let folder = with_profile();
     for writer in WRITERS.into_iter().chain(["record --gmon out/kept ./calls 5"]) {
         for victim in ["precious", "missing", "pipe"] {
@@ -67,6 +69,7 @@ fn a_link_in_the_place_of_an_output_is_replaced_and_not_followed() {
 
 #[test]
 fn root_can_run_the_program_as_another_user() {
+    needs_root();
     let folder = with_profile();
     for engine in ENGINES {
         let script = "id -u; id -G; echo $USER; ./calls 30 > /dev/null; ./calls 4 > /dev/null";

@@ -23,6 +23,7 @@ const VARIANTS: [&str; 16] = [
 
 /// Builds a program in every variant, and checks its output and one function's calls.
 fn matrix(compile: &str, run: &str, printed: &str, function: &str, calls: u64) {
+    needs_root();
     let folder = folder();
     for variant in VARIANTS {
         // Debian's start file for -pg with -static-pie crashes by itself, so that is linked without.
@@ -66,6 +67,7 @@ fn fortran_builds_are_exact() {
 
 #[test]
 fn a_program_linked_without_pg_is_counted() {
+    needs_root();
     let folder = folder();
     folder.run("gcc -O2 -pg -c src/calls.c && gcc -pthread calls.o -o calls");
     for engine in ENGINES {
@@ -75,6 +77,7 @@ fn a_program_linked_without_pg_is_counted() {
 
 #[test]
 fn functions_compiled_without_pg_have_time_and_no_count() {
+    needs_root();
     let folder = folder();
     folder.run("gcc -O2 -c -DLIB src/shared_lib.c -o plain.o");
     folder.build("shared_lib", "plain.o");
@@ -88,6 +91,7 @@ fn functions_compiled_without_pg_have_time_and_no_count() {
 
 #[test]
 fn a_program_with_the_address_sanitizer_is_counted() {
+    needs_root();
     let folder = folder();
     folder.build("calls", "-fsanitize=address");
     folder.record("./calls 300 2").expect_calls(&[("leaf", 600)]);

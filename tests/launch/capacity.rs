@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn each_engine_holds_a_million_arcs() {
+    needs_root();
     let folder = folder();
     folder.build_many(1000, 1000);
     for engine in ENGINES {
@@ -15,6 +16,7 @@ fn each_engine_holds_a_million_arcs() {
 
 #[test]
 fn calls_that_find_no_room_are_reported_as_lost() {
+    needs_root();
     let folder = folder();
     // The limit on file size also limits the inline engine's memory.
     for (functions, limit, engine) in

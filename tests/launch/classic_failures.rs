@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn calls_from_threads_and_signal_handlers_are_counted() {
+    needs_root();
     let folder = folder();
     folder.build("threads_and_signals", "");
     for (engine, calls) in [("inline", 5_000_000), ("uprobe", 50_000)] {
@@ -29,6 +30,7 @@ fn threads_that_block_signals_have_their_time_and_their_names() {
 
 #[test]
 fn a_program_with_70_000_functions_gets_a_profile() {
+    needs_root();
     let folder = folder();
     folder.build_many(70_000, 1);
     for engine in ENGINES {

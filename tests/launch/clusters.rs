@@ -13,6 +13,7 @@ fn cpus() -> usize {
 
 #[test]
 fn mpi_ranks_add_up_in_one_report() {
+    needs_root();
     let folder = folder();
     folder.run("mpicc -O2 -g -pg src/solver.c -o solver");
     for engine in ENGINES {
@@ -28,6 +29,7 @@ fn mpi_ranks_add_up_in_one_report() {
 
 #[test]
 fn every_rank_is_sampled_within_a_small_limit_on_locked_memory() {
+    needs_root();
     let folder = public_folder();
     folder.build("fork_workers", "");
     // No other test has this user, and so none takes from its pool.
@@ -63,6 +65,7 @@ fn a_rank_has_rings_only_on_its_own_cpus() {
 
 #[test]
 fn a_program_that_leaves_its_cpus_is_still_sampled_and_a_rank_that_does_is_reported() {
+    needs_root();
     let (folder, last) = (public_folder(), cpus() - 1);
     folder.build("fork_workers", "");
     for user in ["", AS_NOBODY] {

@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn exceptions_and_cpp_coroutines_are_counted() {
+    needs_root();
     let folder = folder();
     folder.run("g++ -std=c++20 -O2 -g -pg src/shapes.cpp -o shapes");
     for engine in ENGINES {
@@ -15,6 +16,7 @@ fn exceptions_and_cpp_coroutines_are_counted() {
 
 #[test]
 fn longjmp_swapcontext_and_tail_calls_are_counted() {
+    needs_root();
     let folder = folder();
     folder.build("jumps", "");
     for engine in ENGINES {
@@ -28,6 +30,7 @@ fn longjmp_swapcontext_and_tail_calls_are_counted() {
 
 #[test]
 fn nested_and_realigned_functions_keep_their_registers_and_callers() {
+    needs_root();
     let folder = folder();
     for flags in ["-O0", "-O2", "-mfentry", "-mfentry -static", "-mstackrealign"] {
         folder.build("live_regs", flags);
@@ -43,6 +46,7 @@ fn nested_and_realigned_functions_keep_their_registers_and_callers() {
 
 #[test]
 fn an_openmp_region_is_a_function_of_its_own() {
+    needs_root();
     let folder = folder();
     folder.build("openmp", "-fopenmp");
     for engine in ENGINES {
@@ -55,6 +59,7 @@ fn an_openmp_region_is_a_function_of_its_own() {
 
 #[test]
 fn moncontrol_pauses_calls_and_time() {
+    needs_root();
     let folder = folder();
     for flags in ["", "-static"] {
         folder.build("paused", flags);

@@ -7,6 +7,7 @@ use crate::support::*;
 
 #[test]
 fn every_ending_keeps_its_status_and_the_whole_profile() {
+    needs_root();
     let folder = folder();
     folder.build("abnormal_end", "");
     for engine in ENGINES {
@@ -41,6 +42,7 @@ fn waiter(folder: &Folder, engine: &str, catches: &str) -> Talk {
 
 #[test]
 fn a_signal_to_arcprof_ends_the_program() {
+    needs_root();
     let folder = folder();
     folder.build("waiter", "");
     for engine in ENGINES {
@@ -54,6 +56,7 @@ fn a_signal_to_arcprof_ends_the_program() {
 
 #[test]
 fn a_signal_reaches_the_program_once_whether_sent_to_arcprof_or_to_the_group() {
+    needs_root();
     let folder = folder();
     folder.build("waiter", "");
     for engine in ENGINES {
@@ -70,6 +73,7 @@ fn a_signal_reaches_the_program_once_whether_sent_to_arcprof_or_to_the_group() {
 
 #[test]
 fn ctrl_c_at_a_terminal_leaves_the_profile() {
+    needs_root();
     let folder = folder();
     folder.build("waiter", "");
     for engine in ENGINES {
@@ -88,6 +92,7 @@ fn ctrl_c_at_a_terminal_leaves_the_profile() {
 
 #[test]
 fn a_killed_arcprof_leaves_a_checkpoint_and_a_working_program() {
+    needs_root();
     let folder = folder();
     for (engine, flags) in [("inline", ""), ("inline", "-static"), ("uprobe", "")] {
         folder.build("waiter", flags).run("rm -f run.arcprof");

@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn a_program_inherits_exactly_what_it_would_have() {
+    needs_root();
     let folder = folder();
     let setting = "trap '' PIPE HUP; ulimit -Sn 123; exec 7</dev/null; env LD_PRELOAD=libm.so.6";
     for flags in ["", "-static"] {
@@ -52,6 +53,7 @@ fn glibcs_timer_does_not_kill_the_next_program() {
 
 #[test]
 fn a_sandbox_that_kills_for_a_socket_is_not_provoked() {
+    needs_root();
     let folder = folder();
     folder.build("calls", "").run("gcc -O2 src/sandbox.c -o sandbox");
     let report = folder.record("./sandbox socket ./calls 100");
@@ -62,6 +64,7 @@ fn a_sandbox_that_kills_for_a_socket_is_not_provoked() {
 
 #[test]
 fn a_bystander_is_neither_counted_nor_sampled() {
+    needs_root();
     let folder = folder();
     folder.build("calls", "").build("hot_spot", "");
     let _bystanders =
@@ -74,6 +77,7 @@ fn a_bystander_is_neither_counted_nor_sampled() {
 
 #[test]
 fn signals_that_the_program_ignores_neither_end_its_wait_nor_prolong_it_for_ever() {
+    needs_root();
     let folder = folder();
     folder.build("patient", "");
     for engine in ENGINES {

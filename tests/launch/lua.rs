@@ -38,10 +38,11 @@ fn compare_with_glibc(recorders: &[(&str, &str)]) {
 
 #[test]
 fn a_user_gets_glibcs_counts_for_lua() {
-    compare_with_glibc(&[(AS_NOBODY, "auto")]);
+    compare_with_glibc(&[(unprivileged(), "auto")]);
 }
 
 #[test]
 fn so_do_uprobes() {
+    needs_root();
     compare_with_glibc(&[("", "uprobe")]);
 }

@@ -11,6 +11,7 @@ fn with_plugins(host_flags: &str) -> Folder {
 
 #[test]
 fn a_library_is_counted_and_gets_a_gmon_file_of_its_own() {
+    needs_root();
     let folder = folder();
     folder.run("gcc -O2 -g -pg -fPIC -shared -DLIB src/shared_lib.c -o libwork.so");
     folder.build("shared_lib", "-L. -lwork '-Wl,-rpath,$ORIGIN'");
@@ -29,6 +30,7 @@ fn a_library_is_counted_and_gets_a_gmon_file_of_its_own() {
 
 #[test]
 fn two_plugins_at_one_address_are_kept_apart() {
+    needs_root();
     let folder = with_plugins("-pg");
     for engine in ENGINES {
         let report = folder
@@ -44,6 +46,7 @@ fn two_plugins_at_one_address_are_kept_apart() {
 
 #[test]
 fn plugins_are_counted_however_a_plain_host_loads_them() {
+    needs_root();
     let folder = with_plugins("");
     for engine in ENGINES {
         for how in ["plain", "deep", "namespace"] {

@@ -9,12 +9,13 @@ fn assert_paranoid() {
 
 #[test]
 fn launching_works_in_full_without_root() {
+    let user = unprivileged();
     assert_paranoid();
     let folder = public_folder();
     for flags in ["", "-static"] {
         folder.build("fork_workers", flags);
         folder.run(&format!(
-            "{AS_NOBODY} prlimit --memlock=65536 arcprof record -o run.arcprof sh -c ./fork_workers"
+            "{user} prlimit --memlock=65536 arcprof record -o run.arcprof sh -c ./fork_workers"
         ));
         let report = folder.report("run.arcprof");
         report
@@ -25,12 +26,13 @@ fn launching_works_in_full_without_root() {
 
 #[test]
 fn without_root_system_time_and_short_threads_show_as_unsampled() {
+    let user = unprivileged();
     assert_paranoid();
     let folder = public_folder();
     for program in ["system_time", "short_threads"] {
         folder
             .build(program, "")
-            .run(&format!("{AS_NOBODY} arcprof record -F 200 -o run.arcprof ./{program}"));
+            .run(&format!("{user} arcprof record -F 200 -o run.arcprof ./{program}"));
         let report = folder.report("run.arcprof");
         assert!(report.number("cpu_seconds") > 0.25);
         assert!(report.number("unsampled_seconds") > 0.8 * report.number("cpu_seconds"));
@@ -52,8 +54,9 @@ fn where_perf_is_forbidden_calls_are_counted_and_the_report_says_why_it_has_no_t
 
 #[test]
 fn the_uprobe_engine_says_that_it_needs_root() {
+    let user = unprivileged();
     let folder = public_folder();
-    let ran = folder.attempt(&format!("{AS_NOBODY} arcprof record --engine uprobe touch ran"));
+    let ran = folder.attempt(&format!("{user} arcprof record --engine uprobe touch ran"));
     assert_eq!(ran.status, 125);
     assert_says(&ran.err, "uprobes need root, or CAP_BPF and CAP_PERFMON");
     assert!(!folder.path("ran").exists());
@@ -61,6 +64,7 @@ fn the_uprobe_engine_says_that_it_needs_root() {
 
 #[test]
 fn auto_counts_a_set_user_id_program_with_uprobes() {
+    needs_root();
     let folder = folder();
     folder.build("fork_workers", "").run("chown 65534 fork_workers && chmod u+s fork_workers");
     for command in ["./fork_workers", "sh -c './fork_workers; true'"] {
@@ -72,6 +76,7 @@ fn auto_counts_a_set_user_id_program_with_uprobes() {
 
 #[test]
 fn without_root_a_set_user_id_program_keeps_its_privilege_and_is_reported_as_not_counted() {
+    needs_root();
     let folder = public_folder();
     folder
         .build("calls", "")

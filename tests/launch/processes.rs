@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn each_process_has_only_its_own_calls() {
+    needs_root();
     let folder = folder();
     folder.build("fork_workers", "");
     for engine in ENGINES {
@@ -32,6 +33,7 @@ fn the_inline_engine_counts_by_thread() {
 }
 
 fn every_way_to_start_a_program(flags: &str) {
+    needs_root();
     let folder = folder();
     folder.build("spawner", flags);
     let ways = [
@@ -71,6 +73,7 @@ fn a_static_program_is_counted_however_it_is_started() {
 
 #[test]
 fn programs_behind_a_script_and_make_are_counted() {
+    needs_root();
     let folder = folder();
     folder.build("calls", "-static -o fixed").build("calls", "");
     folder.write("Makefile", "all: a b\na:\n\t./calls 100\nb:\n\tenv -i ./fixed 20 | cat\n");
@@ -83,6 +86,7 @@ fn programs_behind_a_script_and_make_are_counted() {
 
 #[test]
 fn a_daemon_is_followed_after_its_command_has_ended() {
+    needs_root();
     let folder = folder();
     folder.build("daemonize", "");
     for engine in ENGINES {
@@ -93,6 +97,7 @@ fn a_daemon_is_followed_after_its_command_has_ended() {
 
 #[test]
 fn threads_are_counted_after_the_main_thread_has_ended() {
+    needs_root();
     let folder = folder();
     folder.build("main_leaves", "");
     for engine in ENGINES {
@@ -107,6 +112,7 @@ fn a_clone_without_its_own_thread_storage_is_counted() {
 
 #[test]
 fn a_program_in_a_new_pid_namespace_is_counted() {
+    needs_root();
     let folder = folder();
     folder.build("fork_workers", "");
     for engine in ENGINES {
@@ -118,6 +124,7 @@ fn a_program_in_a_new_pid_namespace_is_counted() {
 
 #[test]
 fn calls_that_are_harvested_during_an_exec_belong_to_the_program_before_it() {
+    needs_root();
     let folder = folder();
     folder.build("late_exec", "");
     // The first harvest begins after 200 ms, and takes about ten.

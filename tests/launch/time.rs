@@ -46,6 +46,7 @@ fn a_deep_stack_is_followed_or_reported_as_cut() {
 
 #[test]
 fn counting_has_a_row_of_its_own() {
+    needs_root();
     let folder = folder();
     for flags in ["", "-static"] {
         folder.build("calls", flags);
@@ -66,6 +67,7 @@ fn counting_has_a_row_of_its_own() {
 
 #[test]
 fn root_sees_system_time() {
+    needs_root();
     let report = folder().build("system_time", "").record("./system_time");
     report.expect_seconds(&[("reader", 0.3)]);
     assert_near(report.number("system_seconds"), 0.3, 0.07);
@@ -73,6 +75,7 @@ fn root_sees_system_time() {
 
 #[test]
 fn root_sees_threads_shorter_than_a_period() {
+    needs_root();
     let report = folder().build("short_threads", "").record("./short_threads");
     let cpu: f64 = report.out.trim().parse().unwrap();
     report.expect_calls(&[("task", 2000)]);
@@ -83,6 +86,7 @@ fn root_sees_threads_shorter_than_a_period() {
 
 #[test]
 fn a_thread_that_executes_a_program_has_its_time_once() {
+    needs_root();
     let folder = folder();
     folder.build("puppet", "").build("caller_share", "");
     folder.write("orders", "leave\nspin 40\nexec ./caller_share\n");
@@ -95,6 +99,7 @@ fn a_thread_that_executes_a_program_has_its_time_once() {
 
 #[test]
 fn a_shifted_clock_loses_no_sample() {
+    needs_root();
     let folder = folder();
     folder.build("caller_share", "");
     for shift in [-5, 100_000] {

@@ -44,6 +44,7 @@ fn a_running_one_is_counted_by_thread_with_no_system_call() {
 
 #[test]
 fn a_family_is_counted_for_any_user_and_behind_a_shell() {
+    needs_root();
     for (flags, user, engine) in [
         ("", AS_NOBODY, "auto"),
         ("-static", AS_NOBODY, "auto"),

@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn the_portable_executable_does_everything_where_there_is_no_other_glibc() {
+    needs_root();
     let libraries = std::env::var("ARCPROF_GLIBC").expect("run `cargo xtask matrix`");
     let loader = "ld-linux-x86-64.so.2";
     let inside = format!(

@@ -34,6 +34,7 @@ fn the_text_leads_with_the_facts_and_fits_the_terminal() {
 
 #[test]
 fn the_default_name_replaces_nothing_and_report_takes_the_newest() {
+    needs_root();
     let folder = folder();
     folder.build("calls", "");
     // In a new pid namespace, the program has the same pid each time.

@@ -24,7 +24,7 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Profile a threaded example, and show the result beside gprof's
     Demo,
-    /// Run every test, the privileged ones through sudo
+    /// Run every test, through sudo because many of them need root
     Test {
         /// For `cargo test`, such as a part of a test's name
         #[arg(allow_hyphen_values = true)]
