@@ -48,6 +48,7 @@ pub struct Totals {
     pub functions: Vec<FunctionTotals>,
     pub arcs: Vec<ArcTotals>,
     pub threads: Vec<ThreadTotals>,
+    pub process_count: usize,
     pub notes: Vec<String>,
     pub counted: Counted,
     /// Some runs have no stacks, so every time but a function's own is an estimate.
@@ -74,7 +75,9 @@ pub struct ArcTotals {
     pub seconds: f64,
 }
 
+/// One thread, over all the runs that it is in.
 pub struct ThreadTotals {
+    /// Its newest row.
     pub id: ThreadId,
     pub cpu_seconds: f64,
     pub calls: Option<u64>,
@@ -162,6 +165,11 @@ impl Totals {
         self.runs.iter().fold(0, |sum, &id| sum.saturating_add(figure(&profile[id])))
     }
 
+    /// How many threads there are. A row for calls that are known only by process is not one.
+    pub fn thread_count(&self, profile: &Profile) -> usize {
+        self.threads.iter().filter(|row| profile[row.id].tid != 0).count()
+    }
+
     /// The time that was sampled in functions.
     pub fn function_seconds(&self) -> f64 {
         (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0)
@@ -239,21 +247,24 @@ impl Totals {
             calls[arc.thread.index()] += arc.count;
             has_pooled_calls[profile[arc.thread].process.index()] |= profile[arc.thread].tid == 0;
         }
-        let mut processes = BTreeSet::new();
-        let mut pooled = false;
-        for id in selection.threads(profile) {
-            let (thread, own) = (&profile[id], calls[id.index()]);
-            let modules = &profile[thread.process].counted;
-            processes.insert(thread.process);
-            let unknown = own == 0 && has_pooled_calls[thread.process.index()];
-            pooled |= unknown;
-            let calls = (!unknown && !modules.is_empty()).then_some(own);
-            self.threads.push(ThreadTotals { id, cpu_seconds: thread.cpu_ns as f64 / 1e9, calls });
+        let process = |row: ThreadId| profile[row].process;
+        let may_be_pooled =
+            |row: ThreadId| calls[row.index()] == 0 && has_pooled_calls[process(row).index()];
+        let rows = Vec::from_iter(selection.threads(profile));
+        for group in profile.group_by_thread(rows.iter().copied()) {
+            let own = group.iter().map(|row| calls[row.index()]).sum();
+            let is_known = group.iter().any(|&row| !profile[process(row)].counted.is_empty())
+                && (own > 0 || !group.iter().copied().any(may_be_pooled));
+            let cpu_ns: u64 = group.iter().map(|&row| profile[row].cpu_ns).sum();
+            let (id, cpu_seconds) = (group[group.len() - 1], cpu_ns as f64 / 1e9);
+            self.threads.push(ThreadTotals { id, cpu_seconds, calls: is_known.then_some(own) });
         }
-        self.threads.sort_by_key(|row| Reverse((profile[row.id].cpu_ns, row.calls)));
+        self.threads.sort_by_key(|row| Reverse((row.cpu_seconds.to_bits(), row.calls)));
+        self.process_count = profile.group_by_process(rows.iter().copied()).len();
+        let processes = BTreeSet::from_iter(rows.iter().copied().map(process));
         let processes: Vec<_> = processes.into_iter().map(|id| &profile[id]).collect();
         self.counted = Counted::in_processes(profile, &processes);
-        if selection.by_thread && pooled {
+        if selection.by_thread && rows.into_iter().any(may_be_pooled) {
             self.counted = Counted::default();
             self.notes.push(
                 "Calls are known only by process here, so none are shown. The inline engine \

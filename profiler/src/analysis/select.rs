@@ -156,20 +156,23 @@ impl Selection {
         })
     }
 
-    /// One part for each process or thread, with a thread of that part.
+    /// One part for each process or thread, with the newest row of a thread of that part.
     pub fn split(&self, profile: &Profile, by: Split) -> impl Iterator<Item = (ThreadId, Self)> {
-        let part_of = move |id: ThreadId| match by {
-            Split::Process => profile[id].process.0,
-            Split::Thread => id.0,
+        let groups = match by {
+            Split::Process => profile.group_by_process(self.threads(profile)),
+            Split::Thread => profile.group_by_thread(self.threads(profile)),
         };
-        let mut heads: Vec<_> = self.threads(profile).filter(|&id| profile[id].tid != 0).collect();
-        heads.sort_by_key(|&id| part_of(id));
-        heads.dedup_by_key(|id| part_of(*id));
-        heads.into_iter().map(move |head| {
-            let all = (0..profile.threads.len()).map(ThreadId::at);
-            let chosen = all.map(|id| self.has(id) && part_of(id) == part_of(head)).collect();
-            let by_thread = self.by_thread || by == Split::Thread;
-            (head, Selection { chosen: Some(chosen), by_thread, functions: self.functions.clone() })
+        groups.into_iter().filter_map(move |rows| {
+            let head = *rows.iter().rfind(|&&id| profile[id].tid != 0)?;
+            Some((head, self.part(profile, &rows, by == Split::Thread)))
         })
+    }
+
+    /// The same functions, for these of its threads. `by_thread` says they were picked one by one.
+    pub fn part(&self, profile: &Profile, threads: &[ThreadId], by_thread: bool) -> Selection {
+        let mut chosen = vec![false; profile.threads.len()];
+        threads.iter().for_each(|id| chosen[id.index()] = true);
+        let by_thread = self.by_thread || by_thread;
+        Selection { chosen: Some(chosen), by_thread, functions: self.functions.clone() }
     }
 }

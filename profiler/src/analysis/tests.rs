@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::profile::Merger;
-use crate::profile::generate::{profiles, seeded};
+use crate::profile::generate::{merged, profiles, run_of_one_process, seeded};
 
 fn whole(profile: &Profile) -> Totals {
     Totals::of(profile, &Selection::default(), false)
@@ -10,14 +10,6 @@ fn whole(profile: &Profile) -> Totals {
 
 fn close(a: f64, b: f64) -> bool {
     (a - b).abs() < 1e-6
-}
-
-fn merged(parts: impl IntoIterator<Item = Profile>) -> Profile {
-    let mut merger = Merger::default();
-    parts.into_iter().for_each(|part| merger.add(part));
-    let sum = merger.finish().unwrap();
-    sum.validate().unwrap();
-    sum
 }
 
 /// Profiles of three builds, from paths that differ, and of which some know less than others.
@@ -72,6 +64,43 @@ fn without_stacks(mut profile: Profile) -> Profile {
     profile.runs[0].estimated = true;
     profile.frames.iter_mut().for_each(|frame| frame.caller = None);
     profile
+}
+
+/// The tid, the seconds and the calls of each thread.
+fn threads(profile: &Profile, totals: &Totals) -> Vec<(u32, f64, Option<u64>)> {
+    totals.threads.iter().map(|row| (profile[row.id].tid, row.cpu_seconds, row.calls)).collect()
+}
+
+#[test]
+fn a_thread_has_one_row_for_all_its_runs_under_its_newest_name() {
+    let mut later = run_of_one_process(20, 5, &[7, 8]);
+    later.threads[0].name = "renamed".into();
+    let profile = merged([later, run_of_one_process(10, 5, &[7])]);
+    let totals = whole(&profile);
+    assert_eq!(threads(&profile, &totals), [(7, 2.0, Some(20)), (8, 1.0, Some(10))]);
+    assert_eq!(profile[totals.threads[0].id].name, "renamed");
+    assert_eq!(totals.process_count, 1);
+}
+
+#[test]
+fn a_split_has_one_part_for_a_process_or_a_thread_that_is_in_several_runs() {
+    let runs = [(10, 5, &[7][..]), (20, 5, &[7, 8]), (30, 25, &[7])];
+    let profile = merged(runs.map(|(start, seen, tids)| run_of_one_process(start, seen, tids)));
+    let calls = |by| -> Vec<_> {
+        let all = Selection::default();
+        all.split(&profile, by).flat_map(|(_, it)| Totals::of(&profile, &it, false).calls).collect()
+    };
+    assert_eq!(calls(Split::Process), [30, 10]);
+    assert_eq!(calls(Split::Thread), [20, 10, 10]);
+}
+
+#[test]
+fn an_idle_run_does_not_give_a_count_to_a_thread_whose_calls_are_known_only_by_process() {
+    let [mut busy, mut idle] = [10, 20].map(|start| run_of_one_process(start, 5, &[7, 0]));
+    busy.arcs.remove(0);
+    idle.arcs.clear();
+    let profile = merged([busy, idle]);
+    assert_eq!(threads(&profile, &whole(&profile)), [(7, 2.0, None), (0, 0.0, Some(10))]);
 }
 
 proptest! {

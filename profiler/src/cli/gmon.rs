@@ -78,7 +78,7 @@ pub fn omissions(profile: &Profile, module: ModuleId) -> Vec<String> {
         let calls = quantity(calls, "call");
         notes.push(format!("_init stands for the callers outside {name}, which made {calls}."));
     }
-    if let threads @ 2.. = profile.threads.iter().filter(|thread| thread.tid != 0).count() {
+    if let threads @ 2.. = totals.thread_count(profile) {
         notes.push(format!("The {} are added up.", quantity(threads as u64, "thread")));
     }
     if profile.runs.iter().any(|run| !run.estimated) {

@@ -140,6 +140,7 @@ messages! {
         name: String = (string, tag = "3"),
         executables: Vec<u32> = (uint32, repeated, tag = "4"),
         counted: Vec<u32> = (uint32, repeated, tag = "5"),
+        first_seen_unix_ns: u64 = (uint64, tag = "6"),
     }
     Thread {
         process: u32 = (uint32, tag = "1"),

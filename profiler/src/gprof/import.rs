@@ -127,6 +127,7 @@ pub fn import(gmon: &Gmon, program: &Program, mut run: Run) -> Result<Profile> {
             name: name.clone(),
             executables: vec![module],
             counted: Vec::from_iter((!arcs.is_empty()).then_some(module)),
+            first_seen_unix_ns: 0,
         }],
         threads: vec![Thread { process: ProcessId(0), tid: 0, name, cpu_ns, paused_ns: 0 }],
         arcs,

@@ -1,4 +1,4 @@
-//! Arbitrary valid profiles, for property tests.
+//! Valid profiles for tests: arbitrary ones, and small ones whose figures are known.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -18,8 +18,10 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
     let arc = (0..THREADS, 0..FUNCTIONS, 0..FUNCTIONS, 1..1_u64 << 40);
     let stack = (0..THREADS, vec(0..FUNCTIONS, 1..8), any::<[bool; 3]>(), 1..5000_u64);
     let cpu = vec((0..1_u64 << 34, 0..1_u64 << 28), THREADS as usize);
-    (vec(arc, 0..20), vec(stack, 0..20), cpu, vec(any::<char>(), 0..8)).prop_map(
-        |(arcs, stacks, cpu, name)| {
+    // Few values, so that two profiles are often of one process.
+    let first_seen = 0..3_u64;
+    (vec(arc, 0..20), vec(stack, 0..20), cpu, vec(any::<char>(), 0..8), first_seen).prop_map(
+        |(arcs, stacks, cpu, name, first_seen_unix_ns)| {
             let name = String::from_iter(name);
             let mut code = Builder::default();
             let module = code.module(Module {
@@ -76,6 +78,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     name: name.clone(),
                     executables: vec![module],
                     counted: vec![module],
+                    first_seen_unix_ns,
                 }],
                 threads: threads.collect(),
                 arcs: arcs.collect(),
@@ -85,4 +88,56 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
             code.finish(measurements)
         },
     )
+}
+
+pub fn merged(parts: impl IntoIterator<Item = Profile>) -> Profile {
+    let mut merger = Merger::default();
+    parts.into_iter().for_each(|part| merger.add(part));
+    let sum = merger.finish().unwrap();
+    sum.validate().unwrap();
+    sum
+}
+
+/// A run of pid 7, in which each of these threads takes a second and makes 10 calls.
+pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &[u32]) -> Profile {
+    let mut code = Builder::default();
+    let module = code.module(Module {
+        path: "/bin/program".into(),
+        instrumented: true,
+        ..Module::default()
+    });
+    let start = ElfAddr(0x1100);
+    let function = code.function(Function {
+        module,
+        symbol: "f".into(),
+        name: "f".into(),
+        start,
+        size: 0x100,
+        instrumented: true,
+        inlined: false,
+    });
+    let location = code.location(Location { function, address: start, lines: Vec::new() });
+    let thread = |&tid| Thread {
+        process: ProcessId(0),
+        tid,
+        name: "worker".into(),
+        cpu_ns: if tid == 0 { 0 } else { 1_000_000_000 },
+        paused_ns: 0,
+    };
+    let arc =
+        |row| Calls { thread: ThreadId::at(row), caller: location, callee: location, count: 10 };
+    code.finish(Profile {
+        runs: vec![Run { started_unix_ns, ..Run::default() }],
+        processes: vec![Process {
+            run: RunId(0),
+            pid: 7,
+            name: "program".into(),
+            executables: vec![module],
+            counted: vec![module],
+            first_seen_unix_ns,
+        }],
+        threads: tids.iter().map(thread).collect(),
+        arcs: (0..tids.len()).map(arc).collect(),
+        ..Profile::default()
+    })
 }

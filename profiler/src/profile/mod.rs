@@ -8,6 +8,7 @@ mod builder;
 mod choice;
 #[cfg(test)]
 pub mod generate;
+mod identity;
 mod merge;
 mod text;
 mod validate;
@@ -170,6 +171,9 @@ pub struct Process {
     pub executables: Vec<ModuleId>,
     /// The `-pg` modules whose calls were counted in it.
     pub counted: Vec<ModuleId>,
+    /// When the recorder first saw it, or 0 if that is not known. Rows of different runs that agree
+    /// in this, in the host and in the pid are one process: see [`Profile::group_by_process`].
+    pub first_seen_unix_ns: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -96,15 +96,13 @@ impl Overview<'_> {
     }
 
     fn cpu(&self) -> String {
-        let threads = self.all.threads.iter().map(|row| &self.profile[row.id]);
-        let processes: BTreeSet<_> = threads.clone().map(|thread| thread.process).collect();
         let mut text = format!("{:.3} s", self.all.cpu_seconds);
-        match threads.filter(|thread| thread.tid != 0).count() {
+        match self.all.thread_count(self.profile) {
             0 => {}
             count => text += &format!(" in {}", quantity(count as u64, "thread")),
         }
-        if processes.len() > 1 {
-            text += &format!(" of {} processes", grouped(processes.len() as u64));
+        if self.all.process_count > 1 {
+            text += &format!(" of {} processes", grouped(self.all.process_count as u64));
         }
         match self.all.runs[..] {
             [run] if self.profile[run].estimated => text,

@@ -20,57 +20,72 @@ pub struct Choice {
 
 impl Choice {
     pub fn selection(&self, view: &View) -> Selection {
-        let mut selection = view.selection.clone();
-        if !self.group.is_empty() {
-            let chosen = selection.chosen.insert(vec![false; view.profile.threads.len()]);
-            self.threads.iter().for_each(|id| chosen[id.index()] = true);
-            selection.by_thread |= self.by_thread;
+        match self.group {
+            "" => view.selection.clone(),
+            _ => view.selection.part(view.profile, &self.threads, self.by_thread),
         }
-        selection
     }
 }
 
-/// A way to divide threads: it gives each its part's number, if that has one, and its name.
-type Division = fn(&Profile, ThreadId) -> (Option<u32>, String);
-
-/// With their headings, and whether they pick threads one by one.
-const DIVISIONS: [(&str, bool, Division); 4] = [
-    ("Processes", false, |profile, id| {
-        let process = &profile[profile[id].process];
-        (Some(profile[id].process.0), format!("{}, pid {}", process.name, process.pid))
-    }),
-    ("Threads", true, |profile, id| {
-        (Some(id.0), format!("{}, tid {}", profile[id].name, profile[id].tid))
-    }),
-    ("Processes of one name", false, |profile, id| {
-        (None, profile[profile[id].process].name.clone())
-    }),
-    ("Threads of one name", true, |profile, id| (None, profile[id].name.clone())),
+/// The divisions of the menu: their headings, whether they pick threads one by one, and whether
+/// they join all that have one name.
+const DIVISIONS: [(&str, bool, bool); 4] = [
+    ("Processes", false, false),
+    ("Threads", true, false),
+    ("Processes of one name", false, true),
+    ("Threads of one name", true, true),
 ];
+
+/// Without the rows for calls that are known only by process.
+fn real(profile: &Profile, rows: &[ThreadId]) -> Vec<ThreadId> {
+    rows.iter().copied().filter(|&id| profile[id].tid != 0).collect()
+}
+
+/// The parts of one division, each with its name and its rows.
+fn divide(
+    profile: &Profile,
+    all: &[ThreadId],
+    by_thread: bool,
+    by_name: bool,
+) -> Vec<(String, Vec<ThreadId>)> {
+    let groups = match by_thread {
+        true => profile.group_by_thread(real(profile, all)),
+        false => profile.group_by_process(all.iter().copied()),
+    };
+    let (mut parts, mut namesakes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for rows in groups {
+        let thread = &profile[rows[rows.len() - 1]];
+        let process = &profile[thread.process];
+        match (by_name, by_thread) {
+            (false, false) => parts.push((format!("{}, pid {}", process.name, process.pid), rows)),
+            (false, true) => parts.push((format!("{}, tid {}", thread.name, thread.tid), rows)),
+            (true, false) => namesakes.entry(&process.name).or_default().extend(rows),
+            (true, true) => namesakes.entry(&thread.name).or_default().extend(rows),
+        }
+    }
+    for (name, rows) in namesakes {
+        let threads = profile.group_by_thread(real(profile, &rows)).len();
+        parts.push((format!("{name}, {}", quantity(threads as u64, "thread")), rows));
+    }
+    // So that two parts with the same rows compare as equal.
+    parts.iter_mut().for_each(|(_, rows)| rows.sort());
+    parts
+}
 
 /// The whole and then its parts, the costliest first, at most `room` from each division. Also
 /// returns how many there could have been.
 pub fn choices(view: &View, room: usize) -> (Vec<Choice>, usize) {
     let profile = view.profile;
     let all: Vec<_> = view.selection.threads(profile).collect();
-    let real =
-        |ids: &[ThreadId]| Vec::from_iter(ids.iter().copied().filter(|&id| profile[id].tid != 0));
     let cpu_ns = |ids: &[ThreadId]| ids.iter().map(|&id| profile[id].cpu_ns).sum::<u64>();
-    let mut seen = FxHashSet::from_iter([real(&all), Vec::new()]);
+    let mut seen = FxHashSet::from_iter([real(profile, &all), Vec::new()]);
     let (mut choices, mut possible) = (Vec::new(), 1);
-    for (group, by_thread, divide) in DIVISIONS {
-        let mut parts = BTreeMap::<_, Vec<_>>::new();
-        for id in if by_thread { real(&all) } else { all.clone() } {
-            parts.entry(divide(profile, id)).or_default().push(id);
-        }
-        let mut parts: Vec<_> =
-            parts.into_iter().filter(|(_, ids)| seen.insert(real(ids))).collect();
+    for (group, by_thread, by_name) in DIVISIONS {
+        let mut parts = divide(profile, &all, by_thread, by_name);
+        parts.retain(|(_, ids)| seen.insert(real(profile, ids)));
         parts.sort_by_key(|(_, ids)| Reverse(cpu_ns(ids)));
         possible += parts.len();
-        choices.extend(parts.into_iter().take(room).map(|((number, mut name), threads)| {
-            if number.is_none() {
-                name += &format!(", {}", quantity(real(&threads).len() as u64, "thread"));
-            }
+        choices.extend(parts.into_iter().take(room).map(|(name, threads)| {
             let label = format!("{name}: {} s", seconds(cpu_ns(&threads) as f64 / 1e9));
             Choice { group, label, threads, by_thread }
         }));
@@ -79,4 +94,28 @@ pub fn choices(view: &View, room: usize) -> (Vec<Choice>, usize) {
     let label = "All processes and threads".into();
     choices.insert(0, Choice { group: "", label, threads: all, by_thread: false });
     (choices, possible)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::generate::{merged, run_of_one_process as run};
+
+    #[test]
+    fn the_menu_has_a_process_and_each_of_its_threads_once_for_all_their_runs() {
+        let mut child = run(20, 6, &[9]);
+        (child.processes[0].pid, child.processes[0].name) = (9, "child".into());
+        child.threads[0].name = "child".into();
+        let profile = &merged([run(10, 5, &[7]), run(20, 5, &[7, 8]), child, run(30, 5, &[7, 8])]);
+        let view = View { profile, selection: Selection::default(), split: None, inlines: false };
+        let labels = Vec::from_iter(choices(&view, 100).0.into_iter().map(|it| it.label));
+        let truth = [
+            "All processes and threads",
+            "program, pid 7: 5.000 s",
+            "worker, tid 7: 3.000 s",
+            "worker, tid 8: 2.000 s",
+            "child, pid 9: 1.000 s",
+        ];
+        assert_eq!(labels, truth);
+    }
 }
