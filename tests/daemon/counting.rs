@@ -207,3 +207,27 @@ fn the_capabilities_of_the_systemd_unit_are_enough_and_readiness_is_announced() 
     systemd.recv(&mut message).unwrap();
     assert_eq!(&message, b"READY=1");
 }
+
+#[test]
+fn a_process_that_lasts_for_many_intervals_is_reported_once() {
+    let folder = with_programs();
+    let daemon = start(&folder, "--interval 100ms");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for _ in 0..3 {
+        puppet.obey("call 100; spin 10");
+        snapshot(&folder);
+    }
+    let report = stop(&folder, daemon);
+    assert!(report.expect_calls(&[("step", 300)]).rows("runs").count() >= 3);
+    let threads = Vec::from_iter(report.rows("threads"));
+    assert_eq!(threads.len(), 1, "{threads:?}");
+    assert_eq!(threads[0]["tid"], puppet.pid);
+    assert_near(threads[0]["cpu_seconds"].as_f64().unwrap(), 0.3, 0.05);
+
+    for by in ["process", "thread"] {
+        assert_eq!(folder.report(&format!("--split {by} out")).rows("parts").count(), 1, "{by}");
+    }
+    assert_says(&folder.run("arcprof report out").out, "in 1 thread, from");
+    let notes = folder.run("arcprof export --format gmon -o sum out").err;
+    assert!(!notes.contains("are added up"), "{notes}");
+}
