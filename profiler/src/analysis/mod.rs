@@ -5,6 +5,7 @@ mod counted;
 pub mod diff;
 mod estimate;
 pub mod lines;
+mod losses;
 mod names;
 mod narrow;
 mod outline;
@@ -160,11 +161,6 @@ impl Totals {
         totals
     }
 
-    /// The sum of one of the runs' figures.
-    pub fn over_runs(&self, profile: &Profile, figure: impl Fn(&Run) -> u64) -> u64 {
-        self.runs.iter().fold(0, |sum, &id| sum.saturating_add(figure(&profile[id])))
-    }
-
     /// How many threads there are. A row for calls that are known only by process is not one.
     pub fn thread_count(&self, profile: &Profile) -> usize {
         self.threads.iter().filter(|row| profile[row.id].tid != 0).count()
@@ -177,8 +173,8 @@ impl Totals {
 
     /// Whether some calls are known to have gone uncounted.
     pub fn misses_calls(&self, profile: &Profile) -> bool {
-        let missed = |run: &Run| run.lost_calls | u64::from(run.calls_missing);
-        self.counted.is_uneven || self.over_runs(profile, missed) > 0
+        let missed = |run: &Run| run.lost_calls > 0 || run.calls_missing;
+        self.counted.is_uneven || self.runs.iter().any(|&id| missed(&profile[id]))
     }
 
     /// Whether calls were counted, and none was missed. glibc misses those from other modules.

@@ -158,6 +158,7 @@ impl<'a> Body<'a> {
                 calls: row.calls,
             }
         });
+        let lost = totals.losses(profile);
         Body {
             cpu_seconds: totals.cpu_seconds,
             overhead_seconds: totals.overhead_seconds,
@@ -170,11 +171,7 @@ impl<'a> Body<'a> {
             calls: totals.calls,
             calls_exact: totals.is_exact(profile),
             estimated: totals.is_estimated,
-            lost: Lost {
-                samples: totals.over_runs(profile, |run| run.lost_samples),
-                calls: totals.over_runs(profile, |run| run.lost_calls),
-                throttles: totals.over_runs(profile, |run| run.throttles),
-            },
+            lost: Lost { samples: lost.samples, calls: lost.calls, throttles: lost.throttles },
             functions: functions.collect(),
             arcs: arcs.collect(),
             threads: threads.collect(),

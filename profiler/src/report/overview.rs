@@ -143,19 +143,19 @@ impl Overview<'_> {
     }
 
     fn losses(&self) -> Option<String> {
-        let sum = |figure: fn(&Run) -> u64| self.all.over_runs(self.profile, figure);
+        let lost = self.all.losses(self.profile);
         let mut losses = Vec::new();
-        if let calls @ 1.. = sum(|run| run.lost_calls) {
+        if let calls @ 1.. = lost.calls {
             losses.push(format!("{} that found no room in the tables", quantity(calls, "call")));
         }
         if self.runs().any(|run| run.calls_missing) {
             losses.push("an unknown number of calls".into());
         }
-        if let samples @ 1.. = sum(|run| run.lost_samples) {
+        if let samples @ 1.. = lost.samples {
             losses
                 .push(format!("{} that arcprof was too slow to read", quantity(samples, "sample")));
         }
-        if let throttles @ 1.. = sum(|run| run.throttles) {
+        if let throttles @ 1.. = lost.throttles {
             let times = quantity(throttles, "time");
             losses.push(format!("samples, as the kernel throttled sampling {times} (lower -F)"));
         }
