@@ -9,6 +9,7 @@ mod losses;
 mod names;
 mod narrow;
 mod outline;
+mod period;
 pub mod propagate;
 mod select;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use caveats::Repeats;
 use counted::Counted;
 use estimate::Shares;
 pub use outline::Outline;
+pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split};
 

@@ -1,7 +1,7 @@
 //! Cutting a profile down to a selection, for the formats that hold stacks and arcs themselves.
 
 use super::{Selection, Totals, functions_at};
-use crate::profile::{Location, ProcessId, Profile, RunId, ThreadId};
+use crate::profile::{Location, Profile};
 
 impl Selection {
     /// Shows only the `count` costliest of its functions.
@@ -42,27 +42,11 @@ impl Selection {
     }
 
     fn keep_threads(&self, profile: &mut Profile) {
-        let totals = Totals::of(profile, self, false);
-        let threads = keep(&mut profile.threads, self.chosen.iter().flatten().copied());
-        profile.arcs.retain(|arc| self.has(arc.thread) && totals.calls.is_some());
-        profile.stacks.retain(|stack| self.has(stack.thread));
-        let owners = profile.arcs.iter_mut().map(|arc| &mut arc.thread);
-        for id in owners.chain(profile.stacks.iter_mut().map(|stack| &mut stack.thread)) {
-            *id = ThreadId::at(threads[id.index()]);
-        }
-
-        let mut used = vec![false; profile.processes.len()];
-        profile.threads.iter().for_each(|thread| used[thread.process.index()] = true);
-        let processes = keep(&mut profile.processes, used);
-        for thread in &mut profile.threads {
-            thread.process = ProcessId::at(processes[thread.process.index()]);
-        }
-
-        let all = (0..profile.runs.len()).map(RunId::at);
-        let runs = keep(&mut profile.runs, all.map(|id| totals.runs.binary_search(&id).is_ok()));
-        for process in &mut profile.processes {
-            process.run = RunId::at(runs[process.run.index()]);
-            process.counted.retain(|_| totals.calls.is_some());
+        let has_calls = Totals::of(profile, self, false).calls.is_some();
+        profile.retain_threads(|id| self.has(id));
+        if !has_calls {
+            profile.arcs.clear();
+            profile.processes.iter_mut().for_each(|process| process.counted.clear());
         }
         profile.runs.iter_mut().for_each(|run| run.other_cpu_ns = 0);
     }
@@ -88,16 +72,4 @@ impl Selection {
         }
         profile.stacks = stacks;
     }
-}
-
-/// Keeps the wanted rows, and returns the new index of each.
-fn keep<T>(rows: &mut Vec<T>, wanted: impl IntoIterator<Item = bool>) -> Vec<usize> {
-    let (mut wanted, mut indices, mut next) = (wanted.into_iter(), Vec::new(), 0);
-    rows.retain(|_| {
-        let is_kept = wanted.next() == Some(true);
-        indices.push(next);
-        next += usize::from(is_kept);
-        is_kept
-    });
-    indices
 }

@@ -10,6 +10,7 @@ mod choice;
 pub mod generate;
 mod identity;
 mod merge;
+mod retain;
 mod text;
 mod validate;
 

@@ -112,18 +112,18 @@ impl Reader {
             [] => &[PathBuf::from(".")],
             named => named,
         };
-        let mut sieve = self.period.sieve()?;
+        let mut period = self.period.filter()?;
         for file in files {
             let is_folder = file.is_dir();
             for path in if is_folder { profiles_below(file)? } else { vec![file.clone()] } {
                 match self.read(&path) {
                     // The daemon deletes its oldest files as it goes.
                     Err(_) if is_folder && !path.exists() => {}
-                    profile => sieve.pass(profile?).map_or(Ok(()), &mut visit)?,
+                    profile => period.pass(profile?).map_or(Ok(()), &mut visit)?,
                 }
             }
         }
-        sieve.finish()
+        period.finish()
     }
 
     /// The sum of what [`Reader::each`] visits.
