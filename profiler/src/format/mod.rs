@@ -1,5 +1,6 @@
 //! Profiles as bytes. docs/formats.md specifies both formats.
 
+pub mod find;
 pub mod gmon;
 mod limits;
 pub mod native;

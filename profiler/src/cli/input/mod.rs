@@ -4,15 +4,13 @@ mod contents;
 mod period;
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
-use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 pub use contents::{Contents, warn_of_doubts};
 use period::Period;
 
+use crate::format::find::{file_id, newest_profile, profiles_below};
 use crate::gprof::Program;
 use crate::profile::{Merger, Profile};
 
@@ -28,48 +26,6 @@ pub struct Reader {
     exe: Vec<PathBuf>,
     #[arg(skip)]
     programs: OnceCell<Vec<Program>>,
-}
-
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
-}
-
-fn is_profile(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "arcprof") && path.is_file()
-}
-
-fn newest_profile() -> Result<PathBuf> {
-    let entries = std::fs::read_dir(".").context("cannot list this folder")?.flatten();
-    let names = entries.map(|entry| PathBuf::from(entry.file_name()));
-    let profiles = names.filter(|path| is_profile(path));
-    profiles.max_by_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok()).context(
-        "this folder has no .arcprof file\n  Name a profile, or make one: arcprof record -- ./program",
-    )
-}
-
-/// Every profile below a folder, in order, and once however many links it has.
-fn profiles_below(top: &Path) -> Result<Vec<PathBuf>> {
-    let (mut folders, mut found) = (vec![top.to_owned()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        let entries = match std::fs::read_dir(&folder).and_then(Iterator::collect) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            entries => entries.with_context(|| format!("cannot list {}", folder.display()))?,
-        };
-        for entry in
-            entries.iter().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
-        {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                folders.push(entry.path());
-            } else if is_profile(&entry.path()) {
-                found.push(entry.path());
-            }
-        }
-    }
-    found.sort();
-    let mut seen = HashSet::new();
-    found.retain(|path| identity(path).is_some_and(|it| seen.insert(it)));
-    ensure!(!found.is_empty(), "the folder {} has no .arcprof file", top.display());
-    Ok(found)
 }
 
 impl Reader {
@@ -95,7 +51,7 @@ impl Reader {
     pub fn reads(&self, files: &[PathBuf], path: &Path) -> bool {
         let usual = (files.is_empty() && !self.exe.is_empty()).then(|| PathBuf::from(USUAL_GMON));
         let mut read = files.iter().chain(&self.exe).chain(&usual);
-        path.is_file() && read.any(|file| identity(file) == identity(path))
+        path.is_file() && read.any(|file| file_id(file) == file_id(path))
     }
 
     /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
