@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::input::Contents;
 use super::output::{Output, print, remark};
+use super::typed;
 use super::views::{Filters, Input};
-use super::{gmon, typed};
 use crate::analysis::Filter;
 use crate::export::{self, callgrind, folded, pprof};
-use crate::format::gmon::{Gmon, symbols};
+use crate::format::gmon::{Gmon, main_module, symbols};
+use crate::gprof::{clone_warning, omissions};
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -83,11 +84,11 @@ impl Arguments {
         let allowed = filter.modules(&profile);
         let others = Filter { modules: Vec::new(), ..filter.clone() }.select(&profile, false)?;
         let profile = &self.input.filters.cut(others, &profile, false).narrow(profile);
-        let module = gmon::main_module(profile, |id| allowed[id.index()])
+        let module = main_module(profile, |id| allowed[id.index()])
             .context("the profile has no program or library")?;
 
         notes.extend(profile_notes(profile));
-        notes.extend(gmon::omissions(profile, module));
+        notes.extend(omissions(profile, module));
         let rest = profile.modules.iter().enumerate().filter(|it| it.0 != module.index());
         let rest: Vec<_> = rest.filter(|it| it.1.instrumented).map(|it| &*it.1.path).collect();
         if !rest.is_empty() {
@@ -99,7 +100,7 @@ impl Arguments {
         if let Some(table) = table {
             table.write(&symbols::encode(&symbols::of(profile, module)))?;
             command += &format!(" -S{}", typed(&table.path));
-        } else if let Some(caveat) = gmon::caveat(profile) {
+        } else if let Some(caveat) = clone_warning(profile) {
             notes.push(caveat + " --symbols writes a table that puts gprof right.");
         }
         if let Some(path) = &self.output {

@@ -1,107 +1,12 @@
-//! Which gmon files a recording leaves, what they leave out, and what gprof will misread in them.
+//! What `--gmon` means.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::analysis::{Selection, Totals};
-use crate::format::gmon::is_misread;
-use crate::profile::{LocationId, ModuleId, Profile};
-use crate::report::words::quantity;
+use crate::format::gmon::{Numbering, file_names, first_instrumented_program};
+use crate::profile::{ModuleId, Profile};
 
-/// The first `-pg` program gets `path`, and every other `-pg` module that with its name added.
-/// With `always`, the command's own program gets `path` if no `-pg` program ran.
+/// The first `-pg` program gets `path`. With `always`, the command's own does if there is none.
 pub fn files(profile: &Profile, path: &Path, always: bool) -> Vec<(ModuleId, PathBuf)> {
-    let mut programs = profile.processes.iter().flat_map(|process| &process.executables).copied();
-    let own = profile.processes.first().and_then(|process| process.executables.last()).copied();
-    let main = programs.find(|&id| profile[id].instrumented).or(own.filter(|_| always));
-    let others = (0..profile.modules.len())
-        .map(ModuleId::at)
-        .filter(|&id| profile[id].instrumented && Some(id) != main);
-
-    let mut taken = HashSet::new();
-    let mut files = Vec::from_iter(main.map(|id| (id, path.to_owned())));
-    for id in others {
-        let name = profile[id].name();
-        let mut names =
-            (1..).map(|number| if number == 1 { name.into() } else { format!("{name}.{number}") });
-        let free: String =
-            names.find(|name: &String| taken.insert(name.clone())).unwrap_or_default();
-        files.push((id, path.with_added_extension(free)));
-    }
-    files
-}
-
-/// A warning about the functions that gprof has no row for, if they matter.
-pub fn caveat(profile: &Profile) -> Option<String> {
-    let callees = profile.arcs.iter().map(|arc| arc.callee);
-    let leaves = profile.stacks.iter().map(|stack| profile[stack.leaf].location);
-    let mut functions = callees.chain(leaves).map(|id| &profile[profile[id].function]);
-    let is_clone =
-        |symbol: &str| !symbol.starts_with('.') && !symbol.contains("+0x") && is_misread(symbol);
-    let clone = functions
-        .find(|function| profile[function.module].instrumented && is_clone(&function.symbol))?;
-    Some(format!(
-        "gprof charges compiler clones such as {} to the function before them. arcprof's own \
-         report does not.",
-        clone.symbol
-    ))
-}
-
-/// What the module's gmon file leaves out of a profile.
-pub fn omissions(profile: &Profile, module: ModuleId) -> Vec<String> {
-    let totals = Totals::of(profile, &Selection::default(), false);
-    let outside = totals.functions.iter().filter(|row| profile[row.id].module != module);
-    let elsewhere: f64 = outside.clone().map(|row| row.self_seconds).sum();
-    let calls: u64 = outside.filter_map(|row| row.calls).sum();
-    let name = profile[module].name();
-
-    let mut notes = Vec::new();
-    let times = [
-        (elsewhere, "in other modules"),
-        (totals.overhead_seconds, "spent counting calls"),
-        (totals.unsampled_seconds, "that no sample saw"),
-    ];
-    let times = times.into_iter().filter(|&(seconds, _)| seconds >= 0.0005);
-    let times: Vec<_> = times.map(|(seconds, what)| format!("{seconds:.3} s {what}")).collect();
-    if !times.is_empty() {
-        let (all, times) = (totals.cpu_seconds, times.join(", "));
-        notes
-            .push(format!("Of {all:.3} s of CPU time, gprof's view of {name} leaves out {times}."));
-    }
-    if calls > 0 {
-        notes.push(format!("It also lacks {} to other modules.", quantity(calls, "call")));
-    }
-    let is_inside = |id: LocationId| profile[profile[id].function].module == module;
-    let entering =
-        profile.arcs.iter().filter(|arc| is_inside(arc.callee) && !is_inside(arc.caller));
-    if let calls @ 1.. = entering.map(|arc| arc.count).sum() {
-        let calls = quantity(calls, "call");
-        notes.push(format!("_init stands for the callers outside {name}, which made {calls}."));
-    }
-    if let threads @ 2.. = totals.thread_count(profile) {
-        notes.push(format!("The {} are added up.", quantity(threads as u64, "thread")));
-    }
-    if profile.runs.iter().any(|run| !run.estimated) {
-        notes.push(
-            "gprof's format has no stacks, so callers' times are estimated from their numbers of \
-             calls. `arcprof report` shows them as measured."
-                .into(),
-        );
-    }
-    notes
-}
-
-/// The module that a gmon file is about, among those that are allowed: a `-pg` program if there is
-/// one, or else a `-pg` library, or else the command's own program.
-pub fn main_module(profile: &Profile, allowed: impl Fn(ModuleId) -> bool) -> Option<ModuleId> {
-    let mut used = vec![false; profile.modules.len()];
-    let callees = profile.arcs.iter().map(|arc| arc.callee);
-    for id in callees.chain(profile.stacks.iter().map(|stack| profile[stack.leaf].location)) {
-        used[profile[profile[id].function].module.index()] = true;
-    }
-    let programs = profile.processes.iter().flat_map(|process| process.executables.iter().rev());
-    let modules = programs.copied().chain((0..profile.modules.len()).map(ModuleId::at));
-    let rank =
-        |&id: &ModuleId| (!profile[id].instrumented, profile[id].instrumented && !used[id.index()]);
-    modules.filter(|&id| allowed(id)).min_by_key(rank)
+    let main = first_instrumented_program(profile).or(profile.program().filter(|_| always));
+    file_names(profile, main, path, |module| module.name().into(), Numbering::InOrder)
 }

@@ -272,7 +272,7 @@ fn summarize(profile: &Profile, path: &Path, gmon_files: &[(ModuleId, PathBuf)])
     if let hottest @ [_, ..] = &hottest.collect::<Vec<_>>()[..] {
         overview::write_fact(&mut text, width, "Hottest", &hottest.join(", "))?;
     }
-    if let Some(caveat) = gmon::caveat(profile).filter(|_| !gmon_files.is_empty()) {
+    if let Some(caveat) = crate::gprof::clone_warning(profile).filter(|_| !gmon_files.is_empty()) {
         overview::write_fact(&mut text, width, "Note", &caveat)?;
     }
     writeln!(text, "Next: arcprof report {}", typed(path))?;

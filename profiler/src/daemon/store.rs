@@ -1,6 +1,6 @@
 //! The output folder: what waits to be written, the files, and their retention.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -10,8 +10,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 
 use super::config::Retention;
-use crate::format::{gmon, native};
-use crate::profile::{Merger, ModuleId, Profile};
+use crate::format::gmon::{self, Gmon, Numbering};
+use crate::format::native;
+use crate::profile::{Merger, Profile};
 use crate::sys::{draft, path_of};
 
 /// `2026-01-31T235959.123456Z`.
@@ -43,8 +44,8 @@ fn stamp_of(name: &str) -> Option<&str> {
     is_stamp.then_some(stamp)
 }
 
-fn write(folder: &Path, name: &str, bytes: &[u8]) -> std::io::Result<()> {
-    let mut file = draft(&folder.join(name), 0o600)?;
+fn write(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let mut file = draft(path, 0o600)?;
     file.write_all(bytes)?;
     file.commit()
 }
@@ -78,8 +79,8 @@ impl Store {
     }
 
     pub fn add(&mut self, path: String, profile: Profile) -> Result<()> {
-        let program = profile.processes.first().and_then(|process| process.executables.last());
-        let key = (path, program.map(|&id| profile[id].build_id.clone()).unwrap_or_default());
+        let key =
+            (path, profile.program().map(|id| profile[id].build_id.clone()).unwrap_or_default());
         let sum = match self.pending.get(&key) {
             None => profile,
             Some(earlier) => {
@@ -132,23 +133,18 @@ impl Store {
         let is_free = |stamp: &String| !folder.join(format!("{stamp}.arcprof")).exists();
         let stamp = (0..).map(stamp).find(is_free).unwrap_or_default();
 
-        let (main, mut taken) =
-            (profile.processes.first().and_then(|it| it.executables.last()), HashSet::new());
-        for id in
-            (0..profile.modules.len()).map(ModuleId::at).filter(|&id| profile[id].instrumented)
+        let main = profile.program().filter(|&id| profile[id].instrumented);
+        let gmon = folder.join(format!("gmon.{stamp}.out"));
+        for (id, path) in
+            gmon::file_names(profile, main, &gmon, |it| tame(&it.path), Numbering::ByModule)
         {
-            let ending = match tame(&profile[id].path) {
-                _ if main == Some(&id) => "out".into(),
-                name if taken.insert(name.clone()) => format!("out.{name}"),
-                name => format!("out.{name}.{}", id.0),
-            };
             // The counts are the target's word, and gmon needs a record for each 2^32 of them.
-            if let Ok(bytes) = gmon::Gmon::of(profile, id).bytes_within_limit() {
-                write(&folder, &format!("gmon.{stamp}.{ending}"), &bytes)?;
+            if let Ok(bytes) = Gmon::of(profile, id).bytes_within_limit() {
+                write(&path, &bytes)?;
             }
         }
         // Last, so that an interval is in the folder either whole or not at all.
-        write(&folder, &format!("{stamp}.arcprof"), &native::encode(profile)?)?;
+        write(&folder.join(format!("{stamp}.arcprof")), &native::encode(profile)?)?;
         Ok(Path::new(&name).join(format!("{stamp}.arcprof")))
     }
 

@@ -6,6 +6,7 @@
 pub mod doubts;
 mod figures;
 mod import;
+mod omissions;
 mod program;
 mod spec;
 mod table;
@@ -14,6 +15,7 @@ pub mod text;
 
 pub use figures::Figures;
 pub use import::import;
+pub use omissions::{clone_warning, omissions};
 pub use program::Program;
 pub use spec::{Choices, Spec};
 pub use table::Table;

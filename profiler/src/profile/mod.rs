@@ -238,6 +238,11 @@ impl Profile {
         self[self[thread].process].run
     }
 
+    /// The last program that the first process ran, which in a launch is the command's own.
+    pub fn program(&self) -> Option<ModuleId> {
+        self.processes.first()?.executables.last().copied()
+    }
+
     /// Whether the thread's stacks are leaves alone.
     pub fn is_estimated(&self, thread: ThreadId) -> bool {
         self[self.run_of(thread)].estimated

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::cli::gmon::{main_module, omissions};
 use crate::cli::input::{Contents, USUAL_GMON, warn_of_doubts};
 use crate::cli::output::remark;
 use crate::export::notes;
-use crate::format::gmon::{self, Gmon, Records, symbols};
-use crate::gprof::Program;
+use crate::format::gmon::{self, Gmon, Records, main_module, symbols};
+use crate::gprof::{Program, omissions};
 use crate::profile::{Merger, Module, Profile};
 
 pub struct Inputs {

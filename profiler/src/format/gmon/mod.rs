@@ -1,6 +1,7 @@
 //! gmon.out: a histogram of time by address, and calls by caller and callee, for one module.
 
 mod extract;
+mod files;
 mod read;
 pub mod symbols;
 mod write;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+pub use files::{Numbering, file_names, first_instrumented_program, main_module};
 use indexmap::IndexMap;
 pub use read::{Records, decode};
 use rustc_hash::FxBuildHasher;
