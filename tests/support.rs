@@ -101,9 +101,18 @@ pub fn stop(folder: &Folder, mut daemon: Talk) -> Report {
 }
 
 pub fn build_plugins(folder: &Folder) {
+    build_red_and_blue(folder, "-fPIC -shared src/plugin.c", ".so");
+}
+
+/// Ones that take no time.
+pub fn build_quick_plugins(folder: &Folder) {
+    build_red_and_blue(folder, "-fPIC -shared -DUNITS=0 src/plugin.c", ".so");
+}
+
+/// Two files that differ in the name of one function.
+pub fn build_red_and_blue(folder: &Folder, source: &str, ending: &str) {
     for name in ["red", "blue"] {
-        folder
-            .run(&format!("gcc -O2 -g -pg -fPIC -shared -DWORK={name} src/plugin.c -o {name}.so"));
+        folder.run(&format!("gcc -O2 -g -pg -DWORK={name} {source} -o {name}{ending}"));
     }
 }
 

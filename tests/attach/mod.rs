@@ -3,6 +3,7 @@
 mod chosen;
 mod exact;
 mod harmless;
+mod honest;
 mod refusals;
 mod terminal;
 

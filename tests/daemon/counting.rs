@@ -64,6 +64,30 @@ fn the_plugins_of_a_process_that_has_moved_to_the_inline_engine_are_kept_apart()
 }
 
 #[test]
+fn plugins_that_alternate_quickly_are_kept_apart_by_both_engines() {
+    let folder = with_programs();
+    build_quick_plugins(&folder);
+    let daemon = start(&folder, "--interval 100ms");
+    for _ in 0..3 {
+        Puppet::start(&folder, "./puppet").obey("flip 100; call 17000; flip 300");
+    }
+    stop(&folder, daemon).expect_calls(&[("red", 1200), ("blue", 2400), ("step", 51_000)]);
+}
+
+#[test]
+fn a_busy_process_with_no_room_for_the_agent_stays_on_uprobes() {
+    let folder = with_programs();
+    let daemon = start(&folder, "");
+    folder.run("ulimit -v 5000; ./calls 300000");
+    let mut locked =
+        Puppet::start(&folder, &format!("prlimit --memlock=8388608 {AS_NOBODY} ./puppet"));
+    locked.obey("lock; call 300000");
+    let report = stop(&folder, daemon);
+    report.expect_calls(&[("leaf", 300_000), ("step", 300_000)]);
+    assert_says(&report.notes(), "(ulimit -l)");
+}
+
+#[test]
 fn a_program_that_has_yet_to_load_glibc_has_missed_no_calls() {
     let folder = with_programs();
     folder.run("mkfifo pipe");

@@ -7,6 +7,7 @@ mod clusters;
 mod control_flow;
 mod endings;
 mod harmless;
+mod honest;
 mod lua;
 mod modules;
 mod names;

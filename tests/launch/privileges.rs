@@ -84,7 +84,7 @@ fn without_root_a_set_user_id_program_keeps_its_privilege_and_is_reported_as_not
     let ran = folder
         .run(&format!("{AS_NOBODY} arcprof record -o run.arcprof sh -c './id -u; ./calls 9'"));
     assert_eq!(ran.out, "4321\n");
-    assert_says(&ran.err, "Calls in calls were not counted");
+    assert_says(&ran.err, "Calls in calls were not all counted");
     assert_says(&ran.err, "id changes its privileges");
 
     let ran = folder.run(&format!(

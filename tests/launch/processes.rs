@@ -127,7 +127,7 @@ fn calls_that_are_harvested_during_an_exec_belong_to_the_program_before_it() {
     needs_root();
     let folder = folder();
     folder.build("late_exec", "");
-    // The first harvest begins after 200 ms, and takes about ten.
+    // The first collection begins after 200 ms, and takes about ten.
     for milliseconds in (196..226).step_by(3) {
         let report = folder.record(&format!("--engine uprobe ./late_exec {milliseconds}"));
         report.expect_calls(&[("before", 10)]);

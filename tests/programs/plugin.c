@@ -1,6 +1,9 @@
-/* Built twice, with -DWORK=NAME. Truth: each call of entry calls NAME once, for 10 ms. */
+/* Built twice, with -DWORK=NAME. Truth: each call of entry calls NAME once, for UNITS x 10 ms. */
 #include "known.h"
-static KEEP void WORK(void) { SPIN(1); }
+#ifndef UNITS
+#define UNITS 1
+#endif
+static KEEP void WORK(void) { SPIN(UNITS); }
 void entry(void) {
   WORK();
   BARRIER();

@@ -10,6 +10,9 @@
  *   vfork N         a vfork child calls step N times
  *   spin N          burn uses N x 10 ms
  *   plugin PATH N   the library's entry is called N times, and it is unloaded
+ *   flip N          N times, red.so's entry is called once and blue.so's twice, as by `plugin`
+ *   apart           later plugins get a namespace, and a glibc, of their own
+ *   confine HOW     it enters a chroot, a new network or an undumpable state
  *   run COMMAND     a shell runs the command
  *   exec PATH       it becomes that program; `thread-exec PATH` does so from another thread
  *   leave           the main thread ends, and another goes on
@@ -45,6 +48,7 @@ void _mcount(void);
 #endif
 static sem_t woken, done;
 static long idlers, idle_calls;
+static int apart;
 
 KEEP void step(void) { BARRIER(); }
 KEEP void burn(long units) { SPIN(units); }
@@ -86,12 +90,17 @@ UNCOUNTED static int unusual_child(const char *kind, long calls) {
   return (int)syscall(SYS_exit, 0);
 }
 
-UNCOUNTED static int plugin(long calls) {
-  void *library = dlopen(path, RTLD_NOW);
+UNCOUNTED static int plugin(const char *file, long calls) {
+  void *library = apart ? dlmopen(LM_ID_NEWLM, file, RTLD_NOW) : dlopen(file, RTLD_NOW);
   if (!library) return 1;
   void (*entry)(void) = (void (*)(void))dlsym(library, "entry");
   while (calls--) entry();
   return dlclose(library);
+}
+
+UNCOUNTED static int confine(void) {
+  if (!strcmp(path, "chroot")) return chroot(".");
+  return strcmp(path, "network") ? prctl(PR_SET_DUMPABLE, 0) : unshare(CLONE_NEWNET);
 }
 
 UNCOUNTED static void *execute(void *unused) {
@@ -127,7 +136,11 @@ UNCOUNTED static void *serve(void *unused) {
     if (!strcmp(word, "spin")) burn(number);
     if (!strcmp(word, "fork")) family(number, 2);
     if (strstr(word, "-fork")) failed = unusual_child(word, number);
-    if (!strcmp(word, "plugin")) failed = plugin(number);
+    if (!strcmp(word, "plugin")) failed = plugin(path, number);
+    if (!strcmp(word, "flip"))
+      while (number--) failed |= plugin("./red.so", 1) | plugin("./blue.so", 2);
+    if (!strcmp(word, "apart")) apart = 1;
+    if (!strcmp(word, "confine")) failed = confine();
     if (!strcmp(word, "run")) failed = system(line + 4);
     if (!strcmp(word, "exec")) execute(0);
     if (!strcmp(word, "lock")) failed = mlockall(MCL_CURRENT | MCL_FUTURE);

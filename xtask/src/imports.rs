@@ -1,4 +1,4 @@
-//! Holds the modules to the one-way flow that the table in docs/architecture.md gives.
+//! Holds the modules to the one-way flow that docs/architecture.md gives.
 
 use std::path::Path;
 
@@ -30,8 +30,29 @@ fn rules(manual: &str) -> Result<Vec<(&str, Vec<&str>)>> {
     Ok(rules)
 }
 
+/// The manual lists the agent's files, each of which may import only earlier ones.
+fn check_agent(shell: &Shell, manual: &str) -> Result<()> {
+    let list = manual.split_once("lint` checks: ").and_then(|(_, rest)| rest.split('.').next());
+    let order: Vec<_> =
+        list.context("no order of the agent's files")?.split('`').skip(1).step_by(2).collect();
+    for path in shell.read_dir("profiler/agent")? {
+        let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".rs"));
+        let Some(name) = name.filter(|&name| name != "lib") else { continue };
+        let at = order.iter().position(|&it| it == name);
+        let later = &order[at.with_context(|| format!("{MANUAL} lacks the agent's {name}"))? + 1..];
+        for import in shell.read_file(&path)?.split("crate::").skip(1) {
+            let end = if import.starts_with('{') { '}' } else { ':' };
+            let names = import.split([end, ';']).next().unwrap_or_default();
+            let found = names.split(['{', ',']).map(str::trim).find(|it| later.contains(it));
+            ensure!(found.is_none(), "the agent's {name} imports {found:?}, which comes later");
+        }
+    }
+    Ok(())
+}
+
 pub fn check(shell: &Shell) -> Result<()> {
     let (manual, sources) = (shell.read_file(MANUAL)?, shell.current_dir().join(SOURCES));
+    check_agent(shell, &manual)?;
     let rules = rules(&manual)?;
     for entry in WalkDir::new(&sources) {
         let entry = entry?;

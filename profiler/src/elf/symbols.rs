@@ -96,7 +96,9 @@ impl Symbols {
                     last.addresses.end = last.addresses.end.min(symbol.addresses.start);
                 }
                 // With -fbasic-block-sections, even the call of mcount may be in such a part.
-                Some(last) if symbol.name.split_once(".__part.").is_some_and(|it| it.0 == &*last.name) => {
+                Some(last)
+                    if symbol.name.split_once(".__part.").is_some_and(|it| it.0 == &*last.name) =>
+                {
                     last.addresses.end = symbol.addresses.end;
                     continue;
                 }

@@ -7,7 +7,7 @@ use nix::sys::time::TimeValLike;
 use procfs::{CurrentSI, KernelStats};
 
 use crate::profile::Thread;
-use crate::replay::{Scope, Snapshot};
+use crate::replay::{Outcome, Scope};
 use crate::target::process;
 
 pub struct Clocks {
@@ -37,11 +37,11 @@ impl Clocks {
     }
 
     /// Gives every thread its CPU time. With `cuts`, the next interval begins.
-    pub fn settle(&mut self, snapshot: &mut Snapshot, cuts: bool) {
+    pub fn settle(&mut self, outcome: &mut Outcome, cuts: bool) {
         if self.scope == Scope::Launched {
-            return self.launched.settle(snapshot);
+            return self.launched.settle(outcome);
         }
-        let next = self.running.settle(snapshot, self.scope == Scope::Attached);
+        let next = self.running.settle(outcome, self.scope == Scope::Attached);
         if cuts {
             self.running = next;
         }
@@ -73,8 +73,8 @@ impl Accounts {
     ///
     /// perf's clocks miss the end of an exit, and run on while a hypervisor has taken the CPU away.
     /// `getrusage` has neither fault, but misses a process that nobody has waited for.
-    fn settle(&self, snapshot: &mut Snapshot) {
-        let Snapshot { measurements, running, takeovers, .. } = snapshot;
+    fn settle(&self, outcome: &mut Outcome) {
+        let Outcome { measurements, running, takeovers, .. } = outcome;
         let (sampled, now) = (measurements.sampled_ns(), Accounts::now());
         let mut waited_for = now.children_ns - self.children_ns;
         for id in running {
@@ -140,8 +140,8 @@ impl Interval {
     /// Gives every thread and process its time, and returns the interval that follows. `from_birth`
     /// says that a process without a start was born inside the interval, and is not merely a new
     /// program in an older one.
-    fn settle(&self, snapshot: &mut Snapshot, from_birth: bool) -> Interval {
-        let Snapshot { measurements, latest, takeovers, .. } = snapshot;
+    fn settle(&self, outcome: &mut Outcome, from_birth: bool) -> Interval {
+        let Outcome { measurements, latest, takeovers, .. } = outcome;
         let replaced: Vec<_> =
             takeovers.iter().map(|(_, main)| measurements.threads[main.index()].process).collect();
         let sampled = measurements.sampled_ns();

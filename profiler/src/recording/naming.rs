@@ -56,6 +56,7 @@ pub fn into_profile(mut measurements: Measurements, images: &[Code], lines: &mut
     let processes = measurements.processes.into_iter().map(|process| profile::Process {
         run: RunId(0),
         pid: process.pid,
+        first_seen_unix_ns: process.first_seen,
         name: process.name,
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),

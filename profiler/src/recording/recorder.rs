@@ -12,7 +12,7 @@ use crate::count::Counters;
 use crate::instrument::FunctionFilter;
 use crate::profile::Run;
 use crate::replay::{
-    Cause, EngineEvent, FollowUp, Host, Measurements, Model, Note, Scope, Settings, Snapshot,
+    Cause, EngineEvent, FollowUp, Host, Measurements, Model, Note, Outcome, Scope, Settings,
     WHOLE_RUN,
 };
 use crate::sample::{Losses, Mmap, Sampler};
@@ -194,15 +194,15 @@ impl<C: Counters> Recorder<C> {
     /// All that has happened since the interval began. With `cuts`, the next one begins.
     pub fn measure(&mut self, cuts: bool) -> Measurements {
         let (now, all_losses) = (sys::now(), self.gather());
-        let mut snapshot = if cuts { self.model.cut() } else { self.model.snapshot() };
-        let Snapshot { measurements, latest, .. } = &mut snapshot;
+        let mut outcome = if cuts { self.model.cut() } else { self.model.so_far() };
+        let Outcome { measurements, latest, .. } = &mut outcome;
         latest.retain(|id| {
             self.scope != Scope::Machine
                 || self.counters.has(measurements.processes[id.index()].pid)
         });
-        self.clocks.settle(&mut snapshot, cuts);
+        self.clocks.settle(&mut outcome, cuts);
 
-        let (mut measurements, losses) = (snapshot.measurements, all_losses.since(self.earlier));
+        let (mut measurements, losses) = (outcome.measurements, all_losses.since(self.earlier));
         let run = &mut measurements.run;
         (run.wall_ns, run.started_unix_ns) =
             (now - self.began, unix_ns().saturating_sub(sys::now() - self.began));

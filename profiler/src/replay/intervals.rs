@@ -10,7 +10,7 @@ use crate::profile::{ProcessId, Thread, ThreadId};
 use crate::unwind::Unwinder;
 
 /// The measurements up to some moment.
-pub struct Snapshot {
+pub struct Outcome {
     pub measurements: Measurements,
     /// The threads whose end has not been seen.
     pub running: Vec<ThreadId>,
@@ -42,7 +42,7 @@ impl Settings {
 }
 
 impl Model {
-    fn conclude(&self, mut measurements: Measurements) -> Snapshot {
+    fn conclude(&self, mut measurements: Measurements) -> Outcome {
         let (state, mut latest) = (&self.state, Vec::new());
         for (&pid, process) in state.processes.iter().filter(|(_, it)| !it.program.is_unwanted) {
             self.settings.settle(process, &mut measurements, &self.no_counter());
@@ -65,7 +65,7 @@ impl Model {
         }
         let (running, takeovers) =
             (state.running.iter().copied().collect(), state.takeovers.clone());
-        Snapshot { measurements, running, latest, takeovers }
+        Outcome { measurements, running, latest, takeovers }
     }
 
     /// Drops the past that only calls from before `collected` could need. Those must have been replayed.
@@ -81,16 +81,16 @@ impl Model {
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn so_far(&self) -> Outcome {
         self.conclude(self.measurements.clone())
     }
 
     /// Takes the measurements, and goes on with none.
-    pub fn cut(&mut self) -> Snapshot {
+    pub fn cut(&mut self) -> Outcome {
         let next = self.measurements.empty();
         let old = std::mem::replace(&mut self.measurements, next);
-        let snapshot = self.conclude(old);
-        let (old, state) = (&snapshot.measurements, &mut self.state);
+        let outcome = self.conclude(old);
+        let (old, state) = (&outcome.measurements, &mut self.state);
 
         // An ended process stays for one more cut, in which its last calls may come.
         state.processes.retain(|pid, _| !state.ended.contains(pid));
@@ -126,13 +126,13 @@ impl Model {
         }
         (state.threads, state.running, state.takeovers) = Default::default();
         self.unwinder = Unwinder::new(&self.settings.filter);
-        for id in &snapshot.running {
+        for id in &outcome.running {
             let Thread { process, tid, name, .. } = &old.threads[id.index()];
             if let Some(&process) = ids.get(process) {
                 let thread = self.thread_in(process, *tid);
                 self.measurements.threads[thread.index()].name.clone_from(name);
             }
         }
-        snapshot
+        outcome
     }
 }

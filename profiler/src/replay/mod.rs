@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub use caveats::{Cause, Caveats, Gap, Note};
 pub use events::*;
 use families::Families;
-pub use intervals::Snapshot;
+pub use intervals::Outcome;
 pub use measurements::{Measurements, ProcessRow};
 use program::{Program, Seen};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -136,7 +136,7 @@ impl Model {
     }
 
     /// Replays all that happened before `time`, which must all have been added. The calls that were
-    /// made up to `horizon` must be added before the next snapshot or cut.
+    /// made up to `horizon` must be added before the next outcome is taken.
     pub fn advance(&mut self, time: u64, horizon: u64) -> Vec<(u32, FollowUp)> {
         let queue = &mut self.state.queue;
         queue.sort_by_key(Entry::time);

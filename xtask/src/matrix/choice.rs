@@ -85,6 +85,9 @@ pub const OF_GLIBC: &[&str] = &[
     "a_busy_process_moves_to_the_inline_engine",
     "the_plugins_of_a_process_that_has_moved",
     "short_processes_are_counted",
+    "plugins_that_alternate_quickly",
+    "a_program_that_has_cut_itself_off",
+    "a_program_with_no_room_for_the_counter",
 ];
 
 const LAUNCHING: &[&str] = &["a_family_is_counted", "two_plugins_at_one_address"];
@@ -100,6 +103,9 @@ const ON_ANY_KERNEL: &[&str] = &[
     "a_busy_target_outlives_recorders",
     "a_launched_programs_children_and_libraries",
     "the_plugins_of_a_process_that_has_moved",
+    "attach::honest::plugins_that_alternate_quickly",
+    "an_agent_that_fails_to_load",
+    "children_that_run_already",
 ];
 
 const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];
