@@ -4,6 +4,7 @@ mod attach;
 mod cli;
 mod daemon;
 mod export;
+mod footprint;
 mod gprof;
 mod launch;
 mod old_kernel;

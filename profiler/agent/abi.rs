@@ -12,55 +12,96 @@ pub struct Config {
     pub socket: [u8; 32],
     /// Anyone can bind that name once the recorder is gone, so every reply must repeat this.
     pub secret: [u8; 16],
-    /// For a process that was running already: its arena is this System V segment.
-    pub segment: u32,
-    /// Nonzero if that process's pid means nothing to the recorder.
-    pub foreign: u32,
-    /// The pid of the process that the recorder attached to, in that process's own namespace.
-    pub pid: u64,
-    pub segment_bytes: u64,
-    /// How much of it stays mapped at first: a power of two.
-    pub view_bytes: u64,
+    /// The path of the recorder's status in `/proc`, padded with zeros.
+    pub status: [u8; 32],
 }
 
-/// What follows the code of `trampoline.s`, in the text of a process that was running already.
+/// What comes before the code of `trampoline.s`, in the text of a process that was running already.
 #[repr(C)]
 #[derive(PartialEq)]
 #[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct TrampolineParams {
+    /// Tells this build of the agent from others, so it must stay the first field.
+    pub build: u64,
     /// The address of the [`EntrySlot`].
     pub slot: u64,
     /// Where the call inside mcount went before.
-    pub original: u64,
+    pub inner_mcount: u64,
     /// The agent's code starts at 0, and zeroed memory follows it up to `size`.
-    pub code_size: u64,
-    pub size: u64,
-    /// The offsets of `arcprof_arrive` and of [`Config::secret`].
-    pub arrive: u64,
+    pub code_size: u32,
+    pub size: u32,
+    /// The offsets in it of the trampoline itself, and of [`Config::secret`].
+    pub own_offset: u64,
     pub secret_at: u64,
-    /// Tells this build of the agent from others.
-    pub build: u64,
-    /// The segment's id is free for others once the recorder is gone, so the segment must repeat this.
+    /// glibc's `_dl_find_object` and `dl_iterate_phdr`.
+    pub lookups: [u64; 2],
+    pub recording: Recording,
+}
+
+/// The part of those that each recorder writes anew.
+#[repr(C)]
+#[derive(Clone, Copy, Default, PartialEq)]
+#[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Recording {
+    /// A segment's id is free for others once the recorder is gone, so each segment must repeat this.
     pub secret: u64,
+    /// Nonzero if the arena is larger than [`SMALL_SEGMENT`].
+    pub is_large: u64,
     /// One more than the id of the arena's segment, and of the agent's.
     pub arena: u32,
     pub agent: u32,
 }
 
-/// Unused, zeroed memory of such a process. Only the process writes to it.
+/// What the arena of such a process tells its agent.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Welcome {
+    pub secret: u64,
+    pub segment_bytes: u64,
+    /// How much of it stays mapped at first: a power of two.
+    pub view_bytes: u64,
+    /// The pid of the process that the recorder attached to, in that process's own namespace.
+    pub pid: u32,
+    /// Nonzero if that pid means nothing to the recorder.
+    pub foreign: u16,
+    /// Nonzero if glibc is to get each call too.
+    pub relays: u16,
+}
+
+/// Unused, zeroed memory of such a process. Only the process writes to it. Every release has its
+/// last three fields in the same place.
 #[repr(C)]
 #[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct EntrySlot {
-    /// The address of `arcprof_attached`, once the agent is in.
+    /// Where the agent is mapped. None of its code runs before this is set.
+    pub agent: u64,
+    /// Where calls go, once the agent has its arena.
     pub entry: u64,
-    /// The [`TrampolineParams::agent`] that could not be loaded, and the negated error number.
+    /// The [`Recording::agent`] that could not be loaded, and the negated error number.
     pub failed: u32,
     pub error: i32,
+}
+
+/// The places in glibc that the agent's hooks go on to. Each is set before its hook is patched in.
+#[repr(C)]
+pub struct Originals {
+    /// These four are 0 unless the program drives glibc's profiler itself.
+    pub inner_mcount: AtomicU64,
+    pub monstartup: AtomicU64,
+    pub moncontrol: AtomicU64,
+    pub mcleanup: AtomicU64,
+    /// `_dl_find_object` and `dl_iterate_phdr`.
+    pub lookups: [AtomicU64; 2],
+    /// What follows the system call in each `vfork`.
+    pub vforks: [AtomicU64; 2],
 }
 
 /// What `LD_PRELOAD` calls the agent, less the descriptor's number. The dot keeps the loader from
 /// taking a later `dlopen("/proc/self/fd/N")` for the agent.
 pub const PRELOAD_PATH: &str = "/proc/self/fd/./";
+/// What it goes by after that, and the name of its file in memory.
+pub const AGENT_NAME: &core::ffi::CStr = c"arcprof-agent";
 /// The variable that follows `LD_PRELOAD` and holds the same number.
 pub const MARKER: &str = "ARCPROF_AGENT=";
 /// The agent's descriptor is at least this, since gdb hangs on a path that names one of its pipes.
@@ -85,6 +126,10 @@ pub const PATCHES: u32 = 7;
 pub const PATCHES_FAILED: u32 = 8;
 /// The agent could not map its arena, and counts nothing.
 pub const ARENA_FAILED: u32 = 9;
+
+/// Comes before a reply, with the file from which the recorder is about to write to the process. An
+/// agent that stops waiting empties that file, so that no write can reach a running program.
+pub const WILL_WRITE: [u8; 1] = [0];
 
 #[repr(C)]
 #[derive(Default)]
@@ -113,13 +158,17 @@ pub struct Reply {
     /// Nonzero if the process's pid means nothing to the recorder.
     pub foreign: u32,
     /// Nonzero if the agent is to ask for `PATCHES`.
-    pub has_patches: u64,
+    pub has_patches: u32,
+    /// Nonzero if the file of an `EXEC` is the loader itself.
+    pub is_loader: u32,
     pub arena: u32,
     /// The number of the recorder's copy of the process's mappings. Tables are stamped with it.
     pub snapshot: u32,
     pub arena_bytes: u64,
-    /// The address of the loader's `r_state`, or 0.
-    pub loader_state: u64,
+    /// How much of the arena to map at first: a power of two.
+    pub view_bytes: u64,
+    /// The address of the loader's `r_debug`, or 0.
+    pub r_debug: u64,
     /// The address of the vDSO's `clock_gettime`, or 0 if that would make a system call.
     pub clock_gettime: u64,
     /// A library that insists on being loaded first, padded with zeros.
@@ -211,21 +260,75 @@ impl DenseLayout {
 }
 
 /// A segment no larger than this may be mapped by a process that locks its memory.
+#[cfg(not(agent))]
 pub const SMALL_SEGMENT: u64 = 16 << 20;
 
 /// A trampoline that fails gives its thread this name for a moment, followed by a byte with the error
 /// number. perf reports that, and it needs no memory, descriptor or right that the process may lack.
 pub const FAILURE_NAME: [u8; 8] = *b"arcprof!";
 
-pub const SWITCHES: usize = 1 << 16;
-const SWITCH_PID_BITS: u32 = 22;
-pub const SWITCH_TIME_SHIFT: u32 = SWITCH_PID_BITS + 1;
-pub const SWITCH_PID_MASK: u64 = (1 << SWITCH_PID_BITS) - 1;
+/// One entry of an arena's journal, which the recorder empties.
+#[repr(C)]
+pub struct Cell {
+    /// `FREE`, `BEING_WRITTEN`, or an [`Entry`].
+    pub entry: AtomicU64,
+    pub value: AtomicU64,
+}
+
+impl Cell {
+    pub const FREE: u64 = 0;
+    pub const BEING_WRITTEN: u64 = 1;
+}
+
+pub enum Entry {
+    /// A call of `moncontrol`. Its value is the microsecond.
+    Switch { pid: u32, on: bool },
+    /// A thread that has ended had the slot at this offset. Its value is that slot's calls until then.
+    Mark { tid: u32, slot: usize },
+}
+
+impl Entry {
+    const ID_BITS: u32 = 22;
+    const ID_MASK: u64 = (1 << Self::ID_BITS) - 1;
+    const SWITCH: u64 = 1 << 63;
+
+    pub fn word(&self) -> u64 {
+        let (id, rest, kind) = match *self {
+            Entry::Switch { pid, on } => (pid, u64::from(on), Self::SWITCH),
+            Entry::Mark { tid, slot } => (tid, slot as u64, 0),
+        };
+        kind | rest << Self::ID_BITS | u64::from(id) & Self::ID_MASK
+    }
+
+    #[cfg(not(agent))]
+    pub fn of(word: u64) -> Entry {
+        let (id, rest) = ((word & Self::ID_MASK) as u32, word >> Self::ID_BITS);
+        match word & Self::SWITCH {
+            0 => Entry::Mark { tid: id, slot: rest as usize },
+            _ => Entry::Switch { pid: id, on: rest & 1 != 0 },
+        }
+    }
+}
+
+pub const CELLS: usize = 1 << 13;
+/// How many tables of one size can be on offer at a time.
+pub const SPARES: usize = 512;
+pub const SPARE_SIZES: usize = 5;
+
+/// The offsets of zeroed tables that ended processes had. An agent takes one by leaving 0.
+#[repr(C, align(4096))]
+pub struct Spares(pub [[AtomicU64; SPARES]; SPARE_SIZES]);
+
+/// Which row of those has tables of this many pages.
+pub fn spare_size(pages: usize) -> Option<usize> {
+    (0..SPARE_SIZES).find(|size| pages == 1 << (2 * size))
+}
 
 /// The start of an arena, the memory that one program and its forks share with the recorder.
 /// Tables follow from `FIRST_TABLE`, back to back.
 #[repr(C)]
 pub struct Header {
+    pub welcome: Welcome,
     /// An offset at or below the first free page.
     pub top: AtomicU64,
     /// Unless it is 0, no table may end beyond this. A living recorder keeps it ahead of `top`.
@@ -238,10 +341,15 @@ pub struct Header {
     pub is_mapped: AtomicU64,
     /// How often the loader has run without the recorder being asked.
     pub unreported_loads: AtomicU64,
-    pub switches_made: AtomicU64,
+    /// One more than `clock` was when an agent last gave up waiting for the recorder.
+    pub gave_up: AtomicU64,
+    /// How many cells of the journal have been tried.
+    pub cells_tried: AtomicU64,
     pub switches_dropped: AtomicU64,
-    /// Calls of `moncontrol`. From the top bit down: microseconds, pid, on. Zero is a free cell.
-    pub switches: [AtomicU64; SWITCHES],
+    /// Nonzero once the recorder has offered spares.
+    pub has_spares: AtomicU64,
+    pub spares: Spares,
+    pub journal: [Cell; CELLS],
 }
 
 pub const FIRST_TABLE: usize = size_of::<Header>().next_multiple_of(PAGE);
@@ -253,7 +361,8 @@ pub struct Table {
     pub pages: AtomicU32,
     /// Set last, once the fields for the recorder are valid.
     pub ready: AtomicU32,
-    /// Zero where the process or the thread is not known.
+    /// Zero where the process or the thread is not known. A new thread may take over from an ended one,
+    /// once the journal has a mark for each slot.
     pub pid: AtomicU32,
     pub tid: AtomicU32,
     /// The [`Reply::snapshot`] of a launched process.
@@ -262,6 +371,8 @@ pub struct Table {
     pub map_version: AtomicU32,
     /// How many more arcs it takes.
     pub room: AtomicU32,
+    /// Its first page in the arena.
+    pub page: AtomicU32,
     /// The one thread that may add without a lock.
     pub owner: AtomicU64,
     /// How many slots a hash can pick. The others take the overflow.

@@ -34,6 +34,20 @@
     ret
     .endm
 
+    # The Rust code is built for plain SSE2, which leaves the upper halves of ymm and zmm alone.
+    # The frame must be in %rbp.
+    .macro call_keeping_vectors function
+    sub $256, %rsp
+    and $-16, %rsp
+    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+    movaps %xmm\n, 16*\n(%rsp)
+    .endr
+    call \function
+    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+    movaps 16*\n(%rsp), %xmm\n
+    .endr
+    .endm
+
     # A static program runs its ifunc resolvers while %fs is still 0.
     .macro need_tls
     cmpb $0, {tls_ready}(%rip)
@@ -73,8 +87,8 @@
     test %rax, %rax
     jz 4f
     search \caller, \callee, \leave
-4:  movzwl %fs:{tid}, %eax
-    or {fast_path}(%rip), %eax
+4:  mov %fs:{tid}, %eax
+    and ${directory} - 1, %eax
     lea {process}(%rip), %rcx
     mov (%rcx,%rax,8), %rax
     test %rax, %rax
@@ -82,6 +96,7 @@
     mov %fs:{tid}, %ecx
     shl ${tid_shift}, %rcx
     add %fs:0, %rcx
+    add {detour}(%rip), %rcx
     cmp %rcx, {owner}(%rax)
     jne 9f
     search \caller, \callee, \leave
@@ -149,8 +164,21 @@
     jmp 5b
     finish arcprof_attached
 
+# The same for a program that drives glibc's profiler itself, which must then get the call too.
+    begin arcprof_relay
+    push %rsi
+    .cfi_adjust_cfa_offset 8
+    push %rdi
+    .cfi_adjust_cfa_offset 8
+    call arcprof_attached
+    pop %rdi
+    .cfi_adjust_cfa_offset -8
+    pop %rsi
+    .cfi_adjust_cfa_offset -8
+    jmp *arcprof_originals+{original_inner_mcount}(%rip)
+    finish arcprof_relay
+
 # In: %rsi is the caller and %rdx the callee, and four registers are saved below %rsp.
-# The Rust code is built for plain SSE2, which leaves the upper halves of ymm and zmm alone.
     .type arcprof_count_slowly, @function
 arcprof_count_slowly:
     .cfi_startproc
@@ -168,17 +196,9 @@ arcprof_count_slowly:
     push %r9
     push %r10
     push %r11
-    sub $256, %rsp
-    and $-16, %rsp
-    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
-    movaps %xmm\n, 16*\n(%rsp)
-    .endr
     mov %rsi, %rdi
     mov %rdx, %rsi
-    call {count}
-    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
-    movaps 16*\n(%rsp), %xmm\n
-    .endr
+    call_keeping_vectors {count}
     lea -40(%rbp), %rsp
     pop %r11
     pop %r10

@@ -25,6 +25,23 @@
     .cfi_adjust_cfa_offset -8
     .endm
 
+    # Goes on to that function of glibc's, if the recorder has named one.
+    .macro pass_on original
+    mov arcprof_originals+\original(%rip), %rax
+    test %rax, %rax
+    jz 2f
+    jmp *%rax
+2:  ret
+    .endm
+
+    .pushsection .bss
+    .p2align 3
+    .globl arcprof_originals
+    .hidden arcprof_originals
+arcprof_originals:
+    .zero {originals_bytes}
+    .popsection
+
 # The loader calls this for the value of the second word below, once it has filled in the first.
     .type arcprof_relocated, @gnu_indirect_function
 arcprof_relocated:
@@ -83,7 +100,7 @@ arcprof_relocations:
     jmp *%rbx
     end arcprof_injected
 
-# Stands in for _dl_debug_state, which the loader knows to be empty: no integer register changes.
+# Stands in for _dl_debug_state, which the loader knows to be empty: no register changes.
     .macro loader_hook name, function
     hook \name
     .irp register, %rax,%rcx,%rdx,%rsi,%rdi,%r8,%r9,%r10,%r11
@@ -93,8 +110,7 @@ arcprof_relocations:
     .cfi_rel_offset %rbp, 0
     mov %rsp, %rbp
     .cfi_def_cfa_register %rbp
-    and $-16, %rsp
-    call \function
+    call_keeping_vectors \function
     leave
     .cfi_def_cfa %rsp, 80
     .cfi_restore %rbp
@@ -108,39 +124,50 @@ arcprof_relocations:
     loader_hook arcprof_loader_event, {loader_event}
     loader_hook arcprof_attached_loader_event, {attached_loader_event}
 
-# Called by the trampoline. In: %rdi is the entry slot. Out: %rax is positive if this copy of the agent stays.
+# Called by the trampoline. In: %rdi is its parameters. Out: %eax is 0 or a negated error number.
 # Keeps the vector registers, which hold the arguments of the function that called mcount.
     hook arcprof_arrive
     save %rbp
     .cfi_rel_offset %rbp, 0
     mov %rsp, %rbp
     .cfi_def_cfa_register %rbp
-    sub $256, %rsp
-    and $-16, %rsp
-    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
-    movaps %xmm\n, 16*\n(%rsp)
-    .endr
-    lea arcprof_attached(%rip), %rsi
-    call {arrive}
-    .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
-    movaps 16*\n(%rsp), %xmm\n
-    .endr
+    call_keeping_vectors {arrive}
     leave
     .cfi_def_cfa %rsp, 8
+    .cfi_restore %rbp
     ret
     end arcprof_arrive
 
-    hook arcprof_find_object
-    jmp {find_object}
-    end arcprof_find_object
+# Stand in for _dl_find_object and dl_iterate_phdr. The trampoline passes glibc's function in %rdx
+# itself, and so enters by the second name.
+    .macro lookup_hook name, number, function
+    hook arcprof_\name
+    mov arcprof_originals+{original_lookups}+8*\number(%rip), %rdx
+arcprof_attached_\name:
+    jmp \function
+    end arcprof_\name
+    .endm
+
+    lookup_hook find_object, 0, {find_object}
+    lookup_hook iterate_phdr, 1, {iterate_phdr}
 
     hook moncontrol
-    jmp {switch}
+    save %rdi
+    call {switch}
+    load %rdi
+    pass_on {original_moncontrol}
     end moncontrol
 
     hook monstartup
+    .irp register, %rdi,%rsi,%rsi
+    save \register
+    .endr
     mov $1, %edi
-    jmp {switch}
+    call {switch}
+    .irp register, %rsi,%rsi,%rdi
+    load \register
+    .endr
+    pass_on {original_monstartup}
     end monstartup
 
     .globl __monstartup
@@ -149,12 +176,12 @@ arcprof_relocations:
 
 # Destructors run after this, and their calls count too.
     hook _mcleanup
-    ret
+    pass_on {original_mcleanup}
     end _mcleanup
 
 # Called in place of the execve and execveat system calls, with their convention:
-# only %rax, %rcx and %r11 change.
-    .macro exec_hook name, number
+# only %rax, %rcx and %r11 change. execve is a function of its own, in which no vector register is live.
+    .macro exec_hook name, number, how
     hook \name
     save %rbp
     .cfi_rel_offset %rbp, 0
@@ -169,7 +196,7 @@ arcprof_relocations:
     mov $\number, %edi
     mov %rsp, %rsi
     and $-16, %rsp
-    call {exec}
+    \how {exec}
     lea -48(%rbp), %rsp
     pop %rdi
     pop %rsi
@@ -179,12 +206,13 @@ arcprof_relocations:
     pop %r9
     pop %rbp
     .cfi_def_cfa %rsp, 8
+    .cfi_restore %rbp
     ret
     end \name
     .endm
 
-    exec_hook arcprof_execve, 59
-    exec_hook arcprof_execveat, 322
+    exec_hook arcprof_execve, 59, call
+    exec_hook arcprof_execveat, 322, call_keeping_vectors
 
 # Called in place of loading clone's number into %eax. In: %rdi holds the flags.
 # Changes %eax and the flags.
@@ -243,7 +271,7 @@ arcprof_relocations:
     load \register
     .endr
     .cfi_register %rip, %rdi
-2:  jmp *{vfork_resume}+8*\number(%rip)
+2:  jmp *arcprof_originals+{original_vforks}+8*\number(%rip)
     end arcprof_vfork_\number
     .endm
 

@@ -20,8 +20,8 @@ static MAIN_TCB: AtomicUsize = AtomicUsize::new(0);
 
 /// `pid` is that of the recorded process. It need not be ours: a child may reach the trampoline first.
 pub fn open(foreign: bool, pid: u32) {
-    FOREIGN.store(foreign, Relaxed);
-    LAST_PID.store(pid, Relaxed);
+    FOREIGN.fetch_or(foreign, Relaxed);
+    let _ = LAST_PID.compare_exchange(0, pid, Relaxed, Relaxed);
 }
 
 fn set_pid(pid: u32) {

@@ -12,7 +12,9 @@
 
 mod abi;
 mod arena;
+mod environment;
 mod exec;
+mod frames;
 mod identity;
 mod loader;
 mod mappings;
@@ -20,7 +22,9 @@ mod patch;
 mod process;
 mod recorder;
 mod rows;
+mod scratch;
 mod start;
+mod status;
 mod stubs;
 mod sys;
 mod table;
@@ -28,12 +32,11 @@ mod tcb;
 
 use core::mem::offset_of;
 
-use abi::{Slot, TrampolineParams};
+use abi::{EntrySlot, Originals, Slot, TrampolineParams};
 
 // The assembly has these offsets built in.
 const _: () = assert!(offset_of!(Slot, callee) == 0 && offset_of!(Slot, caller) == 8);
 const _: () = assert!(offset_of!(Slot, calls) == 16 && size_of::<Slot>() == 24);
-const _: () = assert!(offset_of!(abi::EntrySlot, entry) == 0);
 const _: () = assert!(offset_of!(process::Process, directory) == 0);
 
 core::arch::global_asm!(
@@ -41,7 +44,8 @@ core::arch::global_asm!(
     include_str!("hooks.s"),
     include_str!("trampoline.s"),
     include_str!("stubs.s"),
-    fast_path = sym rows::FAST_PATH,
+    detour = sym rows::DETOUR,
+    directory = const process::DIRECTORY,
     process = sym process::PROCESS,
     main_tcb = const offset_of!(process::Process, main_tcb),
     main = const offset_of!(process::Process, main),
@@ -63,23 +67,34 @@ core::arch::global_asm!(
     share_tls = sym rows::share_tls,
     vfork_enter = sym rows::vfork_enter,
     vfork_leave = sym rows::vfork_leave,
-    vfork_resume = sym start::VFORK_RESUME,
+    original_inner_mcount = const offset_of!(Originals, inner_mcount),
+    original_monstartup = const offset_of!(Originals, monstartup),
+    original_moncontrol = const offset_of!(Originals, moncontrol),
+    original_mcleanup = const offset_of!(Originals, mcleanup),
+    original_lookups = const offset_of!(Originals, lookups),
+    original_vforks = const offset_of!(Originals, vforks),
+    originals_bytes = const size_of::<Originals>(),
     exec = sym exec::exec,
-    find_object = sym stubs::find_object,
+    find_object = sym frames::find_object,
+    iterate_phdr = sym frames::iterate_phdr,
     arrive = sym start::arrive,
     attached_loader_event = sym loader::stamp,
     slot = const offset_of!(TrampolineParams, slot),
-    original = const offset_of!(TrampolineParams, original),
+    inner_mcount = const offset_of!(TrampolineParams, inner_mcount),
+    lookups = const offset_of!(TrampolineParams, lookups),
+    params_bytes = const size_of::<TrampolineParams>(),
     code_size = const offset_of!(TrampolineParams, code_size),
     size = const offset_of!(TrampolineParams, size),
-    arrive_at = const offset_of!(TrampolineParams, arrive),
+    own_offset = const offset_of!(TrampolineParams, own_offset),
     secret_at = const offset_of!(TrampolineParams, secret_at),
-    secret = const offset_of!(TrampolineParams, secret),
-    agent = const offset_of!(TrampolineParams, agent),
+    secret = const offset_of!(TrampolineParams, recording.secret),
+    agent_id = const offset_of!(TrampolineParams, recording.agent),
+    agent = const offset_of!(EntrySlot, agent),
+    entry = const offset_of!(EntrySlot, entry),
     failure_name = const i64::from_le_bytes(abi::FAILURE_NAME),
     eidrm = const sys::EIDRM,
-    error = const offset_of!(abi::EntrySlot, error),
-    failed = const offset_of!(abi::EntrySlot, failed),
+    error = const offset_of!(EntrySlot, error),
+    failed = const offset_of!(EntrySlot, failed),
     stub_bytes = const abi::STUB_BYTES,
     prologue_at = const abi::PROLOGUE_AT,
     pushed = const abi::PUSHED,

@@ -3,11 +3,11 @@
    storage and for starting in the loader, and such a program uses neither. */
 PHDRS {
   text PT_LOAD FILEHDR PHDRS FLAGS(5);
+  unwind PT_GNU_EH_FRAME FLAGS(4);
   data PT_LOAD FLAGS(6);
   dynamic PT_DYNAMIC FLAGS(6);
   tls PT_TLS FLAGS(4);
   note PT_NOTE FLAGS(4);
-  unwind PT_GNU_EH_FRAME FLAGS(4);
   stack PT_GNU_STACK FLAGS(6);
   /* The recorder makes this a segment that stands for the stubs. */
   spare PT_NULL FLAGS(5);
@@ -27,6 +27,7 @@ SECTIONS {
   .eh_frame : { KEEP(*(.eh_frame)) }
   .frames_end : { LONG(0) }
   .text : { KEEP(*(.text.entry)) *(.text .text.*) }
+  HIDDEN(arcprof_text_end = .);
   . = ALIGN(4096);
   .dynamic : { *(.dynamic) } :data :dynamic
   .tbss : { *(.tbss) } :data :tls

@@ -1,23 +1,57 @@
 //! What the agent does when the loader has added or removed libraries.
 
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::abi::{self, Reply};
 use crate::sys::{self, ClockGettime};
-use crate::{arena, mappings, patch, recorder, rows, stubs};
+use crate::{arena, frames, mappings, patch, recorder, rows, stubs};
 
 /// Each map version takes new tables. A launched agent begins no more once its arena is this full,
 /// since its recorder may be dead.
 const MOST_BYTES: u64 = 64 << 20;
 
-static LOADER_STATE: AtomicUsize = AtomicUsize::new(0);
+/// The starts of `struct r_debug` and `struct link_map`.
+#[repr(C)]
+struct Debug {
+    version: i32,
+    first: Option<&'static Library>,
+    hook: usize,
+    state: AtomicU32,
+}
+
+#[repr(C)]
+struct Library {
+    base: usize,
+    name: *mut u8,
+    dynamic: usize,
+    next: Option<&'static Library>,
+}
+
+static R_DEBUG: AtomicUsize = AtomicUsize::new(0);
 static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
 
 pub fn open(greeting: &Reply) {
     mappings::SNAPSHOT.store(greeting.snapshot, Relaxed);
-    LOADER_STATE.store(greeting.loader_state as usize, Relaxed);
+    R_DEBUG.store(greeting.r_debug as usize, Relaxed);
     CLOCK_GETTIME.store(greeting.clock_gettime as usize, Relaxed);
+}
+
+fn debug() -> Option<&'static Debug> {
+    // SAFETY: the recorder found this variable in the loader, which is never unloaded.
+    unsafe { (R_DEBUG.load(Relaxed) as *const Debug).as_ref() }
+}
+
+/// The loader knows the agent by a descriptor that the program will reuse. A library that names
+/// backtraces would open that, and might wait for ever on a pipe.
+pub fn rename_agent() {
+    const NAME: &[u8] = abi::AGENT_NAME.to_bytes_with_nul();
+    const { assert!(NAME.len() <= abi::PRELOAD_PATH.len()) };
+    let mut libraries = core::iter::successors(debug().and_then(|it| it.first), |it| it.next);
+    if let Some(agent) = libraries.find(|library| library.base == frames::text().start) {
+        // SAFETY: the name is the loader's own copy of a longer one, and no other thread runs yet.
+        unsafe { agent.name.copy_from_nonoverlapping(NAME.as_ptr(), NAME.len()) };
+    }
 }
 
 /// For a launched program. It runs under the loader's lock, so nothing new can be mapped where an
@@ -25,18 +59,18 @@ pub fn open(greeting: &Reply) {
 pub extern "C" fn report() {
     const RT_CONSISTENT: u32 = 0;
     let Some(header) = arena::header() else { return };
-    // SAFETY: the recorder found this variable in the loader, which is never unloaded.
-    let state = unsafe { (LOADER_STATE.load(Relaxed) as *const u32).as_ref() };
-    if state.is_some_and(|&state| state != RT_CONSISTENT) {
+    if debug().is_some_and(|debug| debug.state.load(Relaxed) != RT_CONSISTENT) {
         return;
     }
-    let ask = || recorder::ask(recorder::request(abi::LOADED), None);
-    let reply = recorder::is_safe_to_ask().then(ask).flatten().map(|(reply, _)| reply);
-    if reply.as_ref().is_none_or(|reply| reply.has_stubs == 0) {
+    let (request, mut reply) = (recorder::request(abi::LOADED), Reply::default());
+    let is_answered =
+        recorder::is_safe_to_ask() && recorder::ask(request, None, &mut reply).is_some();
+    let reply = is_answered.then_some(&reply);
+    if reply.is_none_or(|reply| reply.has_stubs == 0) {
         stubs::retire();
     }
     let is_versioned = mappings::version() != 0;
-    if let Some(reply) = &reply {
+    if let Some(reply) = reply {
         mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
         patch::apply_if_asked(reply);
     }

@@ -18,6 +18,12 @@ pub fn begin_version(microsecond: u64) {
     VERSION.fetch_add(1, SeqCst);
 }
 
+/// The same for the first, which several threads may try at once.
+pub fn begin_first_version(microsecond: u64) {
+    let _ = VERSION_BEGAN.compare_exchange(0, microsecond, SeqCst, SeqCst);
+    VERSION.fetch_max(1, SeqCst);
+}
+
 pub fn version() -> u32 {
     VERSION.load(SeqCst)
 }

@@ -8,8 +8,7 @@ pub fn apply_if_asked(reply: &Reply) {
     if reply.has_patches == 0 {
         return;
     }
-    let request = recorder::request(abi::PATCHES);
-    let applied = recorder::ask(request, None).and_then(|(_, file)| file).map(|file| apply(&file));
+    let applied = recorder::ask_for_file(recorder::request(abi::PATCHES)).map(|file| apply(&file));
     if let error @ 1.. = applied.unwrap_or(sys::EBADF) {
         recorder::report_failure(abi::PATCHES_FAILED, error);
     }

@@ -1,10 +1,10 @@
 //! The variables that a forked child must not inherit.
 
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
 use crate::abi::Table;
 
-pub const DIRECTORY: usize = 1 << 16;
+pub const DIRECTORY: usize = 1 << 14;
 pub const ROWS_LOG2: u32 = 14;
 
 /// The table of whichever thread has this control block. glibc reuses a block only after its
@@ -12,17 +12,16 @@ pub const ROWS_LOG2: u32 = 14;
 pub struct Row {
     pub tcb: AtomicUsize,
     pub table: AtomicPtr<Table>,
-    /// Nonzero while a vfork child borrows the block.
-    pub vforks: AtomicU32,
 }
 
 /// The kernel zeroes all of it in a forked child.
 #[repr(C, align(4096))]
 pub struct Process {
-    /// What `count.s` indexes with `FAST_PATH` and the low bits of the thread's id. The first half
-    /// stays empty, and the second caches `rows`.
-    pub directory: [[AtomicPtr<Table>; DIRECTORY]; 2],
+    /// Caches `rows` for `count.s`, by the low bits of the thread's id.
+    pub directory: [AtomicPtr<Table>; DIRECTORY],
     pub rows: [Row; 1 << ROWS_LOG2],
+    /// For each row: nonzero while a vfork child borrows its control block.
+    pub vforks: [AtomicU8; 1 << ROWS_LOG2],
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     pub common: AtomicPtr<Table>,
     /// The main thread's table and control block, by which `count.s` finds that table the sooner.

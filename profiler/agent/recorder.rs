@@ -1,34 +1,34 @@
 //! Asking the recorder something. Each question has a connection of its own, so the agent keeps
-//! no descriptor open, and a recorder that has died just means no answer.
+//! no descriptor open, and a recorder that has died or is stopped just means no answer.
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use crate::abi::{Config, Reply, Request};
+use crate::abi::{Config, Reply, Request, WILL_WRITE};
 use crate::mappings::SNAPSHOT;
 use crate::sys::{self, Fd};
+use crate::{arena, status};
+
+/// The agent looks this often at a recorder that keeps it waiting.
+const PAUSE_NS: usize = 100_000_000;
+/// It waits for so many of those if the recorder is not stopped. That may be reading a huge program.
+const MOST_PAUSES: u32 = 200;
 
 #[used]
 #[unsafe(link_section = ".config")]
 #[unsafe(export_name = "arcprof_config")]
-static CONFIG: Config = Config {
-    socket: [0; 32],
-    secret: [0; 16],
-    segment: 0,
-    foreign: 0,
-    pid: 0,
-    segment_bytes: 0,
-    view_bytes: 0,
-};
+static CONFIG: Config = Config { socket: [0; 32], secret: [0; 16], status: [0; 32] };
 
-pub fn config() -> Config {
-    // SAFETY: it is a static. The read is volatile because the recorder changed the file.
-    unsafe { core::ptr::read_volatile(&raw const CONFIG) }
+fn config() -> &'static Config {
+    // The recorder has changed the file, so the compiler must not know what is there.
+    core::hint::black_box(&CONFIG)
 }
 
-/// Whether the agent came in by the trampoline, and so has no recorder to talk to.
+/// The agent came in by the trampoline, and so has no recorder to talk to.
+pub static IS_ATTACHED: AtomicBool = AtomicBool::new(false);
+
 pub fn is_attached() -> bool {
-    config().segment_bytes != 0
+    IS_ATTACHED.load(Relaxed)
 }
 
 /// The recorder's number for this program's arena.
@@ -43,7 +43,7 @@ pub fn request(kind: u32) -> Request {
 static FILTERS: AtomicU64 = AtomicU64::new(0);
 
 const AF_UNIX: usize = 1;
-const SOCK_SEQPACKET: usize = 5;
+const SOCK_SEQPACKET_NONBLOCK: usize = 0o4005;
 const MSG_NOSIGNAL: usize = 0x4000;
 const MSG_CMSG_CLOEXEC: usize = 0x4000_0000;
 
@@ -76,85 +76,139 @@ struct Message {
     flags: i32,
 }
 
-/// Collects the digits of the lines of a status file that begin with some key, four bits for each.
-/// The value starts at 1, so that leading zeros count.
-struct Digits {
-    key: &'static [u8],
-    matched: usize,
-    value: u64,
-}
-
-impl Digits {
-    fn take(&mut self, byte: u8) {
-        match self.key.get(self.matched) {
-            _ if byte == b'\n' => self.matched = 1,
-            Some(&wanted) => self.matched = if byte == wanted { self.matched + 1 } else { 0 },
-            None if byte.is_ascii_digit() => self.value = self.value << 4 | u64::from(byte - b'0'),
-            None => {}
-        }
-    }
-}
-
-/// A number that changes when the thread adds a seccomp filter.
-fn filters() -> Option<u64> {
-    const FILTERED_BUT_NOT_COUNTED: u64 = 0x12;
-    let mut seccomp = Digits { key: b"\nSeccomp", matched: 0, value: 1 };
-    let mut no_new_privileges = Digits { key: b"\nNoNewPrivs", ..seccomp };
-    sys::read_file(c"/proc/thread-self/status", |byte| {
-        seccomp.take(byte);
-        no_new_privileges.take(byte);
-    })?;
-    // Linux before 5.9 does not show a second filter, but a user must set no_new_privs to add one.
-    let is_unsure = seccomp.value == FILTERED_BUT_NOT_COUNTED;
-    Some(if is_unsure { no_new_privileges.value << 32 } else { seccomp.value })
-}
-
 pub fn remember_filters() {
-    FILTERS.store(filters().unwrap_or(0), Relaxed);
+    FILTERS.store(status::filters().unwrap_or(0), Relaxed);
 }
 
 /// False once the program has added a seccomp filter, which may kill it for opening a socket.
 pub fn is_safe_to_ask() -> bool {
-    filters() == Some(FILTERS.load(Relaxed))
+    status::filters() == Some(FILTERS.load(Relaxed))
 }
 
-/// Sends a request, with a descriptor if given, and waits for the reply and its descriptor.
-pub fn ask(mut request: Request, descriptor: Option<usize>) -> Option<(Reply, Option<Fd>)> {
+struct Connection {
+    socket: Fd,
+    pauses: u32,
+    was_stopped: bool,
+}
+
+impl Connection {
+    /// Waits for input, or else for a pause. Returns false once it is time to give up.
+    #[inline(never)]
+    fn wait(&mut self, for_input: bool) -> bool {
+        const POLLIN: u32 = 1;
+        let (mut poll, mut left) = ([self.socket.0 as u32, POLLIN], [0, PAUSE_NS]);
+        let arguments = [&raw mut poll as usize, for_input.into(), &raw mut left as usize];
+        // SAFETY: these are one `pollfd` and a `timespec`, in which the kernel keeps the time that is left.
+        match unsafe { sys::persist(sys::PPOLL, arguments) } {
+            Some(0) => self.pauses += 1,
+            result => return result.is_some(),
+        }
+        // After Ctrl-Z and `fg`, we may run a moment before the recorder does.
+        let is_stopped = status::is_stopped(config().status.as_ptr());
+        let stays_stopped = core::mem::replace(&mut self.was_stopped, is_stopped) && is_stopped;
+        let is_over = stays_stopped || self.pauses >= MOST_PAUSES;
+        if let Some(header) = arena::header().filter(|_| is_over) {
+            header.gave_up.store(header.clock.load(Relaxed).wrapping_add(1), Relaxed);
+        }
+        !is_over
+    }
+
+    #[inline(never)]
+    fn connect(&self) -> Result<usize, isize> {
+        let address = Address { family: AF_UNIX as u16, abstract_marker: 0, name: config().socket };
+        let length = core::mem::offset_of!(Address, name) + address.name.len();
+        // SAFETY: the address has that length.
+        unsafe { sys::attempt(sys::CONNECT, [self.socket.0, &raw const address as usize, length]) }
+    }
+
+    /// Sends or receives one message, and a descriptor with it.
+    ///
+    /// # Safety
+    /// `part` must be an address and a length that the system call may use.
+    #[inline(never)]
+    unsafe fn transfer(
+        &self,
+        number: usize,
+        part: [usize; 2],
+        descriptor: &mut Option<usize>,
+    ) -> Result<usize, isize> {
+        let is_receiving = number == sys::RECVMSG;
+        let sent = descriptor.unwrap_or(0) as i32;
+        let mut rights = Rights { length: RIGHTS_LENGTH, level: 1, kind: 1, descriptor: sent };
+        let mut message = Message {
+            name: [0; 2],
+            parts: &raw const part,
+            part_count: 1,
+            control: &raw mut rights,
+            control_length: if is_receiving || descriptor.is_some() { RIGHTS_LENGTH } else { 0 },
+            flags: 0,
+        };
+        let flags = if is_receiving { MSG_CMSG_CLOEXEC } else { MSG_NOSIGNAL };
+        // SAFETY: the caller vouches for the part, and the rest are live locals.
+        let length =
+            unsafe { sys::attempt(number, [self.socket.0, &raw mut message as usize, flags]) }?;
+        *descriptor = (message.control_length != 0).then_some(rights.descriptor as usize);
+        Ok(length)
+    }
+
+    /// Returns the reply's descriptor, if the reply comes.
+    fn hear(&mut self, reply: &mut Reply) -> Option<Option<Fd>> {
+        const SHUT_RD: usize = 0;
+        let (part, mut source) = ([&raw mut *reply as usize, size_of::<Reply>()], None::<Fd>);
+        let mut is_shut = false;
+        loop {
+            let mut descriptor = None;
+            // SAFETY: any bytes are a valid reply, and the other calls take no address.
+            unsafe {
+                match (self.transfer(sys::RECVMSG, part, &mut descriptor), descriptor.map(Fd)) {
+                    (Ok(length), file) if length == size_of::<Reply>() => return Some(file),
+                    (Ok(length), file) if length == WILL_WRITE.len() => source = file,
+                    (Err(sys::EAGAIN), _) if !is_shut && self.wait(true) => {}
+                    // The recorder can then send no more, and so knows what we have heard.
+                    (Err(sys::EAGAIN), _) if !is_shut => {
+                        sys::call(sys::SHUTDOWN, [self.socket.0, SHUT_RD]);
+                        is_shut = true;
+                    }
+                    _ => {
+                        sys::call(sys::FTRUNCATE, [source?.0, 0]);
+                        return None;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Sends a request, with a descriptor if given, and waits for the reply. Returns its descriptor.
+#[inline(never)]
+pub fn ask(mut request: Request, mut file: Option<usize>, reply: &mut Reply) -> Option<Option<Fd>> {
+    // One wait is enough, for a program and all its forks, until the recorder shows that it runs again.
+    if arena::header()
+        .is_some_and(|it| it.gave_up.load(Relaxed) == it.clock.load(Relaxed).wrapping_add(1))
+    {
+        return None;
+    }
     (request.pid, request.tid) = (sys::getpid(), sys::gettid());
-    let config = config();
-    let address = Address { family: AF_UNIX as u16, abstract_marker: 0, name: config.socket };
-    let address_length = core::mem::offset_of!(Address, name) + config.socket.len();
-    let mut reply = Reply::default();
-    let mut rights = Rights {
-        length: RIGHTS_LENGTH,
-        level: 1,
-        kind: 1,
-        descriptor: descriptor.unwrap_or(0) as i32,
-    };
+    let kind = SOCK_SEQPACKET_NONBLOCK | sys::O_CLOEXEC;
+    // SAFETY: this only makes a descriptor.
+    let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
+    let mut connection = Connection { socket, pauses: 0, was_stopped: false };
+    while let Err(error) = connection.connect() {
+        (error == sys::EAGAIN && connection.wait(false)).then_some(())?;
+    }
     let question = [&raw const request as usize, size_of::<Request>()];
-    let answer = [&raw mut reply as usize, size_of::<Reply>()];
-    let mut message = Message {
-        name: [0; 2],
-        parts: &raw const question,
-        part_count: 1,
-        control: &raw mut rights,
-        control_length: descriptor.map_or(0, |_| RIGHTS_LENGTH),
-        flags: 0,
-    };
-    // SAFETY: every address is that of a live local, with its true length.
-    let length = unsafe {
-        let socket = Fd(sys::persist(sys::SOCKET, [AF_UNIX, SOCK_SEQPACKET | sys::O_CLOEXEC])?);
-        sys::persist(sys::CONNECT, [socket.0, &raw const address as usize, address_length])?;
-        sys::persist(sys::SENDMSG, [socket.0, &raw const message as usize, MSG_NOSIGNAL])?;
-        message.parts = &raw const answer;
-        message.control_length = RIGHTS_LENGTH;
-        sys::persist(sys::RECVMSG, [socket.0, &raw mut message as usize, MSG_CMSG_CLOEXEC])?
-    };
-    let received = (message.control_length != 0).then(|| Fd(rights.descriptor as usize));
-    let genuine = u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config.secret);
-    (length == size_of::<Reply>() && genuine).then_some((reply, received))
+    // SAFETY: the request has that length.
+    unsafe { connection.transfer(sys::SENDMSG, question, &mut file) }.ok()?;
+    let received = connection.hear(reply)?;
+    (u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config().secret)).then_some(received)
+}
+
+/// For a request whose reply has nothing in it but a descriptor, if that.
+#[inline(never)]
+pub fn ask_for_file(request: Request) -> Option<Fd> {
+    ask(request, None, &mut Reply::default())?
 }
 
 pub fn report_failure(kind: u32, error: isize) {
-    ask(Request { error: error as i32, ..request(kind) }, None);
+    ask_for_file(Request { error: error as i32, ..request(kind) });
 }

@@ -5,9 +5,9 @@
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 
-use crate::abi::Table;
+use crate::abi::{Entry, Table};
 use crate::identity::{self, label, pid, visible};
 use crate::process::{DIRECTORY, PROCESS, Process, ROWS_LOG2, Row};
 use crate::recorder::is_attached;
@@ -19,12 +19,12 @@ use crate::{arena, mappings, stubs, sys};
 pub const TID_SHIFT: u32 = 42;
 
 const ROW_SEARCH: usize = 64;
-/// After this many threads, a new thread takes over the table of an ended one, and its calls are
-/// known only by process.
+/// The calls of later threads are known only by process.
 const NAMED_THREADS: u32 = 4096;
 
-/// `DIRECTORY` while the fast path may count, and 0 to send every call here.
-pub static FAST_PATH: AtomicU32 = AtomicU32::new(0);
+/// The fast path adds this to a thread's key. So while it is 1, no thread seems to own its table, and
+/// every call comes here.
+pub static DETOUR: AtomicU64 = AtomicU64::new(0);
 #[unsafe(export_name = "arcprof_paused")]
 pub static PAUSED: AtomicBool = AtomicBool::new(false);
 /// Two threads have one control block, so rows can't tell them apart.
@@ -43,7 +43,7 @@ fn update_fast_paths() {
     let closed = || PAUSED.load(SeqCst) || TLS_SHARED.load(SeqCst);
     loop {
         let was_closed = closed();
-        FAST_PATH.store(if was_closed { 0 } else { DIRECTORY as u32 }, SeqCst);
+        DETOUR.store(was_closed.into(), SeqCst);
         PROCESS.main.store(null_mut(), SeqCst);
         stubs::set_enabled(!was_closed);
         if closed() == was_closed {
@@ -57,7 +57,13 @@ pub extern "C" fn switch(mode: i32) {
     let on = mode != 0;
     if PAUSED.swap(!on, SeqCst) == on {
         update_fast_paths();
-        arena::log_switch(visible(sys::getpid()), on);
+        let switch = Entry::Switch { pid: visible(sys::getpid()), on };
+        // The recorder leaves out the samples of a pause.
+        if !arena::note(&switch, sys::monotonic_microseconds(None))
+            && let Some(header) = arena::header()
+        {
+            header.switches_dropped.fetch_add(1, Relaxed);
+        }
     }
 }
 
@@ -76,7 +82,11 @@ pub fn count(caller: u64, callee: u64) {
             let is_unsure = || is_attached() && PROCESS.pid.load(Relaxed) == 0;
             let pid = || if is_unsure() { sys::getpid() } else { pid() };
             let first = || Table::create(1, label(pid(), 0));
-            let common = load(&PROCESS.common).filter(is_current);
+            // A `CLONE_VM` child can outlive its process, whose table then goes to another.
+            let is_ours = |table: &&Table| {
+                [0, PROCESS.pid.load(Relaxed)].contains(&table.pid.load(Relaxed)) || is_unsure()
+            };
+            let common = load(&PROCESS.common).filter(is_current).filter(is_ours);
             add(&PROCESS.common, common.or_else(first), caller, callee).map(drop)
         }
     };
@@ -119,7 +129,7 @@ pub fn look_again() {
 /// Gives the coming vfork child an empty row. Returns the table that `vfork_leave` puts back.
 pub extern "C" fn vfork_enter() -> *mut Table {
     let Some(thread) = Thread::current() else { return null_mut() };
-    thread.row.vforks.fetch_add(1, SeqCst);
+    thread.vforks.fetch_add(1, SeqCst);
     // SAFETY: glibc's vfork is for glibc's threads.
     unsafe { stubs::dismiss(thread.tcb.address) };
     thread.exchange(null_mut())
@@ -127,7 +137,7 @@ pub extern "C" fn vfork_enter() -> *mut Table {
 
 pub extern "C" fn vfork_leave(table: *mut Table) {
     let Some(thread) = Thread::current() else { return };
-    let _ = thread.row.vforks.fetch_update(SeqCst, SeqCst, |vforks| vforks.checked_sub(1));
+    let _ = thread.vforks.fetch_update(SeqCst, SeqCst, |vforks| vforks.checked_sub(1));
     thread.exchange(table);
 }
 
@@ -157,21 +167,23 @@ fn add(
 struct Thread {
     tcb: Tcb,
     row: &'static Row,
+    vforks: &'static AtomicU8,
 }
 
 impl Thread {
     fn current() -> Option<Thread> {
         let tcb = Tcb::current().filter(|_| !TLS_SHARED.load(Relaxed))?;
         let first = (((tcb.address >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
-        let row = (first..first + ROW_SEARCH)
-            .map(|index| &PROCESS.rows[index % PROCESS.rows.len()])
-            .find(|row| {
-                if row.tcb.load(Relaxed) == 0 {
-                    let _ = row.tcb.compare_exchange(0, tcb.address, Relaxed, Relaxed);
-                }
-                row.tcb.load(Relaxed) == tcb.address
-            })?;
-        Some(Thread { tcb, row })
+        let thread = |index: usize| {
+            let index = index % PROCESS.rows.len();
+            Thread { tcb, row: &PROCESS.rows[index], vforks: &PROCESS.vforks[index] }
+        };
+        (first..first + ROW_SEARCH).map(thread).find(|Thread { row, .. }| {
+            if row.tcb.load(Relaxed) == 0 {
+                let _ = row.tcb.compare_exchange(0, tcb.address, Relaxed, Relaxed);
+            }
+            row.tcb.load(Relaxed) == tcb.address
+        })
     }
 
     fn key(&self) -> u64 {
@@ -179,7 +191,7 @@ impl Thread {
     }
 
     fn cache(&self) -> &'static AtomicPtr<Table> {
-        &PROCESS.directory[1][self.tcb.tid as usize % DIRECTORY]
+        &PROCESS.directory[self.tcb.tid as usize % DIRECTORY]
     }
 
     fn exchange(&self, table: *mut Table) -> *mut Table {
@@ -192,7 +204,7 @@ impl Thread {
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
         table.owner.store(self.key(), SeqCst);
-        let may_use_stubs = identity::tid(self.tcb) != 0 && self.row.vforks.load(SeqCst) == 0;
+        let may_use_stubs = identity::tid(self.tcb) != 0 && self.vforks.load(SeqCst) == 0;
         // SAFETY: only a control block of glibc's has a thread's id, or is the main thread's.
         if may_use_stubs && unsafe { stubs::admit(self.tcb.address, table) } {
             update_fast_paths();
@@ -210,7 +222,7 @@ impl Thread {
         if !is_current(&table) {
             close(table);
         }
-        if is_main && (FAST_PATH.load(SeqCst) == 0 || !is_current(&table)) {
+        if is_main && (DETOUR.load(SeqCst) != 0 || !is_current(&table)) {
             PROCESS.main.store(null_mut(), SeqCst);
         }
         Some(())
@@ -225,7 +237,7 @@ impl Thread {
         if let Some(table) = self.own_table() {
             return Some(table);
         }
-        if self.row.vforks.load(Relaxed) != 0 {
+        if self.vforks.load(Relaxed) != 0 {
             let child = sys::getpid();
             return Table::create(1, label(child, child));
         }
@@ -239,13 +251,19 @@ impl Thread {
             PROCESS.threads.store(1, Relaxed);
             return Some(table);
         }
-        if PROCESS.threads.load(Relaxed) < NAMED_THREADS {
-            PROCESS.threads.fetch_add(1, Relaxed);
-            return Table::create(1, label(pid(), tid));
+        let is_named = PROCESS.threads.load(Relaxed) < NAMED_THREADS;
+        PROCESS.threads.fetch_add(is_named.into(), Relaxed);
+        // An ended thread had this control block. A signal handler must not take its table too.
+        // SAFETY: as for `load`.
+        let left = unsafe { self.row.table.swap(null_mut(), SeqCst).as_ref() };
+        // After a fork from a signal handler, it may be the parent's.
+        match left.filter(is_current).filter(|it| it.pid.load(Relaxed) == visible(pid())) {
+            Some(table) if table.tid.load(Relaxed) == 0 || is_named && table.pass_to(tid) => {
+                Some(table)
+            }
+            // From now on, this block's threads share one table that bears no tid.
+            Some(_) => Table::create(1, label(pid(), 0)),
+            None => Table::create(1, label(pid(), if is_named { tid } else { 0 })),
         }
-        load(&self.row.table)
-            .filter(is_current)
-            .filter(|table| table.tid.load(Relaxed) == 0)
-            .or_else(|| Table::create(1, label(pid(), 0)))
     }
 }

@@ -3,17 +3,20 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::process::PROCESS;
+use crate::abi::{self, EntrySlot, Originals, Reply, TrampolineParams};
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
-use crate::{abi, arena, exec, identity, loader, mappings, patch, recorder, rows, stubs};
+use crate::{arena, environment, identity, loader, mappings, patch, recorder, rows, stubs};
+
+unsafe extern "C" {
+    safe static arcprof_originals: Originals;
+    static arcprof_attached: u8;
+    static arcprof_relay: u8;
+}
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENVIRONMENT_RESTORED: AtomicBool = AtomicBool::new(false);
 static HAS_STUBS: AtomicBool = AtomicBool::new(false);
-/// Where each `vfork` goes on after its system call. The recorder sets these before it patches.
-#[unsafe(export_name = "arcprof_vfork_resume")]
-pub static VFORK_RESUME: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 /// Runs while the loader relocates the agent, and so before any constructor.
 ///
@@ -32,6 +35,7 @@ pub unsafe extern "C" fn relocated(stack_end: Option<&*mut usize>) {
 pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8) {
     // SAFETY: the loader passes the environment.
     unsafe { enter(environment) };
+    loader::rename_agent();
     if HAS_STUBS.load(Relaxed) {
         stubs::install();
         // Another constructor may have made calls already, and got no ticket for the stubs.
@@ -44,7 +48,7 @@ pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8
 unsafe fn enter(environment: *mut *const u8) {
     if !ENVIRONMENT_RESTORED.swap(true, Relaxed) {
         // SAFETY: the caller vouches for it.
-        drop(unsafe { exec::restore_environment(environment) });
+        drop(unsafe { environment::restore(environment) });
     }
     connect();
 }
@@ -64,16 +68,23 @@ pub extern "C" fn count(caller: u64, callee: u64) {
 
 /// Greets the recorder, once.
 fn connect() {
-    if STARTED.load(Relaxed) {
-        return;
+    if !STARTED.load(Relaxed) {
+        greet();
     }
+}
+
+/// Its large frame must not be part of each slow count.
+#[inline(never)]
+fn greet() {
     STARTED.store(true, Relaxed);
     recorder::remember_filters();
-    let Some((reply, file)) = recorder::ask(recorder::request(abi::HELLO), None) else { return };
+    let mut reply = Reply::default();
+    let Some(file) = recorder::ask(recorder::request(abi::HELLO), None, &mut reply) else { return };
     recorder::ARENA.store(reply.arena, Relaxed);
     loader::open(&reply);
     // The kernel leaves out a descriptor for which the process has no room.
-    let opened = file.ok_or(sys::EMFILE).and_then(|file| arena::open(&file, reply.arena_bytes));
+    let open = |file| arena::open(&file, reply.arena_bytes, reply.view_bytes as usize);
+    let opened = file.ok_or(sys::EMFILE).and_then(open);
     if let Err(error) = opened {
         return recorder::report_failure(abi::ARENA_FAILED, error);
     }
@@ -87,28 +98,25 @@ fn connect() {
     }
 }
 
-/// Runs in a process that was running already, in every thread that finds the entry slot empty. Each
-/// has a copy of the agent, so none waits for another. Returns 1 if this copy stays, and otherwise 0
-/// or a negated error number.
-pub extern "C" fn arrive(slot: &AtomicU64, entry: u64) -> isize {
-    let config = recorder::config();
-    // Under mlockall even an untouched page is resident, as the whole segment would be.
-    if config.segment_bytes > abi::SMALL_SEGMENT && sys::is_resident(&raw const PROCESS as usize) {
-        return -sys::EAGAIN;
-    }
-    let length = config.view_bytes as usize;
-    let base = match arena::open_segment(config.segment, config.segment_bytes, length) {
-        Ok(base) => base,
-        Err(error) => return error.wrapping_neg(),
+/// Runs in a process that was running already, in every thread that finds no entry in the slot. None
+/// waits for another, so each step may be done twice. Returns 0 or a negated error number.
+pub extern "C" fn arrive(params: &TrampolineParams) -> i32 {
+    // SAFETY: a recorder may be writing to it.
+    let recording = unsafe { (&raw const params.recording).read_volatile() };
+    let welcome = match arena::open_segment(&recording) {
+        Ok(welcome) => welcome,
+        Err(error) => return error.wrapping_neg() as i32,
     };
     STARTED.store(true, Relaxed);
-    mappings::begin_version(sys::monotonic_microseconds(None));
-    identity::open(config.foreign != 0, config.pid as u32);
+    recorder::IS_ATTACHED.store(true, Relaxed);
+    arcprof_originals.inner_mcount.store(params.inner_mcount, Relaxed);
+    mappings::begin_first_version(sys::monotonic_microseconds(None));
+    identity::open(welcome.foreign != 0, welcome.pid);
     rows::open();
-    let is_first = slot.compare_exchange(0, entry, SeqCst, SeqCst).is_ok();
-    if !is_first {
-        // SAFETY: no other thread has seen this copy, or its view.
-        unsafe { sys::call(sys::MUNMAP, [base, length]) };
-    }
-    is_first.into()
+    let entry =
+        if welcome.relays == 0 { &raw const arcprof_attached } else { &raw const arcprof_relay };
+    // SAFETY: the recorder found that unused memory for the slot.
+    let slot = unsafe { AtomicU64::from_ptr(&raw mut (*(params.slot as *mut EntrySlot)).entry) };
+    slot.store(entry as u64, SeqCst);
+    0
 }

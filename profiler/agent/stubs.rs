@@ -54,9 +54,6 @@ static STUBS: AtomicU32 = AtomicU32::new(0);
 static RETIRED: AtomicBool = AtomicBool::new(false);
 /// That of this process, or of the nearest ancestor that had one.
 static LAST_FORK_GENERATION: AtomicU16 = AtomicU16::new(0);
-/// The loader's `_dl_find_object`. The recorder sets it before it puts `find_object` in its place.
-#[unsafe(export_name = "arcprof_loaders_find_object")]
-static LOADERS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 
 /// From the thread pointer to the `Tickets`. Only a loader fills this in.
 fn tickets_offset() -> isize {
@@ -78,8 +75,8 @@ pub fn install() -> Option<()> {
     const MAP_PRIVATE_FIXED: usize = 0x12;
     const MAP_PRIVATE_ANONYMOUS_FIXED_NOREPLACE: usize = 0x10_0022;
     let request = Request { tickets: tickets_offset() as i32, ..recorder::request(abi::STUBS) };
-    let (reply, file) = recorder::ask(request, None)?;
-    let (file, start) = (file?, reply.stubs_at as usize);
+    let mut reply = abi::Reply::default();
+    let (file, start) = (recorder::ask(request, None, &mut reply)??, reply.stubs_at as usize);
     let bytes = abi::stub_file_bytes(reply.stubs as usize);
     // SAFETY: the first mapping replaces nothing, and the rest is done to that alone.
     unsafe {
@@ -91,9 +88,9 @@ pub fn install() -> Option<()> {
     }
     START.store(start, Relaxed);
     BYTES.store(bytes, Relaxed);
-    let (_, tables) = recorder::ask(recorder::request(abi::STUBS_MAPPED), None)?;
+    let tables = recorder::ask_for_file(recorder::request(abi::STUBS_MAPPED))?;
     let layout = DenseLayout::of(reply.stubs as usize);
-    DENSE_TABLES.store(sys::share(&tables?, layout.file_bytes()).ok()?, Relaxed);
+    DENSE_TABLES.store(sys::share(&tables, layout.file_bytes()).ok()?, Relaxed);
     STUBS.store(reply.stubs, SeqCst);
     Some(())
 }
@@ -197,34 +194,7 @@ pub unsafe fn dismiss(tcb: usize) {
     }
 }
 
-/// The start of `struct dl_find_object`.
-#[repr(C)]
-pub struct Found {
-    flags: u64,
-    addresses: [usize; 2],
-    link_map: usize,
-    eh_frame_hdr: usize,
-}
-
-/// How the program's unwinder finds the tables for an address. The stubs pass for part of the agent.
-///
-/// # Safety
-/// Only as `_dl_find_object`, once the recorder has set `LOADERS_FIND_OBJECT`.
-pub unsafe extern "C" fn find_object(address: usize, found: *mut Found) -> i32 {
-    unsafe extern "C" {
-        static arcprof_stub_frames: u8;
-    }
-    let (start, bytes) = (START.load(Relaxed), BYTES.load(Relaxed));
-    // SAFETY: the loader's function has this signature, and `found` is the caller's to fill.
-    unsafe {
-        let loaders: unsafe extern "C" fn(usize, *mut Found) -> i32 =
-            core::mem::transmute(LOADERS_FIND_OBJECT.load(Relaxed));
-        if address.wrapping_sub(start) >= bytes {
-            return loaders(address, found);
-        }
-        let status = loaders(&raw const START as usize, found);
-        let eh_frame_hdr = &raw const arcprof_stub_frames as usize;
-        *found = Found { flags: 0, addresses: [start, start + bytes], eh_frame_hdr, ..*found };
-        status
-    }
+/// Where the stubs are mapped, if anywhere.
+pub fn addresses() -> core::ops::Range<usize> {
+    START.load(Relaxed)..START.load(Relaxed) + BYTES.load(Relaxed)
 }

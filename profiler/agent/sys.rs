@@ -1,13 +1,13 @@
 //! System calls, made directly: they leave `errno` alone and are no cancellation points.
 
-use core::ffi::CStr;
-
 pub const READ: usize = 0;
 pub const CLOSE: usize = 3;
 pub const MMAP: usize = 9;
 pub const MPROTECT: usize = 10;
 pub const MUNMAP: usize = 11;
+pub const BRK: usize = 12;
 pub const MREMAP: usize = 25;
+const RT_SIGPROCMASK: usize = 14;
 const MINCORE: usize = 27;
 pub const MADVISE: usize = 28;
 pub const SHMAT: usize = 30;
@@ -15,8 +15,15 @@ pub const SOCKET: usize = 41;
 pub const CONNECT: usize = 42;
 pub const SENDMSG: usize = 46;
 pub const RECVMSG: usize = 47;
+pub const SHUTDOWN: usize = 48;
 pub const EXECVE: usize = 59;
+pub const SHMDT: usize = 67;
 pub const FCNTL: usize = 72;
+pub const FTRUNCATE: usize = 77;
+pub const PRCTL: usize = 157;
+pub const PPOLL: usize = 271;
+pub const SET_ROBUST_LIST: usize = 273;
+pub const GET_ROBUST_LIST: usize = 274;
 const GETPID: usize = 39;
 const ARCH_PRCTL: usize = 158;
 const GETTID: usize = 186;
@@ -27,6 +34,7 @@ pub const EINTR: isize = 4;
 pub const E2BIG: isize = 7;
 pub const EBADF: isize = 9;
 pub const EAGAIN: isize = 11;
+const EFAULT: isize = 14;
 pub const EMFILE: isize = 24;
 pub const EIDRM: isize = 43;
 pub const AT_FDCWD: usize = -100_isize as usize;
@@ -66,7 +74,10 @@ pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isiz
 ///
 /// # Safety
 /// The arguments must be valid for the call.
-pub unsafe fn attempt<const N: usize>(number: usize, arguments: [usize; N]) -> Result<usize, isize> {
+pub unsafe fn attempt<const N: usize>(
+    number: usize,
+    arguments: [usize; N],
+) -> Result<usize, isize> {
     loop {
         // SAFETY: the caller vouches for the arguments.
         let result = unsafe { call(number, arguments) };
@@ -101,10 +112,11 @@ pub fn open(folder: usize, path: usize, flags: usize) -> Option<Fd> {
     unsafe { persist(OPENAT, [folder, path, flags | O_CLOEXEC]) }.map(Fd)
 }
 
-/// Passes each byte of a file to `visit`.
-pub fn read_file(path: &CStr, mut visit: impl FnMut(u8)) -> Option<()> {
-    let file = open(AT_FDCWD, path.as_ptr() as usize, 0)?;
-    let mut buffer = [0_u8; 512];
+/// Passes each byte of a file to `visit`. `path` is a C string.
+#[inline(never)]
+pub fn read_file(path: *const u8, visit: &mut impl FnMut(u8)) -> Option<()> {
+    let file = open(AT_FDCWD, path as usize, 0)?;
+    let mut buffer = [0_u8; 128];
     loop {
         // SAFETY: the buffer has that length.
         match unsafe { persist(READ, [file.0, buffer.as_mut_ptr() as usize, buffer.len()]) }? {
@@ -131,6 +143,12 @@ pub fn is_resident(page: usize) -> bool {
     // SAFETY: the kernel writes one byte for the one page.
     unsafe { call(MINCORE, [page, 1, &raw mut flags as usize]) };
     flags & 1 != 0
+}
+
+/// The kernel reads the mask before it refuses this way of changing it.
+pub fn is_readable(page: usize) -> bool {
+    // SAFETY: nothing is written or changed.
+    page != 0 && unsafe { call(RT_SIGPROCMASK, [usize::MAX, page, 0, 8]) } != -EFAULT
 }
 
 pub fn getpid() -> u32 {

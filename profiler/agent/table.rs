@@ -6,7 +6,7 @@
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::abi::{Slot, Table, slots_in};
+use crate::abi::{Entry, PAGE, Slot, Table, slots_in};
 use crate::arena;
 
 /// The hash's multipliers. `count.s` computes the same hash.
@@ -30,9 +30,10 @@ pub struct Label {
 
 impl Table {
     pub fn create(pages: u32, label: Label) -> Option<&'static Table> {
-        let table = arena::allocate(pages)?;
+        let (table, offset) = arena::allocate(pages)?;
         let buckets = slots_in(pages as usize) - OVERFLOW;
         let room = if pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
+        table.page.store((offset / PAGE) as u32, Relaxed);
         table.pid.store(label.pid, Relaxed);
         table.tid.store(label.tid, Relaxed);
         table.snapshot.store(label.snapshot, Relaxed);
@@ -57,16 +58,39 @@ impl Table {
         Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, label)
     }
 
+    fn slots(&self) -> &[Slot] {
+        let first = (&raw const *self).wrapping_add(1).cast::<Slot>();
+        // SAFETY: the table's pages hold that many slots after its head.
+        unsafe {
+            core::slice::from_raw_parts(first, self.buckets.load(Relaxed) as usize + OVERFLOW)
+        }
+    }
+
+    /// Gives the table of an ended thread to another. Fails if the journal has no room to say which
+    /// calls were whose.
+    pub fn pass_to(&self, heir: u32) -> bool {
+        let tid = self.tid.load(Relaxed);
+        let first = self.page.load(Relaxed) as usize * PAGE + size_of::<Table>();
+        let mark = |(index, slot): (usize, &Slot)| {
+            let (calls, slot) = (slot.calls.load(Relaxed), first + index * size_of::<Slot>());
+            calls == 0 || arena::note(&Entry::Mark { tid, slot }, calls)
+        };
+        let is_marked = tid == heir || self.slots().iter().enumerate().all(mark);
+        if is_marked {
+            self.tid.store(heir, Release);
+        }
+        is_marked
+    }
+
     /// Counts a call, safely against other threads. Returns false if the arc is new and finds no
     /// room.
     pub fn add(&self, caller: u64, callee: u64) -> bool {
         let buckets = self.buckets.load(Relaxed);
         let hash = ((caller as u32).wrapping_mul(SCATTER) ^ callee as u32).wrapping_mul(MIX);
         let first = (u64::from(hash) * buckets) >> 32;
-        let slots = (&raw const *self).wrapping_add(1).cast::<Slot>();
-        for index in first as usize..buckets as usize + OVERFLOW - 1 {
-            // SAFETY: the table's pages hold `buckets + OVERFLOW` slots after its head.
-            let slot = unsafe { &*slots.add(index) };
+        let slots = self.slots();
+        // The last slot stays free.
+        for slot in slots.get(first as usize..slots.len() - 1).unwrap_or_default() {
             if slot.callee.load(Acquire) == 0 {
                 if self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_err() {
                     return false;

@@ -1,11 +1,9 @@
 # The attach trampoline: the way into a process that is running already.
 #
-# The recorder copies it into unused text of that process, with a TrampolineParams behind it, and points
-# the call inside glibc's mcount at it. The first thread to come through loads the agent. No thread
-# is stopped or waits for another, and if anything fails, the call goes where it went before.
-#
-# In:       %rdi is the caller, and %rsi the callee.
-# Clobbers: the flags, %rax, %rcx, %rdx, %rsi, %rdi, %r8 and %r9, which glibc has saved.
+# The recorder copies it over a function of glibc's that runs only at the start, and gives that
+# function's unwind entry the rules below. It then points the call inside glibc's mcount at it. The
+# first thread to come through loads the agent. No thread is stopped or waits for another, and if
+# anything fails, the call goes where it went before.
 
     .section .text.entry, "ax", @progbits
 
@@ -13,83 +11,138 @@
     .globl arcprof_trampoline
     .type arcprof_trampoline, @function
 arcprof_trampoline:
-.Lagain:
+    .cfi_startproc
+.Lparams:
+    .zero {params_bytes}
+
+# In:       %rdi is the caller, and %rsi the callee.
+# Clobbers: the flags, %rax, %rcx, %rdx, %rsi, %rdi, %r8 and %r9, which glibc has saved.
+arcprof_trampoline_mcount:
     mov .Lparams+{slot}(%rip), %rcx
-    mov (%rcx), %rax
+    mov {entry}(%rcx), %rax
     test %rax, %rax
     jz 2f
     jmp *%rax
-2:  mov .Lparams+{agent}(%rip), %edx
+2:  mov .Lparams+{agent_id}(%rip), %edx
     cmp {failed}(%rcx), %edx
-    jne 3f
-    jmp *.Lparams+{original}(%rip)
+    jne .Lload
+    jmp *.Lparams+{inner_mcount}(%rip)
 
-3:  push %rdi
+# Stand in for _dl_find_object and dl_iterate_phdr, so that unwinders find the agent once it is mapped.
+    .macro dispatch name, number
+arcprof_trampoline_\name:
+    mov .Lparams+{lookups}+8*\number(%rip), %rdx
+    mov .Lparams+{slot}(%rip), %rax
+    mov {agent}(%rax), %rax
+    test %rax, %rax
+    jz 2f
+    add $arcprof_attached_\name - arcprof_trampoline, %rax
+    add .Lparams+{own_offset}(%rip), %rax
+    jmp *%rax
+2:  jmp *%rdx
+    .endm
+
+    dispatch find_object, 0
+    dispatch iterate_phdr, 1
+
+# Where _dl_debug_state jumps to. Clobbers: the flags.
+arcprof_trampoline_loader:
+    push %rax
+    .cfi_def_cfa_offset 16
+    mov .Lparams+{slot}(%rip), %rax
+    cmpq $0, {entry}(%rax)
+    je 2f
+    mov {agent}(%rax), %rax
+    add $arcprof_attached_loader_event - arcprof_trampoline, %rax
+    add .Lparams+{own_offset}(%rip), %rax
+    call *%rax
+2:  pop %rax
+    .cfi_def_cfa_offset 8
+    ret
+
+.Lload:
+    push %rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset %rbp, -16
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+    push %rdi
     push %rsi
     push %r10
     push %r11
-    push %rbx
     push %rdx
+    cmpq $0, {agent}(%rcx)
+    jne 5f
     # shmat(agent, 0, SHM_RDONLY | SHM_EXEC)
     lea -1(%rdx), %edi
     xor %esi, %esi
     mov $0x9000, %edx
     mov $30, %eax
     syscall
-    mov %eax, %r9d
     test %rax, %rax
     js 6f
-    mov %rax, %rbx
+    mov %rax, %r8
     add .Lparams+{secret_at}(%rip), %rax
     mov (%rax), %rax
     cmp .Lparams+{secret}(%rip), %rax
-    je 4f
+    je 3f
     # shmdt, since it is a stranger's segment, of any size.
-    mov %rbx, %rdi
+    mov %r8, %rdi
     mov $67, %eax
     syscall
-    mov $-{eidrm}, %r9d
+    mov $-{eidrm}, %eax
     jmp 6f
 
     # mmap(its variables, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS)
-4:  mov .Lparams+{code_size}(%rip), %rdi
-    mov .Lparams+{size}(%rip), %rsi
-    sub %rdi, %rsi
-    add %rbx, %rdi
+3:  mov .Lparams+{code_size}(%rip), %edi
+    mov .Lparams+{size}(%rip), %esi
+    sub %edi, %esi
+    add %r8, %rdi
     mov $3, %edx
     mov $0x32, %r10d
     xor %r9d, %r9d
     mov $9, %eax
     syscall
+    mov %rax, %r9
     test %rax, %rax
-    js 5f
-    mov .Lparams+{slot}(%rip), %rdi
-    mov .Lparams+{arrive_at}(%rip), %rax
-    add %rbx, %rax
-    call *%rax
-    test %rax, %rax
-    jg 7f
-    # munmap
-5:  mov %eax, %r9d
-    mov %rbx, %rdi
-    mov .Lparams+{size}(%rip), %rsi
+    js 4f
+    mov .Lparams+{slot}(%rip), %rcx
+    xor %eax, %eax
+    lock cmpxchg %r8, {agent}(%rcx)
+    je 5f
+    # munmap, after a failure or if another thread's copy came first.
+4:  mov %r8, %rdi
+    mov .Lparams+{size}(%rip), %esi
     mov $11, %eax
     syscall
-    # %r9d is the negated error number.
+    mov %r9, %rax
+    test %rax, %rax
+    js 6f
+
+5:  mov .Lparams+{slot}(%rip), %rax
+    mov {agent}(%rax), %rax
+    add $arcprof_arrive - arcprof_trampoline, %rax
+    add .Lparams+{own_offset}(%rip), %rax
+    lea .Lparams(%rip), %rdi
+    call *%rax
+    test %eax, %eax
+    jz 7f
+    # %eax is the negated error number.
 6:  mov .Lparams+{slot}(%rip), %rcx
     mov (%rsp), %edx
-    mov %r9d, {error}(%rcx)
+    mov %eax, {error}(%rcx)
     mov %edx, {failed}(%rcx)
-    cmpq $0, (%rcx)
+    cmpq $0, {entry}(%rcx)
     jne 7f
     # prctl(PR_GET_NAME), and then PR_SET_NAME twice: to FAILURE_NAME, and back.
+    neg %eax
+    mov %eax, %r9d
     push %rax
     push %rax
     mov %rsp, %rsi
     mov $16, %edi
     mov $157, %eax
     syscall
-    neg %r9d
     push %r9
     movabs ${failure_name}, %rax
     push %rax
@@ -102,25 +155,13 @@ arcprof_trampoline:
     pop %rax
     .endr
 7:  pop %rdx
-    pop %rbx
     pop %r11
     pop %r10
     pop %rsi
     pop %rdi
-    jmp .Lagain
-
-# Where _dl_debug_state jumps to. Clobbers: the flags.
-    .globl arcprof_trampoline_loader
-arcprof_trampoline_loader:
-    push %rax
-    mov .Lparams+{slot}(%rip), %rax
-    mov (%rax), %rax
-    test %rax, %rax
-    jz 2f
-    add $arcprof_attached_loader_event - arcprof_attached, %rax
-    call *%rax
-2:  pop %rax
-    ret
-    .p2align 3
-.Lparams:
+    pop %rbp
+    .cfi_def_cfa %rsp, 8
+    .cfi_restore %rbp
+    jmp arcprof_trampoline_mcount
+    .cfi_endproc
     .size arcprof_trampoline, . - arcprof_trampoline

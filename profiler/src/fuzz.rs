@@ -105,6 +105,9 @@ pub fn prologue(bytes: &[u8]) {
         assert!(text.start <= call.start && call.end <= text.end);
     }
     image.find_object_slot();
+    image.drives_profiler();
+    image.exported_at("dl_iterate_phdr");
+    image.start_up_function();
     for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
         if let Some(entry) = image.entry(function.clone()) {
             // The probe's cookie has 16 bits for the distance.
@@ -115,7 +118,7 @@ pub fn prologue(bytes: &[u8]) {
         image.system_call(function.clone(), libc::SYS_execve);
         image.room_at(function.clone());
         image.function_at(ElfAddr(function.end));
-        image.cfi().function_at(function.start);
+        image.cfi().plain_rules(function.start);
         image.cfi().rule_at(ElfAddr(function.start));
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::elf::{AGENT, Linking, Rule, STUBS};
 use crate::instrument::FunctionFilter;
-use crate::instrument::agent::{self, TRAMPOLINE_HOST};
+use crate::instrument::agent;
 use crate::instrument::stubs::Origin;
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
@@ -37,7 +37,7 @@ struct Step {
 }
 
 impl Step {
-    fn new(code: &Code, address: ElfAddr, filter: &FunctionFilter) -> Step {
+    fn new(code: &Code, address: ElfAddr, filter: &FunctionFilter, is_patched: bool) -> Step {
         let rule = code.cfi().rule_at(address);
         // makecontext's functions return to the first byte of one that nothing has called.
         let next = || code.cfi().function_at(address.0.wrapping_add(1));
@@ -47,7 +47,7 @@ impl Step {
         let is_in =
             |names: &[&str]| code.function_at(address).is_some_and(|f| names.contains(&&*f.name));
         let is_trampoline =
-            code.has_runtime() && (code.offset_of(address).is_none() || is_in(&[TRAMPOLINE_HOST]));
+            is_patched && code.start_up_function().is_some_and(|it| it.contains(&address.0));
         let (is_bare, is_agent) = (is_trampoline || code.path == STUBS, code.path == AGENT);
         Step {
             is_root: starts_context || starts_loader || is_in(&["main", "start_thread"]),
@@ -186,7 +186,9 @@ impl Frame<'_> {
 
 pub struct Unwinder {
     filter: FunctionFilter,
-    steps: FxHashMap<Place, Step>,
+    /// The process of the present sample has the trampoline.
+    is_patched: bool,
+    steps: FxHashMap<(Place, bool), Step>,
 }
 
 /// The stack as it is found, from the leaf outwards.
@@ -220,17 +222,24 @@ impl Path<'_> {
 
 impl Unwinder {
     pub fn new(filter: &FunctionFilter) -> Unwinder {
-        Unwinder { filter: filter.clone(), steps: FxHashMap::default() }
+        Unwinder { filter: filter.clone(), is_patched: false, steps: FxHashMap::default() }
     }
 
     fn step(&mut self, mapping: &Mapping, address: RuntimeAddr) -> (Place, &Step) {
         let place = mapping.place(address);
-        let new = || Step::new(&mapping.code, place.address, &self.filter);
-        (place, self.steps.entry(place).or_insert_with(new))
+        let new = || Step::new(&mapping.code, place.address, &self.filter, self.is_patched);
+        (place, self.steps.entry((place, self.is_patched)).or_insert_with(new))
     }
 
     /// Fills `places` from the leaf outwards. It stays empty if even the leaf is not known.
-    pub fn unwind(&mut self, sample: &Sample, space: &Space, places: &mut Vec<Place>) -> StackKind {
+    pub fn unwind(
+        &mut self,
+        sample: &Sample,
+        space: &Space,
+        is_patched: bool,
+        places: &mut Vec<Place>,
+    ) -> StackKind {
+        self.is_patched = is_patched;
         places.clear();
         let kind = StackKind { system: sample.in_kernel, ..StackKind::default() };
         let Some(first) = sample.registers else { return kind };

@@ -99,6 +99,49 @@ fn children_that_run_already_are_pointed_out_or_recorded() {
 }
 
 #[test]
+fn a_child_that_cannot_be_recorded_is_a_gap() {
+    let (folder, user) = (with_puppet(""), unprivileged());
+    let mut puppet = Puppet::start(&folder, &format!("{user} sh -c './puppet; true'"));
+    puppet.obey("confine undumpable");
+    attach(&folder, &format!("{user} arcprof record --children"), puppet.talk.pid()).interrupt();
+    let notes = folder.report("run.arcprof").notes();
+    assert_says(
+        &notes,
+        &format!("Calls may be missing: the child with pid {} is left out", puppet.pid),
+    );
+}
+
+#[test]
+fn a_file_that_is_rewritten_before_it_can_be_read_does_not_give_its_calls_to_the_next() {
+    needs_root();
+    let folder = with_puppet("");
+    build_red_and_blue(&folder, "src/relay.c", "");
+    let script = "cp red next && ./next 1 && sleep 0.02 && cp blue next && ./next 1";
+    folder.record(&format!("sh -c '{script}'")).expect_calls(&[("red", 100), ("blue", 100)]);
+    let report =
+        window(&folder, "", &mut Puppet::start(&folder, "./puppet"), &format!("run {script}"));
+    assert_eq!(report.calls("blue"), 100);
+    assert_eq!(report.json["calls_exact"] == true, report.calls_if_counted("red") == Some(100));
+}
+
+#[test]
+fn a_program_that_is_gone_before_it_can_be_read_is_not_passed_over_in_silence() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(folder.build("calls", ""), "./puppet");
+    let report =
+        window(&folder, "--engine inline", &mut puppet, "call 1; run ./calls 5 && rm calls");
+    assert_eq!(report.json["calls_exact"], false);
+}
+
+#[test]
+fn root_enters_a_process_of_another_user_that_is_in_roots_group() {
+    needs_root();
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "setpriv --reuid=65534 --keep-groups ./puppet");
+    window(&folder, "--engine inline", &mut puppet, "call 9").expect_calls(&[("step", 9)]);
+}
+
+#[test]
 fn a_patch_that_cannot_be_undone_is_reported() {
     let (folder, user) = (with_puppet(""), unprivileged());
     let mut puppet = Puppet::start(&folder, &format!("{user} ./puppet"));

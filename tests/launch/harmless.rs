@@ -58,7 +58,7 @@ fn a_sandbox_that_kills_for_a_socket_is_not_provoked() {
     folder.build("calls", "").run("gcc -O2 src/sandbox.c -o sandbox");
     let report = folder.record("./sandbox socket ./calls 100");
     assert_eq!(report.json["calls_exact"], false);
-    assert_says(&report.notes(), "Calls in calls were not counted");
+    assert_says(&report.notes(), "Calls in calls were not all counted");
     folder.record("--engine uprobe ./sandbox socket ./calls 100").expect_calls(&[("leaf", 100)]);
 }
 

@@ -80,6 +80,23 @@ fn samples_reveal_calls_that_were_lost_for_no_known_reason() {
 }
 
 #[test]
+fn a_pause_just_before_the_end_is_not_taken_for_lost_calls() {
+    let folder = folder();
+    folder.write(
+        "last.c",
+        "#include \"src/known.h\"
+        void moncontrol(int on);
+        KEEP void unseen(void) { SPIN(3); }
+        int main(void) { moncontrol(0); unseen(); }",
+    );
+    folder
+        .also("gcc -O2 -pg last.c")
+        .record("./a.out")
+        .expect_calls(&[("main", 1)])
+        .expect_absent(&["unseen"]);
+}
+
+#[test]
 fn a_probe_is_not_charged_to_its_function() {
     needs_root();
     let folder = folder();

@@ -10,6 +10,9 @@ int main(void) {
   sigset_t blocked;
   struct rlimit files, locked;
   for (char **entry = environ; *entry; entry++) puts(*entry);
+  FILE *first = fopen("/proc/self/environ", "r");
+  for (int byte; first && (byte = getc(first)) != EOF;) putchar(byte ? byte : '\n');
+  if (first) fclose(first);
   for (int fd = 0; fd < 200; fd++)
     if (fcntl(fd, F_GETFD) >= 0) printf("descriptor %d\n", fd);
   sigprocmask(SIG_BLOCK, 0, &blocked);

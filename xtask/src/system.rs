@@ -15,6 +15,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("binutils", "gprof"),
     ("make", "make"),
     ("clang-19", "clang-19"),
+    ("libunwind8", "/usr/lib/x86_64-linux-gnu/libunwind.so.8"),
     ("gfortran", "gfortran"),
     ("openmpi-bin", "mpirun"),
     ("libopenmpi-dev", "/usr/lib/x86_64-linux-gnu/openmpi/include/mpi.h"),

@@ -91,9 +91,10 @@ impl LaunchedCounters {
             (Err(error), _) => {
                 Some(Gap::Failed(Cause(format!("it is static, and can't be traced: {error}"))))
             }
-            (_, Some(Program { code, privileged: true })) => {
+            (_, Some(Program { code, privileged: true, .. })) => {
                 self.prepare_privileged(pid, tid, code)
             }
+            (_, Some(Program { is_cramped: true, .. })) => Some(Gap::Cramped),
             _ => None,
         };
         self.log.add(pid, EngineEvent::WillExec(program.map(|it| (it.code.clone(), gap))));

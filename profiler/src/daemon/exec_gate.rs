@@ -15,6 +15,7 @@ use nix::sys::fanotify::{EventFFlags, Fanotify, FanotifyResponse, InitFlags, Res
 use super::filter::Filter;
 use super::marks::Marks;
 use super::recorder::Request;
+use super::watchdog::Watchdog;
 use crate::elf::Stamp;
 use crate::sys::OrLog;
 use crate::target::process::Status;
@@ -52,18 +53,22 @@ struct Group {
 struct GateThread {
     recorder: Sender<Request>,
     group: Option<Group>,
+    watchdog: Watchdog,
     plain: HashSet<Stamp>,
 }
 
 impl ExecGate {
-    /// Must come before anything else is opened, as its thread keeps a copy of every descriptor.
+    /// Must come before anything else is opened, as its thread and its watchdog keep a copy of every
+    /// descriptor.
     pub fn start(recorder: Sender<Request>) -> Result<ExecGate> {
+        let watchdog = Watchdog::start().context("cannot start a process")?;
         let ((orders, inbox), (ringing, bell)) = (mpsc::channel(), io::pipe()?);
         let (started, start) = mpsc::channel();
         std::thread::Builder::new().name("gate".into()).spawn(move || {
             // The kernel refuses an exec for which we have no free descriptor, so these are apart.
             let _ = started.send(unshare(CloneFlags::CLONE_FILES));
-            GateThread { recorder, group: None, plain: HashSet::new() }.run(ringing, &inbox);
+            GateThread { recorder, group: None, watchdog, plain: HashSet::new() }
+                .run(ringing, &inbox);
         })?;
         start.recv()??;
         Ok(ExecGate { orders, bell })
@@ -96,7 +101,7 @@ impl Group {
 impl GateThread {
     fn run(mut self, mut bell: PipeReader, orders: &Receiver<Order>) {
         loop {
-            let mut watched = vec![PollFd::new(bell.as_fd(), PollFlags::POLLIN)];
+            let mut inputs = vec![PollFd::new(bell.as_fd(), PollFlags::POLLIN)];
             if let Some(Group { fanotify, marks, .. }) = &self.group {
                 let [folders, mounts] = marks.descriptors();
                 let more = [
@@ -104,11 +109,11 @@ impl GateThread {
                     (folders, PollFlags::POLLIN),
                     (mounts, PollFlags::POLLPRI),
                 ];
-                watched.extend(more.map(|(fd, flags)| PollFd::new(fd, flags)));
+                inputs.extend(more.map(|(fd, flags)| PollFd::new(fd, flags)));
             }
-            poll(&mut watched, PollTimeout::NONE).or_log("wait for an exec");
+            poll(&mut inputs, PollTimeout::NONE).or_log("wait for an exec");
             let [rang, execs, folders, mounts] =
-                [0, 1, 2, 3].map(|at| watched.get(at).and_then(PollFd::any) == Some(true));
+                [0, 1, 2, 3].map(|at| inputs.get(at).and_then(PollFd::any) == Some(true));
             if let Some(Group { fanotify, marks, .. }) = &mut self.group {
                 if mounts {
                     marks.mark_all(fanotify);
@@ -130,6 +135,8 @@ impl GateThread {
                 let _ = done.send(filter.map(Group::new).transpose().map(|group| {
                     self.let_through();
                     self.group = group;
+                    let group = self.group.as_ref().map(|it| it.fanotify.as_fd());
+                    self.watchdog.set(group).or_log("tell the watchdog");
                 }));
             }
         }

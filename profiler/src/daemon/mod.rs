@@ -12,6 +12,7 @@ mod marks;
 mod recorder;
 mod status;
 mod store;
+mod watchdog;
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};

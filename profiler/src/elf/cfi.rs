@@ -16,6 +16,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 #[derive(Default)]
 pub struct Cfi {
     bytes: Vec<u8>,
+    address: u64,
     bases: BaseAddresses,
     /// In order of address. Static programs have no `.eh_frame_hdr` that would serve.
     index: Vec<Entry>,
@@ -54,7 +55,7 @@ impl Cfi {
             }
         }
         index.sort_by_key(|entry| (entry.addresses.start, entry.addresses.end));
-        Cfi { bytes, bases, index }
+        Cfi { bytes, address: section.address(), bases, index }
     }
 
     fn table(&self) -> EhFrame<Bytes<'_>> {
@@ -68,6 +69,22 @@ impl Cfi {
     pub fn function_at(&self, address: u64) -> Option<Entry> {
         let after = self.index.partition_point(|entry| entry.addresses.start <= address);
         self.index[..after].last().filter(|entry| entry.addresses.contains(&address)).cloned()
+    }
+
+    /// Where a function's own rules are, and their bytes, if its entry is of the plainest kind. The
+    /// rules of one such entry mean the same in another.
+    pub fn plain_rules(&self, function: u64) -> Option<(ElfAddr, &[u8])> {
+        /// After its length and id: version 1, "zR", the usual factors, and a frame with just a return address.
+        const PLAIN_CIE: &[u8] = b"\x01zR\0\x01\x78\x10\x01\x1b\x0c\x07\x08\x90\x01";
+        const HEAD_BYTES: usize = 17;
+        let word =
+            |at: usize| Some(u32::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?) as usize);
+        let record = |at: usize| self.bytes.get(at..at + 4 + word(at)?);
+        let at = self.function_at(function)?.offset;
+        let common = record((at + 4).checked_sub(word(at + 4)?)?)?.get(8..)?;
+        let (head, rules) = record(at)?.split_at_checked(HEAD_BYTES)?;
+        let is_plain = common.strip_prefix(PLAIN_CIE)?.iter().chain(head.last()).all(|&it| it == 0);
+        is_plain.then(|| (ElfAddr(self.address.wrapping_add((at + HEAD_BYTES) as u64)), rules))
     }
 
     pub fn rule_at(&self, ElfAddr(address): ElfAddr) -> Option<Rule> {

@@ -8,6 +8,8 @@ mod limits;
 mod mcount;
 mod plt;
 mod prologue;
+mod references;
+mod start_up;
 mod symbols;
 mod system_call;
 
@@ -41,7 +43,7 @@ pub const STUBS: &str = "[stubs]";
 pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 /// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 12] = [
+const RUNTIME: [&str; 13] = [
     "__mcount_internal",
     "__monstartup",
     "_mcleanup",
@@ -53,7 +55,18 @@ const RUNTIME: [&str; 12] = [
     "clone",
     "_dl_debug_state",
     "_dl_find_object",
+    "dl_iterate_phdr",
     "_r_debug",
+];
+
+/// What else of glibc's it matters that a file refers to.
+const IMPORTS: [&str; 6] = [
+    "monstartup",
+    "__monstartup",
+    "_mcleanup",
+    "dl_iterate_phdr",
+    "mlockall",
+    "program_invocation_name",
 ];
 
 /// By these a file can patch code, make threads without glibc, or make all that is mapped take memory.
@@ -102,6 +115,9 @@ pub struct Image {
     pub build_id: Vec<u8>,
     pub segments: Vec<Segment>,
     pub linking: Linking,
+    entry_point: u64,
+    /// Those of `IMPORTS` that it takes from glibc.
+    imports: Vec<&'static str>,
     /// The path of its loader.
     pub interpreter: Option<PathBuf>,
     pub needed: Vec<String>,
@@ -120,6 +136,8 @@ pub struct Image {
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
     calls: OnceLock<calls::Calls>,
+    references: OnceLock<references::References>,
+    start_up: OnceLock<Option<Range<u64>>>,
 }
 
 fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
@@ -174,6 +192,7 @@ impl Image {
         limits::check(elf)?;
         self.build_id =
             elf.build_id().ok().flatten().filter(|id| id.len() <= 256).unwrap_or_default().to_vec();
+        self.entry_point = elf.entry();
         let mut interpreter = None;
         for header in elf.elf_program_headers() {
             interpreter = interpreter.or(header.interpreter(Le, elf.data())?);
@@ -232,6 +251,7 @@ impl Image {
             if symbol.is_undefined() {
                 self.instrumented |= COUNTERS.contains(&name);
                 self.uses_fentry |= name == "__fentry__";
+                self.imports.extend(IMPORTS.iter().find(|&&known| known == name));
             } else if is_glibc {
                 self.note_runtime(name, symbol.address(), symbol.size());
             } else {
@@ -249,8 +269,9 @@ impl Image {
     }
 
     fn read_static_runtime(&mut self) {
-        let names = COUNTERS.iter().chain(&RUNTIME);
+        let names = COUNTERS.iter().chain(&RUNTIME).chain(&["mlockall"]);
         for (name, place) in self.find_symbols(&names.copied().collect::<Vec<_>>()) {
+            self.imports.extend(IMPORTS.iter().find(|&&known| known == name));
             self.note_runtime(&name, place.start, place.end - place.start);
         }
         // Without glibc's inner half, a function of that name is the program's own business.
@@ -316,6 +337,10 @@ impl Image {
 
     pub fn has_debug_info(&self) -> bool {
         self.with_elf(|elf| elf.has_debug_symbols()).unwrap_or(false)
+    }
+
+    pub fn imports(&self, name: &str) -> bool {
+        self.imports.contains(&name)
     }
 
     pub fn runtime(&self, name: &str) -> Option<Range<u64>> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
-use super::{COUNTERS, Elf, Image, plt};
+use super::{COUNTERS, Elf, IMPORTS, Image, plt};
 use crate::profile::ElfAddr;
 
 #[derive(Clone)]
@@ -27,6 +27,8 @@ pub struct Symbols {
     sorted: Vec<Symbol>,
     /// The slots and stubs through which this file calls mcount.
     pub(super) counter_targets: Vec<u64>,
+    /// The slots of the global offset table that hold one of `IMPORTS`.
+    slots: Vec<(u64, String)>,
     /// `_init`, which no program's own function shares.
     pub init: Option<ElfAddr>,
 }
@@ -67,6 +69,8 @@ impl Symbols {
         symbols.init = symbols.named("_init").map(|init| ElfAddr(init.addresses.start));
 
         let (slots, stubs) = image.with_elf(|elf| plt::read(elf, &symbols)).unwrap_or_default();
+        let imports = slots.iter().filter(|(_, name)| IMPORTS.contains(&name.as_str()));
+        symbols.slots = imports.map(|(&slot, name)| (slot, name.clone())).collect();
         let is_counter = |name: &str| COUNTERS.contains(&name.trim_end_matches("@plt"));
         let slots = slots.into_iter().filter(|(_, name)| is_counter(name)).map(|(slot, _)| slot);
         let entries = stubs.iter().filter(|stub| is_counter(&stub.name));
@@ -114,6 +118,10 @@ impl Symbols {
 
     pub fn named(&self, name: &str) -> Option<&Symbol> {
         self.sorted.iter().find(|symbol| &*symbol.name == name)
+    }
+
+    pub fn slots_of(&self, name: &str) -> impl Iterator<Item = ElfAddr> {
+        self.slots.iter().filter(move |it| it.1 == name).map(|it| ElfAddr(it.0))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Symbol> {

@@ -9,9 +9,10 @@ use crate::target::space::Space;
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 /// The name of the file in memory from which a launched program loads it.
-pub const FILE_NAME: &str = "arcprof-agent";
-/// The function whose code the attach trampoline replaces, in a static program with no unused text.
-pub const TRAMPOLINE_HOST: &str = "__libc_setup_tls";
+pub const FILE_NAME: &str = match super::abi::AGENT_NAME.to_str() {
+    Ok(name) => name,
+    Err(_) => unreachable!(),
+};
 
 #[derive(Clone, Copy)]
 pub struct Symbol {
@@ -56,8 +57,8 @@ pub fn base_in(space: &Space) -> Result<u64> {
 
 /// Whether this address in the agent belongs to the counting of a call.
 pub fn is_counting(ElfAddr(address): ElfAddr) -> bool {
-    use symbols::{ATTACHED, COUNT_SLOWLY, FENTRY, MCOUNT, STATIC_FENTRY, STATIC_MCOUNT};
-    [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, COUNT_SLOWLY]
+    use symbols::{ATTACHED, COUNT_SLOWLY, FENTRY, MCOUNT, RELAY, STATIC_FENTRY, STATIC_MCOUNT};
+    [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, RELAY, COUNT_SLOWLY]
         .iter()
         .any(|function| address.wrapping_sub(function.address) < function.size)
 }

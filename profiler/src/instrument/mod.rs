@@ -5,6 +5,7 @@
 pub mod abi;
 pub mod agent;
 pub mod hooks;
+pub mod lookups;
 pub mod sites;
 pub mod stubs;
 pub mod x86;

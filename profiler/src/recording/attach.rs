@@ -11,7 +11,7 @@ use super::recorder::{Recorder, Subject};
 use super::{Options, TICK};
 use crate::count::{AttachedCounters, Counters};
 use crate::profile::Profile;
-use crate::replay::{Cause, EngineEvent, Note, Scope, WHOLE_RUN};
+use crate::replay::{Cause, EngineEvent, Gap, Note, Scope, WHOLE_RUN};
 use crate::sample;
 use crate::sys::signals::Signals;
 use crate::sys::{self, OrLog, bpf};
@@ -125,7 +125,10 @@ impl Attachment {
                         self.notes.extend(note);
                     }
                     Err(_) if !process::has_memory(pid) => {}
-                    Err(error) => self.note(Note::ChildNotAttached(pid, Cause::of(error))),
+                    Err(error) => {
+                        let gap = Gap::ChildLeftOut(pid, Cause::of(error));
+                        self.recorder.counters.log().add(WHOLE_RUN, EngineEvent::Missed(gap));
+                    }
                 }
             }
         }

@@ -2,7 +2,6 @@
 //! engines to the model, and the model's follow-ups back.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
@@ -34,8 +33,14 @@ struct ThisMachine {
 }
 
 impl Host for ThisMachine {
-    fn file(&self, tid: u32, Mmap { addresses, name, inode, .. }: &Mmap) -> Code {
-        self.files.mapped(tid, (addresses.start, addresses.end), name, *inode)
+    fn file(&self, tid: u32, Mmap { addresses, name, inode, .. }: &Mmap, time: u64) -> Code {
+        self.files.mapped(
+            tid,
+            (addresses.start, addresses.end),
+            name,
+            *inode,
+            sys::now().saturating_sub(time),
+        )
     }
 
     fn nameless(&self, name: &str) -> Code {
@@ -83,10 +88,6 @@ pub struct Recorder<C> {
     lost_records: u64,
 }
 
-fn unix_ns() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
-}
-
 impl<C: Counters> Recorder<C> {
     pub fn new(
         subject: Subject,
@@ -117,7 +118,7 @@ impl<C: Counters> Recorder<C> {
             clocks: Clocks::new(scope),
             options: options.clone(),
             began: sys::now(),
-            to_unix: unix_ns().wrapping_sub(sys::now()),
+            to_unix: sys::unix_now().wrapping_sub(sys::now()),
             replayed: 0,
             stopped: u64::MAX,
             earlier: Losses::default(),
@@ -176,7 +177,7 @@ impl<C: Counters> Recorder<C> {
 
     /// Brings the model up to now, with every call. Returns all that has been lost.
     fn gather(&mut self) -> Losses {
-        self.replay(sys::now() - SLACK_NS, self.stopped);
+        self.tick();
         let collected = sys::now();
         self.collect(true);
         let losses = self.sampler.as_ref().map(Sampler::losses).unwrap_or_default();
@@ -205,7 +206,7 @@ impl<C: Counters> Recorder<C> {
         let (mut measurements, losses) = (outcome.measurements, all_losses.since(self.earlier));
         let run = &mut measurements.run;
         (run.wall_ns, run.started_unix_ns) =
-            (now - self.began, unix_ns().saturating_sub(sys::now() - self.began));
+            (now - self.began, sys::unix_now().saturating_sub(sys::now() - self.began));
         (run.lost_samples, run.throttles) = (losses.samples, losses.throttles);
         for row in &mut measurements.processes {
             // Only the daemon writes one process into several profiles.

@@ -100,6 +100,9 @@ impl Model {
                     (it.place(call), it.code.is_unreadable().then_some(Gap::UnknownCode))
                 }
                 Ok(None) => (unknown, Some(Gap::UnknownCode)),
+                Err(Ambiguous) if program.unpatched_glibcs.is_some() => {
+                    (unknown, Some(Gap::SecondGlibc))
+                }
                 Err(Ambiguous) => (unknown, Some(Gap::AmbiguousCode)),
             };
             gaps.extend(gap.filter(|gap| is_callee && !gaps.contains(gap)));

@@ -34,7 +34,11 @@ pub enum Gap {
     NoHooks(Cause),
     Unpatched,
     Privileged,
+    Cramped,
     UnreadableProgram,
+    /// The name of the file.
+    UnreadableFile(String),
+    ChildLeftOut(u32, Cause),
     OtherRecorder,
     /// The name of the file that has it.
     OtherMcount(String),
@@ -70,12 +74,13 @@ pub enum Note {
     TargetEnded,
     StillRunning(Vec<u32>),
     ChildrenLeftOut(Vec<u32>),
-    ChildNotAttached(u32, Cause),
     LeftOnUprobes(Cause),
     OnlySampled(Cause),
     NotRestored(u32, Cause),
     /// The name of the program.
     PrivilegedParent(String),
+    KeptWaiting,
+    DrivesProfiler,
     SwitchesDropped,
     NothingChosen,
     StaticWithoutPg,

@@ -137,7 +137,7 @@ impl Model {
 
     fn on_mmap(&mut self, pid: u32, tid: u32, record: Mmap) {
         let expected = self.process(pid).0.expected.as_ref().and_then(|it| it.file(&record));
-        let code = expected.unwrap_or_else(|| self.host.file(tid, &record));
+        let code = expected.unwrap_or_else(|| self.host.file(tid, &record, self.state.time));
         // An exec maps the program before any other file.
         if record.inode != 0 {
             self.set_file(pid, &code, &String::from_utf8_lossy(&record.name));
@@ -186,7 +186,12 @@ impl Model {
             self.measurements.threads[thread.index()].paused_ns += self.measurements.period_ns;
             return;
         }
-        let mut kind = self.unwinder.unwind(sample, &program.maps.space, &mut stack);
+        let mut kind = self.unwinder.unwind(
+            sample,
+            &program.maps.space,
+            program.patched.is_some(),
+            &mut stack,
+        );
         match stack.first() {
             // It is having its call counted, or else it runs in a program that we have seen from its start.
             Some(&place) if kind.overhead || program.seen != Seen::InPart => {

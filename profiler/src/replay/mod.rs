@@ -49,8 +49,8 @@ pub enum Scope {
 
 /// What the model must ask of the machine.
 pub trait Host: Send {
-    /// The file that a thread has mapped.
-    fn file(&self, tid: u32, record: &Mmap) -> Code;
+    /// The file that a thread has mapped at this time.
+    fn file(&self, tid: u32, record: &Mmap, time: u64) -> Code;
     /// Stands for code that is in no file, such as `[kernel]`.
     fn nameless(&self, name: &str) -> Code;
     /// Whether the daemon is to record this process, which runs the program at this path.
@@ -211,10 +211,13 @@ impl Model {
 
     fn exec(&mut self, pid: u32) {
         let Process { program, probes, expected, announced } = self.process(pid).0.clone();
-        let agent = announced.and_then(|(_, gap)| gap).map(program::Coverage::Missed);
         let mut next = Program::default();
-        (next.row, next.agent, next.is_starting, next.seen) =
-            (program.row, agent, true, Seen::FromExec);
+        (next.row, next.is_starting, next.seen) = (program.row, true, Seen::FromExec);
+        // perf may report nothing more of such a program.
+        if let Some((file, Some(gap))) = announced {
+            next.agent = Some(program::Coverage::Missed(gap));
+            next.add_module(&file, &self.settings.filter);
+        }
         let next = Process { program: next, probes, expected, announced: None };
         self.process(pid).0.announced = None;
         if self.settings.scope == Scope::Machine {

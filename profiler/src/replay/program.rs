@@ -38,6 +38,8 @@ pub struct Program {
     pub maps: Arc<MapHistory>,
     /// Every file that it has had whose calls are wanted.
     pub modules: Vec<Code>,
+    /// A file that it has had and we could not read, whose calls may be wanted too.
+    unreadable: Option<Code>,
     pub arena: Option<u32>,
     pub agent: Option<Coverage>,
     /// When a running program was moved to the agent.
@@ -92,6 +94,8 @@ impl Program {
         let is_new = !self.maps.space.has(mapping);
         Arc::make_mut(&mut self.maps).insert(time, mapping.clone());
         self.add_module(code, filter);
+        self.unreadable =
+            self.unreadable.take().or_else(|| code.is_unreadable().then(|| code.clone()));
         self.diverted = self.diverted.take().or_else(|| Gap::caused_by(code));
         self.was_awaited |= waiting.iter().any(|probe| probe.all);
         let probe = waiting.iter().find(|probe| probe.file == code.id && is_new);
@@ -155,6 +159,11 @@ impl Program {
             };
             row.counted.insert(module.id);
             row.engines.insert(engine);
+        }
+        let is_missed =
+            |file: &&Code| matches!(self.coverage(file, otherwise), Coverage::Missed(_));
+        if let Some(file) = self.unreadable.as_ref().filter(is_missed) {
+            row.caveats.miss(Gap::UnreadableFile(file.name().into()), []);
         }
         if self.unpatched_glibcs == Some(false) && !self.modules.is_empty() {
             row.caveats.miss(Gap::SecondGlibc, []);

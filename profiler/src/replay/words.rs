@@ -18,7 +18,7 @@ impl Caveats {
         let gaps = self.gaps.iter().map(|(gap, names)| match gap {
             _ if names.is_empty() => format!("Calls may be missing: {gap}."),
             Gap::Contradicted => format!("Calls of {} were not counted: {gap}.", list(names)),
-            _ => format!("Calls in {} were not all counted: {gap}.", list(names)),
+            _ => format!("Calls in {} were not all counted in a process: {gap}.", list(names)),
         });
         self.notes.iter().map(Note::to_string).chain(gaps)
     }
@@ -28,12 +28,12 @@ impl Caveats {
 impl Display for Gap {
     fn fmt(&self, out: &mut Formatter) -> Result {
         out.write_str(match self {
-            Gap::NoCounter(None) => "a process ended before arcprof could reach it",
-            Gap::NoCounter(Some(Engine::Uprobe)) => "a process was not traced, or ended before its probes were in",
+            Gap::NoCounter(None) => "it ended before arcprof could reach it",
+            Gap::NoCounter(Some(Engine::Uprobe)) => "it was not traced, or that code ran before its probes were in",
             Gap::NoCounter(_) => {
-                "the inline engine did not get into a process. It can't follow an exec that is made \
-                 in a sandbox, by a stripped static program or without glibc, and it needs 3 MiB of \
-                 address space. As root, try --engine uprobe"
+                "the inline engine did not get in. That can't follow an exec that is made in a sandbox, \
+                 with few descriptors free, by a stripped static program or without glibc. As root, try \
+                 --engine uprobe"
             }
             Gap::Late => "that code was running before arcprof could count in it, so its first calls are missing",
             Gap::Unconfirmed => "the inline engine never confirmed that it had begun to count",
@@ -50,10 +50,18 @@ impl Display for Gap {
             }
             Gap::Unpatched => "its mcount no longer leads to the inline engine",
             Gap::Privileged => "it changes its privileges, so only root's uprobes can count in it",
+            Gap::Cramped => {
+                "its limit on address space (ulimit -v) leaves too little room for the inline engine. As \
+                 root, try --engine uprobe"
+            }
             Gap::UnreadableProgram => "a program could be executed but not read",
+            Gap::UnreadableFile(name) => {
+                return write!(out, "{name} was gone or could not be read, and no counter was ready for it");
+            }
+            Gap::ChildLeftOut(pid, Cause(why)) => return write!(out, "the child with pid {pid} is left out: {why}"),
             Gap::OtherRecorder => "it was started by `arcprof record`, and that recording has all its calls",
             Gap::OtherMcount(file) => return write!(out, "{file} has taken over its mcount"),
-            Gap::SecondGlibc => "it has loaded a second glibc. As root, try --engine uprobe",
+            Gap::SecondGlibc => "a process has loaded a second glibc. As root, try --engine uprobe",
             Gap::ProbesLapsed => "a main thread ended before its process, and took the uprobes with it for a moment",
             Gap::ProbesSwapped => {
                 "a new process may have lost its uprobes for a moment. Before Linux 6.12 that can \
@@ -90,7 +98,6 @@ impl Display for Note {
                  To record them too, add --children.",
                 list(pids)
             ),
-            Note::ChildNotAttached(pid, Cause(why)) => format!("The child with pid {pid} is left out: {why}."),
             Note::LeftOnUprobes(Cause(why)) => format!(
                 "The inline engine can't be used, because {why}. Uprobes count instead, at about a \
                  microsecond a call, which is a hundred times what glibc takes."
@@ -106,6 +113,10 @@ impl Display for Note {
             Note::PrivilegedParent(name) => format!(
                 "{name} changes its privileges, so any calls in the programs that it started were not counted."
             ),
+            Note::KeptWaiting => "arcprof was stopped or stalled for a while, and processes went on without it. \
+                Programs that they started meanwhile were not counted.".into(),
+            Note::DrivesProfiler => "A program calls monstartup or _mcleanup itself. So glibc went on profiling it \
+                as well, and [counting calls] includes that work.".into(),
             Note::SwitchesDropped => "moncontrol was called too often to follow, so some time may be on the \
                 wrong side of a pause. Calls are not affected.".into(),
             Note::NothingChosen => "No function that calls mcount matches --count.".into(),

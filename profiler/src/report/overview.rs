@@ -114,17 +114,20 @@ impl Overview<'_> {
     fn calls(&self) -> String {
         let Some(calls) = self.all.calls else { return "not counted".into() };
         let engines: BTreeSet<_> = self.runs().flat_map(|run| &run.engines).cloned().collect();
-        let engines = Vec::from_iter(engines).join(" and ");
+        let engines = match &Vec::from_iter(engines)[..] {
+            several @ [_, _, ..] => format!("{} engines", several.join(" and ")),
+            one => format!("{} engine", one.concat()),
+        };
         let mut calls = grouped(calls);
         if let patterns @ [_, ..] = &self.all.counted.patterns[..] {
             calls += &format!(" of the functions that match {}", patterns.join(" or "));
         }
         if self.all.misses_calls(self.profile) {
-            format!("at least {calls}; some were NOT counted ({engines} engine)")
+            format!("at least {calls}; some were NOT counted ({engines})")
         } else if self.all.is_estimated {
             format!("{calls}, as a gmon file has them")
         } else {
-            format!("{calls}, exact ({engines} engine)")
+            format!("{calls}, exact ({engines})")
         }
     }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
@@ -61,6 +62,29 @@ pub fn constant_file(name: &str, contents: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
+/// Bytes that another process can take away, by emptying their file.
+pub struct Revocable {
+    pub file: File,
+    view: MmapRaw,
+}
+
+impl Revocable {
+    pub fn new(contents: &[u8]) -> io::Result<Revocable> {
+        let mut file = anonymous_file("arcprof-writes")?;
+        file.write_all(contents)?;
+        Ok(Revocable {
+            view: MmapOptions::new().len(contents.len()).map_raw_read_only(&file)?,
+            file,
+        })
+    }
+
+    /// Only for a system call to read, which fails once they are gone. We would get `SIGBUS`.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the view has that length.
+        unsafe { std::slice::from_raw_parts(self.view.as_ptr(), self.view.len()) }
+    }
+}
+
 /// Sparse memory that another process may write to at any time, but cannot shrink.
 pub trait Shared: Send {
     fn capacity(&self) -> usize;
@@ -72,6 +96,16 @@ pub trait Shared: Send {
 
     /// `count` words from a byte offset, or `None` if they are past the end.
     fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]>;
+
+    fn word(&mut self, offset: usize) -> u64 {
+        self.words(offset, 1).map_or(0, |words| words[0].load(Acquire))
+    }
+
+    fn set_word(&mut self, offset: usize, value: u64) {
+        if let Some([word]) = self.words(offset, 1) {
+            word.store(value, Release);
+        }
+    }
 
     /// Gives the pages back to the system. They read as zeros afterwards.
     fn discard(&self, offset: usize, length: usize) -> io::Result<()>;

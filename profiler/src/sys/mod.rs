@@ -45,7 +45,12 @@ pub fn now() -> u64 {
     local_now().wrapping_add_signed(-clock_offset())
 }
 
-/// How far ahead of that our time namespace is.
+/// Nanoseconds since 1970.
+pub fn unix_now() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+}
+
+/// How far ahead of [`now`] our time namespace is.
 pub fn clock_offset() -> i64 {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
@@ -116,6 +121,12 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 /// A file that has no name until it is committed, and then replaces whatever has this one.
 pub fn draft(path: &Path, mode: u32) -> io::Result<AtomicWriteFile> {
     AtomicWriteFile::options().mode(mode).preserve_mode(false).preserve_owner(false).open(path)
+}
+
+/// For the descriptor of a fanotify group that another process has sent.
+pub fn as_fanotify(group: std::os::fd::OwnedFd) -> nix::sys::fanotify::Fanotify {
+    // SAFETY: the caller has it from such a group.
+    unsafe { nix::sys::fanotify::Fanotify::from_owned_fd(group) }
 }
 
 /// Whether the file gives capabilities to the process that executes it.

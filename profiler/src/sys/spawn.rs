@@ -1,4 +1,4 @@
-//! Starting a program that waits, before its exec, until it is let go. Or starting a bare thread.
+//! Starting a program that waits, before its exec, until it is let go. Or starting a helper or a bare thread.
 
 use std::ffi::{CStr, CString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -70,6 +70,21 @@ impl Child {
         self.failure.read_exact(&mut number).ok()?;
         Some(io::Error::from_raw_os_error(i32::from_ne_bytes(number)))
     }
+}
+
+/// Runs `work` in a child that has its own session and name, so that no signal which is meant for us
+/// reaches it. The child drops `ours`. No thread may have been started.
+pub fn apart<T>(name: &CStr, ours: T, work: impl FnOnce()) -> io::Result<T> {
+    // SAFETY: there is one thread, so the child may do anything.
+    if unsafe { nix::unistd::fork() }?.is_parent() {
+        return Ok(ours);
+    }
+    drop(ours);
+    if nix::unistd::setsid().and_then(|_| nix::sys::prctl::set_name(name)).is_ok() {
+        work();
+    }
+    // SAFETY: nothing of the parent's may be flushed or dropped here.
+    unsafe { libc::_exit(0) }
 }
 
 /// Runs `work` in a thread that ends the instant it returns, where one of glibc's would first tidy up.

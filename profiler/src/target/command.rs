@@ -11,10 +11,13 @@ use anyhow::{Context, Result, bail};
 use nix::unistd::{AccessFlags, access};
 
 use super::files::{Code, Files};
-use super::process::Status;
+use super::process::{self, Status};
 use crate::sys;
 use crate::sys::account::Account;
 use crate::sys::open_regular;
+
+/// Beyond a program's own, glibc and the agent need about 3 MiB.
+const LEAST_ADDRESS_SPACE: u64 = 4 << 20;
 
 /// The command can't be started. `env` has an exit status for each of the two ways.
 #[derive(Debug)]
@@ -53,6 +56,8 @@ pub struct Program {
     pub code: Code,
     /// The exec changes the process's privileges, so the loader will ignore `LD_PRELOAD`.
     pub privileged: bool,
+    /// Its limit on address space is so low that anything more might keep it from starting.
+    pub is_cramped: bool,
 }
 
 pub struct Command {
@@ -132,7 +137,11 @@ impl Program {
             let Some(line) = head[..length].strip_prefix(b"#!") else {
                 let privileged = changes_privileges(&file, tid, account).unwrap_or(true);
                 let path = std::fs::read_link(sys::path_of(&file))?.to_string_lossy().into_owned();
-                return Ok(Program { code: files.open(file, path)?, privileged });
+                let code = files.open(file, path)?;
+                let own = code.segments.iter().map(|it| it.zeroed_end - it.addresses.start);
+                let is_cramped = process::address_space_limit(tid)
+                    < own.fold(LEAST_ADDRESS_SPACE, u64::saturating_add);
+                return Ok(Program { code, privileged, is_cramped });
             };
             let mut words = line.split(|byte| b" \t\n".contains(byte));
             let name = OsStr::from_bytes(words.find(|word| !word.is_empty()).unwrap_or_default());

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::File;
-use std::ops::Deref;
+use std::fs::{File, Metadata};
+use std::ops::{Deref, RangeInclusive};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
@@ -14,7 +14,7 @@ use procfs::process::{MMapPath, Process};
 
 use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
-use crate::sys::{OrLog, open_regular};
+use crate::sys::{self, OrLog, open_regular};
 
 /// The name of the file in memory that holds a program's stubs.
 pub const STUBS_FILE: &str = "arcprof-stubs";
@@ -48,8 +48,30 @@ struct Known {
     all: HashMap<CodeId, Code>,
     made: u32,
     by_stamp: HashMap<Stamp, Code>,
-    /// What each name and inode meant last, for files that can no longer be opened.
-    by_name: HashMap<(String, u64), Code>,
+    /// What each file name and inode has meant, oldest first, for files that can no longer be opened.
+    /// The folder is left out, since a chroot changes it.
+    by_name: HashMap<(String, u64), Vec<Version>>,
+}
+
+/// A file had these contents for at least these nanoseconds since 1970.
+struct Version {
+    code: Code,
+    times: RangeInclusive<u64>,
+}
+
+fn key(path: &str, inode: u64) -> (String, u64) {
+    (path.rsplit('/').next().unwrap_or_default().into(), inode)
+}
+
+/// When its contents can last have changed. Deleting a file moves its ctime too.
+fn changed(file: &Metadata) -> u64 {
+    let (seconds, rest) = match file.nlink() {
+        0 => (file.mtime(), file.mtime_nsec()),
+        _ => (file.ctime(), file.ctime_nsec()),
+    };
+    let time = (seconds as u64).wrapping_mul(1_000_000_000).wrapping_add(rest as u64);
+    // Another machine's clock may have stamped it.
+    if time > sys::unix_now() { 0 } else { time }
 }
 
 #[derive(Clone, Default)]
@@ -82,7 +104,10 @@ impl Files {
             None => known.add(Image::open(file, path.clone())?),
         };
         known.by_stamp.insert(Stamp::of(&metadata), code.clone());
-        known.by_name.insert((path, metadata.ino()), code.clone());
+        let versions = known.by_name.entry(key(&path, metadata.ino())).or_default();
+        let same = versions.pop_if(|last| last.code == code);
+        let since = same.map_or_else(|| changed(&metadata), |same| *same.times.start());
+        versions.push(Version { code: code.clone(), times: since..=sys::unix_now() });
         Ok(code)
     }
 
@@ -90,31 +115,46 @@ impl Files {
     pub fn forget_unused(&self) {
         let Known { all, by_stamp, by_name, .. } = &mut *self.known();
         let mut own = HashMap::<CodeId, usize>::new();
-        for code in all.values().chain(by_stamp.values()).chain(by_name.values()) {
+        let named = by_name.values().flatten().map(|version| &version.code);
+        for code in all.values().chain(by_stamp.values()).chain(named) {
             *own.entry(code.id).or_default() += 1;
         }
         all.retain(|id, code| Arc::strong_count(&code.image) > own[id]);
         by_stamp.retain(|_, code| all.contains_key(&code.id));
-        by_name.retain(|_, code| all.contains_key(&code.id));
+        by_name.retain(|_, versions| {
+            versions.retain(|version| all.contains_key(&version.code.id));
+            !versions.is_empty()
+        });
     }
 
     /// Says what a mapping of this name and inode holds.
     pub fn alias(&self, name: &str, inode: u64, code: &Code) {
-        self.known().by_name.insert((name.into(), inode), code.clone());
+        let version = Version { code: code.clone(), times: 0..=u64::MAX };
+        self.known().by_name.insert(key(name, inode), vec![version]);
     }
 
     /// Code that has no file, such as `[kernel]`.
     pub fn nameless(&self, name: &str) -> Code {
-        self.recall(name, 0, || Image::missing(name.into()))
+        self.recall(key(name, 0), u64::MAX, || Image::missing(name.into()))
     }
 
-    /// The code behind a mapping, from the name and inode that the kernel gives it.
-    pub fn mapped(&self, pid: u32, addresses: (u64, u64), name: &[u8], inode: u64) -> Code {
+    /// The code behind a mapping, from the name and inode that the kernel gave it `age` nanoseconds ago.
+    pub fn mapped(
+        &self,
+        pid: u32,
+        addresses: (u64, u64),
+        name: &[u8],
+        inode: u64,
+        age: u64,
+    ) -> Code {
+        let time = sys::unix_now().saturating_sub(age);
         let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
         let path = String::from_utf8_lossy(name).into_owned();
         if path == "[vdso]" {
             let read = || Image::open(vdso()?, path.clone());
-            return self.recall(&path, 0, || read().unwrap_or(Image::missing(path.clone())));
+            return self.recall(key(&path, 0), u64::MAX, || {
+                read().unwrap_or(Image::missing(path.clone()))
+            });
         }
         if crate::sys::segment::is_ours(&path) {
             return self.nameless(crate::elf::AGENT);
@@ -137,7 +177,10 @@ impl Files {
         let opened =
             file.context("it is gone or out of reach").and_then(|it| self.open(it, path.clone()));
         let opened = opened.or_log(format_args!("read {path:?}"));
-        opened.unwrap_or_else(|| self.recall(&path, inode, || Image::missing(path.clone())))
+        // It may have been rewritten since, or another file have got its inode.
+        opened.filter(|_| age == 0).unwrap_or_else(|| {
+            self.recall(key(&path, inode), time, || Image::missing(path.clone()))
+        })
     }
 
     #[cfg(test)]
@@ -145,13 +188,19 @@ impl Files {
         self.known().add(image)
     }
 
-    fn recall(&self, name: &str, inode: u64, make: impl FnOnce() -> Image) -> Code {
-        let (mut known, key) = (self.known(), (name.to_owned(), inode));
-        known.by_name.get(&key).cloned().unwrap_or_else(|| {
-            let code = known.add(make());
-            known.by_name.insert(key, code.clone());
-            code
-        })
+    /// What it meant at that time. The last meaning that we have seen is taken to hold still.
+    fn recall(&self, key: (String, u64), time: u64, make: impl FnOnce() -> Image) -> Code {
+        let mut known = self.known();
+        let versions = known.by_name.get(&key).map_or(&[][..], Vec::as_slice);
+        let last = versions.last().filter(|last| *last.times.start() <= time);
+        if let Some(version) = last.or_else(|| versions.iter().rfind(|it| it.times.contains(&time)))
+        {
+            return version.code.clone();
+        }
+        let code = known.add(make());
+        let version = Version { code: code.clone(), times: 0..=time };
+        known.by_name.entry(key).or_default().insert(0, version);
+        code
     }
 }
 

@@ -199,6 +199,18 @@ pub fn environment(tid: u32) -> Vec<u8> {
     fs::read(format!("/proc/{tid}/environ")).unwrap_or_default()
 }
 
+/// In bytes, as `ulimit -v` sets it.
+pub fn address_space_limit(tid: u32) -> u64 {
+    use procfs::process::{LimitValue, Process};
+    match Process::new(tid as i32)
+        .and_then(|it| it.limits())
+        .map(|it| it.max_address_space.soft_limit)
+    {
+        Ok(LimitValue::Value(bytes)) => bytes,
+        _ => u64::MAX,
+    }
+}
+
 /// Where `brk` begins to give it memory.
 pub fn heap_start(pid: u32) -> Option<u64> {
     procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.start_brk

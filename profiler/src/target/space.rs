@@ -98,7 +98,7 @@ impl Space {
         for (range, offset, inode, name) in
             text.split(|&b| b == b'\n').filter_map(|line| mapping_with("x", line))
         {
-            let code = files.mapped(tid, (range.start, range.end), name, inode);
+            let code = files.mapped(tid, (range.start, range.end), name, inode, 0);
             space.insert(Mapping::new(range, FileOffset(offset), code));
         }
         if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
@@ -139,6 +139,10 @@ impl Space {
     pub fn has(&self, other: &Mapping) -> bool {
         let here = self.at(other.start());
         here.is_some_and(|here| here.is_same_code(other))
+    }
+
+    pub fn drives_profiler(&self) -> bool {
+        self.mappings().any(|mapping| mapping.code.drives_profiler())
     }
 
     pub fn is_instrumented(&self) -> bool {

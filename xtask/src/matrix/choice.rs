@@ -88,6 +88,12 @@ pub const OF_GLIBC: &[&str] = &[
     "plugins_that_alternate_quickly",
     "a_program_that_has_cut_itself_off",
     "a_program_with_no_room_for_the_counter",
+    "a_backtrace_reaches_main",
+    "no_hook_takes_more",
+    "spawning_with_a_large_environment",
+    "threads_that_have_ended_keep_no_memory",
+    "a_program_that_keeps_a_gmon_file",
+    "the_start_files_alone",
 ];
 
 const LAUNCHING: &[&str] = &["a_family_is_counted", "two_plugins_at_one_address"];
@@ -106,6 +112,10 @@ const ON_ANY_KERNEL: &[&str] = &[
     "attach::honest::plugins_that_alternate_quickly",
     "an_agent_that_fails_to_load",
     "children_that_run_already",
+    "no_hook_takes_more",
+    "spawning_with_a_large_environment",
+    "a_launched_program_goes_on_while",
+    "programs_start_while_the_daemon",
 ];
 
 const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];

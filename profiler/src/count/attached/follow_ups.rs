@@ -11,6 +11,13 @@ use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Inheritance, Moment, Note
 use crate::sys::OrLog;
 use crate::target::running::Running;
 
+/// Whether a step has failed because the program has ended, or has been replaced by an exec.
+fn is_gone(error: &anyhow::Error) -> bool {
+    use std::io::ErrorKind::{NotFound, UnexpectedEof, WriteZero};
+    let kind = error.downcast_ref().map(std::io::Error::kind);
+    matches!(kind, Some(NotFound | UnexpectedEof | WriteZero))
+}
+
 impl AttachedCounters {
     /// The model's news is always a little old, so the process may have ended.
     fn find(&self, pid: u32) -> Option<Running> {
@@ -125,7 +132,8 @@ impl AttachedCounters {
             {
                 let Some(process) = self.find(pid) else { return };
                 self.promote(&process);
-                if let Some(why) = self.member(pid).refusal.as_ref().map(Cause::of) {
+                let refusal = self.member(pid).refusal.as_ref().filter(|it| !is_gone(it));
+                if let Some(why) = refusal.map(Cause::of) {
                     self.log.add(pid, EngineEvent::Noted(Note::LeftOnUprobes(why)));
                 }
             }

@@ -69,7 +69,8 @@ impl AttachedCounters {
             promotion,
             files: files.clone(),
             members: HashMap::new(),
-            agents: AttachedAgents::new(files).context("cannot set up the inline engine")?,
+            agents: AttachedAgents::new(files, engine == Engine::Inline)
+                .context("cannot set up the inline engine")?,
             uprobes,
             checked: 0,
             is_released: false,

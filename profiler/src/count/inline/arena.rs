@@ -5,7 +5,6 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::mem::offset_of;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::AcqRel;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
@@ -13,7 +12,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::dense::Dense;
 use super::tables::Tables;
 use crate::count::Log;
-use crate::instrument::abi::{self, FIRST_TABLE, Header};
+use crate::instrument::abi::{FIRST_TABLE, Header};
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys::memory::{Shared, SharedFile};
 use crate::sys::{self, path_of};
@@ -32,13 +31,11 @@ pub struct Arena {
     /// Of the processes that have told us of a change since they got their tables.
     spaces: HashMap<u32, Arc<Space>>,
     lost: u64,
-    switches_seen: u64,
-    switches_taken: u64,
 }
 
 impl Arena {
     pub fn create(first_pid: u32, number: u32, space: Arc<Space>) -> Result<Arena> {
-        const LEAST: u64 = 2 * FIRST_TABLE as u64;
+        const LEAST: u64 = 1 << 20;
         let capacity = super::CAPACITY.min(getrlimit(Resource::RLIMIT_FSIZE)?.0);
         ensure!(
             capacity >= LEAST,
@@ -58,8 +55,6 @@ impl Arena {
             snapshots: vec![space],
             spaces: HashMap::new(),
             lost: 0,
-            switches_seen: 0,
-            switches_taken: 0,
         })
     }
 
@@ -103,15 +98,14 @@ impl Arena {
     /// Logs the calls of ended processes, or of `all`. Returns false once nobody uses the arena.
     pub fn collect(&mut self, all: bool, log: &mut Log) -> bool {
         let in_use = self.tables.memory.file().try_lock().is_err();
-        self.tables.set_word(offset_of!(Header, clock), sys::local_now() / 1000);
+        self.tables.memory.set_word(offset_of!(Header, clock), sys::local_now() / 1000);
         let ended = self.tables.ended();
         let has_calls = !self.tables.labels().is_empty();
-        if self.tables.word(offset_of!(Header, is_mapped)) != 0
+        if self.tables.memory.word(offset_of!(Header, is_mapped)) != 0
             && self.needs_calls.take_if(|needs| has_calls || !*needs).is_some()
         {
             log.add(WHOLE_RUN, EngineEvent::Confirmed(self.number));
         }
-        self.read_switches(log);
         for pid in ended {
             self.read(pid, log);
             self.tables.release(pid);
@@ -120,9 +114,15 @@ impl Arena {
             }
             self.spaces.remove(&pid);
         }
-        if all || !in_use {
+        if all || !in_use || self.tables.is_due() {
             self.tables.labels().into_iter().for_each(|label| self.read(label, log));
             self.read_losses(log);
+        }
+        for (microsecond, label, on) in std::mem::take(&mut self.tables.switches) {
+            // A process in a time namespace of its own reads another clock.
+            let time = microsecond.saturating_mul(1000).saturating_add_signed(-sys::clock_offset());
+            let pid = if label == 0 { self.first_pid } else { label };
+            log.add_at(time.min(sys::now()), pid, EngineEvent::Switched { on });
         }
         in_use
     }
@@ -154,38 +154,8 @@ impl Arena {
         add(arcs, Mappings::Snapshot(space));
     }
 
-    fn read_switches(&mut self, log: &mut Log) {
-        let dropped = self.tables.word(offset_of!(Header, switches_dropped));
-        let made = self.tables.word(offset_of!(Header, switches_made));
-        // A cell that was claimed but still empty the last time may be anywhere behind us.
-        let is_level = self.switches_taken.saturating_add(dropped) >= self.switches_seen;
-        let due = if is_level { made.saturating_sub(self.switches_seen) } else { u64::MAX };
-        let due = due.min(abi::SWITCHES as u64);
-        self.switches_seen = made;
-        // Both are a second ahead, so that a switch which is made meanwhile has an age too.
-        let [local, now] = [sys::local_now(), sys::now()].map(|ns| ns / 1000 + 1_000_000);
-        let first_pid = self.first_pid;
-        let Some(cells) = self.tables.memory.words(offset_of!(Header, switches), abi::SWITCHES)
-        else {
-            return;
-        };
-        for back in (1..=due).rev() {
-            let entry = cells[made.wrapping_sub(back) as usize % abi::SWITCHES].swap(0, AcqRel);
-            if entry != 0 {
-                // The entry has only the low bits of its time.
-                let shift = abi::SWITCH_TIME_SHIFT;
-                let age = (local << shift).wrapping_sub(entry >> shift << shift) >> shift;
-                let label = (entry >> 1 & abi::SWITCH_PID_MASK) as u32;
-                let pid = if label == 0 { first_pid } else { label };
-                let event = EngineEvent::Switched { on: entry & 1 != 0 };
-                log.add_at(now.saturating_sub(age) * 1000, pid, event);
-                self.switches_taken += 1;
-            }
-        }
-    }
-
     fn read_losses(&mut self, log: &mut Log) {
-        let lost = self.tables.word(offset_of!(Header, lost)).saturating_sub(self.lost);
+        let lost = self.tables.memory.word(offset_of!(Header, lost)).saturating_sub(self.lost);
         self.lost += lost;
         if lost > 0 {
             log.add(WHOLE_RUN, EngineEvent::Overflowed(lost));
@@ -193,7 +163,7 @@ impl Arena {
         if self.tables.is_damaged {
             log.miss(WHOLE_RUN, Gap::Damaged);
         }
-        if self.tables.word(offset_of!(Header, switches_dropped)) != 0 {
+        if self.tables.memory.word(offset_of!(Header, switches_dropped)) != 0 {
             log.add(WHOLE_RUN, EngineEvent::Noted(Note::SwitchesDropped));
         }
     }

@@ -14,10 +14,12 @@ use super::segment_size::sizes;
 use super::tables::Tables;
 use super::trampoline::Trampoline;
 use crate::count::Log;
-use crate::instrument::abi::{Config, FIRST_TABLE, Header, PAGE, SMALL_SEGMENT};
+use crate::instrument::abi::{
+    Config, FIRST_TABLE, Header, PAGE, Recording, SMALL_SEGMENT, Welcome,
+};
 use crate::instrument::agent::{self, symbols};
 use crate::instrument::x86::BREAKPOINT;
-use crate::replay::{Cause, Counts, EngineEvent, Gap};
+use crate::replay::{Cause, Counts, EngineEvent, Gap, Note};
 use crate::sys::memory::Shared;
 use crate::sys::segment::{self, Segment};
 use crate::sys::{self, OrLog};
@@ -34,6 +36,8 @@ const CREDIT: usize = 64 << 20;
 const MOST_BYTES: usize = 512 << 20;
 /// More than any machine makes. A process that claims more would overflow the sums of others.
 const MOST_CALLS_PER_NS: u64 = 200;
+/// From here on, an arena has nothing for the next recorder.
+const OF_ONE_RECORDER: usize = offset_of!(Header, spares);
 const TAKEN: &str = "another arcprof is counting its calls";
 
 /// A segment's namespace and id.
@@ -62,19 +66,18 @@ impl Arena {
         claim: Claim,
         pid: u32,
     ) -> Result<Arena> {
-        let top = memory.words(offset_of!(Header, top), 1).context("its arena is too small")?;
-        let top = (top[0].load(std::sync::atomic::Ordering::Acquire) as usize).max(FIRST_TABLE);
+        let top = (memory.word(offset_of!(Header, top)) as usize).max(FIRST_TABLE);
         ensure!(
             top.is_multiple_of(PAGE) && top < memory.capacity(),
             "its arena is full or damaged"
         );
         // A thread that finds its table zeroed makes a new one.
-        memory.discard(FIRST_TABLE, top - FIRST_TABLE)?;
+        memory.discard(OF_ONE_RECORDER, top - OF_ONE_RECORDER)?;
         let mut tables = Tables::new(memory, top);
         tables.grant(CREDIT, MOST_BYTES);
-        let lost = tables.word(offset_of!(Header, lost));
-        let loads = tables.word(offset_of!(Header, unreported_loads));
-        tables.set_word(offset_of!(Header, clock), sys::now() / 1000);
+        let lost = tables.memory.word(offset_of!(Header, lost));
+        let loads = tables.memory.word(offset_of!(Header, unreported_loads));
+        tables.memory.set_word(offset_of!(Header, clock), sys::now() / 1000);
         Ok(Arena {
             address,
             tables,
@@ -89,10 +92,12 @@ impl Arena {
 
     fn collect(&mut self, number: u32, all: bool, log: &mut Log) {
         let ended = self.tables.ended();
-        for label in if all { self.tables.labels() } else { ended.clone() } {
+        self.tables.switches.clear();
+        for label in if all || self.tables.is_due() { self.tables.labels() } else { ended.clone() }
+        {
             let (time, tables) = self.tables.read(label);
             let may_have_loaded =
-                self.tables.word(offset_of!(Header, unreported_loads)) != self.loads;
+                self.tables.memory.word(offset_of!(Header, unreported_loads)) != self.loads;
             for table in tables.into_iter().filter(|table| !table.arcs.is_empty()) {
                 let calls = table
                     .arcs
@@ -115,11 +120,11 @@ impl Arena {
         }
         ended.into_iter().for_each(|pid| self.tables.release(pid));
         self.tables.grant(CREDIT, MOST_BYTES);
-        self.tables.set_word(offset_of!(Header, clock), sys::now() / 1000);
+        self.tables.memory.set_word(offset_of!(Header, clock), sys::now() / 1000);
         if all && self.tables.is_damaged {
             log.miss(self.owner, Gap::Damaged);
         }
-        if all && self.tables.word(offset_of!(Header, lost)) != self.lost {
+        if all && self.tables.memory.word(offset_of!(Header, lost)) != self.lost {
             log.miss(self.owner, Gap::ArenaFull);
         }
     }
@@ -128,10 +133,10 @@ impl Arena {
 impl Drop for Arena {
     fn drop(&mut self) {
         // A fork that we never saw may still be counting, and gives up at its next call.
-        self.tables.set_word(offset_of!(Header, limit), 1);
+        self.tables.memory.set_word(offset_of!(Header, limit), 1);
         let memory = &self.tables.memory;
         memory
-            .discard(FIRST_TABLE, memory.capacity().saturating_sub(FIRST_TABLE))
+            .discard(OF_ONE_RECORDER, memory.capacity().saturating_sub(OF_ONE_RECORDER))
             .or_log("free an arena");
     }
 }
@@ -139,6 +144,8 @@ impl Drop for Arena {
 pub struct AttachedAgents {
     files: Files,
     agent: Code,
+    /// To enter a process even where some of its unwinders will not find the agent.
+    insists: bool,
     arenas: HashMap<u32, Arena>,
     made: u32,
 }
@@ -165,14 +172,14 @@ fn check_safety(process: &Running) -> Result<()> {
 }
 
 impl AttachedAgents {
-    pub fn new(files: &Files) -> Result<AttachedAgents> {
+    pub fn new(files: &Files, insists: bool) -> Result<AttachedAgents> {
         segment::sweep();
         let (_, agent) = open_agent(&bytemuck::Zeroable::zeroed(), files)?;
-        Ok(AttachedAgents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
+        Ok(AttachedAgents { files: files.clone(), agent, insists, arenas: HashMap::new(), made: 0 })
     }
 
     fn trampoline(&self, process: &Running) -> Result<Trampoline> {
-        Trampoline::find(process, bytemuck::pod_read_unaligned(&self.agent.build_id[..8]))
+        Trampoline::find(process, &self.agent)
     }
 
     fn number_of(&self, address: &Address) -> Option<u32> {
@@ -182,7 +189,7 @@ impl AttachedAgents {
     /// The segment that the process counts in, or would if it came through the trampoline.
     fn segment_of(process: &Running, trampoline: &Trampoline) -> Result<Option<u32>> {
         match trampoline.slot()?.entry {
-            0 => Ok(trampoline.params().and_then(|params| params.arena.checked_sub(1))),
+            0 => Ok(trampoline.params().and_then(|params| params.recording.arena.checked_sub(1))),
             // Not the params's word, or a process could have us write to any segment.
             _ => Ok(Some(
                 writable_segment(process.tid)?
@@ -249,6 +256,9 @@ impl AttachedAgents {
         if slot.entry != 0 {
             trampoline.wake(&slot)?;
         }
+        if process.space.drives_profiler() {
+            log.add(process.pid, EngineEvent::Noted(Note::DrivesProfiler));
+        }
         log.add(process.pid, EngineEvent::Lent(number));
         trampoline.open().inspect_err(|_| _ = trampoline.close().or_log("undo a patch"))?;
         log.add(process.pid, EngineEvent::Patched(number));
@@ -277,22 +287,21 @@ impl AttachedAgents {
     fn build(&self, process: &Running, trampoline: &Trampoline) -> Result<Arena> {
         let status = Status::of(process.tid)?;
         let (_, user) = status.ids("Uid").context("it has ended")?;
-        let (secret, foreign) = (sys::random::<[u64; 2]>()?, process.is_foreign().into());
-        let (capacity, view_bytes) = sizes(process, &status, user)?;
+        let (secret, (capacity, view_bytes)) =
+            (sys::random::<[u64; 2]>()?, sizes(process, &status, user)?);
+        let (foreign, relays) =
+            (process.is_foreign().into(), process.space.drives_profiler().into());
         let create = || {
-            let arena = |size| Segment::create(size as usize, user, 0o600, &[]);
-            let arena = arena(capacity).or_else(|_| arena(SMALL_SEGMENT.min(capacity)))?;
-            let config = Config {
-                socket: [0; 32],
-                secret: bytemuck::cast(secret),
-                segment: arena.id,
-                foreign,
-                pid: status.inner_pid().into(),
-                segment_bytes: arena.capacity() as u64,
-                view_bytes: view_bytes.min(arena.capacity() as u64),
+            let arena = |segment_bytes: u64| {
+                let (view_bytes, pid) = (view_bytes.min(segment_bytes), status.inner_pid());
+                let welcome =
+                    Welcome { secret: secret[0], segment_bytes, view_bytes, pid, foreign, relays };
+                Segment::create(segment_bytes as usize, user, 0o600, bytemuck::bytes_of(&welcome))
             };
+            let arena = arena(capacity).or_else(|_| arena(SMALL_SEGMENT.min(capacity)))?;
+            let config = Config { secret: bytemuck::cast(secret), ..bytemuck::Zeroable::zeroed() };
             let us = nix::unistd::geteuid().as_raw();
-            let mode = if us == user { 0o500 } else { 0o505 };
+            let mode = if us == user { 0o500 } else { 0o555 };
             Ok((
                 Segment::create(
                     symbols::ALL.size as usize,
@@ -305,11 +314,13 @@ impl AttachedAgents {
         };
         let (agent, memory) =
             segment::beside(process.tid, create).context("cannot make shared memory for it")?;
-        let (ids, claim) =
-            ((memory.id, agent.id), Claim::segment(process.tid, memory.id).context(TAKEN)?);
+        let is_large = (memory.capacity() as u64 > SMALL_SEGMENT).into();
+        let recording =
+            Recording { secret: secret[0], is_large, arena: memory.id + 1, agent: agent.id + 1 };
+        let claim = Claim::segment(process.tid, memory.id).context(TAKEN)?;
         let arena =
             Arena::new(address(process, memory.id)?, memory, Some(agent), claim, process.pid)?;
-        trampoline.write(secret[0], ids.0, ids.1)?;
+        trampoline.write(process, recording, self.insists)?;
         Ok(arena)
     }
 
@@ -321,7 +332,9 @@ impl AttachedAgents {
         };
         match (trampoline.slot(), trampoline.params()) {
             _ if !trampoline.is_open => Err(Gap::Unpatched),
-            (Ok(slot), Some(params)) if slot.entry == 0 && slot.failed == params.agent => {
+            (Ok(slot), Some(params))
+                if slot.entry == 0 && slot.failed == params.recording.agent =>
+            {
                 Err(Gap::NoArena(Cause::errno(slot.error.wrapping_neg())))
             }
             (slot, _) => Ok(slot.is_ok_and(|slot| slot.entry != 0)),

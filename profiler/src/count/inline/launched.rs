@@ -19,7 +19,7 @@ use crate::count::Log;
 use crate::elf::Linking;
 use crate::instrument::stubs::{self, Stubs};
 use crate::instrument::{abi, hooks};
-use crate::replay::{Cause, EngineEvent, Gap, WHOLE_RUN};
+use crate::replay::{Cause, EngineEvent, Gap, Note, WHOLE_RUN};
 use crate::sys::memory::constant_file;
 use crate::sys::{self, OrLog, open_regular, spawn};
 use crate::target::command::Program;
@@ -27,6 +27,13 @@ use crate::target::files::{Code, Files, STUBS_FILE};
 use crate::target::memory::Memory;
 use crate::target::process;
 use crate::target::space::Space;
+
+/// How much of its arena a program maps at first. The larger one lets hundreds of threads and children
+/// begin with no system call.
+const VIEW_BYTES: u64 = 2 << 20;
+const FRUGAL_VIEW_BYTES: u64 = abi::FIRST_TABLE.next_power_of_two() as u64;
+/// Under a lower limit on address space, a program gets the smaller view and no stubs.
+const AMPLE_ADDRESS_SPACE: u64 = 256 << 20;
 
 /// How the agent gets into a program.
 #[derive(Clone, PartialEq)]
@@ -42,7 +49,9 @@ pub enum Route {
 
 impl Route {
     pub fn of(program: Option<&Program>) -> Route {
-        let Some(Program { code, privileged: false }) = program else { return Route::None };
+        let Some(Program { code, privileged: false, is_cramped: false }) = program else {
+            return Route::None;
+        };
         match code.linking {
             Linking::Glibc => {
                 let sanitizer = code.needed.first().filter(|name| name.starts_with("libasan.so"));
@@ -151,6 +160,12 @@ impl LaunchedAgents {
         loop {
             let mut question = self.socket.next()?;
             let (pid, kind) = (question.pid, question.request.kind);
+            if question.is_abandoned() {
+                if process::is_live(pid) {
+                    log.add(WHOLE_RUN, EngineEvent::Noted(Note::KeptWaiting));
+                }
+                continue;
+            }
             let Some(tid) = process::find_thread(pid, question.request.tid) else { continue };
             let answered = match kind {
                 abi::HELLO => {
@@ -189,6 +204,7 @@ impl LaunchedAgents {
         let mut reply = abi::Reply::default();
         if let Route::Preload { first_library } = &route {
             reply.preload = 1;
+            reply.is_loader = exec.program.is_some_and(|it| it.code.interpreter.is_none()).into();
             reply
                 .first_library
                 .iter_mut()
@@ -204,8 +220,15 @@ impl LaunchedAgents {
         let space = Arc::new(Space::read(tid, &self.files).context("cannot read its mappings")?);
         let arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
         let theirs = arena.lend().context("cannot share the memory for its counts")?;
-        let is_patched = self.patch((pid, tid), &space, &Space::default(), log);
+        let is_patched = self.patch(&question, tid, &space, &Space::default(), log);
+        let is_frugal = !space.is_instrumented()
+            || process::address_space_limit(tid) < AMPLE_ADDRESS_SPACE
+            || space.mappings().any(|it| it.code.imports("mlockall"));
+        if space.drives_profiler() {
+            log.add(pid, EngineEvent::Noted(Note::DrivesProfiler));
+        }
         let has_stubs = is_patched
+            && !is_frugal
             && program.is_some_and(|it| it.may_have_stubs())
             && self.stub_budget.as_mut().is_some_and(StubBudget::take);
         self.arenas_made += 1;
@@ -215,7 +238,8 @@ impl LaunchedAgents {
             arena_bytes: arena.capacity(),
             has_stubs: has_stubs.into(),
             has_patches: self.delegated.contains_key(&pid).into(),
-            loader_state: hooks::loader_state(&space).map_or(0, |address| address.0),
+            view_bytes: if is_frugal { FRUGAL_VIEW_BYTES } else { VIEW_BYTES },
+            r_debug: hooks::r_debug(&space).unwrap_or(0),
             clock_gettime: hooks::vdso_clock(&space)
                 .filter(|_| sys::is_clock_in_vdso())
                 .map_or(0, |it| it.0),
@@ -231,11 +255,13 @@ impl LaunchedAgents {
     /// we could not, the agent is asked to, since it needs no right to another process's memory.
     fn patch(
         &mut self,
-        (pid, tid): (u32, u32),
+        question: &Question,
+        tid: u32,
         space: &Space,
         before: &Space,
         log: &mut Log,
     ) -> bool {
+        let pid = question.pid;
         self.delegated.remove(&pid);
         let patches = match hooks::plan(space, before) {
             Ok(patches) if patches.is_empty() => return true,
@@ -246,7 +272,8 @@ impl LaunchedAgents {
             }
         };
         let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
-        let written = Memory::open(tid).and_then(|memory| memory.write_steps(&[writes.collect()]));
+        let written =
+            Memory::open(tid).and_then(|memory| question.write(&memory, &Vec::from_iter(writes)));
         let Err(error) = written else { return true };
         tracing::debug!(pid, "its agent is to patch glibc, because {error:#}");
         self.delegated.retain(|&pid, _| process::exists(pid));
@@ -288,7 +315,7 @@ impl LaunchedAgents {
             return Ok(self.socket.answer(question, reply, Some(file.as_fd()))?);
         }
         let dense = Dense::create(stubs.clone())?;
-        divert(&stubs, &memory, &space)?;
+        divert(&stubs, &question, &memory, &space)?;
         Ok(self.socket.answer(question, reply, Some(arena.dense.insert(dense).file().as_fd()))?)
     }
 
@@ -298,16 +325,19 @@ impl LaunchedAgents {
             self.arenas.get(&number).context("no such arena")?.snapshot(question.request.snapshot);
         let space = Arc::new(Space::read(tid, &self.files)?);
         // dlmopen loads another libc, and so does a static program's dlopen.
-        self.patch((question.pid, tid), &space, &before, log);
+        self.patch(&question, tid, &space, &before, log);
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };
         let snapshot = arena.remap(label, &before, Arc::clone(&space), log);
         let has_stubs = stubs::are_harmless(&space).into();
-        log.add(question.pid, EngineEvent::Mapped(space));
-        log.add(question.pid, EngineEvent::Offered(number));
-        let has_patches = self.delegated.contains_key(&question.pid).into();
+        let (pid, time) = (question.pid, sys::now());
+        let has_patches = self.delegated.contains_key(&pid).into();
         let reply = abi::Reply { snapshot, has_stubs, has_patches, ..abi::Reply::default() };
-        Ok(self.socket.answer(question, reply, None)?)
+        // This fails unless the agent has waited all along.
+        self.socket.answer(question, reply, None)?;
+        log.add_at(time, pid, EngineEvent::Mapped(space));
+        log.add_at(time, pid, EngineEvent::Offered(number));
+        Ok(())
     }
 
     pub fn collect(&mut self, all: bool, log: &mut Log) {

@@ -4,12 +4,15 @@ mod arena;
 mod attached;
 mod dense;
 mod inject;
+mod journal;
 mod launched;
 mod segment_size;
 mod socket;
+mod spares;
 mod stubs;
 mod tables;
 mod trampoline;
+mod unwinders;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;

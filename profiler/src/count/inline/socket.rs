@@ -4,8 +4,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use crate::instrument::abi::{Config, Reply, Request};
+use anyhow::Result;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use crate::instrument::abi::{Config, Reply, Request, WILL_WRITE};
+use crate::sys::memory::Revocable;
 use crate::sys::{self, socket};
+use crate::target::memory::{Memory, Write};
 use crate::target::process;
 
 pub struct Question {
@@ -21,6 +26,21 @@ impl Question {
     pub fn is_foreign(&self) -> bool {
         self.request.pid != self.pid
     }
+
+    /// Whether the agent has given up waiting, or has ended.
+    pub fn is_abandoned(&self) -> bool {
+        poll(&mut [PollFd::new(self.connection.as_fd(), PollFlags::empty())], 0_u8) == Ok(1)
+    }
+
+    /// Writes to the process in this order, for as long as its agent waits. We may be stopped at any
+    /// point, and the program be running by the time that we go on.
+    pub fn write(&self, memory: &Memory, writes: &[Write]) -> Result<()> {
+        let source = Revocable::new(&Vec::from_iter(writes.iter().flat_map(|it| it.1).copied()))?;
+        socket::send(&self.connection, &WILL_WRITE, Some(source.file.as_fd()))?;
+        let mut rest = source.bytes();
+        let copy = |&(address, bytes): &Write| Some((address, rest.split_off(..bytes.len())?));
+        memory.write_steps(&[writes.iter().map_while(copy).collect()])
+    }
 }
 
 pub struct AgentSocket {
@@ -35,6 +55,8 @@ impl AgentSocket {
         let mut config = Config { secret: sys::random()?, ..bytemuck::Zeroable::zeroed() };
         let name = format!("arcprof-{:032x}", sys::random::<u128>()?);
         config.socket.copy_from_slice(&name.as_bytes()[..32]);
+        let status = format!("/proc/{}/status", std::process::id());
+        config.status[..status.len()].copy_from_slice(status.as_bytes());
         Ok(AgentSocket {
             listener: socket::listen(&config.socket)?,
             config,

@@ -7,10 +7,12 @@ use anyhow::{Result, ensure};
 use object::LittleEndian;
 use object::elf::{PT_LOAD, ProgramHeader64};
 
+use super::socket::Question;
 use crate::elf::STUBS;
-use crate::instrument::abi::{PAGE, STUB_HEAD_BYTES};
+use crate::instrument::abi::{Originals, PAGE, STUB_HEAD_BYTES};
 use crate::instrument::agent::{self, Symbol, symbols};
-use crate::instrument::stubs::{Stubs, find_object_slot};
+use crate::instrument::lookups::find_object_pointer;
+use crate::instrument::stubs::Stubs;
 use crate::target::memory::Memory;
 use crate::target::space::Space;
 
@@ -40,31 +42,30 @@ impl StubBudget {
 }
 
 /// The stubs must be in `space`. The program is whole after any part of this.
-pub fn divert(stubs: &Stubs, memory: &Memory, space: &Space) -> Result<()> {
+pub fn divert(stubs: &Stubs, question: &Question, memory: &Memory, space: &Space) -> Result<()> {
     let is_mapped = space.at(stubs.address()).is_some_and(|it| it.code.path == STUBS);
     let (base, original, text) = stubs.diverted_text()?;
     let mut live = vec![0; text.len()];
     memory.read_into(base.0, &mut live)?;
     // Someone's breakpoint in a prologue would be passed by.
     ensure!(is_mapped && live == original, "its code is not as expected");
-    reveal(stubs, memory, space)?;
-
-    let (mut start, mut pages) = (0, Vec::new());
+    let (words, mut start) = (reveal(stubs, memory, space)?, 0);
+    let mut writes = Vec::from_iter(words.iter().map(|(address, bytes)| (*address, &bytes[..])));
     while start < text.len() {
         let at = base.0 + start as u64;
         let page = start..text.len().min(start + PAGE - at as usize % PAGE);
         start = page.end;
         if text[page.clone()] != live[page.clone()] {
-            pages.push((at, &text[page]));
+            writes.push((at, &text[page]));
         }
     }
-    memory.write_steps(&[pages])
+    question.write(memory, &writes)
 }
 
-/// Shows the stubs to the program's own unwinder, as part of the agent, which has their unwind tables.
+/// The writes that show the stubs to the program's own unwinder, as part of the agent, which has their unwind tables.
 /// Before glibc 2.35 an unwinder reads each library's program headers, and since then it may ask
 /// `_dl_find_object`. Each write is harmless without those that follow it.
-fn reveal(stubs: &Stubs, memory: &Memory, space: &Space) -> Result<()> {
+fn reveal(stubs: &Stubs, memory: &Memory, space: &Space) -> Result<Vec<(u64, Vec<u8>)>> {
     let (base, start, bytes) = (agent::base_in(space)?, stubs.address().0, stubs.bytes() as u64);
     let at = |symbol: Symbol| base + symbol.address;
     let field = |header, offset: usize| at(header) + offset as u64;
@@ -78,12 +79,13 @@ fn reveal(stubs: &Stubs, memory: &Memory, space: &Space) -> Result<()> {
         (field(symbols::SPARE_HEADER, offset_of!(Header, p_vaddr)), start.wrapping_sub(base)),
         (field(symbols::SPARE_HEADER, offset_of!(Header, p_memsz)), bytes),
     ];
-    if let Some((pointer, offset)) = find_object_slot(space) {
-        let slot = memory.read::<u64>(pointer.0)?.wrapping_add(offset);
-        words.push((at(symbols::LOADERS_FIND_OBJECT), memory.read(slot)?));
-        words.push((slot, at(symbols::FIND_OBJECT)));
+    let read = |address| memory.read::<u64>(address).ok();
+    if let Some(pointer) = space.mappings().find_map(|it| find_object_pointer(it, read)) {
+        let original = field(symbols::ORIGINALS, offset_of!(Originals, lookups));
+        words.push((original, memory.read(pointer.address)?));
+        words.push((pointer.address, at(symbols::FIND_OBJECT)));
     }
-    let writes = words.iter().map(|(address, word)| (*address, bytemuck::bytes_of(word)));
+    let writes = words.into_iter().map(|(address, word)| (address, word.to_le_bytes().into()));
     let kind = field(symbols::SPARE_HEADER, offset_of!(Header, p_type));
-    memory.write_steps(&[writes.chain([(kind, bytemuck::bytes_of(&PT_LOAD))]).collect()])
+    Ok(writes.chain([(kind, PT_LOAD.to_le_bytes().into())]).collect())
 }

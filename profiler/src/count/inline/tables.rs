@@ -2,11 +2,13 @@
 //!
 //! The processes can write anything there, so nothing read from it is trusted.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 
-use crate::instrument::abi::{self, Header, PAGE, Slot};
+use super::journal::Journal;
+use super::spares::Spares;
+use crate::instrument::abi::{self, Entry, Header, PAGE, Slot};
 use crate::profile::RuntimeAddr;
 use crate::replay::{Mappings, RawArc};
 use crate::sys::memory::Shared;
@@ -16,10 +18,19 @@ use crate::target::process;
 /// Tables of this many bytes are believed, even if all their pages are untouched.
 const UNQUESTIONED: usize = 256 << 20;
 
+/// With more marks than this, it is time to read the tables.
+const MOST_MARKS: usize = 1 << 18;
+
+/// The calls of a slot, from the start of its table, of which the latest are this thread's.
+struct Mark {
+    slot: usize,
+    calls: u64,
+    tid: u32,
+}
+
 struct Table {
     offset: usize,
     pages: usize,
-    tid: u32,
     /// The calls of each slot that have been read already.
     taken: Vec<u64>,
 }
@@ -54,6 +65,12 @@ pub struct Tables<M> {
     pub is_damaged: bool,
     /// By the pid that they bear. That is 0 for processes in another pid namespace.
     owners: HashMap<u32, Vec<Table>>,
+    /// By the offset of each of those, the marks that have yet to be used.
+    marks: BTreeMap<usize, Vec<Mark>>,
+    journal: Journal,
+    /// The calls of `moncontrol` that it has told of: microsecond, pid, and whether it is then on.
+    pub switches: Vec<(u64, u32, bool)>,
+    spares: Spares,
     /// Offsets and sizes of tables that had been claimed, but not filled in.
     unready: Vec<(usize, usize)>,
     next: usize,
@@ -64,23 +81,26 @@ pub struct Tables<M> {
 }
 
 impl<M: Shared> Tables<M> {
-    pub fn new(memory: M, first: usize) -> Self {
-        let (limit, (owners, unready)) = (memory.capacity(), Default::default());
-        Tables { memory, is_damaged: false, owners, unready, next: first, limit, bytes: 0 }
-    }
-
-    pub fn word(&mut self, offset: usize) -> u64 {
-        self.memory.words(offset, 1).map_or(0, |words| words[0].load(Acquire))
-    }
-
-    pub fn set_word(&mut self, offset: usize, value: u64) {
-        if let Some([word]) = self.memory.words(offset, 1) {
-            word.store(value, Release);
+    pub fn new(mut memory: M, first: usize) -> Self {
+        let (limit, journal) = (memory.capacity(), Journal::new(&mut memory));
+        let (owners, marks, switches, spares, unready, is_damaged, bytes) = Default::default();
+        Tables {
+            memory,
+            is_damaged,
+            owners,
+            marks,
+            journal,
+            switches,
+            spares,
+            unready,
+            next: first,
+            limit,
+            bytes,
         }
     }
 
     fn half_word(&mut self, offset: usize) -> u32 {
-        (self.word(offset & !7) >> (8 * (offset & 4))) as u32
+        (self.memory.word(offset & !7) >> (8 * (offset & 4))) as u32
     }
 
     /// Lets the agents claim `ahead` bytes more than they have, or as much again, up to `most` in all.
@@ -90,7 +110,7 @@ impl<M: Shared> Tables<M> {
         // What was granted before may be claimed at any moment.
         self.limit =
             if self.limit == self.memory.capacity() { limit } else { self.limit.max(limit) };
-        self.set_word(offset_of!(Header, limit), limit as u64);
+        self.memory.set_word(offset_of!(Header, limit), limit as u64);
     }
 
     /// A table is claimed only when a smaller one is full. Reading one that was not would make its pages real.
@@ -98,7 +118,34 @@ impl<M: Shared> Tables<M> {
         bytes <= UNQUESTIONED || bytes - UNQUESTIONED <= self.memory.resident().saturating_mul(8)
     }
 
+    /// Takes note of new tables, and of what the journal says.
     pub fn find(&mut self) {
+        // First, so that the table of each mark is then found.
+        let entries = self.journal.take(&mut self.memory);
+        self.find_tables();
+        for (entry, value) in entries {
+            match entry {
+                Entry::Switch { pid, on } => self.switches.push((value, pid, on)),
+                Entry::Mark { tid, slot } => {
+                    if let Some((table, marks)) = self.marks.range_mut(..slot).next_back() {
+                        let slot = (slot - table).wrapping_sub(size_of::<abi::Table>())
+                            / size_of::<Slot>();
+                        marks.push(Mark { slot, calls: value, tid });
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.marks.values().map(Vec::len).sum::<usize>() > MOST_MARKS
+    }
+
+    fn find_tables(&mut self) {
+        for (offset, pages) in self.spares.renew(&mut self.memory) {
+            self.unready.push((offset, pages));
+            self.bytes += pages * PAGE;
+        }
         while let pages @ 1.. = self.half_word(self.next + offset_of!(abi::Table, pages)) as usize {
             if self.next + pages * PAGE > self.limit || !self.is_credible(self.bytes + pages * PAGE)
             {
@@ -115,14 +162,9 @@ impl<M: Shared> Tables<M> {
                 self.unready.push((offset, pages));
                 continue;
             }
-            let (pid, tid) =
-                (field(offset_of!(abi::Table, pid)), field(offset_of!(abi::Table, tid)));
-            self.owners.entry(pid).or_default().push(Table {
-                offset,
-                pages,
-                tid,
-                taken: Vec::new(),
-            });
+            let pid = field(offset_of!(abi::Table, pid));
+            self.owners.entry(pid).or_default().push(Table { offset, pages, taken: Vec::new() });
+            self.marks.insert(offset, Vec::new());
         }
     }
 
@@ -142,12 +184,15 @@ impl<M: Shared> Tables<M> {
 
     /// Gives back the memory of an ended process.
     pub fn release(&mut self, pid: u32) {
-        let top = self.word(offset_of!(Header, top));
+        let top = self.memory.word(offset_of!(Header, top));
         for Table { offset, pages, .. } in self.owners.remove(&pid).unwrap_or_default() {
             self.bytes -= pages * PAGE;
+            self.marks.remove(&offset);
             // The agent still needs the size of a table that `top` has not passed.
-            if (offset + pages * PAGE) as u64 <= top {
-                self.memory.discard(offset, pages * PAGE).or_log("free a table");
+            if (offset + pages * PAGE) as u64 <= top
+                && self.memory.discard(offset, pages * PAGE).or_log("free a table").is_some()
+            {
+                self.spares.add(offset, pages);
             }
         }
     }
@@ -156,37 +201,60 @@ impl<M: Shared> Tables<M> {
     /// and a time by which it had made them all.
     pub fn read(&mut self, label: u32) -> (u64, Vec<NewCalls>) {
         let Some(mut tables) = self.owners.remove(&label) else { return Default::default() };
-        let mut all: Vec<_> = tables.iter_mut().map(|table| self.read_table(table)).collect();
+        // In this order: a thread that takes over a table marks it, signs it, and then counts in it.
+        let latest: Vec<_> = tables.iter().map(|table| self.latest_marks(table)).collect();
+        self.find();
+        let read = |(table, latest)| self.read_table(table, latest);
+        let mut all: Vec<_> = tables.iter_mut().zip(latest).map(read).collect();
         // The agent stamps only each thread's latest table with the end of its version. That is
         // read after the clock, so that a version with no end is known to have lasted until then.
         let (time, mut ends) = (sys::now(), HashMap::new());
         let key = |it: &NewCalls| (it.map_version, if label == 0 { it.since } else { 0 });
         for (table, calls) in tables.iter().zip(&all) {
             let end = ends.entry(key(calls)).or_insert(0);
-            *end = self.word(table.offset + offset_of!(abi::Table, until)).max(*end);
+            *end = self.memory.word(table.offset + offset_of!(abi::Table, until)).max(*end);
         }
         all.iter_mut().for_each(|calls| calls.until = ends[&key(calls)]);
-        self.owners.insert(label, tables);
+        self.owners.entry(label).or_default().splice(..0, tables);
         (time, all)
     }
 
-    fn read_table(&mut self, table: &mut Table) -> NewCalls {
+    /// A mark for each slot that has new calls, as if the table's present thread ended now.
+    fn latest_marks(&mut self, table: &Table) -> Vec<Mark> {
         const WORDS: usize = size_of::<Slot>() / 8;
+        let start = table.offset + size_of::<abi::Table>();
+        let words = self.memory.words(start, abi::slots_in(table.pages) * WORDS);
+        self.is_damaged |= words.is_none();
+        let calls = words
+            .unwrap_or_default()
+            .chunks(WORDS)
+            .map(|it| it[offset_of!(Slot, calls) / 8].load(Acquire));
+        let new = calls
+            .enumerate()
+            .filter(|&(slot, calls)| calls > table.taken.get(slot).copied().unwrap_or(0));
+        let new: Vec<_> = new.collect();
+        let tid = self.half_word(table.offset + offset_of!(abi::Table, tid));
+        new.into_iter().map(|(slot, calls)| Mark { slot, calls, tid }).collect()
+    }
+
+    fn read_table(&mut self, table: &mut Table, latest: Vec<Mark>) -> NewCalls {
         let snapshot = self.half_word(table.offset + offset_of!(abi::Table, snapshot));
         let map_version = self.half_word(table.offset + offset_of!(abi::Table, map_version));
-        let since = self.word(table.offset + offset_of!(abi::Table, since));
-        let (start, count) = (table.offset + size_of::<abi::Table>(), abi::slots_in(table.pages));
-        let words = self.memory.words(start, count * WORDS);
-        self.is_damaged |= words.is_none();
-        table.taken.resize(count, 0);
-        let mut arcs = Vec::new();
-        for (slot, taken) in words.unwrap_or_default().chunks(WORDS).zip(&mut table.taken) {
-            let field = |at: usize| slot[at / 8].load(Acquire);
-            if let calls @ 1.. = field(offset_of!(Slot, calls)).saturating_sub(*taken) {
-                *taken += calls;
-                let caller = RuntimeAddr(field(offset_of!(Slot, caller)));
-                let callee = RuntimeAddr(field(offset_of!(Slot, callee)));
-                arcs.push(RawArc { tid: table.tid, caller, callee, calls });
+        let since = self.memory.word(table.offset + offset_of!(abi::Table, since));
+        table.taken.resize(abi::slots_in(table.pages), 0);
+        let (marks, mut arcs) = (self.marks.insert(table.offset, Vec::new()), Vec::new());
+        for Mark { slot, calls, tid } in marks.into_iter().flatten().chain(latest) {
+            if let Some(taken) = table.taken.get_mut(slot).filter(|taken| **taken < calls) {
+                let at = table.offset + size_of::<abi::Table>() + slot * size_of::<Slot>();
+                let fields = [offset_of!(Slot, caller), offset_of!(Slot, callee)];
+                let [caller, callee] =
+                    fields.map(|field| RuntimeAddr(self.memory.word(at + field)));
+                arcs.push(RawArc {
+                    tid,
+                    caller,
+                    callee,
+                    calls: calls - std::mem::replace(taken, calls),
+                });
             }
         }
         NewCalls { arcs, snapshot, map_version, since, until: 0 }

@@ -1,19 +1,22 @@
 //! Pointing a running process's mcount at the agent's `trampoline.s`, and back.
 //!
 //! No thread is stopped. An instruction that a thread may be running changes only by its first
-//! byte, and each state in between is one that the process can stay in for ever.
+//! byte, or by one store within a cache line. Each state in between is one that the process can stay
+//! in for ever.
 
 use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::elf::Linking;
-use crate::instrument::abi::{Config, EntrySlot, PAGE, TrampolineParams};
-use crate::instrument::agent::{Symbol, TRAMPOLINE_HOST, symbols};
+use super::unwinders::Detours;
+use crate::instrument::abi::{Config, EntrySlot, PAGE, Recording, TrampolineParams};
+use crate::instrument::agent::{Symbol, symbols};
 use crate::instrument::x86::{BREAKPOINT, CALL, JUMP, MOVE, RETURN, near};
 use crate::profile::ElfAddr;
+use crate::target::files::Code;
 use crate::target::memory::{Memory, Write};
 use crate::target::process;
 use crate::target::running::Running;
@@ -50,12 +53,13 @@ impl Return {
 pub struct Trampoline {
     /// Whether mcount led to it when it was found.
     pub is_open: bool,
-    /// The start of our agent's build-id.
-    build: u64,
+    agent: Code,
     memory: Memory,
     calls: Vec<Call>,
     loader: Option<Return>,
-    code: u64,
+    /// The file that has the function which it replaces, and that function.
+    host: (Mapping, ElfAddr),
+    start: u64,
     slot: u64,
 }
 
@@ -75,21 +79,16 @@ fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
     glibc.code.inner_calls().map(call).collect::<Option<_>>().context("its mcount is not glibc's")
 }
 
-/// Unused text in a file that is never unloaded, or else code that a static program has done with.
-fn room_for_code(space: &Space, memory: &Memory, length: u64) -> Option<u64> {
-    let is_permanent =
-        |it: &&Mapping| it.code.has_mcount() || it.code.runtime("_dl_debug_state").is_some();
-    let mut glibc = space.mappings().filter(is_permanent);
-    let start_up = |mapping: &Mapping| {
-        let symbols = mapping.code.find_symbols(&[TRAMPOLINE_HOST, "__libc_argv"]);
-        let place = |name| mapping.runtime(ElfAddr(symbols.get(name)?.start));
-        let has_started = memory.read::<u64>(place("__libc_argv")?.0).ok()? != 0;
-        let function = symbols.get(TRAMPOLINE_HOST)?;
-        (has_started && function.end - function.start >= length)
-            .then_some(place(TRAMPOLINE_HOST)?.0)
+/// Whether glibc has done with the function that the trampoline replaces.
+fn has_started(glibc: &Mapping, memory: &Memory) -> Option<bool> {
+    const NAME: &str = "program_invocation_name";
+    let read = |address| memory.read::<u64>(address).ok();
+    // A dynamic program may have a copy of the variable, which libc then uses.
+    let variable = match glibc.code.symbols().slots_of(NAME).next() {
+        Some(slot) => read(glibc.runtime(slot)?.0)?,
+        None => glibc.runtime(ElfAddr(glibc.code.find_symbols(&[NAME]).get(NAME)?.start))?.0,
     };
-    let slack = glibc.clone().find_map(|mapping| mapping.slack(length));
-    slack.or_else(|| start_up(glibc.find(|it| it.code.linking == Linking::Static)?))
+    Some(memory.read::<u8>(read(variable)?).ok()? != 0)
 }
 
 /// The end of the page in which glibc's variables end, unless the heap begins there.
@@ -102,10 +101,15 @@ fn room_for_slot(tid: u32, glibc: &Mapping) -> Option<u64> {
 }
 
 impl Trampoline {
-    pub fn find(process: &Running, build: u64) -> Result<Trampoline> {
-        let memory = Memory::open(process.tid)?;
-        let (space, length) =
-            (&process.space, symbols::TRAMPOLINE.bytes().len() + size_of::<TrampolineParams>());
+    pub fn find(process: &Running, agent: &Code) -> Result<Trampoline> {
+        let (memory, space) = (Memory::open(process.tid)?, &process.space);
+        let host = space.mappings().find_map(|mapping| {
+            let function = mapping.code.start_up_function()?;
+            let start = Some(ElfAddr(function.start))
+                .filter(|_| function.end - function.start >= symbols::TRAMPOLINE.size)?;
+            Some((mapping.runtime(start)?.0, (mapping.clone(), start)))
+        });
+        let (start, host) = host.context("its glibc has no start-up code to spare")?;
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
             let function = mapping.code.runtime("_dl_debug_state")?;
@@ -113,19 +117,22 @@ impl Trampoline {
         });
         let mut trampoline = Trampoline {
             is_open: false,
-            build,
+            agent: agent.clone(),
             calls: calls(glibc)?,
             loader: loader.map(|it| it.context("its loader has no room for a jump")).transpose()?,
-            code: room_for_code(space, &memory, length as u64)
-                .context("its code leaves no room")?,
+            host,
+            start,
             slot: room_for_slot(process.tid, glibc).context("its variables leave no room")?,
             memory,
         };
+        // Another version of arcprof may have its trampoline elsewhere.
+        let has_been_used = trampoline.slot().is_ok_and(|it| it.entry != 0 || it.failed != 0);
         for call in &trampoline.calls {
             let [first, operand @ ..]: [u8; 5] = trampoline.memory.read(call.address)?;
             trampoline.is_open |= operand != call.original[1..];
-            let is_known = operand == call.original[1..]
-                || operand == trampoline.branch(call.address, symbols::TRAMPOLINE)?[1..];
+            let is_known = has_been_used
+                || operand == call.original[1..]
+                || operand == trampoline.branch(call.address, symbols::TRAMPOLINE_MCOUNT)?[1..];
             // A recorder that is killed halfway may leave any operand behind MOVE.
             ensure!(
                 first == MOVE || is_known && [CALL, BREAKPOINT].contains(&first),
@@ -135,41 +142,26 @@ impl Trampoline {
         Ok(trampoline)
     }
 
-    fn branch(&self, from: u64, symbol: Symbol) -> Result<Vec<u8>> {
-        let to = self.code + symbol.offset_in(symbols::TRAMPOLINE);
-        near(JUMP, from, to).context("the room in its code is too far from mcount")
+    fn address_of(&self, label: Symbol) -> u64 {
+        self.start + label.offset_in(symbols::TRAMPOLINE)
+    }
+
+    fn branch(&self, from: u64, label: Symbol) -> Result<Vec<u8>> {
+        near(JUMP, from, self.address_of(label)).context("its loader is too far from mcount")
     }
 
     fn first_byte(&self, address: u64) -> io::Result<u8> {
         self.memory.read(address)
     }
 
-    fn params_address(&self) -> u64 {
-        self.code + symbols::TRAMPOLINE.bytes().len() as u64
-    }
-
-    /// All but the segments and the secret.
-    fn blank_params(&self) -> TrampolineParams {
-        let Call { address, original: [_, distance @ ..] } = self.calls[0];
-        TrampolineParams {
-            slot: self.slot,
-            original: (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into()),
-            code_size: symbols::CODE.size,
-            size: symbols::ALL.size,
-            arrive: symbols::ARRIVE.address,
-            secret_at: symbols::CONFIG.address + offset_of!(Config, secret) as u64,
-            build: self.build,
-            secret: 0,
-            arena: 0,
-            agent: 0,
-        }
+    /// The start of our agent's build-id.
+    fn build(&self) -> u64 {
+        bytemuck::pod_read_unaligned(&self.agent.build_id[..8])
     }
 
     /// What a recorder of this build has written, if one has.
     pub fn params(&self) -> Option<TrampolineParams> {
-        let params: TrampolineParams = self.memory.read(self.params_address()).ok()?;
-        (TrampolineParams { secret: 0, arena: 0, agent: 0, ..params } == self.blank_params())
-            .then_some(params)
+        self.memory.read(self.start).ok().filter(|it: &TrampolineParams| it.build == self.build())
     }
 
     pub fn slot(&self) -> io::Result<EntrySlot> {
@@ -187,22 +179,68 @@ impl Trampoline {
         self.loader.as_ref().map(Return::start)
     }
 
-    /// Writes the trampoline, which names these segments.
-    pub fn write(&self, secret: u64, arena: u32, agent: u32) -> Result<()> {
-        let is_new = self.params().is_none();
-        ensure!(!is_new || !self.is_open, "another version of arcprof has been in it");
-        let params =
-            TrampolineParams { secret, arena: arena + 1, agent: agent + 1, ..self.blank_params() };
-        let bytes = [symbols::TRAMPOLINE.bytes(), bytemuck::bytes_of(&params)].concat();
+    /// The write that gives the trampoline's unwind rules to the function that it replaces.
+    fn unwind_rules(&self) -> Option<(u64, Vec<u8>)> {
+        let (host, function) = &self.host;
+        let (place, theirs) = host.code.cfi().plain_rules(function.0)?;
+        let (_, ours) = self.agent.cfi().plain_rules(symbols::TRAMPOLINE.address)?;
+        let nothing = vec![0; theirs.len().checked_sub(ours.len())?];
+        Some((host.runtime(place)?.0, [ours, &nothing].concat()))
+    }
+
+    /// Writes the trampoline, and sends the process's unwinders through it. See [`Detours::plan`] for `insists`.
+    pub fn write(&self, process: &Running, recording: Recording, insists: bool) -> Result<()> {
+        let ((host, function), earlier) = (&self.host, self.params());
+        let is_untouched = !self.is_open
+            && self.memory.read::<[u8; 8]>(self.start)?[..]
+                == host.code.read(function.0..function.0 + 8);
+        ensure!(earlier.is_some() || is_untouched, "another version of arcprof has been in it");
+        let glibc = glibc(&process.space)?;
+        let has_started = |_| {
+            let has_it = has_started(glibc, &self.memory) == Some(true);
+            std::thread::sleep(Duration::from_millis(if has_it { 0 } else { 10 }));
+            has_it
+        };
+        ensure!(
+            (0..20).any(has_started),
+            "it has not finished starting, or has erased its own name"
+        );
+
+        let hooks = [symbols::TRAMPOLINE_FIND_OBJECT, symbols::TRAMPOLINE_ITERATE_PHDR]
+            .map(|it| self.address_of(it));
+        let earlier = earlier.map_or([0; 2], |params| params.lookups);
+        let detours =
+            Detours::plan(&process.space, glibc, &self.memory, (hooks, earlier), insists)?;
+        let Call { address, original: [_, distance @ ..] } = self.calls[0];
+        let params = TrampolineParams {
+            build: self.build(),
+            slot: self.slot,
+            inner_mcount: (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into()),
+            code_size: symbols::CODE.size as u32,
+            size: symbols::ALL.size as u32,
+            own_offset: symbols::TRAMPOLINE.address,
+            secret_at: symbols::CONFIG.address + offset_of!(Config, secret) as u64,
+            lookups: detours.originals,
+            recording,
+        };
+        let (head, code) =
+            (bytemuck::bytes_of(&params), &symbols::TRAMPOLINE.bytes()[size_of_val(&params)..]);
         // A thread that comes through meanwhile must not find the new id beside the old secret.
-        let (first, id) = bytes.split_at(bytes.len() - size_of_val(&params.agent));
-        self.memory.write_steps(&[vec![(self.code, first), (self.code + first.len() as u64, id)]])
+        let (first, id) = head.split_at(head.len() - size_of_val(&recording.agent));
+        let (place, rules) =
+            self.unwind_rules().context("its unwinder could not get past the inline engine")?;
+        let after = |bytes: &[u8]| self.start + bytes.len() as u64;
+        let trampoline =
+            vec![(self.start, first), (after(head), code), (place, &rules), (after(first), id)];
+        self.memory.write_steps(&[
+            trampoline,
+            detours.writes.iter().map(|(at, it)| (*at, &it[..])).collect(),
+        ])
     }
 
     /// Has an agent that gave up for want of room try again.
     pub fn wake(&self, slot: &EntrySlot) -> Result<()> {
-        let base = slot.entry.wrapping_sub(symbols::ATTACHED.address);
-        self.memory.write(base.wrapping_add(symbols::PAUSED.address), &[0])
+        self.memory.write(slot.agent.wrapping_add(symbols::PAUSED.address), &[0])
     }
 
     /// Adds to three steps the writes that give a call this operand.
@@ -227,7 +265,7 @@ impl Trampoline {
         let jumps: Vec<_> = self
             .calls
             .iter()
-            .map(|call| self.branch(call.address, symbols::TRAMPOLINE))
+            .map(|call| self.branch(call.address, symbols::TRAMPOLINE_MCOUNT))
             .collect::<Result<_>>()?;
         let mut steps = <[Vec<Write>; 3]>::default();
         for (call, jump) in self.calls.iter().zip(&jumps) {

@@ -36,17 +36,10 @@ fn offset_of(stub: usize) -> u64 {
 
 /// Whether none of the process's files could be upset by stubs, or would have counted their calls.
 pub fn are_harmless(space: &Space) -> bool {
-    let objects = |code: &Code| code.path != AGENT && (code.meddles || code.defines_counter);
-    !space.mappings().any(|mapping| objects(&mapping.code))
-}
-
-/// The pointer by which libc finds the loader's `_dl_find_object`, and how far beyond its target.
-pub fn find_object_slot(space: &Space) -> Option<(RuntimeAddr, u64)> {
-    let in_glibc = |it: &Mapping| {
-        let (pointer, offset) = it.code.find_object_slot()?;
-        Some((it.runtime(pointer)?, offset))
+    let objects = |code: &Code| {
+        code.path != AGENT && (code.meddles || code.defines_counter || code.drives_profiler())
     };
-    space.mappings().find_map(in_glibc)
+    !space.mappings().any(|mapping| objects(&mapping.code))
 }
 
 impl Stubs {
@@ -54,7 +47,8 @@ impl Stubs {
     pub fn plan(program: &Code, space: &Space, heap_start: u64) -> Result<Stubs> {
         ensure!(are_harmless(space), "one of its files could be upset by stubs");
         let can_ask = space.mappings().any(|it| it.code.runtime("_dl_find_object").is_some());
-        ensure!(!can_ask || find_object_slot(space).is_some(), "its unwinder would not find stubs");
+        let is_known = space.mappings().any(|it| it.code.find_object_slot().is_some());
+        ensure!(!can_ask || is_known, "its unwinder would not find stubs");
         let count = program.calls().direct.len();
         ensure!((1..=abi::MOST_STUBS).contains(&count), "it has {count} calls to divert");
         Stubs::place(program, space, heap_start).context("it has no gap before its heap")

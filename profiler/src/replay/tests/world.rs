@@ -87,7 +87,7 @@ struct Machine {
 }
 
 impl Host for Machine {
-    fn file(&self, _: u32, record: &Mmap) -> Code {
+    fn file(&self, _: u32, record: &Mmap, _: u64) -> Code {
         self.codes[record.inode as usize - 1].clone()
     }
 

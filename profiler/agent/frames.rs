@@ -1,0 +1,89 @@
+//! Showing the program's own unwinder the tables for our code.
+//!
+//! An unwinder asks `_dl_find_object` or `dl_iterate_phdr`. Those know nothing of the stubs, nor of an
+//! agent that the loader has not loaded, so the recorder sends the questions here.
+
+use core::ffi::c_char;
+use core::ops::Range;
+
+use crate::abi::AGENT_NAME;
+use crate::stubs;
+
+unsafe extern "C" {
+    static __ehdr_start: u8;
+    static arcprof_text_end: u8;
+    static arcprof_stub_frames: u8;
+}
+
+/// The start of `struct dl_find_object`.
+#[repr(C)]
+pub struct Found {
+    flags: u64,
+    addresses: [usize; 2],
+    link_map: usize,
+    eh_frame_hdr: usize,
+}
+
+/// `struct dl_phdr_info`.
+#[repr(C)]
+pub struct Object {
+    base: usize,
+    name: *const c_char,
+    headers: usize,
+    header_count: usize,
+    /// We don't offer these. With them, libgcc would fill a cache that only the loader's lock guards.
+    later_fields: [usize; 4],
+}
+
+type FindObject = unsafe extern "C" fn(usize, *mut Found) -> i32;
+type Visit = unsafe extern "C" fn(*const Object, usize, usize) -> i32;
+type Iterate = unsafe extern "C" fn(Visit, usize) -> i32;
+
+/// The agent's code, which begins with its ELF header.
+pub fn text() -> Range<usize> {
+    &raw const __ehdr_start as usize..&raw const arcprof_text_end as usize
+}
+
+/// # Safety
+/// As for `_dl_find_object`, which `original` must be.
+pub unsafe extern "C" fn find_object(
+    address: usize,
+    found: *mut Found,
+    original: FindObject,
+) -> i32 {
+    // SAFETY: the caller vouches for the function, and `found` is its to fill.
+    unsafe {
+        let status = original(address, found);
+        let ours = [text(), stubs::addresses()].into_iter().find(|it| it.contains(&address));
+        let Some(Range { start, end }) = ours.filter(|_| status != 0) else { return status };
+        // Callers expect a link map, so they get glibc's.
+        let status = original(original as usize, found);
+        let eh_frame_hdr = &raw const arcprof_stub_frames as usize;
+        *found = Found { flags: 0, addresses: [start, end], eh_frame_hdr, ..*found };
+        status
+    }
+}
+
+/// The agent comes last, since callers take the first object for the program.
+///
+/// # Safety
+/// As for `dl_iterate_phdr`, which `original` must be.
+pub unsafe extern "C" fn iterate_phdr(visit: Visit, data: usize, original: Iterate) -> i32 {
+    const ELF_HEADER_BYTES: usize = 64;
+    let (base, name) = (text().start, AGENT_NAME.as_ptr());
+    // `link.ld` puts the code's header and that of the unwind tables first.
+    let agent = Object {
+        base,
+        name,
+        headers: base + ELF_HEADER_BYTES,
+        header_count: 2,
+        later_fields: [0; 4],
+    };
+    // SAFETY: the caller vouches for both functions.
+    unsafe {
+        match original(visit, data) {
+            0 => visit(&raw const agent, core::mem::offset_of!(Object, later_fields), data),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Reading `/proc`, a byte at a time and with next to no stack.
+
+use crate::sys;
+
+/// Picks out what follows some key in the lines of a status file.
+struct Field {
+    key: &'static [u8],
+    matched: usize,
+}
+
+impl Field {
+    /// Whether this byte, the next of the file, is in the rest of such a line.
+    fn has(&mut self, byte: u8) -> bool {
+        match self.key.get(self.matched) {
+            _ if byte == b'\n' => self.matched = 1,
+            Some(&wanted) => self.matched = if byte == wanted { self.matched + 1 } else { 0 },
+            None => return true,
+        }
+        false
+    }
+}
+
+/// A number that changes when the thread adds a seccomp filter.
+#[inline(never)]
+pub fn filters() -> Option<u64> {
+    const FILTERED_BUT_NOT_COUNTED: u64 = 0x12;
+    // Each has four bits for each digit, and starts at 1 so that leading zeros count.
+    let (mut seccomp, mut no_new_privileges) = (1_u64, 1_u64);
+    let mut fields = [&b"\nSeccomp"[..], b"\nNoNewPrivs"].map(|key| Field { key, matched: 0 });
+    sys::read_file(c"/proc/thread-self/status".as_ptr().cast(), &mut |byte| {
+        for (field, value) in fields.iter_mut().zip([&mut seccomp, &mut no_new_privileges]) {
+            if field.has(byte) && byte.is_ascii_digit() {
+                *value = *value << 4 | u64::from(byte - b'0');
+            }
+        }
+    })?;
+    // Linux before 5.9 does not show a second filter, but a user must set no_new_privs to add one.
+    Some(if seccomp == FILTERED_BUT_NOT_COUNTED { no_new_privileges << 32 } else { seccomp })
+}
+
+/// Whether a signal has stopped the process that has this status file.
+pub fn is_stopped(path: *const u8) -> bool {
+    let (mut state, mut is_stopped) = (Field { key: b"\nState:\t", matched: 0 }, false);
+    sys::read_file(path, &mut |byte| is_stopped |= state.has(byte) && byte == b'T');
+    is_stopped
+}
+
+/// These fields of our own `stat`, which are numbered from 1.
+pub fn read_stat<const N: usize>(numbers: [usize; N]) -> Option<[usize; N]> {
+    let (mut values, mut number) = ([0_usize; N], 0);
+    sys::read_file(c"/proc/self/stat".as_ptr().cast(), &mut |byte| match byte {
+        // The second field is the name, in brackets. It is too short to reach a wanted one.
+        b')' => number = 2,
+        b' ' => number += 1,
+        b'0'..=b'9' => {
+            for (value, _) in values.iter_mut().zip(numbers).filter(|it| it.1 == number) {
+                *value = *value * 10 + usize::from(byte - b'0');
+            }
+        }
+        _ => {}
+    })?;
+    Some(values)
+}

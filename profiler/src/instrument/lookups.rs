@@ -1,0 +1,74 @@
+//! How a program's unwinder reaches the two functions of glibc's that find unwind tables.
+//!
+//! Each link is one pointer or operand, so it can be changed by one write while threads use it.
+
+use anyhow::{Context, Result};
+
+use crate::elf::Linking;
+use crate::profile::ElfAddr;
+use crate::target::space::{Mapping, Space};
+
+/// In the order of [`Originals::lookups`](super::abi::Originals::lookups).
+pub const NAMES: [&str; 2] = ["_dl_find_object", "dl_iterate_phdr"];
+
+/// Bytes that say where a function is.
+pub struct Link {
+    pub address: u64,
+    /// What they are added to.
+    origin: u64,
+    is_operand: bool,
+}
+
+impl Link {
+    fn pointer(address: u64, origin: u64) -> Link {
+        Link { address, origin, is_operand: false }
+    }
+
+    /// Where it leads, given the eight bytes at its address.
+    pub fn target(&self, word: u64) -> u64 {
+        self.origin.wrapping_add(if self.is_operand { word as i32 as u64 } else { word })
+    }
+
+    /// The bytes by which it would lead there.
+    pub fn to(&self, target: u64) -> Option<Vec<u8>> {
+        match self.is_operand {
+            true => super::x86::distance(self.origin, target).map(Vec::from),
+            false => Some(target.wrapping_sub(self.origin).to_le_bytes().into()),
+        }
+    }
+}
+
+/// The direct calls of a function in a static program.
+pub fn calls(program: &Mapping, name: &str) -> Vec<Link> {
+    let operands = program.code.branches_to(name).filter_map(|operand| program.runtime(operand));
+    operands.map(|it| Link { address: it.0, origin: it.0 + 4, is_operand: true }).collect()
+}
+
+/// libc's `_dl_find_object` only jumps to the loader's, by this pointer. `read` reads the process's memory.
+pub fn find_object_pointer(libc: &Mapping, read: impl Fn(u64) -> Option<u64>) -> Option<Link> {
+    let (pointer, offset) = libc.code.find_object_slot()?;
+    Some(Link::pointer(read(libc.runtime(pointer)?.0)?.wrapping_add(offset), 0))
+}
+
+/// For each of [`NAMES`], every link that may lead to it.
+pub fn links(
+    space: &Space,
+    glibc: &Mapping,
+    read: impl Fn(u64) -> Option<u64>,
+) -> Result<[Vec<Link>; 2]> {
+    if glibc.code.linking == Linking::Static {
+        return Ok(NAMES.map(|name| calls(glibc, name)));
+    }
+    let [find_object, iterate] = NAMES;
+    let pointer = || find_object_pointer(glibc, read).context("its _dl_find_object is not glibc's");
+    let pointer = glibc.code.runtime(find_object).map(|_| pointer()).transpose()?;
+    // The symbol comes first. It serves the files that have yet to be loaded, or to look it up.
+    let base = glibc.runtime(ElfAddr(0)).context("its glibc can't be read")?.0;
+    let symbols = glibc.code.exported_at(iterate).into_iter();
+    let mut links = Vec::from_iter(symbols.map(|it| Link::pointer(base.wrapping_add(it.0), base)));
+    for file in space.mappings().filter(|it| it.code.imports(iterate)) {
+        let slots = file.code.symbols().slots_of(iterate).filter_map(|slot| file.runtime(slot));
+        links.extend(slots.map(|slot| Link::pointer(slot.0, 0)));
+    }
+    Ok([pointer.into_iter().collect(), links])
+}
