@@ -1,4 +1,4 @@
-//! Other kernels and other glibcs, from Debian's suites and from conda-forge, kept in `target/tools`.
+//! Other kernels, other glibcs and sources, from Debian and conda-forge, kept in `target/tools`.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,7 @@ const PACKAGES: &str = "packages.txt";
 
 /// The folder of this name, which `fill` makes the first time. One that was left half made is redone.
 fn kept(shell: &Shell, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let folder = tool("systems").join(name);
+    let folder = tool(name);
     let stamp = folder.join("complete");
     if !stamp.exists() {
         shell.remove_path(&folder)?;
@@ -39,7 +39,8 @@ fn from_conda(shell: &Shell, folder: &Path, packages: &[&str]) -> Result<()> {
 }
 
 /// Options that make apt see one suite alone, and leave this machine's own lists as they are.
-fn apt_options(shell: &Shell, suite: &str) -> Result<Vec<String>> {
+/// `kind` is `deb` or `deb-src`.
+fn apt_options(shell: &Shell, kind: &str, suite: &str) -> Result<Vec<String>> {
     let known =
         || cmd!(shell, "apt-get indextargets --format $(REPO_URI) 'Label: Debian'").quiet().read();
     if known()?.is_empty() {
@@ -47,9 +48,9 @@ fn apt_options(shell: &Shell, suite: &str) -> Result<Vec<String>> {
     }
     let mirrors = known()?;
     let mirror = mirrors.lines().next().context("apt knows no mirror of Debian")?;
-    let state = tool("systems/apt").join(suite);
+    let state = tool("systems/apt").join(kind).join(suite);
     shell.create_dir(state.join("lists/partial"))?;
-    shell.write_file(state.join("sources.list"), format!("deb {mirror} {suite} main\n"))?;
+    shell.write_file(state.join("sources.list"), format!("{kind} {mirror} {suite} main\n"))?;
     let state = state.display();
     let options = [
         format!("Dir::Etc::SourceList={state}/sources.list"),
@@ -77,6 +78,19 @@ fn from_debian(shell: &Shell, folder: &Path, options: &[String], packages: &[&st
     Ok(())
 }
 
+/// The folder of a Debian source package, in which the shell command `build` has been run.
+pub fn built_source(shell: &Shell, suite: &str, package: &str, build: &str) -> Result<PathBuf> {
+    let folder = kept(shell, &format!("sources/{package}-{suite}"), |folder| {
+        let options = apt_options(shell, "deb-src", suite)?;
+        let _inside = shell.push_dir(shell.create_dir(folder)?);
+        cmd!(shell, "apt-get -qq {options...} source --download-only {package}").quiet().run()?;
+        cmd!(shell, "sh -c 'dpkg-source --extract *.dsc source'").quiet().run()?;
+        let _inside = shell.push_dir("source");
+        Ok(cmd!(shell, "sh -c {build}").run()?)
+    })?;
+    Ok(folder.join("source"))
+}
+
 /// The first file below `folder` whose name begins so.
 fn find(folder: &Path, name: &str) -> Result<PathBuf> {
     let mut entries = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
@@ -95,8 +109,8 @@ pub struct Kernel {
 }
 
 pub fn kernel(shell: &Shell, suite: &str) -> Result<Kernel> {
-    let folder = kept(shell, &format!("linux-{suite}"), |folder| {
-        let options = &apt_options(shell, suite)?;
+    let folder = kept(shell, &format!("systems/linux-{suite}"), |folder| {
+        let options = &apt_options(shell, "deb", suite)?;
         let tree = cmd!(
             shell,
             "apt-cache {options...} depends --recurse --important linux-image-cloud-amd64"
@@ -145,18 +159,18 @@ fn relocate(shell: &Shell, root: &Path) -> Result<()> {
 }
 
 pub fn glibc(shell: &Shell, version: &str, source: Source) -> Result<Glibc> {
-    let folder = kept(shell, &format!("glibc-{version}"), |folder| match source {
+    let folder = kept(shell, &format!("systems/glibc-{version}"), |folder| match source {
         Source::Conda => {
             let sysroot = format!("sysroot_linux-64={version}");
             from_conda(shell, folder, &[&sysroot, "kernel-headers_linux-64"])
         }
         Source::Debian(suite) => {
             let packages = ["libc6", "libc6-dev", "linux-libc-dev"];
-            from_debian(shell, folder, &apt_options(shell, suite)?, &packages)?;
+            from_debian(shell, folder, &apt_options(shell, "deb", suite)?, &packages)?;
             relocate(shell, folder)
         }
     })?;
-    let libgcc = kept(shell, "libgcc", |folder| {
+    let libgcc = kept(shell, "systems/libgcc", |folder| {
         from_conda(shell, folder, &["libgcc-ng=12", "libgcc-devel_linux-64=12"])
     })?;
     let root = match source {

@@ -36,7 +36,8 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo clippy --locked --workspace --test vm --test systems -- -D warnings")
         .run()?;
     let scripts = ["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}"));
-    cmd!(shell, "shellcheck .ci/run tests/systems/bin/gcc {scripts...}").run()?;
+    let suites = ["gawk", "leveldb"].map(|name| format!("xtask/src/suites/{name}.sh"));
+    cmd!(shell, "shellcheck .ci/run tests/systems/bin/gcc {scripts...} {suites...}").run()?;
     web(shell)?;
 
     let programs = shell.read_dir(arcprof_testkit::programs())?;

@@ -11,6 +11,7 @@ mod installs;
 mod lint;
 mod matrix;
 mod qemu;
+mod suites;
 mod system;
 mod tools;
 mod vm;
@@ -39,6 +40,8 @@ enum Task {
         /// Parts of the names of ordinary tests to run there [default: a choice of them]
         filters: Vec<String>,
     },
+    /// Run real programs' own tests alone, launched and under the daemon, and compare the results
+    Suites(suites::Arguments),
     /// Fuzz the parsers
     Fuzz(fuzz::Arguments),
     /// Build the portable executable and the Debian package, into target/dist
@@ -80,6 +83,7 @@ fn main() -> Result<()> {
         Task::InstallTest => installs::test(shell),
         Task::Matrix(arguments) => matrix::run(shell, &arguments),
         Task::VmTest { filters } => vm::test(shell, &filters),
+        Task::Suites(arguments) => suites::run(shell, &arguments),
         Task::Fuzz(arguments) => fuzz::run(shell, &arguments),
         Task::Dist => dist::build(shell).map(drop),
         Task::Lint => lint::run(shell),
