@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use object::read::elf::ElfFile64;
-use object::{LittleEndian as Le, Object, ObjectSegment, ObjectSymbol, elf};
+use object::{LittleEndian as Le, Object, ObjectSegment, ObjectSymbol};
 
 fn main() {
     println!("cargo::rerun-if-changed=agent");
@@ -69,14 +69,6 @@ fn list_symbols(out: &Path) -> Result<(), Box<dyn Error>> {
     }
     for symbol in agent.dynamic_symbols().filter(|it| !it.is_undefined() && it.size() > 0) {
         places.insert(symbol.name()?.trim_matches('_'), (symbol.address(), symbol.size()));
-    }
-    let (first, size) = (agent.elf_header().e_phoff.get(Le), size_of::<elf::ProgramHeader64<Le>>());
-    for (header, address) in agent.elf_program_headers().iter().zip((first..).step_by(size)) {
-        match header.p_type.get(Le) {
-            elf::PT_GNU_EH_FRAME => places.insert("unwind_header", (address, size as u64)),
-            elf::PT_NULL => places.insert("spare_header", (address, size as u64)),
-            _ => None,
-        };
     }
     let ends = agent.segments().map(|it| (it.address() + it.size()).next_multiple_of(4096));
     places.extend(["code", "all"].into_iter().zip(ends.map(|end| (0, end))));

@@ -8,5 +8,6 @@ mod footprint;
 mod gprof;
 mod launch;
 mod old_kernel;
+mod plain;
 mod support;
 mod views;

@@ -115,11 +115,9 @@ pub const LOADED: u32 = 2;
 pub const EXEC: u32 = 3;
 /// That exec failed.
 pub const EXEC_FAILED: u32 = 4;
-/// The program has yet to begin. The reply carries its stubs, if it is to have any.
+/// Some files have yet to run. The reply says what to do next about their stubs, and the request says
+/// how the last step went.
 pub const STUBS: u32 = 5;
-/// They are mapped, so the recorder can send the program's calls there. The reply carries their
-/// dense tables.
-pub const STUBS_MAPPED: u32 = 6;
 /// The reply carries a file of each [`Patch`] that the recorder could not write.
 pub const PATCHES: u32 = 7;
 /// The agent could not write them either.
@@ -141,9 +139,7 @@ pub struct Request {
     pub tid: u32,
     pub arena: u32,
     pub snapshot: u32,
-    /// With `STUBS`: from a thread's pointer to its [`Tickets`].
-    pub tickets: i32,
-    /// With `PATCHES_FAILED` and `ARENA_FAILED`: the kernel's error number.
+    /// With `STUBS`, `PATCHES_FAILED` and `ARENA_FAILED`: the kernel's error number.
     pub error: i32,
 }
 
@@ -173,12 +169,87 @@ pub struct Reply {
     pub clock_gettime: u64,
     /// A library that insists on being loaded first, padded with zeros.
     pub first_library: [u8; 32],
-    /// Nonzero if it is worth asking for stubs, or after `LOADED`, if they may still be used.
-    pub has_stubs: u32,
-    /// How many there are, and where they go.
-    pub stubs: u32,
-    pub stubs_at: u64,
+    /// Unless its `pages` is 0, the agent is to ask for `STUBS`.
+    pub layout: StubLayout,
+    /// With a file, these stubs are to be mapped. Without one, unmapped.
+    pub stubs: StubFile,
 }
+
+/// A thread's table for the stubs, at which its `%gs` points. It is a hash table, and then a counter for
+/// each call site.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct StubLayout {
+    /// An odd number above 1, which no other table has.
+    pub pages: u32,
+    pub hash_pages: u32,
+    /// Nonzero if the kernel allows `wrgsbase`.
+    pub has_fsgsbase: u32,
+    /// Nonzero if a new file could be upset by stubs, so that all must be taken out.
+    pub undoes: u32,
+}
+
+/// The stubs of one program or library, as they are mapped.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct StubFile {
+    pub start: u64,
+    pub bytes: u32,
+    pub flags: u32,
+    /// The code that leads to them.
+    pub text_start: u64,
+    pub text_bytes: u32,
+    /// Four bytes at this offset in that code have this value for as long as it does.
+    pub witness_at: u32,
+    pub witness: u64,
+    /// Of that code's file.
+    pub inode: u64,
+}
+
+impl StubFile {
+    /// They count calls.
+    pub const COUNTS: u32 = 1;
+    /// Some count in a way that `moncontrol` can't pause.
+    pub const DIRECT: u32 = 2;
+    /// Some give new threads and processes their tables.
+    pub const BIRTHS: u32 = 4;
+    /// Calls are lost if that code is put back as its file has it.
+    pub const ESSENTIAL: u32 = 8;
+}
+
+/// The system calls that make a thread or a process, take `%gs` from us, or let a program patch itself.
+pub const MPROTECT: u32 = 10;
+pub const CLONE: u32 = 56;
+#[cfg(not(agent))]
+pub const FORK: u32 = 57;
+pub const VFORK: u32 = 58;
+pub const CLONE3: u32 = 435;
+pub const ARCH_PRCTL: u32 = 158;
+
+/// Stubs begin at multiples of this. Their file ends in an [`Origins`] for each so many bytes of code.
+pub const GRANULE: usize = 16;
+
+/// Which instruction of the program each instruction of a granule stands for. Unwinders go on from there.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct Origins {
+    /// That of the first, as it was linked.
+    pub first: u32,
+    /// A bit for each byte at which the stack has one word more.
+    pub pushed: u16,
+    /// A bit for each byte that belongs to counting.
+    pub counting: u16,
+    /// Four bits for each byte: how far its origin is from the first.
+    pub distances: u64,
+}
+
+/// Where a stub leaves the caller and `%rax` for the near counter, below that one's stack pointer.
+pub const CALLER_BELOW: u8 = 40;
+#[cfg(not(agent))]
+pub const RAX_BELOW: u8 = 8;
 
 /// A few bytes to be written into a process.
 #[repr(C)]
@@ -192,71 +263,6 @@ pub struct Patch {
     pub protection: u32,
     pub mapping_start: u64,
     pub mapping_bytes: u64,
-}
-
-/// A stub is one cache line.
-pub const STUB_BYTES: usize = 64;
-/// Where its copy of the prologue begins.
-pub const PROLOGUE_AT: usize = 33;
-/// A bit for each of its bytes at which it has a word of its own on the stack.
-pub const PUSHED: u64 = (1 << PROLOGUE_AT) - (1 << 7) + 1;
-#[cfg(not(agent))]
-pub const MOST_STUBS: usize = 1 << 15;
-/// The near mcount comes before them.
-pub const STUB_HEAD_BYTES: usize = 192;
-
-/// In thread-local storage, which glibc zeroes for each new thread.
-#[repr(C)]
-pub struct Tickets {
-    /// What the stubs read.
-    pub dense: AtomicU64,
-    /// What the near mcount reads.
-    pub hashed: AtomicU64,
-    /// The same as `dense`, but kept while the thread is dismissed.
-    pub own: AtomicU64,
-}
-
-pub const fn stub_file_bytes(stubs: usize) -> usize {
-    (STUB_HEAD_BYTES + stubs * STUB_BYTES).next_multiple_of(PAGE)
-}
-
-/// The file of a program's dense tables. Its first page has a claim for each, and each has a counter
-/// for each stub.
-#[derive(Clone, Copy)]
-pub struct DenseLayout {
-    pub tables: usize,
-    pub table_bytes: usize,
-}
-
-impl DenseLayout {
-    const MOST_TABLES: usize = 256;
-    const MOST_BYTES: usize = 16 << 20;
-    const CLAIMED: u64 = 1 << 63;
-
-    pub fn of(stubs: usize) -> DenseLayout {
-        let table_bytes = (8 * stubs).next_multiple_of(PAGE);
-        let tables = Self::MOST_BYTES.checked_div(table_bytes).unwrap_or(0);
-        DenseLayout { tables: tables.min(Self::MOST_TABLES), table_bytes }
-    }
-
-    pub fn offset(self, table: usize) -> usize {
-        PAGE + table * self.table_bytes
-    }
-
-    pub fn file_bytes(self) -> usize {
-        self.offset(self.tables)
-    }
-
-    #[cfg(agent)]
-    pub fn claim(pid: u32, tid: u32) -> u64 {
-        Self::CLAIMED | u64::from(pid) << 32 | u64::from(tid)
-    }
-
-    /// The process and the thread in a claim.
-    #[cfg(not(agent))]
-    pub fn owner(claim: u64) -> Option<(u32, u32)> {
-        claim.checked_sub(Self::CLAIMED).map(|ids| ((ids >> 32) as u32, ids as u32))
-    }
 }
 
 /// A segment no larger than this may be mapped by a process that locks its memory.
@@ -283,8 +289,8 @@ impl Cell {
 pub enum Entry {
     /// A call of `moncontrol`. Its value is the microsecond.
     Switch { pid: u32, on: bool },
-    /// A thread that has ended had the slot at this offset. Its value is that slot's calls until then.
-    Mark { tid: u32, slot: usize },
+    /// A thread that has ended had the counter at this offset. Its value is that counter's calls until then.
+    Mark { tid: u32, offset: usize },
 }
 
 impl Entry {
@@ -295,7 +301,7 @@ impl Entry {
     pub fn word(&self) -> u64 {
         let (id, rest, kind) = match *self {
             Entry::Switch { pid, on } => (pid, u64::from(on), Self::SWITCH),
-            Entry::Mark { tid, slot } => (tid, slot as u64, 0),
+            Entry::Mark { tid, offset } => (tid, offset as u64, 0),
         };
         kind | rest << Self::ID_BITS | u64::from(id) & Self::ID_MASK
     }
@@ -304,7 +310,7 @@ impl Entry {
     pub fn of(word: u64) -> Entry {
         let (id, rest) = ((word & Self::ID_MASK) as u32, word >> Self::ID_BITS);
         match word & Self::SWITCH {
-            0 => Entry::Mark { tid: id, slot: rest as usize },
+            0 => Entry::Mark { tid: id, offset: rest as usize },
             _ => Entry::Switch { pid: id, on: rest & 1 != 0 },
         }
     }
@@ -313,7 +319,7 @@ impl Entry {
 pub const CELLS: usize = 1 << 13;
 /// How many tables of one size can be on offer at a time.
 pub const SPARES: usize = 512;
-pub const SPARE_SIZES: usize = 5;
+pub const SPARE_SIZES: usize = 6;
 
 /// The offsets of zeroed tables that ended processes had. An agent takes one by leaving 0.
 #[repr(C, align(4096))]
@@ -321,7 +327,8 @@ pub struct Spares(pub [[AtomicU64; SPARES]; SPARE_SIZES]);
 
 /// Which row of those has tables of this many pages.
 pub fn spare_size(pages: usize) -> Option<usize> {
-    (0..SPARE_SIZES).find(|size| pages == 1 << (2 * size))
+    let of_stubs = SPARE_SIZES - 1;
+    (0..of_stubs).find(|size| pages == 1 << (2 * size)).or((pages % 2 == 1).then_some(of_stubs))
 }
 
 /// The start of an arena, the memory that one program and its forks share with the recorder.
@@ -346,6 +353,12 @@ pub struct Header {
     /// How many cells of the journal have been tried.
     pub cells_tried: AtomicU64,
     pub switches_dropped: AtomicU64,
+    /// How many counters of a table for the stubs are in use.
+    pub counters: AtomicU64,
+    /// Nonzero if a thread has found no room for such a table, and so shares one.
+    pub has_shared_table: AtomicU64,
+    /// Nonzero if [essential](StubFile::ESSENTIAL) stubs have been taken out.
+    pub has_undone: AtomicU64,
     /// Nonzero once the recorder has offered spares.
     pub has_spares: AtomicU64,
     pub spares: Spares,

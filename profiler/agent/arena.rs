@@ -79,7 +79,7 @@ fn view(length: usize) -> Option<usize> {
     Some(base)
 }
 
-fn table_at(header: &Header, offset: usize, pages: u32) -> Option<&'static Table> {
+pub fn table_at(header: &Header, offset: usize, pages: u32) -> Option<&'static Table> {
     let (limit, end) = (header.limit.load(Relaxed), offset.checked_add(pages as usize * PAGE)?);
     let base = view(Some(end).filter(|&end| limit == 0 || end as u64 <= limit)?)?;
     // SAFETY: the view covers these pages, and any bytes are a valid table.

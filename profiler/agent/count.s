@@ -54,25 +54,25 @@
     je 9f
     .endm
 
-    # In: %rax is the table. Leaves by `leave` once the call is counted, or else goes to 9.
-    .macro search caller, callee, leave
+    # In: %rax is the table, within `segment`. Leaves by `leave` once the call is counted, or else goes to 9.
+    .macro search caller, callee, leave, segment=
     imul ${scatter}, \caller, %rcx
     xor \callee, %rcx
     imul ${mix}, %ecx, %ecx
-    imul {buckets}(%rax), %rcx
+    imul \segment\(){buckets}(%rax), %rcx
     shr $32, %rcx
     lea (%rcx,%rcx,2), %rcx
     lea {slots}(%rax,%rcx,8), %rax
 2:  mov \caller, %rcx
-    cmp %rcx, 8(%rax)
+    cmp %rcx, \segment\()8(%rax)
     jne 3f
     mov \callee, %rcx
-    cmp %rcx, (%rax)
+    cmp %rcx, \segment\()(%rax)
     jne 3f
-    incq 16(%rax)
+    incq \segment\()16(%rax)
     \leave
     # A table's last slot stays free, which ends this walk.
-3:  cmpq $0, (%rax)
+3:  cmpq $0, \segment\()(%rax)
     lea 24(%rax), %rax
     jne 2b
     jmp 9f
@@ -142,6 +142,18 @@
     save_two
     count_from_stack need_tls
     finish arcprof_static_fentry
+
+# Jumped to by the near counter in stubs.s, for an arc that is not in the thread's table for the stubs.
+    begin arcprof_near_miss
+    cmpb $0, arcprof_near_is_closed(%rip)
+    jne 5f
+    cmpl $0, %gs:{room}
+    je 5f
+    btsq ${from_stub}, -{caller_below}-8(%rsp)
+    jmp 9f
+5:  need_tls
+    count -{caller_below}(%rsp), -{caller_below}-8(%rsp)
+    finish arcprof_near_miss
 
 # Called by glibc's mcount or __fentry__ in a process that was running already.
 # In:       %rdi is the caller, and %rsi the callee.

@@ -5,15 +5,20 @@
 
 use core::ffi::c_char;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::abi::AGENT_NAME;
+use crate::abi::{AGENT_NAME, StubFile};
 use crate::stubs;
 
 unsafe extern "C" {
     static __ehdr_start: u8;
     static arcprof_text_end: u8;
-    static arcprof_stub_frames: u8;
+    static arcprof_eh_frame_hdr: u8;
 }
+
+/// The loader has loaded the agent, and so lists it.
+pub static IS_PRELOADED: AtomicBool = AtomicBool::new(false);
 
 /// The start of `struct dl_find_object`.
 #[repr(C)]
@@ -54,36 +59,43 @@ pub unsafe extern "C" fn find_object(
     // SAFETY: the caller vouches for the function, and `found` is its to fill.
     unsafe {
         let status = original(address, found);
-        let ours = [text(), stubs::addresses()].into_iter().find(|it| it.contains(&address));
-        let Some(Range { start, end }) = ours.filter(|_| status != 0) else { return status };
+        if status == 0 {
+            return 0;
+        }
+        let agent = (text(), &raw const arcprof_eh_frame_hdr as usize);
+        let stubs = stubs::all().map(|it| it.file()).map(|StubFile { start, bytes, .. }| {
+            (start as usize..start as usize + bytes as usize, start as usize)
+        });
+        let ours = stubs.chain([agent]).find(|(code, _)| code.contains(&address));
+        let Some((Range { start, end }, eh_frame_hdr)) = ours else { return status };
         // Callers expect a link map, so they get glibc's.
         let status = original(original as usize, found);
-        let eh_frame_hdr = &raw const arcprof_stub_frames as usize;
         *found = Found { flags: 0, addresses: [start, end], eh_frame_hdr, ..*found };
         status
     }
 }
 
-/// The agent comes last, since callers take the first object for the program.
+/// Ours come last, since callers take the first object for the program.
 ///
 /// # Safety
 /// As for `dl_iterate_phdr`, which `original` must be.
 pub unsafe extern "C" fn iterate_phdr(visit: Visit, data: usize, original: Iterate) -> i32 {
     const ELF_HEADER_BYTES: usize = 64;
-    let (base, name) = (text().start, AGENT_NAME.as_ptr());
     // `link.ld` puts the code's header and that of the unwind tables first.
-    let agent = Object {
-        base,
-        name,
-        headers: base + ELF_HEADER_BYTES,
-        header_count: 2,
-        later_fields: [0; 4],
-    };
+    let agent =
+        (!IS_PRELOADED.load(Relaxed)).then(|| (text().start, text().start + ELF_HEADER_BYTES));
+    let stubs = stubs::all().map(|it| (it.start.load(SeqCst), &raw const it.headers as usize));
     // SAFETY: the caller vouches for both functions.
     unsafe {
-        match original(visit, data) {
-            0 => visit(&raw const agent, core::mem::offset_of!(Object, later_fields), data),
-            result => result,
+        let mut result = original(visit, data);
+        for (base, headers) in agent.into_iter().chain(stubs).filter(|it| it.0 != 0) {
+            let name = AGENT_NAME.as_ptr();
+            let object = Object { base, name, headers, header_count: 2, later_fields: [0; 4] };
+            if result == 0 {
+                result =
+                    visit(&raw const object, core::mem::offset_of!(Object, later_fields), data);
+            }
         }
+        result
     }
 }

@@ -214,6 +214,56 @@ arcprof_attached_\name:
     exec_hook arcprof_execve, 59, call
     exec_hook arcprof_execveat, 322, call_keeping_vectors
 
+    # Calls a function, and keeps all registers that a system call would keep.
+    .macro call_keeping_all function
+    .irp register, %rdx,%rsi,%rdi,%r8,%r9,%r10
+    save \register
+    .cfi_rel_offset \register, 0
+    .endr
+    save %rbp
+    .cfi_rel_offset %rbp, 0
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+    \function
+    leave
+    .cfi_def_cfa_register %rsp
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore %rbp
+    .irp register, %r10,%r9,%r8,%rdi,%rsi,%rdx
+    load \register
+    .cfi_restore \register
+    .endr
+    .endm
+
+# Jumped to by the stub of a system call that has returned 0, in place of going on at %r11.
+# In: %ecx is the call's number. Clobbers: the flags, %rcx and %r11.
+    hook arcprof_on_zero
+    .cfi_def_cfa_offset 0
+    .cfi_register %rip, %r11
+    lea -128(%rsp), %rsp
+    .cfi_adjust_cfa_offset 128
+    save %r11
+    .cfi_rel_offset %rip, 0
+    call_keeping_all "call_keeping_vectors {on_zero}"
+    load %r11
+    .cfi_register %rip, %r11
+    lea 128(%rsp), %rsp
+    .cfi_adjust_cfa_offset -128
+    xor %eax, %eax
+    jmp *%r11
+    end arcprof_on_zero
+
+# Called in place of loading mprotect's number into %eax. Changes %eax, %rcx, %r11 and the flags.
+    hook arcprof_mprotect
+    test $2, %dl
+    jz 2f
+    cmpq $0, {stub_files}(%rip)
+    je 2f
+    call_keeping_all "call_keeping_vectors {before_writing}"
+2:  mov $10, %eax
+    ret
+    end arcprof_mprotect
+
 # Called in place of loading clone's number into %eax. In: %rdi holds the flags.
 # Changes %eax and the flags.
     hook arcprof_clone
@@ -222,21 +272,7 @@ arcprof_attached_\name:
     and $0x84100, %eax
     cmp $0x100, %eax
     jne 2f
-    .irp register, %rdx,%rsi,%rdi,%r8,%r10
-    save \register
-    .endr
-    save %rbp
-    .cfi_rel_offset %rbp, 0
-    mov %rsp, %rbp
-    .cfi_def_cfa_register %rbp
-    and $-16, %rsp
-    call {share_tls}
-    leave
-    .cfi_def_cfa %rsp, 48
-    .cfi_restore %rbp
-    .irp register, %r10,%r8,%rdi,%rsi,%rdx
-    load \register
-    .endr
+    call_keeping_all "call_keeping_vectors {share_tls}"
 2:  mov $56, %eax
     ret
     end arcprof_clone
@@ -259,8 +295,11 @@ arcprof_attached_\name:
     mov $58, %eax
     syscall
     test %eax, %eax
-    jz 2f
-    save %rdi
+    jnz 3f
+    mov ${vfork}, %ecx
+    mov arcprof_originals+{original_vforks}+8*\number(%rip), %r11
+    jmp arcprof_on_zero
+3:  save %rdi
     .cfi_offset %rip, -8
     .irp register, %rsi,%rax,%rax
     save \register
@@ -271,7 +310,7 @@ arcprof_attached_\name:
     load \register
     .endr
     .cfi_register %rip, %rdi
-2:  jmp *arcprof_originals+{original_vforks}+8*\number(%rip)
+    jmp *arcprof_originals+{original_vforks}+8*\number(%rip)
     end arcprof_vfork_\number
     .endm
 

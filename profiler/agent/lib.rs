@@ -12,6 +12,7 @@
 
 mod abi;
 mod arena;
+mod births;
 mod environment;
 mod exec;
 mod frames;
@@ -95,11 +96,17 @@ core::arch::global_asm!(
     eidrm = const sys::EIDRM,
     error = const offset_of!(EntrySlot, error),
     failed = const offset_of!(EntrySlot, failed),
-    stub_bytes = const abi::STUB_BYTES,
-    prologue_at = const abi::PROLOGUE_AT,
-    pushed = const abi::PUSHED,
-    head_bytes = const abi::STUB_HEAD_BYTES,
-    tickets_bytes = const size_of::<abi::Tickets>(),
+    room = const offset_of!(abi::Table, room),
+    from_stub = const start::FROM_STUB,
+    caller_below = const abi::CALLER_BELOW,
+    on_zero = sym births::on_zero,
+    vfork = const abi::VFORK,
+    stub_files = sym stubs::USED,
+    before_writing = sym stubs::before_writing,
+    granule = const abi::GRANULE,
+    first = const offset_of!(abi::Origins, first),
+    pushed = const offset_of!(abi::Origins, pushed),
+    distances = const offset_of!(abi::Origins, distances),
     options(att_syntax),
 );
 

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::abi::{self, Reply};
 use crate::sys::{self, ClockGettime};
-use crate::{arena, frames, mappings, patch, recorder, rows, stubs};
+use crate::{arena, births, frames, mappings, patch, recorder, rows, stubs};
 
 /// Each map version takes new tables. A launched agent begins no more once its arena is this full,
 /// since its recorder may be dead.
@@ -65,21 +65,28 @@ pub extern "C" fn report() {
     let (request, mut reply) = (recorder::request(abi::LOADED), Reply::default());
     let is_answered =
         recorder::is_safe_to_ask() && recorder::ask(request, None, &mut reply).is_some();
-    let reply = is_answered.then_some(&reply);
-    if reply.is_none_or(|reply| reply.has_stubs == 0) {
-        stubs::retire();
+    if is_answered {
+        mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
+        patch::apply_if_asked(&reply);
+        update_stubs(&mut reply);
     }
     let is_versioned = mappings::version() != 0;
-    if let Some(reply) = reply {
-        mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
-        patch::apply_if_asked(reply);
-    }
-    if reply.is_none() && !is_versioned || is_versioned && header.top.load(Relaxed) < MOST_BYTES {
+    if !is_answered && !is_versioned || is_versioned && header.top.load(Relaxed) < MOST_BYTES {
         // SAFETY: the recorder found that function in the vDSO, or else gave 0.
         let vdso: Option<ClockGettime> =
             unsafe { core::mem::transmute(CLOCK_GETTIME.load(Relaxed)) };
         // A new seccomp filter might kill the process for a system call that reads the clock.
         begin_version(vdso.map_or(0, |_| sys::monotonic_microseconds(vdso)));
+    }
+}
+
+/// Acts on the layout in a reply.
+pub fn update_stubs(reply: &mut Reply) {
+    if reply.layout.undoes != 0 {
+        stubs::undo(|_| true);
+    }
+    if reply.layout.pages != 0 && births::open(reply.layout).is_some() {
+        stubs::install(reply);
     }
 }
 

@@ -22,6 +22,9 @@ pub struct Process {
     pub rows: [Row; 1 << ROWS_LOG2],
     /// For each row: nonzero while a vfork child borrows its control block.
     pub vforks: [AtomicU8; 1 << ROWS_LOG2],
+    /// For each row: its latest thread's table for the stubs.
+    pub stub_tables: [AtomicPtr<Table>; 1 << ROWS_LOG2],
+    pub stub_threads: AtomicU32,
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     pub common: AtomicPtr<Table>,
     /// The main thread's table and control block, by which `count.s` finds that table the sooner.

@@ -5,9 +5,9 @@
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
-use crate::abi::{Entry, Table};
+use crate::abi::{Entry, StubFile, Table};
 use crate::identity::{self, label, pid, visible};
 use crate::process::{DIRECTORY, PROCESS, Process, ROWS_LOG2, Row};
 use crate::recorder::is_attached;
@@ -45,7 +45,7 @@ fn update_fast_paths() {
         let was_closed = closed();
         DETOUR.store(was_closed.into(), SeqCst);
         PROCESS.main.store(null_mut(), SeqCst);
-        stubs::set_enabled(!was_closed);
+        stubs::NEAR_IS_CLOSED.store(was_closed || mappings::version() != 0, SeqCst);
         if closed() == was_closed {
             return;
         }
@@ -57,6 +57,9 @@ pub extern "C" fn switch(mode: i32) {
     let on = mode != 0;
     if PAUSED.swap(!on, SeqCst) == on {
         update_fast_paths();
+        if !on {
+            stubs::undo(|file| file.flags & StubFile::DIRECT != 0);
+        }
         let switch = Entry::Switch { pid: visible(sys::getpid()), on };
         // The recorder leaves out the samples of a pause.
         if !arena::note(&switch, sys::monotonic_microseconds(None))
@@ -114,24 +117,15 @@ fn close(table: &Table) {
 /// goes to a new table.
 pub fn begin_map_version(microsecond: u64) {
     mappings::begin_version(microsecond);
-    PROCESS.main.store(null_mut(), SeqCst);
+    update_fast_paths();
     let homes = PROCESS.rows.iter().map(|row| &row.table).chain([&PROCESS.common]);
     homes.filter_map(load).for_each(close);
-}
-
-/// Sends this thread's next call to the slow path, and lets it keep its table.
-pub fn look_again() {
-    if let Some(thread) = Thread::current().filter(|_| !PROCESS.main.load(Relaxed).is_null()) {
-        thread.exchange(thread.row.table.load(SeqCst));
-    }
 }
 
 /// Gives the coming vfork child an empty row. Returns the table that `vfork_leave` puts back.
 pub extern "C" fn vfork_enter() -> *mut Table {
     let Some(thread) = Thread::current() else { return null_mut() };
     thread.vforks.fetch_add(1, SeqCst);
-    // SAFETY: glibc's vfork is for glibc's threads.
-    unsafe { stubs::dismiss(thread.tcb.address) };
     thread.exchange(null_mut())
 }
 
@@ -164,6 +158,42 @@ fn add(
     Some(table)
 }
 
+/// The row for this control block, which it gets if it has none.
+pub fn find(tcb: usize) -> Option<usize> {
+    let first = (((tcb >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
+    (first..first + ROW_SEARCH).map(|index| index % PROCESS.rows.len()).find(|&index| {
+        let owner = &PROCESS.rows[index % PROCESS.rows.len()].tcb;
+        if owner.load(Relaxed) == 0 {
+            let _ = owner.compare_exchange(0, tcb, Relaxed, Relaxed);
+        }
+        owner.load(Relaxed) == tcb
+    })
+}
+
+/// A table for a new thread. That is the one in `home`, if an ended thread with the same control block
+/// has left one there that is still fit. `threads` counts those that have had one.
+pub fn inherit(
+    home: &AtomicPtr<Table>,
+    threads: &AtomicU32,
+    (pid, tid): (u32, u32),
+    is_fit: impl Fn(&&Table) -> bool,
+    create: impl Fn(u32, u32) -> Option<&'static Table>,
+) -> Option<&'static Table> {
+    let is_named = threads.load(Relaxed) < NAMED_THREADS;
+    threads.fetch_add(is_named.into(), Relaxed);
+    // SAFETY: as for `load`. It is taken out, or a signal handler could take it too.
+    let left = unsafe { home.swap(null_mut(), SeqCst).as_ref() };
+    // After a fork from a signal handler, it may be the parent's.
+    match left.filter(is_fit).filter(|it| it.pid.load(Relaxed) == visible(pid)) {
+        Some(table) if table.tid.load(Relaxed) == 0 || is_named && table.pass_to(tid) => {
+            Some(table)
+        }
+        // From now on, this block's threads share one table that bears no tid.
+        Some(_) => create(pid, 0),
+        None => create(pid, if is_named { tid } else { 0 }),
+    }
+}
+
 struct Thread {
     tcb: Tcb,
     row: &'static Row,
@@ -173,17 +203,8 @@ struct Thread {
 impl Thread {
     fn current() -> Option<Thread> {
         let tcb = Tcb::current().filter(|_| !TLS_SHARED.load(Relaxed))?;
-        let first = (((tcb.address >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
-        let thread = |index: usize| {
-            let index = index % PROCESS.rows.len();
-            Thread { tcb, row: &PROCESS.rows[index], vforks: &PROCESS.vforks[index] }
-        };
-        (first..first + ROW_SEARCH).map(thread).find(|Thread { row, .. }| {
-            if row.tcb.load(Relaxed) == 0 {
-                let _ = row.tcb.compare_exchange(0, tcb.address, Relaxed, Relaxed);
-            }
-            row.tcb.load(Relaxed) == tcb.address
-        })
+        let index = find(tcb.address)?;
+        Some(Thread { tcb, row: PROCESS.rows.get(index)?, vforks: PROCESS.vforks.get(index)? })
     }
 
     fn key(&self) -> u64 {
@@ -204,11 +225,6 @@ impl Thread {
     fn count(&self, caller: u64, callee: u64) -> Option<()> {
         let table = add(&self.row.table, self.table(), caller, callee)?;
         table.owner.store(self.key(), SeqCst);
-        let may_use_stubs = identity::tid(self.tcb) != 0 && self.vforks.load(SeqCst) == 0;
-        // SAFETY: only a control block of glibc's has a thread's id, or is the main thread's.
-        if may_use_stubs && unsafe { stubs::admit(self.tcb.address, table) } {
-            update_fast_paths();
-        }
         self.cache().store((&raw const *table).cast_mut(), Release);
         let is_main = identity::tid(self.tcb) == PROCESS.pid.load(Relaxed);
         if is_main {
@@ -251,19 +267,7 @@ impl Thread {
             PROCESS.threads.store(1, Relaxed);
             return Some(table);
         }
-        let is_named = PROCESS.threads.load(Relaxed) < NAMED_THREADS;
-        PROCESS.threads.fetch_add(is_named.into(), Relaxed);
-        // An ended thread had this control block. A signal handler must not take its table too.
-        // SAFETY: as for `load`.
-        let left = unsafe { self.row.table.swap(null_mut(), SeqCst).as_ref() };
-        // After a fork from a signal handler, it may be the parent's.
-        match left.filter(is_current).filter(|it| it.pid.load(Relaxed) == visible(pid())) {
-            Some(table) if table.tid.load(Relaxed) == 0 || is_named && table.pass_to(tid) => {
-                Some(table)
-            }
-            // From now on, this block's threads share one table that bears no tid.
-            Some(_) => Table::create(1, label(pid(), 0)),
-            None => Table::create(1, label(pid(), if is_named { tid } else { 0 })),
-        }
+        let create = |pid, tid| Table::create(1, label(pid, tid));
+        inherit(&self.row.table, &PROCESS.threads, (pid(), tid), is_current, create)
     }
 }

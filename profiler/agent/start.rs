@@ -1,12 +1,14 @@
 //! The agent's start in a program.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use crate::abi::{self, EntrySlot, Originals, Reply, TrampolineParams};
+use crate::abi::{self, EntrySlot, Originals, Reply, StubLayout, TrampolineParams};
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
-use crate::{arena, environment, identity, loader, mappings, patch, recorder, rows, stubs};
+use crate::{
+    arena, births, environment, frames, identity, loader, mappings, patch, recorder, rows,
+};
 
 unsafe extern "C" {
     safe static arcprof_originals: Originals;
@@ -16,7 +18,10 @@ unsafe extern "C" {
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENVIRONMENT_RESTORED: AtomicBool = AtomicBool::new(false);
-static HAS_STUBS: AtomicBool = AtomicBool::new(false);
+/// The layout in the greeting, until the program is ready for stubs.
+static LAYOUT: [AtomicU32; 3] = [const { AtomicU32::new(0) }; 3];
+/// `count.s` sets this bit in a callee that is to go into the table for the stubs.
+pub const FROM_STUB: u32 = 63;
 
 /// Runs while the loader relocates the agent, and so before any constructor.
 ///
@@ -36,11 +41,14 @@ pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8
     // SAFETY: the loader passes the environment.
     unsafe { enter(environment) };
     loader::rename_agent();
-    if HAS_STUBS.load(Relaxed) {
-        stubs::install();
-        // Another constructor may have made calls already, and got no ticket for the stubs.
-        rows::look_again();
-    }
+    frames::IS_PRELOADED.store(true, Relaxed);
+    install_stubs();
+}
+
+fn install_stubs() {
+    let [pages, hash_pages, has_fsgsbase] = LAYOUT.each_ref().map(|word| word.load(Relaxed));
+    let layout = StubLayout { pages, hash_pages, has_fsgsbase, undoes: 0 };
+    loader::update_stubs(&mut Reply { layout, ..Reply::default() });
 }
 
 /// # Safety
@@ -57,13 +65,17 @@ unsafe fn enter(environment: *mut *const u8) {
 pub extern "C" fn injected(descriptor: u32) {
     drop(Fd(descriptor as usize));
     connect();
+    install_stubs();
 }
 
 /// Counts a call that the fast path could not. An ifunc resolver can call mcount even before
 /// `preloaded`.
 pub extern "C" fn count(caller: u64, callee: u64) {
     connect();
-    rows::count(caller, callee);
+    let (is_from_stub, callee) = (callee >> FROM_STUB != 0, callee & !(1 << FROM_STUB));
+    if !(is_from_stub && births::add(caller, callee)) {
+        rows::count(caller, callee);
+    }
 }
 
 /// Greets the recorder, once.
@@ -91,7 +103,11 @@ fn greet() {
     identity::open(reply.foreign != 0, sys::getpid());
     rows::open();
     identity::pid();
-    HAS_STUBS.store(reply.has_stubs != 0, Relaxed);
+    let StubLayout { pages, hash_pages, has_fsgsbase, .. } = reply.layout;
+    LAYOUT
+        .iter()
+        .zip([pages, hash_pages, has_fsgsbase])
+        .for_each(|(to, word)| to.store(word, Relaxed));
     patch::apply_if_asked(&reply);
     if let Some(header) = arena::header() {
         header.is_mapped.store(1, SeqCst);

@@ -61,3 +61,27 @@ pub fn read_stat<const N: usize>(numbers: [usize; N]) -> Option<[usize; N]> {
     })?;
     Some(values)
 }
+
+/// Passes on the start and the end of each mapping of this inode.
+pub fn for_each_mapping(inode: u64, visit: impl Fn(u64, u64)) -> Option<()> {
+    const INODE: usize = 5;
+    let (mut fields, mut at) = ([0_u64; INODE + 1], 0);
+    sys::read_file(c"/proc/thread-self/maps".as_ptr().cast(), &mut |byte| match byte {
+        b'\n' => {
+            if fields[INODE] == inode {
+                visit(fields[0], fields[1]);
+            }
+            (fields, at) = ([0; INODE + 1], 0);
+        }
+        b'-' if at == 0 => at = 1,
+        b' ' => at += 1,
+        _ => {
+            let radix = if at == INODE { 10 } else { 16 };
+            if let (Some(field), Some(digit)) =
+                (fields.get_mut(at), char::from(byte).to_digit(radix))
+            {
+                *field = field.wrapping_mul(radix.into()).wrapping_add(digit.into());
+            }
+        }
+    })
+}

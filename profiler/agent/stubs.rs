@@ -1,200 +1,151 @@
-//! Mapping a program's stubs, and giving each thread the dense table that they count in.
-//!
-//! A thread's *ticket* is its table's address, with the process's fork generation in the top bits. A
-//! stub adds the process's *key* to it, which subtracts that generation again, and counts only if the
-//! addition carries. So it does not count for a thread with no ticket, while the key is disabled, or
-//! with a ticket from before a fork. The near mcount does the same with a ticket for the hash table.
+//! Mapping the stubs of each program and library, and taking them out again.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use crate::abi::{self, DenseLayout, PAGE, Request, Table, Tickets};
-use crate::process::PROCESS;
-use crate::{recorder, sys};
+use crate::abi::{self, PAGE, Reply, Request, StubFile};
+use crate::sys::{self, Fd};
+use crate::{arena, recorder, status};
 
-const FORK_GENERATION_SHIFT: u32 = 48;
+const MOST_FILES: usize = 256;
+const HEADER_WORDS: usize = 7;
 
-/// What the word after the stubs holds. The kernel zeroes it in a forked child, which leaves it
-/// disabled and with no generation. It is only changed by compare-and-swap, so that a child which a signal
-/// handler has forked never gets what was meant for its parent.
-#[derive(Clone, Copy)]
-struct TicketKey {
-    fork_generation: u16,
-    is_enabled: bool,
+/// Another thread's unwinder may read one at any time, so none of this is in the stubs' own mapping.
+pub struct Mapped {
+    /// 0 while it is free. It is set last.
+    pub start: AtomicUsize,
+    /// Two ELF program headers: for the stubs, and for their unwind tables, which come first.
+    pub headers: [[AtomicU64; HEADER_WORDS]; 2],
+    file: [AtomicU64; size_of::<StubFile>() / 8],
 }
 
-impl TicketKey {
-    fn of(word: u64) -> TicketKey {
-        let is_enabled = word >> FORK_GENERATION_SHIFT != 0;
-        TicketKey {
-            fork_generation: if is_enabled {
-                word.wrapping_neg() >> FORK_GENERATION_SHIFT
-            } else {
-                word
-            } as u16,
-            is_enabled,
-        }
+// SAFETY: every field is an atomic, for which zero is valid.
+static FILES: [Mapped; MOST_FILES] = unsafe { core::mem::zeroed() };
+/// How many of those have ever been used.
+pub static USED: AtomicUsize = AtomicUsize::new(0);
+/// While this is set, the near counter passes its calls on to the agent.
+#[unsafe(export_name = "arcprof_near_is_closed")]
+pub static NEAR_IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+impl Mapped {
+    pub fn file(&self) -> StubFile {
+        // SAFETY: any bytes are valid for it.
+        unsafe { core::mem::transmute(self.file.each_ref().map(|word| word.load(Relaxed))) }
     }
 
-    fn word(self) -> u64 {
-        let fork_generation = u64::from(self.fork_generation);
-        if self.is_enabled {
-            (fork_generation << FORK_GENERATION_SHIFT).wrapping_neg()
-        } else {
-            fork_generation
-        }
-    }
-}
-
-static START: AtomicUsize = AtomicUsize::new(0);
-static BYTES: AtomicUsize = AtomicUsize::new(0);
-static DENSE_TABLES: AtomicUsize = AtomicUsize::new(0);
-/// Nonzero once all that is mapped, and the program's calls lead to the stubs.
-static STUBS: AtomicU32 = AtomicU32::new(0);
-static RETIRED: AtomicBool = AtomicBool::new(false);
-/// That of this process, or of the nearest ancestor that had one.
-static LAST_FORK_GENERATION: AtomicU16 = AtomicU16::new(0);
-
-/// From the thread pointer to the `Tickets`. Only a loader fills this in.
-fn tickets_offset() -> isize {
-    let offset;
-    // SAFETY: this reads our own GOT.
-    unsafe {
-        core::arch::asm!(
-            "mov {}, [rip + arcprof_tickets@GOTTPOFF]",
-            out(reg) offset,
-            options(nostack, pure, readonly, preserves_flags),
-        );
-    }
-    offset
-}
-
-/// Asks for the stubs, maps them, and has the recorder send the program's calls there.
-pub fn install() -> Option<()> {
-    const PROT_READ_EXEC: usize = 5;
-    const MAP_PRIVATE_FIXED: usize = 0x12;
-    const MAP_PRIVATE_ANONYMOUS_FIXED_NOREPLACE: usize = 0x10_0022;
-    let request = Request { tickets: tickets_offset() as i32, ..recorder::request(abi::STUBS) };
-    let mut reply = abi::Reply::default();
-    let (file, start) = (recorder::ask(request, None, &mut reply)??, reply.stubs_at as usize);
-    let bytes = abi::stub_file_bytes(reply.stubs as usize);
-    // SAFETY: the first mapping replaces nothing, and the rest is done to that alone.
-    unsafe {
-        let whole =
-            [start, bytes + PAGE, sys::PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS_FIXED_NOREPLACE];
-        sys::persist(sys::MMAP, whole).filter(|&place| place == start)?;
-        sys::persist(sys::MADVISE, [start + bytes, PAGE, sys::MADV_WIPEONFORK])?;
-        sys::persist(sys::MMAP, [start, bytes, PROT_READ_EXEC, MAP_PRIVATE_FIXED, file.0])?;
-    }
-    START.store(start, Relaxed);
-    BYTES.store(bytes, Relaxed);
-    let tables = recorder::ask_for_file(recorder::request(abi::STUBS_MAPPED))?;
-    let layout = DenseLayout::of(reply.stubs as usize);
-    DENSE_TABLES.store(sys::share(&tables, layout.file_bytes()).ok()?, Relaxed);
-    STUBS.store(reply.stubs, SeqCst);
-    Some(())
-}
-
-fn key() -> Option<&'static AtomicU64> {
-    let address = || (START.load(Relaxed) + BYTES.load(Relaxed)) as *const AtomicU64;
-    // SAFETY: `install` has mapped that page by then.
-    (STUBS.load(SeqCst) != 0).then(|| unsafe { &*address() })
-}
-
-pub fn set_enabled(is_enabled: bool) {
-    let Some(key) = key() else { return };
-    let set = |is_enabled| {
-        let _ = key.fetch_update(SeqCst, SeqCst, |word| {
-            Some(TicketKey { is_enabled, ..TicketKey::of(word) }.word())
-        });
-    };
-    set(is_enabled && !RETIRED.load(SeqCst));
-    // Another thread may have done that in the meantime.
-    if RETIRED.load(SeqCst) {
-        set(false);
-    }
-}
-
-/// From now on, each stub only jumps to its function, and the near mcount to the agent's.
-pub fn retire() {
-    RETIRED.store(true, SeqCst);
-    set_enabled(false);
-}
-
-/// The address of a dense table for the thread that has this hash table, if one is free.
-fn claim_table(beside: &Table) -> Option<usize> {
-    let (base, layout) =
-        (DENSE_TABLES.load(Relaxed), DenseLayout::of(STUBS.load(Relaxed) as usize));
-    // SAFETY: `install` has mapped them, and any bytes are valid claims.
-    let claims = unsafe { core::slice::from_raw_parts(base as *const AtomicU64, layout.tables) };
-    let ours = DenseLayout::claim(beside.pid.load(Relaxed), beside.tid.load(Relaxed));
-    let take = |claim: &AtomicU64| {
-        claim.load(Relaxed) == 0 && claim.compare_exchange(0, ours, SeqCst, SeqCst).is_ok()
-    };
-    claims.iter().position(take).map(|table| base + layout.offset(table))
-}
-
-/// # Safety
-/// `tcb` must be the control block that glibc made for this thread.
-unsafe fn tickets(tcb: usize) -> &'static Tickets {
-    // SAFETY: the loader has set that much aside before each such block.
-    unsafe { &*(tcb.wrapping_add_signed(tickets_offset()) as *const Tickets) }
-}
-
-/// Lets the stubs and the near mcount count for this thread. Returns true if the key has yet to be
-/// enabled.
-///
-/// # Safety
-/// As for [`tickets`].
-pub unsafe fn admit(tcb: usize, table: &Table) -> bool {
-    let Some(key) = key().filter(|_| !RETIRED.load(Relaxed)) else { return false };
-    // SAFETY: the caller vouches for the block.
-    let Tickets { dense, hashed, own } = unsafe { tickets(tcb) };
-    if key.load(SeqCst) == 0 {
-        let Some(fork_generation) = LAST_FORK_GENERATION.load(SeqCst).checked_add(1) else {
-            return false;
-        };
-        if key
-            .compare_exchange(
-                0,
-                TicketKey { fork_generation, is_enabled: false }.word(),
-                SeqCst,
-                SeqCst,
-            )
-            .is_ok()
+    fn set(&self, file: StubFile) {
+        const PT_LOAD_READ_EXECUTE: u64 = 1 | 5 << 32;
+        const PT_GNU_EH_FRAME_READ: u64 = 0x6474_e550 | 4 << 32;
+        // SAFETY: it has no padding.
+        let words: [u64; size_of::<StubFile>() / 8] = unsafe { core::mem::transmute(file) };
+        self.file.iter().zip(words).for_each(|(to, word)| to.store(word, Relaxed));
+        for ([kind, _, _, _, in_file, in_memory, _], value) in
+            self.headers.iter().zip([PT_LOAD_READ_EXECUTE, PT_GNU_EH_FRAME_READ])
         {
-            // A signal handler may have got tickets of this very generation, and then forked.
-            [own, dense, hashed].iter().for_each(|ticket| ticket.store(0, SeqCst));
+            kind.store(value, Relaxed);
+            in_file.store(file.bytes.into(), Relaxed);
+            in_memory.store(file.bytes.into(), Relaxed);
+        }
+        self.start.store(file.start as usize, SeqCst);
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Mapped> {
+    FILES.iter().take(USED.load(SeqCst)).filter(|it| it.start.load(SeqCst) != 0)
+}
+
+fn map(stubs: StubFile, file: &Fd) -> Result<(), isize> {
+    const PROT_READ_EXEC: usize = 5;
+    const MAP_PRIVATE_FIXED_NOREPLACE: usize = 0x10_0002;
+    let (start, bytes) = (stubs.start as usize, stubs.bytes as usize);
+    let (index, free) =
+        FILES.iter().enumerate().find(|(_, it)| it.start.load(SeqCst) == 0).ok_or(sys::EMFILE)?;
+    // SAFETY: the mapping replaces nothing. Linux before 4.17 may put it elsewhere.
+    unsafe {
+        let place = sys::attempt(
+            sys::MMAP,
+            [start, bytes, PROT_READ_EXEC, MAP_PRIVATE_FIXED_NOREPLACE, file.0],
+        )?;
+        if place != start {
+            sys::call(sys::MUNMAP, [place, bytes]);
+            return Err(sys::EAGAIN);
         }
     }
-    let TicketKey { fork_generation, is_enabled } = TicketKey::of(key.load(SeqCst));
-    LAST_FORK_GENERATION.fetch_max(fork_generation, SeqCst);
-    // After a fork up to here, the table is the parent's. After a later one, so is the generation.
-    if fork_generation == 0 || ![0, PROCESS.pid.load(SeqCst)].contains(&table.pid.load(Relaxed)) {
-        return false;
-    }
-    let ticket = |table: usize| u64::from(fork_generation) << FORK_GENERATION_SHIFT | table as u64;
-    if own.load(Relaxed) >> FORK_GENERATION_SHIFT != u64::from(fork_generation) {
-        own.store(claim_table(table).map_or(0, ticket), Relaxed);
-    }
-    dense.store(own.load(Relaxed), SeqCst);
-    hashed.store(ticket(&raw const *table as usize), SeqCst);
-    !is_enabled
+    free.set(stubs);
+    USED.fetch_max(index + 1, SeqCst);
+    Ok(())
 }
 
-/// Sends this thread's calls to mcount, until it is admitted again.
-///
-/// # Safety
-/// As for [`tickets`].
-pub unsafe fn dismiss(tcb: usize) {
-    if key().is_some() {
-        // SAFETY: the caller vouches for the block.
-        let Tickets { dense, hashed, .. } = unsafe { tickets(tcb) };
-        [dense, hashed].iter().for_each(|ticket| ticket.store(0, SeqCst));
+fn unmap(start: usize) {
+    if let Some(mapped) = all().find(|it| it.start.load(SeqCst) == start) {
+        mapped.start.store(0, SeqCst);
+        // SAFETY: the library that led to these stubs has been unloaded.
+        unsafe { sys::call(sys::MUNMAP, [start, mapped.file().bytes as usize]) };
     }
 }
 
-/// Where the stubs are mapped, if anywhere.
-pub fn addresses() -> core::ops::Range<usize> {
-    START.load(Relaxed)..START.load(Relaxed) + BYTES.load(Relaxed)
+/// Does as the recorder says. Once stubs are mapped, the next request has it send calls there.
+pub fn install(reply: &mut Reply) -> Option<()> {
+    let mut error = 0;
+    loop {
+        let request = Request { error: error as i32, ..recorder::request(abi::STUBS) };
+        match (recorder::ask(request, None, reply)?, reply.stubs.start as usize) {
+            (_, 0) => return Some(()),
+            (Some(file), _) => error = map(reply.stubs, &file).err().unwrap_or(0),
+            // The kernel drops a descriptor for which the program has no room.
+            (None, _) if reply.stubs.bytes != 0 => error = sys::EMFILE,
+            (None, start) => unmap(start),
+        }
+    }
+}
+
+/// Has the kernel bring back those pages of the code that are still the file's. A program may have put a copy
+/// in their place, as for huge pages, and that would come back as zeros.
+fn drop_changes(file: &StubFile) {
+    const MADV_DONTNEED: usize = 4;
+    const MADV_DONTNEED_LOCKED: usize = 24;
+    let text = file.text_start..file.text_start + u64::from(file.text_bytes);
+    let drop = |start: u64, end: u64| {
+        let (start, end) = (start.max(text.start) as usize, end.min(text.end) as usize);
+        for advice in [MADV_DONTNEED, MADV_DONTNEED_LOCKED] {
+            // SAFETY: only we have changed those pages, and the kernel brings each back whole.
+            if start >= end || unsafe { sys::call(sys::MADVISE, [start, end - start, advice]) } == 0
+            {
+                break;
+            }
+        }
+    };
+    if status::for_each_mapping(file.inode, drop).is_none() {
+        drop(text.start, text.end);
+    }
+}
+
+/// Puts the code of these files back as it is on disk. The stubs stay, since a thread may be in one.
+pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
+    // Once a library has been unloaded, anything may be at its address.
+    let is_patched = |file: &StubFile| {
+        let witness = file.text_start as usize + file.witness_at as usize;
+        // SAFETY: the four bytes are in one page, which can be read.
+        let read = || unsafe { (witness as *const u32).read_unaligned() };
+        file.flags & StubFile::COUNTS != 0
+            && sys::is_readable(witness & !(PAGE - 1))
+            && u64::from(read()) == file.witness
+    };
+    let chosen = || all().map(Mapped::file).filter(&is_chosen).filter(is_patched);
+    // A new thread would count in its creator's table.
+    let is_total = chosen().any(|file| file.flags & StubFile::BIRTHS != 0);
+    for file in all().map(Mapped::file).filter(|it| (is_total || is_chosen(it)) && is_patched(it)) {
+        drop_changes(&file);
+        if let Some(header) = arena::header().filter(|_| file.flags & StubFile::ESSENTIAL != 0) {
+            header.has_undone.store(1, Relaxed);
+        }
+    }
+}
+
+/// The program makes this memory writable. It may mean to patch its own functions.
+pub extern "C" fn before_writing(start: u64, length: u64) {
+    undo(|file| {
+        start < file.text_start + u64::from(file.text_bytes)
+            && file.text_start < start.wrapping_add(length)
+    });
 }

@@ -4,6 +4,7 @@
 //! adds them all up. So a signal handler can grow a table under the code that it interrupted, and
 //! an arc may have several slots.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::abi::{Entry, PAGE, Slot, Table, slots_in};
@@ -30,9 +31,14 @@ pub struct Label {
 
 impl Table {
     pub fn create(pages: u32, label: Label) -> Option<&'static Table> {
+        Table::with_counters(pages, pages, label)
+    }
+
+    /// The pages after the slots are for the stubs' counters.
+    pub fn with_counters(pages: u32, hash_pages: u32, label: Label) -> Option<&'static Table> {
         let (table, offset) = arena::allocate(pages)?;
-        let buckets = slots_in(pages as usize) - OVERFLOW;
-        let room = if pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
+        let buckets = slots_in(hash_pages as usize) - OVERFLOW;
+        let room = if hash_pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
         table.page.store((offset / PAGE) as u32, Relaxed);
         table.pid.store(label.pid, Relaxed);
         table.tid.store(label.tid, Relaxed);
@@ -66,16 +72,28 @@ impl Table {
         }
     }
 
+    fn counters(&self) -> &[AtomicU64] {
+        let start = (self.slots().as_ptr_range().end as usize).next_multiple_of(PAGE);
+        let end = &raw const *self as usize + self.pages.load(Relaxed) as usize * PAGE;
+        let used = arena::header().map_or(0, |header| header.counters.load(Relaxed) as usize);
+        // SAFETY: they are within the table's pages.
+        unsafe {
+            core::slice::from_raw_parts(start as *const _, used.min(end.saturating_sub(start) / 8))
+        }
+    }
+
     /// Gives the table of an ended thread to another. Fails if the journal has no room to say which
     /// calls were whose.
     pub fn pass_to(&self, heir: u32) -> bool {
         let tid = self.tid.load(Relaxed);
-        let first = self.page.load(Relaxed) as usize * PAGE + size_of::<Table>();
-        let mark = |(index, slot): (usize, &Slot)| {
-            let (calls, slot) = (slot.calls.load(Relaxed), first + index * size_of::<Slot>());
-            calls == 0 || arena::note(&Entry::Mark { tid, slot }, calls)
+        let arena =
+            (&raw const *self as usize).wrapping_sub(self.page.load(Relaxed) as usize * PAGE);
+        let mark = |counter: &AtomicU64| {
+            let (calls, offset) = (counter.load(Relaxed), counter.as_ptr() as usize - arena);
+            calls == 0 || arena::note(&Entry::Mark { tid, offset }, calls)
         };
-        let is_marked = tid == heir || self.slots().iter().enumerate().all(mark);
+        let mut counters = self.slots().iter().map(|slot| &slot.calls).chain(self.counters());
+        let is_marked = tid == heir || counters.all(mark);
         if is_marked {
             self.tid.store(heir, Release);
         }

@@ -15,6 +15,7 @@ use crate::format::{gmon, native};
 use crate::gprof::text::Text;
 use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import};
 use crate::instrument::abi::FIRST_TABLE;
+use crate::instrument::stubs::{Plan, Wanted};
 use crate::profile::{ElfAddr, Merger, ModuleId, Profile, Run};
 use crate::report::annotate::Annotation;
 use crate::report::layout::Layout;
@@ -94,15 +95,8 @@ pub fn counters(bytes: &[u8]) {
 pub fn prologue(bytes: &[u8]) {
     let file = sys::memory::constant_file("fuzz", bytes).unwrap();
     let Ok(image) = Image::open(file, String::new()) else { return };
-    for call in &image.calls().direct {
-        let text = image.text().unwrap();
-        assert!(
-            text.contains(&(call.returns_to.0 - 5)) && text.contains(&call.callee.prologue.end)
-        );
-    }
-    for call in &image.calls().of_mcount {
-        let text = image.text().unwrap();
-        assert!(text.start <= call.start && call.end <= text.end);
+    if let Ok((plan, _)) = Plan::of(&image, Wanted::All) {
+        assert!(plan.patches.iter().all(|patch| (patch.stub as usize) < plan.assembly.code.len()));
     }
     image.find_object_slot();
     image.drives_profiler();

@@ -1,4 +1,4 @@
-//! Exact call counts and CPU time for unmodified `gcc -pg` programs.
+//! Exact call counts and CPU time for unmodified programs, with or without `gcc -pg`.
 //!
 //! The command line is the interface. docs/architecture.md describes the modules.
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::elf::{AGENT, Linking, Rule, STUBS};
 use crate::instrument::FunctionFilter;
 use crate::instrument::agent;
-use crate::instrument::stubs::Origin;
+use crate::instrument::stubs::served_by;
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -30,7 +30,7 @@ struct Step {
     /// A thread that is here is paying for a uprobe.
     is_probed: bool,
     is_agent: bool,
-    /// Our code in no file, which pushes nothing: a running process's trampoline, or the near mcount.
+    /// Our code in no file, which pushes nothing: a running process's trampoline, or the near counter.
     is_bare: bool,
     /// Only libc's start-up code is further out.
     is_root: bool,
@@ -48,7 +48,8 @@ impl Step {
             |names: &[&str]| code.function_at(address).is_some_and(|f| names.contains(&&*f.name));
         let is_trampoline =
             is_patched && code.start_up_function().is_some_and(|it| it.contains(&address.0));
-        let (is_bare, is_agent) = (is_trampoline || code.path == STUBS, code.path == AGENT);
+        let (is_bare, is_agent) =
+            (is_trampoline || code.path.starts_with(STUBS), code.path == AGENT);
         Step {
             is_root: starts_context || starts_loader || is_in(&["main", "start_thread"]),
             rule,
@@ -249,13 +250,18 @@ impl Unwinder {
         let mut address = RuntimeAddr(first[IP]);
         for depth in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
             let Some(mut mapping) = space.at(address) else { break };
-            if let Some(origin) = Origin::of(space, mapping, address) {
+            if let Some((file, bias)) = served_by(mapping)
+                && let Some(plan) = self.filter.plans.get(file)
+                && let Some(origin) =
+                    plan.assembly.origin((address.0 - mapping.addresses.start) as usize)
+                && let Some(text) = space.at(RuntimeAddr(bias + origin.address))
+            {
                 if origin.is_counting {
                     path.pass_counter();
                 }
-                (mapping, address) = (origin.text, origin.address);
-                frame.registers[SP] =
-                    frame.registers[SP].map(|top| top.wrapping_add(origin.pushed));
+                (mapping, address) = (text, RuntimeAddr(bias + origin.address));
+                frame.registers[SP] = frame.registers[SP]
+                    .map(|top| top.wrapping_add(8 * u64::from(origin.is_pushed)));
             }
             let (place, step) = self.step(mapping, address);
             path.kind.overhead |= depth == 0 && step.is_probed;

@@ -109,11 +109,11 @@ fn a_pattern_that_matches_nothing_is_pointed_out() {
     let folder = with_puppet("");
     assert_says(
         &folder.record("--count stpe ./puppet").notes(),
-        "No function that calls mcount matches",
+        "No function that can be counted matches",
     );
     let puppet = Puppet::start(&folder, "./puppet");
     let refused = folder.attempt(&format!("arcprof record --count stpe -p {}", puppet.pid));
-    assert_says(&refused.err, "no function that calls mcount matches --count stpe");
+    assert_says(&refused.err, "no function that can be counted matches --count stpe");
     assert_says(
         &folder.attempt("arcprof record --count step --engine inline ./puppet").err,
         "can't go with",

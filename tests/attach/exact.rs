@@ -49,6 +49,19 @@ fn the_way_into_the_agent_is_charged_to_counting() {
 }
 
 #[test]
+fn calls_go_straight_to_the_agent_until_the_recording_ends() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let mut recorder = attach(&folder, "arcprof record", puppet.pid);
+    puppet.obey("call 1");
+    wait_until(|| puppet.talk.ask("linked") == "changed");
+    puppet.obey("threads 1000; fork 10");
+    recorder.interrupt();
+    folder.report("run.arcprof").expect_calls(&[("step", 4121)]);
+    puppet.obey("linked; untouched");
+}
+
+#[test]
 fn children_and_their_children_are_counted_from_their_first_call() {
     needs_root();
     for flags in ["", "-static"] {

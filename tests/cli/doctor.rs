@@ -25,8 +25,8 @@ fn each_fault_comes_with_its_remedy() {
     folder.run("gcc -O2 src/sandbox.c -o sandbox");
     folder.build("calls", "-static -s").build("clone_names", "-g0");
     for (command, status, remedy) in [
-        ("arcprof doctor sandbox", 1, "Add -pg to the compiler's flags"),
-        ("arcprof doctor calls", 1, "keep its symbols"),
+        ("arcprof doctor sandbox", 1, "--count-in sandbox"),
+        ("arcprof doctor calls", 1, "Keep its symbols"),
         ("arcprof doctor clone_names", 0, "Add -g"),
         ("arcprof doctor clone_names", 0, "fold.isra.0"),
         ("./sandbox perf arcprof doctor", 1, "--cap-add PERFMON"),

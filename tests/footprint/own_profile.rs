@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn a_program_that_keeps_a_gmon_file_for_each_phase_gets_them_and_is_counted() {
     for flags in ["", "-static", "-mfentry -fno-plt"] {
-        let folder = with_program("own_phases", flags);
+        // An old glibc drops the calls of a `main` that lies before `_start`.
+        let folder = with_program("own_phases", &format!("-fno-reorder-functions {flags}"));
         for way in [Way::Launched, Way::Attached] {
             let report = run(folder.also("rm -f phase*"), way, "./own_phases");
             assert_says(

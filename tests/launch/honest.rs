@@ -8,7 +8,7 @@ fn a_program_with_no_room_for_the_counter_is_not_called_exact() {
     folder.build("calls", "");
     let mut was_missed = false;
     // In KiB. The lowest limits stop the program by themselves.
-    for limit in (2000..10_000).step_by(500).chain([20_000]) {
+    for limit in (2000..12_000).step_by(500).chain([20_000]) {
         let script = format!("./calls 10; ulimit -v {limit}; ./calls 20000");
         if folder.attempt(&script).status == 0 {
             let report = folder.record(&format!("sh -c '{script}'"));

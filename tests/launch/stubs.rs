@@ -1,19 +1,21 @@
-//! The stubs that count a launched program's direct calls, and the near mcount that counts the rest.
+//! The stubs that count a launched program's direct calls, and the near counter that counts the rest.
 
 use std::collections::BTreeMap;
 
 use crate::support::*;
 
-/// The flags that send a program's calls to a stub, and to the near mcount.
+/// The flags that send a program's calls to a stub, and to the near counter.
 const WAYS: [&str; 2] = ["", "-DBY_POINTER"];
 
 #[test]
-fn direct_calls_go_to_stubs_however_a_dynamic_program_is_built() {
+fn direct_calls_go_to_stubs_however_a_program_is_built() {
     let folder = folder();
     for compiler in ["gcc", "clang-19"] {
         for flags in [
             "-O0",
             "-O2 -s",
+            "-O2 -static",
+            "-O2 -Wl,-u,clone,-u,dl_iterate_phdr,-u,mprotect",
             "-O2 -fno-pie -no-pie",
             "-O2 -mfentry -fcf-protection=full",
             "-O2 -mstackrealign -Wl,-z,noseparate-code",
@@ -28,14 +30,14 @@ fn direct_calls_go_to_stubs_however_a_dynamic_program_is_built() {
 }
 
 #[test]
-fn calls_by_pointers_and_jumps_are_counted_by_the_near_mcount() {
+fn calls_by_pointers_and_jumps_are_counted_by_the_near_counter() {
     let folder = folder();
     for (build, options, expected) in [
         ("gcc -O0", "", "near"),
         ("gcc -O2", "", "near"),
         ("gcc -O2 -fno-pie -no-pie -fcf-protection=full", "", "near"),
         ("clang-19 -O2", "", "near"),
-        ("gcc -O2 -mfentry", "", "far"),
+        ("gcc -O2 -mfentry", "", "near"),
         ("gcc -O2", "--keep-code", "far"),
     ] {
         folder.run(&format!("{build} -pg src/near.c -o near"));
@@ -51,17 +53,27 @@ fn calls_by_pointers_and_jumps_are_counted_by_the_near_mcount() {
 fn a_program_is_counted_without_stubs_where_they_are_unwanted_or_unsafe() {
     let folder = folder();
     for (flags, options) in [
-        ("", "setarch -R"),
         ("", "--keep-code"),
-        ("-static", ""),
         ("-fsanitize=address", ""),
         ("-fpatchable-function-entry=5", ""),
-        ("-Wl,-u,clone", ""),
         ("-Wl,-u,mlockall", ""),
-        ("-Wl,-u,dl_iterate_phdr", ""),
+        ("-Wl,-u,arch_prctl", ""),
     ] {
         let report = folder.build("own_code", flags).record(&format!("{options} ./own_code"));
         assert_eq!(report.expect_calls(&[("probe", 1000)]).out, "direct\n", "{flags} {options}");
+    }
+}
+
+#[test]
+fn a_library_and_a_plugin_get_stubs_too() {
+    let folder = folder();
+    folder.run("gcc -O2 -pg -fPIC -fno-semantic-interposition -shared -Dmain=entry src/own_code.c -o own.so");
+    folder.run("gcc -O2 src/plugin_host.c -o host && echo 'int entry(); int main() { entry(); }' | gcc -xc - -xnone ./own.so");
+    for command in ["./a.out", "./host plain ./own.so 1"] {
+        assert!(
+            folder.record(command).expect_calls(&[("probe", 1000)]).out.starts_with("diverted"),
+            "{command}"
+        );
     }
 }
 
@@ -76,7 +88,8 @@ fn a_stream_of_short_programs_soon_goes_without_stubs() {
 #[test]
 fn stubs_and_mcount_agree_on_every_arc_of_lua() {
     let folder = folder();
-    folder.build_lua("lua", "-pg");
+    // A tail call has its true caller only with stubs.
+    folder.build_lua("lua", "-pg -fno-optimize-sibling-calls");
     let script = "print(io.open('/proc/self/maps'):read('a'))";
     folder.write("script.lua", script);
     let [by_stubs, by_mcount] = ["", "--keep-code"].map(|options| {
@@ -100,7 +113,7 @@ fn unwind_from_every_instruction(builds: &[&str]) {
             let out = folder.record(&format!("./stepped {how}")).out;
             let (in_stubs, failures) = out.trim().split_once(' ').unwrap();
             assert!(
-                in_stubs.parse::<u32>().unwrap() >= 5 && failures == "0",
+                in_stubs.parse::<u32>().unwrap() >= 2 && failures == "0",
                 "{build}, {how}: {out}"
             );
         }
@@ -170,7 +183,7 @@ fn a_child_never_counts_in_its_parents_table() {
 }
 
 #[test]
-fn a_signal_handler_can_fork_at_every_instruction_that_issues_a_ticket_or_opens_the_gate() {
+fn a_signal_handler_can_fork_at_every_instruction_of_a_first_call_or_a_pause() {
     let folder = folder();
     for (flags, handler) in WAYS.iter().flat_map(|flags| [(flags, "quiet"), (flags, "calls")]) {
         let report =
@@ -213,7 +226,7 @@ fn a_program_runs_whichever_write_to_its_memory_is_arcprofs_last() {
     let (lua, trace) = ("./lua src/workload.lua 1", "strace -o writes -e pwrite64");
     let printed = folder.run(&format!("{trace} arcprof record {lua}")).out;
     let writes: usize = folder.run("grep -c pwrite64 writes").out.trim().parse().unwrap();
-    assert!(writes > 40, "Lua has that many pages of code");
+    assert!(writes > 15, "there are that many hooks and births");
     for last in 1..=writes {
         let kill = format!("-e inject=pwrite64:signal=KILL:when={last}");
         let ran = folder.attempt(&format!("{trace} {kill} arcprof record {lua}"));

@@ -25,7 +25,9 @@ UNCOUNTED static void count(void) {
   }
 }
 
-UNCOUNTED static void load(void) { ((void (*)(void))_r_debug.r_brk)(); }
+UNCOUNTED static void load(void) {
+  if (_r_debug.r_brk) ((void (*)(void))_r_debug.r_brk)();
+}
 
 /* The test makes this file: a dynamic program that may not be executed. */
 UNCOUNTED static void execute(void) { execve("unfit", (char *[]){"unfit", 0}, environ); }
@@ -44,8 +46,10 @@ UNCOUNTED static void borrow_memory(void) {
 }
 
 UNCOUNTED static void pause_profile(void) {
+#ifndef WITHOUT_PAUSE
   moncontrol(0);
   moncontrol(1);
+#endif
 }
 
 UNCOUNTED static int visit(struct dl_phdr_info *object, size_t size, void *unused) { return 0; }

@@ -3,7 +3,7 @@
 #include "known.h"
 #include <stdio.h>
 #include <string.h>
-KEEP int probe(void) {
+static KEEP int probe(void) {
   const char *after = __builtin_return_address(0);
   int distance;
   memcpy(&distance, after - 4, 4);

@@ -19,6 +19,7 @@
  *   lock            its memory is locked, now and in future
  *   allow           Yama lets any process of its user enter it
  *   scribble SEED   any System V memory of its own is overwritten
+ *   linked          answers "changed" unless its GOT has the mcount that it had at the start
  *   untouched       answers "changed" unless mcount is as the file has it */
 #define _GNU_SOURCE
 #include "known.h"
@@ -122,6 +123,16 @@ UNCOUNTED static void scribble(unsigned seed) {
   fclose(maps);
 }
 
+static void *first_mcount;
+
+UNCOUNTED static void *linked_mcount(void) {
+  void *address = 0;
+#ifndef PLAIN
+  __asm__ volatile("mov mcount@GOTPCREL(%%rip), %0" : "=r"(address));
+#endif
+  return address;
+}
+
 UNCOUNTED static void *serve(void *unused) {
   pthread_t threads[4];
   int failed = 0;
@@ -146,6 +157,7 @@ UNCOUNTED static void *serve(void *unused) {
     if (!strcmp(word, "lock")) failed = mlockall(MCL_CURRENT | MCL_FUTURE);
     if (!strcmp(word, "allow")) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     if (!strcmp(word, "scribble")) scribble(number);
+    if (!strcmp(word, "linked")) failed = linked_mcount() != first_mcount;
     if (!strcmp(word, "untouched")) failed = memcmp(original, (void *)_mcount, sizeof original);
     if (!strcmp(word, "threads")) {
       for (int i = 0; i < 4; i++) pthread_create(threads + i, 0, steps, (void *)number);
@@ -188,6 +200,7 @@ UNCOUNTED int main(int argc, char **argv) {
   if (argc > 1 && fork()) _exit(0);
   /* glibc's timer would kill the next program. */
   setitimer(ITIMER_PROF, &(struct itimerval){0}, 0);
+  first_mcount = linked_mcount();
   dl_iterate_phdr(read_original, 0);
   serve(0);
 }

@@ -13,7 +13,7 @@ static struct text {
   size_t size;
 } texts[16];
 static char *tried[1 << 16];
-static int text_count, ours, failures;
+static int text_count, ours, failures, is_attached;
 static volatile int is_over;
 static void *in_main;
 
@@ -43,6 +43,13 @@ UNCOUNTED static void on_step(int number, siginfo_t *details, void *context) {
   void *frames[64];
   int reaches_main = 0;
   for (int i = backtrace(frames, 64); i--;) reaches_main |= frames[i] == in_main;
+#if __GLIBC_MINOR__ < 20
+  /* No unwinder gets past this glibc's own mcount, which calls the agent in a running process. */
+  char *mcount;
+  __asm__("mov _mcount@GOTPCREL(%%rip), %0" : "=r"(mcount));
+  for (int i = backtrace(frames, 64); is_attached && i--;)
+    reaches_main |= (size_t)((char *)frames[i] - mcount) < 256;
+#endif
   if (!reaches_main) dprintf(2, "no way to main from %p\n", next);
   ours++;
   failures += !reaches_main;
@@ -59,6 +66,7 @@ UNCOUNTED int main(int argc, char **argv) {
   struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO};
   sigaction(SIGTRAP, &action, 0);
   prepare(argc, argv);
+  is_attached = argc > 1;
   /* The first backtrace loads the unwinder, which a signal handler may not do. */
   backtrace(&in_main, 1);
   dl_iterate_phdr(copy_text, 0);

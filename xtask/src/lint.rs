@@ -11,6 +11,9 @@ const PACKAGES: &[Package] = &[
     ("lua-check", "luacheck"),
     ("shellcheck", "shellcheck"),
     ("npm", "npm"),
+    ("mypy", "mypy"),
+    ("pyflakes3", "pyflakes3"),
+    ("libperl-critic-perl", "perlcritic"),
 ];
 const FROM_NPM: [&str; 2] = ["@biomejs/biome@2.6.11", "typescript@7.1.2"];
 
@@ -46,7 +49,8 @@ pub fn run(shell: &Shell) -> Result<()> {
             programs.iter().filter(|path| path.extension().is_some_and(|it| it == ending)),
         )
     };
-    let [c, cpp, headers, fortran, lua] = ["c", "cpp", "h", "f90", "lua"].map(ending_in);
+    let [c, cpp, headers, fortran, lua, python, perl] =
+        ["c", "cpp", "h", "f90", "lua", "py", "pl"].map(ending_in);
     let trial = shell.current_dir().join("profiler/trial/trial.c");
     let c = [c, vec![&trial]].concat();
     let (c, cpp, scratch) = (&c, &cpp, shell.create_temp_dir()?);
@@ -63,5 +67,9 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "clang-tidy-19 --quiet {cpp...} -- -std=c++20 -Wall -Werror").run()?;
     cmd!(shell, "gfortran -fsyntax-only -std=f2018 -Wall -Wextra -Werror -J{scratch} {fortran...}")
         .run()?;
+    let python = &python;
+    cmd!(shell, "pyflakes3 {python...}").run()?;
+    cmd!(shell, "mypy --strict --cache-dir {scratch} {python...}").run()?;
+    cmd!(shell, "perlcritic {perl...}").run()?;
     Ok(cmd!(shell, "luacheck --std lua54 {lua...}").run()?)
 }

@@ -61,14 +61,10 @@ impl Filter {
             .any(|name| passes(&self.processes, name, process.pid))
     }
 
-    /// The modules that pass. `libm` and `libm.so` both stand for `libm.so.6`.
+    /// The modules that pass.
     pub fn modules(&self, profile: &Profile) -> Vec<bool> {
         let choice = Choice::new(&self.modules);
-        let takes = |module: &Module| {
-            let name = module.name();
-            let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
-            choice.has(&module.path, name) || stems.any(|stem| choice.has(stem, stem))
-        };
+        let takes = |module: &Module| choice.has_module(&module.path);
         profile.modules.iter().map(|module| self.modules.is_empty() || takes(module)).collect()
     }
 

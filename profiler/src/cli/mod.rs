@@ -25,7 +25,7 @@ use crate::target::command::CannotRun;
 /// `record`'s own failure, as `env` and `timeout` have it.
 const RECORD_FAILED: u8 = 125;
 
-/// Exact call counts and CPU time for unmodified `gcc -pg` programs
+/// Exact call counts and CPU time for unmodified programs, with or without `gcc -pg`
 #[derive(Parser)]
 #[command(
     name = "arcprof",

@@ -30,7 +30,7 @@ pub struct Method {
     /// How calls are counted
     #[arg(long, default_value = "auto")]
     engine: Engine,
-    /// Count only these functions, by uprobes, so that the others pay nothing; may be repeated
+    /// Count only these functions, with or without -pg, by uprobes, so that the others pay nothing; may be repeated
     #[arg(long, value_name = "GLOB")]
     count: Vec<String>,
 }
@@ -47,6 +47,7 @@ impl Method {
             frequency,
             engine: if chosen.is_empty() { engine } else { Engine::Uprobe },
             chosen,
+            modules: Vec::new(),
         })
     }
 }
@@ -76,6 +77,12 @@ pub struct Arguments {
     no_gmon: bool,
     #[command(flatten)]
     method: Method,
+    /// Also count every function of this program or library, though it was not built with -pg; may be repeated
+    #[arg(long, value_name = "MODULE", conflicts_with_all = ["keep_code", "count"])]
+    count_in: Vec<String>,
+    /// The same for every program and library
+    #[arg(long, conflicts_with_all = ["keep_code", "count"])]
+    count_all: bool,
     /// Leave the program's code as it is, as for a debugger; counting is then slower
     #[arg(long)]
     keep_code: bool,
@@ -180,7 +187,18 @@ impl Destination {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let options = arguments.method.clone().options()?;
+    let modules = if arguments.count_all { vec!["*".into()] } else { arguments.count_in.clone() };
+    let options = Options { modules, ..arguments.method.clone().options()? };
+    ensure!(
+        options.modules.is_empty() || arguments.pids.is_empty(),
+        "--count-in and --count-all change a program's code before it runs, so they can't go with -p\n  \
+         Let arcprof start the program, or choose some functions with --count GLOB."
+    );
+    ensure!(
+        options.modules.is_empty() || matches!(options.engine, Engine::Auto | Engine::Inline),
+        "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
+        options.engine.name()
+    );
     if !arguments.pids.is_empty() {
         return attach(&arguments, &options);
     }

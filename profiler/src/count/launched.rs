@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::inline::{Launch, LaunchedAgents, Route};
 use super::uprobe::LaunchedUprobes;
 use super::{Counters, Engine, Log};
+use crate::elf::Linking;
 use crate::instrument::FunctionFilter;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Note, WHOLE_RUN};
 use crate::sys::OrLog;
@@ -36,7 +37,9 @@ impl LaunchedCounters {
             engine,
             files: files.clone(),
             tracer: Tracer::default(),
-            inline: wants_inline.then(|| LaunchedAgents::new(files, keeps_code)).transpose()?,
+            inline: wants_inline
+                .then(|| LaunchedAgents::new(files, (!keeps_code).then_some(&filter.plans)))
+                .transpose()?,
             uprobes: (engine == Engine::Uprobe)
                 .then(|| LaunchedUprobes::load(files, filter))
                 .transpose()?,
@@ -93,6 +96,16 @@ impl LaunchedCounters {
             }
             (_, Some(Program { code, privileged: true, .. })) => {
                 self.prepare_privileged(pid, tid, code)
+            }
+            (_, Some(Program { code, .. }))
+                if route == Route::None && code.linking == Linking::Other =>
+            {
+                Some(Gap::NotGlibc)
+            }
+            (_, Some(Program { code, is_cramped: false, .. }))
+                if route == Route::None && code.linking == Linking::Static =>
+            {
+                Some(Gap::StrippedStatic)
             }
             (_, Some(Program { is_cramped: true, .. })) => Some(Gap::Cramped),
             _ => None,

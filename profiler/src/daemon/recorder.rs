@@ -45,6 +45,7 @@ impl Recorder {
             shared.read().unwrap_or_else(PoisonError::into_inner).takes(pid, path) == Some(true)
         };
         let options = Options {
+            modules: Vec::new(),
             frequency: config.fixed.frequency,
             engine: config.fixed.engine,
             chosen: Vec::new(),

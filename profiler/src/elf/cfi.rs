@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, Expression,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, X86_64,
 };
 use object::{Object, ObjectSection};
 
@@ -34,6 +34,16 @@ pub struct Rule {
     pub frame: CfaRule<usize>,
     pub registers: Vec<(Register, RegisterRule<usize>)>,
     pub is_signal_return: bool,
+}
+
+impl Rule {
+    /// Whether it says that the stack has just a return address, as after a call.
+    pub fn is_of_entry(&self) -> bool {
+        let frame = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
+        self.frame == frame
+            && self.registers == [(X86_64::RA, RegisterRule::Offset(-8))]
+            && !self.is_signal_return
+    }
 }
 
 impl Cfi {

@@ -1,6 +1,5 @@
 //! What arcprof needs to know about an executable or a library.
 
-mod calls;
 mod cfi;
 mod code;
 mod debug_file;
@@ -22,7 +21,6 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use calls::{DirectCall, LONGEST_PROLOGUE, Opening};
 pub use cfi::{Cfi, Rule};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
@@ -36,14 +34,14 @@ type Elf<'data> = ElfFile64<'data, Le>;
 
 /// The path that arcprof's own agent goes by.
 pub const AGENT: &str = "[arcprof]";
-/// And the stubs that count a program's direct calls.
+/// How the names of files of stubs begin.
 pub const STUBS: &str = "[stubs]";
 
 /// What `-pg` makes a function call.
 pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 /// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 13] = [
+const RUNTIME: [&str; 15] = [
     "__mcount_internal",
     "__monstartup",
     "_mcleanup",
@@ -53,6 +51,8 @@ const RUNTIME: [&str; 13] = [
     "fexecve",
     "vfork",
     "clone",
+    "mprotect",
+    "syscall",
     "_dl_debug_state",
     "_dl_find_object",
     "dl_iterate_phdr",
@@ -60,18 +60,25 @@ const RUNTIME: [&str; 13] = [
 ];
 
 /// What else of glibc's it matters that a file refers to.
-const IMPORTS: [&str; 6] = [
+const IMPORTS: [&str; 8] = [
     "monstartup",
     "__monstartup",
     "_mcleanup",
     "dl_iterate_phdr",
     "mlockall",
+    "moncontrol",
+    "dlopen",
     "program_invocation_name",
 ];
 
-/// By these a file can patch code, make threads without glibc, or make all that is mapped take memory.
-const MEDDLING: [&str; 6] =
-    ["mprotect", "pkey_mprotect", "clone", "__clone", "arch_prctl", "mlockall"];
+/// By these a file can patch code unseen, or use `%gs`. Sanitizers do both.
+const MEDDLING: [(&str, &str); 5] = [
+    ("pkey_mprotect", "it may make code writable by pkey_mprotect"),
+    ("arch_prctl", "it may take %gs by arch_prctl"),
+    ("__asan_init", "it has a sanitizer"),
+    ("__tsan_init", "it has a sanitizer"),
+    ("__msan_init", "it has a sanitizer"),
+];
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Linking {
@@ -123,19 +130,19 @@ pub struct Image {
     pub needed: Vec<String>,
     /// Some of it was compiled with `-pg`.
     pub instrumented: bool,
-    /// It is dynamic, and some of it was compiled with `-mfentry`.
-    uses_fentry: bool,
     /// It is not glibc, and offers an mcount of its own.
     pub defines_counter: bool,
     /// It checks for leaks at exit by tracing itself.
     pub traces_itself: bool,
-    /// Stubs could be in its way: it is `MEDDLING`, has writable code, or finds unwind tables by itself.
-    pub meddles: bool,
+    /// How it is `MEDDLING`.
+    pub meddling: Option<&'static str>,
+    /// The loader writes to its code.
+    pub has_text_relocations: bool,
+    pub is_go: bool,
     /// Where it has glibc's own `COUNTERS` and `RUNTIME`.
     runtime: HashMap<&'static str, Range<u64>>,
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
-    calls: OnceLock<calls::Calls>,
     references: OnceLock<references::References>,
     start_up: OnceLock<Option<Range<u64>>>,
 }
@@ -200,7 +207,6 @@ impl Image {
                 let start = header.p_vaddr(Le);
                 let executable = header.p_flags(Le) & elf::PF_X != 0;
                 let writable = header.p_flags(Le) & elf::PF_W != 0;
-                self.meddles |= executable && writable;
                 self.segments.push(Segment {
                     addresses: start..start.saturating_add(header.p_filesz(Le)),
                     offset: FileOffset(header.p_offset(Le)),
@@ -224,10 +230,14 @@ impl Image {
                 match entry.d_tag(Le) {
                     elf::DT_NEEDED => self.needed.push(text()?.into_owned()),
                     elf::DT_SONAME => own_name = Some(text()?),
+                    elf::DT_TEXTREL => self.has_text_relocations = true,
                     _ => {}
                 }
             }
         }
+        self.is_go = [".gopclntab", ".go.buildinfo", ".note.go.buildid"]
+            .iter()
+            .any(|it| elf.section_by_name(it).is_some());
 
         self.interpreter = interpreter.map(|path| std::ffi::OsStr::from_bytes(path).into());
         const LOADER: &str = "ld-linux-x86-64.so.2";
@@ -239,18 +249,13 @@ impl Image {
         };
         let is_glibc =
             matches!(own_name.as_deref(), Some(LOADER | "libc.so.6" | "libpthread.so.0"));
-        let is_gccs_unwinder = own_name.as_deref() == Some("libgcc_s.so.1");
-        let (mut lists_files, mut borrows_unwinder) = (false, is_gccs_unwinder);
         for symbol in elf.dynamic_symbols() {
             let name = symbol.name().unwrap_or_default();
-            self.meddles |= MEDDLING.contains(&name);
-            lists_files |= name == "dl_iterate_phdr";
-            borrows_unwinder |=
-                symbol.is_undefined() && matches!(name, "_dl_find_object" | "_Unwind_Backtrace");
+            let meddling = MEDDLING.iter().find(|it| !is_glibc && it.0 == name);
+            self.meddling = self.meddling.or(meddling.map(|it| it.1));
             self.traces_itself |= matches!(name, "__asan_init" | "__lsan_init");
             if symbol.is_undefined() {
                 self.instrumented |= COUNTERS.contains(&name);
-                self.uses_fentry |= name == "__fentry__";
                 self.imports.extend(IMPORTS.iter().find(|&&known| known == name));
             } else if is_glibc {
                 self.note_runtime(name, symbol.address(), symbol.size());
@@ -258,7 +263,6 @@ impl Image {
                 self.defines_counter |= COUNTERS.contains(&name);
             }
         }
-        self.meddles = !is_glibc && (self.meddles || lists_files && !borrows_unwinder);
         Ok(())
     }
 
@@ -312,6 +316,19 @@ impl Image {
         with_contents(self.file()?, |bytes| parse(bytes).ok().map(|elf| read(&elf))).ok()?
     }
 
+    /// The largest of its segments of code. Few files have more than one.
+    pub fn main_code(&self) -> Option<&Segment> {
+        self.segments
+            .iter()
+            .filter(|it| it.executable)
+            .max_by_key(|it| it.addresses.end - it.addresses.start)
+    }
+
+    /// Lends all the bytes of its file.
+    pub fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        with_contents(self.file()?, read).ok()
+    }
+
     /// `None` if there is none, or if it has been rewritten in place.
     pub fn file(&self) -> Option<&File> {
         let unchanged =
@@ -345,6 +362,16 @@ impl Image {
 
     pub fn runtime(&self, name: &str) -> Option<Range<u64>> {
         self.runtime.get(name).cloned()
+    }
+
+    /// The functions of glibc's that an engine takes over or looks for.
+    pub fn runtime_functions(&self) -> impl Iterator<Item = &Range<u64>> {
+        self.runtime.values()
+    }
+
+    /// Whether it is glibc's loader.
+    pub fn is_loader(&self) -> bool {
+        self.linking == Linking::Glibc && self.interpreter.is_none()
     }
 
     /// Whether it holds glibc's own mcount.

@@ -5,17 +5,42 @@ use std::collections::HashMap;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use object::read::elf::{Rela, SectionHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf};
+use rustc_hash::FxHashMap;
 
-use super::{Elf, Symbol, Symbols};
+use super::{Elf, Image, Symbol, Symbols};
+
+/// Those that the loader applies.
+fn relocations<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a elf::Rela64<Le>> {
+    let headers = elf.elf_section_table().iter();
+    let loaded = headers.filter(|header| header.sh_flags(Le) & u64::from(elf::SHF_ALLOC) != 0);
+    loaded
+        .filter_map(|header| header.rela(Le, elf.data()).ok()?)
+        .flat_map(|(relocations, _)| relocations)
+}
+
+impl Image {
+    /// Each slot that will hold an address in this file, unless another file takes over the symbol.
+    pub fn own_slots(&self) -> FxHashMap<u64, u64> {
+        use object::ObjectSymbolTable;
+        let read = |elf: &Elf| {
+            let target = |relocation: &elf::Rela64<Le>| match relocation.r_type(Le, false) {
+                elf::R_X86_64_RELATIVE => Some(relocation.r_addend(Le) as u64),
+                elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT => {
+                    let index = SymbolIndex(relocation.r_sym(Le, false) as usize);
+                    let symbol = elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+                    symbol.is_definition().then(|| symbol.address())
+                }
+                _ => None,
+            };
+            relocations(elf).filter_map(|it| Some((it.r_offset(Le), target(it)?))).collect()
+        };
+        self.with_elf(read).unwrap_or_default()
+    }
+}
 
 /// The function that each slot of the global offset table will hold.
 fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
-    let tables = elf
-        .elf_section_table()
-        .iter()
-        .filter(|header| header.sh_flags(Le) & u64::from(elf::SHF_ALLOC) != 0)
-        .filter_map(|header| header.rela(Le, elf.data()).ok()?);
-    let named = tables.flat_map(|(relocations, _)| relocations).filter_map(|relocation| {
+    let named = relocations(elf).filter_map(|relocation| {
         let name = match relocation.r_type(Le, false) {
             elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT => {
                 use object::ObjectSymbolTable;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
-use super::Image;
+use super::{Image, Symbol};
 use crate::profile::ElfAddr;
 
 /// Where the return address is, at some instruction.
@@ -30,8 +30,21 @@ fn pushes(instruction: &Instruction, register: Register) -> bool {
     instruction.code() == Code::Push_r64 && instruction.op0_register() == register
 }
 
+impl Return {
+    /// At the call of mcount or `__fentry__` that follows these instructions.
+    pub fn at_counter(before: &[Instruction]) -> Return {
+        let saves = |register| before.iter().any(|it| pushes(it, register));
+        // A nested function saves %r10 around `__fentry__`.
+        if saves(Register::RBP) {
+            Return::InFrame
+        } else {
+            Return::OnStack(8 * u8::from(saves(Register::R10)))
+        }
+    }
+}
+
 impl Image {
-    pub(super) fn is_call_of_counter(&self, call: &Instruction) -> bool {
+    pub fn is_call_of_counter(&self, call: &Instruction) -> bool {
         self.symbols().counter_targets.contains(&match call.is_ip_rel_memory_operand() {
             true => call.ip_rel_memory_address(),
             false => call.near_branch_target(),
@@ -49,19 +62,36 @@ impl Image {
         self.prologue(function).is_some()
     }
 
+    /// For a function that does not call mcount. It has none if its first instruction may run twice in a call.
+    pub fn plain_entry(&self, function: &Symbol) -> Option<Entry> {
+        const MOST_BYTES: u64 = 16 << 20;
+        let Range { start, end } = function.addresses;
+        let is_part = function.name.ends_with("@plt")
+            || function.name.split('.').any(|it| it.is_empty() || it == "cold");
+        if is_part || self.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry()) {
+            return None;
+        }
+        let bytes = self.read(start..end.min(start.saturating_add(MOST_BYTES)));
+        let code = Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
+        let loops_to = |it: &Instruction| {
+            code.iter().any(|jump| !jump.is_call_near() && jump.near_branch_target() == it.ip())
+        };
+        // The kernel refuses to probe `endbr64`.
+        let first = code
+            .iter()
+            .find(|it| it.mnemonic() != Mnemonic::Endbr64)
+            .filter(|it| !loops_to(it) && !loops_to(&code[0]))?;
+        let (probe, is_call) = (ElfAddr(first.ip()), first.mnemonic() == Mnemonic::Call);
+        Some(Entry { probe, is_call, caller: Return::OnStack(0), callee: ElfAddr(first.ip() + 1) })
+    }
+
     /// The kernel emulates a direct call or the push of a register. It single-steps anything else,
     /// at 15 times the cost. A push is better, since a probed call can break a shadow stack.
     pub fn entry(&self, function: Range<u64>) -> Option<Entry> {
         let (code, index) = self.prologue(function)?;
         let (before, call) = (&code[..index], &code[index]);
         let saves_frame = before.iter().find(|it| pushes(it, Register::RBP));
-        let at_call = match saves_frame {
-            Some(_) => Return::InFrame,
-            // This is __fentry__, around which a nested function saves %r10.
-            None => {
-                Return::OnStack(8 * u8::from(before.iter().any(|it| pushes(it, Register::R10))))
-            }
-        };
+        let at_call = Return::at_counter(before);
         // A function that realigns its stack has copied the return address before this push.
         let push = saves_frame.or_else(|| {
             let next = code.get(index + 1).filter(|next| next.code() == Code::Push_r64);

@@ -7,7 +7,7 @@ use crate::profile::ElfAddr;
 
 /// The start files of `-pg` refer to each of these once.
 const OF_PROFILER: [&str; 2] = ["__monstartup", "_mcleanup"];
-const OTHERS: [&str; 3] = ["moncontrol", "_dl_find_object", "dl_iterate_phdr"];
+const OTHERS: [&str; 4] = ["moncontrol", "mprotect", "_dl_find_object", "dl_iterate_phdr"];
 const PIECE_BYTES: u64 = 1 << 20;
 /// A made-up file could have one at every byte.
 const MOST_CANDIDATES: usize = 1000;
@@ -99,6 +99,30 @@ impl Image {
     /// Whether its own code starts glibc's profiler, or has that write its file.
     pub fn drives_profiler(&self) -> bool {
         self.references().drives_profiler
+    }
+
+    /// Whether code that is not glibc's calls this function of glibc's.
+    pub fn uses(&self, name: &str) -> bool {
+        const GLIBCS_OWN: [&str; 8] = [
+            "monstartup",
+            "pthread_create",
+            "allocate_stack",
+            "sysmalloc",
+            "new_heap",
+            "alloc_new_heap",
+            "grow_heap",
+            "heap_trim",
+        ];
+        let is_glibcs = |caller: &str| {
+            caller.starts_with('_') && !caller.starts_with("_Z")
+                || GLIBCS_OWN.iter().any(|it| caller.starts_with(it))
+        };
+        match self.linking {
+            Linking::Static => self
+                .branches_to(name)
+                .any(|at| self.function_at(at).is_none_or(|it| !is_glibcs(&it.name))),
+            _ => self.imports(name),
+        }
     }
 
     /// In a static program: where each direct call or jump to this function has its operand.

@@ -12,7 +12,7 @@ pub struct Symbol {
     pub name: Box<str>,
     pub addresses: Range<u64>,
     /// The file gave no size, so `addresses` runs to the next symbol and may cover too much.
-    guessed: bool,
+    pub guessed: bool,
 }
 
 impl Symbol {
@@ -27,7 +27,7 @@ pub struct Symbols {
     sorted: Vec<Symbol>,
     /// The slots and stubs through which this file calls mcount.
     pub(super) counter_targets: Vec<u64>,
-    /// The slots of the global offset table that hold one of `IMPORTS`.
+    /// The slots of the global offset table that hold one of `IMPORTS` or `COUNTERS`.
     slots: Vec<(u64, String)>,
     /// `_init`, which no program's own function shares.
     pub init: Option<ElfAddr>,
@@ -69,7 +69,8 @@ impl Symbols {
         symbols.init = symbols.named("_init").map(|init| ElfAddr(init.addresses.start));
 
         let (slots, stubs) = image.with_elf(|elf| plt::read(elf, &symbols)).unwrap_or_default();
-        let imports = slots.iter().filter(|(_, name)| IMPORTS.contains(&name.as_str()));
+        let imports =
+            slots.iter().filter(|(_, name)| IMPORTS.iter().chain(&COUNTERS).any(|it| it == name));
         symbols.slots = imports.map(|(&slot, name)| (slot, name.clone())).collect();
         let is_counter = |name: &str| COUNTERS.contains(&name.trim_end_matches("@plt"));
         let slots = slots.into_iter().filter(|(_, name)| is_counter(name)).map(|(slot, _)| slot);
@@ -128,7 +129,7 @@ impl Symbols {
         self.sorted.iter()
     }
 
-    pub(super) fn containing(&self, address: u64) -> Option<&Symbol> {
+    pub fn containing(&self, address: u64) -> Option<&Symbol> {
         let after = self.sorted.partition_point(|symbol| symbol.addresses.start <= address);
         self.sorted[..after].last().filter(|symbol| symbol.addresses.contains(&address))
     }

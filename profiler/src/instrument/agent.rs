@@ -57,8 +57,10 @@ pub fn base_in(space: &Space) -> Result<u64> {
 
 /// Whether this address in the agent belongs to the counting of a call.
 pub fn is_counting(ElfAddr(address): ElfAddr) -> bool {
-    use symbols::{ATTACHED, COUNT_SLOWLY, FENTRY, MCOUNT, RELAY, STATIC_FENTRY, STATIC_MCOUNT};
-    [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, RELAY, COUNT_SLOWLY]
+    use symbols::{
+        ATTACHED, COUNT_SLOWLY, FENTRY, MCOUNT, NEAR_MISS, RELAY, STATIC_FENTRY, STATIC_MCOUNT,
+    };
+    [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, RELAY, NEAR_MISS, COUNT_SLOWLY]
         .iter()
         .any(|function| address.wrapping_sub(function.address) < function.size)
 }

@@ -27,11 +27,12 @@ const CONTROLS: [(&str, Symbol, usize); 3] = [
 ];
 
 /// Functions in which a system call is diverted: the hook that is called, and what follows that.
-const DIVERTED: [(&str, i64, Symbol, [u8; 2]); 4] = [
+const DIVERTED: [(&str, i64, Symbol, [u8; 2]); 5] = [
     ("execve", libc::SYS_execve, symbols::EXECVE, TWO_BYTE_NOP),
     ("execveat", libc::SYS_execveat, symbols::EXECVEAT, TWO_BYTE_NOP),
     ("fexecve", libc::SYS_execveat, symbols::EXECVEAT, TWO_BYTE_NOP),
     ("clone", libc::SYS_clone, symbols::CLONE, SYSCALL),
+    ("mprotect", libc::SYS_mprotect, symbols::MPROTECT, SYSCALL),
 ];
 /// Each is jumped to from one `vfork`. An old libpthread has its own, and so has a second libc.
 const VFORK_HOOKS: [Symbol; 2] = [symbols::VFORK_0, symbols::VFORK_1];

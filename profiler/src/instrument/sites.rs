@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
+use super::stubs::{Plans, Wanted};
 use crate::elf::Return;
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
@@ -21,12 +22,17 @@ pub struct Site {
 /// The functions of `--count`.
 struct Chosen {
     has_symbol: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    /// Functions without `-pg` are among them.
+    takes_any: bool,
     sites: Mutex<HashMap<CodeId, Arc<[Site]>>>,
 }
 
 /// Which calls to count: all, or those of some functions.
 #[derive(Clone, Default)]
-pub struct FunctionFilter(Option<Arc<Chosen>>);
+pub struct FunctionFilter {
+    chosen: Option<Arc<Chosen>>,
+    pub plans: Arc<Plans>,
+}
 
 fn site(code: &Code, address: ElfAddr, kind: u8) -> Option<Site> {
     let cookie = Cookie { kind, ..Cookie::default() };
@@ -57,7 +63,11 @@ impl Chosen {
     fn find(&self, code: &Code) -> Arc<[Site]> {
         let functions = code.symbols().iter().filter(|symbol| (self.has_symbol)(&symbol.name));
         let sites = functions.filter_map(|function| {
-            let entry = code.entry(function.addresses.clone())?;
+            let addresses = function.addresses.clone();
+            let entry = match code.calls_counter(addresses.clone()) {
+                true => code.entry(addresses),
+                false => code.plain_entry(function).filter(|_| self.takes_any),
+            }?;
             let (kind, caller) = match entry.caller {
                 Return::OnStack(above) => (abi::ON_STACK, above),
                 Return::InFrame => (abi::IN_FRAME, 8),
@@ -71,19 +81,28 @@ impl Chosen {
 }
 
 impl FunctionFilter {
-    pub fn at(has_symbol: impl Fn(&str) -> bool + Send + Sync + 'static) -> FunctionFilter {
-        FunctionFilter(Some(Arc::new(Chosen {
-            has_symbol: Box::new(has_symbol),
-            sites: Mutex::default(),
-        })))
+    /// Counts all calls of `-pg` code, and those that these plans are for.
+    pub fn with(plans: Plans) -> FunctionFilter {
+        FunctionFilter { chosen: None, plans: Arc::new(plans) }
+    }
+
+    /// Counts some functions. Those without `-pg` are chosen only if `program` has none with it that is.
+    pub fn at<'a>(
+        has_symbol: impl Fn(&str) -> bool + Send + Sync + 'static,
+        mut program: impl Iterator<Item = &'a Code>,
+    ) -> FunctionFilter {
+        let mut chosen =
+            Chosen { has_symbol: Box::new(has_symbol), takes_any: false, sites: Mutex::default() };
+        chosen.takes_any = !program.any(|code| code.instrumented && !chosen.find(code).is_empty());
+        FunctionFilter { chosen: Some(Arc::new(chosen)), plans: Arc::default() }
     }
 
     pub fn is_all(&self) -> bool {
-        self.0.is_none()
+        self.chosen.is_none()
     }
 
     pub fn has_symbol(&self, symbol: &str) -> bool {
-        self.0.as_ref().is_none_or(|chosen| (chosen.has_symbol)(symbol))
+        self.chosen.as_ref().is_none_or(|chosen| (chosen.has_symbol)(symbol))
     }
 
     /// Whether a thread at this address is entering or leaving the probe in a chosen function.
@@ -99,7 +118,15 @@ impl FunctionFilter {
 
     /// Whether the file has a function whose calls are wanted.
     pub fn wants(&self, code: &Code) -> bool {
-        code.instrumented && (self.is_all() || self.counts_at(code))
+        match self.chosen {
+            Some(_) => self.counts_at(code),
+            None => code.instrumented || self.needs_stubs(code),
+        }
+    }
+
+    /// Whether some of those calls can be counted only by stubs.
+    pub fn needs_stubs(&self, code: &Code) -> bool {
+        self.plans.are_asked_for() && self.plans.wanted(code) == Wanted::All
     }
 
     /// Whether the file has a place at which calls are counted.
@@ -108,8 +135,10 @@ impl FunctionFilter {
     }
 
     fn counters(&self, code: &Code) -> Result<Arc<[Site]>> {
-        match &self.0 {
-            Some(_) if !code.instrumented => Ok(Arc::default()),
+        match &self.chosen {
+            Some(chosen) if !(code.instrumented || chosen.takes_any && Plans::concern(code)) => {
+                Ok(Arc::default())
+            }
             Some(chosen) => {
                 let mut known = chosen.sites.lock().unwrap_or_else(PoisonError::into_inner);
                 Ok(known.entry(code.id).or_insert_with(|| chosen.find(code)).clone())

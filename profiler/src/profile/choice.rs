@@ -1,4 +1,4 @@
-//! The functions that `--count` names.
+//! The functions or the modules that some patterns name.
 
 use globset::{Glob, GlobSet};
 
@@ -10,6 +10,13 @@ impl Choice {
         let literal = |pattern: &String| Glob::new(&globset::escape(pattern));
         let globs = patterns.iter().flat_map(|it| [Glob::new(it), literal(it)]).flatten();
         Choice(GlobSet::new(globs).unwrap_or_default())
+    }
+
+    /// `libm` and `libm.so` both stand for `/usr/lib/libm.so.6`.
+    pub fn has_module(&self, path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
+        self.has(path, name) || stems.any(|stem| self.has(stem, stem))
     }
 
     /// `name` is the symbol demangled, and may be given with or without its parameters.

@@ -68,7 +68,10 @@ impl Attachment {
         let is_elsewhere = !bpf::knows_every_pid() && processes.iter().any(Running::is_foreign);
         let sampled =
             if is_elsewhere { sample::Subject::RunningElsewhere } else { sample::Subject::Running };
-        let (pids, filter) = (Vec::from_iter(processes.iter().map(|it| it.pid)), options.filter());
+        let (pids, filter) = (
+            Vec::from_iter(processes.iter().map(|it| it.pid)),
+            options.filter(processes.iter().flat_map(Running::files)),
+        );
         let wants = |process: &Running| process.files().any(|code| filter.wants(code));
         let descendants =
             || process::descendants(&pids).into_iter().filter(|&pid| process::has_memory(pid));
@@ -79,7 +82,7 @@ impl Attachment {
                     && descendants()
                         .filter_map(|pid| Running::find(pid, &files).ok())
                         .any(|it| wants(&it)),
-            "no function that calls mcount matches --count {}\n  `nm -C` lists a program's functions. \
+            "no function that can be counted matches --count {}\n  `nm -C` lists a program's functions. \
              Quote the pattern, so that the shell leaves it alone.",
             options.chosen.join(", ")
         );

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::elf::Symbol;
 use crate::instrument::FunctionFilter;
 use crate::profile::ElfAddr;
 use crate::replay::{Gap, Measurements, Note};
@@ -22,7 +23,15 @@ pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFi
     for (entry, (row, samples)) in std::mem::take(&mut measurements.entries) {
         let (code, process) =
             (entry.place.code, entry.process.filter(|_| !measurements.has_pooled_calls));
-        if let Some(function) = files.get(code).function_at(entry.place.address) {
+        let image = files.get(code);
+        // An old glibc's mcount has no unwind rules, and a sample in it can seem to be the caller's.
+        let is_counting = |it: &Symbol| {
+            image.entry(it.addresses.clone()).is_some_and(|it| entry.place.address < it.callee)
+        };
+        if let Some(function) = image
+            .function_at(entry.place.address)
+            .filter(|it| !entry.must_be_counting || is_counting(it))
+        {
             let start = Place { code, address: ElfAddr(function.addresses.start) };
             let (_, processes) = unheard.entry(start).or_insert((function, BTreeMap::new()));
             processes.entry(process).or_insert((row, 0)).1 += samples;

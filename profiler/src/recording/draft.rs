@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{naming, notes};
-use crate::count::Engine;
+use super::{Options, naming, notes};
+use crate::instrument::FunctionFilter;
 use crate::profile::Profile;
 use crate::replay::Measurements;
 use crate::symbolize::Lines;
@@ -24,17 +24,23 @@ pub struct Draft {
     measurements: Measurements,
     /// Held, so that they stay open.
     images: Vec<Code>,
+    filter: FunctionFilter,
 }
 
 impl Draft {
-    pub(super) fn new(mut measurements: Measurements, engine: Engine, files: &Files) -> Draft {
+    pub(super) fn new(
+        mut measurements: Measurements,
+        options: &Options,
+        filter: &FunctionFilter,
+        files: &Files,
+    ) -> Draft {
         let images: Vec<_> = measurements.files().into_iter().map(|id| files.get(id)).collect();
-        notes::sum_up(&mut measurements, engine, &images);
-        Draft { measurements, images }
+        notes::sum_up(&mut measurements, options, &images);
+        Draft { measurements, images, filter: filter.clone() }
     }
 
     pub fn finish(self, lines: &mut Lines) -> Profile {
-        naming::into_profile(self.measurements, &self.images, lines)
+        naming::into_profile(self.measurements, &self.images, &self.filter, lines)
     }
 
     fn read_ahead(&self, lines: &mut Lines) {

@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
@@ -14,6 +15,7 @@ use super::recorder::{Recorder, Subject};
 use super::stragglers::{self, Stragglers};
 use super::{Options, TICK};
 use crate::count::{Engine, LaunchedCounters};
+use crate::instrument::stubs::Plans;
 use crate::profile::Profile;
 use crate::replay::{Cause, Note, Scope};
 use crate::sample::{self, Sampler};
@@ -22,9 +24,10 @@ use crate::sys::signals::Signals;
 use crate::sys::spawn::{self, Child};
 use crate::sys::wait::{Change, next_change};
 use crate::sys::{self, OrLog};
-use crate::target::command::{CannotRun, Command};
+use crate::target::command::{CannotRun, Command, Program};
 use crate::target::files::Files;
 use crate::target::job::Job;
+use crate::target::process;
 
 /// A program that waits to be run. Dropping this ends it before it has done anything.
 pub struct Launch {
@@ -43,25 +46,33 @@ impl Launch {
         options: Options,
         keeps_code: bool,
     ) -> Result<Launch> {
-        let (files, filter) = (Files::default(), options.filter());
-        let (command, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
+        let files = Files::default();
+        let (command, filter, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
             std::thread::Builder::new()
                 .spawn_scoped(scope, sample::warm_up)
                 .or_log("start a thread");
             let command = Command::find(words, account, &files)?;
+            let filter = options.filter(command.program.iter().map(|it| &it.code));
             sample::check_frequency(options.frequency)?;
             // Each CPU takes four descriptors.
             let descriptors = sys::raise_descriptor_limit()?;
             let counters = LaunchedCounters::new(options.engine, &filter, keeps_code, &files)?;
-            if let Some(program) = command.program.as_ref().filter(|_| counters.makes_stubs()) {
-                let code = program.code.clone();
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, move || _ = code.calls())
-                    .or_log("start a thread");
+            let has_stubs = |it: &&Program| counters.makes_stubs() && filter.wants(&it.code);
+            if let Some(Program { code, .. }) = command.program.as_ref().filter(has_stubs) {
+                let (plans, mut codes) = (
+                    Arc::clone(&filter.plans),
+                    process::glibc_for(code, std::process::id(), &files),
+                );
+                codes.insert(0, code.clone());
+                let plan = move || {
+                    codes.iter().filter(|it| Plans::concern(it)).for_each(|it| _ = plans.make(it))
+                };
+                std::thread::Builder::new().spawn_scoped(scope, plan).or_log("start a thread");
             }
             let sampler = Sampler::open(options.frequency, sample::Subject::Child);
             anyhow::Ok((
                 command,
+                filter,
                 descriptors,
                 counters,
                 sampler.map_err(|error| Cause(sample::explain(&error))),

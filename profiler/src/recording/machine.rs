@@ -19,8 +19,11 @@ impl Machine {
         options: &Options,
         wish: impl Fn(u32, &str) -> bool + Send + Sync + 'static,
     ) -> Result<Machine> {
-        let (wish, files, filter) =
-            (Some(std::sync::Arc::new(wish) as _), Files::default(), options.filter());
+        let (wish, files, filter) = (
+            Some(std::sync::Arc::new(wish) as _),
+            Files::default(),
+            options.filter([].into_iter()),
+        );
         let subject = Subject { scope: Scope::Machine, command: Vec::new(), wish, files, filter };
         Recorder::open(subject, options, sample::Subject::Running)
     }

@@ -23,8 +23,10 @@ pub use span::Span;
 
 use crate::count::Engine;
 use crate::instrument::FunctionFilter;
+use crate::instrument::stubs::Plans;
 use crate::profile::Choice;
 use crate::symbolize::demangle;
+use crate::target::files::Code;
 
 /// How long a recording may go without looking at what it has heard.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -35,14 +37,17 @@ pub struct Options {
     pub engine: Engine,
     /// The patterns of `--count`.
     pub chosen: Vec<String>,
+    /// Those of `--count-in`.
+    pub modules: Vec<String>,
 }
 
 impl Options {
-    fn filter(&self) -> FunctionFilter {
+    /// `program` are the files that are known at the start.
+    fn filter<'a>(&self, program: impl Iterator<Item = &'a Code>) -> FunctionFilter {
         if self.chosen.is_empty() {
-            return FunctionFilter::default();
+            return FunctionFilter::with(Plans::new(&self.modules));
         }
         let choice = Choice::new(&self.chosen);
-        FunctionFilter::at(move |symbol| choice.has(symbol, &demangle(symbol)))
+        FunctionFilter::at(move |symbol| choice.has(symbol, &demangle(symbol)), program)
     }
 }

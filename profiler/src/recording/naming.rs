@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::instrument::FunctionFilter;
 use crate::profile::{self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Stack};
 use crate::replay::Measurements;
 use crate::symbolize::{Lines, Namer};
@@ -38,11 +39,24 @@ fn locate(
 }
 
 /// `images` are its [`files`](Measurements::files).
-pub fn into_profile(mut measurements: Measurements, images: &[Code], lines: &mut Lines) -> Profile {
+pub fn into_profile(
+    mut measurements: Measurements,
+    images: &[Code],
+    filter: &FunctionFilter,
+    lines: &mut Lines,
+) -> Profile {
     let mut tables = Builder::default();
     images.iter().for_each(|image| lines.check(image));
-    let mut namers: BTreeMap<_, _> =
-        images.iter().map(|code| (code.id, Namer::new(code, &mut tables))).collect();
+    let namer = |code| {
+        let code: &Code = code;
+        let plan = filter.plans.get(code.id);
+        let counts = move |start| plan.as_ref().is_some_and(|plan| plan.counts(start));
+        (
+            code.id,
+            Namer::counting(code, code.instrumented || filter.wants(code), counts, &mut tables),
+        )
+    };
+    let mut namers: BTreeMap<_, _> = images.iter().map(namer).collect();
     // In the order of a hash table, every lookup from here on would miss the cache.
     measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
     let locations = locate(&measurements, &mut namers, lines, &mut tables);

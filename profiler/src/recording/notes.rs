@@ -1,7 +1,9 @@
 //! The notes that follow from a recording as a whole.
 
+use super::Options;
 use crate::count::Engine;
 use crate::elf::Linking;
+use crate::profile::Choice;
 use crate::replay::{Cause, Gap, Measurements, Note, Scope};
 use crate::sample::{Losses, Reach};
 use crate::target::files::Code;
@@ -34,7 +36,8 @@ pub fn about_samples(
 }
 
 /// Tells the run what is known of its processes, in words. `images` are the files that it refers to.
-pub fn sum_up(measurements: &mut Measurements, engine: Engine, images: &[Code]) {
+pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code]) {
+    let engine = options.engine;
     let Measurements { run, processes, caveats, .. } = measurements;
     processes.iter().for_each(|row| caveats.add(&row.caveats));
     let engines: std::collections::BTreeSet<_> =
@@ -46,13 +49,26 @@ pub fn sum_up(measurements: &mut Measurements, engine: Engine, images: &[Code]) 
     let has_pg =
         images.iter().any(|code| code.instrumented) || processes.iter().any(|row| row.has_pg);
     let program = processes.first().and_then(|row| row.executables.last());
-    let is_bare =
-        |it: &Code| Some(&it.id) == program && it.linking == Linking::Static && !it.has_runtime();
-    caveats.notes.extend(match has_pg {
+    let program = images.iter().find(|code| Some(&code.id) == program);
+    let has_file = |pattern: &&String| {
+        let choice = Choice::new(std::slice::from_ref(pattern));
+        images.iter().any(|code| choice.has_module(&code.path))
+    };
+    let unmatched = Vec::from_iter(options.modules.iter().filter(|it| !has_file(it)).cloned());
+    let name = program.map_or("PROGRAM", |code| code.name()).into();
+    caveats.notes.extend(match program {
         _ if run.calls_missing || engine == Engine::None => None,
-        true => (!run.chosen.is_empty() && run.engines.is_empty()).then_some(Note::NothingChosen),
-        false if images.iter().any(is_bare) => Some(Note::StaticWithoutPg),
-        false => Some(Note::WithoutPg),
+        _ if !unmatched.is_empty() => Some(Note::NoSuchModule(unmatched)),
+        _ if !run.chosen.is_empty() => run.engines.is_empty().then_some(Note::NothingChosen),
+        _ if has_pg => None,
+        Some(code) if code.linking == Linking::Static && !code.has_runtime() => {
+            Some(Note::StaticWithoutPg)
+        }
+        Some(code) if code.linking == Linking::Other && code.interpreter.is_some() => {
+            Some(Note::NotGlibc(name))
+        }
+        Some(code) if code.imports("__monstartup") => Some(Note::NopMcount(name)),
+        _ => Some(Note::WithoutPg(name)),
     });
     caveats.notes.extend((!run.chosen.is_empty()).then(|| Note::OnlyChosen(run.chosen.clone())));
     run.notes = caveats.sentences().collect();

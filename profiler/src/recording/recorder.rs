@@ -96,15 +96,14 @@ impl<C: Counters> Recorder<C> {
         sampler: Result<Sampler, Cause>,
     ) -> Self {
         let Subject { scope, command, wish, files, filter } = subject;
-        let mut measurements = Measurements::default();
-        measurements.period_ns = sampler.as_ref().map_or(0, |sampler| sampler.period_ns);
-        measurements.run = Run {
+        let run = Run {
             command,
             host: sys::host_name(),
             frequency: sampler.as_ref().map_or(0, |_| options.frequency),
             chosen: options.chosen.clone(),
             ..Run::default()
         };
+        let measurements = Measurements::new(run, sampler.as_ref().map_or(0, |it| it.period_ns));
         let _nameless = ["[kernel]", "[unknown]"].map(|name| files.nameless(name));
         let host = ThisMachine { files: files.clone(), wish, _nameless };
         let settings = Settings {
@@ -231,6 +230,6 @@ impl<C: Counters> Recorder<C> {
         notes: impl IntoIterator<Item = Note>,
     ) -> Draft {
         measurements.caveats.notes.extend(notes);
-        Draft::new(measurements, self.options.engine, &self.files)
+        Draft::new(measurements, &self.options, &self.filter, &self.files)
     }
 }

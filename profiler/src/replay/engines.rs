@@ -46,6 +46,7 @@ impl Model {
                 program.unpatched_glibcs = None;
                 row.engines.insert(Engine::Inline);
             }
+            EngineEvent::Stubbed(file, outcome) => self.program(pid).on_stubs(file, outcome),
             EngineEvent::Adopting(is_it) => {
                 let program = self.program(pid);
                 program.is_being_adopted = is_it;

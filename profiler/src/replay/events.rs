@@ -115,6 +115,9 @@ pub enum EngineEvent {
     Offered(u32),
     /// The agent has mapped this arena, whichever of its processes are left.
     Confirmed(u32),
+    /// Whether a file that [needs stubs](crate::instrument::FunctionFilter::needs_stubs) has got them, before
+    /// any of its code has run.
+    Stubbed(CodeId, Result<(), Gap>),
     /// What /proc says of a running process.
     Found {
         program: Code,

@@ -34,7 +34,9 @@ impl Settings {
         if self.engine != Engine::None && !program.is_unwanted {
             program.settle(row, otherwise);
             // Neither perf nor an engine has reported the exec.
-            if let Some((code, gap)) = announced.as_ref().filter(|(code, _)| code.instrumented) {
+            if let Some((code, gap)) =
+                announced.as_ref().filter(|(code, _)| self.filter.wants(code))
+            {
                 row.caveats.miss(gap.clone().unwrap_or_else(|| otherwise.clone()), [code.name()]);
             }
         }
@@ -107,10 +109,13 @@ impl Model {
         let present = state.processes.values_mut().map(|process| &mut process.program);
         let former = state.former.values_mut().flatten().map(|(_, program)| program);
         let (mut ids, rows) = (FxHashMap::default(), &mut self.measurements.processes);
-        for program in present.chain(former) {
-            let ProcessRow { pid, name, path, first_seen, .. } =
+        for (program, is_former) in present.map(|it| (it, false)).chain(former.map(|it| (it, true)))
+        {
+            let ProcessRow { pid, name, path, first_seen, mut counted, .. } =
                 old.processes[program.row.index()].clone();
             let executables = program.file.iter().map(|code| code.id).collect();
+            // A program that has ended gets no new verdict, though its last calls may yet come.
+            counted.retain(|_| is_former || state.ended.contains(&pid));
             program.seen = Seen::InPart;
             program.row = *ids.entry(program.row).or_insert_with(|| {
                 rows.push(ProcessRow {
@@ -119,6 +124,7 @@ impl Model {
                     executables,
                     path,
                     first_seen,
+                    counted,
                     ..ProcessRow::default()
                 });
                 ProcessId::at(rows.len() - 1)

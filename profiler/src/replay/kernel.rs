@@ -142,10 +142,10 @@ impl Model {
         if record.inode != 0 {
             self.set_file(pid, &code, &String::from_utf8_lossy(&record.name));
         }
+        let is_wanted = code.instrumented || self.settings.filter.wants(&code);
         let program = self.program(pid);
         // A program's own file comes before the glibc that counts for it.
-        let matters =
-            code.instrumented || code.has_runtime() && program.maps.space.is_instrumented();
+        let matters = is_wanted || code.has_runtime() && program.maps.space.is_instrumented();
         if matters
             && !program.is_unwanted
             && self.state.follow_ups.last() != Some(&(pid, FollowUp::Loaded))
@@ -203,7 +203,11 @@ impl Model {
                     let process = (!in_any_process).then_some(program.row);
                     self.measurements
                         .entries
-                        .entry(Entry { place, process })
+                        .entry(Entry {
+                            place,
+                            process,
+                            must_be_counting: program.seen == Seen::InPart,
+                        })
                         .or_insert((program.row, 0))
                         .1 += 1;
                 }

@@ -40,6 +40,8 @@ pub struct Entry {
     pub place: Place,
     /// `None` if the call may have been counted for another process.
     pub process: Option<ProcessId>,
+    /// The call may be from before the recording, unless this is where the function has it counted.
+    pub must_be_counting: bool,
 }
 
 #[derive(Clone, Default)]
@@ -62,10 +64,13 @@ pub struct Measurements {
 }
 
 impl Measurements {
+    pub fn new(run: Run, period_ns: u64) -> Measurements {
+        Measurements { run, period_ns, ..Measurements::default() }
+    }
+
     /// One of the same recording, with nothing in it.
     pub(super) fn empty(&self) -> Measurements {
-        let run = Run { lost_calls: 0, ..self.run.clone() };
-        Measurements { run, period_ns: self.period_ns, ..Measurements::default() }
+        Measurements::new(Run { lost_calls: 0, ..self.run.clone() }, self.period_ns)
     }
 
     /// `places` runs from the leaf outwards.

@@ -7,7 +7,7 @@ use super::measurements::ProcessRow;
 use super::{Engine, Gap, Inheritance, Probe};
 use crate::instrument::FunctionFilter;
 use crate::profile::ProcessId;
-use crate::target::files::Code;
+use crate::target::files::{Code, CodeId};
 use crate::target::space::Mapping;
 
 /// Whether the calls of one module, in one process, reach a counter.
@@ -40,6 +40,8 @@ pub struct Program {
     pub modules: Vec<Code>,
     /// A file that it has had and we could not read, whose calls may be wanted too.
     unreadable: Option<Code>,
+    /// Each time that a file which needs stubs was mapped and has not got them, with the reason if one is known.
+    unstubbed: Vec<(CodeId, Option<Gap>)>,
     pub arena: Option<u32>,
     pub agent: Option<Coverage>,
     /// When a running program was moved to the agent.
@@ -94,6 +96,9 @@ impl Program {
         let is_new = !self.maps.space.has(mapping);
         Arc::make_mut(&mut self.maps).insert(time, mapping.clone());
         self.add_module(code, filter);
+        self.unstubbed.extend(
+            (is_new && mapping.is_whole() && filter.needs_stubs(code)).then_some((code.id, None)),
+        );
         self.unreadable =
             self.unreadable.take().or_else(|| code.is_unreadable().then(|| code.clone()));
         self.diverted = self.diverted.take().or_else(|| Gap::caused_by(code));
@@ -105,6 +110,13 @@ impl Program {
         if is_new && code.has_mcount() && self.has_agent() {
             *self.unpatched_glibcs.get_or_insert(true) &= probe.is_some();
         }
+    }
+
+    pub fn on_stubs(&mut self, file: CodeId, outcome: Result<(), Gap>) {
+        if let Some(at) = self.unstubbed.iter().rposition(|it| *it == (file, None)) {
+            self.unstubbed.remove(at);
+        }
+        self.unstubbed.extend(outcome.err().map(|gap| (file, Some(gap))));
     }
 
     pub fn add_probe(&mut self, probe: Probe) {
@@ -131,7 +143,11 @@ impl Program {
     }
 
     pub fn coverage(&self, module: &Code, otherwise: &Gap) -> Coverage {
+        let unstubbed = self.unstubbed.iter().find(|(file, _)| *file == module.id);
         match (&self.agent, &self.diverted) {
+            (Some(Coverage::Pending(_)), _) if let Some((_, gap)) = unstubbed => {
+                Coverage::Missed(gap.clone().unwrap_or(Gap::LoadedUnseen))
+            }
             // A launched agent may come before the other mcount, and then confirms that.
             (Some(pending @ Coverage::Pending(_)), _) => pending.clone(),
             (_, Some(gap)) => Coverage::Missed(gap.clone()),

@@ -48,6 +48,17 @@ impl Display for Gap {
                      plugins, and the programs that it started. As root, --engine uprobe counts them"
                 );
             }
+            Gap::NoStubs(Cause(why)) => return write!(out, "stubs could not be put in, because {why}"),
+            Gap::LoadedUnseen => "it loaded or ran code before arcprof could put stubs in",
+            Gap::Undone => {
+                "a program made its code writable, took %gs or called moncontrol from a plugin, so its stubs \
+                 were taken out, and later calls were not counted"
+            }
+            Gap::NotGlibc => "its program is not linked with glibc. As root, --count GLOB counts chosen functions",
+            Gap::StrippedStatic => {
+                "its program is static and stripped, or has no glibc, so arcprof can't find what it must \
+                 patch. Keep its symbols or its debug file"
+            }
             Gap::Unpatched => "its mcount no longer leads to the inline engine",
             Gap::Privileged => "it changes its privileges, so only root's uprobes can count in it",
             Gap::Cramped => {
@@ -119,11 +130,23 @@ impl Display for Note {
                 as well, and [counting calls] includes that work.".into(),
             Note::SwitchesDropped => "moncontrol was called too often to follow, so some time may be on the \
                 wrong side of a pause. Calls are not affected.".into(),
-            Note::NothingChosen => "No function that calls mcount matches --count.".into(),
-            Note::StaticWithoutPg => "Calls were not counted: the program is static, and was stripped or built \
-                without -pg. Build it with -pg, and keep its symbols or its debug file.".into(),
-            Note::WithoutPg => "Calls were not counted: nothing that ran was built with -pg. To count them, add \
-                -pg to the compiler's flags.".into(),
+            Note::NothingChosen => "No function that can be counted matches --count.".into(),
+            Note::NoSuchModule(patterns) => format!("No program or library that ran matches --count-in {}.", patterns.join(" or ")),
+            Note::StaticWithoutPg => "Calls were not counted: the program is static, and was stripped. Keep its \
+                symbols or its debug file, and then give --count-all or build it with -pg.".into(),
+            Note::WithoutPg(name) => format!(
+                "Calls were not counted: nothing that ran was built with -pg. To count them with no rebuild, \
+                 have arcprof start the program with --count-in {name} or --count-all. For a running process, \
+                 give --count GLOB."
+            ),
+            Note::NopMcount(name) => format!(
+                "Calls were not counted: {name} was linked with -pg, but none of its functions calls mcount, as \
+                 with -mnop-mcount. To count them, give --count-in {name}."
+            ),
+            Note::NotGlibc(name) => format!(
+                "Calls were not counted: {name} is not linked with glibc, but with another C library such as \
+                 musl, so neither -pg nor --count-in can help. As root, --count GLOB counts chosen functions."
+            ),
             Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),

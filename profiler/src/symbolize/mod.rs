@@ -16,22 +16,34 @@ use crate::profile::{
 pub struct Namer<'a> {
     pub image: &'a Image,
     pub module: ModuleId,
+    /// Whether the function that begins here is counted, although it does not call mcount.
+    is_counted: Box<dyn Fn(u64) -> bool + 'a>,
     /// By their start.
     functions: FxHashMap<Option<u64>, FunctionId>,
 }
 
 impl<'a> Namer<'a> {
     pub fn new(image: &'a Image, tables: &mut Builder) -> Self {
+        Namer::counting(image, image.instrumented, |_| false, tables)
+    }
+
+    /// `instrumented` says whether any of the file's functions is counted.
+    pub fn counting(
+        image: &'a Image,
+        instrumented: bool,
+        is_counted: impl Fn(u64) -> bool + 'a,
+        tables: &mut Builder,
+    ) -> Self {
         let module = tables.module(Module {
             path: image.path.clone(),
             build_id: image.build_id.clone(),
-            instrumented: image.instrumented,
-            anchor: image.instrumented.then(|| image.symbols().init).flatten().unwrap_or_default(),
+            instrumented,
+            anchor: instrumented.then(|| image.symbols().init).flatten().unwrap_or_default(),
         });
-        Namer { image, module, functions: FxHashMap::default() }
+        Namer { image, module, is_counted: Box::new(is_counted), functions: FxHashMap::default() }
     }
 
-    /// `is_callee` says that the function is known to call mcount. Callees must come first.
+    /// `is_callee` says that the function is known to be counted. Callees must come first.
     pub fn locate(
         &mut self,
         address: ElfAddr,
@@ -71,7 +83,9 @@ impl<'a> Namer<'a> {
         Function {
             start: ElfAddr(addresses.start),
             size: addresses.end - addresses.start,
-            instrumented: is_callee || self.image.calls_counter(addresses),
+            instrumented: is_callee
+                || (self.is_counted)(addresses.start)
+                || self.image.calls_counter(addresses),
             inlined: false,
             ..self.inlined(name.into())
         }

@@ -76,6 +76,13 @@ pub fn is_clock_in_vdso() -> bool {
     *IS_IT
 }
 
+/// Whether programs may set `%gs` without a system call, as they can from Linux 5.9.
+pub fn has_fsgsbase() -> bool {
+    const HWCAP2_FSGSBASE: u64 = 2;
+    // SAFETY: it only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
+}
+
 pub fn random<T: bytemuck::Pod>() -> io::Result<T> {
     let mut value = T::zeroed();
     File::open("/dev/urandom")?.read_exact(bytemuck::bytes_of_mut(&mut value))?;

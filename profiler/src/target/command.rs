@@ -16,8 +16,9 @@ use crate::sys;
 use crate::sys::account::Account;
 use crate::sys::open_regular;
 
-/// Beyond a program's own, glibc and the agent need about 3 MiB.
-const LEAST_ADDRESS_SPACE: u64 = 4 << 20;
+/// Beyond a program's own, glibc and the agent need 3 MiB, or three times that if glibc's files are
+/// aligned to 2 MiB.
+const LEAST_ADDRESS_SPACE: u64 = 16 << 20;
 
 /// The command can't be started. `env` has an exit status for each of the two ways.
 #[derive(Debug)]

@@ -16,7 +16,7 @@ use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
 use crate::sys::{self, OrLog, open_regular};
 
-/// The name of the file in memory that holds a program's stubs.
+/// How the name of each file in memory that holds stubs begins.
 pub const STUBS_FILE: &str = "arcprof-stubs";
 
 /// An image, with a number of its own that is cheap to compare.
@@ -27,7 +27,7 @@ pub struct Code {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CodeId(u32);
+pub struct CodeId(pub u32);
 
 impl Deref for Code {
     type Target = Image;
@@ -159,8 +159,9 @@ impl Files {
         if crate::sys::segment::is_ours(&path) {
             return self.nameless(crate::elf::AGENT);
         }
-        if path.strip_prefix("/memfd:") == Some(STUBS_FILE) {
-            return self.nameless(crate::elf::STUBS);
+        if let Some(rest) = path.strip_prefix("/memfd:").and_then(|it| it.strip_prefix(STUBS_FILE))
+        {
+            return self.nameless(&format!("{}{rest}", crate::elf::STUBS));
         }
         if inode == 0 {
             return self.nameless(if path.starts_with('[') { &path } else { "[anonymous]" });

@@ -43,6 +43,16 @@ impl Mapping {
         RuntimeAddr(self.addresses.start)
     }
 
+    /// Whether it has all of its file's main segment of code, as the loader maps it. V8 maps a piece of its program again.
+    pub fn is_whole(&self) -> bool {
+        let has = |address| {
+            self.runtime(ElfAddr(address)).is_some_and(|it| self.addresses.contains(&it.0))
+        };
+        self.code
+            .main_code()
+            .is_some_and(|it| has(it.addresses.start) && has(it.addresses.end.wrapping_sub(1)))
+    }
+
     pub fn is_same_code(&self, other: &Mapping) -> bool {
         self.code == other.code && self.bias == other.bias
     }
@@ -88,6 +98,25 @@ pub fn writable_segment(tid: u32) -> io::Result<Option<u32>> {
     let ours =
         shared.find(|(.., name)| crate::sys::segment::is_ours(&String::from_utf8_lossy(name)));
     Ok(ours.map(|(_, _, id, _)| id as u32))
+}
+
+/// The addresses that a process has mapped, or that its heap and its stack may grow into, in order.
+pub fn taken_addresses(tid: u32, heap_start: u64) -> io::Result<Vec<Range<u64>>> {
+    const LOWEST: u64 = 1 << 20;
+    const HEAP_BYTES: u64 = 3 << 29;
+    const STACK_BYTES: u64 = 1 << 27;
+    let text = std::fs::read(format!("/proc/{tid}/maps"))?;
+    let mut taken = vec![0..LOWEST, heap_start..heap_start + HEAP_BYTES];
+    for (range, _, _, name) in text.split(|&b| b == b'\n').filter_map(|line| mapping_with("", line))
+    {
+        taken.push(if name == b"[stack]" {
+            range.start.saturating_sub(STACK_BYTES)..u64::MAX / 2
+        } else {
+            range
+        });
+    }
+    taken.sort_by_key(|range| range.start);
+    Ok(taken)
 }
 
 impl Space {

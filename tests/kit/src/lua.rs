@@ -29,6 +29,16 @@ pub fn sources() -> PathBuf {
 }
 
 impl Folder {
+    /// The same as [`Folder::build_lua`], with all but `main` in `libOUTPUT.so`.
+    pub fn build_lua_as_library(&self, output: &str, flags: &str) {
+        let lua = sources();
+        let (lua, library) = (lua.display(), format!("./lib{output}.so"));
+        self.run(&format!(
+            "gcc -O2 -g {flags} {REPEATABLE} -fPIC -shared '{lua}'/*.c -lm -o {library}"
+        ));
+        self.run(&format!("gcc -O2 -g {flags} -I'{lua}' src/lua_main.c {library} -o {output}"));
+    }
+
     /// Builds the interpreter. Run it as `./OUTPUT src/workload.lua ROUNDS`.
     pub fn build_lua(&self, output: &str, flags: &str) {
         let lua = sources();

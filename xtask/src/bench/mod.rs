@@ -5,6 +5,7 @@ mod costs;
 mod daemon;
 mod gprof;
 mod loads;
+mod pace;
 mod peers;
 mod record;
 mod views;
@@ -24,6 +25,7 @@ enum Topic {
     Costs,
     Daemon,
     Gprof,
+    Pace,
     Peers,
     Record,
     Views,
@@ -71,6 +73,7 @@ pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()
         match topic {
             Topic::Attach => attach::run(folder, *rounds)?,
             Topic::Costs => costs::run(folder, *rounds)?,
+            Topic::Pace => pace::run(folder, *rounds)?,
             Topic::Peers => peers::run(folder, *rounds)?,
             Topic::Daemon => daemon::run(folder, *rounds)?,
             Topic::Gprof => gprof::run(folder, *rounds)?,

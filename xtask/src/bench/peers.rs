@@ -35,11 +35,23 @@ fn callgrind_calls(folder: &Folder, _: &str, function: &str) -> Option<u64> {
     Some(sum)
 }
 
-const PEERS: [Peer; 5] = [
+const PEERS: [Peer; 7] = [
     Peer {
         name: "arcprof",
         tool: "sh",
         command: |program, size| recording("--no-gmon", &format!("./{program} {size}")),
+        output: "run.arcprof",
+        calls: |folder, _, function| Some(folder.report("run.arcprof").calls(function)),
+    },
+    Peer {
+        name: "arcprof --count-in",
+        tool: "sh",
+        command: |program, size| {
+            recording(
+                &format!("--no-gmon --count-in {program}"),
+                &format!("./{program}.plain {size}"),
+            )
+        },
         output: "run.arcprof",
         calls: |folder, _, function| Some(folder.report("run.arcprof").calls(function)),
     },
@@ -56,6 +68,17 @@ const PEERS: [Peer; 5] = [
         command: |program, size| {
             format!(
                 "rm -rf uftrace.data*; uftrace record --no-libcall --no-event ./{program} {size}"
+            )
+        },
+        output: "uftrace.data",
+        calls: uftrace_calls,
+    },
+    Peer {
+        name: "uftrace -P .",
+        tool: "uftrace",
+        command: |program, size| {
+            format!(
+                "rm -rf uftrace.data*; uftrace record -P . --no-libcall --no-event ./{program}.plain {size}"
             )
         },
         output: "uftrace.data",

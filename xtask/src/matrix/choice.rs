@@ -94,6 +94,10 @@ pub const OF_GLIBC: &[&str] = &[
     "threads_that_have_ended_keep_no_memory",
     "a_program_that_keeps_a_gmon_file",
     "the_start_files_alone",
+    "a_family_without_pg",
+    "threads_and_signal_handlers_lose_no_call",
+    "plugins_without_pg",
+    "calls_go_straight_to_the_agent",
 ];
 
 const LAUNCHING: &[&str] = &["a_family_is_counted", "two_plugins_at_one_address"];
@@ -116,6 +120,9 @@ const ON_ANY_KERNEL: &[&str] = &[
     "spawning_with_a_large_environment",
     "a_launched_program_goes_on_while",
     "programs_start_while_the_daemon",
+    "threads_and_signal_handlers_lose_no_call",
+    "a_program_that_patches_itself",
+    "calls_go_straight_to_the_agent",
 ];
 
 const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];

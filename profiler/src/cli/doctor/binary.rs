@@ -1,5 +1,6 @@
 //! What can be counted in one program or library.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,10 +10,13 @@ use super::{ALLOW_PTRACE, Finding};
 use crate::count::inline::Route;
 use crate::elf::Linking;
 use crate::format::gmon::is_misread;
+use crate::instrument::stubs::{Plan, Wanted};
+use crate::profile::{Choice, ElfAddr, printable};
 use crate::report::words::quantity;
+use crate::symbolize::demangle;
 use crate::sys::open_regular;
 use crate::target::command::{Command, Program};
-use crate::target::files::Files;
+use crate::target::files::{Code, Files};
 
 fn counting(program: &Program) -> Finding {
     let code = &program.code;
@@ -22,14 +26,79 @@ fn counting(program: &Program) -> Finding {
         (true, _) if functions == 0 => (Works, "It was built with -pg.".into()),
         (true, _) => (Works, format!("It was built with -pg: mcount is called by {}.", quantity(functions as u64, "function"))),
         (_, Linking::Static) if !code.has_symbols() => (Fails,
-            "It is static and stripped, so mcount can't be found. Build it with -pg, and keep its symbols or its debug file.".into()),
-        _ => (Fails, "It was not built with -pg, so its own calls can't be counted. Add -pg to the compiler's flags: make CFLAGS='-O2 -g -pg'".into()),
+            "It is static and stripped, so arcprof can't find what it must patch. Keep its symbols or its debug file.".into()),
+        (_, Linking::Other) if code.interpreter.is_some() => (Fails,
+            "It is not linked with glibc, but with another C library such as musl, so neither -pg nor --count-in can count its calls. As root, --count GLOB counts chosen functions.".into()),
+        _ if code.imports("__monstartup") => (Fails,
+            format!("It was linked with -pg, but none of its functions calls mcount, as with -mnop-mcount. To count its calls, give: --count-in {}", code.name())),
+        _ => (Fails, format!("It was not built with -pg, so its calls are counted only if you ask: arcprof record --count-in {}", code.name())),
     }
 }
 
-pub fn examine(program: &Program, may_trace: bool) -> Vec<Finding> {
+/// What `--count-in` would count. All the functions that match `named` get their verdict.
+fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
+    const EXAMPLES: usize = 3;
+    let plan = match Plan::of(code, Wanted::All).and_then(|(plan, counted)| counted.map(|()| plan))
+    {
+        Ok(plan) if plan.verdicts.is_empty() => return Vec::new(),
+        Ok(plan) => plan,
+        Err(why) => {
+            return vec![(
+                Limited,
+                format!("It gets no stubs, so --count-in can't count it: {why:#}."),
+            )];
+        }
+    };
+    let (choice, mut refused, mut counted) =
+        (Choice::new(named), BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for &(start, refusal) in plan.verdicts.iter().filter(|it| it.1.is_some() || !named.is_empty()) {
+        let symbol = code.function_at(ElfAddr(start)).map(|it| it.name).unwrap_or_default();
+        let name = demangle(&symbol);
+        let is_named = choice.has(&symbol, &name);
+        match refusal {
+            Some(refusal) => {
+                refused.entry(refusal).or_default().push((!is_named, printable(&name)))
+            }
+            None => counted.extend(is_named.then(|| printable(&name))),
+        }
+    }
+    let (all, left) = (plan.verdicts.len(), refused.values().map(Vec::len).sum::<usize>());
+    let share = 100.0 * (all - left) as f64 / all as f64;
+    let mut findings = vec![(
+        Works,
+        format!(
+            "--count-in counts {} of its {} without -pg ({share:.1}%).",
+            all - left,
+            quantity(all as u64, "function")
+        ),
+    )];
+    findings.extend(
+        (!counted.is_empty()).then(|| (Works, format!("Among those: {}.", counted.join(", ")))),
+    );
+    for (refusal, mut names) in refused {
+        names.sort_by_key(|it| it.0);
+        let shown = names.iter().filter(|it| !it.0).count().max(EXAMPLES);
+        let examples = Vec::from_iter(names.iter().take(shown).map(|it| &*it.1)).join(", ");
+        let more = names
+            .len()
+            .checked_sub(shown + 1)
+            .map(|more| format!(" and {} more", more + 1))
+            .unwrap_or_default();
+        findings
+            .push((Limited, format!("Not counted, since {}: {examples}{more}.", refusal.words())));
+    }
+    findings
+}
+
+pub fn examine(program: &Program, may_trace: bool, named: &[String]) -> Vec<Finding> {
     let code = &program.code;
     let mut findings = vec![counting(program)];
+    if (!code.instrumented || !named.is_empty())
+        && (Route::of(Some(program)) != Route::None
+            || code.interpreter.is_none() && code.linking == Linking::Other)
+    {
+        findings.extend(stubs(code, named));
+    }
     findings.extend(match Route::of(Some(program)) {
         _ if !code.instrumented => None,
         Route::Inject if !may_trace => {

@@ -19,6 +19,9 @@ use crate::target::files::Files;
 pub struct Arguments {
     /// A program or a library to examine
     binary: Option<PathBuf>,
+    /// Say whether --count-in would count these of its functions, and why not; may be repeated
+    #[arg(long, value_name = "GLOB", requires = "binary")]
+    function: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,9 +53,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
     let mut sections =
         vec![(format!("Linux {kernel}, as user {}", nix::unistd::geteuid()), findings)];
-    sections.extend(
-        program.map(|it| (typed(it.code.path.as_ref()), binary::examine(&it, tracing.is_ok()))),
-    );
+    sections.extend(program.map(|it| {
+        (typed(it.code.path.as_ref()), binary::examine(&it, tracing.is_ok(), &arguments.function))
+    }));
 
     let (mut text, width) = (Vec::new(), width_of(io::stdout()));
     for (title, findings) in &sections {

@@ -338,6 +338,13 @@ impl Counters for AttachedCounters {
             self.checked = now;
             self.purge_changed();
             self.check_all(all);
+        } else if !self.is_released {
+            // A busy process has its agent at once, and gains from the shortcut.
+            let is_fresh =
+                |it: &Handles| it.awaits_agent && now.saturating_sub(it.entered) < CHECK_NS / 4;
+            let fresh =
+                Vec::from_iter(self.members.iter().filter(|it| is_fresh(it.1)).map(|it| *it.0));
+            fresh.into_iter().for_each(|pid| self.check(pid, false, false));
         }
         let is_over = |_: &u32, member: &mut Handles| {
             member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));

@@ -9,22 +9,24 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::dense::Dense;
+use super::counters::Counters;
 use super::tables::Tables;
 use crate::count::Log;
 use crate::instrument::abi::{FIRST_TABLE, Header};
+use crate::instrument::stubs::Plan;
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys::memory::{Shared, SharedFile};
 use crate::sys::{self, path_of};
-use crate::target::space::Space;
+use crate::target::space::{Mapping, Space};
 
 pub struct Arena {
     number: u32,
     /// `None` once it is confirmed. Where another file has an mcount, only a call shows that ours is used.
     needs_calls: Option<bool>,
     tables: Tables<SharedFile>,
-    /// A thread that has one of these has a hash table too.
-    pub dense: Option<Dense>,
+    pub counters: Counters,
+    /// Some of its calls can be counted only by stubs.
+    pub needs_stubs: bool,
     /// The process that was greeted.
     first_pid: u32,
     snapshots: Vec<Arc<Space>>,
@@ -50,7 +52,8 @@ impl Arena {
                 memory.context("cannot make the memory for its counts")?,
                 FIRST_TABLE,
             ),
-            dense: None,
+            counters: Counters::default(),
+            needs_stubs: false,
             first_pid,
             snapshots: vec![space],
             spaces: HashMap::new(),
@@ -70,9 +73,16 @@ impl Arena {
         Ok(file)
     }
 
-    /// Only once: a library may have forked before the agent could ask.
-    pub fn may_have_stubs(&self, pid: u32) -> bool {
-        pid == self.first_pid && self.dense.is_none()
+    /// See [`Counters::claim`].
+    pub fn claim_counters(&mut self, text: &Mapping, plan: &Arc<Plan>) -> Option<u32> {
+        let offset = self.counters.claim(text, plan);
+        self.tables.memory.set_word(offset_of!(Header, counters), self.counters.used() as u64);
+        offset
+    }
+
+    fn find_tables(&mut self) {
+        self.tables.of_stubs = (self.counters.layout, self.counters.used());
+        self.tables.find();
     }
 
     pub fn snapshot(&self, number: u32) -> Arc<Space> {
@@ -81,7 +91,7 @@ impl Arena {
 
     /// Takes note of a process's new mappings, and returns the number of their snapshot.
     pub fn remap(&mut self, label: u32, before: &Space, now: Arc<Space>, log: &mut Log) -> u32 {
-        self.tables.find();
+        self.find_tables();
         if !before.mappings().all(|mapping| now.has(mapping)) {
             self.read(label, log);
         }
@@ -99,6 +109,7 @@ impl Arena {
     pub fn collect(&mut self, all: bool, log: &mut Log) -> bool {
         let in_use = self.tables.memory.file().try_lock().is_err();
         self.tables.memory.set_word(offset_of!(Header, clock), sys::local_now() / 1000);
+        self.find_tables();
         let ended = self.tables.ended();
         let has_calls = !self.tables.labels().is_empty();
         if self.tables.memory.word(offset_of!(Header, is_mapped)) != 0
@@ -109,9 +120,6 @@ impl Arena {
         for pid in ended {
             self.read(pid, log);
             self.tables.release(pid);
-            if let Some(dense) = &mut self.dense {
-                dense.release(pid);
-            }
             self.spaces.remove(&pid);
         }
         if all || !in_use || self.tables.is_due() {
@@ -133,7 +141,7 @@ impl Arena {
         let Some(last) = tables.last() else { return };
         let space =
             self.spaces.get(&label).cloned().unwrap_or_else(|| self.snapshot(last.snapshot));
-        let mut arcs = self.dense.as_mut().map(|dense| dense.read(label)).unwrap_or_default();
+        let (mut arcs, mut direct) = (Vec::new(), Vec::new());
         let (pid, arena) = (if label == 0 { self.first_pid } else { label }, Some(self.number));
         let mut add = |arcs: Vec<_>, mappings| {
             if !arcs.is_empty() {
@@ -146,12 +154,14 @@ impl Arena {
         };
         for table in tables {
             let version = table.version(sys::clock_offset(), true);
+            direct.extend(table.direct);
             match table.map_version {
                 0 => arcs.extend(table.arcs),
                 _ => add(table.arcs, version),
             }
         }
         add(arcs, Mappings::Snapshot(space));
+        self.counters.arcs(&direct).for_each(|(arcs, mappings)| add(arcs, mappings));
     }
 
     fn read_losses(&mut self, log: &mut Log) {
@@ -159,6 +169,17 @@ impl Arena {
         self.lost += lost;
         if lost > 0 {
             log.add(WHOLE_RUN, EngineEvent::Overflowed(lost));
+        }
+        let has_missed_load =
+            self.needs_stubs.then_some((offset_of!(Header, unreported_loads), Gap::LoadedUnseen));
+        let flags = [
+            (offset_of!(Header, has_shared_table), Gap::ArenaFull),
+            (offset_of!(Header, has_undone), Gap::Undone),
+        ];
+        for (flag, gap) in flags.into_iter().chain(has_missed_load) {
+            if self.tables.memory.word(flag) != 0 {
+                log.miss(WHOLE_RUN, gap);
+            }
         }
         if self.tables.is_damaged {
             log.miss(WHOLE_RUN, Gap::Damaged);

@@ -260,7 +260,7 @@ impl AttachedAgents {
             log.add(process.pid, EngineEvent::Noted(Note::DrivesProfiler));
         }
         log.add(process.pid, EngineEvent::Lent(number));
-        trampoline.open().inspect_err(|_| _ = trampoline.close().or_log("undo a patch"))?;
+        trampoline.open().inspect_err(|_| _ = trampoline.close(process).or_log("undo a patch"))?;
         log.add(process.pid, EngineEvent::Patched(number));
         Ok(number)
     }
@@ -324,7 +324,8 @@ impl AttachedAgents {
         Ok(arena)
     }
 
-    /// Whether the agent is in, or has yet to be sent for. Fails if calls don't reach it.
+    /// Whether the agent is in, or has yet to be sent for. Fails if calls don't reach it. If it is in,
+    /// calls are given the shortest way to it.
     pub fn has_arrived(&self, process: &Running) -> Result<bool, Gap> {
         // A process in the middle of an exec or an exit has nothing to find.
         let Some(trampoline) = self.trampoline(process).or_log("check on an agent") else {
@@ -337,7 +338,10 @@ impl AttachedAgents {
             {
                 Err(Gap::NoArena(Cause::errno(slot.error.wrapping_neg())))
             }
-            (slot, _) => Ok(slot.is_ok_and(|slot| slot.entry != 0)),
+            (slot, _) => {
+                trampoline.take_shortcut(process).or_log("go round glibc's mcount");
+                Ok(slot.is_ok_and(|slot| slot.entry != 0))
+            }
         }
     }
 
@@ -359,7 +363,7 @@ impl AttachedAgents {
 
     /// Gives the process its own mcount back.
     pub fn leave(&self, process: &Running) -> Result<()> {
-        self.trampoline(process)?.close()
+        self.trampoline(process)?.close(process)
     }
 
     /// Logs the calls of ended processes, or of `all`. `users` has a process for each arena that

@@ -7,23 +7,22 @@ use std::io::Seek;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use nix::unistd::{AccessFlags, access};
 
 use super::arena::Arena;
-use super::dense::Dense;
 use super::socket::{AgentSocket, Question};
-use super::stubs::{StubBudget, divert};
+use super::stubs::{Change, Installer};
 use super::{inject, open_agent};
 use crate::count::Log;
 use crate::elf::Linking;
-use crate::instrument::stubs::{self, Stubs};
+use crate::instrument::stubs::Plans;
 use crate::instrument::{abi, hooks};
 use crate::replay::{Cause, EngineEvent, Gap, Note, WHOLE_RUN};
 use crate::sys::memory::constant_file;
 use crate::sys::{self, OrLog, open_regular, spawn};
 use crate::target::command::Program;
-use crate::target::files::{Code, Files, STUBS_FILE};
+use crate::target::files::{Code, Files};
 use crate::target::memory::Memory;
 use crate::target::process;
 use crate::target::space::Space;
@@ -31,6 +30,7 @@ use crate::target::space::Space;
 /// How much of its arena a program maps at first. The larger one lets hundreds of threads and children
 /// begin with no system call.
 const VIEW_BYTES: u64 = 2 << 20;
+const MOST_VIEW_BYTES: u64 = 16 << 20;
 const FRUGAL_VIEW_BYTES: u64 = abi::FIRST_TABLE.next_power_of_two() as u64;
 /// Under a lower limit on address space, a program gets the smaller view and no stubs.
 const AMPLE_ADDRESS_SPACE: u64 = 256 << 20;
@@ -92,9 +92,16 @@ pub struct LaunchedAgents {
     arenas: HashMap<u32, Arena>,
     arenas_made: u32,
     /// `None` if no program is to have stubs.
-    stub_budget: Option<StubBudget>,
+    installer: Option<Installer>,
+    needs_stubs: bool,
     /// By pid, the patches that an agent is to make itself, and why we could not.
     delegated: HashMap<u32, (Vec<abi::Patch>, anyhow::Error)>,
+}
+
+/// Whether the process must not be given much address space.
+fn is_frugal(tid: u32, space: &Space) -> bool {
+    process::address_space_limit(tid) < AMPLE_ADDRESS_SPACE
+        || space.mappings().any(|it| it.code.imports("mlockall"))
 }
 
 fn failed(error: anyhow::Error) -> EngineEvent {
@@ -102,7 +109,8 @@ fn failed(error: anyhow::Error) -> EngineEvent {
 }
 
 impl LaunchedAgents {
-    pub fn new(files: &Files, keeps_code: bool) -> Result<LaunchedAgents> {
+    /// Without `plans`, no program's code is changed.
+    pub fn new(files: &Files, plans: Option<&Arc<Plans>>) -> Result<LaunchedAgents> {
         let socket = AgentSocket::open().context("cannot open a socket for the inline engine")?;
         let (agent, _code) =
             open_agent(&socket.config, files).context("cannot set up the inline engine")?;
@@ -113,13 +121,14 @@ impl LaunchedAgents {
             socket,
             arenas: HashMap::new(),
             arenas_made: 0,
-            stub_budget: (!keeps_code).then(StubBudget::new),
+            installer: plans.map(|plans| Installer::new(plans, files)),
+            needs_stubs: plans.is_some_and(|plans| plans.are_asked_for()),
             delegated: HashMap::new(),
         })
     }
 
     pub fn makes_stubs(&self) -> bool {
-        self.stub_budget.is_some()
+        self.installer.is_some()
     }
 
     /// Does for the first exec what the agent does for the later ones.
@@ -180,7 +189,7 @@ impl LaunchedAgents {
                 }
                 abi::LOADED => self.on_load(question, tid, log),
                 abi::PATCHES | abi::PATCHES_FAILED => self.on_patches(question, log),
-                abi::STUBS | abi::STUBS_MAPPED => self.on_stubs(question, tid),
+                abi::STUBS => self.on_stubs(question, tid, log),
                 _ => {
                     let program =
                         question.file.take().and_then(|file| self.identify(&file, tid, log));
@@ -216,43 +225,44 @@ impl LaunchedAgents {
     }
 
     fn greet(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
-        let (pid, program) = (question.pid, log.start(question.pid, &self.files));
+        let pid = question.pid;
+        log.start(pid, &self.files);
         let space = Arc::new(Space::read(tid, &self.files).context("cannot read its mappings")?);
-        let arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
+        let mut arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
+        let arena_bytes = arena.capacity();
         let theirs = arena.lend().context("cannot share the memory for its counts")?;
-        let is_patched = self.patch(&question, tid, &space, &Space::default(), log);
-        let is_frugal = !space.is_instrumented()
-            || process::address_space_limit(tid) < AMPLE_ADDRESS_SPACE
-            || space.mappings().any(|it| it.code.imports("mlockall"));
+        self.patch(&question, tid, &space, &Space::default(), log);
         if space.drives_profiler() {
             log.add(pid, EngineEvent::Noted(Note::DrivesProfiler));
         }
-        let has_stubs = is_patched
-            && !is_frugal
-            && program.is_some_and(|it| it.may_have_stubs())
-            && self.stub_budget.as_mut().is_some_and(StubBudget::take);
+        log.add(pid, EngineEvent::Mapped(Arc::clone(&space)));
+        arena.needs_stubs = self.needs_stubs;
         self.arenas_made += 1;
+        self.arenas.insert(self.arenas_made, arena);
+        let layout =
+            self.prepare_stubs((pid, tid), self.arenas_made, &space, &Space::default(), log);
+        let view_bytes = match u64::from(layout.pages) * abi::PAGE as u64 {
+            0 if !space.is_instrumented() || is_frugal(tid, &space) => FRUGAL_VIEW_BYTES,
+            table => (64 * table).next_power_of_two().clamp(VIEW_BYTES, MOST_VIEW_BYTES),
+        };
         let reply = abi::Reply {
             foreign: u32::from(question.is_foreign()),
             arena: self.arenas_made,
-            arena_bytes: arena.capacity(),
-            has_stubs: has_stubs.into(),
+            arena_bytes,
+            layout,
             has_patches: self.delegated.contains_key(&pid).into(),
-            view_bytes: if is_frugal { FRUGAL_VIEW_BYTES } else { VIEW_BYTES },
+            view_bytes,
             r_debug: hooks::r_debug(&space).unwrap_or(0),
             clock_gettime: hooks::vdso_clock(&space)
                 .filter(|_| sys::is_clock_in_vdso())
                 .map_or(0, |it| it.0),
             ..abi::Reply::default()
         };
-        self.arenas.insert(self.arenas_made, arena);
-        log.add(pid, EngineEvent::Mapped(space));
         log.add(pid, EngineEvent::Offered(self.arenas_made));
         self.socket.answer(question, reply, Some(theirs.as_fd())).context("cannot answer its agent")
     }
 
-    /// Patches the parts of glibc that are new in `space`, and returns whether we could write them. If
-    /// we could not, the agent is asked to, since it needs no right to another process's memory.
+    /// Patches the parts of glibc that are new in `space`. If we may not write to them, the agent is asked to, since it needs no right to another process's memory.
     fn patch(
         &mut self,
         question: &Question,
@@ -260,25 +270,21 @@ impl LaunchedAgents {
         space: &Space,
         before: &Space,
         log: &mut Log,
-    ) -> bool {
+    ) {
         let pid = question.pid;
         self.delegated.remove(&pid);
         let patches = match hooks::plan(space, before) {
-            Ok(patches) if patches.is_empty() => return true,
+            Ok(patches) if patches.is_empty() => return,
             Ok(patches) => patches,
-            Err(error) => {
-                log.miss(WHOLE_RUN, Gap::NoHooks(Cause::of(error)));
-                return false;
-            }
+            Err(error) => return log.miss(WHOLE_RUN, Gap::NoHooks(Cause::of(error))),
         };
         let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
         let written =
             Memory::open(tid).and_then(|memory| question.write(&memory, &Vec::from_iter(writes)));
-        let Err(error) = written else { return true };
+        let Err(error) = written else { return };
         tracing::debug!(pid, "its agent is to patch glibc, because {error:#}");
         self.delegated.retain(|&pid, _| process::exists(pid));
         self.delegated.insert(pid, (patches, error));
-        false
     }
 
     fn on_patches(&mut self, question: Question, log: &mut Log) -> Result<()> {
@@ -294,29 +300,29 @@ impl LaunchedAgents {
         Ok(self.socket.answer(question, abi::Reply::default(), Some(file.as_fd()))?)
     }
 
-    /// If either step fails, mcount counts the calls.
-    fn on_stubs(&mut self, question: Question, tid: u32) -> Result<()> {
-        let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
-        ensure!(arena.may_have_stubs(question.pid), "it is not the first to ask");
-        ensure!(process::threads(tid).count() == 1, "it has threads already");
-        // This comes first, so that it can't be the memory of a later program than the one we look at.
-        let memory = Memory::open(tid)?;
-        let (program, space) =
-            (process::open_executable(tid, &self.files)?, Space::read(tid, &self.files)?);
-        let stubs = Stubs::plan(&program, &space, process::heap_start(tid).unwrap_or(0))
-            .context("it gets no stubs")?;
-        let reply = abi::Reply {
-            stubs: stubs.count() as u32,
-            stubs_at: stubs.address().0,
-            ..abi::Reply::default()
+    fn prepare_stubs(
+        &mut self,
+        (pid, tid): (u32, u32),
+        arena: u32,
+        space: &Space,
+        before: &Space,
+        log: &mut Log,
+    ) -> abi::StubLayout {
+        let (Some(installer), Some(arena)) = (&mut self.installer, self.arenas.get_mut(&arena))
+        else {
+            return abi::StubLayout::default();
         };
-        if question.request.kind == abi::STUBS {
-            let file = constant_file(STUBS_FILE, &stubs.code(&space, question.request.tickets)?)?;
-            return Ok(self.socket.answer(question, reply, Some(file.as_fd()))?);
-        }
-        let dense = Dense::create(stubs.clone())?;
-        divert(&stubs, &question, &memory, &space)?;
-        Ok(self.socket.answer(question, reply, Some(arena.dense.insert(dense).file().as_fd()))?)
+        let obstacle = self.delegated.get(&pid).map(|(_, why)| anyhow!("{why:#}"));
+        let is_frugal = is_frugal(tid, space) || arena.capacity() < super::CAPACITY / 64;
+        installer.prepare(Change { pid, tid, space, before, obstacle, is_frugal }, arena, log)
+    }
+
+    fn on_stubs(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
+        let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
+        let (stubs, file) =
+            self.installer.as_mut().context("it gets no stubs")?.step(&question, tid, arena, log);
+        let reply = abi::Reply { stubs, ..abi::Reply::default() };
+        Ok(self.socket.answer(question, reply, file.as_ref().map(File::as_fd))?)
     }
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
@@ -329,10 +335,10 @@ impl LaunchedAgents {
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };
         let snapshot = arena.remap(label, &before, Arc::clone(&space), log);
-        let has_stubs = stubs::are_harmless(&space).into();
         let (pid, time) = (question.pid, sys::now());
+        let layout = self.prepare_stubs((pid, tid), number, &space, &before, log);
         let has_patches = self.delegated.contains_key(&pid).into();
-        let reply = abi::Reply { snapshot, has_stubs, has_patches, ..abi::Reply::default() };
+        let reply = abi::Reply { snapshot, layout, has_patches, ..abi::Reply::default() };
         // This fails unless the agent has waited all along.
         self.socket.answer(question, reply, None)?;
         log.add_at(time, pid, EngineEvent::Mapped(space));

@@ -2,11 +2,12 @@
 
 mod arena;
 mod attached;
-mod dense;
+mod counters;
 mod inject;
 mod journal;
 mod launched;
 mod segment_size;
+mod shortcut;
 mod socket;
 mod spares;
 mod stubs;

@@ -1,25 +1,33 @@
-//! Sending a program's calls to its stubs, before its first instruction.
+//! Giving a launched process its stubs, for each file before any of that file's code has run.
 
-use std::mem::offset_of;
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use object::LittleEndian;
-use object::elf::{PT_LOAD, ProgramHeader64};
+use anyhow::{Context, Result, anyhow, ensure};
 
+use super::arena::Arena;
 use super::socket::Question;
-use crate::elf::STUBS;
-use crate::instrument::abi::{Originals, PAGE, STUB_HEAD_BYTES};
-use crate::instrument::agent::{self, Symbol, symbols};
-use crate::instrument::lookups::find_object_pointer;
-use crate::instrument::stubs::Stubs;
+use super::unwinders::Detours;
+use crate::count::Log;
+use crate::elf::Linking;
+use crate::instrument::abi::{Originals, StubFile, StubLayout};
+use crate::instrument::agent::{self, symbols};
+use crate::instrument::stubs::{Plan, Plans, Purpose, Stubs, Wanted, served_by};
+use crate::profile::ElfAddr;
+use crate::replay::{Cause, EngineEvent, Gap};
+use crate::sys::memory::constant_file;
+use crate::target::files::Files;
 use crate::target::memory::Memory;
-use crate::target::space::Space;
+use crate::target::process;
+use crate::target::space::{Mapping, Space, taken_addresses};
 
-type Header = ProgramHeader64<LittleEndian>;
+/// Another thread may map something where stubs were to go.
+const MOST_TRIES: u32 = 5;
 
 /// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
-pub struct StubBudget {
+struct StubBudget {
     began: Instant,
     given: u32,
 }
@@ -28,12 +36,8 @@ impl StubBudget {
     const AT_ONCE: u32 = 64;
     const THEN_EVERY: Duration = Duration::from_millis(250);
 
-    pub fn new() -> StubBudget {
-        StubBudget { began: Instant::now(), given: 0 }
-    }
-
-    /// Whether one more program may have stubs.
-    pub fn take(&mut self) -> bool {
+    /// Whether one more program or plugin may have stubs.
+    fn take(&mut self) -> bool {
         let earned = Self::THEN_EVERY * (self.given + 1).saturating_sub(Self::AT_ONCE);
         let is_due = earned <= self.began.elapsed();
         self.given += u32::from(is_due);
@@ -41,51 +45,234 @@ impl StubBudget {
     }
 }
 
-/// The stubs must be in `space`. The program is whole after any part of this.
-pub fn divert(stubs: &Stubs, question: &Question, memory: &Memory, space: &Space) -> Result<()> {
-    let is_mapped = space.at(stubs.address()).is_some_and(|it| it.code.path == STUBS);
-    let (base, original, text) = stubs.diverted_text()?;
-    let mut live = vec![0; text.len()];
-    memory.read_into(base.0, &mut live)?;
-    // Someone's breakpoint in a prologue would be passed by.
-    ensure!(is_mapped && live == original, "its code is not as expected");
-    let (words, mut start) = (reveal(stubs, memory, space)?, 0);
-    let mut writes = Vec::from_iter(words.iter().map(|(address, bytes)| (*address, &bytes[..])));
-    while start < text.len() {
-        let at = base.0 + start as u64;
-        let page = start..text.len().min(start + PAGE - at as usize % PAGE);
-        start = page.end;
-        if text[page.clone()] != live[page.clone()] {
-            writes.push((at, &text[page]));
-        }
-    }
-    question.write(memory, &writes)
+/// What is yet to be done for one process.
+#[derive(Default)]
+struct Job {
+    /// The starts of stubs whose files have been unloaded.
+    stale: Vec<u64>,
+    /// Those with births come first, since no other may count without them.
+    waiting: VecDeque<(Mapping, Arc<Plan>)>,
+    /// The first of those, as the agent has been told to map them.
+    offered: Option<Stubs>,
+    tries: u32,
+    /// The process has had no stubs so far.
+    is_first: bool,
+    /// No call is to be counted in a way that `moncontrol` can't pause.
+    may_pause: bool,
 }
 
-/// The writes that show the stubs to the program's own unwinder, as part of the agent, which has their unwind tables.
-/// Before glibc 2.35 an unwinder reads each library's program headers, and since then it may ask
-/// `_dl_find_object`. Each write is harmless without those that follow it.
-fn reveal(stubs: &Stubs, memory: &Memory, space: &Space) -> Result<Vec<(u64, Vec<u8>)>> {
-    let (base, start, bytes) = (agent::base_in(space)?, stubs.address().0, stubs.bytes() as u64);
-    let at = |symbol: Symbol| base + symbol.address;
-    let field = |header, offset: usize| at(header) + offset as u64;
-    let head = STUB_HEAD_BYTES as u64;
-    let mut words = vec![
-        (at(symbols::FRAMES_NEAR_AT) - 16, start),
-        (at(symbols::FRAMES_NEAR_AT) - 8, head),
-        (at(symbols::FRAMES_STUBS_AT) - 16, start + head),
-        (at(symbols::FRAMES_STUBS_AT) - 8, bytes - head),
-        (field(symbols::UNWIND_HEADER, offset_of!(Header, p_vaddr)), symbols::STUB_FRAMES.address),
-        (field(symbols::SPARE_HEADER, offset_of!(Header, p_vaddr)), start.wrapping_sub(base)),
-        (field(symbols::SPARE_HEADER, offset_of!(Header, p_memsz)), bytes),
-    ];
-    let read = |address| memory.read::<u64>(address).ok();
-    if let Some(pointer) = space.mappings().find_map(|it| find_object_pointer(it, read)) {
-        let original = field(symbols::ORIGINALS, offset_of!(Originals, lookups));
-        words.push((original, memory.read(pointer.address)?));
-        words.push((pointer.address, at(symbols::FIND_OBJECT)));
+/// A process that waits for us, and its mappings now and when we last saw it.
+pub struct Change<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub space: &'a Space,
+    pub before: &'a Space,
+    /// Why it can have no stubs, or none unless the user has asked for them.
+    pub obstacle: Option<anyhow::Error>,
+    pub is_frugal: bool,
+}
+
+pub struct Installer {
+    plans: Arc<Plans>,
+    files: Files,
+    budget: StubBudget,
+    jobs: HashMap<u32, Job>,
+}
+
+fn identity(text: &Mapping) -> Option<(crate::target::files::CodeId, u64)> {
+    Some((text.code.id, text.runtime(ElfAddr(0))?.0))
+}
+
+impl Installer {
+    pub fn new(plans: &Arc<Plans>, files: &Files) -> Installer {
+        let budget = StubBudget { began: Instant::now(), given: 0 };
+        Installer { plans: Arc::clone(plans), files: files.clone(), budget, jobs: HashMap::new() }
     }
-    let writes = words.into_iter().map(|(address, word)| (address, word.to_le_bytes().into()));
-    let kind = field(symbols::SPARE_HEADER, offset_of!(Header, p_type));
-    Ok(writes.chain([(kind, PT_LOAD.to_le_bytes().into())]).collect())
+
+    /// Tells the model of a file whose calls only stubs can count.
+    fn report(&self, pid: u32, text: &Mapping, outcome: Result<(), &anyhow::Error>, log: &mut Log) {
+        if let Err(error) = outcome {
+            tracing::debug!(pid, text.code.path, "no stubs: {error:#}");
+        }
+        if self.plans.wanted(&text.code) == Wanted::All {
+            let outcome = outcome.map_err(|error| Gap::NoStubs(Cause::of(error)));
+            log.add(pid, EngineEvent::Stubbed(text.code.id, outcome));
+        }
+    }
+
+    /// Plans what the process is to get. Returns what its agent needs to know first.
+    pub fn prepare(&mut self, change: Change, arena: &mut Arena, log: &mut Log) -> StubLayout {
+        let Change { pid, space, before, .. } = change;
+        let mut texts = Vec::from_iter(space.mappings().filter(|it| Plans::concern(&it.code)));
+        let served =
+            Vec::from_iter(space.mappings().filter_map(|it| Some((served_by(it)?, it.start().0))));
+        let is_loaded = |file| texts.iter().any(|text| identity(text) == Some(file));
+        let mut job = Job {
+            stale: served.iter().filter(|it| !is_loaded(it.0)).map(|it| it.1).collect(),
+            is_first: served.is_empty(),
+            may_pause: texts.iter().any(|text| text.code.uses("moncontrol")),
+            ..Job::default()
+        };
+        texts.retain(|text| text.is_whole());
+        let new = Vec::from_iter(texts.iter().copied().filter(|text| !before.has(text)));
+        let mut layout = StubLayout::default();
+        if let Err(error) = self.choose(change, &texts, &new, &mut job, log) {
+            job.waiting.clear();
+            layout.undoes = (!job.is_first).into();
+            new.iter().for_each(|text| self.report(pid, text, Err(&error), log));
+        }
+        if !job.waiting.is_empty() || !job.stale.is_empty() {
+            let may_load = texts.iter().any(|text| text.code.imports("dlopen"));
+            let plans = job.waiting.iter().map(|(_, plan)| &**plan);
+            layout = StubLayout {
+                undoes: layout.undoes,
+                ..arena.counters.lay_out(plans, may_load, self.plans.are_asked_for())
+            };
+            self.jobs.retain(|&pid, _| process::exists(pid));
+            self.jobs.insert(pid, job);
+        }
+        layout
+    }
+
+    /// Fails if the process can have no stubs at all.
+    fn choose(
+        &mut self,
+        change: Change,
+        texts: &[&Mapping],
+        new: &[&Mapping],
+        job: &mut Job,
+        log: &mut Log,
+    ) -> Result<()> {
+        let is_asked = self.plans.are_asked_for();
+        let has_wanted = new.iter().any(|text| self.plans.wanted(&text.code) != Wanted::None);
+        let counts = has_wanted && (is_asked || !change.is_frugal && self.budget.take());
+        // Births can't be patched once there are threads, so they are made ready for a plugin.
+        let awaits_plugin = is_asked && new.iter().any(|text| text.code.imports("dlopen"));
+        if job.is_first && !counts && !awaits_plugin {
+            return Ok(());
+        }
+        change.obstacle.map_or(Ok(()), Err)?;
+        ensure!(
+            !job.is_first || process::threads(change.tid).count() == 1,
+            "it has threads already"
+        );
+        ensure!(
+            !job.is_first || !change.space.drives_profiler(),
+            "it drives glibc's profiler itself"
+        );
+        for &text in if job.is_first { texts } else { new } {
+            let (plan, counted) = self
+                .plans
+                .make(&text.code)
+                .map_err(|why| anyhow!("{} rules stubs out, since {why}", text.code.name()))?;
+            let is_new = new.contains(&text);
+            ensure!(
+                is_new || plan.verdicts.is_empty(),
+                "{} has run without stubs",
+                text.code.name()
+            );
+            match counted {
+                Err(why) if is_new => self.report(change.pid, text, Err(&anyhow!("{why}")), log),
+                _ if plan.has(Purpose::Birth) => job.waiting.push_front((text.clone(), plan)),
+                _ if plan.patches.is_empty() => self.report(change.pid, text, Ok(()), log),
+                _ if counts && is_new => job.waiting.push_back((text.clone(), plan)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Finishes the step that the agent reports on, and returns the next.
+    pub fn step(
+        &mut self,
+        question: &Question,
+        tid: u32,
+        arena: &mut Arena,
+        log: &mut Log,
+    ) -> (StubFile, Option<File>) {
+        let pid = question.pid;
+        let Some(mut job) = self.jobs.remove(&pid) else { return Default::default() };
+        if let Some(start) = job.stale.pop() {
+            self.jobs.insert(pid, job);
+            return (StubFile { start, ..StubFile::default() }, None);
+        }
+        while let Some((text, plan)) = job.waiting.front().cloned() {
+            let error = std::io::Error::from_raw_os_error(question.request.error);
+            let done = match job.offered.take() {
+                Some(stubs) if question.request.error == 0 => {
+                    self.divert(&stubs, question, tid, &mut job)
+                }
+                Some(_) if job.tries == MOST_TRIES => Err(anyhow!("cannot map its stubs: {error}")),
+                _ => match self.offer(&text, &plan, tid, &mut job, arena) {
+                    Ok(offer) => {
+                        self.jobs.insert(pid, job);
+                        return (offer.0, Some(offer.1));
+                    }
+                    Err(error) => Err(error),
+                },
+            };
+            let count =
+                if done.is_err() && plan.has(Purpose::Birth) { job.waiting.len() } else { 1 };
+            job.waiting
+                .drain(..count)
+                .for_each(|(text, _)| self.report(pid, &text, done.as_ref().copied(), log));
+            if let (Err(error), false, true) = (&done, job.is_first, plan.has(Purpose::Birth)) {
+                log.miss(pid, Gap::NoStubs(Cause::of(error)));
+            }
+            job.tries = 0;
+        }
+        Default::default()
+    }
+
+    fn offer(
+        &self,
+        text: &Mapping,
+        plan: &Arc<Plan>,
+        tid: u32,
+        job: &mut Job,
+        arena: &mut Arena,
+    ) -> Result<(StubFile, File)> {
+        let counters = (!job.may_pause).then(|| arena.claim_counters(text, plan)).flatten();
+        let taken = taken_addresses(tid, process::heap_start(tid).context("it has ended")?)?;
+        let stubs = Stubs::place(text, Arc::clone(plan), counters, &taken)?;
+        let file = constant_file(&stubs.name(), &stubs.file(agent::base_in(&arena.snapshot(0))?))?;
+        job.tries += 1;
+        Ok((job.offered.insert(stubs).description(), file))
+    }
+
+    fn divert(&self, stubs: &Stubs, question: &Question, tid: u32, job: &mut Job) -> Result<()> {
+        let memory = Memory::open(tid)?;
+        let mut writes = Vec::new();
+        if job.is_first {
+            ensure!(process::threads(tid).count() == 1, "it has threads already");
+            writes = reveal(&Space::read(tid, &self.files)?, &memory)?;
+        }
+        writes.extend(stubs.writes(|addresses| {
+            let mut live = vec![0; (addresses.end - addresses.start) as usize];
+            Ok(memory.read_into(addresses.start, &mut live).map(|()| live)?)
+        })?);
+        question
+            .write(&memory, &Vec::from_iter(writes.iter().map(|(at, bytes)| (*at, &bytes[..]))))?;
+        job.is_first = false;
+        Ok(())
+    }
+}
+
+/// The writes that send a dynamic program's unwinders through the agent, which knows of the stubs. A static
+/// program has had that done with its hooks.
+fn reveal(space: &Space, memory: &Memory) -> Result<Vec<(u64, Vec<u8>)>> {
+    if space.mappings().any(|it| it.code.linking == Linking::Static) {
+        return Ok(Vec::new());
+    }
+    let glibc = space.mappings().filter(|it| it.code.runtime("dl_iterate_phdr").is_some()).last();
+    let Some(glibc) = glibc else { return Ok(Vec::new()) };
+    let base = agent::base_in(space)?;
+    let hooks = [symbols::FIND_OBJECT, symbols::ITERATE_PHDR].map(|hook| base + hook.address);
+    let originals =
+        base + symbols::ORIGINALS.address + std::mem::offset_of!(Originals, lookups) as u64;
+    let detours = Detours::plan(space, glibc, memory, (hooks, memory.read(originals)?), false)?;
+    Ok([(originals, bytemuck::bytes_of(&detours.originals).into())]
+        .into_iter()
+        .chain(detours.writes)
+        .collect())
 }

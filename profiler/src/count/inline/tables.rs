@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Acquire;
 
+use super::counters::DirectCalls;
 use super::journal::Journal;
 use super::spares::Spares;
-use crate::instrument::abi::{self, Entry, Header, PAGE, Slot};
+use crate::instrument::abi::{self, Entry, Header, PAGE, Slot, StubLayout};
 use crate::profile::RuntimeAddr;
 use crate::replay::{Mappings, RawArc};
 use crate::sys::memory::Shared;
@@ -21,9 +22,10 @@ const UNQUESTIONED: usize = 256 << 20;
 /// With more marks than this, it is time to read the tables.
 const MOST_MARKS: usize = 1 << 18;
 
-/// The calls of a slot, from the start of its table, of which the latest are this thread's.
+/// All the calls of a counter so far, of which the latest are this thread's.
 struct Mark {
-    slot: usize,
+    /// From the start of its table.
+    offset: usize,
     calls: u64,
     tid: u32,
 }
@@ -31,13 +33,14 @@ struct Mark {
 struct Table {
     offset: usize,
     pages: usize,
-    /// The calls of each slot that have been read already.
+    /// The calls that have been read already: of each slot, and then of each of the stubs' counters.
     taken: Vec<u64>,
 }
 
 /// One table's new calls.
 pub struct NewCalls {
     pub arcs: Vec<RawArc>,
+    pub direct: Vec<DirectCalls>,
     pub snapshot: u32,
     pub map_version: u32,
     since: u64,
@@ -63,6 +66,8 @@ impl NewCalls {
 pub struct Tables<M> {
     pub memory: M,
     pub is_damaged: bool,
+    /// That of the tables for the stubs, and how many of their counters are in use.
+    pub of_stubs: (StubLayout, usize),
     /// By the pid that they bear. That is 0 for processes in another pid namespace.
     owners: HashMap<u32, Vec<Table>>,
     /// By the offset of each of those, the marks that have yet to be used.
@@ -83,10 +88,12 @@ pub struct Tables<M> {
 impl<M: Shared> Tables<M> {
     pub fn new(mut memory: M, first: usize) -> Self {
         let (limit, journal) = (memory.capacity(), Journal::new(&mut memory));
-        let (owners, marks, switches, spares, unready, is_damaged, bytes) = Default::default();
+        let (of_stubs, owners, marks, switches, spares, unready, is_damaged, bytes) =
+            Default::default();
         Tables {
             memory,
             is_damaged,
+            of_stubs,
             owners,
             marks,
             journal,
@@ -126,15 +133,29 @@ impl<M: Shared> Tables<M> {
         for (entry, value) in entries {
             match entry {
                 Entry::Switch { pid, on } => self.switches.push((value, pid, on)),
-                Entry::Mark { tid, slot } => {
-                    if let Some((table, marks)) = self.marks.range_mut(..slot).next_back() {
-                        let slot = (slot - table).wrapping_sub(size_of::<abi::Table>())
-                            / size_of::<Slot>();
-                        marks.push(Mark { slot, calls: value, tid });
+                Entry::Mark { tid, offset } => {
+                    if let Some((table, marks)) = self.marks.range_mut(..offset).next_back() {
+                        marks.push(Mark { offset: offset - table, calls: value, tid });
                     }
                 }
             }
         }
+    }
+
+    /// The pages of a table's slots, and how many counters follow those.
+    fn shape(&self, pages: usize) -> (usize, usize) {
+        let (layout, counters) = self.of_stubs;
+        if pages == layout.pages as usize {
+            (layout.hash_pages as usize, counters)
+        } else {
+            (pages, 0)
+        }
+    }
+
+    /// How much of a table we read to no purpose, if a process has made it up. A table for the stubs may
+    /// well be empty.
+    fn cost(&self, pages: usize) -> usize {
+        if pages == self.of_stubs.0.pages as usize { PAGE } else { pages * PAGE }
     }
 
     pub fn is_due(&self) -> bool {
@@ -144,17 +165,18 @@ impl<M: Shared> Tables<M> {
     fn find_tables(&mut self) {
         for (offset, pages) in self.spares.renew(&mut self.memory) {
             self.unready.push((offset, pages));
-            self.bytes += pages * PAGE;
+            self.bytes += self.cost(pages);
         }
         while let pages @ 1.. = self.half_word(self.next + offset_of!(abi::Table, pages)) as usize {
-            if self.next + pages * PAGE > self.limit || !self.is_credible(self.bytes + pages * PAGE)
+            if self.next + pages * PAGE > self.limit
+                || !self.is_credible(self.bytes + self.cost(pages))
             {
                 self.is_damaged = true;
                 break;
             }
             self.unready.push((self.next, pages));
             self.next += pages * PAGE;
-            self.bytes += pages * PAGE;
+            self.bytes += self.cost(pages);
         }
         for (offset, pages) in std::mem::take(&mut self.unready) {
             let mut field = |at| self.half_word(offset + at);
@@ -186,7 +208,7 @@ impl<M: Shared> Tables<M> {
     pub fn release(&mut self, pid: u32) {
         let top = self.memory.word(offset_of!(Header, top));
         for Table { offset, pages, .. } in self.owners.remove(&pid).unwrap_or_default() {
-            self.bytes -= pages * PAGE;
+            self.bytes = self.bytes.saturating_sub(self.cost(pages));
             self.marks.remove(&offset);
             // The agent still needs the size of a table that `top` has not passed.
             if (offset + pages * PAGE) as u64 <= top
@@ -219,44 +241,50 @@ impl<M: Shared> Tables<M> {
         (time, all)
     }
 
-    /// A mark for each slot that has new calls, as if the table's present thread ended now.
+    /// A mark for each counter that has new calls, as if the table's present thread ended now.
     fn latest_marks(&mut self, table: &Table) -> Vec<Mark> {
-        const WORDS: usize = size_of::<Slot>() / 8;
-        let start = table.offset + size_of::<abi::Table>();
-        let words = self.memory.words(start, abi::slots_in(table.pages) * WORDS);
-        self.is_damaged |= words.is_none();
-        let calls = words
-            .unwrap_or_default()
-            .chunks(WORDS)
-            .map(|it| it[offset_of!(Slot, calls) / 8].load(Acquire));
-        let new = calls
-            .enumerate()
-            .filter(|&(slot, calls)| calls > table.taken.get(slot).copied().unwrap_or(0));
-        let new: Vec<_> = new.collect();
+        let (hash_pages, counters) = self.shape(table.pages);
+        let of_slot =
+            |slot| size_of::<abi::Table>() + slot * size_of::<Slot>() + offset_of!(Slot, calls);
+        let offsets = (0..abi::slots_in(hash_pages))
+            .map(of_slot)
+            .chain((hash_pages * PAGE..).step_by(8).take(counters));
+        let Some(words) = self.memory.words(table.offset, hash_pages * PAGE / 8 + counters) else {
+            self.is_damaged = true;
+            return Vec::new();
+        };
+        let taken = table.taken.iter().copied().chain(std::iter::repeat(0));
+        let calls = offsets.map(|offset| (offset, words[offset / 8].load(Acquire)));
+        let new = Vec::from_iter(calls.zip(taken).filter(|&((_, calls), taken)| calls > taken));
         let tid = self.half_word(table.offset + offset_of!(abi::Table, tid));
-        new.into_iter().map(|(slot, calls)| Mark { slot, calls, tid }).collect()
+        new.into_iter().map(|((offset, calls), _)| Mark { offset, calls, tid }).collect()
     }
 
     fn read_table(&mut self, table: &mut Table, latest: Vec<Mark>) -> NewCalls {
         let snapshot = self.half_word(table.offset + offset_of!(abi::Table, snapshot));
         let map_version = self.half_word(table.offset + offset_of!(abi::Table, map_version));
         let since = self.memory.word(table.offset + offset_of!(abi::Table, since));
-        table.taken.resize(abi::slots_in(table.pages), 0);
-        let (marks, mut arcs) = (self.marks.insert(table.offset, Vec::new()), Vec::new());
-        for Mark { slot, calls, tid } in marks.into_iter().flatten().chain(latest) {
-            if let Some(taken) = table.taken.get_mut(slot).filter(|taken| **taken < calls) {
-                let at = table.offset + size_of::<abi::Table>() + slot * size_of::<Slot>();
-                let fields = [offset_of!(Slot, caller), offset_of!(Slot, callee)];
-                let [caller, callee] =
-                    fields.map(|field| RuntimeAddr(self.memory.word(at + field)));
-                arcs.push(RawArc {
-                    tid,
-                    caller,
-                    callee,
-                    calls: calls - std::mem::replace(taken, calls),
-                });
+        let (hash_pages, counters) = self.shape(table.pages);
+        let (slots, mut arcs, mut direct) = (abi::slots_in(hash_pages), Vec::new(), Vec::new());
+        table.taken.resize(slots + counters, 0);
+        let marks = self.marks.insert(table.offset, Vec::new());
+        for Mark { offset, calls, tid } in marks.into_iter().flatten().chain(latest) {
+            let counter = offset.checked_sub(hash_pages * PAGE).map(|offset| offset / 8);
+            let slot = offset.wrapping_sub(size_of::<abi::Table>()) / size_of::<Slot>();
+            let index = counter.map_or(slot, |counter| slots + counter);
+            let Some(taken) = table.taken.get_mut(index).filter(|taken| **taken < calls) else {
+                continue;
+            };
+            let calls = calls - std::mem::replace(taken, calls);
+            if let Some(counter) = counter {
+                direct.push(DirectCalls { counter, tid, calls });
+                continue;
             }
+            let at = table.offset + size_of::<abi::Table>() + slot * size_of::<Slot>();
+            let fields = [offset_of!(Slot, caller), offset_of!(Slot, callee)];
+            let [caller, callee] = fields.map(|field| RuntimeAddr(self.memory.word(at + field)));
+            arcs.push(RawArc { tid, caller, callee, calls });
         }
-        NewCalls { arcs, snapshot, map_version, since, until: 0 }
+        NewCalls { arcs, direct, snapshot, map_version, since, until: 0 }
     }
 }

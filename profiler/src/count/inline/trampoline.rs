@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::shortcut;
 use super::unwinders::Detours;
 use crate::instrument::abi::{Config, EntrySlot, PAGE, Recording, TrampolineParams};
 use crate::instrument::agent::{Symbol, symbols};
@@ -282,9 +283,21 @@ impl Trampoline {
         self.memory.write_steps(&steps)
     }
 
+    /// Once the agent is in, has calls go to it directly, unless glibc is to get them too.
+    pub fn take_shortcut(&self, process: &Running) -> Result<()> {
+        let slot = self.slot()?;
+        let agent = Some(slot.agent)
+            .filter(|agent| slot.entry == agent.wrapping_add(symbols::ATTACHED.address));
+        let Some(agent) = agent.filter(|_| self.params().is_some()) else { return Ok(()) };
+        let writes = shortcut::writes(process, glibc(&process.space)?, &self.memory, Some(agent));
+        self.memory.write_steps(&[writes.iter().map(|(at, word)| (*at, &word[..])).collect()])
+    }
+
     /// The trampoline and the agent stay, since a thread may be inside them right now.
-    pub fn close(&self) -> Result<()> {
+    pub fn close(&self, process: &Running) -> Result<()> {
+        let slots = shortcut::writes(process, glibc(&process.space)?, &self.memory, None);
         let mut steps = <[Vec<Write>; 3]>::default();
+        steps[0].extend(slots.iter().map(|(at, word)| (*at, &word[..])));
         for call in &self.calls {
             self.set_operand(&mut steps, (call, &call.original[1..]), true)?;
         }

@@ -1,99 +1,89 @@
-//! Which programs get stubs that count their direct calls, and where those go.
+//! Stubs, which count the calls of a launched program's functions, with or without `-pg`.
 //!
-//! A stub knows both ends of its arc, so it needs no search and no call of mcount. Only calls change.
-//! The functions stay whole, and every other way into them is counted by an mcount beside the stubs,
-//! which is near enough to be called directly.
+//! A direct call, or a tail call, goes to a stub that knows both ends of its arc. That adds one to a
+//! counter, runs a copy of the callee's *opening*, and goes on in the callee. Every other way into the
+//! function meets a patch in that opening, which leads to a search of the thread's hash table.
 
-mod code;
+mod assemble;
+mod births;
+mod load;
+mod opening;
+mod plan;
+mod planner;
+mod survey;
+#[cfg(test)]
+mod tests;
 
-use anyhow::{Context, Result, ensure};
-pub use code::Origin;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::abi::{self, PAGE, STUB_BYTES, STUB_HEAD_BYTES};
-use crate::elf::{AGENT, DirectCall};
-use crate::profile::{ElfAddr, RuntimeAddr};
-use crate::target::files::Code;
-use crate::target::space::{Mapping, Space};
+pub use load::{Stubs, served_by};
+pub use plan::{Plan, Purpose, Wanted};
 
-const TOO_FAR: &str = "its stubs would be out of reach";
+use crate::elf::{AGENT, Linking};
+use crate::profile::Choice;
+use crate::target::files::{Code, CodeId};
 
-/// Left unmapped after the program's variables, so that an overrun faults as it would have.
-const GUARD_BYTES: u64 = 1 << 16;
+/// A file's plan, and why none of its functions is counted if that is so. Or else why its process can have
+/// no stubs at all.
+pub type Outcome = Result<(Arc<Plan>, Result<(), String>), String>;
 
-/// Where a program's stubs go: in the gap before its heap, where the kernel puts nothing unasked.
-#[derive(Clone)]
-pub struct Stubs {
-    text: Mapping,
-    bias: u64,
-    /// As if it had been linked there.
-    start: u64,
+/// The plans of one recording, each made once.
+#[derive(Default)]
+pub struct Plans {
+    /// The files that are counted although they were not built with `-pg`.
+    modules: Option<Choice>,
+    made: Mutex<HashMap<CodeId, Arc<OnceLock<Outcome>>>>,
 }
 
-/// Where the stub of this number is, among all of them.
-fn offset_of(stub: usize) -> u64 {
-    (STUB_HEAD_BYTES + stub * STUB_BYTES) as u64
-}
-
-/// Whether none of the process's files could be upset by stubs, or would have counted their calls.
-pub fn are_harmless(space: &Space) -> bool {
-    let objects = |code: &Code| {
-        code.path != AGENT && (code.meddles || code.defines_counter || code.drives_profiler())
-    };
-    !space.mappings().any(|mapping| objects(&mapping.code))
-}
-
-impl Stubs {
-    /// Fails for a program that is better left as it is.
-    pub fn plan(program: &Code, space: &Space, heap_start: u64) -> Result<Stubs> {
-        ensure!(are_harmless(space), "one of its files could be upset by stubs");
-        let can_ask = space.mappings().any(|it| it.code.runtime("_dl_find_object").is_some());
-        let is_known = space.mappings().any(|it| it.code.find_object_slot().is_some());
-        ensure!(!can_ask || is_known, "its unwinder would not find stubs");
-        let count = program.calls().direct.len();
-        ensure!((1..=abi::MOST_STUBS).contains(&count), "it has {count} calls to divert");
-        Stubs::place(program, space, heap_start).context("it has no gap before its heap")
+impl Plans {
+    pub fn new(patterns: &[String]) -> Plans {
+        Plans {
+            modules: (!patterns.is_empty()).then(|| Choice::new(patterns)),
+            made: Mutex::default(),
+        }
     }
 
-    fn place(program: &Code, space: &Space, heap_start: u64) -> Option<Stubs> {
-        let text = space.mappings().find(|mapping| mapping.code == *program)?.clone();
-        let end = program.segments.iter().map(|segment| segment.zeroed_end).max()?;
-        let start = end.checked_next_multiple_of(PAGE as u64)?.checked_add(GUARD_BYTES)?;
-        let stubs = Stubs { bias: text.runtime(ElfAddr(0))?.0, text, start };
-        let last = stubs.address().0.checked_add((stubs.bytes() + PAGE) as u64)?;
-        (last <= heap_start).then_some(stubs)
+    /// Whether the user has asked for any code without `-pg`.
+    pub fn are_asked_for(&self) -> bool {
+        self.modules.is_some()
     }
 
-    fn calls(&self) -> &[DirectCall] {
-        &self.text.code.calls().direct
+    /// Whether stubs ever go into this file, or need to know what it does.
+    pub fn concern(code: &Code) -> bool {
+        code.path.starts_with('/')
+            && code.path != AGENT
+            && !code.is_loader()
+            && !code.is_unreadable()
     }
 
-    pub fn count(&self) -> usize {
-        self.calls().len()
+    pub fn wanted(&self, code: &Code) -> Wanted {
+        match &self.modules {
+            _ if !Plans::concern(code) => Wanted::None,
+            Some(choice) if choice.has_module(&code.path) => Wanted::All,
+            // If it patched itself, there would be no way back that kept glibc's hooks.
+            _ if code.linking == Linking::Static && code.uses("mprotect") => Wanted::None,
+            _ if code.instrumented => Wanted::WithMcount,
+            _ => Wanted::None,
+        }
     }
 
-    pub fn bytes(&self) -> usize {
-        abi::stub_file_bytes(self.count())
+    fn cell(&self, id: CodeId) -> Arc<OnceLock<Outcome>> {
+        Arc::clone(self.made.lock().unwrap_or_else(PoisonError::into_inner).entry(id).or_default())
     }
 
-    pub fn address(&self) -> RuntimeAddr {
-        self.runtime(ElfAddr(self.start))
+    pub fn make(&self, code: &Code) -> Outcome {
+        let words = |error: anyhow::Error| format!("{error:#}");
+        let make = || {
+            Plan::of(code, self.wanted(code))
+                .map(|(plan, counted)| (Arc::new(plan), counted.map_err(words)))
+        };
+        self.cell(code.id).get_or_init(|| make().map_err(words)).clone()
     }
 
-    fn runtime(&self, ElfAddr(address): ElfAddr) -> RuntimeAddr {
-        RuntimeAddr(address.wrapping_add(self.bias))
-    }
-
-    /// The caller and the callee that the stub of this number counts.
-    pub fn arc(&self, stub: usize) -> (RuntimeAddr, RuntimeAddr) {
-        let call = &self.calls()[stub];
-        (self.runtime(call.returns_to), self.runtime(call.callee.resumes))
-    }
-
-    /// The start of the program's code, and that code as its file has it.
-    fn original(&self) -> Result<(u64, Vec<u8>)> {
-        let text = self.text.code.text().context("it has no code")?;
-        let bytes = self.text.code.read(text.clone());
-        ensure!(bytes.len() as u64 == text.end - text.start, "its file has changed");
-        Ok((text.start, bytes))
+    /// If it has been made.
+    pub fn get(&self, id: CodeId) -> Option<Arc<Plan>> {
+        let made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(Arc::clone(&made.get(&id)?.get()?.as_ref().ok()?.0))
     }
 }

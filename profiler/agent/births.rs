@@ -1,0 +1,122 @@
+//! Giving each thread its table for the stubs, which find it by `%gs`.
+//!
+//! A new thread or process inherits its creator's. So each system call that makes one has a stub, which
+//! brings the newcomer here before it runs anything else.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
+use crate::abi::{self, PAGE, StubLayout, Table};
+use crate::identity::label;
+use crate::process::PROCESS;
+use crate::{arena, rows, stubs, sys};
+
+const ARCH_SET_GS: usize = 0x1001;
+const ARCH_GET_GS: usize = 0x1004;
+
+/// 0 unless `%gs` is ours.
+static PAGES: AtomicU32 = AtomicU32::new(0);
+static HASH_PAGES: AtomicU32 = AtomicU32::new(0);
+static HAS_FSGSBASE: AtomicBool = AtomicBool::new(false);
+
+fn create(pid: u32, tid: u32) -> Option<&'static Table> {
+    Table::with_counters(PAGES.load(Relaxed), HASH_PAGES.load(Relaxed), label(pid, tid))
+}
+
+fn point_at(table: &'static Table) -> Option<()> {
+    let address = &raw const *table as usize;
+    // SAFETY: the program does not use `%gs`.
+    unsafe {
+        if !HAS_FSGSBASE.load(Relaxed) {
+            return sys::persist(sys::ARCH_PRCTL, [ARCH_SET_GS, address]).map(drop);
+        }
+        core::arch::asm!("wrgsbase {}", in(reg) address, options(nostack, preserves_flags));
+    }
+    Some(())
+}
+
+fn thread_pointer() -> usize {
+    if !HAS_FSGSBASE.load(Relaxed) {
+        return sys::thread_pointer();
+    }
+    let base;
+    // SAFETY: it only reads a register.
+    unsafe {
+        core::arch::asm!("rdfsbase {}", out(reg) base, options(nostack, nomem, preserves_flags))
+    };
+    base
+}
+
+/// Gives the only thread its table, unless it has one. Fails if the program uses `%gs` itself.
+pub fn open(layout: StubLayout) -> Option<()> {
+    if PAGES.load(Relaxed) != 0 {
+        return Some(());
+    }
+    let mut base = 0_usize;
+    // SAFETY: the kernel writes one word.
+    unsafe { sys::persist(sys::ARCH_PRCTL, [ARCH_GET_GS, &raw mut base as usize]) }
+        .filter(|_| base == 0)?;
+    HAS_FSGSBASE.store(layout.has_fsgsbase != 0, Relaxed);
+    HASH_PAGES.store(layout.hash_pages, Relaxed);
+    point_at(Table::with_counters(
+        layout.pages,
+        layout.hash_pages,
+        label(sys::getpid(), sys::gettid()),
+    )?)?;
+    PAGES.store(layout.pages, SeqCst);
+    Some(())
+}
+
+/// The system call of this number has returned 0.
+pub extern "C" fn on_zero(first_argument: usize, second: usize, third: usize, number: u32) {
+    const PROT_WRITE: usize = 2;
+    const CLONE_SETTLS: usize = 0x8_0000;
+    const CLONE_VM: usize = 0x100;
+    const CLONE_VFORK: usize = 0x4000;
+    if number == abi::ARCH_PRCTL && first_argument as u32 == ARCH_SET_GS as u32 {
+        PAGES.store(0, SeqCst);
+        stubs::undo(|_| true);
+    }
+    if number == abi::MPROTECT && third & PROT_WRITE != 0 {
+        stubs::before_writing(first_argument as u64, second as u64);
+    }
+    if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) || PAGES.load(Relaxed) == 0 {
+        return;
+    }
+    let flags = if number == abi::CLONE { first_argument } else { 0 };
+    if flags & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM {
+        rows::share_tls();
+    }
+    let (pid, tid) = (sys::getpid(), sys::gettid());
+    let has_own_block = pid != tid && (number == abi::CLONE3 || flags & CLONE_SETTLS != 0);
+    let row = has_own_block.then(|| rows::find(thread_pointer())).flatten();
+    let table = match row.and_then(|row| PROCESS.stub_tables.get(row)) {
+        Some(home) => rows::inherit(home, &PROCESS.stub_threads, (pid, tid), |_| true, create)
+            .inspect(|&table| home.store((&raw const *table).cast_mut(), SeqCst)),
+        None => create(pid, tid),
+    };
+    if let (None, Some(header)) = (table.and_then(point_at), arena::header()) {
+        header.has_shared_table.store(1, Relaxed);
+    }
+}
+
+/// Counts a new arc in this thread's table. Returns false once that is full.
+pub fn add(caller: u64, callee: u64) -> bool {
+    let page: u32;
+    // SAFETY: only a stub's call comes here, so `%gs` points at a table.
+    unsafe {
+        core::arch::asm!(
+            "mov {page:e}, gs:[{at}]",
+            page = out(reg) page,
+            at = const core::mem::offset_of!(Table, page),
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    let find = |header| arena::table_at(header, page as usize * PAGE, HASH_PAGES.load(Relaxed));
+    let Some(table) = arena::header().filter(|_| page != 0).and_then(find) else { return false };
+    let is_added = table.add(caller, callee);
+    if !is_added {
+        table.room.store(0, Relaxed);
+    }
+    is_added
+}

@@ -1,0 +1,97 @@
+//! Which call site each counter of an arena's tables for the stubs belongs to.
+
+use std::sync::Arc;
+
+use crate::instrument::abi::{PAGE, StubLayout};
+use crate::instrument::stubs::Plan;
+use crate::profile::ElfAddr;
+use crate::replay::{Mappings, RawArc};
+use crate::target::space::{Mapping, Space};
+
+/// A hash table has room for about one arc in this many bytes.
+const BYTES_FOR_AN_ARC: usize = 96;
+const MOST_HASH_PAGES: usize = 128;
+/// How many counters are kept for plugins: as a rule, and if the user has asked for code without `-pg`.
+const SPARE: [usize; 2] = [1 << 14, 1 << 18];
+
+/// The new calls of one counter.
+pub struct DirectCalls {
+    pub counter: usize,
+    pub tid: u32,
+    pub calls: u64,
+}
+
+/// A file has the same counters in each process, wherever it is loaded.
+struct Claim {
+    first: usize,
+    text: Mapping,
+    plan: Arc<Plan>,
+}
+
+#[derive(Default)]
+pub struct Counters {
+    /// Once a process has stubs, its tables can't grow.
+    pub layout: StubLayout,
+    claims: Vec<Claim>,
+}
+
+impl Counters {
+    /// Sizes the tables for these plans, the first time.
+    pub fn lay_out<'a>(
+        &mut self,
+        plans: impl Iterator<Item = &'a Plan>,
+        may_load: bool,
+        is_asked: bool,
+    ) -> StubLayout {
+        if self.layout.pages == 0 {
+            let spare = if may_load { SPARE[usize::from(is_asked)] } else { 0 };
+            let (sites, entries) = plans.fold((spare, spare / 32), |(sites, entries), it| {
+                (sites + it.sites.len(), entries + it.entries)
+            });
+            let hash_pages = (1 + entries * BYTES_FOR_AN_ARC / PAGE).min(MOST_HASH_PAGES);
+            let pages = (hash_pages + (8 * sites).div_ceil(PAGE).max(1)) | 1;
+            let has_fsgsbase = crate::sys::has_fsgsbase().into();
+            self.layout = StubLayout {
+                pages: pages as u32,
+                hash_pages: hash_pages as u32,
+                has_fsgsbase,
+                undoes: 0,
+            };
+        }
+        self.layout
+    }
+
+    pub fn used(&self) -> usize {
+        self.claims.last().map_or(0, |last| last.first + last.plan.sites.len())
+    }
+
+    /// The offset of the file's first counter in a table, if there is room for them all.
+    pub fn claim(&mut self, text: &Mapping, plan: &Arc<Plan>) -> Option<u32> {
+        let offset = |counter: usize| self.layout.hash_pages as usize * PAGE + 8 * counter;
+        if let Some(claim) = self.claims.iter().find(|claim| claim.text.code == text.code) {
+            return Some(offset(claim.first) as u32);
+        }
+        let first = self.used();
+        (!plan.sites.is_empty()
+            && offset(first + plan.sites.len()) <= self.layout.pages as usize * PAGE)
+            .then_some(())?;
+        let offset = offset(first) as u32;
+        self.claims.push(Claim { first, text: text.clone(), plan: Arc::clone(plan) });
+        Some(offset)
+    }
+
+    /// For each file, the arcs of these calls and what their addresses refer to.
+    pub fn arcs(&self, direct: &[DirectCalls]) -> impl Iterator<Item = (Vec<RawArc>, Mappings)> {
+        self.claims.iter().map(move |Claim { first, text, plan }| {
+            let arc = |&DirectCalls { counter, tid, calls }| {
+                let site = plan.sites.get(counter.checked_sub(*first)?)?;
+                let [caller, callee] =
+                    [site.end, site.callee].map(|it| text.runtime(ElfAddr(it.into())));
+                Some(RawArc { tid, caller: caller?, callee: callee?, calls })
+            };
+            let mut space = Space::default();
+            space.insert(text.clone());
+            (direct.iter().filter_map(arc).collect(), Mappings::Snapshot(Arc::new(space)))
+        })
+    }
+}

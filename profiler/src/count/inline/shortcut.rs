@@ -1,0 +1,63 @@
+//! Sending a running process's calls of mcount straight to the agent, round glibc's register saves.
+//!
+//! Both ways end in the same counter, so it does not matter when a thread sees a slot change.
+
+use crate::elf::{AGENT, COUNTERS};
+use crate::instrument::agent::symbols;
+use crate::profile::{ElfAddr, RuntimeAddr};
+use crate::target::memory::Memory;
+use crate::target::running::Running;
+use crate::target::space::Mapping;
+
+/// The program and the libraries that it needs. Another could be unloaded just before we wrote to it.
+fn permanent(process: &Running) -> Vec<&Mapping> {
+    let mut found =
+        Vec::from_iter(process.space.mappings().filter(|it| it.code == process.program));
+    let mut next = 0;
+    while let Some(needed) = found.get(next).map(|it| &it.code.needed) {
+        let is_needed = |it: &&Mapping| needed.iter().any(|name| it.code.name().starts_with(name));
+        let more = Vec::from_iter(
+            process.space.mappings().filter(is_needed).filter(|it| !found.contains(it)),
+        );
+        found.extend(more);
+        next += 1;
+    }
+    found
+}
+
+/// The writes to the global offset tables that lead them to the agent at this address, or with `None`
+/// back to glibc.
+pub fn writes(
+    process: &Running,
+    glibc: &Mapping,
+    memory: &Memory,
+    agent: Option<u64>,
+) -> Vec<(u64, [u8; 8])> {
+    let mut writes = Vec::new();
+    let is_agent =
+        |address| process.space.at(RuntimeAddr(address)).is_some_and(|it| it.code.path == AGENT);
+    for file in permanent(process).into_iter().filter(|it| it.code.instrumented) {
+        for (name, ours) in COUNTERS.into_iter().zip([
+            symbols::STATIC_MCOUNT,
+            symbols::STATIC_MCOUNT,
+            symbols::STATIC_FENTRY,
+        ]) {
+            let Some(RuntimeAddr(theirs)) =
+                glibc.code.runtime(name).and_then(|it| glibc.runtime(ElfAddr(it.start)))
+            else {
+                continue;
+            };
+            for RuntimeAddr(slot) in
+                file.code.symbols().slots_of(name).filter_map(|slot| file.runtime(slot))
+            {
+                let target = match (memory.read(slot), agent) {
+                    (Ok(now), Some(agent)) if now == theirs => agent + ours.address,
+                    (Ok(now), None) if is_agent(now) => theirs,
+                    _ => continue,
+                };
+                writes.push((slot, target.to_le_bytes()));
+            }
+        }
+    }
+    writes
+}

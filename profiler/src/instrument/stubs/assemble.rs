@@ -1,0 +1,332 @@
+//! The stubs' machine code, and what each of its instructions stands for.
+//!
+//! The code is made as if the file of stubs began at address 0 of the file that it serves.
+
+use std::ops::Range;
+
+use iced_x86::{Code, Instruction, OpKind};
+
+use super::births::Birth;
+use super::opening::ends_flow;
+use super::survey::Text;
+use crate::elf::Return;
+use crate::instrument::abi::{CALLER_BELOW, GRANULE, Origins, RAX_BELOW};
+use crate::instrument::agent::symbols;
+use crate::instrument::x86::{BREAKPOINT, CALL, JUMP, SYSCALL};
+
+/// The point in the program that an instruction stands for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Origin {
+    pub address: u64,
+    /// The stack has one word more than it would have there.
+    pub is_pushed: bool,
+    pub is_counting: bool,
+}
+
+impl Origin {
+    fn at(address: u64) -> Origin {
+        Origin { address, is_pushed: false, is_counting: false }
+    }
+
+    fn counting(self) -> Origin {
+        Origin { is_counting: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    /// An address in the program.
+    Text(u64),
+    /// The same, for the jump that ends at the second address. That may have a stub of its own.
+    Site(u64, u64),
+    /// An offset in the file of stubs, or in this piece.
+    Stubs(u64),
+    Local(u64),
+}
+
+/// Code that can go anywhere among the stubs.
+#[derive(Default)]
+pub struct Piece {
+    bytes: Vec<u8>,
+    /// Where each instruction begins.
+    origins: Vec<(usize, Origin)>,
+    /// Where each distance is, and where its instruction ends.
+    distances: Vec<(usize, usize, Target)>,
+}
+
+impl Piece {
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn add(&mut self, origin: Origin, parts: &[&[u8]]) {
+        self.origins.push((self.len(), origin));
+        parts.iter().for_each(|part| self.bytes.extend(*part));
+    }
+
+    /// An instruction that ends in a distance.
+    fn refer(&mut self, origin: Origin, opcode: &[u8], target: Target) {
+        self.add(origin, &[opcode, &[0; 4]]);
+        self.distances.push((self.len() - 4, self.len(), target));
+    }
+
+    pub fn jump(origin: u64, to: u64) -> Piece {
+        let mut piece = Piece::default();
+        piece.refer(Origin::at(origin), &[JUMP], Target::Stubs(to));
+        piece
+    }
+
+    /// Copies these instructions, and returns the last.
+    fn copy(&mut self, text: Text, addresses: Range<u64>) -> Option<Instruction> {
+        let (mut decoder, mut last, mut inner) =
+            (text.decoder(addresses.clone()), None, Vec::new());
+        while decoder.can_decode() {
+            let it = decoder.decode();
+            let (origin, bytes) = (Origin::at(it.ip()), &text.from(it.ip())[..it.len()]);
+            if it.op0_kind() == OpKind::NearBranch64 {
+                let condition = bytes[it.len() - if it.is_jcc_near() { 5 } else { 2 }] & 0xf;
+                let opcode =
+                    if it.is_jmp_short_or_near() { &[JUMP][..] } else { &[0x0f, 0x80 | condition] };
+                inner.extend(
+                    addresses
+                        .contains(&it.near_branch_target())
+                        .then_some((self.distances.len(), it.near_branch_target())),
+                );
+                self.refer(origin, opcode, Target::Site(it.near_branch_target(), it.next_ip()));
+            } else {
+                self.add(origin, &[bytes]);
+                if it.is_ip_rel_memory_operand() {
+                    let at = self.len() - it.len()
+                        + decoder.get_constant_offsets(&it).displacement_offset();
+                    self.distances.push((at, self.len(), Target::Text(it.ip_rel_memory_address())));
+                }
+            }
+            last = Some(it);
+        }
+        for (index, to) in inner {
+            if let Some(&(copy, _)) = self.origins.iter().find(|(_, origin)| origin.address == to) {
+                self.distances[index].2 = Target::Local(copy as u64);
+            }
+        }
+        last
+    }
+
+    /// Runs these instructions of a function's, and goes on at `resumes`.
+    pub fn moved(text: Text, addresses: Range<u64>, resumes: u64) -> Piece {
+        let mut piece = Piece::default();
+        if !piece.copy(text, addresses.clone()).is_some_and(|last| ends_flow(&last)) {
+            piece.refer(Origin::at(addresses.end), &[JUMP], Target::Text(resumes));
+        }
+        piece
+    }
+
+    /// Has the near counter count a call of `callee`. With `returns`, that one's `ret` ends the stub.
+    fn count(&mut self, origin: Origin, caller: Return, callee: u64, returns: bool) {
+        const STORE_RAX_AT_RSP: [u8; 4] = [0x48, 0x89, 0x44, 0x24];
+        let (origin, more) = (origin.counting(), if returns { 0 } else { 8 });
+        self.add(origin, &[&STORE_RAX_AT_RSP, &[(RAX_BELOW + more).wrapping_neg()]]);
+        match caller {
+            // mov 8(%rbp), %rax
+            Return::InFrame => self.add(origin, &[&[0x48, 0x8b, 0x45, 0x08]]),
+            // mov N(%rsp), %rax
+            Return::OnStack(above) => {
+                let above = u32::from(above) + 8 * u32::from(origin.is_pushed);
+                match u8::try_from(above) {
+                    Ok(short @ ..0x80) => self.add(origin, &[&[0x48, 0x8b, 0x44, 0x24, short]]),
+                    _ => self.add(origin, &[&[0x48, 0x8b, 0x84, 0x24], &above.to_le_bytes()]),
+                }
+            }
+        }
+        self.add(origin, &[&STORE_RAX_AT_RSP, &[(CALLER_BELOW + more).wrapping_neg()]]);
+        // lea callee(%rip), %rax
+        self.refer(origin, &[0x48, 0x8d, 0x05], Target::Text(callee));
+        let near = Target::Stubs(symbols::NEAR_COUNTER.offset_in(symbols::STUB_HEAD));
+        self.refer(origin, &[if returns { JUMP } else { CALL }], near);
+    }
+
+    /// What the jump at a function's start leads to. Its moved instructions must follow.
+    pub fn entry(start: u64) -> Piece {
+        let mut piece = Piece::default();
+        // Arcs name a callee as they would a return address, by the byte after.
+        piece.count(Origin::at(start), Return::OnStack(0), start + 1, false);
+        piece
+    }
+
+    /// Leaves for the stub at `exit`, unless this slot holds this function. No caller expects `%r11` to survive the PLT.
+    pub fn guard(slot: u64, function: u64, exit: u64) -> Piece {
+        let (mut piece, origin) = (Piece::default(), Origin::at(function).counting());
+        // lea function(%rip), %r11; cmp %r11, slot(%rip); jne
+        piece.refer(origin, &[0x4c, 0x8d, 0x1d], Target::Text(function));
+        piece.refer(origin, &[0x4c, 0x39, 0x1d], Target::Text(slot));
+        piece.refer(origin, &[0x0f, 0x85], Target::Stubs(exit));
+        piece
+    }
+
+    /// Jumps by this slot, which is expected to hold this function.
+    pub fn exit(slot: u64, function: u64) -> Piece {
+        let mut piece = Piece::default();
+        piece.refer(Origin::at(function).counting(), &[0xff, 0x25], Target::Text(slot));
+        piece
+    }
+
+    /// What the call in a function's opening leads to.
+    pub fn early_call(start: u64, call: &Instruction, caller: Return, is_of_mcount: bool) -> Piece {
+        let (mut piece, origin) =
+            (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
+        piece.count(
+            origin,
+            caller,
+            if is_of_mcount { call.next_ip() } else { start + 1 },
+            is_of_mcount,
+        );
+        match call.code() {
+            _ if is_of_mcount => {}
+            Code::Call_rm64 => {
+                piece.refer(origin, &[0xff, 0x25], Target::Text(call.ip_rel_memory_address()))
+            }
+            _ => piece.refer(
+                origin,
+                &[JUMP],
+                Target::Site(call.near_branch_target(), call.next_ip()),
+            ),
+        }
+        piece
+    }
+
+    /// The pieces for a system call, of which each but the last may go on to the next.
+    pub fn birth(text: Text, Birth { addresses, numbers }: &Birth) -> Vec<Piece> {
+        let (call, resumes) = (addresses.end - SYSCALL.len() as u64, addresses.end);
+        let (before, after) = (Origin::at(call), Origin::at(resumes));
+        let mut first = Piece::default();
+        first.copy(text, addresses.start..call);
+        let mut pieces = vec![first];
+        for number in numbers.iter().map(|number| number.to_le_bytes()) {
+            let mut piece = Piece::default();
+            // cmp $number, %eax; jne to the piece's end
+            piece.add(before, &[&[0x3d], &number]);
+            piece.refer(before, &[0x0f, 0x85], Target::Local(0));
+            piece.add(before, &[&SYSCALL]);
+            // test %rax, %rax; jnz; mov $number, %ecx; lea resumes(%rip), %r11; jmp *on_zero(%rip)
+            piece.add(after, &[&[0x48, 0x85, 0xc0]]);
+            piece.refer(after, &[0x0f, 0x85], Target::Text(resumes));
+            piece.add(after, &[&[0xb9], &number]);
+            piece.refer(after, &[0x4c, 0x8d, 0x1d], Target::Text(resumes));
+            piece.refer(
+                after,
+                &[0xff, 0x25],
+                Target::Stubs(symbols::HEAD_ON_ZERO_AT.offset_in(symbols::STUB_HEAD) - 8),
+            );
+            // Origins never go down within a granule, so the next piece begins a new one.
+            piece.distances[0].2 = Target::Local(piece.len().next_multiple_of(GRANULE) as u64);
+            pieces.push(piece);
+        }
+        let mut last = Piece::default();
+        if call >= addresses.start + super::opening::JUMP_BYTES {
+            last.refer(before, &[JUMP], Target::Text(call));
+        } else {
+            last.add(before, &[&SYSCALL]);
+            last.refer(after, &[JUMP], Target::Text(resumes));
+        }
+        pieces.push(last);
+        pieces
+    }
+}
+
+#[derive(Default)]
+pub struct Assembly {
+    pub code: Vec<u8>,
+    pub origins: Vec<Origins>,
+    /// Where the distances to the program are, which depend on where the stubs go.
+    pub distances: Vec<u32>,
+    /// Those of them that are a copied jump's, with the end of that jump.
+    pub copied_jumps: Vec<(u32, u32)>,
+    /// Where each counter's offset from `%gs` is. It has the offset from this file's first counter.
+    pub counters: Vec<u32>,
+}
+
+impl Assembly {
+    pub fn new() -> Assembly {
+        Assembly { code: symbols::STUB_HEAD.bytes().into(), ..Assembly::default() }
+    }
+
+    /// Ends a stub, and returns the offset of the next.
+    pub fn begin(&mut self) -> u32 {
+        self.code.resize(self.code.len().next_multiple_of(GRANULE), BREAKPOINT);
+        self.origins.resize(self.code.len() / GRANULE, Origins::default());
+        self.code.len() as u32
+    }
+
+    /// Has the instruction at this offset, and all that follows it in its granule, stand for `origin`.
+    fn describe(&mut self, offset: usize, origin: Origin) {
+        let (index, byte) = (offset / GRANULE, offset % GRANULE);
+        // The end of an earlier instruction may be all that the granule has had. A return address
+        // is looked up by that, so it is described too.
+        let from = if index >= self.origins.len() { 0 } else { byte };
+        if index >= self.origins.len() {
+            self.origins
+                .resize(index + 1, Origins { first: origin.address as u32, ..Origins::default() });
+        }
+        let Origins { first, pushed, counting, distances } = &mut self.origins[index];
+        let distance = origin.address - u64::from(*first);
+        debug_assert!(distance < 16, "a copy is never shorter than its original");
+        let (bits, nibbles) = (u16::MAX << from, u64::MAX << (4 * from));
+        *pushed = *pushed & !bits | (bits * u16::from(origin.is_pushed));
+        *counting = *counting & !bits | (bits * u16::from(origin.is_counting));
+        *distances = *distances & !nibbles | (0x1111_1111_1111_1111 * distance) & nibbles;
+    }
+
+    pub fn add(&mut self, piece: &Piece) {
+        let start = self.code.len();
+        self.code.extend(&piece.bytes);
+        piece.origins.iter().for_each(|&(at, origin)| self.describe(start + at, origin));
+        for &(at, end, target) in &piece.distances {
+            let to = match target {
+                Target::Text(to) | Target::Site(to, _) => {
+                    self.distances.push((start + at) as u32);
+                    to
+                }
+                Target::Stubs(to) => to,
+                Target::Local(to) => start as u64 + to,
+            };
+            if let Target::Site(_, site) = target {
+                self.copied_jumps.push(((start + at) as u32, site as u32));
+            }
+            let distance = to.wrapping_sub((start + end) as u64) as u32;
+            self.code[start + at..][..4].copy_from_slice(&distance.to_le_bytes());
+        }
+    }
+
+    /// Pads the code so that it runs on into the next granule.
+    pub fn run_on(&mut self, origin: u64) {
+        const NOP: u8 = 0x90;
+        while !self.code.len().is_multiple_of(GRANULE) {
+            self.describe(self.code.len(), Origin::at(origin));
+            self.code.push(NOP);
+        }
+    }
+
+    /// Adds one to the next counter, and goes on with the body of the function that begins here.
+    pub fn count(&mut self, function: u64, body: &Piece) {
+        const INCREMENT_AT_GS: [u8; 5] = [0x65, 0x48, 0xff, 0x04, 0x25];
+        self.describe(self.code.len(), Origin::at(function).counting());
+        self.code.extend(INCREMENT_AT_GS);
+        let offset = 8 * self.counters.len() as u32;
+        self.counters.push(self.code.len() as u32);
+        self.code.extend(offset.to_le_bytes());
+        // A sample shows the instruction after the one that took the time.
+        let next = self.code.len();
+        self.add(body);
+        self.origins[next / GRANULE].counting |= 1 << (next % GRANULE);
+    }
+
+    pub fn origin(&self, offset: usize) -> Option<Origin> {
+        let Origins { first, pushed, counting, distances } =
+            self.origins.get(offset / GRANULE).filter(|it| it.first != 0)?;
+        let byte = offset % GRANULE;
+        Some(Origin {
+            address: u64::from(*first) + (distances >> (4 * byte) & 0xf),
+            is_pushed: pushed >> byte & 1 != 0,
+            is_counting: counting >> byte & 1 != 0,
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! All the stubs of one file, and the patches that lead to them.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::assemble::{Assembly, Piece};
+use super::births;
+use super::opening::{JUMP_BYTES, Refusal};
+use super::planner::Planner;
+use super::survey::Text;
+use crate::elf::Image;
+use crate::instrument::x86::JUMP;
+
+/// Which of a file's functions are to be counted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    None,
+    WithMcount,
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Birth,
+    Entry,
+    /// A call or a jump that has a counter of its own.
+    Site,
+}
+
+/// An instruction that is to lead to a stub.
+pub struct Patch {
+    pub purpose: Purpose,
+    /// What comes before the distance, if that changes too.
+    pub opcode: &'static [u8],
+    pub end: u32,
+    pub stub: u32,
+}
+
+/// A call or a jump that a stub counts.
+pub struct Site {
+    /// The end of its instruction.
+    pub end: u32,
+    pub callee: u32,
+    pub stub: u32,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub assembly: Assembly,
+    pub patches: Vec<Patch>,
+    /// In order of address, which is that of their counters.
+    pub sites: Vec<Site>,
+    /// The code that stubs have copies of. If that is not as the file has it, a breakpoint would be passed by.
+    pub copied: Vec<Range<u32>>,
+    /// By its start, each function that does not call mcount, and why it is not counted.
+    pub verdicts: Vec<(u64, Option<Refusal>)>,
+    /// How many functions have a stub at their opening.
+    pub entries: usize,
+}
+
+impl Plan {
+    /// Fails if the process of this file can't have any stubs. The inner error is why none of this file's
+    /// functions is counted.
+    pub fn of(image: &Image, wanted: Wanted) -> Result<(Plan, Result<()>)> {
+        ensure!(!image.defines_counter, "it has an mcount of its own");
+        image.meddling.map_or(Ok(()), |how| Err(anyhow!(how)))?;
+        let mut plan = Plan { assembly: Assembly::new(), ..Plan::default() };
+        let counted = image.with_bytes(|file| {
+            let text = match Text::of(image, file) {
+                Ok(text) => text,
+                Err(why) => return Ok(Err(why)),
+            };
+            let births = births::find(text)?;
+            let can_patch = Plan::check(text);
+            ensure!(
+                can_patch.is_ok() || births.is_empty(),
+                "it makes threads or processes, and its code can't be patched"
+            );
+            for birth in &births {
+                let (stub, end) =
+                    (plan.assembly.begin(), (birth.addresses.start + JUMP_BYTES) as u32);
+                for (index, piece) in Piece::birth(text, birth).iter().enumerate() {
+                    match index {
+                        1 => plan.assembly.run_on(birth.addresses.end - 2),
+                        _ => _ = plan.assembly.begin(),
+                    }
+                    plan.assembly.add(piece);
+                }
+                plan.patches.push(Patch { purpose: Purpose::Birth, opcode: &[JUMP], end, stub });
+            }
+            if wanted != Wanted::None && can_patch.is_ok() {
+                Planner::new(text, &births)?.plan(wanted, &mut plan);
+            }
+            Ok(can_patch)
+        });
+        plan.assembly.begin();
+        Ok((plan, counted.context("it has changed, or can't be read")??))
+    }
+
+    fn check(text: Text) -> Result<()> {
+        ensure!(!text.image.is_go, "it is written in Go, whose runtime walks its own stacks");
+        ensure!(
+            !text.code.writable && !text.image.has_text_relocations,
+            "its code is written to as it runs or loads"
+        );
+        Ok(())
+    }
+
+    /// A later patch of an instruction takes the place of an earlier one.
+    pub(super) fn patch(&mut self, purpose: Purpose, opcode: &'static [u8], end: u64, stub: u32) {
+        self.patches.push(Patch { purpose, opcode, end: end as u32, stub });
+    }
+
+    pub fn has(&self, purpose: Purpose) -> bool {
+        self.patches.iter().any(|patch| patch.purpose == purpose)
+    }
+
+    /// Whether it counts the function that begins here, although that does not call mcount.
+    pub fn counts(&self, start: u64) -> bool {
+        self.verdicts
+            .binary_search_by_key(&start, |it| it.0)
+            .is_ok_and(|at| self.verdicts[at].1.is_none())
+    }
+}

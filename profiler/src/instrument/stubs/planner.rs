@@ -1,0 +1,239 @@
+//! Choosing the stubs that count a file's functions.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use iced_x86::OpKind;
+use rustc_hash::FxHashMap;
+
+use super::assemble::Piece;
+use super::births::Birth;
+use super::opening::{self, JUMP_BYTES, Opening, Refusal, is_in_one_page};
+use super::plan::{Plan, Purpose, Site, Wanted};
+use super::survey::{Function, Landing, Linked, Survey, Text, Way};
+use crate::elf::Linking;
+use crate::instrument::lookups;
+use crate::instrument::x86::{CALL, IDLE_PREFIX, JUMP};
+
+/// A longer opening is not copied into the stub of each call.
+const LONGEST_COPY: usize = 48;
+
+fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+struct Entered {
+    /// The callee that its arcs name, and what a stub runs of it after counting.
+    body: Option<(u64, Piece)>,
+    /// The rest of it after its opening, if calls there may be diverted.
+    untouched: Option<Range<u64>>,
+}
+
+/// How a call can be led to a stub.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    None,
+    Patchable,
+    /// It is in its function's opening, and so is made from a stub already.
+    Copied,
+}
+
+pub struct Planner<'a> {
+    text: Text<'a>,
+    survey: Survey,
+    births: &'a [Birth],
+    /// The functions that hooks take over.
+    hooked: Vec<Range<u64>>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(text: Text<'a>, births: &'a [Birth]) -> Result<Planner<'a>> {
+        let survey = Survey::of(text);
+        let uses_gs = |it: &Function| it.uses_gs && !survey.may_hold_data(it);
+        ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
+        // `syscall` has no hook, but only a birth.
+        let syscall = text.image.runtime("syscall");
+        let hooked = text.image.runtime_functions().filter(|&it| Some(it) != syscall.as_ref());
+        Ok(Planner { text, survey, births, hooked: hooked.cloned().collect() })
+    }
+
+    fn is_hooked(&self, addresses: &Range<u64>) -> bool {
+        self.hooked.iter().any(|hooked| overlap(hooked, addresses))
+    }
+
+    fn without_mcount(&self, function: &Function) -> Result<Opening, Refusal> {
+        let start = function.addresses.start;
+        (!self.is_hooked(&function.addresses)).then_some(()).ok_or(Refusal::Hooked)?;
+        let opening = opening::without_mcount(self.text, &self.survey, function)?;
+        let addresses = match &opening {
+            Opening::Moved(addresses) => start..addresses.end.max(start + JUMP_BYTES),
+            Opening::Call { call, .. } => start..call.next_ip(),
+        };
+        // In a static program, it is the calls of some functions that are patched.
+        let leads_to_hook = |it: iced_x86::Instruction| {
+            let target = it.near_branch_target();
+            it.op0_kind() == OpKind::NearBranch64 && self.is_wrapped(target)
+        };
+        let is_taken = self.births.iter().any(|birth| overlap(&birth.addresses, &addresses))
+            || self.text.decoder(addresses).into_iter().any(leads_to_hook);
+        if is_taken { Err(Refusal::Hooked) } else { Ok(opening) }
+    }
+
+    fn is_wrapped(&self, address: u64) -> bool {
+        let image = self.text.image;
+        let starts = lookups::NAMES.iter().filter_map(|name| image.runtime(name));
+        image.linking == Linking::Static && starts.map(|it| it.start).any(|start| start == address)
+    }
+
+    /// Makes the stub for a function's opening. Returns what is then known of the function.
+    fn enter(&self, function: &Function, wanted: Wanted, plan: &mut Plan) -> Entered {
+        let (text, Range { start, end }) = (self.text, function.addresses.clone());
+        let is_plain = wanted == Wanted::All && !function.calls_counter;
+        let opening = match function.calls_counter {
+            true => opening::with_mcount(text, function),
+            false if is_plain && !self.survey.is_part(text.image, function) => {
+                let opening = self.without_mcount(function);
+                plan.verdicts.push((start, opening.as_ref().err().copied()));
+                opening.ok()
+            }
+            false => None,
+        };
+        let (stub, mut body, mut taken) = (plan.assembly.begin(), None, start);
+        plan.entries += usize::from(opening.is_some());
+        match opening {
+            Some(Opening::Moved(addresses)) => {
+                let moved = Piece::moved(text, addresses.clone(), addresses.end);
+                plan.assembly.add(&Piece::entry(start));
+                let shared = Piece::jump(start, plan.assembly.code.len() as u64);
+                plan.assembly.add(&moved);
+                body = Some((start + 1, if moved.len() <= LONGEST_COPY { moved } else { shared }));
+                taken = addresses.end;
+                plan.patch(Purpose::Entry, &[JUMP], start + JUMP_BYTES, stub);
+            }
+            Some(Opening::Call { call, caller, is_of_mcount, can_be_copied }) => {
+                plan.assembly.add(&Piece::early_call(start, &call, caller, is_of_mcount));
+                taken = call.next_ip();
+                body = can_be_copied.then(|| (taken, Piece::moved(text, start..call.ip(), taken)));
+                plan.patch(
+                    Purpose::Entry,
+                    if call.len() == 5 { &[CALL] } else { &[IDLE_PREFIX, CALL] },
+                    taken,
+                    stub,
+                );
+            }
+            None => {}
+        }
+        plan.copied.extend((taken > start).then_some(start as u32..taken as u32));
+        // A function without -pg may be handwritten, and hold data that looks like a call.
+        let is_trusted = function.calls_counter || is_plain && !self.survey.may_hold_data(function);
+        Entered {
+            body,
+            untouched: (is_trusted && !self.is_hooked(&function.addresses)).then_some(taken..end),
+        }
+    }
+
+    /// Each call of a function, and each jump to it from another, with what can be done about that.
+    fn ways_into(
+        &self,
+        function: &Function,
+        entered: &[Entered],
+    ) -> impl Iterator<Item = (u64, Reach)> {
+        let Range { start, end } = function.addresses;
+        let landings = self.survey.landings(start..start + 1).iter();
+        let is_loop = move |it: &&Landing| {
+            let is_own = (start + 1..=end).contains(&it.from.into());
+            it.way == Way::Table || matches!(it.way, Way::Jump | Way::Branch) && is_own
+        };
+        landings.filter(move |it| !is_loop(it)).map(|landing| {
+            let from = u64::from(landing.from);
+            let caller = from.checked_sub(1).and_then(|last| self.survey.index_at(last));
+            let reach = match caller.and_then(|index| entered[index].untouched.as_ref()) {
+                _ if !matches!(landing.way, Way::Call | Way::Jump | Way::Branch) => Reach::None,
+                Some(untouched) if from <= untouched.start => Reach::Copied,
+                Some(_) if landing.is_long && is_in_one_page(from - 4..from) => Reach::Patchable,
+                _ => Reach::None,
+            };
+            (from, reach)
+        })
+    }
+
+    /// A function whose opening can't be patched is counted all the same, if every way into it can be.
+    fn enter_by_callers(&self, entered: &mut [Entered], plan: &mut Plan) {
+        for at in 0..plan.verdicts.len() {
+            let (start, refusal) = plan.verdicts[at];
+            let is_open_to_it = matches!(
+                refusal,
+                Some(
+                    Refusal::JumpedInto
+                        | Refusal::TooShort
+                        | Refusal::Unmovable
+                        | Refusal::SpansPages
+                )
+            );
+            let Some(index) = self.survey.index_at(start).filter(|_| is_open_to_it) else {
+                continue;
+            };
+            let functions = &self.survey.functions;
+            let ways = Vec::from_iter(self.ways_into(&functions[index], entered));
+            let is_fallen_into =
+                index.checked_sub(1).is_some_and(|before| functions[before].falls_through);
+            if is_fallen_into || ways.is_empty() || ways.iter().any(|way| way.1 != Reach::Patchable)
+            {
+                continue;
+            }
+            let (stub, body) =
+                (plan.assembly.begin(), Piece::moved(self.text, start..start, start));
+            plan.assembly.add(&Piece::entry(start));
+            plan.assembly.add(&body);
+            ways.iter().for_each(|&(end, _)| plan.patch(Purpose::Entry, &[], end, stub));
+            (entered[index].body, plan.verdicts[at].1) = (Some((start + 1, body)), None);
+        }
+    }
+
+    pub fn plan(&self, wanted: Wanted, plan: &mut Plan) {
+        let functions = &self.survey.functions;
+        let mut entered = Vec::from_iter(functions.iter().map(|it| self.enter(it, wanted, plan)));
+        self.enter_by_callers(&mut entered, plan);
+        let mut sites = Vec::new();
+        for (function, Entered { body, .. }) in functions.iter().zip(&entered) {
+            if let Some(body) = body {
+                let ways = self.ways_into(function, &entered).filter(|way| way.1 != Reach::None);
+                let opcode = |reach| (reach == Reach::Patchable).then_some(&[][..]);
+                sites.extend(ways.map(|(end, reach)| {
+                    (end, opcode(reach), function.addresses.start, body, None)
+                }));
+            }
+        }
+        let slots = self.text.image.own_slots();
+        sites.extend(self.survey.linked.iter().filter_map(|&Linked { end, slot, opcode }| {
+            let (end, start) = (u64::from(end), *slots.get(&slot.into())?);
+            let callee =
+                self.survey.index_at(start).filter(|&at| functions[at].addresses.start == start)?;
+            let untouched = entered[self.survey.index_at(end - 1)?].untouched.as_ref()?;
+            let body = entered[callee]
+                .body
+                .as_ref()
+                .filter(|_| end > untouched.start && is_in_one_page(end - 6..end))?;
+            Some((end, Some(opcode), start, body, Some(u64::from(slot))))
+        }));
+        sites.sort_unstable_by_key(|site| site.0);
+        let mut exits = FxHashMap::default();
+        for (end, opcode, start, (callee, body), slot) in sites {
+            let guard = slot.map(|slot| {
+                let exit = *exits.entry(slot).or_insert_with(|| {
+                    let exit = plan.assembly.begin();
+                    plan.assembly.add(&Piece::exit(slot, start));
+                    exit
+                });
+                Piece::guard(slot, start, exit.into())
+            });
+            let stub = plan.assembly.begin();
+            guard.iter().for_each(|guard| plan.assembly.add(guard));
+            plan.assembly.count(start, body);
+            plan.sites.push(Site { end: end as u32, callee: *callee as u32, stub });
+            if let Some(opcode) = opcode {
+                plan.patch(Purpose::Site, opcode, end, stub);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Plans for small files of assembly.
+
+use super::opening::Refusal;
+use super::*;
+use crate::elf::Image;
+use crate::sys::memory::constant_file;
+
+/// A library with these exported functions, one straight after the other.
+fn library(functions: &[(&str, &str)]) -> Image {
+    let folder = arcprof_testkit::Folder::new("unused");
+    let text = functions.iter().map(|(name, code)| {
+        format!(".protected {name}\n.globl {name}\n.type {name}, @function\n{name}: .cfi_startproc\n{code}\n.cfi_endproc\n.size {name}, . - {name}\n")
+    });
+    folder.write("f.s", String::from_iter(text));
+    folder.run("gcc -shared -nostdlib f.s -o f.so");
+    let file = constant_file("f", &std::fs::read(folder.path("f.so")).unwrap()).unwrap();
+    Image::open(file, "/f.so".into()).unwrap()
+}
+
+fn plan(image: &Image) -> Plan {
+    Plan::of(image, Wanted::All).unwrap().0
+}
+
+#[test]
+fn each_kind_of_opening_gets_its_verdict() {
+    let far_loop = "inc %eax; 1: .fill 80, 1, 0x90; dec %edi; jg 1b; ret";
+    let by_table =
+        "push %rbx; 1: lea 2f(%rip), %rax; movslq (%rax), %rdx; add %rdx, %rax; jmp *%rax
+        .pushsection .rodata; 2: .long 1b - 2b; .popsection";
+    for (code, verdict) in [
+        ("mov $1, %eax; ret", None),
+        ("ret; .fill 4, 1, 0x90", None),
+        ("push %rbx; call next; pop %rbx; ret", None),
+        ("1: dec %edi; jg 1b; ret", None),
+        ("ret", Some(Refusal::TooShort)),
+        (far_loop, Some(Refusal::JumpedInto)),
+        (by_table, Some(Refusal::JumpedInto)),
+        ("push %rbx; call *%rax; pop %rbx; ret", Some(Refusal::Unmovable)),
+        ("jrcxz 1f; mov $1, %eax; 1: ret", Some(Refusal::Unmovable)),
+        ("adc $0, %rax; nop; ret", Some(Refusal::TakesFlags)),
+        ("mov f(%rip), %eax; ret", Some(Refusal::Read)),
+        ("mov $1, %eax; ret; .byte 6", Some(Refusal::Garbled)),
+        (".cfi_undefined %rip; mov $1, %eax; ret", Some(Refusal::NotCalled)),
+    ] {
+        let image = library(&[("f", code), ("next", "mov $2, %eax; ret")]);
+        assert_eq!(plan(&image).verdicts[0].1, verdict, "{code}");
+    }
+}
+
+#[test]
+fn data_that_looks_like_a_call_is_not_patched() {
+    let sites = |first| {
+        let code = format!("{first}; ret; 1: .byte 0xe8, 0, 0, 0, 0");
+        plan(&library(&[("f", &code), ("next", "mov $2, %eax; ret")])).sites.len()
+    };
+    assert_eq!([sites("mov $1, %eax"), sites("mov 1f(%rip), %eax")], [1, 0]);
+}
+
+#[test]
+fn every_byte_of_a_stub_stands_for_an_instruction_of_its_function() {
+    let opening = "test %edi, %edi; js 1f; movabs $1, %rax; 1: ret";
+    let image = library(&[("f", opening), ("caller", "mov $1, %edi; call f; ret")]);
+    let (plan, start) = (plan(&image), image.symbols().named("f").unwrap().addresses.start);
+    let stub = plan.sites[0].stub as usize;
+    let origins =
+        Vec::from_iter([0, 9, 11, 17, 27].map(|at| plan.assembly.origin(stub + at).unwrap()));
+    assert_eq!(Vec::from_iter(origins.iter().map(|it| it.address - start)), [0, 0, 2, 4, 14]);
+    assert_eq!(
+        Vec::from_iter(origins.iter().map(|it| it.is_counting)),
+        [true, true, false, false, false]
+    );
+}
+
+#[test]
+fn only_system_calls_that_may_make_a_task_are_births() {
+    for (code, is_birth) in [
+        ("mov $57, %eax; syscall; ret", true),
+        ("mov $435, %r8d; mov %r8d, %eax; syscall; ret", true),
+        ("mov %rdi, %rax; syscall; ret", true),
+        ("mov $202, %r8d; mov %r8d, %eax; syscall; ret", false),
+        ("mov $0x050f, %eax; ret", false),
+    ] {
+        let (plan, _) = Plan::of(&library(&[("f", code)]), Wanted::None).unwrap();
+        assert_eq!(plan.has(Purpose::Birth), is_birth, "{code}");
+    }
+}
+
+#[test]
+fn a_file_that_would_upset_the_stubs_rules_them_out() {
+    for code in ["wrgsbase %rdi; ret", "mov %gs:8, %rax; ret", "mov $56, %eax; 1: syscall; jmp 1b"]
+    {
+        assert!(Plan::of(&library(&[("f", code)]), Wanted::All).is_err(), "{code}");
+    }
+}

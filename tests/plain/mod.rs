@@ -1,0 +1,14 @@
+//! `--count-in`, `--count-all` and `--count`, on code that was not built with `-pg`.
+
+mod advice;
+mod exact;
+mod harmless;
+mod real;
+
+use crate::support::*;
+
+fn with_plain(name: &str, flags: &str) -> Folder {
+    let folder = public_folder();
+    folder.run(&format!("gcc -O2 -g -pthread src/{name}.c -o {name} {flags}"));
+    folder
+}
