@@ -208,7 +208,9 @@ impl AttachedUprobes {
             let pid = version.pid();
             *until =
                 until.or_else(|| Some(self.loads.range((pid, *since + 1)..(pid + 1, 0)).next()?.1));
-            latest.entry(pid).and_modify(|time| *time = (*since).max(*time)).or_insert(*since);
+            // While the maps were being read, the version before this one may have had more calls.
+            let begun = if *since < began { *since } else { 0 };
+            latest.entry(pid).and_modify(|time| *time = begun.max(*time)).or_insert(begun);
         }
         self.loads.retain(|&(_, time)| time >= began);
         for ((process, map_version), arcs) in found {

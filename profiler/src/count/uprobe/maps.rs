@@ -60,7 +60,8 @@ impl ArcMaps {
             bpf::read_all(map, |key, calls| *totals.entry(key).or_default() += calls)?;
         }
         let mut found = BTreeMap::<_, Vec<_>>::new();
-        for (key, total) in totals {
+        // An arc that has 0 is about to get its first call, and so must not be forgotten.
+        for (key, total) in totals.into_iter().filter(|&(_, total)| total > 0) {
             if let calls @ 1.. = total.saturating_sub(self.taken.insert(key, total).unwrap_or(0)) {
                 let (caller, callee) = (RuntimeAddr(key.caller), RuntimeAddr(key.callee));
                 let arc = RawArc { tid: 0, caller, callee, calls };
