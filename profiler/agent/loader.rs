@@ -1,7 +1,7 @@
 //! What the agent does when the loader has added or removed libraries.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::abi::{self, Reply};
 use crate::sys::{self, ClockGettime};
@@ -29,12 +29,21 @@ struct Library {
 }
 
 static R_DEBUG: AtomicUsize = AtomicUsize::new(0);
+/// Before glibc 2.35, a program that names `_r_debug` gets a copy, and the loader leaves its own in the middle
+/// of a change for good.
+static IS_STATE_STALE: AtomicBool = AtomicBool::new(false);
 static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
 
 pub fn open(greeting: &Reply) {
     mappings::SNAPSHOT.store(greeting.snapshot, Relaxed);
     R_DEBUG.store(greeting.r_debug as usize, Relaxed);
     CLOCK_GETTIME.store(greeting.clock_gettime as usize, Relaxed);
+    IS_STATE_STALE.store(is_changing(), Relaxed);
+}
+
+fn is_changing() -> bool {
+    const RT_CONSISTENT: u32 = 0;
+    debug().is_some_and(|debug| debug.state.load(Relaxed) != RT_CONSISTENT)
 }
 
 fn debug() -> Option<&'static Debug> {
@@ -57,9 +66,8 @@ pub fn rename_agent() {
 /// For a launched program. It runs under the loader's lock, so nothing new can be mapped where an
 /// unloaded library was until the recorder has collected that library's calls.
 pub extern "C" fn report() {
-    const RT_CONSISTENT: u32 = 0;
     let Some(header) = arena::header() else { return };
-    if debug().is_some_and(|debug| debug.state.load(Relaxed) != RT_CONSISTENT) {
+    if is_changing() && !IS_STATE_STALE.load(Relaxed) {
         return;
     }
     let (request, mut reply) = (recorder::request(abi::LOADED), Reply::default());
