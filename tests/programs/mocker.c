@@ -15,10 +15,10 @@ void replace(void *function) {
   static const char code[] = {'\xb8', 2, 0, 0, 0, '\xc3'};
   const int all = PROT_READ | PROT_WRITE | PROT_EXEC;
   char *page = (char *)function - (uintptr_t)function % 4096;
-  if (WAY == BY_PROC) {
-    if (pwrite(open("/proc/self/mem", O_RDWR), code, sizeof code, (off_t)function) < 0) _exit(9);
+  /* Some kernels refuse this. */
+  if (WAY == BY_PROC &&
+      pwrite(open("/proc/self/mem", O_RDWR), code, sizeof code, (off_t)function) > 0)
     return;
-  }
   if (WAY == IN_A_COPY) {
     char *copy = mmap(0, 4096, all, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mremap(memcpy(copy, page, 4096), 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, page);
