@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use arcprof_testkit::{Folder, Puppet, Talk};
 
+use super::middle;
 use crate::system;
 
 /// A recorder, and the seconds until it said `recording`.
@@ -14,11 +15,6 @@ fn attach(folder: &Folder, options: &str, pid: u32) -> (Talk, f64) {
         Talk::start(folder, &format!("arcprof record -q -o run.arcprof {options} -p {pid} 2>&1"));
     recorder.hear_until("recording");
     (recorder, began.elapsed().as_secs_f64())
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
@@ -49,7 +45,7 @@ fn pauses(folder: &Folder, rounds: u32) {
         };
         let all: Vec<_> = (0..rounds).map(round).collect();
         let [start, call, sleep] =
-            [0, 1, 2].map(|at| median(all.iter().map(|it| it[at]).collect()));
+            [0, 1, 2].map(|at| middle(all.iter().map(|it| it[at]).collect()));
         let name = if engine.is_empty() { "not attached" } else { engine };
         println!("| {name} | {start:.0} ms | {call:.2} ms | {sleep:.2} ms |");
     }
@@ -80,7 +76,7 @@ fn many_sites(folder: &Folder, rounds: u32) {
     let cycle = |_| seconds(|| attach(folder, "--count 'f*'", target.pid).0.interrupt());
     println!(
         "70,000 sites attached and detached: {:.2} s.",
-        median((0..rounds).map(cycle).collect())
+        middle((0..rounds).map(cycle).collect())
     );
 }
 

@@ -60,6 +60,12 @@ pub fn timings<const N: usize>(
     })
 }
 
+/// The median of these, or the higher of the two in the middle.
+fn middle(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 /// On a shared core, the best time is partly luck.
 pub fn median<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N]) -> [f64; N] {
     timings(folder, rounds, commands).map(|[_, median]| median)

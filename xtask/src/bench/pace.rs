@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use arcprof_testkit::{Folder, Talk};
 
 use super::record::{counted, recording};
-use super::{loads, median};
+use super::{loads, median, middle};
 
 const LUA: &str = "src/workload.lua 1000";
 const SQLITE: &str = "400000";
@@ -26,9 +26,7 @@ fn ratio(folder: &Folder, rounds: u32, ours: &str, theirs: &str) -> f64 {
         folder.run(&format!("{} & {}; wait $!", timed("ours", ours), timed("theirs", theirs)));
         seconds("ours") / seconds("theirs")
     };
-    let mut ratios = Vec::from_iter((0..rounds).map(round));
-    ratios.sort_by(f64::total_cmp);
-    ratios[ratios.len() / 2]
+    middle((0..rounds).map(round).collect())
 }
 
 fn launched(folder: &Folder, rounds: u32) -> Result<()> {
