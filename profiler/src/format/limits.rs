@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 const MILLION: u64 = 1_000_000;
 
 /// The tables, by their tags from 1, with their limits in millions of rows.
-const TABLES: [(&str, u64); 10] = [
+const TABLES: [(&str, u64); 13] = [
     ("runs", 1),
     ("modules", 1),
     ("source files", 10),
@@ -19,6 +19,9 @@ const TABLES: [(&str, u64); 10] = [
     ("threads", 10),
     ("arcs", 100),
     ("stacks", 100),
+    ("waits", 100),
+    ("timings", 100),
+    ("slow calls", 100),
 ];
 const RUNS: u64 = 1;
 const LOCATIONS: u64 = 5;

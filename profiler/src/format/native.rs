@@ -132,7 +132,7 @@ mod tests {
 
     use super::*;
     use crate::profile::generate::{profiles, seeded};
-    use crate::profile::{Calls, Frame, FrameId, LocationId, Merger, Stack, ThreadId};
+    use crate::profile::{Calls, Frame, FrameId, LocationId, Merger, Series, Stack, ThreadId};
 
     fn refusal(profile: &Profile) -> String {
         decode(&encode(profile).unwrap()[..]).unwrap_err().to_string()
@@ -159,7 +159,8 @@ mod tests {
         };
         profile.frames = (0..150_000).map(frame).collect();
         let (thread, leaf, kind) = (ThreadId(0), FrameId(149_999), Default::default());
-        profile.stacks = vec![Stack { thread, leaf, kind, samples: 1, nanoseconds: 1 }];
+        let slices = Series::from_iter([(0, 1)]);
+        profile.stacks = vec![Stack { thread, leaf, kind, samples: 1, nanoseconds: 1, slices }];
         let sum = merged_in_pieces(vec![profile.clone(); 2]);
         assert_eq!((sum.frames.len(), sum.stacks.len()), (300_000, 2));
         assert!(sum.stacks.iter().all(|stack| sum.walk(stack.leaf).eq(profile.walk(leaf))));
@@ -196,14 +197,19 @@ mod tests {
         #[test]
         fn a_sound_checksum_does_not_excuse_unsound_contents(profile in profiles()) {
             let (thread, first) = (ThreadId(0), LocationId(0));
-            let arc = Calls { thread, caller: first, callee: first, count: u64::MAX };
+            let (count, slices) = (u64::MAX, Series::from_iter([(0, u64::MAX)]));
+            let arc = Calls { thread, caller: first, callee: first, count, slices };
 
             let mut dangling = profile.clone();
-            dangling.arcs.push(Calls { callee: LocationId(99), count: 1, ..arc });
+            dangling.arcs.push(Calls { callee: LocationId(99), ..arc.clone() });
             prop_assert!(refusal(&dangling).contains("location"));
 
+            let mut uneven = profile.clone();
+            uneven.arcs.push(Calls { count: 1, ..arc.clone() });
+            prop_assert!(refusal(&uneven).contains("do not add up"));
+
             let mut overflowing = profile.clone();
-            overflowing.arcs.extend([arc, arc]);
+            overflowing.arcs.extend([arc.clone(), arc]);
             prop_assert!(refusal(&overflowing).contains("64 bits"));
 
             let mut looping = profile;

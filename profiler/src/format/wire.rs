@@ -38,7 +38,7 @@ unchanged!(bool, u8, u32, u64, String);
 newtypes!(
     ElfAddr => u64, model::RunId => u32, model::ModuleId => u32, model::SourceId => u32,
     model::FunctionId => u32, model::LocationId => u32, model::FrameId => u32,
-    model::ProcessId => u32, model::ThreadId => u32
+    model::ProcessId => u32, model::ThreadId => u32, model::Series => Vec<u8>
 );
 
 impl<A: Convert<B>, B> Convert<Vec<B>> for Vec<A> {
@@ -87,6 +87,9 @@ messages! {
         threads: Vec<Thread> = (message, repeated, tag = "8"),
         arcs: Vec<Calls> = (message, repeated, tag = "9"),
         stacks: Vec<Stack> = (message, repeated, tag = "10"),
+        waits: Vec<Stack> = (message, repeated, tag = "11"),
+        timings: Vec<Timing> = (message, repeated, tag = "12"),
+        slow_calls: Vec<SlowCall> = (message, repeated, tag = "13"),
     }
     Run {
         command: Vec<String> = (string, repeated, tag = "1"),
@@ -104,6 +107,9 @@ messages! {
         notes: Vec<String> = (string, repeated, tag = "13"),
         chosen: Vec<String> = (string, repeated, tag = "14"),
         estimated: bool = (bool, tag = "15"),
+        slice_ns: u64 = (uint64, tag = "16"),
+        has_waits: bool = (bool, tag = "17"),
+        timed: Vec<String> = (string, repeated, tag = "18"),
     }
     Module {
         path: String = (string, tag = "1"),
@@ -141,6 +147,7 @@ messages! {
         executables: Vec<u32> = (uint32, repeated, tag = "4"),
         counted: Vec<u32> = (uint32, repeated, tag = "5"),
         first_seen_unix_ns: u64 = (uint64, tag = "6"),
+        parent_pid: u32 = (uint32, tag = "7"),
     }
     Thread {
         process: u32 = (uint32, tag = "1"),
@@ -148,12 +155,14 @@ messages! {
         name: String = (string, tag = "3"),
         cpu_ns: u64 = (uint64, tag = "4"),
         paused_ns: u64 = (uint64, tag = "5"),
+        paused: Vec<u8> = (bytes = "vec", tag = "6"),
     }
     Calls {
         thread: u32 = (uint32, tag = "1"),
         caller: u32 = (uint32, tag = "2"),
         callee: u32 = (uint32, tag = "3"),
         count: u64 = (uint64, tag = "4"),
+        slices: Vec<u8> = (bytes = "vec", tag = "5"),
     }
     Stack {
         thread: u32 = (uint32, tag = "1"),
@@ -161,19 +170,33 @@ messages! {
         kind: u32 = (uint32, tag = "3"),
         samples: u64 = (uint64, tag = "4"),
         nanoseconds: u64 = (uint64, tag = "5"),
+        slices: Vec<u8> = (bytes = "vec", tag = "6"),
+    }
+    Timing {
+        thread: u32 = (uint32, tag = "1"),
+        callee: u32 = (uint32, tag = "2"),
+        slice: u32 = (uint32, tag = "3"),
+        durations: Vec<u8> = (bytes = "vec", tag = "4"),
+    }
+    SlowCall {
+        thread: u32 = (uint32, tag = "1"),
+        callee: u32 = (uint32, tag = "2"),
+        start_ns: u64 = (uint64, tag = "3"),
+        duration_ns: u64 = (uint64, tag = "4"),
     }
 }
 
 impl Convert<u32> for model::StackKind {
     fn convert(self) -> u32 {
-        u32::from(self.system) | u32::from(self.overhead) << 1 | u32::from(self.truncated) << 2
+        let bits = [self.preempted, self.truncated, self.overhead, self.system];
+        bits.into_iter().fold(0, |higher, bit| higher << 1 | u32::from(bit))
     }
 }
 
 impl Convert<model::StackKind> for u32 {
     fn convert(self) -> model::StackKind {
         let bit = |number: u32| self >> number & 1 != 0;
-        model::StackKind { system: bit(0), overhead: bit(1), truncated: bit(2) }
+        model::StackKind { system: bit(0), overhead: bit(1), truncated: bit(2), preempted: bit(3) }
     }
 }
 

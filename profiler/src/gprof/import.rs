@@ -53,7 +53,13 @@ impl Importer<'_> {
             let start = program.image.function_at(target).map_or(target.0, |it| it.addresses.start);
             let site = program.call_site(gmon.origin, near, start);
             let site = site.or_else(|| self.any_call_near(near)).unwrap_or(near);
-            Calls { thread: ThreadId(0), caller: self.locate(site, false), callee, count }
+            Calls {
+                thread: ThreadId(0),
+                caller: self.locate(site, false),
+                callee,
+                count,
+                ..Calls::default()
+            }
         });
         arcs.collect()
     }
@@ -91,7 +97,14 @@ impl Importer<'_> {
                 let location = self.locate(ElfAddr(address), false);
                 let leaf = self.tables.frame(Frame { location, caller: None });
                 let kind = StackKind { overhead, ..StackKind::default() };
-                stacks.push(Stack { thread: ThreadId(0), leaf, kind, samples, nanoseconds });
+                stacks.push(Stack {
+                    thread: ThreadId(0),
+                    leaf,
+                    kind,
+                    samples,
+                    nanoseconds,
+                    ..Stack::default()
+                });
             }
         }
         stacks
@@ -128,8 +141,9 @@ pub fn import(gmon: &Gmon, program: &Program, mut run: Run) -> Result<Profile> {
             executables: vec![module],
             counted: Vec::from_iter((!arcs.is_empty()).then_some(module)),
             first_seen_unix_ns: 0,
+            parent_pid: 0,
         }],
-        threads: vec![Thread { process: ProcessId(0), tid: 0, name, cpu_ns, paused_ns: 0 }],
+        threads: vec![Thread { process: ProcessId(0), tid: 0, name, cpu_ns, ..Thread::default() }],
         arcs,
         stacks,
         ..Profile::default()

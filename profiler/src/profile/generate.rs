@@ -13,6 +13,13 @@ pub fn seeded() -> ProptestConfig {
 
 const FUNCTIONS: u32 = 6;
 const THREADS: u32 = 3;
+const SLICES: u64 = 10;
+const SLICE_NS: u64 = 100_000_000;
+
+/// Shares an amount between two slices, which follow from it.
+fn spread(amount: u64) -> Series {
+    Series::from_iter([(amount % SLICES, amount / 3), (amount / 7 % SLICES, amount - amount / 3)])
+}
 
 pub fn profiles() -> impl Strategy<Value = Profile> {
     let arc = (0..THREADS, 0..FUNCTIONS, 0..FUNCTIONS, 1..1_u64 << 40);
@@ -50,7 +57,9 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                 caller: LocationId(caller),
                 callee: LocationId(callee),
                 count,
+                slices: spread(count),
             });
+            let arcs = Vec::from_iter(arcs);
             let stacks = stacks.into_iter().map(|(thread, path, flags, samples)| {
                 let push =
                     |caller, at| Some(code.frame(Frame { location: LocationId(at), caller }));
@@ -58,10 +67,30 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                 Stack {
                     thread: ThreadId(thread),
                     leaf: path.into_iter().fold(None, push).unwrap(),
-                    kind: StackKind { system, overhead, truncated },
+                    kind: StackKind { system, overhead, truncated, preempted: false },
                     samples,
                     nanoseconds: samples * 1_000_000,
+                    slices: spread(samples),
                 }
+            });
+            let stacks = Vec::from_iter(stacks);
+            let waits = stacks.iter().step_by(2).map(|stack| Stack {
+                kind: StackKind { preempted: stack.kind.system, ..StackKind::default() },
+                slices: spread(stack.nanoseconds),
+                ..stack.clone()
+            });
+            let timed = arcs.iter().step_by(3).map(|arc| (arc.thread, arc.callee, arc.count));
+            let timings = timed.clone().map(|(thread, callee, count)| Timing {
+                thread,
+                callee,
+                slice: (count % SLICES) as u32,
+                durations: Series::from_iter([(count % 1000, count / 2), (count % SLICE_NS, 1)]),
+            });
+            let slow_calls = timed.map(|(thread, callee, count)| SlowCall {
+                thread,
+                callee,
+                start_ns: count % SLICES * SLICE_NS,
+                duration_ns: count % SLICE_NS,
             });
             let threads = (7..).zip(cpu).map(|(tid, (cpu_ns, paused_ns))| Thread {
                 process: ProcessId(0),
@@ -69,9 +98,17 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                 name: name.clone(),
                 cpu_ns,
                 paused_ns,
+                paused: spread(paused_ns),
             });
             let measurements = Profile {
-                runs: vec![Run { frequency: 1000, notes: vec![name.clone()], ..Run::default() }],
+                runs: vec![Run {
+                    frequency: 1000,
+                    notes: vec![name.clone()],
+                    wall_ns: SLICES * SLICE_NS,
+                    slice_ns: SLICE_NS,
+                    has_waits: true,
+                    ..Run::default()
+                }],
                 processes: vec![Process {
                     run: RunId(0),
                     pid: 7,
@@ -79,10 +116,14 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     executables: vec![module],
                     counted: vec![module],
                     first_seen_unix_ns,
+                    parent_pid: 1,
                 }],
                 threads: threads.collect(),
-                arcs: arcs.collect(),
-                stacks: stacks.collect(),
+                waits: waits.collect(),
+                timings: timings.collect(),
+                slow_calls: slow_calls.collect(),
+                arcs,
+                stacks,
                 ..Profile::default()
             };
             code.finish(measurements)
@@ -122,10 +163,15 @@ pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &
         tid,
         name: "worker".into(),
         cpu_ns: if tid == 0 { 0 } else { 1_000_000_000 },
-        paused_ns: 0,
+        ..Thread::default()
     };
-    let arc =
-        |row| Calls { thread: ThreadId::at(row), caller: location, callee: location, count: 10 };
+    let arc = |row| Calls {
+        thread: ThreadId::at(row),
+        caller: location,
+        callee: location,
+        count: 10,
+        ..Calls::default()
+    };
     code.finish(Profile {
         runs: vec![Run { started_unix_ns, ..Run::default() }],
         processes: vec![Process {
@@ -135,6 +181,7 @@ pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &
             executables: vec![module],
             counted: vec![module],
             first_seen_unix_ns,
+            parent_pid: 0,
         }],
         threads: tids.iter().map(thread).collect(),
         arcs: (0..tids.len()).map(arc).collect(),

@@ -67,10 +67,22 @@ impl Merger {
             callee: locations[arc.callee.index()],
             ..arc
         }));
-        sum.stacks.extend(other.stacks.into_iter().map(|stack| Stack {
+        let stack = |stack: Stack| Stack {
             thread: thread(stack.thread),
             leaf: frames[stack.leaf.index()],
             ..stack
+        };
+        sum.stacks.extend(other.stacks.into_iter().map(stack));
+        sum.waits.extend(other.waits.into_iter().map(stack));
+        sum.timings.extend(other.timings.into_iter().map(|timing| Timing {
+            thread: thread(timing.thread),
+            callee: locations[timing.callee.index()],
+            ..timing
+        }));
+        sum.slow_calls.extend(other.slow_calls.into_iter().map(|call| SlowCall {
+            thread: thread(call.thread),
+            callee: locations[call.callee.index()],
+            ..call
         }));
     }
 

@@ -11,6 +11,7 @@ pub mod generate;
 mod identity;
 mod merge;
 mod retain;
+mod series;
 mod text;
 mod validate;
 
@@ -18,10 +19,15 @@ pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
 pub use choice::Choice;
 pub use merge::Merger;
+pub use series::Series;
 pub use text::printable;
 
 /// The most frames that a stack may have.
 pub const MAX_DEPTH: usize = 4096;
+/// The most slices that a run may have.
+pub const MAX_SLICES: u64 = 1024;
+/// The name of the function and the module that stand in for a wait's stack where that is not known.
+pub const NO_STACK: &str = "[no stack]";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -36,6 +42,10 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     pub arcs: Vec<Calls>,
     pub stacks: Vec<Stack>,
+    /// Time off the CPU. A thread's rows add up to all its waiting, in a run that [has them](Run::has_waits).
+    pub waits: Vec<Stack>,
+    pub timings: Vec<Timing>,
+    pub slow_calls: Vec<SlowCall>,
 }
 
 macro_rules! indices {
@@ -101,6 +111,19 @@ pub struct Run {
     pub chosen: Vec<String>,
     /// It comes from a gmon file. Its stacks are leaves alone, so callers' times are estimates.
     pub estimated: bool,
+    /// The length of its slices of time, which count from its start. Zero if it has no timeline.
+    pub slice_ns: u64,
+    /// Time off the CPU was measured.
+    pub has_waits: bool,
+    /// The patterns of `--latency`.
+    pub timed: Vec<String>,
+}
+
+impl Run {
+    /// How many slices it has. The last ends with the run, and so may be shorter than the others.
+    pub fn slices(&self) -> u64 {
+        if self.slice_ns == 0 { 0 } else { self.wall_ns.div_ceil(self.slice_ns).max(1) }
+    }
 }
 
 /// An executable or a library. Code outside any file has a module with a name in brackets.
@@ -163,7 +186,7 @@ pub struct Frame {
     pub caller: Option<FrameId>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Process {
     pub run: RunId,
     pub pid: u32,
@@ -175,9 +198,11 @@ pub struct Process {
     /// When the recorder first saw it, or 0 if that is not known. Rows of different runs that agree
     /// in this, in the host and in the pid are one process: see [`Profile::group_by_process`].
     pub first_seen_unix_ns: u64,
+    /// The recorded process that forked it, or 0 if there is none or that is not known.
+    pub parent_pid: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Thread {
     pub process: ProcessId,
     /// Zero in the row for calls that are known only by process.
@@ -187,25 +212,31 @@ pub struct Thread {
     pub cpu_ns: u64,
     /// Time sampled while `moncontrol` had profiling off.
     pub paused_ns: u64,
+    /// That time by slice. Empty if the run has no timeline.
+    pub paused: Series,
 }
 
 /// An arc of the call graph, in one thread.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Calls {
     pub thread: ThreadId,
     pub caller: LocationId,
     pub callee: LocationId,
     pub count: u64,
+    /// The count by slice. Empty if the run has no timeline.
+    pub slices: Series,
 }
 
 /// The samples of one thread that had the same stack.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stack {
     pub thread: ThreadId,
     pub leaf: FrameId,
     pub kind: StackKind,
     pub samples: u64,
     pub nanoseconds: u64,
+    /// By slice: the samples of CPU time, or the nanoseconds of a wait. Empty if the run has no timeline.
+    pub slices: Series,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -216,6 +247,29 @@ pub struct StackKind {
     pub overhead: bool,
     /// The outermost callers are missing.
     pub truncated: bool,
+    /// In a wait: the thread could run, and had no CPU. Otherwise it was blocked.
+    pub preempted: bool,
+}
+
+/// The timed calls of one function that returned in one thread and one slice. A function that was
+/// timed has a row even if no call returned.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Timing {
+    pub thread: ThreadId,
+    pub callee: LocationId,
+    pub slice: u32,
+    /// The number of calls by their wall time, which is in nanoseconds and right to 1%.
+    pub durations: Series,
+}
+
+/// One of the ten slowest calls of a timed function in one thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SlowCall {
+    pub thread: ThreadId,
+    pub callee: LocationId,
+    /// From the start of the run. Zero for a call that began before that.
+    pub start_ns: u64,
+    pub duration_ns: u64,
 }
 
 /// The CPU time of some of a run's threads.

@@ -57,6 +57,9 @@ impl Profile {
             |id: &mut ThreadId| threads[id.index()].map(|to| *id = ThreadId::at(to)).is_some();
         self.arcs.retain_mut(|arc| follow(&mut arc.thread));
         self.stacks.retain_mut(|stack| follow(&mut stack.thread));
+        self.waits.retain_mut(|wait| follow(&mut wait.thread));
+        self.timings.retain_mut(|timing| follow(&mut timing.thread));
+        self.slow_calls.retain_mut(|call| follow(&mut call.thread));
     }
 }
 

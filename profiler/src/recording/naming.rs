@@ -71,6 +71,7 @@ pub fn into_profile(
         run: RunId(0),
         pid: process.pid,
         first_seen_unix_ns: process.first_seen,
+        parent_pid: 0,
         name: process.name,
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),
@@ -80,6 +81,7 @@ pub fn into_profile(
         caller: locations[&caller],
         callee: locations[&callee],
         count,
+        ..Calls::default()
     });
     let stacks = measurements.samples.into_iter().map(|((thread, leaf, kind), samples)| Stack {
         thread,
@@ -87,6 +89,7 @@ pub fn into_profile(
         kind,
         samples,
         nanoseconds: samples * measurements.period_ns,
+        ..Stack::default()
     });
     tables.finish(Profile {
         runs: vec![measurements.run],

@@ -264,7 +264,7 @@ impl Model {
         *self.state.threads.entry((process, tid)).or_insert_with(|| {
             let id = ThreadId::at(self.measurements.threads.len());
             let name = self.measurements.processes[process.index()].name.clone();
-            self.measurements.threads.push(Thread { process, tid, name, cpu_ns: 0, paused_ns: 0 });
+            self.measurements.threads.push(Thread { process, tid, name, ..Thread::default() });
             self.state.running.extend((tid != 0).then_some(id));
             id
         })

@@ -36,6 +36,7 @@ impl Program {
             executables: vec![],
             counted: vec![],
             first_seen_unix_ns: 0,
+            parent_pid: 0,
         });
         self.thread("main");
     }
@@ -44,7 +45,7 @@ impl Program {
     fn thread(&mut self, name: &str) {
         let process = ProcessId::at(self.rows.processes.len() - 1);
         let tid = self.rows.threads.len() as u32 + 1;
-        self.rows.threads.push(Thread { process, tid, name: name.into(), cpu_ns: 0, paused_ns: 0 });
+        self.rows.threads.push(Thread { process, tid, name: name.into(), ..Thread::default() });
     }
 
     fn location(&mut self, number: usize, offset: usize) -> LocationId {
@@ -66,7 +67,7 @@ impl Program {
     fn call(&mut self, caller: usize, site: usize, callee: usize, count: u64) {
         let (caller, callee) = (self.location(caller, site), self.location(callee, 0));
         let thread = ThreadId::at(self.rows.threads.len() - 1);
-        self.rows.arcs.push(Calls { thread, caller, callee, count });
+        self.rows.arcs.push(Calls { thread, caller, callee, count, ..Calls::default() });
     }
 
     /// Function 0 calls each of the next functions once.
@@ -83,7 +84,14 @@ impl Program {
         let (leaf, kind) = (stack.into_iter().fold(None, push).unwrap(), StackKind::default());
         let (thread, nanoseconds) = (ThreadId::at(self.rows.threads.len() - 1), samples * TICK);
         self.rows.threads[thread.index()].cpu_ns += nanoseconds;
-        self.rows.stacks.push(Stack { thread, leaf, kind, samples, nanoseconds });
+        self.rows.stacks.push(Stack {
+            thread,
+            leaf,
+            kind,
+            samples,
+            nanoseconds,
+            ..Stack::default()
+        });
     }
 
     /// Checks Pyroscope's limits and the totals too.
