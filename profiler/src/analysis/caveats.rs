@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Totals;
-use crate::profile::{Process, Profile};
+use crate::profile::{Process, Profile, RunId};
 
 /// Notices a recording that comes a second time.
 #[derive(Default)]
@@ -38,6 +38,22 @@ impl Totals {
             self.notes.push(
                 "Some of these runs did not count calls that others did. Times cover every run, \
                  and calls only those that counted them."
+                    .into(),
+            );
+        }
+        let without = self.runs.iter().filter(|&&id| !profile[id].has_waits).count();
+        if self.waited.is_some() && without > 0 {
+            self.notes.push(format!(
+                "Waits were not measured in {without} of these {} runs. CPU time covers every run, \
+                 and waiting only the others.",
+                self.runs.len()
+            ));
+        }
+        let timed = |&id: &RunId| BTreeSet::from_iter(&profile[id].timed);
+        if self.runs.windows(2).any(|pair| timed(&pair[0]) != timed(&pair[1])) {
+            self.notes.push(
+                "These runs did not all time the same functions. A latency covers only the runs \
+                 that measured it."
                     .into(),
             );
         }

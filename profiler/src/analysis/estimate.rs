@@ -18,8 +18,8 @@ pub struct Shares<'a> {
 impl<'a> Shares<'a> {
     /// `None` if every run has stacks.
     pub fn of(profile: &'a Profile, selection: &Selection) -> Option<Self> {
-        profile.runs.iter().find(|run| run.estimated)?;
-        let takes = |thread| selection.has(thread) && profile.is_estimated(thread);
+        let takes = |thread| profile.is_estimated(thread);
+        selection.threads(profile).find(|&thread| takes(thread))?;
         let function = |location: LocationId| profile[location].function.index();
         let mut own = vec![0.0; profile.functions.len()];
         for (_, stack, seconds) in selection.stacks(profile) {
@@ -27,7 +27,7 @@ impl<'a> Shares<'a> {
                 own[function(profile[stack.leaf].location)] += seconds;
             }
         }
-        let arcs: Vec<_> = profile.arcs.iter().filter(|arc| takes(arc.thread)).collect();
+        let arcs: Vec<_> = selection.arcs(profile).filter(|arc| takes(arc.thread)).collect();
         let call = |arc: &&Calls| Call {
             caller: function(arc.caller),
             callee: function(arc.callee),

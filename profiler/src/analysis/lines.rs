@@ -100,8 +100,7 @@ pub fn lines(
             callee = Some(at.function);
         }
     }
-    let arcs = (profile.stacks.len()..).zip(&profile.arcs);
-    for (index, arc) in arcs.filter(|(_, arc)| selection.has(arc.thread)) {
+    for (index, arc) in (profile.stacks.len()..).zip(selection.arcs(profile)) {
         let (site, entry) = (&profile[arc.caller], &profile[arc.callee]);
         let seconds = totals.estimate(profile, arc);
         ledger.charge(site, Some(entry.function), |tally| {

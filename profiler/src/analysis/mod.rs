@@ -4,37 +4,49 @@ mod caveats;
 mod counted;
 pub mod diff;
 mod estimate;
+pub mod latency;
 pub mod lines;
 mod losses;
+mod metric;
 mod names;
 mod narrow;
 mod outline;
 mod period;
 pub mod propagate;
+mod rows;
 mod select;
+mod slices;
 #[cfg(test)]
 mod tests;
+mod threads;
+pub mod timeline;
 pub mod tree;
+mod window;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 pub use caveats::Repeats;
 use counted::Counted;
 use estimate::Shares;
+pub use metric::{Metric, Waited};
 pub use outline::Outline;
 pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split};
+pub use threads::ThreadTotals;
+pub use window::{Moment, Window, WindowFilter, time_of_day};
 
-use crate::profile::{Calls, FunctionId, Location, Profile, Run, RunId, Stack, ThreadId};
+use crate::profile::{Calls, FunctionId, Location, Profile, Run, RunId, Stack};
 
-/// `cpu_seconds` is the sum of `overhead_seconds`, `unsampled_seconds`, `hidden_seconds` and all
-/// `self_seconds`.
+/// The times of functions and arcs are those of the `metric`. With CPU time, `cpu_seconds` is the sum
+/// of `overhead_seconds`, `unsampled_seconds`, `hidden_seconds` and all `self_seconds`.
 #[derive(Default)]
 pub struct Totals {
     pub runs: Vec<RunId>,
+    pub metric: Metric,
     pub cpu_seconds: f64,
+    /// `None` if no run measured waits.
+    pub waited: Option<Waited>,
     pub overhead_seconds: f64,
     pub unsampled_seconds: f64,
     /// The own time of the functions that the selection does not show.
@@ -69,6 +81,11 @@ pub struct FunctionTotals {
     pub self_samples: u64,
     pub total_seconds: f64,
     pub total_samples: u64,
+    /// Whatever the metric: the waits in its own code, and with it anywhere on the stack.
+    pub self_waited: Waited,
+    pub total_waited: Waited,
+    /// The 95% sampling error of the CPU time in `self_seconds`.
+    pub self_error_seconds: f64,
 }
 
 pub struct ArcTotals {
@@ -76,14 +93,6 @@ pub struct ArcTotals {
     pub callee: FunctionId,
     pub calls: Option<u64>,
     pub seconds: f64,
-}
-
-/// One thread, over all the runs that it is in.
-pub struct ThreadTotals {
-    /// Its newest row.
-    pub id: ThreadId,
-    pub cpu_seconds: f64,
-    pub calls: Option<u64>,
 }
 
 /// Half the width of the 95% confidence interval of a time that was measured by so many samples.
@@ -110,23 +119,43 @@ impl Tally {
     }
 }
 
+/// A function's waits.
+#[derive(Default)]
+struct WaitTally {
+    own: Waited,
+    total: Waited,
+    last_stack: Option<usize>,
+}
+
 #[derive(Default)]
 struct Graph {
     functions: FxHashMap<FunctionId, Tally>,
     own: FxHashMap<FunctionId, (f64, u64)>,
     arcs: FxHashMap<(FunctionId, FunctionId), Tally>,
+    waits: FxHashMap<FunctionId, WaitTally>,
 }
 
 impl Graph {
     /// `path` runs from the leaf outwards.
-    fn charge(&mut self, index: usize, path: &[FunctionId], stack: &Stack, seconds: f64) {
+    fn charge(&mut self, index: usize, path: &[FunctionId], seconds: f64, samples: u64) {
         let own = self.own.entry(path[0]).or_default();
-        *own = (own.0 + seconds, own.1 + stack.samples);
+        *own = (own.0 + seconds, own.1 + samples);
         for &function in path {
-            self.functions.entry(function).or_default().charge(index, seconds, stack.samples);
+            self.functions.entry(function).or_default().charge(index, seconds, samples);
         }
         for pair in path.windows(2) {
-            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, stack.samples);
+            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, samples);
+        }
+    }
+
+    fn charge_wait(&mut self, index: usize, path: &[FunctionId], waited: Waited) {
+        self.waits.entry(path[0]).or_default().own.add(waited);
+        for &function in path {
+            self.functions.entry(function).or_default();
+            let tally = self.waits.entry(function).or_default();
+            if tally.last_stack.replace(index) != Some(index) {
+                tally.total.add(waited);
+            }
         }
     }
 }
@@ -137,14 +166,21 @@ fn functions_at(location: &Location, inlines: bool) -> impl Iterator<Item = Func
     inlined.filter(move |&id| inlines && id != location.function).chain([location.function])
 }
 
+/// Fills `path` with the functions of a stack, from its leaf outwards.
+fn trace(profile: &Profile, stack: &Stack, inlines: bool, path: &mut Vec<FunctionId>) {
+    path.clear();
+    path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
+}
+
 impl Totals {
     /// With `inlines`, inlined code is a function of its own.
     pub fn of(profile: &Profile, selection: &Selection, inlines: bool) -> Totals {
-        let mut totals = Totals::default();
+        let mut totals = Totals { metric: selection.metric, ..Totals::default() };
         let mut graph = Graph::default();
         totals.add_runs(profile, selection);
         totals.add_time(profile, selection, inlines, &mut graph);
-        for arc in profile.arcs.iter().filter(|arc| selection.has(arc.thread)) {
+        totals.add_waits(profile, selection, inlines, &mut graph);
+        for arc in selection.arcs(profile) {
             let (site, callee) = (&profile[arc.caller], profile[arc.callee].function);
             let caller = functions_at(site, inlines).next().unwrap_or(site.function);
             graph.functions.entry(caller).or_default();
@@ -163,14 +199,16 @@ impl Totals {
         totals
     }
 
-    /// How many threads there are. A row for calls that are known only by process is not one.
-    pub fn thread_count(&self, profile: &Profile) -> usize {
-        self.threads.iter().filter(|row| profile[row.id].tid != 0).count()
-    }
-
     /// The time that was sampled in functions.
     pub fn function_seconds(&self) -> f64 {
-        (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0)
+        let cpu = (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0);
+        self.metric.sum(cpu, self.waited.unwrap_or_default().seconds)
+    }
+
+    /// The program's own time, which shares are of: all of the metric, less that spent counting.
+    pub fn program_seconds(&self) -> f64 {
+        let cpu = (self.cpu_seconds - self.overhead_seconds).max(0.0);
+        self.metric.sum(cpu, self.waited.unwrap_or_default().seconds)
     }
 
     /// Whether some calls are known to have gone uncounted.
@@ -192,12 +230,7 @@ impl Totals {
     }
 
     fn add_runs(&mut self, profile: &Profile, selection: &Selection) {
-        self.runs = match selection.chosen {
-            None => (0..profile.runs.len()).map(RunId::at).collect(),
-            Some(_) => selection.threads(profile).map(|id| profile.run_of(id)).collect(),
-        };
-        self.runs.sort();
-        self.runs.dedup();
+        self.runs = selection.runs(profile);
         self.is_estimated = self.runs.iter().any(|&id| profile[id].estimated);
         let mut seen = FxHashSet::default();
         let notes = self.runs.iter().flat_map(|&id| &profile[id].notes);
@@ -211,66 +244,52 @@ impl Totals {
         inlines: bool,
         graph: &mut Graph,
     ) {
-        let budgets = profile.budgets(chosen.chosen.as_deref());
+        let budgets = chosen.budgets(profile);
         let seconds =
-            |thread, ns: u64| ns as f64 * budgets[profile.run_of(thread).index()].seconds_per_ns();
+            |thread, ns: u64| ns as f64 * budgets[&profile.run_of(thread)].seconds_per_ns();
         self.paused_seconds =
             chosen.threads(profile).fold(0.0, |sum, id| sum + seconds(id, profile[id].paused_ns));
         self.unsampled_seconds = self.paused_seconds;
-        for budget in &budgets {
+        for budget in self.runs.iter().map(|id| budgets[id]) {
             self.cpu_seconds += budget.accounted_ns as f64 / 1e9;
             self.unsampled_seconds +=
                 budget.accounted_ns.saturating_sub(budget.sampled_ns) as f64 / 1e9;
         }
 
         let mut path = Vec::new();
-        for (index, stack, seconds) in chosen.stacks(profile) {
+        for (index, stack, seconds) in chosen.cpu_stacks(profile) {
             self.samples += stack.samples;
             if stack.kind.overhead {
                 self.overhead_seconds += seconds;
                 continue;
             }
             self.system_seconds += if stack.kind.system { seconds } else { 0.0 };
-            self.truncated_seconds += if stack.kind.truncated { seconds } else { 0.0 };
-            path.clear();
-            path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
-            graph.charge(index, &path, stack, seconds);
+            if self.metric.has_cpu() {
+                self.truncated_seconds += if stack.kind.truncated { seconds } else { 0.0 };
+                trace(profile, stack, inlines, &mut path);
+                graph.charge(index, &path, seconds, stack.samples);
+            }
         }
     }
 
-    fn add_threads(&mut self, profile: &Profile, selection: &Selection) {
-        let mut calls = vec![0; profile.threads.len()];
-        let mut has_pooled_calls = vec![false; profile.processes.len()];
-        for arc in &profile.arcs {
-            calls[arc.thread.index()] += arc.count;
-            has_pooled_calls[profile[arc.thread].process.index()] |= profile[arc.thread].tid == 0;
+    fn add_waits(
+        &mut self,
+        profile: &Profile,
+        chosen: &Selection,
+        inlines: bool,
+        graph: &mut Graph,
+    ) {
+        let (mut all, mut path) = (Waited::default(), Vec::new());
+        for (index, wait, seconds) in chosen.waits(profile) {
+            all.add(Waited::of(wait, seconds));
+            trace(profile, wait, inlines, &mut path);
+            graph.charge_wait(index, &path, Waited::of(wait, seconds));
+            if self.metric.has_waits() {
+                self.truncated_seconds += if wait.kind.truncated { seconds } else { 0.0 };
+                graph.charge(index, &path, seconds, 0);
+            }
         }
-        let process = |row: ThreadId| profile[row].process;
-        let may_be_pooled =
-            |row: ThreadId| calls[row.index()] == 0 && has_pooled_calls[process(row).index()];
-        let rows = Vec::from_iter(selection.threads(profile));
-        for group in profile.group_by_thread(rows.iter().copied()) {
-            let own = group.iter().map(|row| calls[row.index()]).sum();
-            let is_known = group.iter().any(|&row| !profile[process(row)].counted.is_empty())
-                && (own > 0 || !group.iter().copied().any(may_be_pooled));
-            let cpu_ns: u64 = group.iter().map(|&row| profile[row].cpu_ns).sum();
-            let (id, cpu_seconds) = (group[group.len() - 1], cpu_ns as f64 / 1e9);
-            self.threads.push(ThreadTotals { id, cpu_seconds, calls: is_known.then_some(own) });
-        }
-        self.threads.sort_by_key(|row| Reverse((row.cpu_seconds.to_bits(), row.calls)));
-        self.process_count = profile.group_by_process(rows.iter().copied()).len();
-        let processes = BTreeSet::from_iter(rows.iter().copied().map(process));
-        let processes: Vec<_> = processes.into_iter().map(|id| &profile[id]).collect();
-        self.counted = Counted::in_processes(profile, &processes);
-        if selection.by_thread && rows.into_iter().any(may_be_pooled) {
-            self.counted = Counted::default();
-            self.notes.push(
-                "Calls are known only by process here, so none are shown. The inline engine \
-                 counts by thread, for the first 4096 threads of a process."
-                    .into(),
-            );
-        }
-        self.add_caveats(profile, &processes);
+        self.waited = self.runs.iter().any(|&id| profile[id].has_waits).then_some(all);
     }
 
     fn add_rows(&mut self, profile: &Profile, graph: Graph) {
@@ -280,7 +299,20 @@ impl Totals {
             let (total_seconds, total_samples) = (tally.seconds, tally.samples);
             // It ran, so a gmon file that has no call of it has missed some.
             let calls = known(id, tally.calls).filter(|&calls| calls > 0 || !self.is_estimated);
-            FunctionTotals { id, calls, self_seconds, self_samples, total_seconds, total_samples }
+            let waits = graph.waits.get(&id).map(|it| (it.own, it.total));
+            let (self_waited, total_waited) = waits.unwrap_or_default();
+            let sampled = self_seconds - self.metric.sum(0.0, self_waited.seconds);
+            FunctionTotals {
+                id,
+                calls,
+                self_seconds,
+                self_samples,
+                total_seconds,
+                total_samples,
+                self_waited,
+                total_waited,
+                self_error_seconds: sampling_error(sampled.max(0.0), self_samples),
+            }
         }));
         self.arcs.extend(graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {
             caller,

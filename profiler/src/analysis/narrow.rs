@@ -12,7 +12,7 @@ impl Selection {
         }
         let mut shown = vec![false; profile.functions.len()];
         rows[..count].iter().for_each(|row| shown[row.id.index()] = true);
-        Selection { functions: Some(shown), ..self }
+        Selection { functions: Some(shown.into()), ..self }
     }
 
     fn shows_location(&self, location: &Location) -> bool {
@@ -73,5 +73,6 @@ impl Selection {
             profile.threads[stack.thread.index()].cpu_ns += stack.nanoseconds;
         }
         profile.stacks = stacks;
+        profile.waits.retain(|wait| frames[wait.leaf.index()]);
     }
 }

@@ -1,11 +1,12 @@
 //! Choosing the processes, threads and functions that a report is about.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 
-use super::names;
-use crate::profile::{
-    Choice, Function, FunctionId, Module, Process, Profile, Stack, Thread, ThreadId,
-};
+use super::rows::Rows;
+use super::{Metric, Window, names};
+use crate::profile::{Choice, Function, FunctionId, Module, Process, Profile, Thread, ThreadId};
 
 /// Something passes if it matches one entry of each list. An empty list lets everything pass.
 #[derive(Clone, Default, clap::Args)]
@@ -33,12 +34,15 @@ pub enum Split {
 /// Some of a profile's threads, which decide the figures, and the functions to show them for.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// By thread. `None` is the whole profile.
-    pub chosen: Option<Vec<bool>>,
+    /// `None` is the whole profile.
+    pub chosen: Option<Arc<Rows>>,
     /// Threads were picked one by one, so calls known only by process can't be shown.
     pub by_thread: bool,
     /// By function. `None` is all of them.
-    pub functions: Option<Vec<bool>>,
+    pub functions: Option<Arc<[bool]>>,
+    pub metric: Metric,
+    /// What the profile has been cut down to, if it is not a whole recording.
+    pub window: Option<Window>,
 }
 
 /// Whether a pattern matches the symbol, or the name with or without its types and its scope.
@@ -104,7 +108,7 @@ impl Filter {
                  name, as in '*part*'. `arcprof report --all` lists the functions."
             );
         }
-        Ok(Selection { functions, ..self.select_threads(profile)? })
+        Ok(Selection { functions: functions.map(Arc::from), ..self.select_threads(profile)? })
     }
 
     pub fn select_threads(&self, profile: &Profile) -> Result<Selection> {
@@ -117,39 +121,19 @@ impl Filter {
                 && passes(&self.threads, &thread.name, thread.tid)
                 && !(by_thread && thread.tid == 0)
         };
-        let chosen: Vec<_> = profile.threads.iter().map(takes).collect();
+        let all = (0..profile.threads.len()).map(ThreadId::at);
+        let chosen = Vec::from_iter(all.filter(|&id| takes(&profile[id])));
         ensure!(
-            chosen.contains(&true),
+            !chosen.is_empty(),
             "the profile has no such process or thread\n  `arcprof report --all` lists them."
         );
-        Ok(Selection { chosen: Some(chosen), by_thread, functions: None })
+        Ok(Selection::default().part(profile, &chosen, by_thread))
     }
 }
 
 impl Selection {
-    pub fn has(&self, thread: ThreadId) -> bool {
-        self.chosen.as_ref().is_none_or(|chosen| chosen[thread.index()])
-    }
-
     pub fn shows(&self, function: FunctionId) -> bool {
         self.functions.as_ref().is_none_or(|shown| shown[function.index()])
-    }
-
-    pub fn threads(&self, profile: &Profile) -> impl Iterator<Item = ThreadId> {
-        (0..profile.threads.len()).map(ThreadId::at).filter(|&id| self.has(id))
-    }
-
-    /// The stacks of its threads, each with its index and its seconds.
-    pub fn stacks<'a>(
-        &self,
-        profile: &'a Profile,
-    ) -> impl Iterator<Item = (usize, &'a Stack, f64)> {
-        let budgets = profile.budgets(self.chosen.as_deref());
-        let stacks = profile.stacks.iter().enumerate().filter(|(_, stack)| self.has(stack.thread));
-        stacks.map(move |(index, stack)| {
-            let scale = budgets[profile.run_of(stack.thread).index()].seconds_per_ns();
-            (index, stack, stack.nanoseconds as f64 * scale)
-        })
     }
 
     /// One part for each process or thread, with the newest row of a thread of that part.
@@ -158,17 +142,19 @@ impl Selection {
             Split::Process => profile.group_by_process(self.threads(profile)),
             Split::Thread => profile.group_by_thread(self.threads(profile)),
         };
-        groups.into_iter().filter_map(move |rows| {
-            let head = *rows.iter().rfind(|&&id| profile[id].tid != 0)?;
-            Some((head, self.part(profile, &rows, by == Split::Thread)))
-        })
+        let head = |rows: &Vec<ThreadId>| rows.iter().copied().rfind(|&id| profile[id].tid != 0);
+        let heads = Vec::from_iter(groups.iter().map(head));
+        let parts = heads.into_iter().zip(Rows::of_groups(profile, groups));
+        parts.filter_map(move |(head, rows)| Some((head?, self.of_rows(rows, by == Split::Thread))))
     }
 
     /// The same functions, for these of its threads. `by_thread` says they were picked one by one.
     pub fn part(&self, profile: &Profile, threads: &[ThreadId], by_thread: bool) -> Selection {
-        let mut chosen = vec![false; profile.threads.len()];
-        threads.iter().for_each(|id| chosen[id.index()] = true);
+        self.of_rows(Rows::of_groups(profile, vec![threads.to_vec()]).remove(0), by_thread)
+    }
+
+    fn of_rows(&self, rows: Rows, by_thread: bool) -> Selection {
         let by_thread = self.by_thread || by_thread;
-        Selection { chosen: Some(chosen), by_thread, functions: self.functions.clone() }
+        Selection { chosen: Some(Arc::new(rows)), by_thread, ..self.clone() }
     }
 }

@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::profile::Merger;
 use crate::profile::generate::{merged, profiles, run_of_one_process, seeded};
+use crate::profile::{Merger, ThreadId};
 
 fn whole(profile: &Profile) -> Totals {
     Totals::of(profile, &Selection::default(), false)

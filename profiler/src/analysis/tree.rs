@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Selection, Shares, functions_at};
+use super::{Selection, Shares, trace};
 use crate::profile::{FunctionId, Profile};
 
 /// A node of the tree. Its children follow it, the costliest first.
@@ -58,8 +58,7 @@ pub fn tree(
     };
     for (_, stack, seconds) in selection.stacks(profile) {
         if !stack.kind.overhead && !profile.is_estimated(stack.thread) {
-            path.clear();
-            path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
+            trace(profile, stack, inlines, &mut path);
             add(&path, stack.kind.truncated, seconds);
         }
     }

@@ -9,7 +9,7 @@ use super::input::Contents;
 use super::output::{Output, print, remark};
 use super::typed;
 use super::views::{Filters, Input};
-use crate::analysis::Filter;
+use crate::analysis::{Filter, Metric};
 use crate::export::{self, callgrind, folded, pprof};
 use crate::format::gmon::{Gmon, main_module, symbols};
 use crate::gprof::{clone_warning, omissions};
@@ -80,7 +80,6 @@ impl Arguments {
         notes: &mut Vec<String>,
     ) -> Result<Vec<u8>> {
         let Filters { filter, .. } = &self.input.filters;
-        filter.select(&profile, false)?;
         let allowed = filter.modules(&profile);
         let others = Filter { modules: Vec::new(), ..filter.clone() }.select(&profile, false)?;
         let profile = &self.input.filters.cut(others, &profile, false).narrow(profile);
@@ -123,15 +122,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let output = arguments.destination(&arguments.output, "-o")?;
     let table = arguments.destination(&arguments.symbols, "--symbols")?;
-    let profile = arguments.input.reader.sum(&arguments.input.files)?;
+    let inlines = arguments.inlines || arguments.format == Format::Pprof;
+    let (profile, selection) = arguments.input.read(inlines, Metric::Cpu)?;
 
     let mut notes = Vec::new();
     let file = if arguments.format == Format::Gmon {
         arguments.gmon(profile, table, &mut notes)?
     } else {
-        let Arguments { input: Input { filters, .. }, inlines, format, .. } = &arguments;
-        let inlines = *inlines || *format == Format::Pprof;
-        let selection = filters.cut(filters.select(&profile, inlines)?, &profile, inlines);
+        let Arguments { input: Input { filters, .. }, format, .. } = &arguments;
+        let selection = filters.cut(selection, &profile, inlines);
         let profile = &selection.narrow(profile);
         notes.extend(profile_notes(profile));
         if profile.runs.iter().any(|run| run.estimated) {

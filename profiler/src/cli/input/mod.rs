@@ -2,6 +2,7 @@
 
 mod contents;
 mod period;
+mod window;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 pub use contents::{Contents, warn_of_doubts};
 use period::Period;
+pub use window::{Bounds, moment};
 
+use crate::analysis::Window;
 use crate::format::find::{file_id, newest_profile, profiles_below};
 use crate::gprof::Program;
 use crate::profile::{Merger, Profile};
@@ -21,11 +24,43 @@ pub const USUAL_GMON: &str = "gmon.out";
 pub struct Reader {
     #[command(flatten)]
     period: Period,
+    #[command(flatten)]
+    pub bounds: Bounds,
     /// The program that a gmon.out among the files came from; may be repeated
     #[arg(long, value_name = "PROGRAM")]
     exe: Vec<PathBuf>,
     #[arg(skip)]
     programs: OnceCell<Vec<Program>>,
+}
+
+/// The sum of some profiles, and the part of their time that it has been cut down to.
+pub struct Reading {
+    pub profile: Profile,
+    pub window: Option<Window>,
+}
+
+/// Adds up profiles. One alone needs no merging.
+#[derive(Default)]
+struct Sum {
+    first: Option<Profile>,
+    merger: Option<Merger>,
+}
+
+impl Sum {
+    fn add(&mut self, profile: Profile) -> Result<()> {
+        if self.first.is_none() && self.merger.is_none() {
+            self.first = Some(profile);
+        } else {
+            let merger = self.merger.get_or_insert_default();
+            self.first.take().into_iter().chain([profile]).for_each(|it| merger.add(it));
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Profile> {
+        let merged = || self.merger.unwrap_or_default().finish();
+        self.first.map_or_else(merged, Ok).context("cannot add up the profiles")
+    }
 }
 
 impl Reader {
@@ -57,7 +92,7 @@ impl Reader {
     /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
     /// the profiles below it. No file stands for the newest here, with a period for this folder,
     /// and with `--exe` for gmon.out.
-    pub fn each(
+    fn each_whole(
         &self,
         files: &[PathBuf],
         mut visit: impl FnMut(Profile) -> Result<()>,
@@ -82,20 +117,38 @@ impl Reader {
         period.finish()
     }
 
-    /// The sum of what [`Reader::each`] visits.
-    pub fn sum(&self, files: &[PathBuf]) -> Result<Profile> {
-        // One profile alone needs no merging.
-        let (mut first, mut sum) = (None, None::<Merger>);
-        self.each(files, |profile| {
-            if first.is_none() && sum.is_none() {
-                first = Some(profile);
-            } else {
-                let sum = sum.get_or_insert_default();
-                first.take().into_iter().chain([profile]).for_each(|it| sum.add(it));
-            }
-            Ok(())
-        })?;
-        let merged = || sum.unwrap_or_default().finish().context("cannot add up the profiles");
-        first.map_or_else(merged, Ok)
+    /// Visits what is within the bounds, of the chosen runs of each file. Bounds that count from the
+    /// start need the earliest run, so with those the files come as one sum.
+    pub fn each(
+        &self,
+        files: &[PathBuf],
+        bounds: Bounds,
+        visit: &mut dyn FnMut(Profile) -> Result<()>,
+    ) -> Result<Option<Window>> {
+        let Some(mut filter) = bounds.filter() else {
+            return self.each_whole(files, visit).map(|()| None);
+        };
+        let needs_start = filter.needs_start();
+        let mut cut = |profile| filter.pass(profile)?.map_or(Ok(()), &mut *visit);
+        match needs_start {
+            true => cut(self.sum_within(files, Bounds::default())?.profile)?,
+            false => self.each_whole(files, cut)?,
+        }
+        filter.finish().map(Some)
+    }
+
+    /// The sum of what [`Reader::each`] visits. Its notes say which slices it has.
+    pub fn sum_within(&self, files: &[PathBuf], bounds: Bounds) -> Result<Reading> {
+        let mut sum = Sum::default();
+        let window = self.each(files, bounds, &mut |profile| sum.add(profile))?;
+        let mut profile = sum.finish()?;
+        if let Some(note) = window.as_ref().map(Window::note) {
+            profile.runs.iter_mut().for_each(|run| run.notes.insert(0, note.clone()));
+        }
+        Ok(Reading { profile, window })
+    }
+
+    pub fn sum(&self, files: &[PathBuf]) -> Result<Reading> {
+        self.sum_within(files, self.bounds)
     }
 }

@@ -19,7 +19,7 @@ pub struct Period {
 }
 
 /// An RFC 3339 time. humantime knows only UTC.
-fn timestamp(text: &str) -> Option<SystemTime> {
+pub fn timestamp(text: &str) -> Option<SystemTime> {
     let text = text.to_ascii_uppercase();
     let (local, zone) = text.split_at(text.rfind(['Z', '+', '-']).filter(|&at| at > 10)?);
     let local = humantime::parse_rfc3339_weak(local).ok()?;
@@ -39,8 +39,12 @@ fn unix_ns(text: &str) -> Result<u64> {
         "give a time with its zone, such as 2026-03-01T09:00:00Z or 2026-03-01T10:00:00+01:00, or \
          a duration ago, such as 90m or 2h",
     )?;
-    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    Ok(since_epoch.as_nanos().try_into().unwrap_or(u64::MAX))
+    Ok(since_epoch(time))
+}
+
+/// In nanoseconds.
+pub fn since_epoch(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl Period {

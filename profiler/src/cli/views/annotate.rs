@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::destination::Destination;
 use super::{Input, SourceFolders, TextOrJson};
+use crate::analysis::Metric;
 use crate::report::View;
 use crate::report::annotate::Annotation;
 
@@ -30,13 +31,12 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { function, format, destination, .. } = arguments;
-    let Input { mut filters, reader, files } = arguments.input;
+    let mut input = arguments.input;
     let sink = destination.open()?;
-    let profile = &reader.sum(&files)?;
-    filters.filter.functions.insert(0, function.clone());
-    let view =
-        View { profile, selection: filters.select(profile, true)?, split: None, inlines: true };
-    let layout = destination.layout(filters.top_or(format.rows(FUNCTIONS)));
+    input.filters.filter.functions.insert(0, function.clone());
+    let (ref profile, selection) = input.read(true, Metric::Cpu)?;
+    let view = View { profile, selection, split: None, inlines: true };
+    let layout = destination.layout(input.filters.top_or(format.rows(FUNCTIONS)));
     let annotation = Annotation::new(&view, layout.top);
     ensure!(
         !annotation.is_empty(),

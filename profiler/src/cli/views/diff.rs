@@ -89,7 +89,7 @@ fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { old, new, format, destination, filters, reader, .. } = arguments;
     let sink = destination.open()?;
-    let profiles = [reader.sum(&[old])?, reader.sum(&[new])?];
+    let profiles = [reader.sum(&[old])?.profile, reader.sum(&[new])?.profile];
     let comparison = &Comparison::of(profiles, &filters.filter, arguments.inlines)?;
     let check = |percent| regressions(comparison, percent, arguments.allow_calls);
     let regressions = arguments.fail_on_calls.map(check).transpose()?;

@@ -1,7 +1,5 @@
 //! The options that choose what a view is about. Every command that shows a profile has them.
 
-use anyhow::Result;
-
 use crate::analysis::{Filter, Selection};
 use crate::profile::Profile;
 
@@ -21,11 +19,6 @@ impl Filters {
     /// How many rows to show, in a view that has room for `usual`.
     pub fn top_or(&self, usual: usize) -> usize {
         if self.all { usize::MAX } else { self.top.map_or(usual, |top| top as usize) }
-    }
-
-    /// Applies all but `--top`.
-    pub fn select(&self, profile: &Profile, inlines: bool) -> Result<Selection> {
-        self.filter.select(profile, inlines)
     }
 
     /// Applies `--top`, for a view that does not rank its rows itself.

@@ -32,7 +32,7 @@ pub fn run(Arguments { output, reader, mut files }: Arguments) -> Result<u8> {
     // So that the same files always give the same bytes.
     files.sort();
     let (mut merger, mut repeats, mut repeated) = (Merger::default(), Repeats::default(), None);
-    reader.each(&files, |profile| {
+    let window = reader.each(&files, reader.bounds, &mut |profile| {
         if repeats.among(&profile, &profile.processes) {
             repeated.get_or_insert_with(|| profile.runs[0].command.join(" "));
         }
@@ -41,6 +41,9 @@ pub fn run(Arguments { output, reader, mut files }: Arguments) -> Result<u8> {
     })?;
     encoder.add(merger.finish()?).with_context(failure)?;
     output.write_with(|out| encoder.finish(out))?;
+    if let Some(window) = window {
+        remark("note", &window.note());
+    }
     if let Some(command) = repeated {
         remark("warning", &format!("a recording of {command} is in the sum more than once"));
     }

@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 pub use filters::Filters;
 
-use crate::cli::input::Reader;
+use crate::analysis::{Metric, Selection};
+use crate::cli::input::{Reader, Reading};
 use crate::profile::Profile;
 use crate::report::source::Sources;
 
@@ -47,6 +48,16 @@ pub struct Input {
     /// The profiles to add up, or folders of them [default: the newest in this folder]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
+}
+
+impl Input {
+    /// The profile, and the part of it that passes all the filters but `--top`.
+    pub fn read(&self, inlines: bool, metric: Metric) -> Result<(Profile, Selection)> {
+        let Reading { profile, window } = self.reader.sum(&self.files)?;
+        let selection = Selection { window, ..self.filters.filter.select(&profile, inlines)? };
+        let selection = selection.with_metric(&profile, metric)?;
+        Ok((profile, selection))
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::destination::Destination;
 use super::{Input, SourceFolders};
-use crate::analysis::Split;
+use crate::analysis::{Metric, Split};
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
 use crate::report::{View, dot, flamegraph, html, json, text};
@@ -36,6 +36,9 @@ pub struct Arguments {
     format: Option<Format>,
     #[command(flatten)]
     destination: Destination,
+    /// Which time is sorted and drawn
+    #[arg(long, default_value = "cpu")]
+    metric: Metric,
     /// One report for each process or thread
     #[arg(long, value_name = "BY")]
     split: Option<Split>,
@@ -53,7 +56,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { destination, split, inlines, .. } = &arguments;
-    let Input { filters, reader, files } = &arguments.input;
+    let filters = &arguments.input.filters;
     let format = arguments.format.unwrap_or(match destination.extension() {
         Some("json") => Format::Json,
         Some("html") => Format::Html,
@@ -68,8 +71,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         );
     }
     let sink = destination.open()?;
-    let profile = &reader.sum(files)?;
-    let mut selection = filters.select(profile, *inlines)?;
+    let (ref profile, mut selection) = arguments.input.read(*inlines, arguments.metric)?;
     if !matches!(format, Format::Text | Format::Dot) {
         selection = filters.cut(selection, profile, *inlines);
     }

@@ -1,0 +1,224 @@
+//! Cutting a profile down to a part of its time.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Selection, slices};
+use crate::profile::{Profile, Run, Series};
+
+const NO_TIMELINE: &str = "no timeline, so --from and --to cannot choose a part of it\n  A gmon file \
+                           has none, and neither has a profile from an older arcprof.";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    /// Nanoseconds after the start of the earliest run.
+    AfterStart(u64),
+    UnixNs(u64),
+}
+
+/// The part of a recording that a profile has been cut down to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Window {
+    /// The start of the earliest run, before the cut. Times count from here.
+    pub origin_unix_ns: u64,
+    /// From the start of the first slice that was kept to the end of the last.
+    pub bounds_ns: Range<u64>,
+    /// How many slices were kept, if they are all of one run.
+    slices: Option<u64>,
+    lengths_ns: BTreeSet<u64>,
+}
+
+/// A time of day to the millisecond, as `--from` takes it.
+pub fn time_of_day(unix_ns: u64) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+}
+
+fn seconds(nanoseconds: u64) -> String {
+    format!("{:.3} s", nanoseconds as f64 / 1e9)
+}
+
+impl Window {
+    /// Says which slices were used.
+    pub fn note(&self) -> String {
+        let Range { start, end } = self.bounds_ns;
+        let lengths = Vec::from_iter(self.lengths_ns.iter().map(|&it| seconds(it))).join(" and ");
+        let which = match self.slices {
+            Some(1) => format!("1 slice of {lengths}"),
+            Some(count) => format!("{count} slices of {lengths}"),
+            None => {
+                let [first, last] = [start, end].map(|it| time_of_day(self.origin_unix_ns + it));
+                format!("slices of {lengths}, from {first} to {last}")
+            }
+        };
+        format!("Only {} to {} of the recording is here: {which}.", seconds(start), seconds(end))
+    }
+}
+
+/// Cuts profiles down to the slices that overlap a window of time.
+pub struct WindowFilter {
+    from: Option<Moment>,
+    to: Option<Moment>,
+    /// The times of day that the runs covered, and that the kept slices cover.
+    seen: Option<Range<u64>>,
+    kept: Option<Range<u64>>,
+    runs_seen: usize,
+    slices_kept: u64,
+    lengths_ns: BTreeSet<u64>,
+    has_seen_timeline: bool,
+}
+
+fn widen(hull: &mut Option<Range<u64>>, span: Range<u64>) {
+    let old = hull.take().unwrap_or(span.clone());
+    *hull = Some(old.start.min(span.start)..old.end.max(span.end));
+}
+
+fn lifetime(run: &Run) -> Range<u64> {
+    run.started_unix_ns..run.started_unix_ns.saturating_add(run.wall_ns.max(1))
+}
+
+impl WindowFilter {
+    pub fn new(from: Option<Moment>, to: Option<Moment>) -> WindowFilter {
+        WindowFilter {
+            from,
+            to,
+            seen: None,
+            kept: None,
+            runs_seen: 0,
+            slices_kept: 0,
+            lengths_ns: BTreeSet::new(),
+            has_seen_timeline: false,
+        }
+    }
+
+    /// Whether it counts from the earliest run, so that all runs must pass in one profile.
+    pub fn needs_start(&self) -> bool {
+        [self.from, self.to].iter().any(|it| matches!(it, Some(Moment::AfterStart(_))))
+    }
+
+    fn wanted(&self) -> Range<u64> {
+        let origin = self.seen.as_ref().map_or(0, |seen| seen.start);
+        let unix_ns = |moment| match moment {
+            Moment::AfterStart(nanoseconds) => origin.saturating_add(nanoseconds),
+            Moment::UnixNs(nanoseconds) => nanoseconds,
+        };
+        self.from.map_or(0, unix_ns)..self.to.map_or(u64::MAX, unix_ns)
+    }
+
+    /// The part of the profile that is in the window, if there is any. Each run then starts with
+    /// its first slice that is left. Threads stay, even those that did nothing in the window.
+    pub fn pass(&mut self, mut profile: Profile) -> Result<Option<Profile>> {
+        profile.runs.iter().for_each(|run| widen(&mut self.seen, lifetime(run)));
+        self.runs_seen += profile.runs.len();
+        self.has_seen_timeline |= profile.runs.iter().any(|run| run.slice_ns > 0);
+        let wanted = self.wanted();
+        ensure!(self.from.is_none() || !wanted.is_empty(), "--from is not before --to");
+        // A gmon file does not say when its program ran.
+        profile.retain_runs(|run| {
+            run.estimated || run.started_unix_ns < wanted.end && wanted.start < lifetime(run).end
+        });
+        if let Some(run) = profile.runs.iter().find(|run| run.slice_ns == 0) {
+            bail!("the recording of {} has {NO_TIMELINE}", run.command.join(" "));
+        }
+        let slices = |run: &Run| {
+            let [from, to] =
+                [wanted.start, wanted.end].map(|it| it.saturating_sub(run.started_unix_ns));
+            from / run.slice_ns..to.div_ceil(run.slice_ns).min(run.slices())
+        };
+        let kept = Vec::from_iter(profile.runs.iter().map(slices));
+        keep_slices(&mut profile, &kept);
+        for run in &profile.runs {
+            widen(&mut self.kept, lifetime(run));
+            self.slices_kept += run.slices();
+            self.lengths_ns.insert(run.slice_ns);
+        }
+        Ok((!profile.runs.is_empty()).then_some(profile))
+    }
+
+    /// Fails if nothing was in the window.
+    pub fn finish(self) -> Result<Window> {
+        ensure!(self.has_seen_timeline, "the recording has {NO_TIMELINE}");
+        let (wanted, seen) = (self.wanted(), self.seen.unwrap_or_default());
+        let Some(kept) = self.kept else {
+            let is_between = wanted.start < seen.end && seen.start < wanted.end;
+            bail!(
+                "the window that --from and --to give is {}\n  The recording lasts {}, from {} to \
+                 {}.",
+                if is_between { "between two runs" } else { "outside the recording" },
+                seconds(seen.end - seen.start),
+                time_of_day(seen.start),
+                time_of_day(seen.end)
+            );
+        };
+        Ok(Window {
+            origin_unix_ns: seen.start,
+            bounds_ns: kept.start - seen.start..kept.end - seen.start,
+            slices: (self.runs_seen == 1).then_some(self.slices_kept),
+            lengths_ns: self.lengths_ns,
+        })
+    }
+}
+
+fn sum_within(amounts: impl Iterator<Item = (u64, u64)>, kept: &Range<u64>) -> u64 {
+    amounts.filter(|(slice, _)| kept.contains(slice)).map(|(_, amount)| amount).sum()
+}
+
+/// Keeps these slices of a series, numbered from the first of them, and returns their sum.
+fn cut(series: &mut Series, kept: &Range<u64>) -> u64 {
+    let within = series.iter().filter(|(slice, _)| kept.contains(slice));
+    *series = within.map(|(slice, amount)| (slice - kept.start, amount)).collect();
+    series.iter().map(|(_, amount)| amount).sum()
+}
+
+/// `kept` has the slices of each run, and at least one.
+fn keep_slices(profile: &mut Profile, kept: &[Range<u64>]) {
+    let runs = Vec::from_iter(profile.threads.iter().map(|it| profile[it.process].run.index()));
+    let mut cpu_ns = vec![0; runs.len()];
+    slices::cpu(profile, &Selection::default(), |thread, slice, nanoseconds| {
+        if kept[runs[thread.index()]].contains(&slice) {
+            cpu_ns[thread.index()] += nanoseconds;
+        }
+    });
+    for ((thread, cpu_ns), &run) in profile.threads.iter_mut().zip(cpu_ns).zip(&runs) {
+        (thread.cpu_ns, thread.paused_ns) = (cpu_ns, cut(&mut thread.paused, &kept[run]));
+    }
+    profile.arcs.retain_mut(|arc| {
+        arc.count = cut(&mut arc.slices, &kept[runs[arc.thread.index()]]);
+        arc.count > 0
+    });
+    profile.stacks.retain_mut(|stack| {
+        let kept = &kept[runs[stack.thread.index()]];
+        stack.nanoseconds = sum_within(slices::sampled(stack), kept);
+        stack.samples = cut(&mut stack.slices, kept);
+        stack.samples > 0
+    });
+    profile.waits.retain_mut(|wait| {
+        let left = cut(&mut wait.slices, &kept[runs[wait.thread.index()]]);
+        let samples = u128::from(wait.samples) * u128::from(left);
+        wait.samples = samples.div_ceil(wait.nanoseconds.max(1).into()) as u64;
+        wait.nanoseconds = left;
+        left > 0
+    });
+    // An empty row stays, to say that the function was timed.
+    for timing in &mut profile.timings {
+        let kept = &kept[runs[timing.thread.index()]];
+        match kept.contains(&timing.slice.into()) {
+            true => timing.slice -= kept.start as u32,
+            false => (timing.slice, timing.durations) = Default::default(),
+        }
+    }
+    profile.slow_calls.retain_mut(|call| {
+        let at = runs[call.thread.index()];
+        let (run, kept) = (&profile.runs[at], &kept[at]);
+        let returned = ((call.start_ns + call.duration_ns) / run.slice_ns).min(run.slices() - 1);
+        call.start_ns = call.start_ns.saturating_sub(kept.start * run.slice_ns);
+        kept.contains(&returned)
+    });
+    for (run, kept) in profile.runs.iter_mut().zip(kept) {
+        run.other_cpu_ns = sum_within(slices::evenly(run, run.other_cpu_ns), kept);
+        let (start, end) = (kept.start * run.slice_ns, slices::bounds(run, kept.end - 1).end);
+        (run.started_unix_ns, run.wall_ns) = (run.started_unix_ns + start, end - start);
+    }
+}
