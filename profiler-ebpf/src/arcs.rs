@@ -16,7 +16,7 @@ static ARCS: PerCpuHashMap<ArcKey, u64> = PerCpuHashMap::with_max_entries(1, BPF
 #[map]
 static SPILL: HashMap<ArcKey, u64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
-static LOSSES: Array<u64> = Array::with_max_entries(2, 0);
+static LOSSES: Array<u64> = Array::with_max_entries(3, 0);
 #[map]
 static NOTICES: RingBuf = RingBuf::with_byte_size(4096, 0);
 
@@ -73,14 +73,20 @@ fn caller_of_nested(context: &ProbeContext, pushed: u64, callee: u64) -> Option<
 
 /// Uprobe programs can be preempted, so even a per-CPU counter needs an atomic addition.
 #[inline(always)]
-fn increment(counter: Option<*mut u64>) -> bool {
+#[cfg_attr(not(target_arch = "bpf"), allow(unused_variables))]
+pub fn add_to(counter: Option<*mut u64>, amount: u64) -> bool {
     #[cfg(target_arch = "bpf")]
     if let Some(counter) = counter {
         use core::intrinsics::{AtomicOrdering, atomic_xadd};
         // SAFETY: a map's value is aligned, and lives until the program returns.
-        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
+        unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, amount) };
     }
     counter.is_some()
+}
+
+#[inline(always)]
+fn increment(counter: Option<*mut u64>) -> bool {
+    add_to(counter, 1)
 }
 
 #[inline(always)]
@@ -90,10 +96,12 @@ fn add(key: &ArcKey) {
     }
     // Another thread may insert the key first, so insert zero and then look again.
     let _ = ARCS.insert(key, 0, BPF_NOEXIST.into());
+    increment(LOSSES.get_ptr_mut(abi::ARCS_MADE));
     if increment(ARCS.get_ptr_mut(key)) {
         return;
     }
     let _ = SPILL.insert(key, 0, BPF_NOEXIST.into());
+    increment(LOSSES.get_ptr_mut(abi::ARCS_MADE));
     if !increment(SPILL.get_ptr_mut(key)) {
         increment(LOSSES.get_ptr_mut(abi::LOST_CALLS));
     }

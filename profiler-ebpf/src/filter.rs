@@ -18,7 +18,7 @@ static ROOTS: HashMap<u32, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC)
 static TASKS: HashMap<u64, u8> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[inline(always)]
-fn is_wanted() -> bool {
+pub fn is_wanted() -> bool {
     // SAFETY: it takes no arguments.
     let task = unsafe { bpf_get_current_task() };
     TASKS.get_ptr(task).is_some() || ROOTS.get_ptr(current_pid()).is_some()

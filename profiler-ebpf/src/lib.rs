@@ -13,6 +13,7 @@ mod arcs;
 mod attached;
 mod filter;
 mod launched;
+mod waits;
 
 use aya_ebpf::bindings::bpf_pidns_info;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_ns_current_pid_tgid};
@@ -27,19 +28,19 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 #[map]
 static HOME: Array<abi::Identity> = Array::with_max_entries(1, 0);
 
-/// This process's pid, or 0 unless it is in the same pid namespace as `other`.
+/// This thread's pid and tid, or zeros unless it is in the same pid namespace as `other`.
 #[inline(always)]
-fn pid_beside(other: &abi::Identity) -> u32 {
+fn ids_beside(other: &abi::Identity) -> (u32, u32) {
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     let (device, inode) = (other.namespace_device, other.namespace_inode);
     // SAFETY: the helper fills in `ids`, whose size it is given, or zeroes it.
     unsafe { bpf_get_ns_current_pid_tgid(device, inode, &raw mut ids, size_of_val(&ids) as u32) };
-    ids.tgid
+    (ids.tgid, ids.pid)
 }
 
 #[inline(always)]
 fn is_current(process: &abi::Identity) -> bool {
-    u64::from(pid_beside(process)) == process.pid
+    u64::from(ids_beside(process).0) == process.pid
 }
 
 #[inline(always)]
@@ -47,10 +48,21 @@ fn global_pid() -> u32 {
     (bpf_get_current_pid_tgid() >> 32) as u32
 }
 
-/// This process's pid as the recorder knows it, or 0 if that can't be told.
+/// This thread's pid and tid as the recorder knows them, or zeros if those can't be told.
+#[inline(always)]
+fn current_ids() -> (u32, u32) {
+    match HOME.get(0).filter(|home| home.pid != 0) {
+        Some(home) => ids_beside(home),
+        None => {
+            let ids = bpf_get_current_pid_tgid();
+            ((ids >> 32) as u32, ids as u32)
+        }
+    }
+}
+
 #[inline(always)]
 fn current_pid() -> u32 {
-    HOME.get(0).filter(|home| home.pid != 0).map_or_else(global_pid, pid_beside)
+    current_ids().0
 }
 
 #[cfg(target_arch = "bpf")]

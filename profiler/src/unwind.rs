@@ -177,6 +177,14 @@ impl Frame<'_> {
         Some(caller)
     }
 
+    /// Where the function's prologue says that its frame is, if a return address is there.
+    fn likely_frame_pointer(&self, code: &Code, place: Place, space: &Space) -> Option<u64> {
+        let base = self.registers[SP]?.checked_add(code.frame_bytes(place.address)?)?;
+        let returns = RuntimeAddr(self.word(base + 8)?);
+        let mapping = space.at(returns)?;
+        mapping.code.follows_call(mapping.place(returns).address).then_some(base)
+    }
+
     /// The part of the kernel's walk that comes after this frame, if that walk came through it.
     fn rest_of<'c>(&self, chain: &'c [u64], first_frame_pointer: u64) -> Option<&'c [u64]> {
         let walk = std::iter::successors(Some(first_frame_pointer), |&base| self.word(base));
@@ -247,6 +255,10 @@ impl Unwinder {
         let mut path = Path { places, kind, in_handlers: 0, has_root: false };
         let mut frame =
             Frame { registers: first.map(Some), stack: &sample.stack, stack_start: first[SP] };
+        if sample.is_peeked {
+            frame.registers = [None; REGISTERS];
+            (frame.registers[SP], frame.registers[IP]) = (Some(first[SP]), Some(first[IP]));
+        }
         let mut address = RuntimeAddr(first[IP]);
         for depth in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
             let Some(mut mapping) = space.at(address) else { break };
@@ -268,6 +280,9 @@ impl Unwinder {
             path.push(place, step);
             if step.is_outermost() {
                 return path.kind;
+            }
+            if sample.is_peeked && frame.registers[BP].is_none() && step.has_frame_pointer() {
+                frame.registers[BP] = frame.likely_frame_pointer(&mapping.code, place, space);
             }
             let caller = match &step.rule {
                 _ if step.is_bare => frame.caller_on_top(),

@@ -48,6 +48,7 @@ impl Method {
             engine: if chosen.is_empty() { engine } else { Engine::Uprobe },
             chosen,
             modules: Vec::new(),
+            waits: false,
         })
     }
 }
@@ -83,6 +84,9 @@ pub struct Arguments {
     /// The same for every program and library
     #[arg(long, conflicts_with_all = ["keep_code", "count"])]
     count_all: bool,
+    /// Also measure the time that threads spend off the CPU, blocked or waiting for one
+    #[arg(long)]
+    waits: bool,
     /// Leave the program's code as it is, as for a debugger; counting is then slower
     #[arg(long)]
     keep_code: bool,
@@ -188,7 +192,8 @@ impl Destination {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let modules = if arguments.count_all { vec!["*".into()] } else { arguments.count_in.clone() };
-    let options = Options { modules, ..arguments.method.clone().options()? };
+    let options =
+        Options { modules, waits: arguments.waits, ..arguments.method.clone().options()? };
     ensure!(
         options.modules.is_empty() || arguments.pids.is_empty(),
         "--count-in and --count-all change a program's code before it runs, so they can't go with -p\n  \

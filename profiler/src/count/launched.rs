@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::inline::{Launch, LaunchedAgents, Route};
 use super::uprobe::LaunchedUprobes;
-use super::{Counters, Engine, Log};
+use super::{Counters, Engine, Log, Scan};
 use crate::elf::Linking;
 use crate::instrument::FunctionFilter;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Note, WHOLE_RUN};
@@ -189,12 +189,12 @@ impl Counters for LaunchedCounters {
         &mut self.log
     }
 
-    fn collect(&mut self, all: bool, _: u64) -> Vec<u32> {
+    fn collect(&mut self, scan: Scan, _: u64) -> Vec<u32> {
         if let Some(inline) = &mut self.inline {
-            inline.collect(all, &mut self.log);
+            inline.collect(scan > Scan::Ended, &mut self.log);
         }
         if let Some(uprobes) = &mut self.uprobes {
-            uprobes.collect(all, &mut self.log);
+            uprobes.collect(scan, &mut self.log);
         }
         Vec::new()
     }

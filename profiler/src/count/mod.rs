@@ -16,13 +16,24 @@ use crate::sys::{self, OrLog};
 use crate::target::files::{Code, Files};
 use crate::target::process::{self, Status};
 
+/// Which counters are to be read.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Scan {
+    /// Those of ended processes.
+    Ended,
+    /// All, at the end of a slice of time. A call that is missed now is found later.
+    Slice,
+    /// All, for a profile. The engines also check that they still count.
+    All,
+}
+
 /// What the recorder needs of the engines.
 pub trait Counters {
     fn log(&mut self) -> &mut Log;
 
-    /// Logs the calls of ended processes, or of `all`. The model has got as far as `replayed`.
+    /// Logs the calls since the last time. The model has got as far as `replayed`.
     /// Returns the processes that need no more samples.
-    fn collect(&mut self, all: bool, replayed: u64) -> Vec<u32>;
+    fn collect(&mut self, scan: Scan, replayed: u64) -> Vec<u32>;
 
     fn follow_up(&mut self, pid: u32, what: FollowUp);
 

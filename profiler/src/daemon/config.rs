@@ -87,6 +87,9 @@ pub struct Settings {
     /// Samples per CPU second [default: 1000]
     #[arg(short = 'F', long, value_name = "HZ")]
     frequency: Option<u32>,
+    /// Also measure the time that threads spend off the CPU, blocked or waiting for one
+    #[arg(long)]
+    waits: bool,
     /// Put source lines into the profiles, which takes reading the programs' debug information
     #[arg(long)]
     source_lines: bool,
@@ -105,6 +108,7 @@ pub struct Fixed {
     pub socket: PathBuf,
     pub engine: Engine,
     pub frequency: u32,
+    pub waits: bool,
     pub source_lines: bool,
     pub listen: Option<SocketAddr>,
 }
@@ -178,6 +182,7 @@ impl Settings {
             socket: self.socket.clone().or(file.socket).unwrap_or(DEFAULT_SOCKET.into()),
             engine: self.engine.or(file.engine).unwrap_or(Engine::Auto),
             frequency,
+            waits: self.waits || file.waits,
             source_lines: self.source_lines || file.source_lines,
             listen: self.listen.or(file.listen).map(|address| address.0),
         };

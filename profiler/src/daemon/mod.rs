@@ -181,7 +181,7 @@ impl Daemon {
         let config = self.settings.resolve(self.file.as_deref())?;
         ensure!(
             config.fixed == self.config.borrow().fixed,
-            "output-dir, socket, engine, frequency, source-lines and listen can't change while the \
+            "output-dir, socket, engine, frequency, waits, source-lines and listen can't change while the \
              daemon runs\n  Restart it."
         );
         self.gate.set(Some(config.filter.clone()))?;

@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 use super::config::Config;
 use super::exec_gate::Exec;
 use super::filter::Filter;
-use crate::recording::{Draft, Machine, Options, TICK};
+use crate::recording::{Draft, Machine, Options};
 use crate::sys::open_regular;
 use crate::target::command::Program;
 use crate::target::process;
@@ -49,6 +49,7 @@ impl Recorder {
             frequency: config.fixed.frequency,
             engine: config.fixed.engine,
             chosen: Vec::new(),
+            waits: config.fixed.waits,
         };
         Ok(Recorder { machine: Machine::for_daemon(&options, wish)?, filter })
     }
@@ -80,9 +81,8 @@ impl Recorder {
     }
 
     pub fn run(mut self, requests: &Receiver<Request>) {
-        let mut ticked = Instant::now();
         loop {
-            match requests.recv_timeout(TICK.saturating_sub(ticked.elapsed())) {
+            match requests.recv_timeout(self.machine.until_tick()) {
                 Ok(Request::Exec(exec, deadline)) if Instant::now() < deadline => {
                     match self.expect(&exec) {
                         Ok(is_plain) => drop(exec.done.send(is_plain)),
@@ -106,9 +106,8 @@ impl Recorder {
                 Ok(Request::Exec(..)) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            if ticked.elapsed() >= TICK {
+            if self.machine.until_tick().is_zero() {
                 self.machine.tick();
-                ticked = Instant::now();
             }
         }
     }

@@ -3,6 +3,7 @@
 mod cfi;
 mod code;
 mod debug_file;
+mod frame;
 mod limits;
 mod mcount;
 mod plt;

@@ -110,6 +110,7 @@ messages! {
         slice_ns: u64 = (uint64, tag = "16"),
         has_waits: bool = (bool, tag = "17"),
         timed: Vec<String> = (string, repeated, tag = "18"),
+        late_readings: Vec<u8> = (bytes = "vec", tag = "19"),
     }
     Module {
         path: String = (string, tag = "1"),

@@ -113,6 +113,9 @@ pub struct Run {
     pub estimated: bool,
     /// The length of its slices of time, which count from its start. Zero if it has no timeline.
     pub slice_ns: u64,
+    /// By slice: how long after its start the counters were read, where that was not at once. The
+    /// calls of that time are in an earlier slice.
+    pub late_readings: Series,
     /// Time off the CPU was measured.
     pub has_waits: bool,
     /// The patterns of `--latency`.

@@ -140,7 +140,8 @@ impl Attachment {
     /// Waits this long at most, and deals with what has happened. Returns false once we are asked
     /// to stop.
     pub fn attend(&mut self, wait: Duration) -> bool {
-        let timeout = PollTimeout::try_from(wait.min(TICK)).unwrap_or(PollTimeout::ZERO);
+        let timeout = PollTimeout::try_from(wait.min(self.recorder.until_tick()))
+            .unwrap_or(PollTimeout::ZERO);
         poll(&mut [PollFd::new(self.signals.descriptor(), PollFlags::POLLIN)], timeout)
             .or_log("wait");
         let stops =

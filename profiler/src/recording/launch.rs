@@ -4,17 +4,16 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
+use super::Options;
 use super::draft::{Checkpoints, Draft, with_checkpoints};
 use super::recorder::{Recorder, Subject};
 use super::stragglers::{self, Stragglers};
-use super::{Options, TICK};
-use crate::count::{Engine, LaunchedCounters};
+use crate::count::LaunchedCounters;
 use crate::instrument::stubs::Plans;
 use crate::profile::Profile;
 use crate::replay::{Cause, Note, Scope};
@@ -69,7 +68,7 @@ impl Launch {
                 };
                 std::thread::Builder::new().spawn_scoped(scope, plan).or_log("start a thread");
             }
-            let sampler = Sampler::open(options.frequency, sample::Subject::Child);
+            let sampler = Sampler::open(options.frequency, sample::Subject::Child, options.waits);
             anyhow::Ok((
                 command,
                 filter,
@@ -78,7 +77,7 @@ impl Launch {
                 sampler.map_err(|error| Cause(sample::explain(&error))),
             ))
         })?;
-        if let (Err(Cause(why)), Engine::Uprobe | Engine::None) = (&sampler, options.engine) {
+        if let (Err(Cause(why)), true) = (&sampler, options.needs_perf()) {
             let remedy = "The inline engine counts calls without it.";
             return Err(anyhow!("{why}\n  {remedy}")).context("cannot sample");
         }
@@ -125,14 +124,13 @@ impl Launch {
     }
 
     fn supervise(mut self, mut job: Job, checkpoints: &mut Checkpoints) -> Result<Draft> {
-        let (mut stragglers, mut ticked) = (Stragglers::default(), Instant::now());
+        let mut stragglers = Stragglers::default();
         self.recorder.begin();
         self.child.release().context("cannot start the program")?;
         while self.attend(&mut job, &mut stragglers) {
-            if ticked.elapsed() < TICK {
+            if !self.recorder.until_tick().is_zero() {
                 continue;
             }
-            ticked = Instant::now();
             if job.status.is_some() && !stragglers.are_worth_waiting_for(&self.recorder.files) {
                 break;
             }
@@ -149,11 +147,12 @@ impl Launch {
 
     /// Waits a tick at most, and deals with whoever needs us. Returns false once no process is left.
     fn attend(&mut self, job: &mut Job, stragglers: &mut Stragglers) -> bool {
+        let wait = self.recorder.until_tick();
         let (signals, counters) = (&mut self.signals, &mut self.recorder.counters);
         let descriptors = counters.descriptors().into_iter().chain([signals.descriptor()]);
         poll(
             &mut Vec::from_iter(descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN))),
-            TICK.as_millis() as u16,
+            wait.as_millis() as u16,
         )
         .or_log("wait");
         while let Some(signal) = signals.next() {

@@ -10,6 +10,7 @@ mod naming;
 mod notes;
 mod recorder;
 mod running;
+mod schedule;
 mod span;
 mod stragglers;
 
@@ -39,9 +40,14 @@ pub struct Options {
     pub chosen: Vec<String>,
     /// Those of `--count-in`.
     pub modules: Vec<String>,
+    pub waits: bool,
 }
 
 impl Options {
+    fn needs_perf(&self) -> bool {
+        self.waits || matches!(self.engine, Engine::Uprobe | Engine::None)
+    }
+
     /// `program` are the files that are known at the start.
     fn filter<'a>(&self, program: impl Iterator<Item = &'a Code>) -> FunctionFilter {
         if self.chosen.is_empty() {

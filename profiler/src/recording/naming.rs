@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::instrument::FunctionFilter;
-use crate::profile::{self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Stack};
-use crate::replay::Measurements;
+use crate::profile::{
+    self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Series, Stack,
+};
+use crate::replay::{Measurements, Sliced};
 use crate::symbolize::{Lines, Namer};
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
@@ -67,32 +69,56 @@ pub fn into_profile(
         frames.push(tables.frame(Frame { location: locations[place], caller }));
     }
 
+    let (mut run, axis) = (measurements.run, measurements.axis);
+    run.slice_ns = axis.slice_ns();
+    // What came in while the recording was being closed is in its last slice.
+    let (slice_ns, last) = (run.slice_ns, run.slices() - 1);
+    let series = |sliced: &Sliced| {
+        Series::from_iter(sliced.iter().map(|(start, it)| ((start / slice_ns).min(last), it)))
+    };
+    let late = measurements.late_readings.iter().map(|&(end, late)| (end - axis.began, late));
+    let late = late.filter(|it| it.0 % slice_ns == 0 && it.0 < run.wall_ns);
+    run.late_readings = late.map(|(start, late)| (start / slice_ns, late)).collect();
+    for (thread, paused) in &measurements.paused {
+        measurements.threads[thread.index()].paused = series(paused);
+    }
+
     let processes = measurements.processes.into_iter().map(|process| profile::Process {
         run: RunId(0),
         pid: process.pid,
         first_seen_unix_ns: process.first_seen,
-        parent_pid: 0,
+        parent_pid: process.parent_pid,
         name: process.name,
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),
     });
-    let arcs = measurements.arcs.into_iter().map(|((thread, caller, callee), count)| Calls {
+    let arcs = measurements.arcs.into_iter().map(|((thread, caller, callee), calls)| Calls {
         thread,
         caller: locations[&caller],
         callee: locations[&callee],
-        count,
-        ..Calls::default()
+        count: calls.total(),
+        slices: series(&calls),
     });
     let stacks = measurements.samples.into_iter().map(|((thread, leaf, kind), samples)| Stack {
         thread,
         leaf: frames[leaf.index()],
         kind,
-        samples,
-        nanoseconds: samples * measurements.period_ns,
-        ..Stack::default()
+        samples: samples.total(),
+        nanoseconds: samples.total() * measurements.period_ns,
+        slices: series(&samples),
     });
+    let waits =
+        measurements.waits.into_iter().map(|((thread, leaf, kind), (samples, time))| Stack {
+            thread,
+            leaf: frames[leaf.index()],
+            kind,
+            samples,
+            nanoseconds: time.total(),
+            slices: series(&time),
+        });
     tables.finish(Profile {
-        runs: vec![measurements.run],
+        waits: waits.collect(),
+        runs: vec![run],
         processes: processes.collect(),
         threads: measurements.threads,
         arcs: arcs.collect(),

@@ -20,7 +20,11 @@ pub fn about_samples(
     let total = in_threads + others + measurements.run.other_cpu_ns;
     let unsampled = total.saturating_sub(measurements.sampled_ns().iter().sum());
     let is_notable = unsampled > (total / 20).max(20_000_000);
+    let switches_only = measurements.run.has_waits && reach != Ok(Reach::Everything);
     let notes = [
+        switches_only.then_some(Note::WaitsWithoutRoot),
+        (switches_only && losses.samples > 0).then_some(Note::LostSwitches),
+        (losses.waits_ns > 0).then_some(Note::LostWaits(losses.waits_ns)),
         reach.err().map(|why| Note::NoSamples(why.clone())),
         (reach.is_err() && scope != Scope::Launched).then_some(Note::ChildrenNeedPerf),
         (reach == Ok(Reach::UserTime) && is_notable).then_some(Note::NoSystemTime),

@@ -2,25 +2,28 @@
 //! engines to the model, and the model's follow-ups back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::cpu::Clocks;
+use super::schedule::Schedule;
 use super::{Draft, Options, crosscheck, notes};
-use crate::count::Counters;
+use crate::count::{Counters, Scan};
 use crate::instrument::FunctionFilter;
-use crate::profile::Run;
+use crate::profile::{NO_STACK, Run};
 use crate::replay::{
     Cause, EngineEvent, FollowUp, Host, Measurements, Model, Note, Outcome, Scope, Settings,
     WHOLE_RUN,
 };
-use crate::sample::{Losses, Mmap, Sampler};
+use crate::sample::{Event, Losses, Mmap, PerfEvent, Sample, Sampler, WaitEvent};
 use crate::sys::{self, OrLog};
 use crate::target::files::{Code, Files};
-use crate::target::process;
+use crate::target::{asleep, process};
 
 /// How long after its timestamp a record may reach its ring.
 const SLACK_NS: u64 = 5_000_000;
+const PEEKS_IN_A_TICK: usize = 256;
 
 /// Whether the daemon is to record this process, which runs the program at this path.
 pub type Wish = Arc<dyn Fn(u32, &str) -> bool + Send + Sync>;
@@ -29,7 +32,7 @@ struct ThisMachine {
     files: Files,
     wish: Option<Wish>,
     /// Kept open, since measurements know them by id.
-    _nameless: [Code; 2],
+    _nameless: [Code; 3],
 }
 
 impl Host for ThisMachine {
@@ -75,8 +78,8 @@ pub struct Recorder<C> {
     options: Options,
     scope: Scope,
     model: Model,
-    /// When the interval began.
-    began: u64,
+    /// That of the present interval.
+    schedule: Schedule,
     /// From the monotonic clock to the time since 1970, when the recording began.
     to_unix: u64,
     /// Up to when the model has got.
@@ -100,11 +103,12 @@ impl<C: Counters> Recorder<C> {
             command,
             host: sys::host_name(),
             frequency: sampler.as_ref().map_or(0, |_| options.frequency),
+            has_waits: options.waits && sampler.is_ok(),
             chosen: options.chosen.clone(),
             ..Run::default()
         };
         let measurements = Measurements::new(run, sampler.as_ref().map_or(0, |it| it.period_ns));
-        let _nameless = ["[kernel]", "[unknown]"].map(|name| files.nameless(name));
+        let _nameless = ["[kernel]", "[unknown]", NO_STACK].map(|name| files.nameless(name));
         let host = ThisMachine { files: files.clone(), wish, _nameless };
         let settings = Settings {
             scope,
@@ -112,11 +116,11 @@ impl<C: Counters> Recorder<C> {
             filter: filter.clone(),
             has_perf: sampler.is_ok(),
         };
-        Recorder {
+        let mut recorder = Recorder {
             model: Model::new(host, settings, measurements),
             clocks: Clocks::new(scope),
             options: options.clone(),
-            began: sys::now(),
+            schedule: Schedule::from(0),
             to_unix: sys::unix_now().wrapping_sub(sys::now()),
             replayed: 0,
             stopped: u64::MAX,
@@ -127,12 +131,19 @@ impl<C: Counters> Recorder<C> {
             files,
             filter,
             scope,
-        }
+        };
+        recorder.begin();
+        recorder
     }
 
     /// Has the recording's time run from now.
     pub fn begin(&mut self) {
-        self.began = sys::now();
+        self.begin_at(sys::now());
+    }
+
+    fn begin_at(&mut self, time: u64) {
+        self.schedule = Schedule::from(time);
+        self.model.begin(time);
     }
 
     /// Samples the process, and all that it goes on to start.
@@ -143,15 +154,40 @@ impl<C: Counters> Recorder<C> {
             .context("cannot sample it")
     }
 
-    /// Deals with all that has happened. To be called every [`TICK`](super::TICK).
-    pub fn tick(&mut self) {
-        let time = sys::now() - SLACK_NS;
-        self.collect(false);
-        self.replay(time, self.stopped);
+    /// How long it is until [`Recorder::tick`] is due.
+    pub fn until_tick(&self) -> Duration {
+        self.schedule.wait(sys::now())
     }
 
-    fn collect(&mut self, all: bool) {
-        let gone = self.counters.collect(all, self.replayed);
+    /// Deals with all that has happened.
+    pub fn tick(&mut self) {
+        let now = sys::now();
+        if self.schedule.on_tick(now) {
+            let cpu_ns = sys::own_cpu_ns();
+            self.collect(Scan::Slice);
+            self.counters.log().add(WHOLE_RUN, EngineEvent::AllRead);
+            self.schedule.on_reading(now, sys::own_cpu_ns() - cpu_ns);
+        } else {
+            self.collect(Scan::Ended);
+        }
+        self.replay(now - SLACK_NS, self.stopped);
+        self.peek();
+    }
+
+    /// Reads the stacks of the sleeping threads that the kernel has given none for.
+    fn peek(&mut self) {
+        let peek = |(pid, tid)| {
+            let (since, (top, instruction, stack)) = (sys::now(), asleep::peek(tid)?);
+            let stack = Box::new(Sample::peeked(top, instruction, stack));
+            let what = PerfEvent::Wait(WaitEvent::Peeked { since, stack });
+            Some(Event { time: sys::now(), pid, tid, what })
+        };
+        let sleepers = self.model.sleepers(sys::now(), PEEKS_IN_A_TICK);
+        self.model.add(sleepers.into_iter().filter_map(peek).collect(), Vec::new());
+    }
+
+    fn collect(&mut self, scan: Scan) {
+        let gone = self.counters.collect(scan, self.replayed);
         if let Ok(sampler) = &mut self.sampler {
             gone.into_iter().for_each(|pid| sampler.forget(pid));
         }
@@ -178,7 +214,8 @@ impl<C: Counters> Recorder<C> {
     fn gather(&mut self) -> Losses {
         self.tick();
         let collected = sys::now();
-        self.collect(true);
+        self.collect(Scan::All);
+        self.sampler.iter().for_each(Sampler::survey_waits);
         let losses = self.sampler.as_ref().map(Sampler::losses).unwrap_or_default();
         // A launched program that is on a CPU with no clock still has rings for its records there.
         let late_cpus = if self.scope == Scope::Launched { 0 } else { losses.late_cpus };
@@ -194,7 +231,7 @@ impl<C: Counters> Recorder<C> {
     /// All that has happened since the interval began. With `cuts`, the next one begins.
     pub fn measure(&mut self, cuts: bool) -> Measurements {
         let (now, all_losses) = (sys::now(), self.gather());
-        let mut outcome = if cuts { self.model.cut() } else { self.model.so_far() };
+        let mut outcome = if cuts { self.model.cut(now) } else { self.model.so_far(now) };
         let Outcome { measurements, latest, .. } = &mut outcome;
         latest.retain(|id| {
             self.scope != Scope::Machine
@@ -203,9 +240,10 @@ impl<C: Counters> Recorder<C> {
         self.clocks.settle(&mut outcome, cuts);
 
         let (mut measurements, losses) = (outcome.measurements, all_losses.since(self.earlier));
-        let run = &mut measurements.run;
+        let (run, began) = (&mut measurements.run, self.schedule.axis.began);
+        measurements.axis.reach(now);
         (run.wall_ns, run.started_unix_ns) =
-            (now - self.began, sys::unix_now().saturating_sub(sys::now() - self.began));
+            (now - began, sys::unix_now().saturating_sub(sys::now() - began));
         (run.lost_samples, run.throttles) = (losses.samples, losses.throttles);
         for row in &mut measurements.processes {
             // Only the daemon writes one process into several profiles.
@@ -219,7 +257,8 @@ impl<C: Counters> Recorder<C> {
         let reach = self.sampler.as_ref().map(|sampler| sampler.reach);
         notes::about_samples(&mut measurements, reach, losses, self.scope, self.options.engine);
         if cuts {
-            (self.earlier, self.began) = (all_losses, now);
+            self.earlier = all_losses;
+            self.begin_at(now);
         }
         measurements
     }

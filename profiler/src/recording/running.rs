@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::Options;
 use super::recorder::{Recorder, Subject};
-use crate::count::{AttachedCounters, Engine, Promotion};
+use crate::count::{AttachedCounters, Promotion};
 use crate::replay::{Cause, Note, Scope};
 use crate::sample::{self, Sampler};
 use crate::sys;
@@ -21,7 +21,7 @@ impl Recorder<AttachedCounters> {
             let counters = scope.spawn(|| {
                 AttachedCounters::new(options.engine, &subject.filter, promotion, &subject.files)
             });
-            let sampler = Sampler::open(options.frequency, sampled)
+            let sampler = Sampler::open(options.frequency, sampled, options.waits)
                 .map_err(|error| Cause(sample::explain(&error)));
             (counters.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), sampler)
         });
@@ -31,9 +31,7 @@ impl Recorder<AttachedCounters> {
                 return Err(anyhow!("{why}\n  {needs}")).context("cannot sample whole CPUs");
             }
             Ok(sampler) => sampler.start_reader()?,
-            Err(Cause(why))
-                if is_machine || matches!(options.engine, Engine::Uprobe | Engine::None) =>
-            {
+            Err(Cause(why)) if is_machine || options.needs_perf() => {
                 return Err(anyhow!("{why}")).context("cannot sample");
             }
             Err(_) => {}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::history::{Ambiguous, MapHistory};
 use super::program::Program;
-use super::{Counts, Engine, Gap, Mappings, Model};
+use super::{Counts, Engine, Gap, Mappings, Measurements, Model, Sliced};
 use crate::profile::RuntimeAddr;
 use crate::target::space::{Mapping, Space};
 
@@ -77,6 +77,19 @@ impl Model {
         Some((program.clone(), Lookup { snapshot: None, histories, times: since..=until }))
     }
 
+    /// Every counter has just been read.
+    pub(super) fn on_reading(&mut self) {
+        /// A reading that is no later than this is as good as on time.
+        const PROMPT_NS: u64 = 5_000_000;
+        let Measurements { axis, late_readings, .. } = &mut self.measurements;
+        let (now, before) = (self.state.time, self.state.counted_until);
+        let ends = std::iter::successors(Some(axis.end_at(before)), |&end| Some(axis.end_at(end)));
+        let missed = ends.take_while(|end| end + PROMPT_NS.max(axis.slice_ns() / 100) < now);
+        late_readings.retain(|&(end, _)| axis.began + axis.start_at(end) == end);
+        late_readings.extend(missed.map(|end| (end, now - end)));
+        self.state.counted_until = now.max(before);
+    }
+
     pub(super) fn on_counts(&mut self, pid: u32, counts: Counts) {
         let Some((program, lookup)) = self.maker(pid, &counts) else {
             // Otherwise it is a child from before the recording, or a pid that a process has made up.
@@ -118,9 +131,11 @@ impl Model {
                 row.caveats.miss(Gap::TooManyArcs(most), []);
                 continue;
             }
-            let calls = arcs.entry(key).or_default();
-            row.arcs += usize::from(*calls == 0);
-            *calls = calls.saturating_add(arc.calls);
+            let calls = arcs.entry(key).or_insert_with(|| {
+                row.arcs += 1;
+                Sliced::default()
+            });
+            calls.add(&self.measurements.axis, self.state.counted_until, arc.calls);
             row.counted.insert(key.2.code);
         }
         self.measurements.has_pooled_calls |= counts.is_pooled;

@@ -103,6 +103,10 @@ pub enum Note {
     LateCpu,
     MissedCpus,
     LostRecords(u64),
+    WaitsWithoutRoot,
+    LostSwitches,
+    /// In nanoseconds.
+    LostWaits(u64),
 }
 
 #[derive(Clone, Default)]

@@ -21,10 +21,12 @@ impl Model {
             EngineEvent::RecordsLost => self.on_lost_records(),
             EngineEvent::Confirmed(arena) => _ = self.state.confirmed_arenas.insert(arena),
             EngineEvent::Counted(counts) => self.on_counts(pid, counts),
+            EngineEvent::AllRead => self.on_reading(),
             EngineEvent::Expected(expected) => {
                 self.process(pid).0.expected = Some(Arc::new(expected))
             }
             EngineEvent::Found { program, path, space, threads } => {
+                let is_new = !self.state.processes.contains_key(&pid);
                 if self.program(pid).file.as_ref().is_some_and(|file| *file != program) {
                     self.exec(pid);
                     self.program(pid).seen = Seen::InPart;
@@ -32,7 +34,12 @@ impl Model {
                 self.set_file(pid, &program, &path);
                 self.process(pid).1.path = Some(path);
                 space.mappings().for_each(|mapping| self.map(pid, mapping));
-                threads.into_iter().for_each(|(tid, name)| self.rename(pid, tid, name));
+                for (tid, name) in threads {
+                    self.rename(pid, tid, name);
+                    if is_new {
+                        self.assume_waiting(pid, tid, false);
+                    }
+                }
             }
             _ if !is_known => {}
             EngineEvent::WillExec(announced) => self.process(pid).0.announced = announced,

@@ -149,6 +149,8 @@ pub enum EngineEvent {
         on: bool,
     },
     Counted(Counts),
+    /// All the calls up to now have been `Counted`.
+    AllRead,
     /// So many calls found no room.
     Overflowed(u64),
     /// perf has dropped records, of any process.

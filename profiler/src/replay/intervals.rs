@@ -83,14 +83,20 @@ impl Model {
         }
     }
 
-    pub fn so_far(&self) -> Outcome {
-        self.conclude(self.measurements.clone())
+    /// The measurements, of a recording that has lasted until this time.
+    pub fn so_far(&mut self, until: u64) -> Outcome {
+        let mut measurements = self.measurements.clone();
+        self.add_open_waits(&mut measurements, until, false);
+        self.forget_survey();
+        self.conclude(measurements)
     }
 
     /// Takes the measurements, and goes on with none.
-    pub fn cut(&mut self) -> Outcome {
+    pub fn cut(&mut self, until: u64) -> Outcome {
         let next = self.measurements.empty();
-        let old = std::mem::replace(&mut self.measurements, next);
+        let mut old = std::mem::replace(&mut self.measurements, next);
+        self.add_open_waits(&mut old, until, true);
+        self.forget_survey();
         let outcome = self.conclude(old);
         let (old, state) = (&outcome.measurements, &mut self.state);
 
@@ -111,7 +117,7 @@ impl Model {
         let (mut ids, rows) = (FxHashMap::default(), &mut self.measurements.processes);
         for (program, is_former) in present.map(|it| (it, false)).chain(former.map(|it| (it, true)))
         {
-            let ProcessRow { pid, name, path, first_seen, mut counted, .. } =
+            let ProcessRow { pid, name, path, first_seen, parent_pid, mut counted, .. } =
                 old.processes[program.row.index()].clone();
             let executables = program.file.iter().map(|code| code.id).collect();
             // A program that has ended gets no new verdict, though its last calls may yet come.
@@ -124,6 +130,7 @@ impl Model {
                     executables,
                     path,
                     first_seen,
+                    parent_pid,
                     counted,
                     ..ProcessRow::default()
                 });

@@ -2,7 +2,7 @@
 
 use super::measurements::Entry;
 use super::program::{Coverage, Seen};
-use super::{Cause, Expected, FollowUp, Gap, Inheritance, Model, Process, Scope};
+use super::{Cause, Expected, FollowUp, Gap, Inheritance, Measurements, Model, Process, Scope};
 use crate::instrument::abi::FAILURE_NAME;
 use crate::profile::ThreadId;
 use crate::sample::{Event, Mmap, PerfEvent, Sample};
@@ -55,6 +55,7 @@ impl Model {
             PerfEvent::Exited if is_known => {
                 let thread = self.thread(pid, tid);
                 self.state.running.remove(&thread);
+                self.state.waits.remove(&tid);
                 self.lose_events(pid, tid);
                 if pid == tid && !self.is_launched() {
                     self.process(pid).0.probes.retain(|it| it.inheritance == Inheritance::Lasting);
@@ -68,8 +69,12 @@ impl Model {
             PerfEvent::Sampled(sample) if is_known && tid as i32 > 0 => {
                 self.on_sample(pid, tid, &sample)
             }
+            PerfEvent::Wait(event) if is_known && tid as i32 > 0 => self.on_wait(pid, tid, event),
             // The program before its exec, arcprof's own threads, and the last moments of an exit.
-            PerfEvent::Exited | PerfEvent::ThreadTime { .. } | PerfEvent::Sampled(_) => {}
+            PerfEvent::Exited
+            | PerfEvent::ThreadTime { .. }
+            | PerfEvent::Sampled(_)
+            | PerfEvent::Wait(_) => {}
         }
     }
 
@@ -110,7 +115,8 @@ impl Model {
             probes.retain(|probe| probe.inheritance != Inheritance::None);
             let is_fragile = probes.iter().any(|probe| probe.inheritance == Inheritance::Fragile);
             self.begin_process(pid, Process { program, probes, ..Process::default() });
-            self.process(pid).1.path = path;
+            let row = self.process(pid).1;
+            (row.path, row.parent_pid) = (path, parent_pid);
             if is_fragile {
                 self.state.families.on_birth(pid, parent_pid, parent_tid);
                 self.check_probes(pid);
@@ -121,6 +127,7 @@ impl Model {
             self.state.threads.remove(&(row, tid));
         }
         self.rename(pid, tid, self.measurements.threads[parent.index()].name.clone());
+        self.assume_waiting(pid, tid, true);
     }
 
     /// An exec leaves one thread. If the main one has ended, the one that called exec now has its tid.
@@ -177,13 +184,16 @@ impl Model {
 
     fn on_sample(&mut self, pid: u32, tid: u32, sample: &Sample) {
         let thread = self.thread(pid, tid);
+        self.on_seen_running(tid);
         let mut stack = std::mem::take(&mut self.state.stack);
         let program = &self.state.processes[&pid].program;
         if program.is_unwanted || program.is_being_adopted {
             return;
         }
         if program.is_paused {
-            self.measurements.threads[thread.index()].paused_ns += self.measurements.period_ns;
+            let Measurements { threads, paused, axis, period_ns, .. } = &mut self.measurements;
+            threads[thread.index()].paused_ns += *period_ns;
+            paused.entry(thread).or_default().add(axis, self.state.time, *period_ns);
             return;
         }
         let mut kind = self.unwinder.unwind(
@@ -219,7 +229,10 @@ impl Model {
                 stack.push(self.nowhere(if sample.in_kernel { "[kernel]" } else { "[unknown]" }));
             }
         }
-        self.measurements.add_samples(thread, &stack, kind, 1);
+        if let Some(leaf) = self.measurements.stack(&stack) {
+            let Measurements { samples, axis, .. } = &mut self.measurements;
+            samples.entry((thread, leaf, kind)).or_default().add(axis, self.state.time, 1);
+        }
         self.state.stack = stack;
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::slices::{Axis, Sliced};
 use super::{Caveats, Engine, Gap};
 use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
 use crate::target::files::{Code, CodeId};
@@ -17,6 +18,7 @@ pub struct ProcessRow {
     pub name: String,
     /// This stays the same from one cut to the next.
     pub first_seen: u64,
+    pub parent_pid: u32,
     pub executables: Vec<CodeId>,
     /// It has had code whose calls are wanted.
     pub has_pg: bool,
@@ -44,18 +46,28 @@ pub struct Entry {
     pub must_be_counting: bool,
 }
 
+/// Amounts by thread and stack.
+pub type Stacks<T> = IndexMap<(ThreadId, FrameId, StackKind), T, FxBuildHasher>;
+
 #[derive(Clone, Default)]
 pub struct Measurements {
     pub run: Run,
+    pub axis: Axis,
+    /// For each end of a slice at which the counters were not read in time: that moment, and how late.
+    pub late_readings: Vec<(u64, u64)>,
     /// Those that concern no one process.
     pub caveats: Caveats,
     pub processes: Vec<ProcessRow>,
     pub threads: Vec<Thread>,
     /// Each with its caller, which comes earlier.
     pub frames: IndexSet<(Place, Option<FrameId>), FxBuildHasher>,
-    pub samples: IndexMap<(ThreadId, FrameId, StackKind), u64, FxBuildHasher>,
+    pub samples: Stacks<Sliced>,
+    /// Each with the number of its stacks, and its nanoseconds.
+    pub waits: Stacks<(u64, Sliced)>,
+    /// The time that was sampled while `moncontrol` had profiling off.
+    pub paused: FxHashMap<ThreadId, Sliced>,
     /// By thread, caller and callee.
-    pub arcs: IndexMap<(ThreadId, Place, Place), u64, FxBuildHasher>,
+    pub arcs: IndexMap<(ThreadId, Place, Place), Sliced, FxBuildHasher>,
     /// Each with a process in which it was sampled, and the number of samples.
     pub entries: FxHashMap<Entry, (ProcessId, u32)>,
     /// Some calls were given to a relative of the process that made them.
@@ -74,24 +86,16 @@ impl Measurements {
     }
 
     /// `places` runs from the leaf outwards.
-    pub(super) fn add_samples(
-        &mut self,
-        thread: ThreadId,
-        places: &[Place],
-        kind: StackKind,
-        count: u64,
-    ) {
+    pub(super) fn stack(&mut self, places: &[Place]) -> Option<FrameId> {
         let push = |caller, &place| Some(FrameId::at(self.frames.insert_full((place, caller)).0));
-        if let Some(leaf) = places.iter().rev().fold(None, push) {
-            *self.samples.entry((thread, leaf, kind)).or_default() += count;
-        }
+        places.iter().rev().fold(None, push)
     }
 
     /// The time that was sampled in each thread.
     pub fn sampled_ns(&self) -> Vec<u64> {
         let mut sums: Vec<_> = self.threads.iter().map(|thread| thread.paused_ns).collect();
         for (&(thread, ..), samples) in &self.samples {
-            sums[thread.index()] += samples * self.period_ns;
+            sums[thread.index()] += samples.total() * self.period_ns;
         }
         sums
     }
@@ -101,7 +105,10 @@ impl Measurements {
         let lacks = |process: &ProcessRow| !process.caveats.gaps.is_empty();
         let has_time =
             self.threads.iter().any(|thread| thread.cpu_ns > 0) || !self.samples.is_empty();
-        self.arcs.is_empty() && !has_time && !self.processes.iter().any(lacks)
+        self.arcs.is_empty()
+            && self.waits.is_empty()
+            && !has_time
+            && !self.processes.iter().any(lacks)
     }
 
     /// Sorts the processes into parts, and leaves out those that `part_of` gives none.
@@ -111,8 +118,13 @@ impl Measurements {
     ) -> BTreeMap<K, Measurements> {
         let (mut keys, mut parts) = (BTreeMap::new(), Vec::<Measurements>::new());
         // Nobody knows whose the recording's losses are, so each part has them all.
-        let blank =
-            Measurements { run: self.run.clone(), caveats: self.caveats.clone(), ..self.empty() };
+        let blank = Measurements {
+            run: self.run.clone(),
+            caveats: self.caveats.clone(),
+            axis: self.axis,
+            late_readings: self.late_readings.clone(),
+            ..self.empty()
+        };
         let mut place_process = |process: ProcessRow| {
             let index = *keys.entry(part_of(&process)?).or_insert(parts.len());
             parts.resize_with(keys.len(), || blank.clone());
@@ -131,12 +143,26 @@ impl Measurements {
                 parts[index].arcs.insert((thread, caller, callee), calls);
             }
         }
-        for ((thread, leaf, kind), count) in self.samples {
+        for (thread, paused) in self.paused {
             if let Some((index, thread)) = threads[thread.index()] {
-                let frames =
-                    std::iter::successors(Some(leaf), |frame| self.frames[frame.index()].1);
-                let places: Vec<_> = frames.map(|frame| self.frames[frame.index()].0).collect();
-                parts[index].add_samples(thread, &places, kind, count);
+                parts[index].paused.insert(thread, paused);
+            }
+        }
+        let place_stack = |parts: &mut [Measurements], (thread, leaf, kind): (ThreadId, _, _)| {
+            let (index, thread) = threads[thread.index()]?;
+            let callers = |frame: &FrameId| self.frames[frame.index()].1;
+            let frames = std::iter::successors(Some(leaf), callers);
+            let places: Vec<_> = frames.map(|frame| self.frames[frame.index()].0).collect();
+            Some((index, (thread, parts[index].stack(&places)?, kind)))
+        };
+        for (key, samples) in self.samples {
+            if let Some((index, key)) = place_stack(&mut parts, key) {
+                parts[index].samples.insert(key, samples);
+            }
+        }
+        for (key, waits) in self.waits {
+            if let Some((index, key)) = place_stack(&mut parts, key) {
+                parts[index].waits.insert(key, waits);
             }
         }
         keys.into_iter().map(|(key, index)| (key, std::mem::take(&mut parts[index]))).collect()

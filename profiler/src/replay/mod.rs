@@ -14,10 +14,13 @@ mod intervals;
 mod kernel;
 mod measurements;
 mod program;
+mod slices;
 #[cfg(test)]
 mod tests;
+mod waits;
 mod words;
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -28,6 +31,7 @@ pub use intervals::Outcome;
 pub use measurements::{Measurements, ProcessRow};
 use program::{Program, Seen};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use slices::{Axis, Sliced};
 
 use crate::instrument::FunctionFilter;
 use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};
@@ -103,6 +107,8 @@ struct State {
     time: u64,
     /// The calls that samples show up to this time will have been collected.
     horizon: u64,
+    /// When all the counters were last read. The calls that come next are taken to be from then.
+    counted_until: u64,
     /// The latest process to have each pid.
     processes: FxHashMap<u32, Process>,
     /// What each pid ran until some time, for calls that are collected after that.
@@ -120,6 +126,9 @@ struct State {
     threads: FxHashMap<(ProcessId, u32), ThreadId>,
     running: BTreeSet<ThreadId>,
     takeovers: Vec<(ThreadId, ThreadId)>,
+    /// By tid.
+    waits: FxHashMap<u32, waits::OpenWait>,
+    no_stack: OnceCell<Place>,
     stack: Vec<Place>,
     follow_ups: Vec<(u32, FollowUp)>,
 }
@@ -128,6 +137,11 @@ impl Model {
     pub fn new(host: impl Host + 'static, settings: Settings, measurements: Measurements) -> Model {
         let (host, unwinder) = (Box::new(host), Unwinder::new(&settings.filter));
         Model { host, settings, unwinder, measurements, state: State::default() }
+    }
+
+    /// Has the time axis of the present measurements run from this moment.
+    pub fn begin(&mut self, time: u64) {
+        (self.measurements.axis, self.state.counted_until) = (Axis::from(time), time);
     }
 
     pub fn add(&mut self, kernel: Vec<Event>, engines: Vec<Timed>) {
@@ -145,6 +159,7 @@ impl Model {
         self.state.horizon = horizon;
         for entry in due {
             self.state.time = entry.time();
+            self.measurements.axis.reach(entry.time());
             match entry {
                 Entry::Kernel(event) => self.on_perf_event(event),
                 Entry::Engine(Timed { pid, event, .. }) => self.on_engine_event(pid, event),
@@ -221,7 +236,9 @@ impl Model {
         let next = Process { program: next, probes, expected, announced: None };
         self.process(pid).0.announced = None;
         if self.settings.scope == Scope::Machine {
+            let parent_pid = self.process(pid).1.parent_pid;
             self.begin_process(pid, next);
+            self.process(pid).1.parent_pid = parent_pid;
         } else {
             self.end_process(pid);
             self.state.processes.insert(pid, next);

@@ -156,6 +156,16 @@ impl Display for Note {
                 unsampled, or under [unknown].".into(),
             Note::MissedCpus => "The program changed its affinity, and was not sampled on its new CPUs. Start \
                 arcprof with all the CPUs that the program will use.".into(),
+            Note::WaitsWithoutRoot => "Without root and eBPF, only sleeps of more than about 50 ms have stacks, and \
+                the time from a wake-up to getting a CPU counts as blocked. Each thread's total is whole. Root would \
+                add the stacks of short waits, which are now under [no stack].".into(),
+            Note::LostSwitches => "Threads switched faster than arcprof could follow, so some waits are missing or \
+                too long. As root, the kernel adds them up itself.".into(),
+            Note::LostWaits(nanoseconds) => format!(
+                "At least {:.3} s of waiting is missing: there were too many threads or waits, or some were in \
+                 another pid namespace.",
+                *nanoseconds as f64 / 1e9
+            ),
             Note::LostRecords(count) => format!(
                 "The kernel dropped {count} records of forks, exits and libraries, so some time may be \
                  under [unknown] or under the wrong name."

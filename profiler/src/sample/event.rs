@@ -38,6 +38,38 @@ pub enum PerfEvent {
     ThreadTime {
         cpu_ns: u64,
     },
+    Wait(WaitEvent),
+}
+
+/// News of a thread's time off the CPU. Each pair is of time blocked, and of time waiting for a CPU.
+pub enum WaitEvent {
+    /// From eBPF: these amounts ended at these times. They are a long wait's own, or stand for many short ones.
+    Ended {
+        ends: [u64; 2],
+        amounts: [u64; 2],
+        stack: Option<Box<Sample>>,
+    },
+    /// From eBPF: the wait in which the thread was found or born ended at this time.
+    FirstRun {
+        since: u64,
+    },
+    /// From eBPF, for a profile: the thread's present wait if it has one, and its unreported short ones.
+    Surveyed {
+        since: Option<u64>,
+        woken: Option<u64>,
+        sums: [u64; 2],
+        stack: Option<Box<Sample>>,
+    },
+    /// From perf, which tells of every switch and has no stacks.
+    Left {
+        preempted: bool,
+    },
+    CameBack,
+    /// From /proc: the thread has had this stack from this time until now.
+    Peeked {
+        since: u64,
+        stack: Box<Sample>,
+    },
 }
 
 pub struct Mmap {
@@ -49,8 +81,11 @@ pub struct Mmap {
 }
 
 /// A thread's state in user space.
+#[derive(Default)]
 pub struct Sample {
     pub in_kernel: bool,
+    /// Of its registers, only the stack pointer and the instruction pointer are known.
+    pub is_peeked: bool,
     /// By DWARF's numbers. A thread that is exiting has none.
     pub registers: Option<[u64; REGISTERS]>,
     /// The memory from the stack pointer up.
@@ -60,6 +95,13 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Of a sleeping thread, as /proc shows it.
+    pub fn peeked(stack_pointer: u64, instruction_pointer: u64, stack: Vec<u8>) -> Sample {
+        let mut registers = [0; REGISTERS];
+        (registers[7], registers[16]) = (stack_pointer, instruction_pointer);
+        Sample { is_peeked: true, registers: Some(registers), stack, ..Sample::default() }
+    }
+
     fn new(sample: &data::Sample, misc: u16) -> Sample {
         const CPU_MODE: u16 = 7;
         const USER: u16 = 2;
@@ -69,6 +111,7 @@ impl Sample {
         let chain = sample.callchain().unwrap_or_default().iter().copied();
         Sample {
             in_kernel: misc & CPU_MODE != USER,
+            is_peeked: false,
             registers: registers.map(|user| DWARF_ORDER.map(|index| user.regs[index])),
             stack: sample.stack_user().unwrap_or_default().to_vec(),
             chain: chain.skip_while(|&entry| entry >= CONTEXT_MARKS).collect(),
@@ -83,8 +126,7 @@ impl Event {
         let bytes = raw.to_contiguous();
         let [ids, time]: [u64; 2] =
             bytemuck::pod_read_unaligned(bytes.get(..16).filter(|_| raw.ty() == SAMPLE)?);
-        let sample =
-            Sample { in_kernel: true, registers: None, stack: Vec::new(), chain: Vec::new() };
+        let sample = Sample { in_kernel: true, ..Sample::default() };
         Some(Event {
             time,
             pid: ids as u32,
@@ -95,7 +137,17 @@ impl Event {
 
     pub(super) fn new(raw: &perf_event::Record, parsed: Record) -> Option<Event> {
         const COMM_EXEC: u16 = 1 << 13;
+        const SWITCH_OUT: u16 = 1 << 13;
+        const PREEMPTED: u16 = 1 << 14;
         let (pid, tid, what) = match parsed {
+            Record::Switch => {
+                let [pid, tid] = bytemuck::pod_read_unaligned(raw.to_contiguous().get(..8)?);
+                let what = match raw.misc() & SWITCH_OUT {
+                    0 => WaitEvent::CameBack,
+                    _ => WaitEvent::Left { preempted: raw.misc() & PREEMPTED != 0 },
+                };
+                (pid, tid, PerfEvent::Wait(what))
+            }
             Record::Sample(sample) => {
                 let what = PerfEvent::Sampled(Box::new(Sample::new(&sample, raw.misc())));
                 return Some(Event {

@@ -6,6 +6,8 @@ use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 
 use super::Subject;
+use super::plan::Plan;
+use super::waits::{self, Waits};
 use crate::sys::bpf::{Kind, Programs};
 
 pub struct Filter {
@@ -13,15 +15,22 @@ pub struct Filter {
     is_unused: bool,
     program: OwnedFd,
     _tracepoints: Vec<OwnedFd>,
+    pub waits: Option<Waits>,
 }
 
 impl Filter {
-    pub fn load(subject: Subject) -> Result<Filter> {
-        let roots = if subject == Subject::Child { 1 } else { 1 << 16 };
-        let programs = Programs::new(&[("TASKS", 1 << 17), ("ROOTS", roots)])?;
-        let program = programs.load("keep_sample", Kind::PerfEvent)?;
-        let _tracepoints = programs.trace(&[c"sched_process_free", c"sched_process_fork"])?;
-        Ok(Filter { roots: programs.map("ROOTS")?, is_unused: true, program, _tracepoints })
+    pub fn load(plan: &Plan) -> Result<Filter> {
+        let roots = if plan.subject == Subject::Child { 1 } else { 1 << 16 };
+        let mut sizes = vec![("TASKS", 1 << 17), ("ROOTS", roots)];
+        sizes.extend(waits::MAP_SIZES.into_iter().filter(|_| plan.waits));
+        let programs = Programs::new(&sizes)?;
+        Ok(Filter {
+            program: programs.load("keep_sample", Kind::PerfEvent)?,
+            _tracepoints: programs.trace("", &[c"sched_process_free", c"sched_process_fork"])?,
+            roots: programs.map("ROOTS")?,
+            is_unused: true,
+            waits: plan.waits.then(|| Waits::load(&programs, plan.period_ns)).transpose()?,
+        })
     }
 
     pub fn program(&self) -> RawFd {

@@ -7,6 +7,7 @@ mod plan;
 mod ring;
 mod rings;
 mod share;
+mod waits;
 
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
@@ -14,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample};
+pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample, WaitEvent};
 pub use plan::{Reach, Subject};
 use rings::Rings;
 
@@ -33,6 +34,8 @@ pub struct Losses {
     pub late_cpus: u64,
     /// A launched program has run on a CPU that has no rings.
     pub has_missed_cpus: bool,
+    /// Time off the CPU that eBPF could not report.
+    pub waits_ns: u64,
 }
 
 impl Losses {
@@ -42,6 +45,7 @@ impl Losses {
             throttles: self.throttles - earlier.throttles,
             records: self.records - earlier.records,
             late_cpus: self.late_cpus - earlier.late_cpus,
+            waits_ns: self.waits_ns - earlier.waits_ns,
             has_missed_cpus: self.has_missed_cpus,
         }
     }
@@ -119,10 +123,11 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 }
 
 impl Sampler {
-    pub fn open(frequency: u32, subject: Subject) -> io::Result<Sampler> {
+    /// With `waits`, it reports time off the CPU too.
+    pub fn open(frequency: u32, subject: Subject, waits: bool) -> io::Result<Sampler> {
         // A little off the round number, so as not to keep step with a program's own timer.
         let period_ns = 1_000_000_000_000 / (997 * u64::from(frequency));
-        let rings = Rings::open(period_ns, subject)?;
+        let rings = Rings::open(period_ns, subject, waits)?;
         let reach = rings.reach;
         let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));
         Ok(Sampler { shared, reach, period_ns, reader: None })
@@ -172,8 +177,19 @@ impl Sampler {
     pub fn take(&self) -> Vec<Event> {
         let Shared { rings, inbox } = &mut *lock(&self.shared);
         rings.drain(inbox);
+        if let Some(waits) = rings.waits() {
+            waits.drain(&mut inbox.events);
+        }
         inbox.bytes = 0;
         std::mem::take(&mut inbox.events)
+    }
+
+    /// Has the next events tell of the waits that have not ended.
+    pub fn survey_waits(&self) {
+        let Shared { rings, inbox } = &mut *lock(&self.shared);
+        if let Some(waits) = rings.waits() {
+            waits.survey(&mut inbox.events);
+        }
     }
 
     pub fn losses(&self) -> Losses {
@@ -185,13 +201,16 @@ impl Sampler {
 
 impl Inbox {
     fn add(&mut self, event: Event) {
-        if let PerfEvent::Sampled(sample) = &event.what {
-            if self.bytes > BACKLOG_BYTES {
-                self.refused += 1;
-                return;
-            }
-            self.bytes += size_of::<Sample>() + sample.stack.len() + 8 * sample.chain.len();
+        let bytes = match &event.what {
+            PerfEvent::Sampled(it) => size_of::<Sample>() + it.stack.len() + 8 * it.chain.len(),
+            PerfEvent::Wait(_) => size_of::<Event>(),
+            _ => 0,
+        };
+        if bytes > 0 && self.bytes > BACKLOG_BYTES {
+            self.refused += 1;
+            return;
         }
+        self.bytes += bytes;
         self.events.push(event);
     }
 }

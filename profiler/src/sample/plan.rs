@@ -52,11 +52,13 @@ pub struct Plan {
     pub reach: Reach,
     pub period_ns: u64,
     pub ring_bytes: usize,
+    /// Time off the CPU is measured too.
+    pub waits: bool,
 }
 
 impl Plan {
     pub fn new(subject: Subject, reach: Reach, period_ns: u64) -> Plan {
-        Plan { subject, reach, period_ns, ring_bytes: SMALLEST_RING }
+        Plan { subject, reach, period_ns, ring_bytes: SMALLEST_RING, waits: false }
     }
 
     pub fn is_for_whole_cpus(&self) -> bool {
@@ -81,6 +83,7 @@ impl Plan {
             .sample_period(self.period_ns)
             .sample_regs_user(REGISTER_MASK)
             .sample_stack_user(stack_bytes as u32 & !7)
+            .context_switch(self.waits && !self.is_for_whole_cpus())
             .exclude_idle(self.is_for_whole_cpus())
             .exclude_callchain_kernel(true)
             .exclude_kernel(self.reach == Reach::UserTime);

@@ -15,6 +15,7 @@ use super::missed_cpus::MissedCpus;
 use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
 use super::share::Share;
+use super::waits::Waits;
 use super::{Inbox, Losses};
 use crate::sys::{OrLog, perf};
 
@@ -113,10 +114,11 @@ impl Rings {
     }
 
     /// Opens the events that see most, with the largest rings that may be locked in memory.
-    pub fn open(period_ns: u64, subject: Subject) -> io::Result<Rings> {
+    pub fn open(period_ns: u64, subject: Subject, waits: bool) -> io::Result<Rings> {
         let share = Share::find(subject)?;
+        let plan = |reach| Plan { waits, ..Plan::new(subject, reach, period_ns) };
         let open = |reach| {
-            let mut plan = share.fit(Plan::new(subject, reach, period_ns));
+            let mut plan = share.fit(plan(reach));
             loop {
                 match Rings::by(plan, &share) {
                     // Other recorders may have taken our part of the pool.
@@ -135,7 +137,7 @@ impl Rings {
                 subject != Subject::RunningElsewhere,
                 "the process is in another pid namespace"
             );
-            let filter = Filter::load(subject)?;
+            let filter = Filter::load(&plan(Reach::Everything))?;
             let mut rings = open(Reach::Everything).context("perf_event_open failed")?;
             for cpu in rings.cpus.values_mut() {
                 cpu.samples.ring.set_bpf(filter.program()).context("perf refused the filter")?;
@@ -147,6 +149,10 @@ impl Rings {
             let rings = open(Reach::LongThreads).or_else(|_| open(Reach::UserTime))?;
             Ok(Rings { filter: Err(format!("{why:#}")), ..rings })
         })
+    }
+
+    pub fn waits(&mut self) -> Option<&mut Waits> {
+        self.filter.as_mut().ok()?.waits.as_mut()
     }
 
     pub fn why_not_whole_cpus(&self) -> Option<String> {
@@ -247,6 +253,7 @@ impl Rings {
     pub fn lost(&mut self) -> Losses {
         let mut sum = self.earlier;
         self.cpus.values_mut().for_each(|cpu| cpu.add_losses(&mut sum));
+        sum.waits_ns = self.waits().map_or(0, |waits| waits.lost_ns());
         Losses { has_missed_cpus: self.missed_cpus.as_mut().is_some_and(MissedCpus::exist), ..sum }
     }
 }

@@ -66,6 +66,12 @@ pub fn local_now() -> u64 {
     Duration::from(time).as_nanos() as u64
 }
 
+/// The CPU time of the calling thread.
+pub fn own_cpu_ns() -> u64 {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
+        .map_or(0, |it| Duration::from(it).as_nanos() as u64)
+}
+
 /// Whether the vDSO reads the clock by itself. With other sources it makes a system call.
 pub fn is_clock_in_vdso() -> bool {
     static IS_IT: LazyLock<bool> = LazyLock::new(|| {

@@ -14,7 +14,7 @@ use handles::Handles;
 
 use super::inline::{self, AttachedAgents, NoRoom};
 use super::uprobe::AttachedUprobes;
-use super::{Counters, Engine, Log};
+use super::{Counters, Engine, Log, Scan};
 use crate::instrument::FunctionFilter;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Moment, Note};
 use crate::sys::{self, OrLog};
@@ -332,8 +332,8 @@ impl Counters for AttachedCounters {
     }
 
     /// An ended process keeps its probes until the model has told us of its last child.
-    fn collect(&mut self, all: bool, replayed: u64) -> Vec<u32> {
-        let now = sys::now();
+    fn collect(&mut self, scan: Scan, replayed: u64) -> Vec<u32> {
+        let (now, all) = (sys::now(), scan == Scan::All);
         if !self.is_released && (all || now - self.checked > CHECK_NS) {
             self.checked = now;
             self.purge_changed();
@@ -355,9 +355,9 @@ impl Counters for AttachedCounters {
         for (pid, arena) in self.members.iter().filter_map(|(&pid, it)| Some((pid, it.arena?))) {
             users.entry(arena).or_default().push(pid);
         }
-        self.agents.collect(all, &users, &mut self.log);
+        self.agents.collect(scan > Scan::Ended, &users, &mut self.log);
         if let Ok(uprobes) = &mut self.uprobes {
-            let read = uprobes.collect(all, &mut self.log);
+            let read = uprobes.collect(scan, &mut self.log);
             self.log.check(read);
         }
         gone

@@ -9,7 +9,7 @@ use super::explain;
 use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
 use super::maps::{self, ArcMaps, SWEEP_NS};
 use super::probes::{Prober, Probes};
-use crate::count::Log;
+use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
 use crate::replay::{Counts, EngineEvent, Gap, Inheritance, Mappings, Moment, Probe, WHOLE_RUN};
 use crate::sys::bpf::abi::{self, Notice, PID_BITS};
@@ -96,7 +96,8 @@ impl AttachedUprobes {
                 inherited: InheritedProbes::new(&programs, "count_attached")
                     .or_log("use inherited probes")
                     .filter(|_| may_inherit),
-                _tracepoints: programs.trace(&[c"sched_process_exec", c"sched_process_exit"])?,
+                _tracepoints: programs
+                    .trace("", &[c"sched_process_exec", c"sched_process_exit"])?,
                 maps: ArcMaps::of(&programs)?,
                 versions: HashMap::new(),
                 loads: BTreeSet::new(),
@@ -169,13 +170,14 @@ impl AttachedUprobes {
         }
     }
 
-    /// Logs who is calling, and now and then or for `all`, the calls.
-    pub fn collect(&mut self, all: bool, log: &mut Log) -> Result<()> {
+    /// Logs who is calling, and the calls if they are due.
+    pub fn collect(&mut self, scan: Scan, log: &mut Log) -> Result<()> {
+        let all = scan > Scan::Ended;
         self.read_notices(log);
         let is_due = |since: u64| all || sys::now().saturating_sub(since) > SWEEP_NS;
         if self.news.is_some_and(is_due) || all && !self.maps.is_empty() {
             self.news = None;
-            self.read_calls(log)?;
+            self.read_calls(scan, log)?;
         }
         Ok(())
     }
@@ -192,10 +194,10 @@ impl AttachedUprobes {
         }
     }
 
-    fn read_calls(&mut self, log: &mut Log) -> Result<()> {
+    fn read_calls(&mut self, scan: Scan, log: &mut Log) -> Result<()> {
         let ended: HashSet<_> =
             self.versions.keys().copied().filter(|it| !process::exists(it.pid())).collect();
-        let (began, found) = (sys::now(), self.maps.read(log)?);
+        let (began, found) = (sys::now(), self.maps.read(scan, log)?);
         // A version whose end is not among the notices has lasted until now.
         let (now, mut active) = (sys::now(), HashSet::new());
         self.read_notices(log);

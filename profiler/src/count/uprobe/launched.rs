@@ -11,7 +11,7 @@ use nix::sys::ptrace;
 use super::probes::{Prober, Probes};
 use super::process_table::{self, ProcessTable};
 use super::{explain, maps};
-use crate::count::Log;
+use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
 use crate::profile::RuntimeAddr;
 use crate::replay::{Cause, EngineEvent, Gap, Inheritance, Moment, Probe};
@@ -111,8 +111,8 @@ impl LaunchedUprobes {
         }
     }
 
-    pub fn collect(&mut self, all: bool, log: &mut Log) {
-        let read = self.process_table.collect(all, log);
+    pub fn collect(&mut self, scan: Scan, log: &mut Log) {
+        let read = self.process_table.collect(scan, log);
         log.check(read);
     }
 

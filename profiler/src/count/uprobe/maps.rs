@@ -7,7 +7,7 @@ use anyhow::Result;
 use aya::maps::{Array, HashMap, IterableMap, MapData, PerCpuHashMap, RingBuf};
 use rustc_hash::FxHashMap;
 
-use crate::count::Log;
+use crate::count::{Log, Scan};
 use crate::profile::RuntimeAddr;
 use crate::replay::{EngineEvent, RawArc, WHOLE_RUN};
 use crate::sys::bpf::abi::{self, ArcKey, Notice};
@@ -31,6 +31,8 @@ pub struct ArcMaps {
     /// The calls of each arc that have been read already.
     taken: FxHashMap<ArcKey, u64>,
     lost: u64,
+    /// How many arcs had ever been made when the maps were last walked, if `taken` has them all.
+    made: Option<u64>,
 }
 
 impl ArcMaps {
@@ -42,6 +44,7 @@ impl ArcMaps {
             notices: programs.map("NOTICES")?,
             taken: FxHashMap::default(),
             lost: 0,
+            made: None,
         })
     }
 
@@ -53,12 +56,28 @@ impl ArcMaps {
         Ok(self.losses.get(&abi::LOST_NOTICES, 0)? != 0)
     }
 
-    /// The calls since the last time, by the `process` and `map_version` of their keys.
-    pub fn read(&mut self, log: &mut Log) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
+    /// Every arc's calls. Until a new arc is made, looking up the known ones is quicker than a walk.
+    fn totals(&mut self, scan: Scan) -> Result<FxHashMap<ArcKey, u64>> {
+        const MOST_LOOKUPS: usize = 4096;
+        let made = self.losses.get(&abi::ARCS_MADE, 0)?;
+        if scan == Scan::Slice && self.made == Some(made) && self.taken.len() <= MOST_LOOKUPS {
+            let total = |key: &ArcKey| {
+                let by_cpu = self.arcs.get(key, 0).map_or(0, |calls| calls.iter().sum());
+                (*key, by_cpu + self.spill.get(key, 0).unwrap_or(0))
+            };
+            return Ok(self.taken.keys().map(total).collect());
+        }
         let mut totals = FxHashMap::<ArcKey, u64>::default();
         for map in [self.arcs.map(), self.spill.map()] {
             bpf::read_all(map, |key, calls| *totals.entry(key).or_default() += calls)?;
         }
+        self.made = totals.values().all(|&total| total > 0).then_some(made);
+        Ok(totals)
+    }
+
+    /// The calls since the last time, by the `process` and `map_version` of their keys.
+    pub fn read(&mut self, scan: Scan, log: &mut Log) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
+        let totals = self.totals(scan)?;
         let mut found = BTreeMap::<_, Vec<_>>::new();
         // An arc that has 0 is about to get its first call, and so must not be forgotten.
         for (key, total) in totals.into_iter().filter(|&(_, total)| total > 0) {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use aya::maps::{HashMap, MapData};
 
 use super::maps::{ArcMaps, SWEEP_NS};
-use crate::count::Log;
+use crate::count::{Log, Scan};
 use crate::replay::{Counts, EngineEvent, Mappings, Note, WHOLE_RUN};
 use crate::sys::bpf::Programs;
 use crate::sys::bpf::abi::{self, Identity, Notice};
@@ -61,9 +61,10 @@ impl ProcessTable {
         Ok(self.processes.insert(serial, new, 0)?)
     }
 
-    pub fn collect(&mut self, all: bool, log: &mut Log) -> Result<()> {
+    pub fn collect(&mut self, scan: Scan, log: &mut Log) -> Result<()> {
         let sweeps = !self.ended.is_empty() && sys::now() - self.swept > SWEEP_NS;
-        let found = if all || sweeps { self.maps.read(log)? } else { BTreeMap::new() };
+        let scan = if sweeps { Scan::All } else { scan };
+        let found = if scan > Scan::Ended { self.maps.read(scan, log)? } else { BTreeMap::new() };
         // A version whose end is not among the notices has lasted until now.
         let now = sys::now();
         while let Some(Notice { time, kind, process, value }) = self.maps.next_notice() {
@@ -88,7 +89,7 @@ impl ProcessTable {
             let counts = Counts { arcs, mappings, arena: None, is_pooled: false };
             log.add_at(now, self.pids[serial as usize], EngineEvent::Counted(counts));
         }
-        if all && self.maps.has_lost_notices()? {
+        if scan == Scan::All && self.maps.has_lost_notices()? {
             log.add(WHOLE_RUN, EngineEvent::Noted(Note::SwitchesDropped));
         }
         if sweeps {

@@ -370,13 +370,13 @@ impl World {
         self.replay(self.time + 1);
         self.model.forget_before(collected);
         let Measurements { mut caveats, processes, threads, arcs, .. } =
-            self.model.cut().measurements;
+            self.model.cut(self.time).measurements;
         processes.iter().for_each(|row| caveats.add(&row.caveats));
         let mut counted = BTreeMap::new();
         for ((thread, _, callee), calls) in arcs {
             if let Some(file) = self.machine.codes.iter().position(|code| code.id == callee.code) {
                 let pid = processes[threads[thread.index()].process.index()].pid;
-                *counted.entry((pid, file)).or_default() += calls;
+                *counted.entry((pid, file)).or_default() += calls.total();
             }
         }
         let (truth, gaps) = (std::mem::take(&mut self.truth), caveats.gaps.into_keys().collect());

@@ -34,6 +34,8 @@ pub const PID_BITS: u32 = 22;
 /// Cells of the `LOSSES` map.
 pub const LOST_CALLS: u32 = 0;
 pub const LOST_NOTICES: u32 = 1;
+/// No loss: it goes up whenever an arc is added to the maps.
+pub const ARCS_MADE: u32 = 2;
 
 /// A process, as one pid namespace numbers it.
 #[repr(C)]
@@ -77,4 +79,56 @@ pub struct Notice {
     pub process: u32,
     /// The version, or 1 for on and 0 for off, or 0 for a first call and 1 for many.
     pub value: u32,
+}
+
+/// Cells of the `WAIT_CELLS` map: how much waiting a stack stands for, and how much found no room.
+pub const WAIT_PERIOD: u32 = 0;
+pub const LOST_WAITS: u32 = 1;
+
+/// A thread that has been seen to leave the CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Waiter {
+    /// When it left, or 0 while it runs.
+    pub since: u64,
+    /// When it was woken after that, or 0.
+    pub woken: u64,
+    /// The short waits that have yet to be reported: blocked, and waiting for a CPU.
+    pub sums: [u64; 2],
+    /// Its own period, which starts small so that a short thread gets stacks too.
+    pub period: u64,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// Waiting that has ended.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Wait {
+    pub time: u64,
+    /// For the time blocked and the time waiting for a CPU: when it ended, and how much it stands for.
+    pub ends: [u64; 2],
+    pub amounts: [u64; 2],
+    pub pid: u32,
+    pub tid: u32,
+    /// Unless it is 0, this is the thread's first report, and only says since when it has run.
+    pub first_run: u64,
+}
+
+pub const WAIT_CHAIN: usize = 127;
+pub const WAIT_PAGES: usize = 4;
+
+/// A thread's state in user space, as it was when it last left the CPU.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct WaitStack {
+    pub wait: Wait,
+    /// The kernel's `pt_regs`.
+    pub registers: [u64; 21],
+    /// A page above the stack that could not be read. Trying that again would cost a fault.
+    pub unreadable: u64,
+    pub chain_bytes: u64,
+    pub stack_bytes: u64,
+    pub chain: [u64; WAIT_CHAIN],
+    pub stack: [u8; WAIT_PAGES * 4096],
 }

@@ -34,6 +34,14 @@ unsafe impl aya::Pod for abi::ArcKey {}
 unsafe impl bytemuck::Zeroable for abi::Notice {}
 // SAFETY: as above.
 unsafe impl bytemuck::AnyBitPattern for abi::Notice {}
+// SAFETY: as above.
+unsafe impl aya::Pod for abi::Waiter {}
+// SAFETY: as above.
+unsafe impl aya::Pod for abi::WaitStack {}
+// SAFETY: as above.
+unsafe impl bytemuck::Zeroable for abi::WaitStack {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for abi::WaitStack {}
 
 /// Whether eBPF can tell our pid for a process in another pid namespace than ours.
 pub fn knows_every_pid() -> bool {
@@ -124,10 +132,11 @@ impl Programs {
         Ok(programs)
     }
 
-    /// Runs the programs that are named after these tracepoints, until the result is dropped.
-    pub fn trace(&self, names: &[&CStr]) -> Result<Vec<OwnedFd>> {
+    /// Runs the programs that are named by the prefix and these tracepoints, until the result is dropped.
+    pub fn trace(&self, prefix: &str, names: &[&CStr]) -> Result<Vec<OwnedFd>> {
         let link = |name: &&CStr| {
-            Ok(raw::link_tracepoint(&self.load(name.to_str()?, Kind::RawTracepoint)?, name)?)
+            let program = self.load(&[prefix, name.to_str()?].concat(), Kind::RawTracepoint)?;
+            Ok(raw::link_tracepoint(&program, name)?)
         };
         names.iter().map(link).collect()
     }

@@ -1,0 +1,117 @@
+//! The waits that the eBPF programs have measured.
+
+use std::mem::offset_of;
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use bytemuck::Zeroable;
+
+use super::event::{Event, PerfEvent, Sample, WaitEvent};
+use crate::sys::bpf::Programs;
+use crate::sys::bpf::abi::{self, Wait, WaitStack, Waiter};
+use crate::sys::{self, OrLog};
+
+/// A thread past the second of these has no stacks, and one past the first loses its waits.
+pub const MAP_SIZES: [(&str, u32); 3] =
+    [("WAITERS", 1 << 16), ("WAIT_STACKS", 1 << 11), ("WAITS", 16 << 20)];
+/// With more stacks a second than this, each is made to stand for more time.
+const MOST_RATE: u64 = 4000;
+
+pub struct Waits {
+    _tracepoints: Vec<OwnedFd>,
+    waiters: HashMap<MapData, u64, Waiter>,
+    stacks: HashMap<MapData, u64, WaitStack>,
+    cells: Array<MapData, u64>,
+    ring: RingBuf<MapData>,
+    least_period_ns: u64,
+    period_ns: u64,
+    /// When the period was last chosen, and how many stacks have come since.
+    chosen: (u64, u64),
+}
+
+fn sample(saved: &WaitStack) -> Option<Box<Sample>> {
+    /// Where each of DWARF's registers is in `pt_regs`.
+    const ORDER: [usize; super::REGISTERS] =
+        [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
+    let stack = saved.stack.get(..saved.stack_bytes as usize).filter(|it| !it.is_empty())?;
+    Some(Box::new(Sample {
+        registers: Some(ORDER.map(|index| saved.registers[index])),
+        stack: stack.into(),
+        chain: saved.chain.get(..saved.chain_bytes as usize / 8)?.into(),
+        ..Sample::default()
+    }))
+}
+
+impl Waits {
+    /// `period_ns` is how much waiting a stack stands for, unless the wait is longer.
+    pub fn load(programs: &Programs, period_ns: u64) -> Result<Waits> {
+        let mut cells: Array<_, _> = programs.map("WAIT_CELLS")?;
+        cells.set(abi::WAIT_PERIOD, period_ns, 0)?;
+        let names =
+            [c"sched_process_free", c"sched_process_exit", c"sched_waking", c"sched_switch"];
+        Ok(Waits {
+            _tracepoints: programs.trace("waits_", &names)?,
+            waiters: programs.map("WAITERS")?,
+            stacks: programs.map("WAIT_STACKS")?,
+            ring: programs.map("WAITS")?,
+            cells,
+            least_period_ns: period_ns,
+            period_ns,
+            chosen: (sys::now(), 0),
+        })
+    }
+
+    /// Adds the waits that have ended since the last time.
+    pub fn drain(&mut self, events: &mut Vec<Event>) {
+        let mut saved = WaitStack::zeroed();
+        while let Some(record) = self.ring.next() {
+            bytemuck::bytes_of_mut(&mut saved)[..record.len()].copy_from_slice(&record);
+            let Wait { time, ends, amounts, pid, tid, first_run } = saved.wait;
+            let has_stack = record.len() > offset_of!(WaitStack, stack);
+            let what = match first_run {
+                0 => {
+                    WaitEvent::Ended { ends, amounts, stack: sample(&saved).filter(|_| has_stack) }
+                }
+                since => WaitEvent::FirstRun { since },
+            };
+            events.push(Event { time, pid, tid, what: PerfEvent::Wait(what) });
+            self.chosen.1 += 1;
+        }
+        self.choose_period();
+    }
+
+    fn choose_period(&mut self) {
+        let (elapsed, stacks) = (sys::now() - self.chosen.0, self.chosen.1);
+        if elapsed >= 40_000_000 {
+            let allowed = MOST_RATE * elapsed / 1_000_000_000;
+            let fitting = (self.period_ns * stacks / allowed).max(self.period_ns / 2);
+            let period_ns = fitting.clamp(self.least_period_ns, 1_000_000_000);
+            if std::mem::replace(&mut self.period_ns, period_ns) != period_ns {
+                self.cells.set(abi::WAIT_PERIOD, period_ns, 0).or_log("set the period of waits");
+            }
+            self.chosen = (sys::now(), 0);
+        }
+    }
+
+    /// Adds what is known of each thread now, and has yet to be reported.
+    pub fn survey(&self, events: &mut Vec<Event>) {
+        for task in self.waiters.keys().flatten() {
+            // In this order, so that the end of the wait is the later event.
+            let time = sys::now();
+            let Ok(Waiter { since, woken, sums, pid, tid, .. }) = self.waiters.get(&task, 0) else {
+                continue;
+            };
+            let stack = self.stacks.get(&task, 0).ok().and_then(|saved| sample(&saved));
+            let (since, woken) =
+                (Some(since).filter(|&it| it != 0), Some(woken).filter(|&it| it != 0));
+            let what = PerfEvent::Wait(WaitEvent::Surveyed { since, woken, sums, stack });
+            events.push(Event { time, pid, tid, what });
+        }
+    }
+
+    /// How much waiting could not be reported.
+    pub fn lost_ns(&self) -> u64 {
+        self.cells.get(&abi::LOST_WAITS, 0).unwrap_or(0)
+    }
+}
