@@ -21,6 +21,7 @@ use crate::report::annotate::Annotation;
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
 use crate::report::{View, diff, dot, flamegraph, html, json, text};
+use crate::symbolize::{Lines, Style, demangle};
 use crate::sys;
 
 fn show(profile: &Profile, inlines: bool) {
@@ -115,6 +116,32 @@ pub fn prologue(bytes: &[u8]) {
         image.cfi().plain_rules(function.start);
         image.cfi().rule_at(ElfAddr(function.start));
     }
+}
+
+/// An ELF file for any machine: its symbols, and the lines of each function.
+pub fn dwarf(bytes: &[u8]) {
+    let file = sys::memory::constant_file("fuzz", bytes).unwrap();
+    let Ok(image) = Image::open_for_names(file, String::new()) else { return };
+    let mut lines = Lines::default();
+    for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
+        for address in function.clone().step_by(5).take(100).map(ElfAddr) {
+            let found = lines.at(&image, address);
+            assert!(
+                found
+                    .iter()
+                    .rev()
+                    .enumerate()
+                    .all(|(depth, it)| it.inlined.is_some() == (depth > 0))
+            );
+        }
+    }
+    assert!(lines.notes().count() <= 1);
+}
+
+/// A symbol, in any language.
+pub fn symbol(bytes: &[u8]) {
+    let symbol = String::from_utf8_lossy(bytes);
+    drop((demangle(&symbol), Style::Auto.apply(&symbol), Style::Ada.apply(&symbol)));
 }
 
 /// Inputs that once broke a parser.

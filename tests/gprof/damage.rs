@@ -11,7 +11,6 @@ fn a_bad_file_is_refused_with_its_name_and_an_offset_in_little_memory() {
     let (arcs, whole) = (gmon.arcs(), gmon.0);
     let changed =
         |at: usize, bytes: &[u8]| [&whole[..at], bytes, &whole[at + bytes.len()..]].concat();
-    let narrow = [&whole[..25], &whole[29..33], &whole[37..]].concat();
     let vast = [&(1_u64 << 34).to_le_bytes()[..], &u32::MAX.to_le_bytes()].concat();
     let large = [&(1_u64 << 30).to_le_bytes()[..], &(1_u32 << 28).to_le_bytes()].concat();
     let in_arc = format!("inside the arc at offset {arcs}");
@@ -24,9 +23,7 @@ fn a_bad_file_is_refused_with_its_name_and_an_offset_in_little_memory() {
         (whole[..20].into(), "no records: it ends at offset 20"),
         (whole[..100].into(), "cut short at offset 100, inside the histogram at offset 20"),
         (whole[..arcs + 5].into(), &in_arc),
-        (changed(4, &[0, 0, 0, 1]), "big-endian machine, by its version at offset 4"),
         (changed(4, &[7]), "version 7 at offset 4"),
-        (narrow, "32-bit program, by its histogram at offset 20"),
         (changed(37, &[255; 4]), "the histogram at offset 20 has 4294967295 bins"),
         (changed(29, &vast), "the histogram at offset 20 runs past the limit of 1 GiB"),
         (changed(29, &large), "inside the histogram at offset 20"),

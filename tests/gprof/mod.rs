@@ -3,6 +3,8 @@
 mod damage;
 mod differences;
 mod doubts;
+mod files;
+mod machines;
 mod options;
 mod profiles;
 mod same;

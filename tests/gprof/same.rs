@@ -89,6 +89,20 @@ fn cpp_names_are_demangled_unless_that_is_turned_off() {
 }
 
 #[test]
+fn each_style_of_demangling_is_gprofs() {
+    let folder = folder();
+    let symbols =
+        ["_Z4showRSo", "_D4mesh6refineFiAyaZv", "mesh__Oadd__2", "_ada_solver", "__mesh_MOD_f"];
+    let define = |it| format!("void {it}(void) {{}}\n");
+    let calls = symbols.map(|it| format!("{it}();")).concat();
+    folder.write("a.c", format!("{}int main() {{ {calls} }}", symbols.map(define).concat()));
+    folder.run("gcc -pg a.c && ./a.out");
+    for style in ["auto", "gnu-v3", "dlang", "gnat", "none"] {
+        assert_same_as(&folder, "gprof", &format!("--demangle={style}"));
+    }
+}
+
+#[test]
 fn gprof2dot_draws_the_same_picture_from_both_texts() {
     let (folder, Some(gprof2dot)) = (folder(), conda_tool("gprof2dot")) else { return };
     folder.run_graph(3, 40, "");

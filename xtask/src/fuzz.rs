@@ -13,6 +13,8 @@ enum Parser {
     Gmon,
     Counters,
     Prologue,
+    Dwarf,
+    Symbol,
 }
 
 #[derive(clap::Args)]
@@ -46,6 +48,16 @@ fn sow(folder: &Folder, parser: Parser) {
             "for flags in -O0 -mfentry '-fno-pie -no-pie' '-fno-plt -fcf-protection'; do
                gcc -O2 -pg -Wl,-z,noseparate-code $flags src/live_regs.c -o \"seeds/$flags\" || exit
              done"
+        }
+        Parser::Dwarf => {
+            "for flags in -gdwarf-4 -gdwarf-5 -gz -gsplit-dwarf -flto; do
+               gcc -O2 -g -Wl,-z,noseparate-code $flags src/inlined.c -o seeds/$flags || exit
+             done; rm seeds/*.dwo"
+        }
+        Parser::Symbol => {
+            r"g++ -std=c++20 -c src/modern.cpp && nm -j modern.o | awk 'NR % 9 == 0' > symbols &&
+              echo _D3std4conv__T2toTiZ__TQjTAyaVki5ZQwMxFNaNfQqDFZvZi mesh__Oadd__2 >> symbols &&
+              for symbol in $(cat symbols); do printf %s $symbol > $(mktemp -p seeds); done"
         }
     };
     folder.run(script);

@@ -33,6 +33,21 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("graphviz", "dot"),
     ("valgrind", "callgrind_annotate"),
     ("chromium", "chromium"),
+    ("dwz", "dwz"),
+    ("bolt-16", "llvm-bolt-16"),
+    ("llvm-19", "llvm-dwp-19"),
+    ("libgphobos3", "/usr/lib/x86_64-linux-gnu/libgphobos.so.3"),
+    ("libgnat-12", "/usr/lib/x86_64-linux-gnu/libgnat-12.so"),
+    ("libc6-dev-i386", "/usr/lib32/gcrt1.o"),
+    ("lib32gcc-12-dev", "/usr/lib/gcc/x86_64-linux-gnu/12/32/libgcc.a"),
+    ("qemu-user", "qemu-arm"),
+    ("gcc-arm-linux-gnueabihf", "arm-linux-gnueabihf-gcc"),
+    ("libc6-dev-armhf-cross", "/usr/arm-linux-gnueabihf/lib/gcrt1.o"),
+    ("gcc-powerpc-linux-gnu", "powerpc-linux-gnu-gcc"),
+    ("libc6-dev-powerpc-cross", "/usr/powerpc-linux-gnu/lib/gcrt1.o"),
+    ("binutils-powerpc64-linux-gnu", "powerpc64-linux-gnu-gprof"),
+    ("libc6-dev-ppc64-cross", "/usr/powerpc64-linux-gnu/lib/gcrt1.o"),
+    ("libgcc-12-dev-ppc64-cross", "/usr/lib/gcc-cross/powerpc64-linux-gnu/12/libgcc.a"),
 ];
 
 pub fn is_root() -> bool {

@@ -32,7 +32,7 @@ pub use metric::{Metric, Waited};
 pub use outline::Outline;
 pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
-pub use select::{Filter, Selection, Split};
+pub use select::{Filter, Selection, Split, is_named};
 pub use threads::ThreadTotals;
 pub use window::{Moment, Window, WindowFilter, time_of_day};
 

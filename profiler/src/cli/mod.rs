@@ -9,6 +9,7 @@ mod input;
 mod manual;
 mod output;
 mod record;
+mod symbolize;
 mod top;
 mod views;
 
@@ -51,6 +52,8 @@ enum Command {
     View(views::Command),
     /// Convert profiles for other tools
     Export(export::Arguments),
+    /// Add the names and lines that profiles lack, from debug files and debuginfod servers
+    Symbolize(symbolize::Arguments),
     /// Take GNU gprof's options, and print its text
     Gprof,
     /// Say what works on this machine, for this user and this binary
@@ -87,6 +90,7 @@ pub fn main() -> ExitCode {
         Command::Ctl(arguments) => (daemon::ctl(arguments), 1),
         Command::View(command) => (views::run(command), 1),
         Command::Export(arguments) => (export::run(arguments), 1),
+        Command::Symbolize(arguments) => (symbolize::run(arguments), 1),
         Command::Gprof => (gprof::run(gprof::arguments().unwrap_or_default()), 1),
         Command::Doctor(arguments) => (doctor::run(arguments), 1),
         Command::Completions(arguments) => (manual::completions(arguments), 1),

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use nix::sys::signal::{SigSet, Signal};
 
 use super::output::{Output, remark};
+use super::symbolize::InPassing;
 use super::{complain, gmon, typed, width_of};
 use crate::analysis::{Selection, Totals};
 use crate::count::Engine;
@@ -18,8 +20,10 @@ use crate::profile::{ModuleId, Profile, printable};
 use crate::recording::{Attachment, Launch, Options, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
+use crate::symbolize::worth_fetching;
 use crate::sys;
 use crate::sys::account::{Account, give_to_caller};
+use crate::target::gmon_prefix::GmonPrefixes;
 
 /// How calls and time are measured.
 #[derive(Clone, clap::Args)]
@@ -70,7 +74,7 @@ pub struct Arguments {
     /// The profile. %p is the pid, %h the host and %% a percent sign [default: PROGRAM.PID.arcprof]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The file for gprof, with the same placeholders [default: gmon.out]
+    /// The file for gprof, with the same placeholders [default: gmon.out, or $GMON_OUT_PREFIX.PID for each process]
     #[arg(long, value_name = "FILE")]
     gmon: Option<PathBuf>,
     /// Write no file for gprof
@@ -175,16 +179,29 @@ impl Destination {
         }
     }
 
-    fn finish(&self, profile: &Profile) -> Result<u8> {
+    /// Asks any debuginfod servers for the names and lines that matter.
+    fn complete(&self, profile: Profile) -> Profile {
+        let Some(servers) = InPassing::new(self.quiet) else { return profile };
+        // Once the recording is safe, the user may cut a download short.
+        if !self.output.is_stream() && self.save(&profile).is_ok() {
+            let _ = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]).thread_unblock();
+        }
+        servers.complete(profile.clone(), &worth_fetching(&profile, true)).unwrap_or(profile)
+    }
+
+    /// `prefixes` are those of a launched command.
+    fn finish(&self, profile: Profile, prefixes: Option<GmonPrefixes>) -> Result<u8> {
         profile.validate()?;
+        let profile = &self.complete(profile);
         self.save(profile).map_err(|error| rescue(profile, &self.program, self.pid, error))?;
-        let written = self
-            .gmon
-            .as_ref()
-            .map(|gmon| write_gmon(profile, gmon, self.wants_gmon))
-            .transpose()?;
+        let prefixes = prefixes.filter(|_| self.gmon.is_some() && !self.wants_gmon);
+        let (mut written, is_all) =
+            prefixes.map(|it| gmon::write_by_prefix(profile, &it)).unwrap_or_default();
+        if let Some(gmon) = self.gmon.as_ref().filter(|_| !is_all) {
+            written.extend(write_gmon(profile, gmon, self.wants_gmon)?);
+        }
         if !self.quiet {
-            let _ = summarize(profile, &self.output.path, &written.unwrap_or_default());
+            let _ = summarize(profile, &self.output.path, &written);
         }
         Ok(profile.runs[0].exit_status.unwrap_or(0) as u8)
     }
@@ -221,7 +238,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     );
     let launch = Launch::prepare(arguments.command.clone(), account, options, arguments.keep_code)?;
     let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
-    destination.finish(&launch.run(destination.checkpoints())?)
+    let prefixes = launch.gmon_prefixes();
+    destination.finish(launch.run(destination.checkpoints())?, Some(prefixes))
 }
 
 fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
@@ -247,7 +265,7 @@ fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
         bar.set_position(elapsed.as_millis() as u64);
     });
     bar.finish_and_clear();
-    destination.finish(&profile?)
+    destination.finish(profile?, None)
 }
 
 const GMON_OPTIONS: &str = "--gmon, or give --no-gmon";
@@ -310,7 +328,7 @@ fn summarize(profile: &Profile, path: &Path, gmon_files: &[(ModuleId, PathBuf)])
         )?;
     }
     if let more @ 1.. = gmon_files.len().saturating_sub(SHOWN) {
-        writeln!(text, "      and {more} more, one for each -pg module")?;
+        writeln!(text, "      and {more} more")?;
     }
     // In one piece, so that the summaries of MPI ranks don't mix.
     io::stderr().write_all(&text)

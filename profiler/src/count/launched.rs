@@ -14,6 +14,7 @@ use crate::sys::OrLog;
 use crate::sys::wait::Resume;
 use crate::target::command::Program;
 use crate::target::files::{Code, Files};
+use crate::target::gmon_prefix::GmonPrefixes;
 use crate::target::trace::{Stop, Tracer};
 
 pub struct LaunchedCounters {
@@ -49,6 +50,10 @@ impl LaunchedCounters {
 
     pub fn makes_stubs(&self) -> bool {
         self.inline.as_ref().is_some_and(LaunchedAgents::makes_stubs)
+    }
+
+    pub fn gmon_prefixes(&self) -> GmonPrefixes {
+        self.inline.as_ref().map(|inline| inline.gmon_prefixes.clone()).unwrap_or_default()
     }
 
     /// What the first process needs in order to execute its program.

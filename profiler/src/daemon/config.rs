@@ -93,6 +93,9 @@ pub struct Settings {
     /// Put source lines into the profiles, which takes reading the programs' debug information
     #[arg(long)]
     source_lines: bool,
+    /// Fetch the names of stripped files from this debuginfod server; may be repeated
+    #[arg(long, value_name = "URL")]
+    debuginfod: Vec<String>,
     /// Serve pprof and metrics over HTTP. A port alone is on loopback
     #[arg(long, value_name = "[ADDRESS:]PORT")]
     listen: Option<Address>,
@@ -110,6 +113,7 @@ pub struct Fixed {
     pub frequency: u32,
     pub waits: bool,
     pub source_lines: bool,
+    pub debuginfod: Vec<String>,
     pub listen: Option<SocketAddr>,
 }
 
@@ -184,6 +188,7 @@ impl Settings {
             frequency,
             waits: self.waits || file.waits,
             source_lines: self.source_lines || file.source_lines,
+            debuginfod: either(&self.debuginfod, file.debuginfod),
             listen: self.listen.or(file.listen).map(|address| address.0),
         };
         let filter = Filter {

@@ -35,11 +35,12 @@ use tokio::task::spawn_blocking;
 use tracing::{debug, error, info, warn};
 
 use crate::profile::{Merger, Profile, Run};
-use crate::symbolize::Lines;
+use crate::symbolize::{Completer, Lines, Servers, worth_fetching};
 use crate::sys::{self, OrLog};
 
 /// What each cut adds to.
 struct Books {
+    debuginfod: Option<Arc<Servers>>,
     store: Store,
     status: Status,
     /// The HTTP requests that are under way.
@@ -65,9 +66,16 @@ impl Books {
         let mut profiles = Vec::new();
         for (program, draft) in drafts {
             // Neither a file that breaks a parser nor absurd counts may cost another program its profile.
-            let finish =
-                || draft.finish(&mut if source_lines { Lines::default() } else { Lines::none() });
-            let profile = std::panic::catch_unwind(std::panic::AssertUnwindSafe(finish)).ok();
+            let finish = || {
+                let profile =
+                    draft.finish(&mut if source_lines { Lines::default() } else { Lines::none() });
+                let Some(servers) = self.debuginfod.clone() else { return Some(profile) };
+                let wants =
+                    profile.validate().map(|()| worth_fetching(&profile, source_lines)).ok()?;
+                Some(Completer::new(Vec::new(), Some(servers)).complete(profile, &wants).ok()?.0)
+            };
+            let profile =
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(finish)).ok().flatten();
             match profile.filter(|profile| profile.validate().is_ok()) {
                 Some(profile) => profiles.push((program, profile)),
                 None => self.give_up(&program),
@@ -181,8 +189,8 @@ impl Daemon {
         let config = self.settings.resolve(self.file.as_deref())?;
         ensure!(
             config.fixed == self.config.borrow().fixed,
-            "output-dir, socket, engine, frequency, waits, source-lines and listen can't change while the \
-             daemon runs\n  Restart it."
+            "output-dir, socket, engine, frequency, waits, source-lines, debuginfod and listen can't change \
+             while the daemon runs\n  Restart it."
         );
         self.gate.set(Some(config.filter.clone()))?;
         let (filter, retention) = (config.filter.clone(), config.retention);
@@ -268,6 +276,8 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     recorder.survey();
     let recorder =
         std::thread::Builder::new().name("recorder".into()).spawn(move || recorder.run(&inbox))?;
+    let urls = Some(config.fixed.debuginfod.clone()).filter(|urls| !urls.is_empty());
+    let debuginfod = urls.map(Servers::in_background).transpose()?.map(Arc::new);
     let daemon = Arc::new(Daemon {
         settings,
         file,
@@ -275,6 +285,7 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
         gate,
         recorder: requests,
         books: Arc::new(Mutex::new(Books {
+            debuginfod,
             store,
             status: Status::default(),
             scrapes: Vec::new(),

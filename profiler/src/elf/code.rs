@@ -12,6 +12,9 @@ const REACH: u64 = 256;
 
 impl Image {
     pub(super) fn instructions(&self, function: Range<u64>) -> Vec<Instruction> {
+        if self.foreign.is_some() {
+            return Vec::new();
+        }
         let code =
             self.read(function.start..function.end.min(function.start.saturating_add(REACH)));
         Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter().collect()

@@ -1,11 +1,13 @@
-//! Finding the separate debug file of a stripped binary, where gdb would look.
+//! Finding what has been stripped from a binary: in a file where gdb would look, or packed inside it.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use object::Object;
+use object::{Object, ObjectSection};
 
-use super::{Image, parse};
+use super::limits::MOST_TABLE_BYTES;
+use super::{Image, build_id, parse_any};
 use crate::sys::memory::with_contents;
 use crate::sys::open_regular;
 
@@ -13,44 +15,98 @@ use crate::sys::open_regular;
 const VARIABLE: &str = "ARCPROF_DEBUG_DIRS";
 /// A larger file is not read through for its checksum, and so needs a build-id.
 const MOST_SUMMED: usize = 1 << 30;
+/// What a debug file's name usually has after its program's.
+const ENDINGS: [&str; 3] = ["debug", "dbg", "sym"];
+
+/// The folders that hold debug files.
+pub fn debug_roots() -> Vec<PathBuf> {
+    let chosen = std::env::var_os(VARIABLE);
+    chosen.iter().flat_map(std::env::split_paths).chain(["/usr/lib/debug".into()]).collect()
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Where those folders would have the file with a build-id.
+pub fn paths_by_build_id(id: &[u8]) -> Vec<PathBuf> {
+    let [first, rest @ ..] = id else { return Vec::new() };
+    let name = format!(".build-id/{first:02x}/{}.debug", hex(rest));
+    debug_roots().iter().map(|root| root.join(&name)).collect()
+}
+
+pub fn has_build_id(file: &File, id: &[u8]) -> bool {
+    let has_it = |bytes: &[u8]| object::File::parse(bytes).is_ok_and(|elf| build_id(&elf) == id);
+    with_contents(file, has_it).unwrap_or(false)
+}
+
+/// The ELF file of symbols that MiniDebugInfo packs into a section.
+fn unpack(elf: &object::File) -> Option<Vec<u8>> {
+    let packed = elf.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let stream = xz2::stream::Stream::new_stream_decoder(MOST_TABLE_BYTES, 0).ok()?;
+    let (reader, mut bytes) = (xz2::bufread::XzDecoder::new_stream(packed, stream), Vec::new());
+    reader.take(MOST_TABLE_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
 
 impl Image {
-    /// A file with the same build-id, or else with the checksum that the debuglink gives.
-    pub fn debug_file(&self) -> Option<File> {
-        let link = self.with_elf(|elf| {
+    /// The name and the checksum of its debug file.
+    pub fn debuglink(&self) -> Option<(String, u32)> {
+        self.with_any_elf(|elf| {
             let (name, checksum) = elf.gnu_debuglink().ok()??;
             Some((String::from_utf8_lossy(name).into_owned(), checksum))
-        })?;
-        let matches = |bytes: &[u8]| match (&self.build_id[..], &link) {
-            ([], link) => link
-                .as_ref()
-                .is_some_and(|link| bytes.len() <= MOST_SUMMED && link.1 == crc32fast::hash(bytes)),
-            (id, _) => parse(bytes).is_ok_and(|elf| elf.build_id().ok().flatten() == Some(id)),
-        };
-        (self.debug_paths(link.as_ref().map(|link| &*link.0)).into_iter())
-            .filter(|path| path != Path::new(&self.path))
-            .filter_map(|path| open_regular(&path).ok())
-            .find(|file| with_contents(file, matches).unwrap_or(false))
+        })?
     }
 
-    fn debug_paths(&self, link: Option<&str>) -> Vec<PathBuf> {
-        let chosen = std::env::var_os(VARIABLE);
-        let mut roots: Vec<_> = chosen.iter().flat_map(std::env::split_paths).collect();
-        roots.push("/usr/lib/debug".into());
+    /// A file with the same build-id, or else with the checksum that the debuglink gives.
+    pub fn debug_file(&self) -> Option<File> {
+        let link = self.debuglink();
+        let matches = |file: &File| match (&self.build_id[..], &link) {
+            ([], None) => false,
+            ([], Some((_, checksum))) => {
+                let sum =
+                    |bytes: &[u8]| (bytes.len() <= MOST_SUMMED).then(|| crc32fast::hash(bytes));
+                with_contents(file, sum).is_ok_and(|sum| sum == Some(*checksum))
+            }
+            (id, _) => has_build_id(file, id),
+        };
+        self.debug_paths().iter().filter_map(|path| open_regular(path).ok()).find(matches)
+    }
 
-        let mut paths = Vec::new();
-        if let [first, rest @ ..] = &self.build_id[..] {
-            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-            let name = format!(".build-id/{first:02x}/{rest}.debug");
-            paths.extend(roots.iter().map(|root| root.join(&name)));
-        }
-        if let Some((name, folder)) = link.zip(Path::new(&self.path).parent()) {
+    /// Where its debug file may be.
+    pub fn debug_paths(&self) -> Vec<PathBuf> {
+        let (mut paths, roots) = (paths_by_build_id(&self.build_id), debug_roots());
+        let own = Path::new(&self.path);
+        let Some(folder) = own.parent().filter(|_| !self.path.starts_with('[')) else {
+            return paths;
+        };
+        let relative = folder.strip_prefix("/").unwrap_or(folder);
+        let usual = ENDINGS.map(|ending| format!("{}.{ending}", self.name()));
+        for name in self.debuglink().map(|link| link.0).iter().chain(&usual) {
             paths.extend([folder.join(name), folder.join(".debug").join(name)]);
-            let relative = folder.strip_prefix("/").unwrap_or(folder);
             paths.extend(
                 roots.iter().flat_map(|root| [root.join(relative).join(name), root.join(name)]),
             );
         }
+        paths.retain(|path| path != own);
         paths
+    }
+
+    /// Visits the file. If that has no symbol table, it then visits its debug file, or else the
+    /// symbols that are packed inside it.
+    pub fn with_symbol_tables(&self, mut visit: impl FnMut(&object::File)) {
+        let is_stripped = self.with_any_elf(|elf| {
+            visit(elf);
+            elf.symbol_table().is_none()
+        });
+        let mut visit_table = |bytes: &[u8]| {
+            let elf = parse_any(bytes).ok().filter(|elf| elf.symbol_table().is_some());
+            elf.map(|elf| visit(&elf))
+        };
+        if is_stripped == Some(true)
+            && self.debug_file().and_then(|it| with_contents(&it, &mut visit_table).ok()?).is_none()
+            && let Some(bytes) = self.with_any_elf(unpack).flatten()
+        {
+            visit_table(&bytes);
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod cfi;
 mod code;
 mod debug_file;
+mod foreign;
 mod frame;
 mod limits;
 mod mcount;
@@ -23,6 +24,9 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use cfi::{Cfi, Rule};
+pub use debug_file::{debug_roots, has_build_id, hex, paths_by_build_id};
+use foreign::parse_any;
+pub use foreign::{Foreign, code_address, described_code, is_code};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
 pub use prologue::Return;
@@ -114,7 +118,7 @@ impl Stamp {
     }
 }
 
-/// An x86_64 ELF file, held open so that deleting or replacing it changes nothing.
+/// An ELF file, held open so that deleting or replacing it changes nothing.
 #[derive(Default)]
 pub struct Image {
     pub path: String,
@@ -123,6 +127,8 @@ pub struct Image {
     pub build_id: Vec<u8>,
     pub segments: Vec<Segment>,
     pub linking: Linking,
+    /// Its machine, if that is not x86_64. Only [`Image::open_for_names`] opens such a file.
+    pub foreign: Option<Foreign>,
     entry_point: u64,
     /// Those of `IMPORTS` that it takes from glibc.
     imports: Vec<&'static str>,
@@ -158,6 +164,10 @@ fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
     let architecture = elf.architecture();
     ensure!(architecture == object::Architecture::X86_64, "it is built for {architecture:?}");
     Ok(elf)
+}
+
+fn build_id<'a>(elf: &impl Object<'a>) -> Vec<u8> {
+    elf.build_id().ok().flatten().filter(|id| id.len() <= 256).unwrap_or_default().to_vec()
 }
 
 impl Image {
@@ -198,8 +208,7 @@ impl Image {
 
     fn read_headers(&mut self, elf: &Elf) -> Result<()> {
         limits::check(elf)?;
-        self.build_id =
-            elf.build_id().ok().flatten().filter(|id| id.len() <= 256).unwrap_or_default().to_vec();
+        self.build_id = build_id(elf);
         self.entry_point = elf.entry();
         let mut interpreter = None;
         for header in elf.elf_program_headers() {
@@ -300,19 +309,7 @@ impl Image {
         found
     }
 
-    /// Visits the file, and then its debug file if it has no symbol table of its own.
-    fn with_symbol_tables(&self, mut visit: impl FnMut(&Elf)) {
-        let stripped = self.with_elf(|elf| {
-            visit(elf);
-            elf.symbol_table().is_none()
-        });
-        if let Some(file) = stripped.unwrap_or(false).then(|| self.debug_file()).flatten() {
-            let _ = with_contents(&file, |bytes| {
-                parse(bytes).and_then(|elf| limits::check(&elf).map(|()| visit(&elf)))
-            });
-        }
-    }
-
+    /// Lends its file, if that is for x86_64.
     fn with_elf<T>(&self, read: impl FnOnce(&Elf) -> T) -> Option<T> {
         with_contents(self.file()?, |bytes| parse(bytes).ok().map(|elf| read(&elf))).ok()?
     }
@@ -354,7 +351,7 @@ impl Image {
     }
 
     pub fn has_debug_info(&self) -> bool {
-        self.with_elf(|elf| elf.has_debug_symbols()).unwrap_or(false)
+        self.with_any_elf(|elf| elf.has_debug_symbols()).unwrap_or(false)
     }
 
     pub fn imports(&self, name: &str) -> bool {

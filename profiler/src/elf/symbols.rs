@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::{COUNTERS, Elf, IMPORTS, Image, plt};
+use super::{COUNTERS, IMPORTS, Image, code_address, is_code, plt};
 use crate::profile::ElfAddr;
 
 #[derive(Clone)]
@@ -36,16 +36,16 @@ pub struct Symbols {
 /// Among aliases, the least of these is the name that people know.
 type Rank = (bool, usize, bool, usize);
 
-fn functions(elf: &Elf, found: &mut Vec<(Rank, Symbol)>) {
+fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
     for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
         let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
         let (Some(section), Ok(name)) = (section, symbol.name_bytes()) else { continue };
         // Assembly often leaves out the type, and so does clang for a part of a function. Assembly's
         // local labels are no functions, and have no size.
         let is_untyped = symbol.kind() == SymbolKind::Unknown
-            && section.kind() == SectionKind::Text
+            && is_code(&section)
             && (symbol.is_global() || symbol.size() > 0);
-        let (start, guessed) = (symbol.address(), symbol.size() == 0);
+        let (start, guessed) = (code_address(elf, &symbol), symbol.size() == 0);
         let end = match guessed {
             true => section.address().saturating_add(section.size()),
             false => start.saturating_add(symbol.size()),

@@ -49,8 +49,12 @@ fn stray_arcs(gmon: &Gmon, program: &Program) -> usize {
         let is_entry = program.follows_call(callee.0)
             || gmon.origin != Origin::Glibc && program.follows_call(callee.0.wrapping_add(1))
             || is_start();
+        let is_entry = match image.foreign {
+            None => image.instrumented && is_entry,
+            Some(_) => program.is_code(callee.0),
+        };
         // Without `_init`, 0 stands for the callers outside.
-        image.instrumented && is_entry && (program.is_code(caller.0) || caller.0 == 0)
+        is_entry && (program.is_code(caller.0) || caller.0 == 0)
     };
     gmon.arcs
         .iter()
@@ -61,6 +65,8 @@ fn stray_arcs(gmon: &Gmon, program: &Program) -> usize {
 /// Where the histogram ends and where the code does, if they differ. glibc's covers all the code,
 /// unless the program has chosen a range with `monstartup`.
 fn other_end(gmon: &Gmon, program: &Program) -> Option<(u64, u64)> {
+    // A debugger that samples a program on bare metal chooses its own range.
+    (program.image.foreign.is_none() || program.image.instrumented).then_some(())?;
     let start = program.image.segments.first()?.addresses.start;
     let whole = |layout: &&Layout| **layout != Layout::EXACT && [0, start].contains(&layout.low);
     let high = gmon.histograms.keys().find(whole)?.high;
@@ -70,11 +76,17 @@ fn other_end(gmon: &Gmon, program: &Program) -> Option<(u64, u64)> {
 
 /// How badly the file fits the program. It is 0 for the file's own.
 pub fn misfit(gmon: &Gmon, program: &Program) -> usize {
+    if gmon.machine != program.machine() {
+        return usize::MAX;
+    }
     stray_arcs(gmon, program) + usize::from(other_end(gmon, program).is_some())
 }
 
 fn other_build(gmon: &Gmon, program: &Program) -> Option<String> {
     let sign = match stray_arcs(gmon, program) {
+        _ if gmon.machine != program.machine() => {
+            format!("it is from a {} program, and that one is {}", gmon.machine, program.machine())
+        }
         0 => other_end(gmon, program).map(|(high, end)| {
             format!("its histogram ends at {high:#x}, and the program's code at {end:#x}")
         })?,

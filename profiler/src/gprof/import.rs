@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::Program;
-use super::program::CALLER_GRAIN;
 use crate::format::gmon::{Gmon, Layout, Origin, UNIT};
 use crate::profile::*;
 use crate::symbolize::{Lines, Namer};
@@ -40,7 +39,7 @@ impl Importer<'_> {
             calls.skip(1).map(|call| call.next_ip()).collect()
         });
         let first = *returns.get(returns.partition_point(|&address| address < near))?;
-        (first - near < CALLER_GRAIN).then(|| ElfAddr(first - 1))
+        (first - near < self.program.caller_grain()).then(|| ElfAddr(first - 1))
     }
 
     fn arcs(&mut self, gmon: &Gmon) -> Vec<Calls> {
@@ -124,6 +123,7 @@ pub fn import(gmon: &Gmon, program: &Program, mut run: Run) -> Result<Profile> {
 
     let is_glibcs = gmon.origin != Origin::Arcprof;
     run.notes.extend([LIMITS].into_iter().chain(is_glibcs.then_some(GLIBC)).map(String::from));
+    run.notes.extend(importer.lines.notes());
     let name = program.image.name().to_owned();
     let cpu_ns = stacks.iter().map(|stack| stack.nanoseconds).sum();
     let profile = importer.tables.finish(Profile {

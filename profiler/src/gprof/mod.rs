@@ -21,6 +21,8 @@ pub use spec::{Choices, Spec};
 pub use table::Table;
 pub use tally::Tally;
 
+use crate::symbolize::Style;
+
 /// What gprof's options say about the figures and their layout.
 #[derive(Default)]
 pub struct Settings {
@@ -38,7 +40,7 @@ pub struct Settings {
     pub only_functions: bool,
     pub unused: bool,
     pub static_calls: bool,
-    pub mangled: bool,
+    pub style: Style,
     pub full_paths: bool,
     pub file_names: bool,
     pub all_lines: bool,

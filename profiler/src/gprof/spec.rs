@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use super::table::{Row, Table};
+use crate::symbolize::demangle;
 
 #[derive(Clone)]
 pub struct Spec(pub String);
@@ -46,11 +47,14 @@ impl Spec {
             }
     }
 
-    /// The name as it is printed, or without its parameters or the suffix of a clone.
+    /// The name as it is printed here or in a report, or without its parameters or a suffix.
     fn names_loosely(&self, row: &Row) -> bool {
-        let name = row.name();
-        let stem = name.split(['(', '.']).next().unwrap_or(name);
-        [name, stem, &row.symbol].contains(&self.0.trim_start_matches(':'))
+        let wanted = self.0.trim_start_matches(':');
+        let is_it = |name: &str| {
+            let rest = name.strip_prefix(wanted);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '.']))
+        };
+        is_it(row.name()) || is_it(&row.symbol) || is_it(&demangle(&row.symbol))
     }
 
     pub fn rows(&self, table: &Table) -> Vec<bool> {
@@ -78,7 +82,8 @@ impl Chosen {
     /// Glibc's own counting is no part of the program.
     pub fn without_mcount(mut self, table: &Table) -> Chosen {
         for (excluded, row) in self.excluded.iter_mut().zip(&table.rows) {
-            *excluded |= matches!(&*row.symbol, "mcount" | "_mcount" | "__mcount_internal");
+            *excluded |=
+                matches!(&*row.symbol, "mcount" | "_mcount" | "__mcount" | "__mcount_internal");
         }
         self
     }

@@ -4,14 +4,13 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use object::read::elf::{ElfFile64, SectionHeader};
-use object::{LittleEndian as Le, Object, ObjectSymbol, SymbolKind, elf};
+use object::{Object, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
 use super::{Program, Settings};
+use crate::elf::{code_address, described_code, is_code};
 use crate::format::gmon::is_misread;
 use crate::profile::ElfAddr;
-use crate::symbolize::{Lines, SourceLine, demangle};
-use crate::sys::memory::with_contents;
+use crate::symbolize::{Lines, SourceLine, Style};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Source {
@@ -30,14 +29,13 @@ pub struct Row {
     pub order: usize,
     /// Known only after [`Table::find_sources`].
     pub source: Option<Source>,
+    style: Style,
     name: OnceCell<String>,
 }
 
 impl Row {
-    /// gprof demangles C++ and Rust, and leaves Fortran alone.
     pub fn name(&self) -> &str {
-        let is_mangled = self.symbol.starts_with("_Z") || self.symbol.starts_with("_R");
-        if is_mangled { self.name.get_or_init(|| demangle(&self.symbol)) } else { &self.symbol }
+        self.name.get_or_init(|| self.style.apply(&self.symbol))
     }
 }
 
@@ -47,13 +45,16 @@ pub struct Table {
 }
 
 /// The symbols that gprof takes, and the local functions that it drops for their names.
-fn rows_of(file: &ElfFile64<Le>, only_functions: bool) -> Vec<Row> {
-    let sections = file.elf_section_table();
-    let rows = file.symbols().enumerate().filter_map(|(order, symbol)| {
-        let section = sections.section(symbol.section_index()?).ok()?;
-        let is_code = section.sh_flags(Le) & u64::from(elf::SHF_EXECINSTR) != 0;
-        let is_function = symbol.elf_symbol().st_type() == elf::STT_FUNC;
+fn rows_of(file: &object::File, only_functions: bool) -> Vec<Row> {
+    // MiniDebugInfo leaves out the symbols that the program exports.
+    let symbols =
+        if file.symbol_table().is_some() { file.symbols() } else { file.dynamic_symbols() };
+    let rows = symbols.enumerate().filter_map(|(order, symbol)| {
+        let is_code = is_code(&file.section_by_index(symbol.section_index()?).ok()?);
+        let is_function =
+            matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 15 == elf::STT_FUNC);
         let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
+        let dot = if described_code(file, &symbol).is_some() { "." } else { "" };
         let is_taken = match symbol.kind() {
             SymbolKind::Text => is_function,
             _ if only_functions => false,
@@ -64,8 +65,8 @@ fn rows_of(file: &ElfFile64<Le>, only_functions: bool) -> Vec<Row> {
             _ => false,
         };
         (is_taken && !name.is_empty()).then(|| Row {
-            address: symbol.address(),
-            symbol: name.into_owned(),
+            address: code_address(file, &symbol),
+            symbol: [dot, &name].concat(),
             is_static: symbol.is_local(),
             order,
             ..Row::default()
@@ -88,20 +89,17 @@ impl Table {
         });
         rows.dedup_by_key(|row| row.address);
         ensure!(!rows.is_empty(), "it has no symbols\n  Name the program as it was before strip.");
+        rows.iter_mut().for_each(|row| row.style = settings.style);
         Ok(Table { rows })
     }
 
     pub fn of_program(program: &Program, settings: &Settings) -> Result<Table> {
-        let read = |file: &std::fs::File| {
-            with_contents(file, |bytes| {
-                let file = ElfFile64::parse(bytes).ok()?;
-                file.symbol_table().map(|_| rows_of(&file, settings.only_functions))
-            })
-            .ok()?
-        };
-        let image = &program.image;
-        let rows = image.file().and_then(read).or_else(|| read(&image.debug_file()?));
-        Table::new(rows.unwrap_or_default(), settings)
+        let (mut rows, mut has_table) = (Vec::new(), false);
+        program.image.with_symbol_tables(|file| {
+            has_table |= file.symbol_table().is_some();
+            rows.splice(0..0, rows_of(file, settings.only_functions));
+        });
+        Table::new(if has_table { rows } else { Vec::new() }, settings)
             .with_context(|| format!("cannot read the program {}", program.name))
     }
 
@@ -145,7 +143,7 @@ impl Table {
         let mut added = Vec::new();
         for (index, function) in self.rows.iter().enumerate().filter(|&(index, _)| wanted(index)) {
             let mut last = None;
-            for address in program.instructions(self.addresses(index)).map(|it| it.ip()) {
+            for address in program.instruction_starts(self.addresses(index)) {
                 let innermost = lines.at(&program.image, ElfAddr(address)).into_iter().next();
                 let Some(mut line) = innermost.filter(|line| line.number != 0) else { continue };
                 let here = (line.inlined.take(), source_of(line));
@@ -157,6 +155,7 @@ impl Table {
                         is_line: true,
                         order: function.order,
                         source: here.1,
+                        style: function.style,
                         ..Row::default()
                     });
                 }

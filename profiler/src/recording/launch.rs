@@ -25,6 +25,7 @@ use crate::sys::wait::{Change, next_change};
 use crate::sys::{self, OrLog};
 use crate::target::command::{CannotRun, Command, Program};
 use crate::target::files::Files;
+use crate::target::gmon_prefix::GmonPrefixes;
 use crate::target::job::Job;
 use crate::target::process;
 
@@ -114,6 +115,11 @@ impl Launch {
 
     pub fn pid(&self) -> u32 {
         self.child.pid
+    }
+
+    /// These fill as the program runs.
+    pub fn gmon_prefixes(&self) -> GmonPrefixes {
+        self.recorder.counters.gmon_prefixes()
     }
 
     /// Runs the program. `checkpoint` gets the profile so far, now and then, on another thread.

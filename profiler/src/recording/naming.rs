@@ -20,7 +20,6 @@ fn locate(
     lines: &mut Lines,
     tables: &mut Builder,
 ) -> FxHashMap<Place, LocationId> {
-    const BATCH: usize = 256;
     let mut places = FxHashMap::<Place, bool>::default();
     measurements
         .places()
@@ -29,13 +28,10 @@ fn locate(
     places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
     tables.reserve(places.partition_point(|&(_, is_callee)| is_callee), places.len());
     let mut locations = FxHashMap::with_capacity_and_hasher(places.len(), FxBuildHasher);
-    let by_file = places.chunk_by(|(one, _), (next, _)| one.code == next.code);
-    for batch in by_file.flat_map(|places| places.chunks(BATCH)) {
-        let Some(namer) = namers.get_mut(&batch[0].0.code) else { continue };
-        let found = lines.at_each(namer.image, batch.iter().map(|(place, _)| place.address));
-        for (&(place, is_callee), found) in batch.iter().zip(found) {
-            locations.insert(place, namer.locate(place.address, is_callee, found, tables));
-        }
+    for (place, is_callee) in places {
+        let Some(namer) = namers.get_mut(&place.code) else { continue };
+        let found = lines.at(namer.image, place.address);
+        locations.insert(place, namer.locate(place.address, is_callee, found, tables));
     }
     locations
 }
@@ -62,6 +58,7 @@ pub fn into_profile(
     // In the order of a hash table, every lookup from here on would miss the cache.
     measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
     let locations = locate(&measurements, &mut namers, lines, &mut tables);
+    measurements.run.notes.extend(lines.notes());
     // Two copies of one file are one module, so frames that differ here may be the same there.
     let mut frames: Vec<FrameId> = Vec::with_capacity(measurements.frames.len());
     for (place, caller) in &measurements.frames {

@@ -43,6 +43,7 @@ pub enum Gap {
     UnreadableProgram,
     /// The name of the file.
     UnreadableFile(String),
+    ForeignProgram(String),
     ChildLeftOut(u32, Cause),
     OtherRecorder,
     /// The name of the file that has it.

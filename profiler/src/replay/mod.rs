@@ -268,8 +268,17 @@ impl Model {
 
     fn map(&mut self, pid: u32, mapping: &Mapping) {
         let (time, filter) = (self.state.time, self.settings.filter.clone());
-        let Process { program, probes, .. } = self.process(pid).0;
+        let (Process { program, probes, .. }, row) = self.process(pid);
         program.map(time, mapping, probes, &filter);
+        // In `ld.so ./program`, the loader maps the program. libc has an interpreter too.
+        let is_last = |file: &Code| file.is_loader() && row.executables.last() == Some(&file.id);
+        let code = &mapping.code;
+        if program.file.as_ref().is_some_and(is_last)
+            && code.interpreter.is_some()
+            && !code.has_runtime()
+        {
+            row.executables.push(code.id);
+        }
     }
 
     fn thread(&mut self, pid: u32, tid: u32) -> ThreadId {

@@ -179,7 +179,9 @@ impl Program {
         let is_missed =
             |file: &&Code| matches!(self.coverage(file, otherwise), Coverage::Missed(_));
         if let Some(file) = self.unreadable.as_ref().filter(is_missed) {
-            row.caveats.miss(Gap::UnreadableFile(file.name().into()), []);
+            let gap =
+                if file.foreign.is_some() { Gap::ForeignProgram } else { Gap::UnreadableFile };
+            row.caveats.miss(gap(file.name().into()), []);
         }
         if self.unpatched_glibcs == Some(false) && !self.modules.is_empty() {
             row.caveats.miss(Gap::SecondGlibc, []);

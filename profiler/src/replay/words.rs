@@ -69,6 +69,13 @@ impl Display for Gap {
             Gap::UnreadableFile(name) => {
                 return write!(out, "{name} was gone or could not be read, and no counter was ready for it");
             }
+            Gap::ForeignProgram(name) => {
+                return write!(
+                    out,
+                    "{name} is a 32-bit program, and arcprof counts only in x86_64 ones. With -pg it writes \
+                     its own gmon.out, which `arcprof gprof` reads"
+                );
+            }
             Gap::ChildLeftOut(pid, Cause(why)) => return write!(out, "the child with pid {pid} is left out: {why}"),
             Gap::OtherRecorder => "it was started by `arcprof record`, and that recording has all its calls",
             Gap::OtherMcount(file) => return write!(out, "{file} has taken over its mcount"),

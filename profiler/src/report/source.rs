@@ -50,7 +50,12 @@ enum Age {
     Ran { at: Option<SystemTime>, is_replaced: bool },
 }
 
+/// Gets a copy of a module's source file, by the path that the compiler recorded.
+pub type Fetch<'a> = &'a dyn Fn(&Module, &str) -> Option<PathBuf>;
+
 pub struct Sources<'a> {
+    /// For the files that are not on this machine.
+    pub fetch: Option<Fetch<'a>>,
     profile: &'a Profile,
     /// Where to look before the place that the compiler recorded.
     folders: &'a [PathBuf],
@@ -112,6 +117,7 @@ fn read(path: &Path, age: Age) -> Result<SourceFile> {
 impl<'a> Sources<'a> {
     pub fn new(profile: &'a Profile, folders: &'a [PathBuf]) -> Self {
         Sources {
+            fetch: None,
             profile,
             folders,
             is_wanted: true,
@@ -144,6 +150,13 @@ impl<'a> Sources<'a> {
         let age = *self.ages.entry(module).or_insert_with(|| age(self.profile, module));
         let file = match self.find(Path::new(recorded)) {
             _ if !self.is_wanted => unseen("The source was left out by --no-source.".into()),
+            // It was fetched by build-id, so it is what was compiled.
+            None if let Some(copy) =
+                self.fetch.and_then(|it| it(&self.profile[module], recorded))
+                && let Ok(file) = read(&copy, Age::Ran { at: None, is_replaced: false }) =>
+            {
+                SourceFile { path: recorded.clone(), ..file }
+            }
             None => unseen("The source is missing. If it has moved, give --source-dir.".into()),
             Some(path) => read(&path, age)
                 .unwrap_or_else(|error| unseen(format!("The source can't be read: {error}."))),

@@ -1,35 +1,35 @@
-//! Source lines and inlined calls, from DWARF.
+//! Source lines and inlined calls. A fault in debug information costs only those, and gets a note.
 
 use std::fs::File;
-use std::path::Path;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Symbolized, Symbolizer};
-use rustc_hash::FxHashMap;
+use anyhow::{Result, anyhow};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
+use super::Servers;
+use super::dwarf::{Dwarf, Fault, Faults, SourceLine};
 use crate::elf::{Image, Stamp};
 use crate::profile::ElfAddr;
-use crate::sys::path_of;
 
-pub struct SourceLine {
-    /// The symbol of the inlined function that the line is in.
-    pub inlined: Option<String>,
-    pub path: String,
-    pub number: u32,
+/// One image's debug information, as far as it has been read.
+struct Reading {
+    name: String,
+    dwarf: Option<Dwarf>,
+    faults: Faults,
 }
 
 /// Keeps what it has parsed, so that checkpoints don't parse it again.
 pub struct Lines {
-    symbolizer: Symbolizer,
-    /// The file that has each image's DWARF, and blazesym's name for it.
-    files: FxHashMap<Stamp, Option<(File, Source<'static>)>>,
+    readings: IndexMap<Stamp, Reading, FxBuildHasher>,
     is_wanted: bool,
+    servers: Option<Arc<Servers>>,
 }
 
 impl Default for Lines {
     fn default() -> Lines {
-        let builder = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false);
-        Lines { symbolizer: builder.build(), files: FxHashMap::default(), is_wanted: true }
+        Lines::asking(None)
     }
 }
 
@@ -41,7 +41,28 @@ fn dwarf_of(image: &Image) -> Option<File> {
     }
 }
 
+/// How the note on a file with faulty debug information begins.
+pub fn note_start(name: &str) -> String {
+    format!("Some source lines or inlined functions of {name} are missing: ")
+}
+
+impl Reading {
+    /// Turns an error into a fault. A parser that has panicked is not used again.
+    fn guard<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
+        let result = catch_unwind(AssertUnwindSafe(|| read(self))).unwrap_or_else(|_| {
+            self.dwarf = None;
+            Err(anyhow!("it broke the parser"))
+        });
+        result.map_err(|error| self.faults.insert(Fault::Damaged(error.to_string()))).ok()
+    }
+}
+
 impl Lines {
+    /// Asks these servers for any file of dwz's that is not on this machine.
+    pub fn asking(servers: Option<Arc<Servers>>) -> Lines {
+        Lines { readings: IndexMap::default(), is_wanted: true, servers }
+    }
+
     /// Finds no lines, and so reads no DWARF.
     pub fn none() -> Lines {
         Lines { is_wanted: false, ..Lines::default() }
@@ -49,50 +70,37 @@ impl Lines {
 
     /// Forgets the files that have been rewritten in place, which must not be read again.
     pub fn check(&mut self, image: &Image) {
-        if image.file().is_none() {
-            self.files.insert(image.stamp(), None);
+        if let Some(reading) = self.readings.get_mut(&image.stamp())
+            && reading.dwarf.take_if(|dwarf| dwarf.is_rewritten()).is_some()
+        {
+            reading.faults.insert(Fault::Rewritten);
         }
     }
 
     /// From the innermost inlined function outwards.
     pub fn at(&mut self, image: &Image, address: ElfAddr) -> Vec<SourceLine> {
-        self.at_each(image, [address]).pop().unwrap_or_default()
+        let reading = self.readings.entry(image.stamp()).or_insert_with(|| {
+            let mut new = Reading { name: image.name().into(), dwarf: None, faults: Faults::new() };
+            if let Some(file) = self.is_wanted.then(|| dwarf_of(image)).flatten() {
+                let (program, servers) = (image.path.as_ref(), self.servers.as_deref());
+                new.dwarf = new.guard(|it| Dwarf::open(file, program, servers, &mut it.faults));
+            }
+            new
+        });
+        let lines = reading.guard(|Reading { dwarf, faults, .. }| {
+            dwarf.as_ref().map_or(Ok(Vec::new()), |dwarf| dwarf.lines(address, faults))
+        });
+        lines.unwrap_or_default()
     }
 
-    /// The same for many addresses, which takes less time for each.
-    pub fn at_each(
-        &mut self,
-        image: &Image,
-        addresses: impl IntoIterator<Item = ElfAddr>,
-    ) -> Vec<Vec<SourceLine>> {
-        // A damaged gmon file can give any address, and the last would overflow in blazesym.
-        let addresses = Vec::from_iter(addresses.into_iter().map(|it| it.0.min(u64::MAX - 1)));
-        let opened = self.files.entry(image.stamp()).or_insert_with(|| {
-            let file = self.is_wanted.then(|| dwarf_of(image))??;
-            let source = Source::Elf(Elf::new(path_of(&file)));
-            Some((file, source))
-        });
-        let found = opened.as_ref().and_then(|(_, source)| {
-            self.symbolizer.symbolize(source, Input::VirtOffset(&addresses)).ok()
-        });
-        let mut lines = Vec::from_iter(found.iter().flatten().map(lines_of));
-        lines.resize_with(addresses.len(), Vec::new);
-        lines
+    /// The first fault that has been met in an image's debug information.
+    pub fn fault(&self, image: &Image) -> Option<&Fault> {
+        self.readings.get(&image.stamp())?.faults.first()
     }
-}
 
-fn lines_of(found: &Symbolized) -> Vec<SourceLine> {
-    let Some(symbol) = found.as_sym() else { return Vec::new() };
-    let inlined = symbol.inlined.iter().map(|call| (Some(&call.name), call.code_info.as_ref()));
-    let outermost_first = [(None, symbol.code_info.as_deref())].into_iter().chain(inlined);
-    (outermost_first.rev())
-        .filter_map(|(name, line)| {
-            let path = line?.dir.as_deref().unwrap_or(Path::new("")).join(&line?.file);
-            Some(SourceLine {
-                inlined: name.map(|name| name.to_string()),
-                path: path.to_string_lossy().into_owned(),
-                number: line?.line.unwrap_or(0),
-            })
-        })
-        .collect()
+    /// A sentence for each file in which a fault has been met.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let readings = self.readings.values();
+        readings.filter_map(|it| Some(format!("{}{}.", note_start(&it.name), it.faults.first()?)))
+    }
 }

@@ -1,16 +1,37 @@
 //! From an address in a file to a function and its source lines.
 
+mod complete;
+mod debuginfod;
 mod demangle;
+mod dwarf;
 mod lines;
 
-pub use demangle::demangle;
-pub use lines::{Lines, SourceLine};
+pub use complete::{Completer, Gain, Want, worth_fetching};
+pub use debuginfod::{Occasion, Servers};
+pub use demangle::{Style, demangle};
+pub use dwarf::SourceLine;
+pub use lines::Lines;
 use rustc_hash::FxHashMap;
 
 use crate::elf::{Image, Symbol};
 use crate::profile::{
     Builder, ElfAddr, Function, FunctionId, Line, Location, LocationId, Module, ModuleId,
 };
+
+/// The name of the code that no symbol or unwind table covers.
+const UNKNOWN: &str = "[unknown]";
+
+fn inlined_function(module: ModuleId, symbol: String) -> Function {
+    Function {
+        module,
+        name: demangle(&symbol),
+        symbol,
+        start: ElfAddr(0),
+        size: 0,
+        instrumented: false,
+        inlined: true,
+    }
+}
 
 /// Adds one file's functions and locations to a profile.
 pub struct Namer<'a> {
@@ -60,9 +81,9 @@ impl<'a> Namer<'a> {
         self.functions.insert(start, function);
         let lines = (lines.into_iter())
             .map(|line| Line {
-                function: line
-                    .inlined
-                    .map_or(function, |symbol| tables.function(self.inlined(symbol))),
+                function: line.inlined.map_or(function, |symbol| {
+                    tables.function(inlined_function(self.module, symbol))
+                }),
                 source: tables.source(line.path),
                 number: line.number,
             })
@@ -72,12 +93,11 @@ impl<'a> Namer<'a> {
 
     fn describe(&self, symbol: Option<Symbol>, is_callee: bool) -> Function {
         let Some(Symbol { name, addresses, .. }) = symbol else {
-            let name =
-                if self.image.path.starts_with('[') { &self.image.path } else { "[unknown]" };
+            let name = if self.image.path.starts_with('[') { &self.image.path } else { UNKNOWN };
             return Function {
                 instrumented: is_callee,
                 inlined: false,
-                ..self.inlined(name.into())
+                ..inlined_function(self.module, name.into())
             };
         };
         Function {
@@ -87,19 +107,7 @@ impl<'a> Namer<'a> {
                 || (self.is_counted)(addresses.start)
                 || self.image.calls_counter(addresses),
             inlined: false,
-            ..self.inlined(name.into())
-        }
-    }
-
-    fn inlined(&self, symbol: String) -> Function {
-        Function {
-            module: self.module,
-            name: demangle(&symbol),
-            symbol,
-            start: ElfAddr(0),
-            size: 0,
-            instrumented: false,
-            inlined: true,
+            ..inlined_function(self.module, name.into())
         }
     }
 }

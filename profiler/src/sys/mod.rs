@@ -7,6 +7,7 @@ pub mod bpf;
 pub mod memory;
 pub mod perf;
 pub mod segment;
+pub mod shared_bytes;
 pub mod signals;
 pub mod socket;
 pub mod spawn;

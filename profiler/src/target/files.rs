@@ -175,12 +175,12 @@ impl Files {
         // Only the inode is compared: overlayfs and btrfs tell stat of another device.
         let file = (places.into_iter().filter_map(|place| open_regular(place.as_ref()).ok()))
             .find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode));
-        let opened =
-            file.context("it is gone or out of reach").and_then(|it| self.open(it, path.clone()));
+        let opened = (file.as_ref().context("it is gone or out of reach"))
+            .and_then(|it| self.open(it.try_clone()?, path.clone()));
         let opened = opened.or_log(format_args!("read {path:?}"));
         // It may have been rewritten since, or another file have got its inode.
         opened.filter(|_| age == 0).unwrap_or_else(|| {
-            self.recall(key(&path, inode), time, || Image::missing(path.clone()))
+            self.recall(key(&path, inode), time, || Image::refused(file, path.clone()))
         })
     }
 

@@ -4,6 +4,7 @@ pub mod asleep;
 pub mod claim;
 pub mod command;
 pub mod files;
+pub mod gmon_prefix;
 pub mod job;
 pub mod memory;
 pub mod process;

@@ -122,12 +122,7 @@ pub fn examine(program: &Program, may_trace: bool, named: &[String]) -> Vec<Find
             "It changes its privileges, so only root can profile it: sudo arcprof record".into(),
         )),
     });
-    findings.push(match (code.has_symbols(), code.has_debug_info() || code.debug_file().is_some()) {
-        (false, _) => (Limited,
-            "It is stripped, so functions are named by address. Put its debug file beside it, or in a folder named by ARCPROF_DEBUG_DIRS.".into()),
-        (_, false) => (Limited, "It has no debug information, so --inlines shows nothing. Add -g to the compiler's flags.".into()),
-        _ => (Works, "It has symbols and debug information.".into()),
-    });
+    findings.push(super::names::examine(code));
     let mut clones = code
         .symbols()
         .iter()

@@ -2,6 +2,7 @@
 
 mod binary;
 mod machine;
+mod names;
 mod trial;
 
 use std::io::{self, Write};

@@ -89,6 +89,9 @@ impl Inputs {
         if let Some((profiles, first)) = profiles {
             inputs.add_profile(&profiles.finish().context("cannot add up the profiles")?, first)?;
         }
+        if let Some(program) = &inputs.program {
+            inputs.sum.machine = program.machine();
+        }
         Ok(inputs)
     }
 }

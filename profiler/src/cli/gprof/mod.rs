@@ -107,15 +107,23 @@ fn table(options: &Options, inputs: &Inputs, parts: &Parts) -> Result<Table> {
     if needs_all || parts.graph && options.symbols.is_none() {
         table.find_sources(program, &mut lines, !needs_all);
     }
-    ensure!(
-        !(by_line || parts.source) || table.rows.iter().any(|row| row.source.is_some()),
-        "{} has no line numbers, which -l and -A need\n  Compile it with -g.",
-        program.name
-    );
-    if by_line {
+    if static_calls && program.x86_bits().is_none() {
+        remark("warning", "-c finds calls only in x86 code, so it has no effect.");
+    }
+    let has_lines = table.rows.iter().any(|row| row.source.is_some());
+    if by_line && has_lines {
         let used = Tally::of(&inputs.sum, &table, Some(program), &Settings::default()).used();
         table.split(program, &mut lines, |row| unused || parts.source || used[row]);
     }
+    if needs_all {
+        lines.notes().for_each(|note| remark("warning", &note));
+    }
+    // With faulty debug information, the functions' own rows are still right.
+    ensure!(
+        !(by_line || parts.source) || has_lines || lines.fault(&program.image).is_some(),
+        "{} has no line numbers, which -l and -A need\n  Compile it with -g.",
+        program.name
+    );
     Ok(table)
 }
 

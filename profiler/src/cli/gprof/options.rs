@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::gprof::{Choices, Settings, Spec};
+use crate::symbolize::Style;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Value {
@@ -227,11 +228,18 @@ impl Options {
             b'm' => set.min_count = number(u64::MAX)?,
             b't' => set.table_length = number(u32::MAX.into())? as usize,
             b'w' => set.width = number(u16::MAX.into())?.max(1) as usize,
-            b'1' if ["", "auto", "gnu-v3", "rust"].contains(&&*text) => set.mangled = false,
-            b'1' if text != "none" => {
-                bail!("{name}={text} is not supported: only C++ and Rust are")
+            b'1' => {
+                set.style = match &*text {
+                    "" | "auto" | "gnu-v3" | "rust" => Style::Auto,
+                    "dlang" => Style::D,
+                    "gnat" => Style::Ada,
+                    "none" => Style::None,
+                    _ => bail!(
+                        "{name}={text} is not supported: only auto, gnu-v3, rust, dlang and gnat are"
+                    ),
+                }
             }
-            b'1' | b'2' => set.mangled = true,
+            b'2' => set.style = Style::None,
             b'3' => set.file_names = true,
             b'i' => self.file_info = true,
             b's' => self.sum = true,
@@ -241,8 +249,8 @@ impl Options {
             b'I' => self.folders.extend(value.iter().flat_map(std::env::split_paths)),
             b'S' => self.symbols = value.map(PathBuf::from),
             b'O' => ensure!(
-                text == "auto" || text == "magic",
-                "{name} {text} is not supported: only glibc's format is"
+                ["auto", "magic", "4.4bsd"].contains(&&*text),
+                "{name} {text} is not supported: only the formats of glibc and 4.4BSD are"
             ),
             _ => bail!("{name} is an option of GNU gprof that arcprof does not have"),
         }

@@ -5,6 +5,8 @@ use anyhow::{Result, ensure};
 use super::destination::Destination;
 use super::{Input, SourceFolders, TextOrJson};
 use crate::analysis::Metric;
+use crate::cli::symbolize::InPassing;
+use crate::profile::Module;
 use crate::report::View;
 use crate::report::annotate::Annotation;
 
@@ -34,7 +36,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let mut input = arguments.input;
     let sink = destination.open()?;
     input.filters.filter.functions.insert(0, function.clone());
-    let (ref profile, selection) = input.read(true, Metric::Cpu)?;
+    let (mut reading, servers) = (input.reader.sum(&input.files)?, InPassing::new(false));
+    if let Some(servers) = &servers {
+        reading.profile = servers.complete_function(reading.profile, &function)?;
+    }
+    let (ref profile, selection) = input.select(reading, true, Metric::Cpu)?;
     let view = View { profile, selection, split: None, inlines: true };
     let layout = destination.layout(input.filters.top_or(format.rows(FUNCTIONS)));
     let annotation = Annotation::new(&view, layout.top);
@@ -42,7 +48,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         !annotation.is_empty(),
         "no function {function} was called or sampled in those threads"
     );
+    let fetch = |module: &Module, path: &str| servers.as_ref()?.source(&module.build_id, path);
     let sources = &mut arguments.sources.of(profile)?;
+    sources.fetch = Some(&fetch);
     sink.write(|out| match format {
         TextOrJson::Text => annotation.write_text(out, sources, layout, arguments.context),
         TextOrJson::Json => annotation.write_json(out, sources),

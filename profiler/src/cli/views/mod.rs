@@ -53,7 +53,16 @@ pub struct Input {
 impl Input {
     /// The profile, and the part of it that passes all the filters but `--top`.
     pub fn read(&self, inlines: bool, metric: Metric) -> Result<(Profile, Selection)> {
-        let Reading { profile, window } = self.reader.sum(&self.files)?;
+        self.select(self.reader.sum(&self.files)?, inlines, metric)
+    }
+
+    fn select(
+        &self,
+        reading: Reading,
+        inlines: bool,
+        metric: Metric,
+    ) -> Result<(Profile, Selection)> {
+        let Reading { profile, window } = reading;
         let selection = Selection { window, ..self.filters.filter.select(&profile, inlines)? };
         let selection = selection.with_metric(&profile, metric)?;
         Ok((profile, selection))

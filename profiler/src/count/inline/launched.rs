@@ -23,6 +23,7 @@ use crate::sys::memory::constant_file;
 use crate::sys::{self, OrLog, open_regular, spawn};
 use crate::target::command::Program;
 use crate::target::files::{Code, Files};
+use crate::target::gmon_prefix::GmonPrefixes;
 use crate::target::memory::Memory;
 use crate::target::process;
 use crate::target::space::Space;
@@ -85,6 +86,7 @@ pub struct Exec {
 }
 
 pub struct LaunchedAgents {
+    pub gmon_prefixes: GmonPrefixes,
     files: Files,
     agent: File,
     _code: Code,
@@ -115,6 +117,7 @@ impl LaunchedAgents {
         let (agent, _code) =
             open_agent(&socket.config, files).context("cannot set up the inline engine")?;
         Ok(LaunchedAgents {
+            gmon_prefixes: GmonPrefixes::default(),
             files: files.clone(),
             agent,
             _code,
@@ -227,6 +230,7 @@ impl LaunchedAgents {
     fn greet(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
         let pid = question.pid;
         log.start(pid, &self.files);
+        self.gmon_prefixes.look_at(pid, tid);
         let space = Arc::new(Space::read(tid, &self.files).context("cannot read its mappings")?);
         let mut arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
         let arena_bytes = arena.capacity();

@@ -2,8 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Gmon, Layout, Origin, UNIT};
-use crate::profile::{ElfAddr, Location, ModuleId, Profile};
+use super::{Gmon, Layout, Machine, Origin, UNIT};
+use crate::profile::{Budget, Calls, ElfAddr, Location, ModuleId, ProcessId, Profile, Stack};
+
+/// The measurements that go into one file.
+#[derive(Clone, Default)]
+struct Rows<'a> {
+    stacks: Vec<&'a Stack>,
+    arcs: Vec<&'a Calls>,
+}
 
 /// A bin that straddles two functions goes to the later one, so a last byte moves back.
 fn bin_of(profile: &Profile, location: &Location) -> u64 {
@@ -16,10 +23,14 @@ fn bin_of(profile: &Profile, location: &Location) -> u64 {
 }
 
 /// The rate, and the ticks in each bin.
-fn histogram(profile: &Profile, module: ModuleId) -> (u32, BTreeMap<u64, u64>) {
-    let budgets = profile.budgets(None);
+fn histogram(
+    profile: &Profile,
+    module: ModuleId,
+    rows: &Rows,
+    budgets: &[Budget],
+) -> (u32, BTreeMap<u64, u64>) {
     let mut seconds = BTreeMap::<u64, f64>::new();
-    for stack in profile.stacks.iter().filter(|stack| !stack.kind.overhead) {
+    for stack in rows.stacks.iter().filter(|stack| !stack.kind.overhead) {
         let location = &profile[profile[stack.leaf].location];
         if profile[location.function].module == module {
             let scale = budgets[profile.run_of(stack.thread).index()].seconds_per_ns();
@@ -47,14 +58,14 @@ fn histogram(profile: &Profile, module: ModuleId) -> (u32, BTreeMap<u64, u64>) {
     (rate, ticks.collect())
 }
 
-fn arcs(profile: &Profile, module: ModuleId) -> BTreeMap<(ElfAddr, ElfAddr), u64> {
+fn arcs(profile: &Profile, module: ModuleId, rows: &Rows) -> BTreeMap<(ElfAddr, ElfAddr), u64> {
     let anchor = profile[module].anchor;
     let inside = |id| {
         let location: &Location = &profile[id];
         (profile[location.function].module == module).then_some(location.address)
     };
     let mut arcs = BTreeMap::new();
-    for arc in &profile.arcs {
+    for arc in &rows.arcs {
         if let Some(callee) = inside(arc.callee) {
             // gprof would drop an arc from outside, and its count with it.
             *arcs.entry((inside(arc.caller).unwrap_or(anchor), callee)).or_default() += arc.count;
@@ -69,7 +80,25 @@ fn arcs(profile: &Profile, module: ModuleId) -> BTreeMap<(ElfAddr, ElfAddr), u64
 
 impl Gmon {
     pub fn of(profile: &Profile, module: ModuleId) -> Gmon {
-        let (rate, bins) = histogram(profile, module);
+        let rows =
+            Rows { stacks: profile.stacks.iter().collect(), arcs: profile.arcs.iter().collect() };
+        Gmon::of_rows(profile, module, &rows, &profile.budgets(None))
+    }
+
+    /// Returns a function that takes one process's share of a module.
+    pub fn by_process(profile: &Profile) -> impl Fn(ProcessId, ModuleId) -> Gmon {
+        let mut rows = vec![Rows::default(); profile.processes.len()];
+        profile
+            .stacks
+            .iter()
+            .for_each(|it| rows[profile[it.thread].process.index()].stacks.push(it));
+        profile.arcs.iter().for_each(|it| rows[profile[it.thread].process.index()].arcs.push(it));
+        let budgets = profile.budgets(None);
+        move |process, module| Gmon::of_rows(profile, module, &rows[process.index()], &budgets)
+    }
+
+    fn of_rows(profile: &Profile, module: ModuleId, rows: &Rows, budgets: &[Budget]) -> Gmon {
+        let (rate, bins) = histogram(profile, module, rows, budgets);
         let is_glibcs = |run: &crate::profile::Run| run.engines.iter().any(|it| it == "glibc");
         Gmon {
             origin: if profile.runs.iter().any(is_glibcs) {
@@ -77,9 +106,10 @@ impl Gmon {
             } else {
                 Origin::Arcprof
             },
+            machine: Machine::default(),
             rate,
             histograms: [(Layout::EXACT, bins)].into(),
-            arcs: arcs(profile, module).into_iter().collect(),
+            arcs: arcs(profile, module, rows).into_iter().collect(),
         }
     }
 }

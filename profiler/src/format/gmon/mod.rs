@@ -1,5 +1,6 @@
 //! gmon.out: a histogram of time by address, and calls by caller and callee, for one module.
 
+mod dialect;
 mod extract;
 mod files;
 mod read;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+pub use dialect::Machine;
 pub use files::{Numbering, file_names, first_instrumented_program, main_module};
 use indexmap::IndexMap;
 pub use read::{Records, decode};
@@ -79,6 +81,7 @@ impl Layout {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gmon {
     pub origin: Origin,
+    pub machine: Machine,
     /// Ticks to a second, or 0 if there is no histogram.
     pub rate: u32,
     /// The ticks in each bin that has any.

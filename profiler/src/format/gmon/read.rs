@@ -2,14 +2,17 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::dialect::{Dialect, recognize};
 use super::*;
 
 /// The widest bin that `profil` can make.
 const MAX_BIN_BYTES: u64 = UNIT << 16;
 /// For the bins that have ticks, and for the arcs. glibc has room for 1 << 20 arcs.
 const MAX_ENTRIES: usize = 8_000_000;
+/// How much of a file is looked at to tell its machine.
+const START_BYTES: u64 = 4096;
 
 /// How many records of each kind a file has.
 #[derive(Clone, Copy, Default)]
@@ -57,48 +60,37 @@ impl<R: Read> Decoder<R> {
         Ok(bytes)
     }
 
-    fn u32(&mut self) -> Result<u32> {
-        self.bytes().map(u32::from_le_bytes)
+    fn number<const N: usize>(&mut self) -> Result<u64> {
+        self.bytes::<N>().map(|bytes| self.gmon.machine.number(&bytes))
     }
 
-    fn u64(&mut self) -> Result<u64> {
-        self.bytes().map(u64::from_le_bytes)
+    fn u32(&mut self) -> Result<u32> {
+        self.number::<4>().map(|number| number as u32)
+    }
+
+    fn address(&mut self) -> Result<u64> {
+        if self.gmon.machine.is_narrow { self.number::<4>() } else { self.number::<8>() }
     }
 
     fn header(&mut self) -> Result<()> {
-        let start = self.input.fill_buf()?;
-        ensure!(!start.is_empty(), "it is empty: there is no header at offset 0");
-        let is_gmon = start.iter().zip(MAGIC).all(|(a, b)| a == b);
-        ensure!(is_gmon, "it is not a gmon file or an arcprof profile, by its bytes at offset 0");
         self.bytes::<4>()?;
-        match self.u32()? {
-            VERSION => {}
-            swapped if swapped.swap_bytes() == VERSION => {
-                bail!("it is from a big-endian machine, by its version at offset 4\n  {FOREIGN}")
-            }
-            other => bail!("it has version {other} at offset 4, and only {VERSION} is known"),
-        }
+        let version = self.u32()?;
+        ensure!(
+            version == VERSION,
+            "it has version {version} at offset 4, and only {VERSION} is known"
+        );
         let mark = self.bytes()?;
         let mut ours = [Origin::Arcprof, Origin::Summed].into_iter();
         self.gmon.origin = ours.find(|it| *it.mark() == mark).unwrap_or(Origin::Glibc);
         Ok(())
     }
 
-    fn layout(&mut self) -> Result<Layout> {
+    fn layout(&mut self, low: u64, high: u64, bins: u32, rate: u32) -> Result<Layout> {
         let at = self.part.1;
-        let (low, high, bins, rate) = (self.u64()?, self.u64()?, self.u32()?, self.u32()?);
-        // With addresses of four bytes, the name of the dimension comes eight bytes sooner.
-        ensure!(
-            [bins, rate].map(u32::to_le_bytes).as_flattened() != &DIMENSION[..8],
-            "it is from a 32-bit program, by its histogram at offset {at}\n  {FOREIGN}"
-        );
         let damaged = |how: String| anyhow!("it is damaged: the histogram at offset {at} {how}");
         let (span, bins) = (high.checked_sub(low), u64::from(bins));
         if !span.is_some_and(|span| (bins..=bins * MAX_BIN_BYTES).contains(&span)) {
             return Err(damaged(format!("has {bins} bins for addresses {low:#x} to {high:#x}")));
-        }
-        if !self.bytes::<16>()?.starts_with(&DIMENSION[..8]) {
-            return Err(damaged("does not count seconds".into()));
         }
         match std::mem::replace(&mut self.gmon.rate, rate) {
             _ if !(1..=1_000_000_000).contains(&rate) => Err(damaged(format!("is at {rate} Hz"))),
@@ -110,7 +102,14 @@ impl<R: Read> Decoder<R> {
     }
 
     fn histogram(&mut self) -> Result<()> {
-        let given = self.layout()?;
+        let (low, high, bins, rate) = (self.address()?, self.address()?, self.u32()?, self.u32()?);
+        let (given, at) = (self.layout(low, high, bins, rate)?, self.part.1);
+        let is_time = self.bytes::<16>()?.starts_with(&DIMENSION[..8]);
+        ensure!(is_time, "it is damaged: the histogram at offset {at} does not count seconds");
+        self.bins(given)
+    }
+
+    fn bins(&mut self, given: Layout) -> Result<()> {
         self.expect(2 * given.bins)?;
         let span = given.high - given.low;
         let is_fine = span <= UNIT * given.bins;
@@ -118,9 +117,9 @@ impl<R: Read> Decoder<R> {
         let mut sums = self.gmon.histograms.remove(&layout).unwrap_or_default();
         let elsewhere = self.filled_bins - sums.len() + self.gmon.histograms.len();
         for bin in 0..given.bins {
-            if let ticks @ 1.. = u16::from_le_bytes(self.bytes()?) {
+            if let ticks @ 1.. = self.number::<2>()? {
                 let bin = if is_fine { (given.low + bin * span / given.bins) / UNIT } else { bin };
-                *sums.entry(bin).or_default() += u64::from(ticks);
+                *sums.entry(bin).or_default() += ticks;
             }
             self.within_limit(elsewhere + sums.len(), "bins with samples")?;
         }
@@ -136,44 +135,82 @@ impl<R: Read> Decoder<R> {
     }
 
     fn arc(&mut self) -> Result<()> {
-        let (ends, count) = ((ElfAddr(self.u64()?), ElfAddr(self.u64()?)), self.u32()?);
-        *self.gmon.arcs.entry(ends).or_default() += u64::from(count);
+        let (ends, count) = ((self.address()?, self.address()?), self.u32()?);
+        self.add_arc(ends, count.into())
+    }
+
+    fn add_arc(&mut self, (caller, callee): (u64, u64), count: u64) -> Result<()> {
+        *self.gmon.arcs.entry((ElfAddr(caller), ElfAddr(callee))).or_default() += count;
         self.within_limit(self.gmon.arcs.len(), "arcs")
     }
 
     /// No compiler has written these since gcc 3.
     fn skip_basic_blocks(&mut self) -> Result<()> {
-        let blocks = self.u32()?;
-        self.expect(16 * u64::from(blocks))?;
-        (0..blocks).try_for_each(|_| self.bytes::<16>().map(drop))
+        let words = 2 * u64::from(self.u32()?);
+        self.expect(words * self.gmon.machine.address_bytes() as u64)?;
+        (0..words).try_for_each(|_| self.address().map(drop))
+    }
+
+    fn has_more(&mut self) -> Result<bool> {
+        Ok(!self.input.fill_buf()?.is_empty())
+    }
+
+    fn glibc_file(&mut self) -> Result<Records> {
+        self.header()?;
+        ensure!(self.has_more()?, "it has no records: it ends at offset 20");
+        let mut records = Records::default();
+        while self.has_more()? {
+            let at = self.offset;
+            self.part = ("record", at);
+            let [tag] = self.bytes()?;
+            let (part, count, read): (_, _, fn(&mut _) -> _) = match tag {
+                HISTOGRAM => ("histogram", &mut records.histograms, Self::histogram),
+                ARC => ("arc", &mut records.arcs, Self::arc),
+                BASIC_BLOCKS => {
+                    ("block counts", &mut records.basic_blocks, Self::skip_basic_blocks)
+                }
+                _ => bail!("it is damaged: the record at offset {at} has the unknown tag {tag}"),
+            };
+            self.part = (part, at);
+            read(self)?;
+            *count += 1;
+        }
+        Ok(records)
+    }
+
+    fn bsd_file(&mut self) -> Result<Records> {
+        (self.gmon.origin, self.part) = (Origin::Glibc, ("histogram", 0));
+        let (low, high, size) = (self.address()?, self.address()?, self.u32()?);
+        let (_version, rate, _spare) = (self.u32()?, self.u32()?, self.bytes::<12>()?);
+        // The size includes this header.
+        let layout = self.layout(low, high, size.saturating_sub(self.offset as u32) / 2, rate)?;
+        self.bins(layout)?;
+        let (mut records, mut calls) = (Records { histograms: 1, ..Records::default() }, 0_u64);
+        while self.has_more()? {
+            self.part = ("arc", self.offset);
+            let (ends, count) = ((self.address()?, self.address()?), self.address()?);
+            calls = calls.checked_add(count).with_context(|| {
+                format!("it is damaged: its calls pass 64 bits at offset {}", self.part.1)
+            })?;
+            self.add_arc(ends, count)?;
+            records.arcs += 1;
+        }
+        Ok(records)
     }
 }
 
-const FOREIGN: &str = "arcprof reads only x86_64 files. Use a gprof for that architecture.";
-
 /// `length` is that of a regular file. Every error gives an offset.
-pub fn decode(input: impl Read, length: Option<u64>) -> Result<(Gmon, Records)> {
-    let (input, part, gmon) = (BufReader::new(input), ("header", 0), Gmon::default());
-    let mut file = Decoder { input, offset: 0, length, part, filled_bins: 0, gmon };
-    file.header()?;
+pub fn decode(mut input: impl Read, length: Option<u64>) -> Result<(Gmon, Records)> {
+    let mut start = Vec::new();
+    input.by_ref().take(START_BYTES).read_to_end(&mut start)?;
+    ensure!(!start.is_empty(), "it is empty: there is no header at offset 0");
+    let (dialect, machine) = recognize(&start)
+        .context("it is not a gmon file or an arcprof profile, by its bytes at offset 0")?;
     let is_small = length.is_none_or(|length| length <= MAX_SIZE);
     ensure!(is_small, "it runs past offset {MAX_SIZE}, the limit of 1 GiB");
-    ensure!(!file.input.fill_buf()?.is_empty(), "it has no records: it ends at offset 20");
 
-    let mut records = Records::default();
-    while !file.input.fill_buf()?.is_empty() {
-        let at = file.offset;
-        file.part = ("record", at);
-        let [tag] = file.bytes()?;
-        let (part, count, read): (_, _, fn(&mut _) -> _) = match tag {
-            HISTOGRAM => ("histogram", &mut records.histograms, Decoder::histogram),
-            ARC => ("arc", &mut records.arcs, Decoder::arc),
-            BASIC_BLOCKS => ("block counts", &mut records.basic_blocks, Decoder::skip_basic_blocks),
-            _ => bail!("it is damaged: the record at offset {at} has the unknown tag {tag}"),
-        };
-        file.part = (part, at);
-        read(&mut file)?;
-        *count += 1;
-    }
+    let (input, gmon) = (BufReader::new(start.chain(input)), Gmon { machine, ..Gmon::default() });
+    let mut file = Decoder { input, offset: 0, length, part: ("header", 0), filled_bins: 0, gmon };
+    let records = if dialect == Dialect::Bsd { file.bsd_file() } else { file.glibc_file() }?;
     Ok((file.gmon, records))
 }

@@ -61,31 +61,35 @@ impl Gmon {
         Ok(self.bytes())
     }
 
-    pub(super) fn bytes(&self) -> Vec<u8> {
-        let mut file = [MAGIC, &VERSION.to_le_bytes(), &self.origin.mark()[..]].concat();
+    pub fn bytes(&self) -> Vec<u8> {
+        let (machine, width) = (self.machine, self.machine.address_bytes());
+        let mut file = MAGIC.to_vec();
+        machine.put(&mut file, VERSION.into(), 4);
+        file.extend(self.origin.mark());
         for (layout, filled) in self.ranges() {
             for record in 0..records(fullest(&filled), u16::MAX) {
                 file.push(HISTOGRAM);
-                file.extend(layout.low.to_le_bytes());
-                file.extend(layout.high.to_le_bytes());
-                file.extend((layout.bins as u32).to_le_bytes());
-                file.extend(self.rate.to_le_bytes());
+                let (Layout { low, high, bins }, rate) = (layout, self.rate.into());
+                for (number, length) in [(low, width), (high, width), (bins, 4), (rate, 4)] {
+                    machine.put(&mut file, number, length);
+                }
                 file.extend(DIMENSION);
                 let mut bins = vec![0_u16; layout.bins as usize];
                 for &(bin, ticks) in &filled {
                     let rest = ticks.saturating_sub(record * u64::from(u16::MAX));
                     bins[bin as usize] = rest.try_into().unwrap_or(u16::MAX);
                 }
-                file.extend(bins.into_iter().flat_map(u16::to_le_bytes));
+                let order = if machine.is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+                file.extend(bins.into_iter().flat_map(order));
             }
         }
         for (&(caller, callee), &count) in &self.arcs {
             for record in 0..records(count, u32::MAX) {
                 let rest = count - record * u64::from(u32::MAX);
                 file.push(ARC);
-                file.extend(caller.0.to_le_bytes());
-                file.extend(callee.0.to_le_bytes());
-                file.extend(u32::try_from(rest).unwrap_or(u32::MAX).to_le_bytes());
+                machine.put(&mut file, caller.0, width);
+                machine.put(&mut file, callee.0, width);
+                machine.put(&mut file, rest.min(u32::MAX.into()), 4);
             }
         }
         file

@@ -32,7 +32,7 @@ impl Text<'_> {
     }
 
     fn name<'r>(&self, row: &'r Row) -> Cow<'r, str> {
-        let name = if self.settings.mangled { &row.symbol } else { row.name() };
+        let name = row.name();
         let is_plain = name.bytes().all(|byte| (b' '..=b'~').contains(&byte));
         let name = if is_plain { Cow::from(name) } else { printable(name).into() };
         match &row.source {
