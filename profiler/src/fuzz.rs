@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crate::analysis::diff::Comparison;
-use crate::analysis::{Filter, Selection, Split};
+use crate::analysis::{Filter, Metric, Moment, Selection, Split, Steering, WindowFilter};
 use crate::count::Log;
 use crate::count::inline::Arena;
 use crate::elf::Image;
-use crate::export::{callgrind, folded, pprof};
+use crate::export::{callgrind, folded, pprof, speedscope};
 use crate::format::{gmon, native};
 use crate::gprof::text::Text;
 use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import};
@@ -20,7 +20,8 @@ use crate::profile::{ElfAddr, Merger, ModuleId, Profile, Run};
 use crate::report::annotate::Annotation;
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
-use crate::report::{View, diff, dot, flamegraph, html, json, text};
+use crate::report::when::Rerun;
+use crate::report::{View, diff, dot, flamegraph, html, json, text, tree};
 use crate::symbolize::{Lines, Style, demangle};
 use crate::sys;
 
@@ -30,22 +31,25 @@ fn show(profile: &Profile, inlines: bool) {
     let view = &View { profile, selection: Selection::default(), split, inlines };
     let annotation = Annotation::new(view, layout.top);
     let written = [
-        text::write(out, view, layout),
+        text::write(out, view, layout, &Rerun::default()),
+        tree::write(out, view, layout),
         json::write(out, view),
         html::write(out, view, Sources::none(profile), layout),
         flamegraph::write(out, view, layout),
         dot::write(out, view, layout),
         annotation.write_text(out, &mut Sources::none(profile), layout, 3),
-        callgrind::encode(profile).map(drop),
+        callgrind::encode(profile, Metric::Wall).map(drop),
     ];
     assert!(written.iter().all(Result::is_ok), "{written:?}");
-    drop((folded::encode(profile, inlines), pprof::encode(profile)));
+    drop((folded::encode(profile, inlines, Metric::Wall), pprof::encode(profile, Metric::Cpu)));
+    drop(speedscope::encode(profile, &view.selection, inlines));
     for module in (0..profile.modules.len()).map(ModuleId::at).take(2) {
         drop(gmon::Gmon::of(profile, module).bytes_within_limit());
     }
-    let sides = [profile.clone(), profile.clone()];
-    if let Ok(comparison) = Comparison::of(sides, &Filter::default(), inlines) {
-        diff::write_text(out, &comparison, layout).unwrap();
+    let sides = [(profile.clone(), None), (profile.clone(), None)];
+    if let Ok(comparison) = Comparison::of(sides, &Filter::default(), &Steering::default(), inlines)
+    {
+        diff::write_text(out, &comparison, layout, inlines).unwrap();
     }
 }
 
@@ -55,6 +59,12 @@ pub fn profile(bytes: &[u8]) {
     let Ok(profile) = native::decode(&file[..]) else { return };
     assert_eq!(native::decode(&native::encode(&profile).unwrap()[..]).unwrap(), profile);
     show(&profile, bytes.len().is_multiple_of(2));
+    let from = Moment::AfterStart(profile.runs[0].wall_ns / 2);
+    if let Ok(Some(mut part)) = WindowFilter::new(Some(from), None).pass(profile.clone()) {
+        let steering = Steering { focus: vec!["*[a-m]".into()], hide: vec!["[a-f]*".into()] };
+        steering.apply(&mut part, &Selection::default(), true);
+        show(&part, true);
+    }
     let mut merger = Merger::default();
     [profile.clone(), profile].into_iter().for_each(|part| merger.add(part));
     merger.finish().iter().for_each(|sum| sum.validate().unwrap());

@@ -6,6 +6,9 @@ use crate::support::*;
 fn compiler_clones_are_functions_of_their_own() {
     let folder = folder();
     let ran = folder.build("clone_names", "").run("arcprof record -o run.arcprof ./clone_names");
+    assert_says(&ran.err, "or: arcprof gprof clone_names gmon.out");
+    assert!(!ran.err.contains("compiler clones"), "{}", ran.err);
+    let ran = folder.run("arcprof record -o run.arcprof --gmon gmon.out ./clone_names");
     assert_says(&ran.err, "gprof charges compiler clones such as fold.isra.0");
     let report = folder.report("run.arcprof");
     report.expect_calls(&[("fold.isra.0", 30), ("scale.constprop.0", 20)]);

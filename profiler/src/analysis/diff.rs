@@ -5,23 +5,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
-use super::{Filter, Totals, names, sampling_error};
+use super::latency::Latency;
+use super::spread::{self, Spread};
+use super::{Filter, FunctionTotals, Selection, Steering, Totals, Window, names, sampling_error};
 use crate::profile::{Function, FunctionId, Module, Profile};
 
 /// A function's name, and its module's if both profiles have that.
 type Key = (String, String);
 
-/// A time in the old profile and in the new.
+/// A time in the old profile and in the new, as seconds or as shares of each program's time.
 #[derive(Clone, Copy)]
 pub struct Times {
-    pub seconds: [f64; 2],
-    /// The 95% sampling error of the change.
+    pub values: [f64; 2],
+    /// The 95% sampling error of the change, or the error that the spread of the runs gives if that
+    /// is larger.
     pub error: f64,
 }
 
 impl Times {
     pub fn change(self) -> f64 {
-        self.seconds[1] - self.seconds[0]
+        self.values[1] - self.values[0]
     }
 
     pub fn is_within_error(self) -> bool {
@@ -45,6 +48,9 @@ impl Counts {
     }
 }
 
+/// A function's self time, and its total time.
+pub type OwnAndTotal = [Times; 2];
+
 pub struct Change {
     pub name: String,
     pub module: String,
@@ -54,8 +60,9 @@ pub struct Change {
     pub seen: [bool; 2],
     pub calls: Counts,
     /// `None` unless both profiles were sampled.
-    pub own: Option<Times>,
-    pub total: Option<Times>,
+    pub seconds: Option<OwnAndTotal>,
+    pub shares: Option<OwnAndTotal>,
+    pub latency: [Option<Latency>; 2],
     /// The calls from each caller, the greatest change first.
     pub callers: Vec<(String, Counts)>,
 }
@@ -71,6 +78,9 @@ impl Change {
 pub struct Side {
     pub profile: Profile,
     pub totals: Totals,
+    pub window: Option<Window>,
+    spread: Spread,
+    latencies: FxHashMap<FunctionId, Latency>,
     keys: Vec<Key>,
     /// The function that stands for each key.
     functions: FxHashMap<Key, FunctionId>,
@@ -86,11 +96,13 @@ fn lasting_name(module: &Module) -> &str {
 
 impl Side {
     fn new(
-        mut profile: Profile,
+        (mut profile, window): (Profile, Option<Window>),
         shared: &BTreeSet<String>,
-        filter: &Filter,
+        (filter, steering): (&Filter, &Steering),
         inlines: bool,
     ) -> Result<Side> {
+        let chosen = filter.select_threads(&profile)?;
+        let focus = steering.apply(&mut profile, &chosen, inlines);
         let key = |function: &Function| {
             let module = shared.get(lasting_name(&profile[function.module]));
             (names::lasting(&function.name), module.cloned().unwrap_or_default())
@@ -105,12 +117,25 @@ impl Side {
             let inlined = location.lines.iter_mut().map(|line| &mut line.function);
             inlined.chain([&mut location.function]).for_each(|id| *id = stand_ins[id.index()]);
         }
-        let totals = Totals::of(&profile, &filter.select_threads(&profile)?, inlines);
+        let selection = Selection { window, focus, ..filter.select_threads(&profile)? };
+        let totals = Totals::of(&profile, &selection, inlines);
+        let spread = Spread::of(&profile, &selection, inlines);
+        let latencies =
+            Latency::of(&profile, &selection).into_iter().map(|it| (it.id, it)).collect();
         let rows = totals.functions.iter().zip(0..).map(|(row, at)| (row.id, at)).collect();
-        Ok(Side { profile, totals, keys, functions, rows })
+        Ok(Side {
+            profile,
+            totals,
+            window: selection.window,
+            spread,
+            latencies,
+            keys,
+            functions,
+            rows,
+        })
     }
 
-    fn row(&self, key: &Key) -> Option<&super::FunctionTotals> {
+    fn row(&self, key: &Key) -> Option<&FunctionTotals> {
         Some(&self.totals.functions[*self.rows.get(self.functions.get(key)?)?])
     }
 
@@ -136,14 +161,21 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn of([old, new]: [Profile; 2], filter: &Filter, inlines: bool) -> Result<Comparison> {
+    /// Each profile comes with the window that it has been cut down to.
+    pub fn of(
+        [old, new]: [(Profile, Option<Window>); 2],
+        filter: &Filter,
+        steering: &Steering,
+        inlines: bool,
+    ) -> Result<Comparison> {
+        steering.check(&[&old.0, &new.0])?;
         let modules = |profile: &Profile| -> BTreeSet<_> {
             profile.modules.iter().map(|module| lasting_name(module).to_owned()).collect()
         };
-        let shared = &modules(&old) & &modules(&new);
+        let shared = &modules(&old.0) & &modules(&new.0);
         let sides = [
-            Side::new(old, &shared, filter, inlines).context("in the old profile")?,
-            Side::new(new, &shared, filter, inlines).context("in the new profile")?,
+            Side::new(old, &shared, (filter, steering), inlines).context("in the old profile")?,
+            Side::new(new, &shared, (filter, steering), inlines).context("in the new profile")?,
         ];
         let [old, new] = sides.each_ref().map(|side| filter.select(&side.profile, inlines));
         old.or(new)?;
@@ -180,9 +212,41 @@ impl Comparison {
         Counts([0, 1].map(|at| is_any.then(|| known.clone().filter_map(|it| it.calls.0[at]).sum())))
     }
 
+    /// Whether both sides have several runs of a command, so that errors come from their spread.
+    pub fn has_spread(&self) -> bool {
+        has_spread(&self.sides)
+    }
+
     pub fn is_estimated(&self) -> bool {
         self.sides.iter().any(|side| side.totals.is_estimated)
     }
+}
+
+fn has_spread(sides: &[Side; 2]) -> bool {
+    sides.iter().all(|side| side.spread.freedom() > 0)
+}
+
+/// `period` is the seconds of one sample.
+fn times(sides: &[Side; 2], key: &Key, period: f64, as_shares: bool) -> OwnAndTotal {
+    let unit =
+        |side: &Side| if as_shares { side.totals.program_seconds().max(period) } else { 1.0 };
+    [0, 1].map(|which| {
+        // Each is the value, its sampling error, and its variance between runs.
+        let [old, new] = sides.each_ref().map(|side| {
+            let Some(row) = side.row(key) else { return [0.0; 3] };
+            let measures =
+                [(row.self_seconds, row.self_samples), (row.total_seconds, row.total_samples)];
+            let ((seconds, samples), unit) = (measures[which], unit(side));
+            let share = if as_shares { seconds / unit } else { 0.0 };
+            let variance = side.spread.variance(row.id, which, share) / (unit * unit);
+            [seconds / unit, sampling_error(seconds, samples) / unit, variance]
+        });
+        let freedom = sides.iter().map(|side| side.spread.freedom()).sum();
+        let spread = if has_spread(sides) { spread::error([old[2], new[2]], freedom) } else { 0.0 };
+        // One period more makes up for the normal approximation, where samples are few.
+        let slack = period / unit(&sides[0]).min(unit(&sides[1]));
+        Times { values: [old[0], new[0]], error: old[1].hypot(new[1]).max(spread) + slack }
+    })
 }
 
 fn compare(
@@ -198,12 +262,6 @@ fn compare(
         Some(row) if !sides[at].profile[row.id].inlined => row.calls,
         _ => sides[at].would_count(&profile[id], key).then_some(0),
     });
-    let times = |measure: fn(&super::FunctionTotals) -> (f64, u64)| {
-        let [old, new] = rows.map(|row| row.map(measure).unwrap_or_default());
-        // One period more makes up for the normal approximation, where samples are few.
-        let error = sampling_error(old.0, old.1).hypot(sampling_error(new.0, new.1)) + period?;
-        Some(Times { seconds: [old.0, new.0], error })
-    };
     let counts = |from: [u64; 2]| Counts([0, 1].map(|at| calls[at].map(|_| from[at])));
     let callers = callers.into_iter().filter(|(_, from)| *from != [0, 0]);
     let mut callers: Vec<_> = callers.map(|(name, from)| (name.clone(), counts(from))).collect();
@@ -214,8 +272,9 @@ fn compare(
         has_namesake: false,
         seen: rows.map(|row| row.is_some()),
         calls: Counts(calls),
-        own: times(|row| (row.self_seconds, row.self_samples)),
-        total: times(|row| (row.total_seconds, row.total_samples)),
+        seconds: period.map(|period| times(sides, key, period, false)),
+        shares: period.map(|period| times(sides, key, period, true)),
+        latency: [0, 1].map(|at| sides[at].latencies.get(&rows[at]?.id).cloned()),
         callers,
     })
 }

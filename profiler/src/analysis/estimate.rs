@@ -1,6 +1,9 @@
 //! What stands in for stacks, in the runs that come from gmon files.
 
+use rustc_hash::FxHashMap;
+
 use super::propagate::{Call, CallGraph, Estimate};
+use super::tree::Step;
 use super::{Graph, Selection, Totals, functions_at};
 use crate::profile::{Calls, FunctionId, LocationId, Profile};
 
@@ -70,29 +73,68 @@ impl<'a> Shares<'a> {
         }
     }
 
-    /// Visits stacks that agree with the shares, each from its leaf outwards and with its seconds.
-    /// The rest of a cycle stands directly under the member that was called.
-    pub fn stacks(&self, mut visit: impl FnMut(&[FunctionId], f64)) {
-        let Shares { graph, times, .. } = self;
-        let least = LEAST_SHARE * times.functions.iter().map(|time| time.own).sum::<f64>();
-        // Each with the part of its time that is here, and whether its cycle comes with it.
-        let roots = graph.groups.iter().filter(|group| group.entries == 0);
-        let roots = roots.flat_map(|group| &group.members).map(|&member| (0, member, 1.0, false));
-        let (mut waiting, mut path) = (Vec::from_iter(roots), Vec::new());
-        while let Some((depth, function, part, is_entry)) = waiting.pop() {
+    /// By group, whether it is a cycle that more than one function enters.
+    fn shared_cycles(&self) -> Vec<bool> {
+        let graph = &self.graph;
+        let (mut callers, mut is_shared) = (FxHashMap::default(), vec![false; graph.groups.len()]);
+        for call in graph.calls.iter().filter(|call| graph.portion(call) > 0.0) {
+            let group = graph.group_of[call.callee];
+            let is_second = *callers.entry(group).or_insert(call.caller) != call.caller;
+            is_shared[group] |= is_second && graph.groups[group].members.len() > 1;
+        }
+        is_shared
+    }
+
+    /// Visits stacks that agree with the shares and make only calls that happened, each from its
+    /// leaf outwards and with its seconds. A cycle is one step, which its members follow. Counts
+    /// can't say for which of several callers a cycle worked, so such a one starts its own stacks.
+    pub fn stacks(&self, mut visit: impl FnMut(&[Step], f64)) {
+        let (graph, is_shared) = (&self.graph, self.shared_cycles());
+        let own = Vec::from_iter(self.times.functions.iter().map(|time| time.own));
+        let times = graph.estimate(&own, |call| !is_shared[graph.group_of[call.callee]]);
+        let least = LEAST_SHARE * own.iter().sum::<f64>();
+        let step = |group: usize| match &graph.groups[group].members[..] {
+            &[only] => Step::Function(FunctionId::at(only)),
+            members => Step::Cycle {
+                costliest: FunctionId::at(
+                    members
+                        .iter()
+                        .copied()
+                        .fold(members[0], |best, it| if own[it] > own[best] { it } else { best }),
+                ),
+                members: members.len(),
+            },
+        };
+        let steps = Vec::from_iter((0..graph.groups.len()).map(step));
+        let roots = (0..steps.len()).filter(|&at| graph.groups[at].entries == 0 || is_shared[at]);
+        // Each with the part of its time that is here.
+        let mut waiting = Vec::from_iter(roots.map(|group| (0, steps[group], 1.0)));
+        let mut path = Vec::new();
+        while let Some((depth, step, part)) = waiting.pop() {
             path.drain(..path.len() - depth);
-            path.insert(0, FunctionId::at(function));
-            let members = graph.groups[graph.group_of[function]].members.iter();
-            let cycle = members.filter(|&&member| is_entry && member != function);
-            let cycle = cycle.map(|&member| (member, part, false, times.functions[member].total()));
-            let calls = graph.made[function].iter().map(|&index| {
-                let call = &graph.calls[index];
-                (call.callee, part * graph.portion(call), true, times.calls[index].total())
-            });
-            let mut seconds = part * times.functions[function].own;
-            for (callee, its_part, is_entry, whole) in cycle.chain(calls) {
+            path.insert(0, step);
+            // Each step that follows, with its part and with all the time that it has from this one.
+            let (mut seconds, next): (_, Vec<_>) = match step {
+                Step::Cycle { costliest, .. } => {
+                    let members = graph.groups[graph.group_of[costliest.index()]].members.iter();
+                    let member = |&at| {
+                        (Step::Function(FunctionId::at(at)), part, times.functions[at].total())
+                    };
+                    (0.0, members.map(member).collect())
+                }
+                Step::Function(id) => {
+                    let call = |&index: &usize| {
+                        let call = &graph.calls[index];
+                        let step = steps[graph.group_of[call.callee]];
+                        (step, part * graph.portion(call), times.calls[index].total())
+                    };
+                    (part * own[id.index()], graph.made[id.index()].iter().map(call).collect())
+                }
+                Step::Truncated => continue,
+            };
+            for (step, its_part, whole) in next {
                 if part * whole > least && depth < DEEPEST {
-                    waiting.push((depth + 1, callee, its_part, is_entry));
+                    waiting.push((depth + 1, step, its_part));
                 } else {
                     seconds += part * whole;
                 }

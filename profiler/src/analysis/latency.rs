@@ -103,6 +103,11 @@ impl Latency {
         all.into_values().filter(|latency| selection.shows(latency.id)).collect()
     }
 
+    /// How many of the function's counted calls were not timed.
+    pub fn untimed(&self, calls: Option<u64>) -> Option<u64> {
+        calls.map(|calls| calls.saturating_sub(self.histogram.calls()))
+    }
+
     /// The seconds of the longest call: exactly, if it is among the slowest that were kept.
     pub fn longest(&self) -> Option<f64> {
         let rounded = self.histogram.percentile(100)?;

@@ -57,6 +57,15 @@ impl Metric {
         }
     }
 
+    /// As `--metric` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Metric::Cpu => "cpu",
+            Metric::Wait => "wait",
+            Metric::Wall => "wall",
+        }
+    }
+
     /// What a sentence calls it.
     pub fn noun(self) -> &'static str {
         match self {

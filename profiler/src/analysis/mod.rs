@@ -4,6 +4,8 @@ mod caveats;
 mod counted;
 pub mod diff;
 mod estimate;
+mod graph;
+mod hide;
 pub mod latency;
 pub mod lines;
 mod losses;
@@ -15,7 +17,11 @@ mod period;
 pub mod propagate;
 mod rows;
 mod select;
+pub mod signature;
 mod slices;
+mod spread;
+mod steer;
+pub mod stretch;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -28,11 +34,14 @@ use std::cmp::Reverse;
 pub use caveats::Repeats;
 use counted::Counted;
 use estimate::Shares;
+use graph::{Graph, Tally};
+pub use hide::hide;
 pub use metric::{Metric, Waited};
 pub use outline::Outline;
 pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split, is_named};
+pub use steer::{Steering, matching};
 pub use threads::ThreadTotals;
 pub use window::{Moment, Window, WindowFilter, time_of_day};
 
@@ -70,6 +79,8 @@ pub struct Totals {
     pub is_estimated: bool,
     /// Some functions have no row, since the selection does not show them.
     pub is_filtered: bool,
+    /// The times are those of a focus, and the calls are those of the whole run.
+    pub is_focused: bool,
     /// The seconds that a call is taken to have cost in such runs, by caller and callee.
     per_call: FxHashMap<(FunctionId, FunctionId), f64>,
 }
@@ -86,6 +97,8 @@ pub struct FunctionTotals {
     pub total_waited: Waited,
     /// The 95% sampling error of the CPU time in `self_seconds`.
     pub self_error_seconds: f64,
+    /// The mean time of a call. `None` where its times and its calls do not belong together.
+    pub seconds_per_call: Option<f64>,
 }
 
 pub struct ArcTotals {
@@ -100,68 +113,8 @@ pub fn sampling_error(seconds: f64, samples: u64) -> f64 {
     if samples == 0 { 0.0 } else { 1.96 * seconds / (samples as f64).sqrt() }
 }
 
-/// A function's or an arc's running sums.
-#[derive(Default)]
-struct Tally {
-    calls: u64,
-    seconds: f64,
-    samples: u64,
-    /// The last stack that was added, so that recursion adds each only once.
-    last_stack: Option<usize>,
-}
-
-impl Tally {
-    fn charge(&mut self, stack: usize, seconds: f64, samples: u64) {
-        if self.last_stack.replace(stack) != Some(stack) {
-            self.seconds += seconds;
-            self.samples += samples;
-        }
-    }
-}
-
-/// A function's waits.
-#[derive(Default)]
-struct WaitTally {
-    own: Waited,
-    total: Waited,
-    last_stack: Option<usize>,
-}
-
-#[derive(Default)]
-struct Graph {
-    functions: FxHashMap<FunctionId, Tally>,
-    own: FxHashMap<FunctionId, (f64, u64)>,
-    arcs: FxHashMap<(FunctionId, FunctionId), Tally>,
-    waits: FxHashMap<FunctionId, WaitTally>,
-}
-
-impl Graph {
-    /// `path` runs from the leaf outwards.
-    fn charge(&mut self, index: usize, path: &[FunctionId], seconds: f64, samples: u64) {
-        let own = self.own.entry(path[0]).or_default();
-        *own = (own.0 + seconds, own.1 + samples);
-        for &function in path {
-            self.functions.entry(function).or_default().charge(index, seconds, samples);
-        }
-        for pair in path.windows(2) {
-            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, samples);
-        }
-    }
-
-    fn charge_wait(&mut self, index: usize, path: &[FunctionId], waited: Waited) {
-        self.waits.entry(path[0]).or_default().own.add(waited);
-        for &function in path {
-            self.functions.entry(function).or_default();
-            let tally = self.waits.entry(function).or_default();
-            if tally.last_stack.replace(index) != Some(index) {
-                tally.total.add(waited);
-            }
-        }
-    }
-}
-
 /// The functions that a location is in, the innermost first.
-fn functions_at(location: &Location, inlines: bool) -> impl Iterator<Item = FunctionId> {
+pub fn functions_at(location: &Location, inlines: bool) -> impl Iterator<Item = FunctionId> {
     let inlined = location.lines.iter().map(|line| line.function);
     inlined.filter(move |&id| inlines && id != location.function).chain([location.function])
 }
@@ -187,11 +140,18 @@ impl Totals {
             graph.functions.entry(callee).or_default().calls += arc.count;
             graph.arcs.entry((caller, callee)).or_default().calls += arc.count;
         }
+        for timing in selection.timings(profile) {
+            graph.functions.entry(profile[timing.callee].function).or_default();
+        }
         if let Some(shares) = Shares::of(profile, selection) {
             shares.charge(profile, inlines, &mut graph, &mut totals);
         }
         totals.add_threads(profile, selection);
-        totals.add_rows(profile, graph);
+        if totals.process_count > 1 && !totals.is_estimated {
+            graph.add_inherited(profile, selection);
+        }
+        totals.add_rows(profile, selection, graph);
+        totals.is_focused = selection.focus.is_some();
         totals.is_filtered = selection.functions.is_some();
         let hidden = totals.functions.extract_if(.., |row| !selection.shows(row.id));
         totals.hidden_seconds = hidden.fold(0.0, |sum, row| sum + row.self_seconds);
@@ -203,6 +163,11 @@ impl Totals {
     pub fn function_seconds(&self) -> f64 {
         let cpu = (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0);
         self.metric.sum(cpu, self.waited.unwrap_or_default().seconds)
+    }
+
+    /// For the functions whose calls were counted.
+    pub fn calls_by_function(&self) -> FxHashMap<FunctionId, u64> {
+        self.functions.iter().filter_map(|row| Some((row.id, row.calls?))).collect()
     }
 
     /// The program's own time, which shares are of: all of the metric, less that spent counting.
@@ -292,7 +257,7 @@ impl Totals {
         self.waited = self.runs.iter().any(|&id| profile[id].has_waits).then_some(all);
     }
 
-    fn add_rows(&mut self, profile: &Profile, graph: Graph) {
+    fn add_rows(&mut self, profile: &Profile, selection: &Selection, graph: Graph) {
         let known = |id: FunctionId, calls: u64| self.counted.has(&profile[id]).then_some(calls);
         self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
             let (self_seconds, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
@@ -302,9 +267,13 @@ impl Totals {
             let waits = graph.waits.get(&id).map(|it| (it.own, it.total));
             let (self_waited, total_waited) = waits.unwrap_or_default();
             let sampled = self_seconds - self.metric.sum(0.0, self_waited.seconds);
+            let called = total_seconds - graph.inherited.get(&id).map_or(0.0, |it| it.seconds);
+            let is_whole = selection.focus.as_ref().is_none_or(|focus| focus[id.index()]);
+            let divisor = calls.filter(|&calls| calls > 0 && called > 1e-12 && is_whole);
             FunctionTotals {
                 id,
                 calls,
+                seconds_per_call: divisor.map(|calls| called / calls as f64),
                 self_seconds,
                 self_samples,
                 total_seconds,
@@ -314,10 +283,14 @@ impl Totals {
                 self_error_seconds: sampling_error(sampled.max(0.0), self_samples),
             }
         }));
+        // Calls that come from hidden code are in no other arc, though their time may be.
+        let from_hidden =
+            graph.arcs.keys().filter(|(caller, _)| profile[*caller].name == hide::HIDDEN);
+        let untraced = FxHashSet::from_iter(from_hidden.map(|&(_, callee)| callee));
         self.arcs.extend(graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {
             caller,
             callee,
-            calls: known(callee, tally.calls),
+            calls: known(callee, tally.calls).filter(|&it| it > 0 || !untraced.contains(&callee)),
             seconds: tally.seconds,
         }));
         self.calls = (!self.counted.modules.is_empty())

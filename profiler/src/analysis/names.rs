@@ -1,5 +1,7 @@
 //! The shorter names by which a function is also known.
 
+use super::signature::Signature;
+
 /// The suffixes of copies that a compiler calls in place of the function itself.
 const STAND_INS: [&str; 5] = ["isra", "constprop", "lto_priv", "llvm", "localalias"];
 
@@ -27,22 +29,13 @@ pub fn lasting(name: &str) -> String {
 }
 
 /// A name as one would type it: `grid::step` for `void grid<int>::step(long) const [clone .cold]`.
+///
+/// A lambda or a local class goes by the name of the function that it is in.
 pub fn plain(name: &str) -> String {
-    let name = name.replace("(anonymous namespace)::", "");
-    let (mut plain, mut depth) = (String::new(), 0_usize);
-    for character in name.chars() {
-        let is_operator = || plain.trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
-        match character {
-            '(' if depth == 0 && plain.ends_with("operator") => return plain + "()",
-            '(' | '.' if depth == 0 => break,
-            '<' if depth > 0 || !is_operator() => depth += 1,
-            '>' if depth > 0 => depth -= 1,
-            ' ' if depth == 0 && !is_operator() => plain.clear(),
-            _ if depth == 0 => plain.push(character),
-            _ => {}
-        }
-    }
-    plain
+    let scopes = Signature::of(name).scopes;
+    let end = scopes.iter().position(|scope| !scope.parameters.is_empty());
+    let scopes = &scopes[..end.map_or(scopes.len(), |at| at + 1)];
+    Vec::from_iter(scopes.iter().map(|scope| scope.stem)).join("::")
 }
 
 #[cfg(test)]

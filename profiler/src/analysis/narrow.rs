@@ -1,7 +1,7 @@
 //! Cutting a profile down to a selection, for the formats that hold stacks and arcs themselves.
 
 use super::{Selection, Totals, functions_at};
-use crate::profile::{Location, Profile};
+use crate::profile::{FunctionId, Profile};
 
 impl Selection {
     /// Shows only the `count` costliest of its functions.
@@ -13,20 +13,6 @@ impl Selection {
         let mut shown = vec![false; profile.functions.len()];
         rows[..count].iter().for_each(|row| shown[row.id.index()] = true);
         Selection { functions: Some(shown.into()), ..self }
-    }
-
-    fn shows_location(&self, location: &Location) -> bool {
-        functions_at(location, true).any(|function| self.shows(function))
-    }
-
-    /// For each frame, whether a stack that ends there passes through a function that is shown.
-    fn frames(&self, profile: &Profile) -> Vec<bool> {
-        let mut passes: Vec<bool> = Vec::with_capacity(profile.frames.len());
-        for frame in &profile.frames {
-            let is_below = frame.caller.is_some_and(|caller| passes[caller.index()]);
-            passes.push(is_below || self.shows_location(&profile[frame.location]));
-        }
-        passes
     }
 
     /// Keeps the chosen threads, the stacks through the functions that are shown, and the arcs to
@@ -52,12 +38,23 @@ impl Selection {
     }
 
     fn keep_functions(&self, profile: &mut Profile) {
-        let (budgets, frames) = (profile.budgets(None), self.frames(profile));
         let mut arcs = std::mem::take(&mut profile.arcs);
         arcs.retain(|arc| {
-            self.shows_location(&profile[arc.caller]) || self.shows(profile[arc.callee].function)
+            functions_at(&profile[arc.caller], true).any(|id| self.shows(id))
+                || self.shows(profile[arc.callee].function)
         });
         profile.arcs = arcs;
+        Selection::keep_stacks(profile, |id| self.shows(id));
+    }
+
+    /// Keeps the stacks and the waits that pass through these functions, with their figures.
+    pub(super) fn keep_stacks(profile: &mut Profile, is_wanted: impl Fn(FunctionId) -> bool) {
+        let budgets = profile.budgets(None);
+        let mut frames: Vec<bool> = Vec::with_capacity(profile.frames.len());
+        for frame in &profile.frames {
+            let is_below = frame.caller.is_some_and(|caller| frames[caller.index()]);
+            frames.push(is_below || functions_at(&profile[frame.location], true).any(&is_wanted));
+        }
 
         // What is left is all the time that the threads now have, so its scale is applied here.
         profile.runs.iter_mut().for_each(|run| run.other_cpu_ns = 0);

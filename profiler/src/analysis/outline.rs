@@ -57,6 +57,7 @@ impl<'a> Outline<'a> {
             let is_called = profile[function.module].instrumented && inward.contains_key(&row.id);
             let is_own = function.instrumented || is_called;
             let seconds = if totals.calls.is_some() { row.self_seconds } else { row.total_seconds };
+            let is_own = is_own && (row.total_seconds > 0.0 || !totals.is_focused);
             is_own
                 || time(seconds) >= LEAST_FOREIGN_SHARE
                 || room == usize::MAX

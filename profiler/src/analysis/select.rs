@@ -1,12 +1,15 @@
 //! Choosing the processes, threads and functions that a report is about.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
 use super::rows::Rows;
 use super::{Metric, Window, names};
-use crate::profile::{Choice, Function, FunctionId, Module, Process, Profile, Thread, ThreadId};
+use crate::profile::{
+    Choice, Function, FunctionId, Module, Process, Profile, RunId, Thread, ThreadId,
+};
 
 /// Something passes if it matches one entry of each list. An empty list lets everything pass.
 #[derive(Clone, Default, clap::Args)]
@@ -43,6 +46,8 @@ pub struct Selection {
     pub metric: Metric,
     /// What the profile has been cut down to, if it is not a whole recording.
     pub window: Option<Window>,
+    /// By function. The profile has only the stacks through these, and still has all its calls.
+    pub focus: Option<Arc<[bool]>>,
 }
 
 /// Whether a pattern matches the symbol, or the name with or without its types and its scope.
@@ -146,6 +151,15 @@ impl Selection {
         let heads = Vec::from_iter(groups.iter().map(head));
         let parts = heads.into_iter().zip(Rows::of_groups(profile, groups));
         parts.filter_map(move |(head, rows)| Some((head?, self.of_rows(rows, by == Split::Thread))))
+    }
+
+    /// One part for each run.
+    pub fn by_run(&self, profile: &Profile) -> impl Iterator<Item = (RunId, Self)> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        self.threads(profile).for_each(|id| groups.entry(profile.run_of(id)).or_default().push(id));
+        let (runs, groups): (Vec<_>, _) = groups.into_iter().unzip();
+        let parts = Rows::of_groups(profile, groups).into_iter();
+        runs.into_iter().zip(parts.map(|rows| self.of_rows(rows, false)))
     }
 
     /// The same functions, for these of its threads. `by_thread` says they were picked one by one.

@@ -4,13 +4,43 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Selection, Shares, trace};
+use super::names::plain;
+use super::{Selection, Shares, functions_at};
 use crate::profile::{FunctionId, Profile};
+
+/// What a node of the tree stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Step {
+    /// The outer callers of truncated stacks.
+    Truncated,
+    Function(FunctionId),
+    /// Functions that call each other, in a run without stacks. They are its children.
+    Cycle {
+        costliest: FunctionId,
+        members: usize,
+    },
+}
+
+impl Step {
+    pub fn function(self) -> Option<FunctionId> {
+        if let Step::Function(id) = self { Some(id) } else { None }
+    }
+
+    /// A function's name, or words in brackets for what is none.
+    pub fn name(self, profile: &Profile) -> String {
+        match self {
+            Step::Truncated => "[outer callers unknown]".into(),
+            Step::Function(id) => profile[id].name.clone(),
+            Step::Cycle { costliest, members } => {
+                format!("[cycle of {members}, with {}]", plain(&profile[costliest].name))
+            }
+        }
+    }
+}
 
 /// A node of the tree. Its children follow it, the costliest first.
 pub struct Branch {
-    /// `None` stands for the outer callers of truncated stacks.
-    pub function: Option<FunctionId>,
+    pub step: Step,
     /// 0 for the outermost functions.
     pub depth: usize,
     pub seconds: f64,
@@ -19,21 +49,19 @@ pub struct Branch {
 #[derive(Default)]
 struct Node {
     seconds: f64,
-    children: FxHashMap<Option<FunctionId>, usize>,
+    children: FxHashMap<Step, usize>,
 }
 
 struct Tree(Vec<Node>);
 
 impl Tree {
     /// `path` runs from the leaf outwards.
-    fn add(&mut self, path: &[FunctionId], is_truncated: bool, seconds: f64) {
+    fn add(&mut self, path: &[Step], seconds: f64) {
         let mut at = 0;
         self.0[at].seconds += seconds;
-        for function in
-            is_truncated.then_some(None).into_iter().chain(path.iter().rev().map(|&id| Some(id)))
-        {
+        for &step in path.iter().rev() {
             let new = self.0.len();
-            at = *self.0[at].children.entry(function).or_insert(new);
+            at = *self.0[at].children.entry(step).or_insert(new);
             if at == new {
                 self.0.push(Node::default());
             }
@@ -50,31 +78,57 @@ pub fn tree(
     inlines: bool,
     least_share: f64,
 ) -> (f64, Vec<Branch>) {
+    tree_below(profile, selection, inlines, least_share, None)
+}
+
+/// Like [`tree`], but each stack starts at the outermost of these functions that it has.
+pub fn tree_below(
+    profile: &Profile,
+    selection: &Selection,
+    inlines: bool,
+    least_share: f64,
+    roots: Option<&[bool]>,
+) -> (f64, Vec<Branch>) {
     let (mut tree, mut path) = (Tree(vec![Node::default()]), Vec::new());
-    let mut add = |path: &[FunctionId], is_truncated, seconds| {
-        if path.iter().any(|&id| selection.shows(id)) {
-            tree.add(path, is_truncated, seconds);
+    let is_shown = |step: &Step| {
+        step.function().map_or(selection.functions.is_none(), |id| selection.shows(id))
+    };
+    let mut add = |path: &[Step], seconds| {
+        if path.iter().any(is_shown) {
+            let is_root =
+                |step: &Step| step.function().zip(roots).is_some_and(|(id, all)| all[id.index()]);
+            tree.add(path.iter().rposition(is_root).map_or(path, |root| &path[..=root]), seconds);
         }
     };
     for (_, stack, seconds) in selection.stacks(profile) {
         if !stack.kind.overhead && !profile.is_estimated(stack.thread) {
-            trace(profile, stack, inlines, &mut path);
-            add(&path, stack.kind.truncated, seconds);
+            let functions = profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines));
+            path.clear();
+            path.extend(
+                functions
+                    .map(Step::Function)
+                    .chain(stack.kind.truncated.then_some(Step::Truncated)),
+            );
+            add(&path, seconds);
         }
     }
     if let Some(shares) = Shares::of(profile, selection) {
-        shares.stacks(|path, seconds| add(path, false, seconds));
+        shares.stacks(add);
     }
 
     let Tree(nodes) = tree;
     let children = |at: usize, depth| {
-        let all = nodes[at].children.iter().map(|(&function, &child)| {
-            (child, Branch { function, depth, seconds: nodes[child].seconds })
-        });
+        let branch = |(&step, &child): (_, &usize)| {
+            (child, Branch { step, depth, seconds: nodes[child].seconds })
+        };
         let is_wide = |it: &Branch| it.seconds > least_share * nodes[0].seconds;
-        let mut children: Vec<_> = all.filter(|(_, it)| is_wide(it)).collect();
+        let mut children =
+            Vec::from_iter(nodes[at].children.iter().map(branch).filter(|(_, it)| is_wide(it)));
         children.sort_by_key(|(_, it)| {
-            (it.seconds.to_bits(), Reverse(it.function.map(|id| (&profile[id].name, id))))
+            (
+                it.seconds.to_bits(),
+                Reverse((it.step.function().map(|id| &profile[id].name), it.step)),
+            )
         });
         children
     };

@@ -9,8 +9,8 @@ use super::input::Contents;
 use super::output::{Output, print, remark};
 use super::typed;
 use super::views::{Filters, Input};
-use crate::analysis::{Filter, Metric};
-use crate::export::{self, callgrind, folded, pprof};
+use crate::analysis::{Filter, Metric, Selection};
+use crate::export::{self, callgrind, folded, pprof, speedscope};
 use crate::format::gmon::{Gmon, main_module, symbols};
 use crate::gprof::{clone_warning, omissions};
 use crate::profile::Profile;
@@ -25,6 +25,8 @@ enum Format {
     Callgrind,
     /// For flame graph tools
     Folded,
+    /// For speedscope, with a timeline of each thread
+    Speedscope,
 }
 
 #[derive(clap::Args)]
@@ -38,7 +40,10 @@ pub struct Arguments {
     /// With gmon, also write the table for `gprof -S`, which names compiler clones
     #[arg(long, value_name = "FILE")]
     symbols: Option<PathBuf>,
-    /// With folded, give inlined code frames of its own, as pprof always does
+    /// Which time is exported. pprof gets each, and shows this one first
+    #[arg(long, default_value = "cpu")]
+    metric: Metric,
+    /// With folded or speedscope, give inlined code frames of its own, as pprof always does
     #[arg(long)]
     inlines: bool,
     #[command(flatten)]
@@ -51,7 +56,9 @@ impl Arguments {
         if self.symbols.is_some() && self.format != Format::Gmon {
             Some("--symbols goes with --format gmon")
         } else if self.inlines && matches!(self.format, Format::Gmon | Format::Callgrind) {
-            Some("--inlines goes with --format folded or pprof")
+            Some("--inlines goes with --format folded, speedscope or pprof")
+        } else if self.metric != Metric::Cpu && self.format == Format::Gmon {
+            Some("a gmon file holds only CPU time, so --metric goes with the other formats")
         } else if self.symbols.is_some() && self.symbols == self.output {
             Some("--symbols and -o name the same file")
         } else if is_binary && self.output.is_none() && io::stdout().is_terminal() {
@@ -123,13 +130,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let output = arguments.destination(&arguments.output, "-o")?;
     let table = arguments.destination(&arguments.symbols, "--symbols")?;
     let inlines = arguments.inlines || arguments.format == Format::Pprof;
-    let (profile, selection) = arguments.input.read(inlines, Metric::Cpu)?;
+    let (profile, selection) = arguments.input.read(inlines, arguments.metric)?;
 
     let mut notes = Vec::new();
     let file = if arguments.format == Format::Gmon {
         arguments.gmon(profile, table, &mut notes)?
     } else {
-        let Arguments { input: Input { filters, .. }, format, .. } = &arguments;
+        let Arguments { input: Input { filters, .. }, format, metric, .. } = &arguments;
         let selection = filters.cut(selection, &profile, inlines);
         let profile = &selection.narrow(profile);
         notes.extend(profile_notes(profile));
@@ -138,13 +145,24 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             notes.push(if is_shared { callgrind::ESTIMATED } else { export::LEAVES }.into());
         }
         match format {
-            Format::Callgrind => callgrind::encode(profile)?,
-            Format::Folded => folded::encode(profile, inlines),
-            _ => pprof::encode(profile),
+            Format::Callgrind => callgrind::encode(profile, *metric)?,
+            Format::Folded => folded::encode(profile, inlines, *metric),
+            Format::Speedscope => {
+                ensure!(
+                    profile.runs.iter().all(|run| run.slice_ns > 0),
+                    "the profile has a run with no timeline, as a gmon file or an older arcprof's \
+                     has\n  speedscope also opens `--format folded`, which needs none."
+                );
+                let Selection { metric, window, .. } = selection;
+                let all = Selection { metric, window, ..Selection::default() };
+                speedscope::encode(profile, &all, inlines)
+            }
+            _ => pprof::encode(profile, *metric),
         }
     };
     if file.is_empty() {
-        notes.push("There is no CPU time here, so there are no stacks.".into());
+        notes
+            .push(format!("There is no {} here, so there are no stacks.", arguments.metric.noun()));
     }
     match output {
         Some(output) => output.write(&file)?,

@@ -201,7 +201,7 @@ impl Destination {
             written.extend(write_gmon(profile, gmon, self.wants_gmon)?);
         }
         if !self.quiet {
-            let _ = summarize(profile, &self.output.path, &written);
+            let _ = summarize(profile, &self.output.path, &written, self.wants_gmon || is_all);
         }
         Ok(profile.runs[0].exit_status.unwrap_or(0) as u8)
     }
@@ -296,7 +296,12 @@ fn write_gmon(profile: &Profile, main: &Output, always: bool) -> Result<Vec<(Mod
     Ok(files)
 }
 
-fn summarize(profile: &Profile, path: &Path, gmon_files: &[(ModuleId, PathBuf)]) -> io::Result<()> {
+fn summarize(
+    profile: &Profile,
+    path: &Path,
+    gmon_files: &[(ModuleId, PathBuf)],
+    uses_gprof: bool,
+) -> io::Result<()> {
     const SHOWN: usize = 3;
     let (mut text, width) = (Vec::new(), width_of(io::stderr()));
     let totals = Totals::of(profile, &Selection::default(), false);
@@ -307,22 +312,24 @@ fn summarize(profile: &Profile, path: &Path, gmon_files: &[(ModuleId, PathBuf)])
             format!(
                 "{} {}",
                 shorten(&profile[row.id].name, 40),
-                percent(row.self_seconds, totals.cpu_seconds)
+                percent(row.self_seconds, totals.program_seconds())
             )
         });
     if let hottest @ [_, ..] = &hottest.collect::<Vec<_>>()[..] {
         overview::write_fact(&mut text, width, "Hottest", &hottest.join(", "))?;
     }
-    if let Some(caveat) = crate::gprof::clone_warning(profile).filter(|_| !gmon_files.is_empty()) {
-        overview::write_fact(&mut text, width, "Note", &caveat)?;
+    let caveat = crate::gprof::clone_warning(profile).filter(|_| !gmon_files.is_empty());
+    if let Some(caveat) = caveat.as_ref().filter(|_| uses_gprof) {
+        overview::write_fact(&mut text, width, "Note", caveat)?;
     }
+    let gprof = if caveat.is_some() { "arcprof gprof" } else { "gprof" };
     writeln!(text, "Next: arcprof report {}", typed(path))?;
     let here = std::env::current_dir().unwrap_or_default();
     for (module, gmon) in gmon_files.iter().take(SHOWN) {
         let binary = Path::new(&profile[*module].path);
         writeln!(
             text,
-            "  or: gprof {} {}",
+            "  or: {gprof} {} {}",
             typed(binary.strip_prefix(&here).unwrap_or(binary)),
             typed(gmon)
         )?;

@@ -9,7 +9,8 @@ use std::io::{self, Write};
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Costs, TRUNCATED, notes};
+use super::{Costs, TRUNCATED, notes, waits};
+use crate::analysis::Metric;
 use crate::analysis::propagate::{Call, CallGraph};
 use crate::profile::{Location, Profile, SourceId, printable};
 
@@ -22,6 +23,12 @@ pub const ESTIMATED: &str = "Callers' times are estimates, shared out by their n
 struct Cost {
     nanoseconds: u64,
     calls: u64,
+}
+
+impl Cost {
+    fn spend(&mut self, nanoseconds: u64) {
+        self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
+    }
 }
 
 /// A function, by its index in the profile. Those past the profile's own are placeholders.
@@ -56,7 +63,7 @@ impl<'a> Blocks<'a> {
         self.blocks.entry(caller).or_default().calls.entry((callee, line)).or_default()
     }
 
-    fn of(profile: &'a Profile) -> Self {
+    fn of(profile: &'a Profile, metric: Metric) -> Self {
         let mut this = Blocks { profile, blocks: BTreeMap::new(), placeholders: vec![TRUNCATED] };
         let truncated = profile.functions.len();
         let is_estimated = |thread| profile[profile.run_of(thread)].estimated;
@@ -72,11 +79,11 @@ impl<'a> Blocks<'a> {
             }
         }
 
-        let Costs { stacks, rest } = Costs::of(profile);
+        let Costs { stacks, rest } = Costs::of(profile, metric);
         let mut seen = FxHashSet::default();
-        for (stack, nanoseconds) in stacks {
+        for (stack, nanoseconds) in stacks.into_iter().chain(waits(profile, metric)) {
             let mut path: Vec<_> = profile.walk(stack.leaf).map(|at| this.place(at)).collect();
-            this.own(path[0]).nanoseconds += nanoseconds;
+            this.own(path[0]).spend(nanoseconds);
             if is_estimated(stack.thread) {
                 leaves[path[0].0] += nanoseconds as f64;
                 continue;
@@ -85,7 +92,7 @@ impl<'a> Blocks<'a> {
             seen.clear();
             seen.insert(path[path.len() - 1].0);
             for pair in path.windows(2).rev().filter(|pair| seen.insert(pair[0].0)) {
-                this.call(pair[1], pair[0].0).nanoseconds += nanoseconds;
+                this.call(pair[1], pair[0].0).spend(nanoseconds);
             }
         }
         for (name, nanoseconds) in rest {
@@ -96,8 +103,7 @@ impl<'a> Blocks<'a> {
         let graph = CallGraph::new(leaves.len(), calls);
         let shares = graph.estimate(&leaves, |_| true).calls;
         for ((site, call), share) in sites.into_iter().zip(&graph.calls).zip(shares) {
-            let cost = this.call(site, call.callee);
-            cost.nanoseconds = cost.nanoseconds.saturating_add(share.total() as u64);
+            this.call(site, call.callee).spend(share.total() as u64);
         }
         this
     }
@@ -157,8 +163,8 @@ impl<'a> Blocks<'a> {
     }
 }
 
-pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
-    let blocks = Blocks::of(profile);
+pub fn encode(profile: &Profile, metric: Metric) -> io::Result<Vec<u8>> {
+    let blocks = Blocks::of(profile, metric);
     let mut out = Vec::new();
     writeln!(out, "# callgrind format\nversion: 1\ncreator: arcprof")?;
     let command = profile.runs.first().map(|run| run.command.join(" ")).unwrap_or_default();
@@ -167,9 +173,13 @@ pub fn encode(profile: &Profile) -> io::Result<Vec<u8>> {
     for note in notes(profile).iter().map(String::as_str).chain(estimated).chain([UNCOUNTED]) {
         writeln!(out, "desc: Note: {}", printable(note))?;
     }
-    writeln!(out, "positions: line\nevent: ns : CPU time in nanoseconds\nevents: ns Calls")?;
+    writeln!(
+        out,
+        "positions: line\nevent: ns : {} in nanoseconds\nevents: ns Calls",
+        metric.noun()
+    )?;
     let own = blocks.blocks.values().flat_map(|block| block.own.values());
-    let time: u64 = own.clone().map(|cost| cost.nanoseconds).sum();
+    let time = own.clone().fold(0, |sum, cost| cost.nanoseconds.saturating_add(sum));
     writeln!(out, "summary: {time} {}", own.map(|cost| cost.calls).sum::<u64>())?;
     blocks.write(&mut out)?;
     Ok(out)

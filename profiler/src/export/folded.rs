@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Costs, TRUNCATED};
+use rustc_hash::FxHashMap;
+
+use super::{Costs, path, waits};
+use crate::analysis::Metric;
 use crate::profile::{Profile, printable};
 
 /// The format has no escapes, and its readers split at semicolons and skip lines that start with #.
@@ -12,20 +15,20 @@ fn frame(name: &str) -> String {
 }
 
 /// With `inlines`, inlined code gets frames of its own.
-pub fn encode(profile: &Profile, inlines: bool) -> Vec<u8> {
-    let names: Vec<_> = profile.functions.iter().map(|function| frame(&function.name)).collect();
-    let Costs { stacks, rest } = Costs::of(profile);
+pub fn encode(profile: &Profile, inlines: bool, metric: Metric) -> Vec<u8> {
+    let Costs { stacks, rest } = Costs::of(profile, metric);
     let mut lines = BTreeMap::from_iter(rest.into_iter().map(|(name, time)| (name.into(), time)));
-    for (stack, nanoseconds) in stacks {
-        let mut path = Vec::new();
-        for location in profile.walk(stack.leaf) {
-            let inlined = location.lines.iter().map(|line| line.function);
-            let inlined = inlined.filter(|&id| inlines && id != location.function);
-            path.extend(inlined.chain([location.function]).map(|id| &*names[id.index()]));
+    let mut frames = FxHashMap::default();
+    let all =
+        stacks.into_iter().map(|it| (it, false)).chain(waits(profile, metric).map(|it| (it, true)));
+    for ((stack, nanoseconds), is_wait) in all {
+        let mut line = String::new();
+        for name in path(profile, stack, is_wait, inlines) {
+            line.extend([frames.entry(name).or_insert_with(|| frame(name)), ";"]);
         }
-        path.extend(stack.kind.truncated.then_some(TRUNCATED));
-        path.reverse();
-        *lines.entry(path.join(";")).or_default() += nanoseconds;
+        line.pop();
+        let sum: &mut u64 = lines.entry(line).or_default();
+        *sum = sum.saturating_add(nanoseconds);
     }
     let rounded = lines.into_iter().map(|(path, time)| (path, time.saturating_add(500) / 1000));
     let lines = rounded.filter(|line| line.1 > 0).map(|(path, time)| format!("{path} {time}\n"));

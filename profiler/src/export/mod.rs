@@ -3,11 +3,14 @@
 pub mod callgrind;
 pub mod folded;
 pub mod pprof;
+pub mod speedscope;
 
+use crate::analysis::{Metric, functions_at};
 use crate::profile::{Profile, Stack};
 
 /// The caller of a stack whose outermost frames are missing.
 const TRUNCATED: &str = "[truncated]";
+const OVERHEAD: &str = "[overhead]";
 /// For the formats that hold stacks.
 pub const LEAVES: &str = "A gmon file has no stacks, so its time shows without callers. \
                           `--format callgrind` has estimates of theirs.";
@@ -21,7 +24,11 @@ struct Costs<'a> {
 }
 
 impl Costs<'_> {
-    fn of(profile: &Profile) -> Costs<'_> {
+    /// There are none if the metric has no CPU time.
+    fn of(profile: &Profile, metric: Metric) -> Costs<'_> {
+        if !metric.has_cpu() {
+            return Costs { stacks: Vec::new(), rest: Vec::new() };
+        }
         let budgets = profile.budgets(None);
         let (mut stacks, mut overhead) = (Vec::new(), 0);
         let mut unsampled: u64 = budgets.iter().map(|budget| budget.accounted_ns).sum();
@@ -38,9 +45,25 @@ impl Costs<'_> {
         }
         // Rounding leaves up to a nanosecond of each stack.
         let unsampled = if unsampled > profile.stacks.len() as u64 { unsampled } else { 0 };
-        let rest = [("[overhead]", overhead), ("[unsampled]", unsampled)];
+        let rest = [(OVERHEAD, overhead), ("[unsampled]", unsampled)];
         Costs { stacks, rest: rest.into_iter().filter(|&(_, time)| time > 0).collect() }
     }
+}
+
+/// The names of a stack's functions, from the outermost. A wait ends in a name for its kind.
+fn path<'a>(profile: &'a Profile, stack: &Stack, is_wait: bool, inlines: bool) -> Vec<&'a str> {
+    let kind = if stack.kind.preempted { "[preempted]" } else { "[blocked]" };
+    let functions = profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines));
+    let names = is_wait.then_some(kind).into_iter().chain(functions.map(|id| &*profile[id].name));
+    let mut path = Vec::from_iter(names.chain(stack.kind.truncated.then_some(TRUNCATED)));
+    path.reverse();
+    path
+}
+
+/// The waits that belong to a metric, each with its nanoseconds.
+fn waits(profile: &Profile, metric: Metric) -> impl Iterator<Item = (&Stack, u64)> {
+    let waits = if metric.has_waits() { &profile.waits[..] } else { &[] };
+    waits.iter().map(|wait| (wait, wait.nanoseconds))
 }
 
 /// What a reader of any format must know to trust its numbers.
@@ -48,7 +71,9 @@ pub fn notes(profile: &Profile) -> Vec<String> {
     let runs = profile.runs.iter();
     let lost_calls = runs.clone().any(|run| run.lost_calls > 0 || run.calls_missing);
     let lost_samples = runs.clone().any(|run| run.lost_samples > 0);
+    let waits = runs.clone().filter(|run| run.has_waits).count();
     let losses = [
+        ((1..runs.len()).contains(&waits), "Waits were measured in only some of these runs."),
         (lost_calls, "Some calls were not counted, so counts may be too low."),
         (lost_samples, "Some samples were lost, and their time is in no function."),
     ];

@@ -19,6 +19,10 @@ impl Choice {
         self.has(path, name) || stems.any(|stem| self.has(stem, stem))
     }
 
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+
     /// `name` is the symbol demangled, and may be given with or without its parameters.
     pub fn has(&self, symbol: &str, name: &str) -> bool {
         let bare = name.split_once('(').map_or(name, |(bare, _)| bare);

@@ -11,7 +11,7 @@ use super::layout::{CALL, FAINT, Layout, heat};
 use super::listing::{Passage, passages};
 use super::names::Names;
 use super::source::Sources;
-use super::words::{abridge, calls, marked, percent, quantity, seconds, shorten};
+use super::words::{abridge, calls, marked, percent, quantity, seconds};
 use super::{View, json, overview};
 use crate::analysis::lines::{LineTotals, Site, lines};
 use crate::analysis::{FunctionTotals, Totals};
@@ -52,8 +52,25 @@ impl<'a> Annotation<'a> {
         passages(self.profile, sources, id, self.lines.get(&id).map_or(&[], Vec::as_slice))
     }
 
+    /// What to do about a function that has no lines.
+    fn advice(&self) -> &'static str {
+        let mut runs = self.totals.runs.iter().map(|&id| &self.profile[id]);
+        // A launch has an exit status. Nothing tells the daemon's runs from those of `record -p`.
+        let may_be_daemons = runs.all(|run| run.exit_status.is_none() && !run.estimated);
+        match may_be_daemons && self.profile.sources.is_empty() {
+            true => {
+                "The profile has no source lines at all. The daemon keeps them only with its \
+                 setting `source-lines`, and `arcprof symbolize` can add them afterwards."
+            }
+            false => "The profile has no source lines for it. Build it with -g, and record again.",
+        }
+    }
+
     fn warnings(&self) -> Vec<String> {
         let mut warnings = overview::warnings(self.profile, &self.totals);
+        if self.totals.metric.has_waits() {
+            warnings.push(format!("These seconds are of {}.", self.totals.metric.noun()));
+        }
         if self.totals.is_estimated {
             warnings.push(
                 "glibc keeps a call's place to 16 bytes, so its line may be an earlier one.".into(),
@@ -125,6 +142,7 @@ impl<'a> Annotation<'a> {
         };
         let report = json!({
             "schema": 1,
+            "metric": self.totals.metric.name(),
             "calls_exact": self.totals.is_exact(profile),
             "estimated": self.totals.is_estimated,
             "notes": self.warnings(),
@@ -217,7 +235,8 @@ impl<'a> Sheet<'a> {
     }
 
     fn write(&self, out: &mut dyn Write, passages: &[Passage], context: u32) -> io::Result<()> {
-        let (function, layout, cpu) = (self.function, self.layout, self.all.totals.cpu_seconds);
+        let (function, layout, cpu) =
+            (self.function, self.layout, self.all.totals.program_seconds());
         let mut fact = Vec::from_iter(function.calls.map(|calls| quantity(calls, "call")));
         let time = |time| format!("{} s ({})", seconds(time), percent(time, cpu));
         fact.push(format!("self {}", time(function.self_seconds)));
@@ -225,9 +244,7 @@ impl<'a> Sheet<'a> {
         layout.title(out, &self.names.label("", function.id).fit(layout.width))?;
         writeln!(out, "  {}", fact.join(", "))?;
         if passages.is_empty() {
-            let advice =
-                "The profile has no source lines for it. Build it with -g, and record again.";
-            overview::write_fact(out, layout.width, "Warning", advice)?;
+            overview::write_fact(out, layout.width, "Warning", self.all.advice())?;
         }
         passages.iter().try_for_each(|passage| self.write_passage(out, passage, context))
     }
@@ -238,10 +255,10 @@ impl<'a> Sheet<'a> {
         passage: &Passage,
         context: u32,
     ) -> io::Result<()> {
-        let (profile, width) = (self.all.profile, self.layout.width);
+        let width = self.layout.width;
         writeln!(out)?;
         if passage.function != self.function.id {
-            let name = shorten(&profile[passage.function].name, width - INLINED.len());
+            let name = self.names.short(passage.function, width - INLINED.len());
             self.layout.title(out, &format!("{INLINED}{name}"))?;
         }
         writeln!(out, "{}", abridge(&passage.file.path, width))?;
@@ -271,11 +288,11 @@ impl<'a> Sheet<'a> {
         let mut inlined = 0;
         for site in sites {
             let mut label = self.names.label("  -> ", site.callee);
-            label.needs_after |= site.through.is_some() || self.all.profile[site.callee].inlined;
+            label.needs_after |= site.through.is_some();
             if let Some(through) = site.through {
                 inlined += 1;
                 let room = self.room() / 2 - " (via )".len();
-                label.after = format!(" (via {})", shorten(&self.all.profile[through].name, room));
+                label.after = format!(" (via {})", self.names.short(through, room));
             }
             if site.through.is_none() || inlined <= INLINED_SITES {
                 self.row(out, self.site_cells(site), &label.fit(self.room()), CALL)?;

@@ -39,7 +39,8 @@ impl Graph<'_> {
     }
 
     fn time(&self, time: f64, is_inclusive: bool) -> Option<String> {
-        let text = format!("{} s ({})", seconds(time), percent(time, self.totals.cpu_seconds));
+        let text =
+            format!("{} s ({})", seconds(time), percent(time, self.totals.program_seconds()));
         (time > 0.0).then(|| marked(text, is_inclusive && self.totals.is_estimated))
     }
 
@@ -70,7 +71,11 @@ impl Graph<'_> {
         let outline = Outline::of(profile, totals, layout.top);
         let drawn = outline.functions.values().flatten().count();
         let all = quantity(totals.functions.len() as u64, "function");
-        let summary = format!("{} s of CPU time; {drawn} of {all}", seconds(totals.cpu_seconds));
+        let summary = format!(
+            "{} s of {}; {drawn} of {all}",
+            seconds(totals.program_seconds()),
+            totals.metric.noun()
+        );
         let notes = overview::warnings(profile, totals);
         let notes = notes.iter().flat_map(|note| textwrap::wrap(note, 100)).map(String::from);
         let caption = quoted([abridge(&title, 100), summary].into_iter().chain(notes));

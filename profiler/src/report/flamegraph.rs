@@ -53,8 +53,9 @@ struct Slice {
 fn slices(view: &View, least_share: f64) -> Vec<Slice> {
     let (profile, names) = (view.profile, Names::new(view.profile));
     let is_split = view.split.is_some();
-    let slice = |Branch { function, depth, seconds }| {
-        let name = function.map_or(TRUNCATED.into(), |id| names.label("", id).fit(usize::MAX));
+    let slice = |Branch { step, depth, seconds }| {
+        let function = step.function();
+        let name = function.map_or(step.name(profile), |id| names.label("", id).fit(usize::MAX));
         let kind = match function.map(|id| profile[profile[id].module].instrumented) {
             Some(true) => "own",
             Some(false) => "other",

@@ -10,13 +10,36 @@ pub mod layout;
 mod listing;
 mod names;
 pub mod overview;
+pub mod shorten;
 pub mod source;
 mod table;
 pub mod text;
+pub mod tree;
+pub mod when;
 pub mod words;
 
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+
 use crate::analysis::{Selection, Split, Totals};
-use crate::profile::{Profile, ThreadId};
+use crate::profile::{Profile, RunId, ThreadId};
+
+/// How many programs a title names.
+const PROGRAMS: usize = 3;
+
+/// The command of some runs if they share one, and otherwise their programs.
+fn subject(profile: &Profile, runs: &[RunId]) -> String {
+    let commands = IndexSet::<_>::from_iter(runs.iter().map(|&id| &profile[id].command));
+    let programs = commands.iter().filter_map(|command| command.first()?.rsplit('/').next());
+    let programs = Vec::from_iter(BTreeSet::from_iter(programs));
+    match (commands.first(), &programs[..]) {
+        (Some(only), _) if commands.len() == 1 => only.join(" "),
+        (_, [only]) => format!("{} commands of {only}", commands.len()),
+        (_, all) if all.len() <= PROGRAMS => format!("{} programs: {}", all.len(), all.join(", ")),
+        (_, all) => format!("{} programs: {}, …", all.len(), all[..PROGRAMS].join(", ")),
+    }
+}
 
 /// What a report is about.
 pub struct View<'a> {
@@ -35,11 +58,9 @@ impl View<'_> {
         Totals::of(self.profile, part, self.inlines)
     }
 
-    /// The command of its first run.
+    /// What ran.
     fn command(&self) -> String {
-        let first = self.selection.threads(self.profile).next();
-        let run = first.map_or(&self.profile.runs[0], |id| &self.profile[self.profile.run_of(id)]);
-        run.command.join(" ")
+        subject(self.profile, &self.selection.runs(self.profile))
     }
 
     /// The title of the part of a split that has this thread.
@@ -47,6 +68,9 @@ impl View<'_> {
         let thread = &self.profile[head];
         let process = &self.profile[thread.process];
         let mut title = format!("Process {} ({})", process.pid, process.name);
+        if process.parent_pid != 0 {
+            title += &format!(", child of {}", process.parent_pid);
+        }
         if by == Split::Thread {
             title += &format!(", thread {} ({})", thread.tid, thread.name);
         }

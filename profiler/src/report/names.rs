@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::shorten::Shortener;
 use super::table::Label;
 use crate::profile::{FunctionId, Profile};
 
@@ -14,6 +15,7 @@ pub struct Names<'a> {
     namesakes: Vec<bool>,
     /// Each module's name, with its build if another has the same.
     modules: Vec<String>,
+    shortener: Shortener<'a>,
 }
 
 fn census<'a>(names: impl Iterator<Item = &'a str>) -> FxHashMap<&'a str, usize> {
@@ -33,7 +35,13 @@ impl<'a> Names<'a> {
             _ if module.build_id.is_empty() => module.path.clone(),
             _ => format!("{}@{:.BUILD_DIGITS$}", module.name(), module.build()),
         });
-        Names { profile, namesakes: namesakes.collect(), modules: modules.collect() }
+        let shortener = Shortener::new(profile.functions.iter().map(|it| (&*it.name, it.inlined)));
+        Names { profile, namesakes: namesakes.collect(), modules: modules.collect(), shortener }
+    }
+
+    /// A function's name in `width` columns, cut so that no function of another name looks like it.
+    pub fn short(&self, id: FunctionId, width: usize) -> String {
+        self.shortener.fit(id.index(), width, false)
     }
 
     /// What to say after a function's name. That is nothing for most of the program's own.
@@ -52,12 +60,14 @@ impl<'a> Names<'a> {
         }
     }
 
-    pub fn label(&self, before: &'static str, id: FunctionId) -> Label {
+    pub fn label(&self, before: &'static str, id: FunctionId) -> Label<'_> {
         let qualifier = Some(self.qualifier(id)).filter(|it| !it.is_empty());
         Label {
             before,
             after: qualifier.map(|it| format!(" ({it})")).unwrap_or_default(),
-            needs_after: self.namesakes[id.index()],
+            needs_after: self.profile[id].inlined,
+            has_namesake: self.namesakes[id.index()],
+            among: Some((&self.shortener, id.index())),
             ..Label::plain(&self.profile[id].name)
         }
     }

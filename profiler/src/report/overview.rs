@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use super::words::{grouped, percent, quantity};
-use crate::analysis::{Totals, sampling_error};
+use crate::analysis::{Totals, Waited};
 use crate::profile::{Profile, Run, printable};
 
 /// Writes `text` beside `heading`, wrapped to the width.
@@ -26,11 +26,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile, all: &Totals, width: usize)
 /// Each fact, after its heading.
 pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
     let overview = Overview { profile, all };
-    let mut facts = vec![
-        ("CPU time", overview.cpu()),
-        ("Calls", overview.calls()),
-        ("Samples", overview.samples()),
-    ];
+    let mut facts = vec![("CPU time", overview.cpu())];
+    facts.extend(all.waited.map(|waited| ("Waiting", overview.waiting(waited))));
+    facts.extend([("Calls", overview.calls()), ("Samples", overview.samples())]);
     if all.samples > 0 && !all.is_estimated || all.overhead_seconds > 0.0 {
         facts.push((
             "Overhead",
@@ -84,11 +82,12 @@ impl Overview<'_> {
                     .into(),
             );
         }
-        if all.truncated_seconds > 0.01 * all.cpu_seconds.max(0.5) {
+        if all.truncated_seconds > 0.01 * all.program_seconds().max(0.5) {
             notes.push(format!(
-                "{} was in stacks that could not be followed to their start, so the totals of \
+                "{:.3} s ({}) was in stacks that could not be followed to their start, so the totals of \
                  outer callers are too low by up to that much.",
-                self.share(all.truncated_seconds)
+                all.truncated_seconds,
+ percent(all.truncated_seconds, all.program_seconds())
             ));
         }
         notes.extend(all.notes.iter().cloned());
@@ -109,6 +108,15 @@ impl Overview<'_> {
             [run] => text + &format!(", over {:.3} s", self.profile[run].wall_ns as f64 / 1e9),
             ref runs => text + &format!(", from {} runs", grouped(runs.len() as u64)),
         }
+    }
+
+    fn waiting(&self, waited: Waited) -> String {
+        format!(
+            "{:.3} s off the CPU: {:.3} s blocked, and {:.3} s preempted",
+            waited.seconds,
+            waited.blocked_seconds(),
+            waited.preempted_seconds
+        )
     }
 
     fn calls(&self) -> String {
@@ -139,7 +147,7 @@ impl Overview<'_> {
         }
         let mut text = format!("{} at {} Hz", grouped(self.all.samples), rates.join(" and "));
         if let Some(top) = self.all.functions.first().filter(|top| top.self_samples > 0) {
-            let error = sampling_error(top.self_seconds, top.self_samples);
+            let error = top.self_error_seconds;
             text += &format!("; sampling error ±{error:.3} s on the hottest function");
         }
         text

@@ -6,16 +6,17 @@ use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{FAINT, Layout};
-use super::words::{grouped, shorten};
+use super::shorten::{Shortener, least_width, shorten};
+use super::words::grouped;
 use crate::profile::printable;
 
 /// Names keep this much room however narrow the terminal is.
-const LEAST_ROOM: usize = 16;
+const LEAST_ROOM: usize = 12;
 
 /// A name, and what stands around it.
 #[derive(Default)]
-pub struct Label {
-    pub before: &'static str,
+pub struct Label<'a> {
+    pub before: &'a str,
     pub name: String,
     /// Left out if there is no room.
     pub after: String,
@@ -23,38 +24,55 @@ pub struct Label {
     pub needs_after: bool,
     /// For the whole row.
     pub style: Style,
+    /// The names that it must not be cut to look like, and its own index among them.
+    pub among: Option<(&'a Shortener<'a>, usize)>,
+    /// Another function has the same name, and `after` tells them apart.
+    pub has_namesake: bool,
 }
 
-impl Label {
-    pub fn plain(name: impl Into<String>) -> Label {
+impl Label<'_> {
+    pub fn plain(name: impl Into<String>) -> Self {
         Label { name: name.into(), ..Label::default() }
     }
 
-    pub fn styled(self, style: Style) -> Label {
+    pub fn styled(self, style: Style) -> Self {
         Label { style, ..self }
     }
 
     pub fn fit(&self, room: usize) -> String {
-        let room = room.max(LEAST_ROOM) - self.before.len();
+        let room = room.saturating_sub(self.before.len()).max(LEAST_ROOM);
         let spare = room.saturating_sub(self.name.width());
-        let spare = if self.needs_after { spare.max(room / 2) } else { spare };
+        let spare = if self.needs_after || self.has_namesake { spare.max(room / 2) } else { spare };
         let after = Some(printable(&self.after)).filter(|after| after.width() <= spare);
         let after = after.unwrap_or_default();
-        format!("{}{}{after}", self.before, shorten(&self.name, room - after.width()))
+        let room = room - after.width();
+        let name = match self.among.filter(|_| !self.has_namesake || after.is_empty()) {
+            Some((others, index)) => others.fit(index, room, self.has_namesake),
+            None => shorten(&self.name, room),
+        };
+        format!("{}{name}{after}", self.before)
     }
 }
 
-pub struct Table<const N: usize> {
+/// A column that has no heading and no figure takes no room.
+pub struct Table<'a, const N: usize> {
     /// `None` is an empty line.
-    rows: Vec<Option<([String; N], Label)>>,
+    rows: Vec<Option<([String; N], Label<'a>)>>,
+    /// The columns that give way to long names, in this order.
+    optional: &'static [usize],
 }
 
-impl<const N: usize> Table<N> {
+impl<'a, const N: usize> Table<'a, N> {
     pub fn new(headings: [&str; N], last: &str) -> Self {
-        Table { rows: vec![Some((headings.map(String::from), Label::plain(last).styled(FAINT)))] }
+        let headings = (headings.map(String::from), Label::plain(last).styled(FAINT));
+        Table { rows: vec![Some(headings)], optional: &[] }
     }
 
-    pub fn row(&mut self, cells: [String; N], label: Label) {
+    pub fn with_optional(self, optional: &'static [usize]) -> Self {
+        Table { optional, ..self }
+    }
+
+    pub fn row(&mut self, cells: [String; N], label: Label<'a>) {
         self.rows.push(Some((cells, label)));
     }
 
@@ -71,25 +89,39 @@ impl<const N: usize> Table<N> {
         self.rows.push(None);
     }
 
+    /// Whether more than a tenth of the methods would lose a part of `Class::method`.
+    fn is_cramped(&self, room: usize) -> bool {
+        let labels = self.rows.iter().flatten().map(|(_, label)| label);
+        let long = labels.filter(|it| it.name.len() > room && it.name.contains("::"));
+        10 * long.filter(|label| least_width(&label.name) > room).count() > self.rows.len()
+    }
+
     pub fn write(&self, out: &mut dyn Write, layout: Layout) -> io::Result<()> {
         let widest = |column: usize| {
             self.rows.iter().flatten().map(|(cells, _)| cells[column].width()).max().unwrap_or(0)
         };
-        let widths: [usize; N] = std::array::from_fn(widest);
-        let room = layout.width.saturating_sub(widths.iter().sum::<usize>() + 2 * N);
+        let mut widths: [usize; N] = std::array::from_fn(widest);
+        let room = |widths: [usize; N]| {
+            let shown = widths.into_iter().filter(|&width| width > 0);
+            layout.width.saturating_sub(shown.map(|width| width + 2).sum())
+        };
+        for &column in self.optional {
+            widths[column] = if self.is_cramped(room(widths)) { 0 } else { widths[column] };
+        }
+        let room = room(widths);
         let mut line = String::new();
         for row in &self.rows {
             line.clear();
             let mut style = Style::new();
             if let Some((cells, label)) = row {
-                for (cell, width) in cells.iter().zip(widths) {
+                for (cell, width) in cells.iter().zip(widths).filter(|&(_, width)| width > 0) {
                     line.extend(std::iter::repeat_n(' ', width - cell.width()));
                     line.extend([cell, "  "]);
                 }
                 line += &label.fit(room);
                 style = layout.style(label.style);
             }
-            writeln!(out, "{style}{line}{style:#}")?;
+            writeln!(out, "{style}{}{style:#}", line.trim_end())?;
         }
         Ok(())
     }

@@ -1,4 +1,6 @@
 //! The report as text: an overview, the flat profile, the call graph and the threads.
+//!
+//! Percentages are shares of the program's own time, which leaves out that spent counting calls.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -8,18 +10,27 @@ use rustc_hash::FxHashMap;
 use super::layout::{FAINT, Layout, STRONG, heat};
 use super::names::Names;
 use super::table::{Label, Table};
+use super::when::{self, Rerun};
 use super::words::{calls, duration, marked, percent, seconds};
 use super::{View, overview};
-use crate::analysis::{ArcTotals, Totals, sampling_error};
-use crate::profile::{FunctionId, Profile};
+use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
+use crate::profile::{FunctionId, Profile, ThreadId};
 
-pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) -> io::Result<()> {
     let (profile, names) = (view.profile, &Names::new(view.profile));
     for (index, (title, selection)) in view.sections().enumerate() {
         if index > 0 {
             writeln!(out, "\n{}", "=".repeat(layout.width.min(80)))?;
         }
-        Page { profile, totals: &view.totals_of(&selection), layout, names }.write(out, &title)?;
+        let totals = &view.totals_of(&selection);
+        let when = when::Text { view, selection: &selection, totals, names, layout, rerun };
+        layout.title(out, &title)?;
+        overview::write(out, profile, totals, layout.width)?;
+        if view.split.is_none() {
+            when.write_timeline(out)?;
+        }
+        when.write_latency(out)?;
+        Page { profile, totals, layout, names }.write(out)?;
     }
     Ok(())
 }
@@ -31,12 +42,13 @@ struct Page<'a> {
     names: &'a Names<'a>,
 }
 
-impl Page<'_> {
-    fn write(&self, out: &mut dyn Write, title: &str) -> io::Result<()> {
+impl<'a> Page<'a> {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let layout = self.layout;
-        layout.title(out, title)?;
-        overview::write(out, self.profile, self.totals, layout.width)?;
-        layout.heading(out, "Flat profile")?;
+        match self.totals.metric {
+            Metric::Cpu => layout.heading(out, "Flat profile")?,
+            other => layout.heading(out, &format!("Flat profile of {}", other.noun()))?,
+        }
         self.flat().write(out, layout)?;
         layout.heading(out, "Call graph: callers (<-) above each function, callees (->) below")?;
         self.graph().write(out, layout)?;
@@ -52,55 +64,70 @@ impl Page<'_> {
         marked(figure, self.totals.is_estimated)
     }
 
-    fn flat(&self) -> Table<6> {
+    fn share(&self, seconds: f64) -> String {
+        percent(seconds, self.totals.program_seconds())
+    }
+
+    /// Whether a row that has calls and no time belongs in a list. Calls know no focus or waiting.
+    fn lists_calls(&self) -> bool {
+        !self.totals.is_focused && self.totals.metric.has_cpu()
+    }
+
+    fn flat(&self) -> Table<'_, 6> {
         let totals = self.totals;
-        let mut table =
-            Table::new(["self", "self s", "±", "total s", "calls", "per call"], "function");
-        let has_own_cost = |row: &&crate::analysis::FunctionTotals| {
-            row.self_samples > 0 || row.calls.is_some_and(|calls| calls > 0) || totals.is_filtered
+        let (heading, detail): (_, fn(&FunctionTotals) -> f64) = match totals.metric {
+            Metric::Cpu => ("±", |row| row.self_error_seconds),
+            Metric::Wait => ("preempted", |row| row.self_waited.preempted_seconds),
+            Metric::Wall => ("waiting", |row| row.self_waited.seconds),
+        };
+        let headings = ["self", "self s", heading, "total s", "calls", "per call"];
+        let mut table = Table::new(headings, "function").with_optional(&[2, 5]);
+        let has_own_cost = |row: &&FunctionTotals| {
+            let is_called = row.calls.is_some_and(|calls| calls > 0);
+            row.self_seconds > 0.0
+                || row.self_samples > 0
+                || is_called && (self.lists_calls() || row.total_seconds > 0.0)
+                || totals.is_filtered
         };
         let rows: Vec<_> = totals.functions.iter().filter(has_own_cost).collect();
         for row in rows.iter().take(self.layout.top) {
-            let per_call = row.calls.filter(|&calls| calls > 0 && row.total_seconds > 0.0);
             let cells = [
-                percent(row.self_seconds, totals.cpu_seconds),
+                self.share(row.self_seconds),
                 seconds(row.self_seconds),
-                seconds(sampling_error(row.self_seconds, row.self_samples)),
+                seconds(detail(row)),
                 self.inclusive(seconds(row.total_seconds)),
                 calls(row.calls),
-                per_call.map_or("-".into(), |calls| {
-                    self.inclusive(duration(row.total_seconds / calls as f64))
-                }),
+                row.seconds_per_call.map_or("-".into(), |time| self.inclusive(duration(time))),
             ];
-            table.row(
-                cells,
-                self.names.label("", row.id).styled(heat(row.self_seconds / totals.cpu_seconds)),
-            );
+            let style = heat(row.self_seconds / totals.program_seconds());
+            table.row(cells, self.names.label("", row.id).styled(style));
         }
         table.rest("", rows.len(), self.layout.top);
-        for (name, time) in [
-            ("[filtered out]", totals.hidden_seconds),
-            ("[counting calls]", totals.overhead_seconds),
-            ("[unsampled]", totals.unsampled_seconds),
+        let of_cpu = |seconds| totals.metric.sum(seconds, 0.0);
+        for (name, time, sign) in [
+            ("[filtered out]", totals.hidden_seconds, ""),
+            ("[unsampled]", of_cpu(totals.unsampled_seconds), ""),
+            ("[counting calls]", of_cpu(totals.overhead_seconds), "+"),
         ] {
             if time >= 0.0005 {
                 let mut cells: [String; 6] = Default::default();
-                (cells[0], cells[1]) = (percent(time, totals.cpu_seconds), seconds(time));
+                (cells[0], cells[1]) = (format!("{sign}{}", self.share(time)), seconds(time));
                 table.row(cells, Label::plain(name).styled(FAINT));
             }
         }
         table
     }
 
-    fn graph(&self) -> Table<4> {
+    fn graph(&self) -> Table<'a, 4> {
         let mut callers = FxHashMap::<_, Vec<_>>::default();
         let mut callees = FxHashMap::<_, Vec<_>>::default();
-        for arc in &self.totals.arcs {
+        for arc in self.totals.arcs.iter().filter(|arc| arc.seconds > 0.0 || self.lists_calls()) {
             callers.entry(arc.callee).or_default().push((arc.caller, arc));
             callees.entry(arc.caller).or_default().push((arc.callee, arc));
         }
         // Where calls were counted, libc's start-up frames would only push the program down.
         let mut rows: Vec<_> = (self.totals.functions.iter())
+            .filter(|row| row.total_seconds > 0.0 || self.lists_calls() || self.totals.is_filtered)
             .filter(|row| {
                 let function = &self.profile[row.id];
                 let is_own =
@@ -108,6 +135,7 @@ impl Page<'_> {
                 is_own
                     || function.instrumented
                     || row.self_samples > 0
+                    || row.self_seconds > 0.0
                     || self.totals.calls.is_none()
                     || self.totals.is_filtered
             })
@@ -118,26 +146,27 @@ impl Page<'_> {
         // Whoever asks for a few functions wants to see more of each.
         let neighbours =
             if self.totals.is_filtered { self.layout.top } else { self.layout.top.div_ceil(3) };
-        let list = |table: &mut Table<4>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
-            let arcs = arcs.map_or(&[][..], Vec::as_slice);
-            for (other, arc) in arcs.iter().take(neighbours) {
-                let cells = [
-                    String::new(),
-                    self.inclusive(seconds(arc.seconds)),
-                    String::new(),
-                    calls(arc.calls),
-                ];
-                table.row(cells, self.names.label(arrow, *other));
-            }
-            table.rest(arrow, arcs.len(), neighbours);
-        };
+        let list =
+            |table: &mut Table<'a, 4>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
+                let arcs = arcs.map_or(&[][..], Vec::as_slice);
+                for (other, arc) in arcs.iter().take(neighbours) {
+                    let cells = [
+                        String::new(),
+                        self.inclusive(seconds(arc.seconds)),
+                        String::new(),
+                        calls(arc.calls),
+                    ];
+                    table.row(cells, self.names.label(arrow, *other));
+                }
+                table.rest(arrow, arcs.len(), neighbours);
+            };
         for (index, row) in rows.iter().take(self.layout.top).enumerate() {
             if index > 0 {
                 table.gap();
             }
             list(&mut table, "  <- ", callers.get(&row.id));
             let cells = [
-                self.inclusive(percent(row.total_seconds, self.totals.cpu_seconds)),
+                self.inclusive(self.share(row.total_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
                 seconds(row.self_seconds),
                 calls(row.calls),
@@ -149,21 +178,38 @@ impl Page<'_> {
         table
     }
 
-    fn threads(&self) -> Table<5> {
-        let mut table = Table::new(["CPU", "CPU s", "calls", "pid", "tid"], "name");
+    fn threads(&self) -> Table<'_, 8> {
+        let Totals { metric, cpu_seconds, waited, threads, .. } = self.totals;
+        let process = |id: ThreadId| &self.profile[self.profile[id].process];
+        let has_parents = threads.iter().any(|row| process(row.id).parent_pid != 0);
+        let [blocked, preempted] =
+            if waited.is_some() { ["blocked", "preempted"] } else { [""; 2] };
+        let share = if *metric == Metric::Cpu { "CPU" } else { metric.name() };
+        let parent = if has_parents { "parent" } else { "" };
+        let headings = [share, "CPU s", blocked, preempted, "calls", "pid", parent, "tid"];
+        let whole = metric.sum(*cpu_seconds, waited.unwrap_or_default().seconds);
+        let mut table = Table::new(headings, "name");
         for row in self.totals.threads.iter().take(self.layout.top) {
             let thread = &self.profile[row.id];
-            let process = &self.profile[thread.process];
+            let process = process(row.id);
+            let waits =
+                row.waited.map(|it| [it.blocked_seconds(), it.preempted_seconds].map(seconds));
+            let [blocked, preempted] = waits.unwrap_or_default();
             let mut cells = [
-                percent(row.cpu_seconds, self.totals.cpu_seconds),
+                percent(row.seconds, whole),
                 seconds(row.cpu_seconds),
+                blocked,
+                preempted,
                 calls(row.calls),
                 process.pid.to_string(),
+                Some(process.parent_pid)
+                    .filter(|&pid| pid != 0)
+                    .map_or(String::new(), |it| it.to_string()),
                 thread.tid.to_string(),
             ];
             let mut label = Label::plain(&thread.name);
             if thread.tid == 0 {
-                [cells[0], cells[1], cells[4]] = Default::default();
+                [cells[0], cells[1], cells[2], cells[3], cells[7]] = Default::default();
                 label.name = "[calls not split by thread]".into();
             } else if thread.name != process.name {
                 label.after = format!(" ({})", process.name);

@@ -2,6 +2,7 @@
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+pub use super::shorten::shorten;
 use crate::profile::printable;
 
 /// 1,234,567.
@@ -44,70 +45,23 @@ pub fn marked(figure: String, is_estimate: bool) -> String {
     }
 }
 
-/// A short time in the unit that suits it.
-pub fn duration(seconds: f64) -> String {
+fn in_unit(seconds: f64) -> (f64, &'static str) {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
     let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-9, "ns"));
-    format!("{:.1} {unit}", seconds / size)
+    (seconds / size, unit)
 }
 
-/// Empties each outermost pair of these brackets: `map<int, set<int>>::at` becomes `map<…>::at`.
-fn collapse(name: &str, open: char, close: char) -> String {
-    let (mut short, mut depth) = (String::new(), 0_usize);
-    for character in name.chars() {
-        let is_sign = |it| open == '<' && "<>=-".contains(it);
-        let is_operator = || short.trim_end_matches(is_sign).ends_with("operator");
-        if character == open && (depth > 0 || !is_operator()) {
-            depth += 1;
-            if depth == 1 {
-                short.push(open);
-            }
-        } else if character == close && depth > 0 {
-            depth -= 1;
-            if depth == 0 {
-                short.push(close);
-            }
-        } else if depth == 0 {
-            short.push(character);
-        } else if !short.ends_with('…') {
-            short.push('…');
-        }
-    }
-    if depth == 0 { short } else { name.to_owned() }
+/// A short time in the unit that suits it.
+pub fn duration(seconds: f64) -> String {
+    let (figure, unit) = in_unit(seconds);
+    format!("{figure:.1} {unit}")
 }
 
-/// Drops a template's return type, and what only a compiler would say. Its brackets are empty.
-fn without_return_type(name: &str) -> String {
-    let name = name.replace("(anonymous namespace)::", "");
-    let head = name.split_once('(').map_or("", |(head, _)| head);
-    let before_operator = head.split("operator").next().unwrap_or(head);
-    let start = before_operator.rfind(' ').filter(|_| head.ends_with('>')).map_or(0, |at| at + 1);
-    match name[start..].split_once(" [clone ") {
-        Some((stem, clones)) => stem.to_owned() + &clones.replace(" [clone ", "").replace(']', ""),
-        None => name[start..].into(),
-    }
-}
-
-/// Fits a function's name into `width` columns. Template arguments go first, then the return type,
-/// the parameters, the outer scopes and the middle.
-pub fn shorten(name: &str, width: usize) -> String {
-    let steps: [fn(&str) -> String; 3] =
-        [|it| collapse(it, '<', '>'), without_return_type, |it| collapse(it, '(', ')')];
-    let mut name = printable(name);
-    for step in steps {
-        if name.width() <= width {
-            return name;
-        }
-        name = step(&name);
-    }
-    if name.width() <= width {
-        return name;
-    }
-    let ends = name.rmatch_indices("::").map(|(at, _)| &name[at..]);
-    match ends.take_while(|end| end.width() < width).last() {
-        Some(end) => format!("…{end}"),
-        None => abridge(name.rsplit("::").next().unwrap_or(&name), width),
-    }
+/// A short time to three digits, for one that is known that well.
+pub fn latency(seconds: f64) -> String {
+    let (figure, unit) = in_unit(seconds);
+    let decimals = usize::from(figure < 99.95) + usize::from(figure < 9.995);
+    format!("{figure:.decimals$} {unit}")
 }
 
 /// Fits any text into `width` columns, by leaving out its middle.
@@ -130,22 +84,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_name_loses_its_least_telling_parts_first() {
-        let name = "std::vector<int, std::allocator<int>>::push_back(int const&)";
-        assert_eq!(shorten(name, 80), name);
-        assert_eq!(shorten(name, 40), "std::vector<…>::push_back(int const&)");
-        assert_eq!(shorten(name, 30), "std::vector<…>::push_back(…)");
-        assert_eq!(shorten(name, 19), "…::push_back(…)");
-        let clone = "double* (anonymous namespace)::merge<double*>(double*) [clone .isra.0]";
-        assert_eq!(shorten(clone, 30), "merge<…>(double*).isra.0");
-        assert_eq!(shorten("set::operator=(std::set const&)", 20), "set::operator=(…)");
-        assert_eq!(shorten("operator new[](unsigned long)", 20), "operator new[](…)");
-        assert_eq!(shorten("operator<<(stream<char>&, int)", 27), "operator<<(stream<…>&, int)");
-    }
-
-    #[test]
-    fn wide_characters_count_double() {
-        assert_eq!(shorten("計算する関数の名前", 9), "計…名前");
+    fn a_latency_has_three_digits() {
+        assert_eq!([0.000_123_4, 0.012_34, 1.234].map(latency), ["123 us", "12.3 ms", "1.23 s"]);
     }
 
     #[test]

@@ -12,10 +12,12 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 use super::rates::{Cost, Name, Rates};
 use super::{Order, Top};
 use crate::profile::printable;
-use crate::report::words::{abridge, grouped, percent, quantity, shorten};
+use crate::report::shorten::Shortener;
+use crate::report::words::{abridge, grouped, latency, percent, quantity, shorten};
 
 const CALLS: u16 = 13;
 const SHARE: u16 = 7;
+const DURATION: u16 = 8;
 const MOST_NOTE_LINES: usize = 4;
 
 impl Rates {
@@ -41,14 +43,20 @@ impl Top {
     pub fn draw(&mut self, frame: &mut Frame) {
         let (area, summary) = (frame.area(), self.summary(frame.area().width));
         let neighbours = if area.height < 16 { 0 } else { (area.height / 3).min(12) };
-        let [head, body, related, foot] = Layout::vertical([
+        let timed = match self.rates().latencies.len() {
+            0 => 0,
+            count => count.min(usize::from(area.height / 5).max(1)) as u16 + 2,
+        };
+        let [head, latencies, body, related, foot] = Layout::vertical([
             Length(summary.len() as u16),
+            Length(timed),
             Fill(1),
             Length(neighbours),
             Length(1),
         ])
         .areas(area);
         frame.render_widget(Paragraph::new(summary), head);
+        self.draw_latencies(frame, latencies);
         self.draw_functions(frame, body);
         if let Some((name, _)) = self.table.selected().and_then(|index| self.rows.get(index)) {
             let [callers, callees] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(related);
@@ -103,6 +111,31 @@ impl Top {
         lines
     }
 
+    /// The timed functions that match the search, with the slowest 99th percentile first.
+    fn draw_latencies(&self, frame: &mut Frame, area: Rect) {
+        let rates = self.rates();
+        let mut all = Vec::from_iter(rates.latencies.iter().filter(|(name, _)| self.matches(name)));
+        all.sort_by_cached_key(|(_, calls)| Reverse(calls.percentile(99).map(f64::to_bits)));
+        let room = usize::from(area.width.saturating_sub(CALLS + 4 * DURATION + 10));
+        let shown = usize::from(area.height.saturating_sub(2));
+        let names = Shortener::new(all.iter().map(|(name, _)| (&*name.function, false)));
+        let rows = all.iter().enumerate().take(shown).map(|(at, (_, calls))| {
+            let figure = |percent| calls.percentile(percent).map_or("-".into(), latency);
+            let figures = [rates.per_second(Some(calls.calls()))]
+                .into_iter()
+                .chain([50, 90, 99, 100].map(figure));
+            Row::new(figures.map(right).chain([names.fit(at, room, false).into()]))
+        });
+        let headings = ["timed/s", "median", "90%", "99%", "longest"].map(|it| right(it.into()));
+        let last = match all.len() {
+            count if count > shown => format!("latency of {shown} of {count} functions"),
+            _ => "latency of".into(),
+        };
+        let widths = [Length(CALLS)].into_iter().chain([Length(DURATION); 4]).chain([Fill(1)]);
+        let header = Row::new(headings.into_iter().chain([last.into()])).bold();
+        frame.render_widget(Table::new(rows, widths).header(header).column_spacing(2), area);
+    }
+
     fn draw_functions(&mut self, frame: &mut Frame, area: Rect) {
         // Only the rows in sight are made, as there may be tens of thousands.
         self.page = usize::from(area.height.saturating_sub(1)).max(1);
@@ -112,12 +145,14 @@ impl Top {
 
         let (rates, module) = (self.rates(), (area.width / 5).min(24));
         let room = usize::from(area.width.saturating_sub(CALLS + 2 * SHARE + module + 8));
-        let rows = self.rows.iter().skip(first).take(self.page).map(|(name, cost)| {
+        let in_sight = self.rows.iter().skip(first).take(self.page);
+        let names = Shortener::new(in_sight.clone().map(|(name, _)| (&*name.function, false)));
+        let rows = in_sight.enumerate().map(|(at, (name, cost))| {
             Row::new([
                 right(rates.per_second(cost.calls)),
                 right(rates.share(cost.own_seconds)),
                 right(rates.share(cost.total_seconds)),
-                shorten(&name.function, room).into(),
+                names.fit(at, room, false).into(),
                 abridge(&name.module, module.into()).dim().into(),
             ])
         });
@@ -162,8 +197,10 @@ impl Top {
             (Reverse((cost.total_seconds.to_bits(), cost.calls)), name)
         });
         let room = usize::from(area.width.saturating_sub(CALLS + SHARE + 2));
-        let rows = others.iter().take(area.height.into()).map(|(other, cost)| {
-            let name = shorten(&other.function, room).into();
+        let in_sight = others.iter().take(area.height.into());
+        let names = Shortener::new(in_sight.clone().map(|(other, _)| (&*other.function, false)));
+        let rows = in_sight.enumerate().map(|(at, (_, cost))| {
+            let name = names.fit(at, room, false).into();
             Row::new([
                 right(rates.per_second(cost.calls)),
                 right(rates.share(cost.total_seconds)),

@@ -50,6 +50,9 @@ impl Top {
         self.since_start.add(profile);
         // A note is given once, and holds from then on.
         self.latest = Rates { notes: self.since_start.notes.clone(), ..Rates::default() };
+        // A timed function keeps its row through a second in which no call returned.
+        let timed = self.since_start.latencies.keys();
+        self.latest.latencies = timed.map(|name| (name.clone(), Default::default())).collect();
         self.latest.add(profile);
         self.arrange();
     }
@@ -68,17 +71,18 @@ impl Top {
         })
     }
 
-    fn arrange(&mut self) {
+    fn matches(&self, name: &Name) -> bool {
         let search = self.search.to_lowercase();
-        let matches = |name: &Name| {
-            [&name.function, &name.module].iter().any(|it| it.to_lowercase().contains(&search))
-        };
-        let all = self.rates().functions.iter().filter(|(name, _)| matches(name));
+        [&name.function, &name.module].iter().any(|it| it.to_lowercase().contains(&search))
+    }
+
+    fn arrange(&mut self) {
+        let all = self.rates().functions.iter().filter(|(name, _)| self.matches(name));
         let mut rows: Vec<_> = all.map(|(name, cost)| (name.clone(), *cost)).collect();
         // The chosen function keeps a row through a second in which it did nothing.
         if let Some((name, cost)) =
             self.chosen.as_ref().and_then(|name| self.since_start.functions.get_key_value(name))
-            && matches(name)
+            && self.matches(name)
             && !self.rates().functions.contains_key(name)
         {
             rows.push((name.clone(), Cost { calls: cost.calls.and(Some(0)), ..Cost::default() }));

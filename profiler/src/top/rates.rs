@@ -1,8 +1,9 @@
 //! What some seconds of a recording come to, by function and by arc.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use crate::analysis::latency::{Histogram, Latency};
 use crate::analysis::{Selection, Totals};
 use crate::profile::{FunctionId, Profile};
 
@@ -44,6 +45,7 @@ pub struct Rates {
     pub functions: HashMap<Name, Cost>,
     /// By caller and callee.
     pub arcs: HashMap<(Name, Name), Cost>,
+    pub latencies: BTreeMap<Name, Histogram>,
 }
 
 impl Rates {
@@ -70,6 +72,9 @@ impl Rates {
                 total_seconds: row.total_seconds,
             };
             self.functions.entry(name(row.id)).or_default().add(cost);
+        }
+        for Latency { id, histogram, .. } in Latency::of(profile, &Selection::default()) {
+            self.latencies.entry(name(id)).or_default().add(histogram.0);
         }
         for row in &totals.arcs {
             let cost = Cost { calls: row.calls, own_seconds: 0.0, total_seconds: row.seconds };

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::options::Options;
+use crate::analysis::Selection;
 use crate::cli::input::{Contents, USUAL_GMON, warn_of_doubts};
 use crate::cli::output::remark;
 use crate::export::notes;
@@ -53,8 +55,13 @@ impl Inputs {
         self.add(Gmon::of(profile, module), path)
     }
 
-    /// `trusts_program` says that the program's own symbols describe the files.
-    pub fn read(files: &[PathBuf], trusts_program: bool, counts_records: bool) -> Result<Inputs> {
+    pub fn read(options: &Options) -> Result<Inputs> {
+        // The program's own symbols describe the files, unless a table takes their place.
+        let (trusts_program, counts_records) = (options.symbols.is_none(), options.file_info);
+        let Options { bounds, steering, .. } = options;
+        let is_whole =
+            bounds.filter().is_none() && steering.focus.is_empty() && steering.hide.is_empty();
+        let files = &options.files[..];
         let (program, files) = match files {
             [first, ..] if Contents::is_profile(first) => (None, files),
             [first, rest @ ..] => (Some(Program::open(first)?), rest),
@@ -75,6 +82,11 @@ impl Inputs {
                         .unwrap_or_default()
                         .1
                 }
+                (Contents::Gmon(..), _) if !is_whole => bail!(
+                    "{} is a gmon file, which has no timeline and no stacks\n  --from, --to, --focus \
+                     and --hide need a profile from `arcprof record`.",
+                    path.display()
+                ),
                 (Contents::Gmon(..), None) => {
                     bail!("{} is a gmon file, so its program must come first", path.display())
                 }
@@ -87,7 +99,14 @@ impl Inputs {
             inputs.files.push((path.clone(), records));
         }
         if let Some((profiles, first)) = profiles {
-            inputs.add_profile(&profiles.finish().context("cannot add up the profiles")?, first)?;
+            let mut sum = profiles.finish().context("cannot add up the profiles")?;
+            if let Some(mut filter) = bounds.filter() {
+                sum = filter.pass(sum)?.unwrap_or_default();
+                remark("note", &filter.finish()?.note());
+            }
+            steering.check(&[&sum])?;
+            steering.apply(&mut sum, &Selection::default(), false);
+            inputs.add_profile(&sum, first)?;
         }
         if let Some(program) = &inputs.program {
             inputs.sum.machine = program.machine();

@@ -178,7 +178,7 @@ fn write_here(name: &str, bytes: &[u8]) -> Result<()> {
 type Page<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
 fn report(options: &Options) -> Result<()> {
-    let inputs = &Inputs::read(&options.files, options.symbols.is_none(), options.file_info)?;
+    let inputs = &Inputs::read(options)?;
     let (parts, settings) = (Parts::choose(options, inputs)?, &options.settings);
     let table = &table(options, inputs, &parts)?;
     for spec in settings.specs().filter(|spec| !spec.rows(table).contains(&true)) {

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::analysis::Steering;
+use crate::cli::input::{Bounds, moment};
 use crate::gprof::{Choices, Settings, Spec};
 use crate::symbolize::Style;
 
@@ -66,6 +68,10 @@ const OPTIONS: &[(u8, &str, Value)] = &[
     (b'3', "inline-file-names", Value::None),
 ];
 
+/// arcprof's own. They must be written in full, so that gprof's can be cut as short as ever.
+const OWN_OPTIONS: [(u8, &str); 4] =
+    [(b'6', "from"), (b'7', "to"), (b'8', "focus"), (b'9', "hide")];
+
 /// The most `@FILE`s that are read, which ends those that name each other.
 const MAX_FILES: usize = 100;
 
@@ -86,6 +92,8 @@ pub struct Options {
     pub symbols: Option<PathBuf>,
     /// The program, and then the profiles.
     pub files: Vec<PathBuf>,
+    pub bounds: Bounds,
+    pub steering: Steering,
 }
 
 /// Puts the words of each `@FILE` in its place.
@@ -114,6 +122,9 @@ fn expand(words: Vec<OsString>) -> Result<VecDeque<OsString>> {
 
 /// A long option may be cut short for as long as no other starts the same way.
 fn long_option(name: &str) -> Result<(u8, Value)> {
+    if let Some(&(letter, _)) = OWN_OPTIONS.iter().find(|it| it.1 == name) {
+        return Ok((letter, Value::Required));
+    }
     let fitting: Vec<_> =
         OPTIONS.iter().filter(|it| !name.is_empty() && it.1.starts_with(name)).collect();
     match (fitting.iter().find(|it| it.1 == name), &fitting[..]) {
@@ -241,6 +252,10 @@ impl Options {
             }
             b'2' => set.style = Style::None,
             b'3' => set.file_names = true,
+            b'6' => self.bounds.from = Some(moment(&text).context(name.to_owned())?),
+            b'7' => self.bounds.to = Some(moment(&text).context(name.to_owned())?),
+            b'8' => self.steering.focus.push(text),
+            b'9' => self.steering.hide.push(text),
             b'i' => self.file_info = true,
             b's' => self.sum = true,
             b'y' => self.separate_files = true,

@@ -89,22 +89,30 @@ impl Reader {
         path.is_file() && read.any(|file| file_id(file) == file_id(path))
     }
 
+    pub fn takes_every_run(&self) -> bool {
+        self.period.is_open()
+    }
+
+    /// No file stands for the newest here, with a period for this folder, and with `--exe` for
+    /// gmon.out.
+    pub fn files(&self, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        Ok(match named {
+            [] if !self.exe.is_empty() => vec![USUAL_GMON.into()],
+            [] if self.period.is_open() => vec![newest_profile()?],
+            [] => vec![".".into()],
+            named => named.to_vec(),
+        })
+    }
+
     /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
-    /// the profiles below it. No file stands for the newest here, with a period for this folder,
-    /// and with `--exe` for gmon.out.
+    /// the profiles below it.
     fn each_whole(
         &self,
         files: &[PathBuf],
         mut visit: impl FnMut(Profile) -> Result<()>,
     ) -> Result<()> {
-        let files = match files {
-            [] if !self.exe.is_empty() => &[PathBuf::from(USUAL_GMON)],
-            [] if self.period.is_open() => &[newest_profile()?],
-            [] => &[PathBuf::from(".")],
-            named => named,
-        };
         let mut period = self.period.filter()?;
-        for file in files {
+        for file in &self.files(files)? {
             let is_folder = file.is_dir();
             for path in if is_folder { profiles_below(file)? } else { vec![file.clone()] } {
                 match self.read(&path) {

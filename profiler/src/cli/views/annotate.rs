@@ -20,6 +20,9 @@ pub struct Arguments {
     /// For people, or for scripts
     #[arg(long, default_value = "text")]
     format: TextOrJson,
+    /// Which time the lines show
+    #[arg(long, default_value = "cpu")]
+    metric: Metric,
     /// How many lines to show on each side of one that has time or calls
     #[arg(short = 'C', long, value_name = "N", default_value_t = 3)]
     context: u32,
@@ -40,7 +43,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if let Some(servers) = &servers {
         reading.profile = servers.complete_function(reading.profile, &function)?;
     }
-    let (ref profile, selection) = input.select(reading, true, Metric::Cpu)?;
+    let (ref profile, selection) = input.select(reading, true, arguments.metric)?;
     let view = View { profile, selection, split: None, inlines: true };
     let layout = destination.layout(input.filters.top_or(format.rows(FUNCTIONS)));
     let annotation = Annotation::new(&view, layout.top);

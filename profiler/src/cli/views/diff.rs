@@ -7,8 +7,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::destination::Destination;
 use super::{Filters, TextOrJson};
+use crate::analysis::Moment;
 use crate::analysis::diff::{Change, Comparison};
-use crate::cli::input::Reader;
+use crate::cli::input::{Bounds, Reader, moment};
 use crate::profile::printable;
 use crate::report::diff;
 use crate::report::words::{calls, quantity};
@@ -18,11 +19,28 @@ const ROWS: usize = 20;
 const CALLS_GREW: u8 = 3;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("windows").multiple(true))]
 pub struct Arguments {
-    /// The profile from before
+    /// The profile from before, or a folder of several runs
     old: PathBuf,
-    /// The profile from after
-    new: PathBuf,
+    /// The profile from after [default: OLD, to compare two windows of it]
+    #[arg(required_unless_present = "windows")]
+    new: Option<PathBuf>,
+    /// Like --from, for the old profile alone
+    #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
+    old_from: Option<Moment>,
+    /// Like --to, for the old profile alone
+    #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
+    old_to: Option<Moment>,
+    /// Like --from, for the new profile alone
+    #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
+    new_from: Option<Moment>,
+    /// Like --to, for the new profile alone
+    #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
+    new_to: Option<Moment>,
+    /// Compare shares of each program's time, and not seconds
+    #[arg(long)]
+    shares: bool,
     /// For people, or for scripts
     #[arg(long, default_value = "text")]
     format: TextOrJson,
@@ -89,13 +107,20 @@ fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { old, new, format, destination, filters, reader, .. } = arguments;
     let sink = destination.open()?;
-    let profiles = [reader.sum(&[old])?.profile, reader.sum(&[new])?.profile];
-    let comparison = &Comparison::of(profiles, &filters.filter, arguments.inlines)?;
+    let read = |path: &PathBuf, from: Option<Moment>, to: Option<Moment>| {
+        let bounds = Bounds { from: from.or(reader.bounds.from), to: to.or(reader.bounds.to) };
+        reader.sum_within(std::slice::from_ref(path), bounds).map(|it| (it.profile, it.window))
+    };
+    let sides = [
+        read(&old, arguments.old_from, arguments.old_to)?,
+        read(new.as_ref().unwrap_or(&old), arguments.new_from, arguments.new_to)?,
+    ];
+    let comparison = &Comparison::of(sides, &filters.filter, &filters.steering, arguments.inlines)?;
     let check = |percent| regressions(comparison, percent, arguments.allow_calls);
     let regressions = arguments.fail_on_calls.map(check).transpose()?;
     let layout = destination.layout(filters.top_or(format.rows(ROWS)));
     sink.write(|out| match format {
-        TextOrJson::Text => diff::write_text(out, comparison, layout),
+        TextOrJson::Text => diff::write_text(out, comparison, layout, arguments.shares),
         TextOrJson::Json => diff::write_json(out, comparison, layout.top, regressions.as_deref()),
     })?;
     let (Some(regressions @ [_, ..]), Some(percent)) =

@@ -1,12 +1,14 @@
 //! The options that choose what a view is about. Every command that shows a profile has them.
 
-use crate::analysis::{Filter, Selection};
+use crate::analysis::{Filter, Selection, Steering};
 use crate::profile::Profile;
 
 #[derive(clap::Args)]
 pub struct Filters {
     #[command(flatten)]
     pub filter: Filter,
+    #[command(flatten)]
+    pub steering: Steering,
     /// Only the N costliest functions, or rows of each list
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,

@@ -14,8 +14,10 @@ pub use filters::Filters;
 
 use crate::analysis::{Metric, Selection};
 use crate::cli::input::{Reader, Reading};
+use crate::cli::typed;
 use crate::profile::Profile;
 use crate::report::source::Sources;
+use crate::report::when::Rerun;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,10 +64,33 @@ impl Input {
         inlines: bool,
         metric: Metric,
     ) -> Result<(Profile, Selection)> {
-        let Reading { profile, window } = reading;
-        let selection = Selection { window, ..self.filters.filter.select(&profile, inlines)? };
-        let selection = selection.with_metric(&profile, metric)?;
+        let Filters { filter, steering, .. } = &self.filters;
+        let Reading { mut profile, window } = reading;
+        let chosen = filter.select_threads(&profile)?.with_metric(&profile, metric)?;
+        steering.check(&[&profile])?;
+        let focus = steering.apply(&mut profile, &chosen, inlines);
+        let selection = Selection { window, focus, metric, ..filter.select(&profile, inlines)? };
         Ok((profile, selection))
+    }
+
+    /// How a command that the report suggests names the same input.
+    fn rerun(&self, profile: &Profile) -> Rerun {
+        let Filters { filter, steering, .. } = &self.filters;
+        let options = [
+            ("--process", &filter.processes),
+            ("--thread", &filter.threads),
+            ("--focus", &steering.focus),
+            ("--hide", &steering.hide),
+        ];
+        let options = options.into_iter().flat_map(|(option, values)| {
+            values.iter().map(move |value| format!("{option} {}", typed(value.as_ref())))
+        });
+        let files = self.reader.files(&self.files).unwrap_or_default();
+        let is_one_run = profile.runs.len() == 1 && self.reader.takes_every_run();
+        Rerun {
+            arguments: options.chain(files.iter().map(|file| typed(file))).collect(),
+            needs_time_of_day: !(is_one_run && matches!(&files[..], [file] if !file.is_dir())),
+        }
     }
 }
 

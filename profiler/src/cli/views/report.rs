@@ -7,10 +7,11 @@ use super::{Input, SourceFolders};
 use crate::analysis::{Metric, Split};
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
-use crate::report::{View, dot, flamegraph, html, json, text};
+use crate::report::{View, dot, flamegraph, html, json, text, tree};
 
-/// The rows of a list of the text, and the functions of a call graph.
+/// The rows of a list of the text, the rows of a tree, and the functions of a call graph.
 const ROWS: usize = 20;
+const BRANCHES: usize = 60;
 const NODES: usize = 30;
 /// The columns of a name in a picture.
 const NAME_WIDTH: usize = 40;
@@ -19,6 +20,8 @@ const NAME_WIDTH: usize = 40;
 enum Format {
     /// The flat profile, the call graph and the threads
     Text,
+    /// The call tree, the costliest branch first
+    Tree,
     /// Every figure, for scripts
     Json,
     /// One page with tables, pictures and source, which needs no network
@@ -72,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     }
     let sink = destination.open()?;
     let (ref profile, mut selection) = arguments.input.read(*inlines, arguments.metric)?;
-    if !matches!(format, Format::Text | Format::Dot) {
+    if !matches!(format, Format::Text | Format::Tree | Format::Dot) {
         selection = filters.cut(selection, profile, *inlines);
     }
     let view = &View { profile, selection, split: *split, inlines: *inlines };
@@ -81,7 +84,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let sources =
         if arguments.no_source { Sources::none(profile) } else { arguments.sources.of(profile)? };
     sink.write(|out| match format {
-        Format::Text => text::write(out, view, destination.layout(filters.top_or(ROWS))),
+        Format::Text => {
+            let rerun = arguments.input.rerun(profile);
+            text::write(out, view, destination.layout(filters.top_or(ROWS)), &rerun)
+        }
+        Format::Tree => tree::write(out, view, destination.layout(filters.top_or(BRANCHES))),
         Format::Json => json::write(out, view),
         Format::Html => html::write(out, view, sources, picture),
         Format::Flamegraph => flamegraph::write(out, view, picture),

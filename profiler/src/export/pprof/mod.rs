@@ -1,6 +1,6 @@
 //! pprof's `profile.proto`, gzipped.
 //!
-//! A stack is a sample with CPU time. An arc is a sample of two frames with calls, so that a
+//! A stack is a sample with CPU time or waiting. An arc is a sample of two frames with calls, so that a
 //! function's flat value is its calls, and an edge's value is the arc's.
 
 mod cheapest;
@@ -19,17 +19,19 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use crate::analysis::Metric;
 use crate::profile::Profile;
 use limits::Limits;
 use messages::Document;
 
-pub fn encode(profile: &Profile) -> Vec<u8> {
-    compress(&writer::document(profile))
+/// It has every kind of time that was measured. `metric` is the one that pprof shows first.
+pub fn encode(profile: &Profile, metric: Metric) -> Vec<u8> {
+    compress(&writer::document(profile, metric))
 }
 
 /// Like [`encode`], with the same totals, but with no more detail than a collector accepts.
 pub fn encode_scrape(profile: &Profile) -> Vec<u8> {
-    compress(&fit::fit(writer::document(profile), Limits::COLLECTORS))
+    compress(&fit::fit(writer::document(profile, Metric::Cpu), Limits::COLLECTORS))
 }
 
 fn compress(document: &Document) -> Vec<u8> {

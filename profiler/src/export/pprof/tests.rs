@@ -184,7 +184,7 @@ proptest! {
 
     #[test]
     fn a_scrape_that_fits_is_the_same_as_an_export(profile in profiles()) {
-        prop_assert_eq!(encode_scrape(&profile), encode(&profile));
+        prop_assert_eq!(encode_scrape(&profile), encode(&profile, Metric::Cpu));
     }
 
     #[test]
@@ -192,7 +192,7 @@ proptest! {
         profile in profiles(),
         limits in tight_limits(),
     ) {
-        let whole = writer::document(&profile);
+        let whole = writer::document(&profile, Metric::Cpu);
         let scrape = fit::fit(whole.clone(), limits);
         assert_within(&scrape, limits);
         prop_assert_eq!(totals(&scrape), totals(&whole));

@@ -4,11 +4,21 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::messages::{Document, Function, Label, Line, Location, Mapping, Sample, ValueType};
+use crate::analysis::Metric;
 use crate::export::{Costs, LEAVES, TRUNCATED, notes};
-use crate::profile::{LocationId, ModuleId, Profile, ThreadId};
+use crate::profile::{LocationId, ModuleId, Profile, Stack, ThreadId};
 
 /// Addresses are as linked, so every mapping spans the whole of user space.
 const USER_SPACE: u64 = 1 << 47;
+/// The last three are there only if waits were measured.
+const SAMPLE_TYPES: [(&str, &str); 6] = [
+    ("calls", "count"),
+    ("samples", "count"),
+    ("cpu", "nanoseconds"),
+    ("wait", "nanoseconds"),
+    ("preempted", "nanoseconds"),
+    ("wall", "nanoseconds"),
+];
 
 /// Adds to a document only what its samples use.
 struct Writer<'a> {
@@ -89,32 +99,42 @@ impl Writer<'_> {
         labels
     }
 
-    /// The values are calls, samples and nanoseconds.
-    fn add_sample(&mut self, thread: Option<ThreadId>, locations: Vec<u64>, values: [u64; 3]) {
-        let values = values.map(|value| value.try_into().unwrap_or(i64::MAX)).into();
+    /// The values are those of [`SAMPLE_TYPES`].
+    fn add_sample(&mut self, thread: Option<ThreadId>, locations: Vec<u64>, values: [u64; 6]) {
+        let values = values[..self.document.sample_types.len()].iter();
+        let values = values.map(|&value| value.try_into().unwrap_or(i64::MAX)).collect();
         let labels = thread.map(|id| self.labels(id)).unwrap_or_default();
         self.document.samples.push(Sample { locations, values, labels });
     }
 
+    fn add_stack(&mut self, stack: &Stack, truncated: u64, values: [u64; 6]) {
+        let profile = self.profile;
+        let frames = std::iter::successors(Some(stack.leaf), |&id| profile[id].caller);
+        let frames = frames.map(|id| self.location(profile[id].location));
+        let locations = frames.chain(stack.kind.truncated.then_some(truncated)).collect();
+        self.add_sample(Some(stack.thread), locations, values);
+    }
+
     fn add_samples(&mut self) {
         let profile = self.profile;
-        let Costs { stacks, rest } = Costs::of(profile);
+        let Costs { stacks, rest } = Costs::of(profile, Metric::Cpu);
         let truncated = self.placeholder(TRUNCATED);
-        for (stack, nanoseconds) in stacks {
-            let frames = std::iter::successors(Some(stack.leaf), |&id| profile[id].caller);
-            let frames = frames.map(|id| self.location(profile[id].location));
-            let locations = frames.chain(stack.kind.truncated.then_some(truncated)).collect();
-            self.add_sample(Some(stack.thread), locations, [0, stack.samples, nanoseconds]);
+        for (stack, time) in stacks {
+            self.add_stack(stack, truncated, [0, stack.samples, time, 0, 0, time]);
         }
-        for (name, nanoseconds) in rest {
+        for (name, time) in rest {
             let location = self.placeholder(name);
-            self.add_sample(None, vec![location], [0, 0, nanoseconds]);
+            self.add_sample(None, vec![location], [0, 0, time, 0, 0, time]);
+        }
+        for wait in &profile.waits {
+            let (time, preempted) = (wait.nanoseconds, u64::from(wait.kind.preempted));
+            self.add_stack(wait, truncated, [0, 0, 0, time, preempted * time, time]);
         }
         let mut entries = FxHashMap::default();
         for arc in &profile.arcs {
             let callee = *entries.entry(arc.callee).or_insert_with(|| self.entry(arc.callee));
             let locations = vec![callee, self.location(arc.caller)];
-            self.add_sample(Some(arc.thread), locations, [arc.count, 0, 0]);
+            self.add_sample(Some(arc.thread), locations, [arc.count, 0, 0, 0, 0, 0]);
         }
     }
 
@@ -130,12 +150,12 @@ impl Writer<'_> {
         }
     }
 
-    fn add_facts(&mut self) {
+    fn add_facts(&mut self, metric: Metric) {
         let runs = self.profile.runs.iter();
-        let types = [("calls", "count"), ("samples", "count"), ("cpu", "nanoseconds")];
-        self.document.sample_types = types.map(|(name, unit)| self.value_type(name, unit)).into();
+        let types = &SAMPLE_TYPES[..if runs.clone().any(|run| run.has_waits) { 6 } else { 3 }];
+        self.document.sample_types = types.iter().map(|it| self.value_type(it.0, it.1)).collect();
         self.document.period_type = Some(self.value_type("cpu", "nanoseconds"));
-        self.document.default_sample_type = self.string("cpu");
+        self.document.default_sample_type = self.string(metric.name());
         let frequency = runs.clone().map(|run| run.frequency).max().unwrap_or(0);
         self.document.period = 1_000_000_000_u64.checked_div(frequency.into()).unwrap_or(0);
         let start = runs.clone().map(|run| run.started_unix_ns).min().unwrap_or(0);
@@ -164,7 +184,7 @@ impl Writer<'_> {
     }
 }
 
-pub fn document(profile: &Profile) -> Document {
+pub fn document(profile: &Profile, metric: Metric) -> Document {
     // pprof takes the first mapping for the program.
     let programs = profile.processes.iter().flat_map(|process| &process.executables).copied();
     let program = programs.min_by_key(|&id| !profile[id].instrumented);
@@ -177,7 +197,7 @@ pub fn document(profile: &Profile) -> Document {
         locations: FxHashMap::default(),
         labels: FxHashMap::default(),
     };
-    writer.add_facts();
+    writer.add_facts(metric);
     writer.add_samples();
     writer.finish()
 }

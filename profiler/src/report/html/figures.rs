@@ -203,8 +203,9 @@ impl Figures {
             )
         });
         let (seconds, branches) = tree(profile, selection, view.inlines, LEAST_BRANCH);
-        let branches =
-            branches.iter().map(|it| (it.function.map(|id| id.0), it.depth, Seconds(it.seconds)));
+        let branches = branches
+            .iter()
+            .map(|it| (it.step.function().map(|id| id.0), it.depth, Seconds(it.seconds)));
         Figures {
             summary: summary(profile, totals),
             functions: functions.collect(),

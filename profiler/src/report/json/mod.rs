@@ -1,11 +1,17 @@
 //! The report as JSON. Fields may be added, and none is ever changed.
 
+mod when;
+
 use std::io::{self, Write};
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
+use when::{LatencyRow, SliceRow, seconds, timeline};
+pub(super) use when::{Percentiles, WindowRow};
 
 use super::View;
-use crate::analysis::{Split, Totals, sampling_error};
+use crate::analysis::latency::Latency;
+use crate::analysis::{FunctionTotals, Metric, Selection, Split, Totals};
 use crate::profile::{Module, Profile, Run};
 
 #[derive(Serialize)]
@@ -14,6 +20,8 @@ struct Report<'a> {
     #[serde(flatten)]
     whole: Body<'a>,
     runs: Vec<RunRow<'a>>,
+    window: Option<WindowRow>,
+    timeline: Option<Vec<SliceRow>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     parts: Option<Vec<Part<'a>>>,
 }
@@ -30,6 +38,8 @@ struct Part<'a> {
 #[derive(Serialize)]
 struct Body<'a> {
     cpu_seconds: f64,
+    wait_seconds: Option<f64>,
+    preempted_seconds: Option<f64>,
     overhead_seconds: f64,
     unsampled_seconds: f64,
     hidden_seconds: f64,
@@ -67,6 +77,10 @@ struct FunctionRow<'a> {
     self_seconds: f64,
     self_error_seconds: f64,
     total_seconds: f64,
+    wait_seconds: Option<f64>,
+    self_wait_seconds: Option<f64>,
+    preempted_seconds: Option<f64>,
+    latency: Option<Box<LatencyRow>>,
 }
 
 #[derive(Serialize)]
@@ -85,8 +99,11 @@ struct ThreadRow<'a> {
     tid: u32,
     name: &'a str,
     process: &'a str,
+    parent_pid: Option<u32>,
     host: &'a str,
     cpu_seconds: f64,
+    wait_seconds: Option<f64>,
+    preempted_seconds: Option<f64>,
     calls: Option<u64>,
 }
 
@@ -100,6 +117,9 @@ struct RunRow<'a> {
     frequency: u32,
     exit_status: Option<u32>,
     counted_only: &'a [String],
+    slice_seconds: Option<f64>,
+    has_waits: bool,
+    timed: &'a [String],
     estimated: bool,
 }
 
@@ -114,13 +134,24 @@ impl<'a> RunRow<'a> {
             frequency: run.frequency,
             exit_status: run.exit_status,
             counted_only: &run.chosen,
+            slice_seconds: (run.slice_ns > 0).then(|| seconds(run.slice_ns)),
+            has_waits: run.has_waits,
+            timed: &run.timed,
             estimated: run.estimated,
         }
     }
 }
 
 impl<'a> Body<'a> {
-    fn new(profile: &'a Profile, build_ids: &'a [String], totals: Totals) -> Self {
+    fn new(
+        profile: &'a Profile,
+        build_ids: &'a [String],
+        part: &Selection,
+        totals: Totals,
+    ) -> Self {
+        let latencies =
+            FxHashMap::from_iter(Latency::of(profile, part).into_iter().map(|it| (it.id, it)));
+        let if_measured = |seconds: f64| totals.waited.map(|_| seconds);
         let functions = totals.functions.iter().map(|row| {
             let function = &profile[row.id];
             FunctionRow {
@@ -133,8 +164,14 @@ impl<'a> Body<'a> {
                 inlined: function.inlined,
                 calls: row.calls,
                 self_seconds: row.self_seconds,
-                self_error_seconds: sampling_error(row.self_seconds, row.self_samples),
+                self_error_seconds: row.self_error_seconds,
                 total_seconds: row.total_seconds,
+                wait_seconds: if_measured(row.total_waited.seconds),
+                self_wait_seconds: if_measured(row.self_waited.seconds),
+                preempted_seconds: if_measured(row.total_waited.preempted_seconds),
+                latency: latencies
+                    .get(&row.id)
+                    .map(|it| LatencyRow::of(profile, it, row.calls).into()),
             }
         });
         let arcs = totals.arcs.iter().map(|row| ArcRow {
@@ -154,13 +191,18 @@ impl<'a> Body<'a> {
                 name: &thread.name,
                 process: &process.name,
                 host: &profile[process.run].host,
+                parent_pid: Some(process.parent_pid).filter(|&pid| pid != 0),
                 cpu_seconds: row.cpu_seconds,
+                wait_seconds: row.waited.map(|it| it.seconds),
+                preempted_seconds: row.waited.map(|it| it.preempted_seconds),
                 calls: row.calls,
             }
         });
         let lost = totals.losses(profile);
         Body {
             cpu_seconds: totals.cpu_seconds,
+            wait_seconds: totals.waited.map(|it| it.seconds),
+            preempted_seconds: totals.waited.map(|it| it.preempted_seconds),
             overhead_seconds: totals.overhead_seconds,
             unsampled_seconds: totals.unsampled_seconds,
             hidden_seconds: totals.hidden_seconds,
@@ -180,26 +222,36 @@ impl<'a> Body<'a> {
     }
 }
 
+/// No field changes its meaning with the metric, which only puts the functions in order.
+fn totals_of(view: &View, part: &Selection) -> Totals {
+    let mut totals = view.totals_of(&Selection { metric: Metric::Cpu, ..part.clone() });
+    let own = |row: &FunctionTotals| part.metric.sum(row.self_seconds, row.self_waited.seconds);
+    totals.functions.sort_by(|a, b| own(b).total_cmp(&own(a)));
+    totals
+}
+
 pub fn write(out: &mut dyn Write, view: &View) -> io::Result<()> {
-    let (profile, totals) = (view.profile, view.totals());
+    let (profile, totals) = (view.profile, totals_of(view, &view.selection));
     let build_ids = &Vec::from_iter(profile.modules.iter().map(Module::build));
     let parts = |by| {
         let part = |(head, part)| {
-            let totals = view.totals_of(&part);
+            let totals = totals_of(view, &part);
             let thread: &crate::profile::Thread = &profile[head];
             let process = &profile[thread.process];
             let (tid, name) = match by {
                 Split::Process => (None, &process.name),
                 Split::Thread => (Some(thread.tid), &thread.name),
             };
-            Part { pid: process.pid, tid, name, body: Body::new(profile, build_ids, totals) }
+            Part { pid: process.pid, tid, name, body: Body::new(profile, build_ids, &part, totals) }
         };
         view.selection.split(profile, by).map(part).collect()
     };
     let report = Report {
         schema: 1,
         runs: totals.runs.iter().map(|&id| RunRow::new(&profile[id])).collect(),
-        whole: Body::new(profile, build_ids, totals),
+        window: view.selection.window.as_ref().map(WindowRow::of),
+        timeline: timeline(view, &totals),
+        whole: Body::new(profile, build_ids, &view.selection, totals),
         parts: view.split.map(parts),
     };
     pretty(out, &report)

@@ -1,0 +1,81 @@
+//! The running sums from which totals are made.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Selection, Waited};
+use crate::profile::{FunctionId, Profile, ThreadId};
+
+/// A function's or an arc's running sums.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub calls: u64,
+    pub seconds: f64,
+    pub samples: u64,
+    /// The last stack that was added, so that recursion adds each only once.
+    pub last_stack: Option<usize>,
+}
+
+impl Tally {
+    pub fn charge(&mut self, stack: usize, seconds: f64, samples: u64) {
+        if self.last_stack.replace(stack) != Some(stack) {
+            self.seconds += seconds;
+            self.samples += samples;
+        }
+    }
+}
+
+/// A function's waits.
+#[derive(Default)]
+pub(super) struct WaitTally {
+    pub own: Waited,
+    pub total: Waited,
+    pub last_stack: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    pub functions: FxHashMap<FunctionId, Tally>,
+    pub own: FxHashMap<FunctionId, (f64, u64)>,
+    pub arcs: FxHashMap<(FunctionId, FunctionId), Tally>,
+    pub waits: FxHashMap<FunctionId, WaitTally>,
+    /// Time in processes that never called the function. A fork is born inside its parent's calls.
+    pub inherited: FxHashMap<FunctionId, Tally>,
+}
+
+impl Graph {
+    /// `path` runs from the leaf outwards.
+    pub fn charge(&mut self, index: usize, path: &[FunctionId], seconds: f64, samples: u64) {
+        let own = self.own.entry(path[0]).or_default();
+        *own = (own.0 + seconds, own.1 + samples);
+        for &function in path {
+            self.functions.entry(function).or_default().charge(index, seconds, samples);
+        }
+        for pair in path.windows(2) {
+            self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, samples);
+        }
+    }
+
+    pub fn add_inherited(&mut self, profile: &Profile, selection: &Selection) {
+        let pid = |thread: ThreadId| profile[profile[thread].process].pid;
+        let arcs = selection.arcs(profile);
+        let called =
+            FxHashSet::from_iter(arcs.map(|it| (pid(it.thread), profile[it.callee].function)));
+        for (index, stack, seconds) in selection.stacks(profile).filter(|it| !it.1.kind.overhead) {
+            let (pid, path) = (pid(stack.thread), profile.walk(stack.leaf).map(|at| at.function));
+            for id in path.filter(|&id| profile[id].instrumented && !called.contains(&(pid, id))) {
+                self.inherited.entry(id).or_default().charge(index, seconds, 0);
+            }
+        }
+    }
+
+    pub fn charge_wait(&mut self, index: usize, path: &[FunctionId], waited: Waited) {
+        self.waits.entry(path[0]).or_default().own.add(waited);
+        for &function in path {
+            self.functions.entry(function).or_default();
+            let tally = self.waits.entry(function).or_default();
+            if tally.last_stack.replace(index) != Some(index) {
+                tally.total.add(waited);
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `--focus` and `--hide`, which change a profile before any view sees it.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use super::signature::Signature;
+use super::{Selection, Totals, hide};
+use crate::profile::{Choice, Function, Profile};
+
+#[derive(Clone, Default, clap::Args)]
+pub struct Steering {
+    /// Only the time with this function on the stack; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub focus: Vec<String>,
+    /// Charge these functions to the nearest caller that is shown, as in 'std::*'; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub hide: Vec<String>,
+}
+
+/// By function, whether a pattern matches it. A return type is no part of a name here, so that
+/// `std::*` does not match a function for returning a `std::string`.
+pub fn matching(profile: &Profile, patterns: &[String]) -> Vec<bool> {
+    let choice = Choice::new(patterns);
+    let matches = |function: &Function| {
+        let signature = Signature::of(&function.name);
+        let (bare, own) = (signature.bare(), signature.scopes[signature.scopes.len() - 1].stem);
+        // The standard library of Rust has names like `<std::fs::File as Read>::read`.
+        let names = [&function.symbol, signature.qualified, bare.trim_start_matches('<'), own];
+        patterns.contains(&function.name) || names.iter().any(|name| choice.is_match(name))
+    };
+    profile.functions.iter().map(matches).collect()
+}
+
+/// The error for patterns that match nothing.
+fn unmatched(option: &str, patterns: &[String]) -> String {
+    format!(
+        "{option} {} matches no function that was called or sampled here\n  A pattern must match \
+         the whole name, as in '*part*'. `arcprof report --all` lists the functions.",
+        patterns.join(" or ")
+    )
+}
+
+impl Steering {
+    /// Fails if an option matches nothing in any of the profiles, or cannot be applied to one.
+    pub fn check(&self, profiles: &[&Profile]) -> Result<()> {
+        for (option, patterns) in [("--focus", &self.focus), ("--hide", &self.hide)] {
+            if !patterns.is_empty() {
+                ensure!(
+                    profiles.iter().flat_map(|it| &it.runs).all(|run| !run.estimated),
+                    "{option} needs stacks, and a gmon file has none\n  Use --function, or record \
+                     the program with arcprof."
+                );
+                let is_matched = |profile: &&Profile| matching(profile, patterns).contains(&true);
+                ensure!(profiles.iter().any(is_matched), unmatched(option, patterns));
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes the profile, and says how in its notes. Returns the functions in focus, if any are.
+    /// `chosen` has the threads that will be shown, and `inlines` whether inlined code will be.
+    pub fn apply(
+        &self,
+        profile: &mut Profile,
+        chosen: &Selection,
+        inlines: bool,
+    ) -> Option<Arc<[bool]>> {
+        let mut notes = Vec::new();
+        let focus = (!self.focus.is_empty()).then(|| matching(profile, &self.focus));
+        if let Some(focus) = &focus {
+            let whole = Totals::of(profile, chosen, false).program_seconds();
+            Selection::keep_stacks(profile, |id| focus[id.index()]);
+            notes.push(format!(
+                "Only the time with {} on the stack is here, out of the program's {whole:.3} s of \
+                 {}. Counts of calls stay those of the whole run.",
+                self.focus.join(" or "),
+                chosen.metric.noun()
+            ));
+        }
+        if !self.hide.is_empty() {
+            hide(profile, &matching(profile, &self.hide), inlines);
+            notes.push(format!(
+                "The time of {} is charged to the nearest caller that is shown, and calls of those \
+                 functions are left out.",
+                self.hide.join(" and ")
+            ));
+        }
+        profile.runs.iter_mut().for_each(|run| run.notes.extend(notes.iter().cloned()));
+        focus.map(|mut focus| {
+            focus.resize(profile.functions.len(), false);
+            focus.into()
+        })
+    }
+}
