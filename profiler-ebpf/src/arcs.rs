@@ -90,7 +90,7 @@ fn increment(counter: Option<*mut u64>) -> bool {
 }
 
 #[inline(always)]
-fn add(key: &ArcKey) {
+pub fn add(key: &ArcKey) {
     if increment(ARCS.get_ptr_mut(key)) || increment(SPILL.get_ptr_mut(key)) {
         return;
     }
@@ -114,7 +114,7 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
-pub fn notify(time: u64, kind: u8, process: u32, value: u32) {
+pub fn notify(time: u64, kind: impl Into<u64>, process: u32, value: u32) {
     let notice = Notice { time, kind: kind.into(), process, value };
     if NOTICES.output::<Notice>(notice, BPF_RB_NO_WAKEUP.into()).is_err() {
         increment(LOSSES.get_ptr_mut(abi::LOST_NOTICES));

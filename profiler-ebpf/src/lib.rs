@@ -13,6 +13,7 @@ mod arcs;
 mod attached;
 mod filter;
 mod launched;
+mod timers;
 mod waits;
 
 use aya_ebpf::bindings::bpf_pidns_info;

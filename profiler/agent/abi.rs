@@ -188,7 +188,31 @@ pub struct StubLayout {
     pub has_fsgsbase: u32,
     /// Nonzero if a new file could be upset by stubs, so that all must be taken out.
     pub undoes: u32,
+    /// How many timed calls the process can have under way: 0, or a power of two.
+    pub open_calls: u64,
 }
+
+/// The counters of one timed function, in a thread's table for the stubs. Each only ever goes up. Times are
+/// in ticks of the processor's clock.
+#[repr(C)]
+pub struct Timer {
+    /// The shortest of the slowest calls.
+    pub floor: u64,
+    /// When each of those returned, and how long it took.
+    pub slowest: [[u64; 2]; SLOWEST],
+    /// The number of calls by their length. Each power of two has `1 << BUCKET_BITS` buckets.
+    pub buckets: [u64; BUCKETS],
+}
+
+pub const SLOWEST: usize = 10;
+pub const BUCKET_BITS: u32 = 6;
+/// The last is reached after 2^48 ticks, which is about a day.
+pub const BUCKETS: usize = (49 - BUCKET_BITS as usize) << BUCKET_BITS;
+
+/// Where a stub leaves the offset of a [`Timer`], and the return address, below the stack pointer of the
+/// routine that it calls.
+pub const TIMER_BELOW: u8 = 16;
+pub const RETURN_BELOW: u8 = 24;
 
 /// The stubs of one program or library, as they are mapped.
 #[repr(C)]

@@ -30,6 +30,7 @@ mod stubs;
 mod sys;
 mod table;
 mod tcb;
+mod timing;
 
 use core::mem::offset_of;
 
@@ -45,6 +46,7 @@ core::arch::global_asm!(
     include_str!("hooks.s"),
     include_str!("trampoline.s"),
     include_str!("stubs.s"),
+    include_str!("timing.s"),
     detour = sym rows::DETOUR,
     directory = const process::DIRECTORY,
     process = sym process::PROCESS,
@@ -107,6 +109,16 @@ core::arch::global_asm!(
     first = const offset_of!(abi::Origins, first),
     pushed = const offset_of!(abi::Origins, pushed),
     distances = const offset_of!(abi::Origins, distances),
+    open_calls = sym timing::OPEN_CALLS,
+    open_mask = sym timing::MASK,
+    timer_below = const abi::TIMER_BELOW,
+    return_below = const abi::RETURN_BELOW,
+    timer_floor = const offset_of!(abi::Timer, floor),
+    timer_slowest = const offset_of!(abi::Timer, slowest),
+    timer_buckets = const offset_of!(abi::Timer, buckets),
+    slowest = const abi::SLOWEST,
+    bucket_bits = const abi::BUCKET_BITS,
+    bucket_count = const abi::BUCKETS,
     options(att_syntax),
 );
 

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::abi::{self, Reply};
 use crate::sys::{self, ClockGettime};
-use crate::{arena, births, frames, mappings, patch, recorder, rows, stubs};
+use crate::{arena, births, frames, mappings, patch, recorder, rows, stubs, timing};
 
 /// Each map version takes new tables. A launched agent begins no more once its arena is this full,
 /// since its recorder may be dead.
@@ -93,7 +93,10 @@ pub fn update_stubs(reply: &mut Reply) {
     if reply.layout.undoes != 0 {
         stubs::undo(|_| true);
     }
-    if reply.layout.pages != 0 && births::open(reply.layout).is_some() {
+    if reply.layout.pages != 0
+        && timing::open(reply.layout.open_calls as usize).is_some()
+        && births::open(reply.layout).is_some()
+    {
         stubs::install(reply);
     }
 }

@@ -19,7 +19,7 @@ unsafe extern "C" {
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENVIRONMENT_RESTORED: AtomicBool = AtomicBool::new(false);
 /// The layout in the greeting, until the program is ready for stubs.
-static LAYOUT: [AtomicU32; 3] = [const { AtomicU32::new(0) }; 3];
+static LAYOUT: [AtomicU32; 4] = [const { AtomicU32::new(0) }; 4];
 /// `count.s` sets this bit in a callee that is to go into the table for the stubs.
 pub const FROM_STUB: u32 = 63;
 
@@ -46,8 +46,10 @@ pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8
 }
 
 fn install_stubs() {
-    let [pages, hash_pages, has_fsgsbase] = LAYOUT.each_ref().map(|word| word.load(Relaxed));
-    let layout = StubLayout { pages, hash_pages, has_fsgsbase, undoes: 0 };
+    let [pages, hash_pages, has_fsgsbase, open_calls] =
+        LAYOUT.each_ref().map(|word| word.load(Relaxed));
+    let layout =
+        StubLayout { pages, hash_pages, has_fsgsbase, undoes: 0, open_calls: open_calls.into() };
     loader::update_stubs(&mut Reply { layout, ..Reply::default() });
 }
 
@@ -103,10 +105,10 @@ fn greet() {
     identity::open(reply.foreign != 0, sys::getpid());
     rows::open();
     identity::pid();
-    let StubLayout { pages, hash_pages, has_fsgsbase, .. } = reply.layout;
+    let StubLayout { pages, hash_pages, has_fsgsbase, open_calls, .. } = reply.layout;
     LAYOUT
         .iter()
-        .zip([pages, hash_pages, has_fsgsbase])
+        .zip([pages, hash_pages, has_fsgsbase, open_calls as u32])
         .for_each(|(to, word)| to.store(word, Relaxed));
     patch::apply_if_asked(&reply);
     if let Some(header) = arena::header() {

@@ -70,7 +70,8 @@ arcprof_head_bias_at:
     .long 0
 
     .p2align 3, 0
-    # Where the agent has `arcprof_near_is_closed`, `arcprof_near_miss` and `arcprof_on_zero`.
+    # Where the agent has `arcprof_near_is_closed`, `arcprof_near_miss`, `arcprof_on_zero`, and the
+    # routines of timing.s.
 .Lis_closed:
     .quad 0
 arcprof_head_is_closed_at:
@@ -79,6 +80,10 @@ arcprof_head_is_closed_at:
 arcprof_head_miss_at:
     .quad 0
 arcprof_head_on_zero_at:
+    .quad 0
+arcprof_head_start_timer_at:
+    .quad 0
+arcprof_head_stop_timer_at:
 
 # Counts a call whose stub does not know the caller, in the hash table at %gs.
 #

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -37,11 +38,18 @@ pub struct Method {
     /// Count only these functions, with or without -pg, by uprobes, so that the others pay nothing; may be repeated
     #[arg(long, value_name = "GLOB")]
     count: Vec<String>,
+    /// Time every call of these functions, with or without -pg; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    latency: Vec<String>,
 }
 
 impl Method {
     pub fn options(self) -> Result<Options> {
-        let Method { frequency, engine, count: chosen } = self;
+        let Method { frequency, engine, count: chosen, latency } = self;
+        ensure!(
+            latency.is_empty() || engine != Engine::None,
+            "--latency counts the calls that it times, so it can't go with --engine none\n  Leave out one of the two."
+        );
         ensure!(
             chosen.is_empty() || matches!(engine, Engine::Auto | Engine::Uprobe),
             "--count works by uprobes, so it can't go with --engine {}\n  Leave out one of the two.",
@@ -53,6 +61,7 @@ impl Method {
             chosen,
             modules: Vec::new(),
             waits: false,
+            timed: Options::timed(&latency),
         })
     }
 }
@@ -92,7 +101,7 @@ pub struct Arguments {
     #[arg(long)]
     waits: bool,
     /// Leave the program's code as it is, as for a debugger; counting is then slower
-    #[arg(long)]
+    #[arg(long, conflicts_with = "latency")]
     keep_code: bool,
     /// As root, run the command as this user. Under sudo: --user "$USER"
     #[arg(short, long, value_name = "NAME|UID", conflicts_with = "pids")]
@@ -236,10 +245,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         account.is_none() || us.is_root(),
         "only root can run a command as another user\n  Run arcprof with sudo, or leave out --user."
     );
+    let timed = Arc::clone(&options.timed);
     let launch = Launch::prepare(arguments.command.clone(), account, options, arguments.keep_code)?;
     let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
     let prefixes = launch.gmon_prefixes();
-    destination.finish(launch.run(destination.checkpoints())?, Some(prefixes))
+    let status = destination.finish(launch.run(destination.checkpoints())?, Some(prefixes))?;
+    // The program's own failure comes first, and may be why its plugin or its child never ran.
+    match timed.check_matched() {
+        Err(error) if status == 0 => return Err(error),
+        Err(error) => complain("error", &error),
+        Ok(()) => {}
+    }
+    Ok(status)
 }
 
 fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {

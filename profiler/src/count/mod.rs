@@ -88,3 +88,26 @@ impl Log {
         program
     }
 }
+
+/// The length that a bucket of a timer stands for, in the units of its clock.
+fn middle_of_bucket(bucket: usize) -> u64 {
+    use crate::instrument::abi::BUCKET_BITS;
+    const _: () = assert!(BUCKET_BITS == sys::bpf::abi::BUCKET_BITS);
+    let shift = (bucket as u64 >> BUCKET_BITS).saturating_sub(1).min(u64::from(62 - BUCKET_BITS));
+    let top = (bucket as u64 - (shift << BUCKET_BITS)).min(2 << BUCKET_BITS);
+    (top << shift) + ((1 << shift) >> 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_stands_for_its_lengths_to_within_one_percent() {
+        for length in (0..300).chain((8..47).flat_map(|bits| [1 << bits, (3 << bits) - 1])) {
+            let shift = u64::ilog2(length | 64) - 6;
+            let middle = middle_of_bucket((length >> shift) as usize + 64 * shift as usize);
+            assert!(middle.abs_diff(length) <= length / 100, "{middle} for {length}");
+        }
+    }
+}

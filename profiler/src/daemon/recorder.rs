@@ -50,6 +50,7 @@ impl Recorder {
             engine: config.fixed.engine,
             chosen: Vec::new(),
             waits: config.fixed.waits,
+            timed: Arc::default(),
         };
         Ok(Recorder { machine: Machine::for_daemon(&options, wish)?, filter })
     }

@@ -7,6 +7,7 @@ mod foreign;
 mod frame;
 mod limits;
 mod mcount;
+mod others;
 mod plt;
 mod prologue;
 mod references;
@@ -29,7 +30,7 @@ use foreign::parse_any;
 pub use foreign::{Foreign, code_address, described_code, is_code};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
-pub use prologue::Return;
+pub use prologue::{Entry, Return};
 pub use symbols::{Symbol, Symbols};
 
 use crate::profile::{ElfAddr, FileOffset};

@@ -8,6 +8,8 @@ pub mod hooks;
 pub mod lookups;
 pub mod sites;
 pub mod stubs;
+mod timed;
 pub mod x86;
 
 pub use sites::FunctionFilter;
+pub use timed::TimedFunctions;

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::stubs::{Plans, Wanted};
-use crate::elf::Return;
+use super::TimedFunctions;
+use super::stubs::{End, Plans, ends_of_calls};
+use crate::elf::{Entry, Return, Symbol};
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
 use crate::target::files::{Code, CodeId};
@@ -32,6 +33,7 @@ struct Chosen {
 pub struct FunctionFilter {
     chosen: Option<Arc<Chosen>>,
     pub plans: Arc<Plans>,
+    pub timed: Arc<TimedFunctions>,
 }
 
 fn site(code: &Code, address: ElfAddr, kind: u8) -> Option<Site> {
@@ -59,22 +61,46 @@ pub fn switches(code: &Code) -> impl Iterator<Item = Site> {
     functions.into_iter().filter_map(|(name, kind)| start_of(code, name, kind))
 }
 
+/// The probe that meets each call of a function once. Its cookie says where the return address is.
+fn entry(code: &Code, entry: &Entry) -> Option<Site> {
+    let (kind, caller) = match entry.caller {
+        Return::OnStack(above) => (abi::ON_STACK, above),
+        Return::InFrame => (abi::IN_FRAME, 8),
+    };
+    let callee = entry.callee.0.wrapping_sub(entry.probe.0) as u16;
+    let cookie = Cookie { kind, caller, callee, serial: 0 };
+    Some(Site { offset: code.offset_of(entry.probe)?, cookie, is_call: entry.is_call })
+}
+
+/// For each of these functions, the probe at its entry and then those where its calls end. A function that can't
+/// be probed has none.
+pub fn timers(code: &Code, functions: &[Symbol]) -> Vec<Vec<Site>> {
+    let starts = Vec::from_iter(functions.iter().map(|it| it.addresses.start));
+    let probes = |(function, ends): (&Symbol, Vec<End>)| {
+        let first = code.entry(function.addresses.clone()).or_else(|| code.plain_entry(function));
+        let ends = ends.into_iter().filter_map(|End { address, is_past_return, is_call }| {
+            let kind = if is_past_return { abi::PAST_RETURN } else { abi::AT_RETURN };
+            Some(Site { is_call, ..site(code, ElfAddr(address), kind)? })
+        });
+        Some([entry(code, &first?)?].into_iter().chain(ends).collect())
+    };
+    functions
+        .iter()
+        .zip(ends_of_calls(code, &starts))
+        .map(|it| probes(it).unwrap_or_default())
+        .collect()
+}
+
 impl Chosen {
     fn find(&self, code: &Code) -> Arc<[Site]> {
         let functions = code.symbols().iter().filter(|symbol| (self.has_symbol)(&symbol.name));
         let sites = functions.filter_map(|function| {
             let addresses = function.addresses.clone();
-            let entry = match code.calls_counter(addresses.clone()) {
+            let found = match code.calls_counter(addresses.clone()) {
                 true => code.entry(addresses),
                 false => code.plain_entry(function).filter(|_| self.takes_any),
-            }?;
-            let (kind, caller) = match entry.caller {
-                Return::OnStack(above) => (abi::ON_STACK, above),
-                Return::InFrame => (abi::IN_FRAME, 8),
             };
-            let callee = entry.callee.0.wrapping_sub(entry.probe.0) as u16;
-            let cookie = Cookie { kind, caller, callee, serial: 0 };
-            Some(Site { offset: code.offset_of(entry.probe)?, cookie, is_call: entry.is_call })
+            entry(code, &found?)
         });
         sites.collect()
     }
@@ -83,7 +109,7 @@ impl Chosen {
 impl FunctionFilter {
     /// Counts all calls of `-pg` code, and those that these plans are for.
     pub fn with(plans: Plans) -> FunctionFilter {
-        FunctionFilter { chosen: None, plans: Arc::new(plans) }
+        FunctionFilter { chosen: None, plans: Arc::new(plans), timed: Arc::default() }
     }
 
     /// Counts some functions. Those without `-pg` are chosen only if `program` has none with it that is.
@@ -94,7 +120,7 @@ impl FunctionFilter {
         let mut chosen =
             Chosen { has_symbol: Box::new(has_symbol), takes_any: false, sites: Mutex::default() };
         chosen.takes_any = !program.any(|code| code.instrumented && !chosen.find(code).is_empty());
-        FunctionFilter { chosen: Some(Arc::new(chosen)), plans: Arc::default() }
+        FunctionFilter { chosen: Some(Arc::new(chosen)), ..FunctionFilter::default() }
     }
 
     pub fn is_all(&self) -> bool {
@@ -126,7 +152,19 @@ impl FunctionFilter {
 
     /// Whether some of those calls can be counted only by stubs.
     pub fn needs_stubs(&self, code: &Code) -> bool {
-        self.plans.are_asked_for() && self.plans.wanted(code) == Wanted::All
+        self.plans.is_asked_for(code)
+    }
+
+    pub fn times(&self, code: &Code) -> bool {
+        !self.timed.of(code).is_empty()
+    }
+
+    /// Whether mcount or a probe of `--count` counts this function.
+    pub fn counts(&self, code: &Code, function: &Symbol) -> bool {
+        let has_mcount = code.calls_counter(function.addresses.clone());
+        self.chosen.as_ref().map_or(has_mcount, |chosen| {
+            (chosen.has_symbol)(&function.name) && (has_mcount || chosen.takes_any)
+        })
     }
 
     /// Whether the file has a place at which calls are counted.

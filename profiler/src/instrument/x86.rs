@@ -4,6 +4,7 @@
 pub const BREAKPOINT: u8 = 0xcc;
 pub const CALL: u8 = 0xe8;
 pub const JUMP: u8 = 0xe9;
+pub const SHORT_JUMP: u8 = 0xeb;
 pub const RETURN: u8 = 0xc3;
 /// `mov $operand, %eax`: as long as a call, and harmless whatever its operand.
 pub const MOVE: u8 = 0xb8;

@@ -70,7 +70,7 @@ impl Attachment {
             if is_elsewhere { sample::Subject::RunningElsewhere } else { sample::Subject::Running };
         let (pids, filter) = (
             Vec::from_iter(processes.iter().map(|it| it.pid)),
-            options.filter(processes.iter().flat_map(Running::files)),
+            options.filter(processes.iter().flat_map(Running::files), Scope::Attached),
         );
         let wants = |process: &Running| process.files().any(|code| filter.wants(code));
         let descendants =
@@ -86,6 +86,15 @@ impl Attachment {
              Quote the pattern, so that the shell leaves it alone.",
             options.chosen.join(", ")
         );
+        if !options.timed.patterns.is_empty() {
+            let below = Vec::from_iter(
+                descendants()
+                    .filter(|_| children)
+                    .filter_map(|pid| Running::find(pid, &files).ok()),
+            );
+            processes.iter().chain(&below).try_for_each(|it| options.timed.check(it.files()))?;
+            options.timed.check_matched()?;
+        }
         let left_out = Vec::from_iter(descendants().filter(|_| !children));
         let command = process::command_line(processes[0].tid);
         let subject = Subject { scope: Scope::Attached, command, wish: None, files, filter };

@@ -35,6 +35,7 @@ impl Draft {
         files: &Files,
     ) -> Draft {
         let images: Vec<_> = measurements.files().into_iter().map(|id| files.get(id)).collect();
+        super::timed::sum_up(&mut measurements, filter, &images);
         notes::sum_up(&mut measurements, options, &images);
         Draft { measurements, images, filter: filter.clone() }
     }

@@ -52,7 +52,10 @@ impl Launch {
                 .spawn_scoped(scope, sample::warm_up)
                 .or_log("start a thread");
             let command = Command::find(words, account, &files)?;
-            let filter = options.filter(command.program.iter().map(|it| &it.code));
+            let filter = options.filter(command.program.iter().map(|it| &it.code), Scope::Launched);
+            if let Some(Program { code, .. }) = &command.program {
+                super::timed::check_program(&options.timed, code, &files)?;
+            }
             sample::check_frequency(options.frequency)?;
             // Each CPU takes four descriptors.
             let descriptors = sys::raise_descriptor_limit()?;

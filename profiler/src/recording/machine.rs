@@ -22,7 +22,7 @@ impl Machine {
         let (wish, files, filter) = (
             Some(std::sync::Arc::new(wish) as _),
             Files::default(),
-            options.filter([].into_iter()),
+            options.filter([].into_iter(), Scope::Machine),
         );
         let subject = Subject { scope: Scope::Machine, command: Vec::new(), wish, files, filter };
         Recorder::open(subject, options, sample::Subject::Running)

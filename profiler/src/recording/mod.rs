@@ -13,7 +13,9 @@ mod running;
 mod schedule;
 mod span;
 mod stragglers;
+mod timed;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use attach::{Attachment, Targets};
@@ -23,9 +25,10 @@ pub use machine::Machine;
 pub use span::Span;
 
 use crate::count::Engine;
-use crate::instrument::FunctionFilter;
 use crate::instrument::stubs::Plans;
+use crate::instrument::{FunctionFilter, TimedFunctions};
 use crate::profile::Choice;
+use crate::replay::Scope;
 use crate::symbolize::demangle;
 use crate::target::files::Code;
 
@@ -41,6 +44,7 @@ pub struct Options {
     /// Those of `--count-in`.
     pub modules: Vec<String>,
     pub waits: bool,
+    pub timed: Arc<TimedFunctions>,
 }
 
 impl Options {
@@ -48,12 +52,22 @@ impl Options {
         self.waits || matches!(self.engine, Engine::Uprobe | Engine::None)
     }
 
+    /// For the patterns of `--latency`.
+    pub fn timed(patterns: &[String]) -> Arc<TimedFunctions> {
+        Arc::new(TimedFunctions::new(patterns, demangle))
+    }
+
     /// `program` are the files that are known at the start.
-    fn filter<'a>(&self, program: impl Iterator<Item = &'a Code>) -> FunctionFilter {
-        if self.chosen.is_empty() {
-            return FunctionFilter::with(Plans::new(&self.modules));
-        }
-        let choice = Choice::new(&self.chosen);
-        FunctionFilter::at(move |symbol| choice.has(symbol, &demangle(symbol)), program)
+    fn filter<'a>(&self, program: impl Iterator<Item = &'a Code>, scope: Scope) -> FunctionFilter {
+        let by_stubs = scope == Scope::Launched && self.engine != Engine::Uprobe;
+        let mut filter = if self.chosen.is_empty() {
+            let timed = if by_stubs { Arc::clone(&self.timed) } else { Arc::default() };
+            FunctionFilter::with(Plans::new(&self.modules, timed))
+        } else {
+            let choice = Choice::new(&self.chosen);
+            FunctionFilter::at(move |symbol| choice.has(symbol, &demangle(symbol)), program)
+        };
+        filter.timed = Arc::clone(&self.timed);
+        filter
     }
 }

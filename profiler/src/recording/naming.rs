@@ -6,9 +6,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::instrument::FunctionFilter;
 use crate::profile::{
-    self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Series, Stack,
+    self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Series, SlowCall, Stack,
+    Timing,
 };
-use crate::replay::{Measurements, Sliced};
+use crate::replay::{Measurements, Sliced, Timings};
 use crate::symbolize::{Lines, Namer};
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
@@ -51,7 +52,12 @@ pub fn into_profile(
         let counts = move |start| plan.as_ref().is_some_and(|plan| plan.counts(start));
         (
             code.id,
-            Namer::counting(code, code.instrumented || filter.wants(code), counts, &mut tables),
+            Namer::counting(
+                code,
+                code.instrumented || filter.wants(code) || filter.times(code),
+                counts,
+                &mut tables,
+            ),
         )
     };
     let mut namers: BTreeMap<_, _> = images.iter().map(namer).collect();
@@ -113,7 +119,31 @@ pub fn into_profile(
             nanoseconds: time.total(),
             slices: series(&time),
         });
+    let (mut timings, mut slow_calls) = (Vec::new(), Vec::new());
+    for (&(thread, function), Timings { durations, slowest }) in &measurements.timings {
+        let (callee, mut by_slice) = (locations[&function], BTreeMap::<_, Vec<_>>::new());
+        for (&length, calls) in durations {
+            series(calls).iter().for_each(|(slice, calls)| {
+                by_slice.entry(slice).or_default().push((length, calls))
+            });
+        }
+        by_slice.extend(durations.is_empty().then(Default::default));
+        timings.extend(by_slice.into_iter().map(|(slice, calls)| Timing {
+            thread,
+            callee,
+            slice: slice as u32,
+            durations: calls.into_iter().collect(),
+        }));
+        slow_calls.extend(slowest.iter().map(|&(duration_ns, end)| SlowCall {
+            thread,
+            callee,
+            start_ns: end.saturating_sub(axis.began).saturating_sub(duration_ns),
+            duration_ns,
+        }));
+    }
     tables.finish(Profile {
+        timings,
+        slow_calls,
         waits: waits.collect(),
         runs: vec![run],
         processes: processes.collect(),

@@ -64,7 +64,7 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
         _ if run.calls_missing || engine == Engine::None => None,
         _ if !unmatched.is_empty() => Some(Note::NoSuchModule(unmatched)),
         _ if !run.chosen.is_empty() => run.engines.is_empty().then_some(Note::NothingChosen),
-        _ if has_pg => None,
+        _ if has_pg || !run.timed.is_empty() => None,
         Some(code) if code.linking == Linking::Static && !code.has_runtime() => {
             Some(Note::StaticWithoutPg)
         }

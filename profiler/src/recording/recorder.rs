@@ -104,7 +104,12 @@ impl<C: Counters> Recorder<C> {
             host: sys::host_name(),
             frequency: sampler.as_ref().map_or(0, |_| options.frequency),
             has_waits: options.waits && sampler.is_ok(),
-            chosen: options.chosen.clone(),
+            timed: options.timed.patterns.clone(),
+            // A timed function is counted too.
+            chosen: match options.chosen.is_empty() {
+                true => Vec::new(),
+                false => [&options.chosen[..], &options.timed.patterns].concat(),
+            },
             ..Run::default()
         };
         let measurements = Measurements::new(run, sampler.as_ref().map_or(0, |it| it.period_ns));

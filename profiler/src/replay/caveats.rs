@@ -104,6 +104,12 @@ pub enum Note {
     LateCpu,
     MissedCpus,
     LostRecords(u64),
+    TimedByUprobes,
+    UnsteadyClock,
+    NothingTimed,
+    /// Each has the name of the function.
+    NotTimed(String),
+    PartlyTimed(String),
     WaitsWithoutRoot,
     LostSwitches,
     /// In nanoseconds.

@@ -42,6 +42,7 @@ impl Model {
                 }
             }
             _ if !is_known => {}
+            EngineEvent::Returned(returns) => self.on_returns(pid, returns),
             EngineEvent::WillExec(announced) => self.process(pid).0.announced = announced,
             EngineEvent::Started(file, name) => self.on_start(pid, file, name),
             EngineEvent::Mapped(space) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Gap, Note};
 use crate::profile::RuntimeAddr;
 use crate::target::files::{Code, CodeId};
-use crate::target::space::Space;
+use crate::target::space::{Place, Space};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Deserialize,
@@ -61,6 +61,22 @@ pub struct Counts {
     pub arena: Option<u32>,
     /// Any process with that arena may have made them, since pids mean nothing in its namespace.
     pub is_pooled: bool,
+}
+
+/// The timed calls of one function that have returned in one thread.
+pub struct Returns {
+    pub tid: u32,
+    pub function: Place,
+    /// Lengths in nanoseconds, each with its number of calls.
+    pub durations: Vec<(u64, u64)>,
+    /// Those that may be among the slowest: how long each took, and when it returned.
+    pub slowest: Vec<(u64, u64)>,
+}
+
+impl Returns {
+    pub fn new(tid: u32, function: Place) -> Returns {
+        Returns { tid, function, durations: Vec::new(), slowest: Vec::new() }
+    }
 }
 
 /// One file's uprobes.
@@ -149,6 +165,7 @@ pub enum EngineEvent {
         on: bool,
     },
     Counted(Counts),
+    Returned(Returns),
     /// All the calls up to now have been `Counted`.
     AllRead,
     /// So many calls found no room.

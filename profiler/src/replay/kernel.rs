@@ -149,7 +149,9 @@ impl Model {
         if record.inode != 0 {
             self.set_file(pid, &code, &String::from_utf8_lossy(&record.name));
         }
-        let is_wanted = code.instrumented || self.settings.filter.wants(&code);
+        let is_wanted = code.instrumented
+            || self.settings.filter.wants(&code)
+            || self.settings.filter.times(&code);
         let program = self.program(pid);
         // A program's own file comes before the glibc that counts for it.
         let matters = is_wanted || code.has_runtime() && program.maps.space.is_instrumented();

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::slices::{Axis, Sliced};
-use super::{Caveats, Engine, Gap};
+use super::{Caveats, Engine, Gap, Timings};
 use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
@@ -68,6 +68,8 @@ pub struct Measurements {
     pub paused: FxHashMap<ThreadId, Sliced>,
     /// By thread, caller and callee.
     pub arcs: IndexMap<(ThreadId, Place, Place), Sliced, FxBuildHasher>,
+    /// By thread, and by the start of the function.
+    pub timings: IndexMap<(ThreadId, Place), Timings, FxBuildHasher>,
     /// Each with a process in which it was sampled, and the number of samples.
     pub entries: FxHashMap<Entry, (ProcessId, u32)>,
     /// Some calls were given to a relative of the process that made them.
@@ -172,7 +174,11 @@ impl Measurements {
     pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
         let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
         let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
-        callees.chain(callers).chain(self.frames.iter().map(|&(place, _)| (place, false)))
+        let timed = self.timings.keys().map(|&(_, function)| (function, false));
+        callees
+            .chain(callers)
+            .chain(timed)
+            .chain(self.frames.iter().map(|&(place, _)| (place, false)))
     }
 
     /// Every file that it refers to.

@@ -17,6 +17,7 @@ mod program;
 mod slices;
 #[cfg(test)]
 mod tests;
+mod timings;
 mod waits;
 mod words;
 
@@ -32,6 +33,7 @@ pub use measurements::{Measurements, ProcessRow};
 use program::{Program, Seen};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use slices::{Axis, Sliced};
+pub use timings::Timings;
 
 use crate::instrument::FunctionFilter;
 use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};

@@ -163,6 +163,18 @@ impl Display for Note {
                 unsampled, or under [unknown].".into(),
             Note::MissedCpus => "The program changed its affinity, and was not sampled on its new CPUs. Start \
                 arcprof with all the CPUs that the program will use.".into(),
+            Note::TimedByUprobes => "Calls were timed by uprobes, which add a few microseconds to each. A call that \
+                ends by a jump into another library is timed only if it was made directly, from the same file.".into(),
+            Note::UnsteadyClock => "This processor's clock may not tick at one rate, so the lengths of timed calls \
+                may be wrong. As root, --engine uprobe uses the kernel's clock.".into(),
+            Note::NothingTimed => "No function that --latency matches was called.".into(),
+            Note::NotTimed(name) => format!(
+                "{name} could not be timed, because its first instructions can't be patched or probed. Time its caller."
+            ),
+            Note::PartlyTimed(name) => format!(
+                "Some calls of {name} may have returned unseen, as by a jump into another library, and its \
+                 percentiles leave those out. Its caller may be easier to time."
+            ),
             Note::WaitsWithoutRoot => "Without root and eBPF, only sleeps of more than about 50 ms have stacks, and \
                 the time from a wake-up to getting a CPU counts as blocked. Each thread's total is whole. Root would \
                 add the stacks of short waits, which are now under [no stack].".into(),

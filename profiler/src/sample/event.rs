@@ -123,31 +123,33 @@ impl Event {
     /// The parser refuses a sample that has no registers, as that of an exiting thread has.
     pub(super) fn exiting(raw: &perf_event::Record) -> Option<Event> {
         const SAMPLE: u32 = 9;
-        let bytes = raw.to_contiguous();
-        let [ids, time]: [u64; 2] =
-            bytemuck::pod_read_unaligned(bytes.get(..16).filter(|_| raw.ty() == SAMPLE)?);
         let sample = Sample { in_kernel: true, ..Sample::default() };
-        Some(Event {
-            time,
-            pid: ids as u32,
-            tid: (ids >> 32) as u32,
-            what: PerfEvent::Sampled(sample.into()),
-        })
+        Event::with_ids_first(raw, PerfEvent::Sampled(sample.into())).filter(|_| raw.ty() == SAMPLE)
+    }
+
+    /// The parser refuses these records too, which have nothing but their ids and their time.
+    pub(super) fn switch(raw: &perf_event::Record) -> Option<Event> {
+        const SWITCH: u32 = 14;
+        const OUT: u16 = 1 << 13;
+        const PREEMPTED: u16 = 1 << 14;
+        let what = match (raw.ty(), raw.misc()) {
+            (SWITCH, misc) if misc & OUT != 0 => {
+                WaitEvent::Left { preempted: misc & PREEMPTED != 0 }
+            }
+            (SWITCH, _) => WaitEvent::CameBack,
+            _ => return None,
+        };
+        Event::with_ids_first(raw, PerfEvent::Wait(what))
+    }
+
+    fn with_ids_first(raw: &perf_event::Record, what: PerfEvent) -> Option<Event> {
+        let [ids, time]: [u64; 2] = bytemuck::pod_read_unaligned(raw.to_contiguous().get(..16)?);
+        Some(Event { time, pid: ids as u32, tid: (ids >> 32) as u32, what })
     }
 
     pub(super) fn new(raw: &perf_event::Record, parsed: Record) -> Option<Event> {
         const COMM_EXEC: u16 = 1 << 13;
-        const SWITCH_OUT: u16 = 1 << 13;
-        const PREEMPTED: u16 = 1 << 14;
         let (pid, tid, what) = match parsed {
-            Record::Switch => {
-                let [pid, tid] = bytemuck::pod_read_unaligned(raw.to_contiguous().get(..8)?);
-                let what = match raw.misc() & SWITCH_OUT {
-                    0 => WaitEvent::CameBack,
-                    _ => WaitEvent::Left { preempted: raw.misc() & PREEMPTED != 0 },
-                };
-                (pid, tid, PerfEvent::Wait(what))
-            }
             Record::Sample(sample) => {
                 let what = PerfEvent::Sampled(Box::new(Sample::new(&sample, raw.misc())));
                 return Some(Event {

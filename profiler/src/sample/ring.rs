@@ -26,6 +26,10 @@ impl Ring {
 
     pub fn drain(&mut self, inbox: &mut Inbox) {
         while let Some(raw) = self.ring.next_record() {
+            if let Some(event) = Event::switch(&raw) {
+                inbox.add(event);
+                continue;
+            }
             match raw.parse_record() {
                 Ok(Record::Lost(lost)) => self.lost += lost.lost,
                 Ok(Record::Throttle(_)) => inbox.throttles += 1,

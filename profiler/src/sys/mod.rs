@@ -11,6 +11,7 @@ pub mod shared_bytes;
 pub mod signals;
 pub mod socket;
 pub mod spawn;
+pub mod ticks;
 pub mod tracefs;
 pub mod wait;
 

@@ -9,6 +9,7 @@ use crate::count::Engine;
 use crate::count::uprobe::Placement;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Inheritance, Moment, Note};
 use crate::sys::OrLog;
+use crate::target::process;
 use crate::target::running::Running;
 
 /// Whether a step has failed because the program has ended, or has been replaced by an exec.
@@ -113,8 +114,28 @@ impl AttachedCounters {
         }
     }
 
+    /// Children do not inherit the timers' probes, and a main thread takes those with it when it ends.
+    fn keep_timing(&mut self, pid: u32, what: FollowUp) {
+        let Some(timers) = &mut self.timers else { return };
+        match what {
+            FollowUp::Born { parent, .. } => timers.miss(pid, parent, Gap::Late, &mut self.log),
+            FollowUp::MainThreadEnded if process::has_memory(pid) => {
+                timers.miss(pid, pid, Gap::ProbesLapsed, &mut self.log);
+                timers.remove(pid);
+            }
+            FollowUp::Loaded => {}
+            _ => return,
+        }
+        if let Some(Err(error)) = self.find(pid).map(|process| self.time(&process, true))
+            && process::has_memory(pid)
+        {
+            self.log.miss(pid, Gap::Failed(Cause::of(error)));
+        }
+    }
+
     pub(super) fn act_on(&mut self, pid: u32, what: FollowUp) {
         tracing::debug!(pid, ?what, "following up");
+        self.keep_timing(pid, what);
         match (what, self.members.get_mut(&pid)) {
             (FollowUp::Born { parent, time }, _) => self.on_birth(pid, parent, time),
             (FollowUp::MainThreadEnded, _) => self.check(pid, false, true),

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use handles::Handles;
 
 use super::inline::{self, AttachedAgents, NoRoom};
-use super::uprobe::AttachedUprobes;
+use super::uprobe::{AttachedUprobes, UprobeTimers};
 use super::{Counters, Engine, Log, Scan};
 use crate::instrument::FunctionFilter;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Moment, Note};
@@ -44,6 +44,7 @@ pub struct AttachedCounters {
     agents: AttachedAgents,
     /// Or why there are no uprobes.
     uprobes: Result<AttachedUprobes, Cause>,
+    timers: Option<UprobeTimers>,
     checked: u64,
     is_released: bool,
     log: Log,
@@ -72,6 +73,7 @@ impl AttachedCounters {
             agents: AttachedAgents::new(files, engine == Engine::Inline)
                 .context("cannot set up the inline engine")?,
             uprobes,
+            timers: UprobeTimers::load(filter)?,
             checked: 0,
             is_released: false,
             log: Log::default(),
@@ -121,6 +123,7 @@ impl AttachedCounters {
         self.describe(process);
         self.log.add_at(process.time, process.pid, EngineEvent::Adopting(true));
         let adopted = if counts { self.begin_counting(process) } else { Ok(None) };
+        let adopted = adopted.and_then(|note| self.time(process, false).map(|()| note));
         match &adopted {
             Ok(None) => {}
             Ok(Some(note)) => self.log.add(process.pid, EngineEvent::Noted(note.clone())),
@@ -128,6 +131,11 @@ impl AttachedCounters {
         }
         self.log.add(process.pid, EngineEvent::Adopting(false));
         adopted
+    }
+
+    fn time(&mut self, process: &Running, is_late: bool) -> Result<()> {
+        let Some(timers) = &mut self.timers else { return Ok(()) };
+        timers.place((process.pid, process.tid), process.files(), is_late, &mut self.log)
     }
 
     /// Gives the model the reason, in case the process's calls go uncounted.
@@ -296,6 +304,7 @@ impl AttachedCounters {
         }
         self.check_all(true);
         self.is_released = true;
+        self.timers.iter_mut().for_each(UprobeTimers::remove_all);
         for (&pid, member) in
             self.members.iter().filter(|(_, it)| it.arena.is_some() && it.pidfd.is_alive())
         {
@@ -350,7 +359,11 @@ impl Counters for AttachedCounters {
             member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));
             member.ended.is_some_and(|ended| ended < replayed)
         };
-        let gone = self.members.extract_if(is_over).map(|(pid, _)| pid).collect();
+        let gone = Vec::from_iter(self.members.extract_if(is_over).map(|(pid, _)| pid));
+        if let Some(timers) = &mut self.timers {
+            gone.iter().for_each(|&pid| timers.remove(pid));
+            timers.collect(scan, &mut self.log);
+        }
         let mut users = HashMap::<_, Vec<_>>::new();
         for (pid, arena) in self.members.iter().filter_map(|(&pid, it)| Some((pid, it.arena?))) {
             users.entry(arena).or_default().push(pid);

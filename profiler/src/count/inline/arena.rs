@@ -162,6 +162,9 @@ impl Arena {
         }
         add(arcs, Mappings::Snapshot(space));
         self.counters.arcs(&direct).for_each(|(arcs, mappings)| add(arcs, mappings));
+        for returns in self.counters.returns(&direct) {
+            log.add_at(time, pid, EngineEvent::Returned(returns));
+        }
     }
 
     fn read_losses(&mut self, log: &mut Log) {

@@ -1,12 +1,17 @@
 //! Which call site each counter of an arena's tables for the stubs belongs to.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::mem::offset_of;
 use std::sync::Arc;
 
-use crate::instrument::abi::{PAGE, StubLayout};
+use crate::count::middle_of_bucket;
+use crate::instrument::abi::{PAGE, StubLayout, Timer};
 use crate::instrument::stubs::Plan;
 use crate::profile::ElfAddr;
-use crate::replay::{Mappings, RawArc};
-use crate::target::space::{Mapping, Space};
+use crate::replay::{Mappings, RawArc, Returns};
+use crate::sys::ticks::Clock;
+use crate::target::space::{Mapping, Place, Space};
 
 /// A hash table has room for about one arc in this many bytes.
 const BYTES_FOR_AN_ARC: usize = 96;
@@ -19,6 +24,8 @@ pub struct DirectCalls {
     pub counter: usize,
     pub tid: u32,
     pub calls: u64,
+    /// What the counter before it has reached, and what it has itself.
+    pub totals: [u64; 2],
 }
 
 /// A file has the same counters in each process, wherever it is loaded.
@@ -46,7 +53,7 @@ impl Counters {
         if self.layout.pages == 0 {
             let spare = if may_load { SPARE[usize::from(is_asked)] } else { 0 };
             let (sites, entries) = plans.fold((spare, spare / 32), |(sites, entries), it| {
-                (sites + it.sites.len(), entries + it.entries)
+                (sites + it.counters(), entries + it.entries)
             });
             let hash_pages = (1 + entries * BYTES_FOR_AN_ARC / PAGE).min(MOST_HASH_PAGES);
             let pages = (hash_pages + (8 * sites).div_ceil(PAGE).max(1)) | 1;
@@ -55,14 +62,14 @@ impl Counters {
                 pages: pages as u32,
                 hash_pages: hash_pages as u32,
                 has_fsgsbase,
-                undoes: 0,
+                ..StubLayout::default()
             };
         }
         self.layout
     }
 
     pub fn used(&self) -> usize {
-        self.claims.last().map_or(0, |last| last.first + last.plan.sites.len())
+        self.claims.last().map_or(0, |last| last.first + last.plan.counters())
     }
 
     /// The offset of the file's first counter in a table, if there is room for them all.
@@ -72,18 +79,47 @@ impl Counters {
             return Some(offset(claim.first) as u32);
         }
         let first = self.used();
-        (!plan.sites.is_empty()
-            && offset(first + plan.sites.len()) <= self.layout.pages as usize * PAGE)
+        (plan.counters() > 0
+            && offset(first + plan.counters()) <= self.layout.pages as usize * PAGE)
             .then_some(())?;
         let offset = offset(first) as u32;
         self.claims.push(Claim { first, text: text.clone(), plan: Arc::clone(plan) });
         Some(offset)
     }
 
+    /// What these say of the timed functions.
+    pub fn returns(&self, direct: &[DirectCalls]) -> Vec<Returns> {
+        const WORDS: usize = size_of::<Timer>() / 8;
+        const FIRST_SLOW: usize = offset_of!(Timer, slowest) / 8;
+        const FIRST_BUCKET: usize = offset_of!(Timer, buckets) / 8;
+        let (mut all, clock) = (BTreeMap::new(), LazyCell::new(Clock::now));
+        for Claim { first, text, plan } in
+            self.claims.iter().filter(|it| !it.plan.timers.is_empty())
+        {
+            for &DirectCalls { counter, tid, calls, totals: [end, length] } in direct {
+                let Some(word) = counter.checked_sub(first + plan.sites.len()) else { continue };
+                let Some(timer) = plan.timers.get(word / WORDS) else { continue };
+                let function = Place { code: text.code.id, address: ElfAddr(timer.start) };
+                let returns =
+                    all.entry((tid, function)).or_insert_with(|| Returns::new(tid, function));
+                match word % WORDS {
+                    word @ FIRST_BUCKET.. => returns
+                        .durations
+                        .push((clock.nanoseconds(middle_of_bucket(word - FIRST_BUCKET)), calls)),
+                    word @ FIRST_SLOW.. if (word - FIRST_SLOW) % 2 == 1 => {
+                        returns.slowest.push((clock.nanoseconds(length), clock.time_of(end)))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        all.into_values().collect()
+    }
+
     /// For each file, the arcs of these calls and what their addresses refer to.
     pub fn arcs(&self, direct: &[DirectCalls]) -> impl Iterator<Item = (Vec<RawArc>, Mappings)> {
         self.claims.iter().map(move |Claim { first, text, plan }| {
-            let arc = |&DirectCalls { counter, tid, calls }| {
+            let arc = |&DirectCalls { counter, tid, calls, .. }| {
                 let site = plan.sites.get(counter.checked_sub(*first)?)?;
                 let [caller, callee] =
                     [site.end, site.callee].map(|it| text.runtime(ElfAddr(it.into())));

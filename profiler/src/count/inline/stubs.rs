@@ -17,6 +17,7 @@ use crate::instrument::agent::{self, symbols};
 use crate::instrument::stubs::{Plan, Plans, Purpose, Stubs, Wanted, served_by};
 use crate::profile::ElfAddr;
 use crate::replay::{Cause, EngineEvent, Gap};
+use crate::sys;
 use crate::sys::memory::constant_file;
 use crate::target::files::Files;
 use crate::target::memory::Memory;
@@ -25,6 +26,8 @@ use crate::target::space::{Mapping, Space, taken_addresses};
 
 /// Another thread may map something where stubs were to go.
 const MOST_TRIES: u32 = 5;
+/// How many timed calls can be under way: as a rule, and where address space is short.
+const OPEN_CALLS: [u64; 2] = [1 << 20, 1 << 14];
 
 /// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
 struct StubBudget {
@@ -85,6 +88,7 @@ fn identity(text: &Mapping) -> Option<(crate::target::files::CodeId, u64)> {
 
 impl Installer {
     pub fn new(plans: &Arc<Plans>, files: &Files) -> Installer {
+        sys::ticks::prepare();
         let budget = StubBudget { began: Instant::now(), given: 0 };
         Installer { plans: Arc::clone(plans), files: files.clone(), budget, jobs: HashMap::new() }
     }
@@ -94,7 +98,7 @@ impl Installer {
         if let Err(error) = outcome {
             tracing::debug!(pid, text.code.path, "no stubs: {error:#}");
         }
-        if self.plans.wanted(&text.code) == Wanted::All {
+        if self.plans.is_asked_for(&text.code) {
             let outcome = outcome.map_err(|error| Gap::NoStubs(Cause::of(error)));
             log.add(pid, EngineEvent::Stubbed(text.code.id, outcome));
         }
@@ -102,7 +106,7 @@ impl Installer {
 
     /// Plans what the process is to get. Returns what its agent needs to know first.
     pub fn prepare(&mut self, change: Change, arena: &mut Arena, log: &mut Log) -> StubLayout {
-        let Change { pid, space, before, .. } = change;
+        let Change { pid, space, before, is_frugal, .. } = change;
         let mut texts = Vec::from_iter(space.mappings().filter(|it| Plans::concern(&it.code)));
         let served =
             Vec::from_iter(space.mappings().filter_map(|it| Some((served_by(it)?, it.start().0))));
@@ -126,6 +130,7 @@ impl Installer {
             let plans = job.waiting.iter().map(|(_, plan)| &**plan);
             layout = StubLayout {
                 undoes: layout.undoes,
+                open_calls: u64::from(self.plans.time_any()) * OPEN_CALLS[usize::from(is_frugal)],
                 ..arena.counters.lay_out(plans, may_load, self.plans.are_asked_for())
             };
             self.jobs.retain(|&pid, _| process::exists(pid));
@@ -167,7 +172,7 @@ impl Installer {
                 .map_err(|why| anyhow!("{} rules stubs out, since {why}", text.code.name()))?;
             let is_new = new.contains(&text);
             ensure!(
-                is_new || plan.verdicts.is_empty(),
+                is_new || plan.verdicts.is_empty() && plan.timers.is_empty(),
                 "{} has run without stubs",
                 text.code.name()
             );
@@ -232,7 +237,8 @@ impl Installer {
         job: &mut Job,
         arena: &mut Arena,
     ) -> Result<(StubFile, File)> {
-        let counters = (!job.may_pause).then(|| arena.claim_counters(text, plan)).flatten();
+        let has_use = !job.may_pause || !plan.timers.is_empty();
+        let counters = (has_use.then(|| arena.claim_counters(text, plan)).flatten(), job.may_pause);
         let taken = taken_addresses(tid, process::heap_start(tid).context("it has ended")?)?;
         let stubs = Stubs::place(text, Arc::clone(plan), counters, &taken)?;
         let file = constant_file(&stubs.name(), &stubs.file(agent::base_in(&arena.snapshot(0))?))?;

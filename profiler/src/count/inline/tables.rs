@@ -275,9 +275,14 @@ impl<M: Shared> Tables<M> {
             let Some(taken) = table.taken.get_mut(index).filter(|taken| **taken < calls) else {
                 continue;
             };
-            let calls = calls - std::mem::replace(taken, calls);
+            let (total, calls) = (calls, calls - std::mem::replace(taken, calls));
             if let Some(counter) = counter {
-                direct.push(DirectCalls { counter, tid, calls });
+                direct.push(DirectCalls {
+                    counter,
+                    tid,
+                    calls,
+                    totals: [table.taken[index - 1], total],
+                });
                 continue;
             }
             let at = table.offset + size_of::<abi::Table>() + slot * size_of::<Slot>();

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use anyhow::{Result, ensure};
 
-use super::explain;
+use super::explain_counting;
 use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
 use super::maps::{self, ArcMaps, SWEEP_NS};
 use super::probes::{Prober, Probes};
@@ -88,7 +88,7 @@ pub struct AttachedUprobes {
 
 impl AttachedUprobes {
     pub fn load(filter: &FunctionFilter) -> Result<AttachedUprobes> {
-        explain(maps::programs(("MAP_VERSIONS", 1 << 14)).and_then(|programs| {
+        explain_counting(maps::programs(&[("MAP_VERSIONS", 1 << 14)]).and_then(|programs| {
             let may_inherit = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
             Ok(AttachedUprobes {
                 filter: filter.clone(),

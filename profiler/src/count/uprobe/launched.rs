@@ -10,7 +10,7 @@ use nix::sys::ptrace;
 
 use super::probes::{Prober, Probes};
 use super::process_table::{self, ProcessTable};
-use super::{explain, maps};
+use super::{UprobeTimers, explain_counting, maps};
 use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
 use crate::profile::RuntimeAddr;
@@ -38,6 +38,7 @@ pub struct LaunchedUprobes {
     prober: Prober,
     filter: FunctionFilter,
     process_table: ProcessTable,
+    timers: Option<UprobeTimers>,
     /// `None` for a process that has yet to execute its first program of ours.
     processes: HashMap<u32, Option<Handles>>,
     /// Children whose parent had profiling off at the fork.
@@ -47,12 +48,13 @@ pub struct LaunchedUprobes {
 impl LaunchedUprobes {
     pub fn load(files: &Files, filter: &FunctionFilter) -> Result<LaunchedUprobes> {
         let (prober, process_table) =
-            explain(maps::programs(process_table::SIZE).and_then(|programs| {
+            explain_counting(maps::programs(&[process_table::SIZE]).and_then(|programs| {
                 Ok((Prober::load(&programs, "count_launched")?, ProcessTable::of(&programs)?))
             }))?;
         let (files, filter, (processes, born_paused)) =
             (files.clone(), filter.clone(), Default::default());
-        Ok(LaunchedUprobes { files, prober, filter, process_table, processes, born_paused })
+        let timers = UprobeTimers::load(&filter)?;
+        Ok(LaunchedUprobes { files, prober, filter, process_table, timers, processes, born_paused })
     }
 
     /// Refuses a program that would need too many probes.
@@ -62,7 +64,7 @@ impl LaunchedUprobes {
 
     /// Probes the chosen functions of a plugin, which nothing has held back.
     pub fn on_load(&mut self, pid: u32, log: &mut Log) {
-        if !self.filter.is_all() {
+        if !self.filter.is_all() || self.timers.is_some() {
             self.probe(pid, Moment::WhileRunning, log).or_log("probe a plugin");
         }
     }
@@ -106,6 +108,7 @@ impl LaunchedUprobes {
 
     pub fn on_end(&mut self, pid: u32) {
         self.born_paused.remove(&pid);
+        self.timers.iter_mut().for_each(|timers| timers.remove(pid));
         if let Some(Some(probed)) = self.processes.remove(&pid) {
             self.process_table.retire(probed.serial);
         }
@@ -114,6 +117,7 @@ impl LaunchedUprobes {
     pub fn collect(&mut self, scan: Scan, log: &mut Log) {
         let read = self.process_table.collect(scan, log);
         log.check(read);
+        self.timers.iter_mut().for_each(|timers| timers.collect(scan, log));
     }
 
     fn probed(&mut self, pid: u32) -> Option<&mut Handles> {
@@ -152,6 +156,10 @@ impl LaunchedUprobes {
                     probed.serial,
                 )?);
             }
+        }
+        if let Some(timers) = &mut self.timers {
+            let files = space.mappings().map(|mapping| &mapping.code);
+            timers.place((pid, probed.anchor), files, moment != Moment::WhileHeld, log)?;
         }
         if moment == Moment::WhileHeld {
             log.add(pid, EngineEvent::Mapped(Arc::clone(&space)));

@@ -16,11 +16,12 @@ use crate::sys::bpf::{self, Programs};
 /// Reading the maps walks every bucket, so ended processes wait this long for each other.
 pub const SWEEP_NS: u64 = 1_000_000_000;
 
-pub fn programs(more: (&str, u32)) -> Result<Arc<Programs>> {
+pub fn programs(more: &[(&str, u32)]) -> Result<Arc<Programs>> {
     // Entries that are allocated in advance take 80 bytes each, and those of `ARCS` 8 more for each CPU.
     let (arcs, spill) =
         if bpf::allocates_lazily() { (1 << 20, 1 << 20) } else { (1 << 14, 1 << 19) };
-    Programs::new(&[("ARCS", arcs), ("SPILL", spill), ("NOTICES", 4 << 20), more]).map(Arc::new)
+    Programs::new(&[&[("ARCS", arcs), ("SPILL", spill), ("NOTICES", 4 << 20)], more].concat())
+        .map(Arc::new)
 }
 
 pub struct ArcMaps {

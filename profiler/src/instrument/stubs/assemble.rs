@@ -2,6 +2,7 @@
 //!
 //! The code is made as if the file of stubs began at address 0 of the file that it serves.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use iced_x86::{Code, Instruction, OpKind};
@@ -10,8 +11,10 @@ use super::births::Birth;
 use super::opening::ends_flow;
 use super::survey::Text;
 use crate::elf::Return;
-use crate::instrument::abi::{CALLER_BELOW, GRANULE, Origins, RAX_BELOW};
-use crate::instrument::agent::symbols;
+use crate::instrument::abi::{
+    CALLER_BELOW, GRANULE, Origins, RAX_BELOW, RETURN_BELOW, TIMER_BELOW, Timer,
+};
+use crate::instrument::agent::{Symbol, symbols};
 use crate::instrument::x86::{BREAKPOINT, CALL, JUMP, SYSCALL};
 
 /// The point in the program that an instruction stands for.
@@ -44,6 +47,16 @@ enum Target {
     Local(u64),
 }
 
+/// The timers that are to be stopped before some instructions, by the addresses of those.
+#[derive(Default)]
+pub struct Stops {
+    pub at_returns: BTreeMap<u64, Vec<usize>>,
+    /// These follow calls.
+    pub past_returns: BTreeMap<u64, Vec<usize>>,
+}
+
+const STORE_RAX_AT_RSP: [u8; 4] = [0x48, 0x89, 0x44, 0x24];
+
 /// Code that can go anywhere among the stubs.
 #[derive(Default)]
 pub struct Piece {
@@ -52,6 +65,8 @@ pub struct Piece {
     origins: Vec<(usize, Origin)>,
     /// Where each distance is, and where its instruction ends.
     distances: Vec<(usize, usize, Target)>,
+    /// Where each timer's offset from the file's first is.
+    timers: Vec<usize>,
 }
 
 impl Piece {
@@ -76,13 +91,60 @@ impl Piece {
         piece
     }
 
+    /// Calls a routine of the agent's for each of these timers. The timed call's return address is so many
+    /// bytes above the stack pointer, or else in the frame.
+    fn time(&mut self, origin: Origin, above: Option<i32>, timers: &[usize], routine_at: Symbol) {
+        const LOAD: u8 = 0x8b;
+        const LOAD_ADDRESS: u8 = 0x8d;
+        let origin = origin.counting();
+        let below = |bytes: u8| [(bytes + 8).wrapping_neg()];
+        let to_rax = |piece: &mut Piece, opcode| match above {
+            Some(above) => piece.add(origin, &[&[0x48, opcode, 0x84, 0x24], &above.to_le_bytes()]),
+            None => piece.add(origin, &[&[0x48, opcode, 0x45, 0x08]]),
+        };
+        for (index, &timer) in timers.iter().enumerate() {
+            self.add(origin, &[&STORE_RAX_AT_RSP, &below(RAX_BELOW)]);
+            // Past a return, the first of these calls overwrites the return address.
+            if index == 0 {
+                to_rax(self, LOAD);
+                self.add(origin, &[&STORE_RAX_AT_RSP, &below(RETURN_BELOW)]);
+            }
+            to_rax(self, LOAD_ADDRESS);
+            // movq $offset, N(%rsp); call *routine(%rip)
+            let offset = (timer * size_of::<Timer>()) as u32;
+            self.add(
+                origin,
+                &[&[0x48, 0xc7, 0x44, 0x24], &below(TIMER_BELOW), &offset.to_le_bytes()],
+            );
+            self.timers.push(self.len() - 4);
+            self.refer(
+                origin,
+                &[0xff, 0x15],
+                Target::Stubs(routine_at.offset_in(symbols::STUB_HEAD) - 8),
+            );
+        }
+    }
+
+    /// Starts the timer, if there is one, of the function that begins here.
+    pub fn start(function: u64, timer: Option<usize>) -> Piece {
+        let mut piece = Piece::default();
+        piece.time(Origin::at(function), Some(0), timer.as_slice(), symbols::HEAD_START_TIMER_AT);
+        piece
+    }
+
     /// Copies these instructions, and returns the last.
-    fn copy(&mut self, text: Text, addresses: Range<u64>) -> Option<Instruction> {
+    fn copy(&mut self, text: Text, addresses: Range<u64>, stops: &Stops) -> Option<Instruction> {
         let (mut decoder, mut last, mut inner) =
             (text.decoder(addresses.clone()), None, Vec::new());
+        let first = self.origins.len();
         while decoder.can_decode() {
             let it = decoder.decode();
             let (origin, bytes) = (Origin::at(it.ip()), &text.from(it.ip())[..it.len()]);
+            for (above, stops) in [(-8, &stops.past_returns), (0, &stops.at_returns)] {
+                if let Some(timers) = stops.get(&it.ip()) {
+                    self.time(origin, Some(above), timers, symbols::HEAD_STOP_TIMER_AT);
+                }
+            }
             if it.op0_kind() == OpKind::NearBranch64 {
                 let condition = bytes[it.len() - if it.is_jcc_near() { 5 } else { 2 }] & 0xf;
                 let opcode =
@@ -104,7 +166,9 @@ impl Piece {
             last = Some(it);
         }
         for (index, to) in inner {
-            if let Some(&(copy, _)) = self.origins.iter().find(|(_, origin)| origin.address == to) {
+            if let Some(&(copy, _)) =
+                self.origins[first..].iter().find(|(_, origin)| origin.address == to)
+            {
                 self.distances[index].2 = Target::Local(copy as u64);
             }
         }
@@ -112,17 +176,25 @@ impl Piece {
     }
 
     /// Runs these instructions of a function's, and goes on at `resumes`.
-    pub fn moved(text: Text, addresses: Range<u64>, resumes: u64) -> Piece {
-        let mut piece = Piece::default();
-        if !piece.copy(text, addresses.clone()).is_some_and(|last| ends_flow(&last)) {
-            piece.refer(Origin::at(addresses.end), &[JUMP], Target::Text(resumes));
+    pub fn moved(text: Text, addresses: Range<u64>, resumes: u64, stops: &Stops) -> Piece {
+        Piece::default().then_moved(text, addresses, resumes, stops)
+    }
+
+    pub fn then_moved(
+        mut self,
+        text: Text,
+        addresses: Range<u64>,
+        resumes: u64,
+        stops: &Stops,
+    ) -> Piece {
+        if !self.copy(text, addresses.clone(), stops).is_some_and(|last| ends_flow(&last)) {
+            self.refer(Origin::at(addresses.end), &[JUMP], Target::Text(resumes));
         }
-        piece
+        self
     }
 
     /// Has the near counter count a call of `callee`. With `returns`, that one's `ret` ends the stub.
     fn count(&mut self, origin: Origin, caller: Return, callee: u64, returns: bool) {
-        const STORE_RAX_AT_RSP: [u8; 4] = [0x48, 0x89, 0x44, 0x24];
         let (origin, more) = (origin.counting(), if returns { 0 } else { 8 });
         self.add(origin, &[&STORE_RAX_AT_RSP, &[(RAX_BELOW + more).wrapping_neg()]]);
         match caller {
@@ -170,9 +242,20 @@ impl Piece {
     }
 
     /// What the call in a function's opening leads to.
-    pub fn early_call(start: u64, call: &Instruction, caller: Return, is_of_mcount: bool) -> Piece {
+    pub fn early_call(
+        start: u64,
+        call: &Instruction,
+        caller: Return,
+        is_of_mcount: bool,
+        timer: Option<usize>,
+    ) -> Piece {
         let (mut piece, origin) =
             (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
+        let above = match caller {
+            Return::OnStack(above) => Some(i32::from(above) + 8),
+            Return::InFrame => None,
+        };
+        piece.time(origin, above, timer.as_slice(), symbols::HEAD_START_TIMER_AT);
         piece.count(
             origin,
             caller,
@@ -198,7 +281,7 @@ impl Piece {
         let (call, resumes) = (addresses.end - SYSCALL.len() as u64, addresses.end);
         let (before, after) = (Origin::at(call), Origin::at(resumes));
         let mut first = Piece::default();
-        first.copy(text, addresses.start..call);
+        first.copy(text, addresses.start..call, &Stops::default());
         let mut pieces = vec![first];
         for number in numbers.iter().map(|number| number.to_le_bytes()) {
             let mut piece = Piece::default();
@@ -242,6 +325,8 @@ pub struct Assembly {
     pub copied_jumps: Vec<(u32, u32)>,
     /// Where each counter's offset from `%gs` is. It has the offset from this file's first counter.
     pub counters: Vec<u32>,
+    /// The same for the timers, which follow the counters. Each has the offset from the first timer.
+    pub timers: Vec<u32>,
 }
 
 impl Assembly {
@@ -279,6 +364,7 @@ impl Assembly {
         let start = self.code.len();
         self.code.extend(&piece.bytes);
         piece.origins.iter().for_each(|&(at, origin)| self.describe(start + at, origin));
+        self.timers.extend(piece.timers.iter().map(|at| (start + at) as u32));
         for &(at, end, target) in &piece.distances {
             let to = match target {
                 Target::Text(to) | Target::Site(to, _) => {

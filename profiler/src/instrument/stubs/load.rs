@@ -39,18 +39,24 @@ pub struct Stubs {
     pub start: u64,
     /// The offset from `%gs` of their first counter. Without one, every call is counted at its callee.
     pub counters: Option<u32>,
+    /// That of their first timer.
+    timers: u32,
 }
 
 impl Stubs {
-    /// `taken` are the addresses that are in use or must stay free, in order.
+    /// `taken` are the addresses that are in use or must stay free, in order. `first` is the offset from `%gs` of the
+    /// plan's counters, if there is room for them. With `may_pause`, those of the sites go unused.
     pub fn place(
         text: &Mapping,
         plan: Arc<Plan>,
-        counters: Option<u32>,
+        (first, may_pause): (Option<u32>, bool),
         taken: &[Range<u64>],
     ) -> Result<Stubs> {
         let bias = text.runtime(ElfAddr(0)).context("its file can't be read")?.0;
-        let mut stubs = Stubs { text: text.clone(), plan, bias, start: 0, counters };
+        ensure!(first.is_some() || plan.timers.is_empty(), "there is no room for its timers");
+        let (counters, timers) =
+            (first.filter(|_| !may_pause), first.unwrap_or(0) + 8 * plan.sites.len() as u32);
+        let mut stubs = Stubs { text: text.clone(), plan, bias, start: 0, counters, timers };
         let ends = text.code.segments.iter().map(|it| (it.addresses.start, it.zeroed_end));
         let (low, high) = (
             bias + ends.clone().map(|it| it.0).min().unwrap_or(0),
@@ -106,7 +112,12 @@ impl Stubs {
             (StubFile::COUNTS, witness.is_some()),
             (StubFile::DIRECT, self.counters.is_some()),
             (StubFile::BIRTHS, plan.has(Purpose::Birth)),
-            (StubFile::ESSENTIAL, !plan.verdicts.is_empty() || self.text.code.has_runtime()),
+            (
+                StubFile::ESSENTIAL,
+                !plan.verdicts.is_empty()
+                    || !plan.timers.is_empty()
+                    || self.text.code.has_runtime(),
+            ),
         ];
         StubFile {
             start: self.start,
@@ -142,6 +153,8 @@ impl Stubs {
             (symbols::HEAD_IS_CLOSED_AT, symbols::NEAR_IS_CLOSED),
             (symbols::HEAD_MISS_AT, symbols::NEAR_MISS),
             (symbols::HEAD_ON_ZERO_AT, symbols::ON_ZERO),
+            (symbols::HEAD_START_TIMER_AT, symbols::START_TIMER),
+            (symbols::HEAD_STOP_TIMER_AT, symbols::STOP_TIMER),
         ] {
             fill(field, &(agent + place.address).to_le_bytes());
         }
@@ -149,6 +162,7 @@ impl Stubs {
             .distances
             .iter()
             .for_each(|&at| shift(&mut bytes, at, self.bias.wrapping_sub(self.start)));
+        assembly.timers.iter().for_each(|&at| shift(&mut bytes, at, self.timers.into()));
         if let Some(first) = self.counters {
             assembly.counters.iter().for_each(|&at| shift(&mut bytes, at, first.into()));
             for &(at, end) in &assembly.copied_jumps {
@@ -200,6 +214,9 @@ impl Stubs {
             live[at..][..opcode.len()].copy_from_slice(opcode);
             live[at + opcode.len()..][..4].copy_from_slice(&distance);
             is_changed[at / PAGE] = true;
+        }
+        for (at, hop) in &self.plan.hops {
+            live[(self.bias + u64::from(*at) - start) as usize..][..hop.len()].copy_from_slice(hop);
         }
         let mut at = 0;
         for pages in is_changed.chunk_by(|one, next| one == next) {

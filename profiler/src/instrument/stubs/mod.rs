@@ -6,20 +6,26 @@
 
 mod assemble;
 mod births;
+mod detours;
 mod load;
 mod opening;
 mod plan;
 mod planner;
+mod returns;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod timers;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use load::{Stubs, served_by};
 pub use plan::{Plan, Purpose, Wanted};
+pub use returns::{End, ends_of_calls};
+pub use timers::Reach;
 
+use super::TimedFunctions;
 use crate::elf::{AGENT, Linking};
 use crate::profile::Choice;
 use crate::target::files::{Code, CodeId};
@@ -33,20 +39,32 @@ pub type Outcome = Result<(Arc<Plan>, Result<(), String>), String>;
 pub struct Plans {
     /// The files that are counted although they were not built with `-pg`.
     modules: Option<Choice>,
+    timed: Arc<TimedFunctions>,
     made: Mutex<HashMap<CodeId, Arc<OnceLock<Outcome>>>>,
 }
 
 impl Plans {
-    pub fn new(patterns: &[String]) -> Plans {
+    pub fn new(patterns: &[String], timed: Arc<TimedFunctions>) -> Plans {
         Plans {
             modules: (!patterns.is_empty()).then(|| Choice::new(patterns)),
+            timed,
             made: Mutex::default(),
         }
     }
 
-    /// Whether the user has asked for any code without `-pg`.
+    /// Whether the user has asked for anything that only stubs can do.
     pub fn are_asked_for(&self) -> bool {
-        self.modules.is_some()
+        self.modules.is_some() || self.time_any()
+    }
+
+    /// Whether any of that is in this file.
+    pub fn is_asked_for(&self, code: &Code) -> bool {
+        self.are_asked_for()
+            && (self.wanted(code) == Wanted::All || !self.timed.of(code).is_empty())
+    }
+
+    pub fn time_any(&self) -> bool {
+        !self.timed.patterns.is_empty()
     }
 
     /// Whether stubs ever go into this file, or need to know what it does.
@@ -61,6 +79,7 @@ impl Plans {
         match &self.modules {
             _ if !Plans::concern(code) => Wanted::None,
             Some(choice) if choice.has_module(&code.path) => Wanted::All,
+            _ if !self.timed.of(code).is_empty() => Wanted::WithMcount,
             // If it patched itself, there would be no way back that kept glibc's hooks.
             _ if code.linking == Linking::Static && code.uses("mprotect") => Wanted::None,
             _ if code.instrumented => Wanted::WithMcount,
@@ -75,7 +94,9 @@ impl Plans {
     pub fn make(&self, code: &Code) -> Outcome {
         let words = |error: anyhow::Error| format!("{error:#}");
         let make = || {
-            Plan::of(code, self.wanted(code))
+            self.timed.check([code])?;
+            let timed = Vec::from_iter(self.timed.of(code).iter().map(|it| it.addresses.start));
+            Plan::timing(code, self.wanted(code), &timed)
                 .map(|(plan, counted)| (Arc::new(plan), counted.map_err(words)))
         };
         self.cell(code.id).get_or_init(|| make().map_err(words)).clone()

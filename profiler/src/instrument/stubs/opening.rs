@@ -153,11 +153,11 @@ fn with_early_call(
     }
 }
 
-fn takes_flags(text: Text, function: &Function) -> bool {
+pub fn takes_flags(text: Text, code: Range<u64>) -> bool {
     const STATUS: u32 =
         RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::CF | RflagsBits::PF;
     let mut unset = STATUS;
-    for it in text.decoder(function.addresses.clone()).into_iter().take(16) {
+    for it in text.decoder(code).into_iter().take(16) {
         // `sbb %eax, %eax` and `pushf` read them too, but a system call's only passes them on.
         if it.rflags_read() & unset != 0 && it.flow_control() != FlowControl::Call {
             return true;
@@ -183,7 +183,7 @@ pub fn without_mcount(
         }
         () if function.is_handwritten => Some(Refusal::Handwritten),
         () if function.is_garbled => Some(Refusal::Garbled),
-        () => takes_flags(text, function).then_some(Refusal::TakesFlags),
+        () => takes_flags(text, start..end).then_some(Refusal::TakesFlags),
     };
     refusal.map_or(Ok(()), Err)?;
     // A call of the function itself is a call like any other. A jump from inside it is a loop.

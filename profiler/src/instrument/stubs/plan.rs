@@ -9,7 +9,9 @@ use super::births;
 use super::opening::{JUMP_BYTES, Refusal};
 use super::planner::Planner;
 use super::survey::Text;
+use super::timers::{Reach, Timer};
 use crate::elf::Image;
+use crate::instrument::abi;
 use crate::instrument::x86::JUMP;
 
 /// Which of a file's functions are to be counted.
@@ -57,15 +59,25 @@ pub struct Plan {
     pub verdicts: Vec<(u64, Option<Refusal>)>,
     /// How many functions have a stub at their opening.
     pub entries: usize,
+    /// In order of address, which is their order after the counters of the sites.
+    pub timers: Vec<Timer>,
+    /// Short jumps, each to a patch in the same page.
+    pub hops: Vec<(u32, [u8; 2])>,
 }
 
 impl Plan {
     /// Fails if the process of this file can't have any stubs. The inner error is why none of this file's
     /// functions is counted.
     pub fn of(image: &Image, wanted: Wanted) -> Result<(Plan, Result<()>)> {
+        Plan::timing(image, wanted, &[])
+    }
+
+    /// The same, where the functions that begin at these addresses are timed, and so counted.
+    pub fn timing(image: &Image, wanted: Wanted, timed: &[u64]) -> Result<(Plan, Result<()>)> {
         ensure!(!image.defines_counter, "it has an mcount of its own");
         image.meddling.map_or(Ok(()), |how| Err(anyhow!(how)))?;
-        let mut plan = Plan { assembly: Assembly::new(), ..Plan::default() };
+        let timers = timed.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
+        let mut plan = Plan { assembly: Assembly::new(), timers, ..Plan::default() };
         let counted = image.with_bytes(|file| {
             let text = match Text::of(image, file) {
                 Ok(text) => text,
@@ -90,7 +102,7 @@ impl Plan {
                 plan.patches.push(Patch { purpose: Purpose::Birth, opcode: &[JUMP], end, stub });
             }
             if wanted != Wanted::None && can_patch.is_ok() {
-                Planner::new(text, &births)?.plan(wanted, &mut plan);
+                Planner::new(text, &births, timed)?.plan(wanted, &mut plan);
             }
             Ok(can_patch)
         });
@@ -110,6 +122,11 @@ impl Plan {
     /// A later patch of an instruction takes the place of an earlier one.
     pub(super) fn patch(&mut self, purpose: Purpose, opcode: &'static [u8], end: u64, stub: u32) {
         self.patches.push(Patch { purpose, opcode, end: end as u32, stub });
+    }
+
+    /// How many words it needs in each thread's table.
+    pub fn counters(&self) -> usize {
+        self.sites.len() + self.timers.len() * size_of::<abi::Timer>() / 8
     }
 
     pub fn has(&self, purpose: Purpose) -> bool {

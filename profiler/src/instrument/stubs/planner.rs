@@ -11,6 +11,7 @@ use super::births::Birth;
 use super::opening::{self, JUMP_BYTES, Opening, Refusal, is_in_one_page};
 use super::plan::{Plan, Purpose, Site, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
+use super::timers::{self, Timers};
 use crate::elf::Linking;
 use crate::instrument::lookups;
 use crate::instrument::x86::{CALL, IDLE_PREFIX, JUMP};
@@ -44,17 +45,19 @@ pub struct Planner<'a> {
     births: &'a [Birth],
     /// The functions that hooks take over.
     hooked: Vec<Range<u64>>,
+    timers: Timers,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(text: Text<'a>, births: &'a [Birth]) -> Result<Planner<'a>> {
+    pub fn new(text: Text<'a>, births: &'a [Birth], timed: &[u64]) -> Result<Planner<'a>> {
         let survey = Survey::of(text);
         let uses_gs = |it: &Function| it.uses_gs && !survey.may_hold_data(it);
         ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
         // `syscall` has no hook, but only a birth.
         let syscall = text.image.runtime("syscall");
         let hooked = text.image.runtime_functions().filter(|&it| Some(it) != syscall.as_ref());
-        Ok(Planner { text, survey, births, hooked: hooked.cloned().collect() })
+        let timers = Timers::new(text, &survey, timed);
+        Ok(Planner { text, survey, births, timers, hooked: hooked.cloned().collect() })
     }
 
     fn is_hooked(&self, addresses: &Range<u64>) -> bool {
@@ -86,9 +89,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Makes the stub for a function's opening. Returns what is then known of the function.
-    fn enter(&self, function: &Function, wanted: Wanted, plan: &mut Plan) -> Entered {
+    fn enter(&self, index: usize, wanted: Wanted, plan: &mut Plan) -> Entered {
+        let (function, timer) = (&self.survey.functions[index], self.timers.of(index));
         let (text, Range { start, end }) = (self.text, function.addresses.clone());
-        let is_plain = wanted == Wanted::All && !function.calls_counter;
+        let is_plain = (wanted == Wanted::All || timer.is_some()) && !function.calls_counter;
+        let moved = |addresses, resumes| {
+            Piece::start(start, timer).then_moved(text, addresses, resumes, &self.timers.stops)
+        };
         let opening = match function.calls_counter {
             true => opening::with_mcount(text, function),
             false if is_plain && !self.survey.is_part(text.image, function) => {
@@ -100,9 +107,12 @@ impl<'a> Planner<'a> {
         };
         let (stub, mut body, mut taken) = (plan.assembly.begin(), None, start);
         plan.entries += usize::from(opening.is_some());
+        if let (Some(timer), Some(_)) = (timer, &opening) {
+            plan.timers[timer].reach = timers::Reach::All;
+        }
         match opening {
             Some(Opening::Moved(addresses)) => {
-                let moved = Piece::moved(text, addresses.clone(), addresses.end);
+                let moved = moved(addresses.clone(), addresses.end);
                 plan.assembly.add(&Piece::entry(start));
                 let shared = Piece::jump(start, plan.assembly.code.len() as u64);
                 plan.assembly.add(&moved);
@@ -111,9 +121,9 @@ impl<'a> Planner<'a> {
                 plan.patch(Purpose::Entry, &[JUMP], start + JUMP_BYTES, stub);
             }
             Some(Opening::Call { call, caller, is_of_mcount, can_be_copied }) => {
-                plan.assembly.add(&Piece::early_call(start, &call, caller, is_of_mcount));
+                plan.assembly.add(&Piece::early_call(start, &call, caller, is_of_mcount, timer));
                 taken = call.next_ip();
-                body = can_be_copied.then(|| (taken, Piece::moved(text, start..call.ip(), taken)));
+                body = can_be_copied.then(|| (taken, moved(start..call.ip(), taken)));
                 plan.patch(
                     Purpose::Entry,
                     if call.len() == 5 { &[CALL] } else { &[IDLE_PREFIX, CALL] },
@@ -125,7 +135,10 @@ impl<'a> Planner<'a> {
         }
         plan.copied.extend((taken > start).then_some(start as u32..taken as u32));
         // A function without -pg may be handwritten, and hold data that looks like a call.
-        let is_trusted = function.calls_counter || is_plain && !self.survey.may_hold_data(function);
+        // The calls of a timed function are diverted wherever they are.
+        let is_looked_at = is_plain || !plan.timers.is_empty();
+        let is_trusted =
+            function.calls_counter || is_looked_at && !self.survey.may_hold_data(function);
         Entered {
             body,
             untouched: (is_trusted && !self.is_hooked(&function.addresses)).then_some(taken..end),
@@ -181,8 +194,16 @@ impl<'a> Planner<'a> {
             {
                 continue;
             }
-            let (stub, body) =
-                (plan.assembly.begin(), Piece::moved(self.text, start..start, start));
+            let (stub, timer) = (plan.assembly.begin(), self.timers.of(index));
+            let body = Piece::start(start, timer).then_moved(
+                self.text,
+                start..start,
+                start,
+                &self.timers.stops,
+            );
+            if let Some(timer) = timer {
+                plan.timers[timer].reach = timers::Reach::All;
+            }
             plan.assembly.add(&Piece::entry(start));
             plan.assembly.add(&body);
             ways.iter().for_each(|&(end, _)| plan.patch(Purpose::Entry, &[], end, stub));
@@ -190,9 +211,19 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn plan(&self, wanted: Wanted, plan: &mut Plan) {
+    pub fn plan(self, wanted: Wanted, plan: &mut Plan) {
+        self.count(wanted, plan);
+        if !plan.timers.is_empty() {
+            let births = self.births.iter().map(|birth| birth.addresses.clone());
+            let reserved = Vec::from_iter(self.hooked.into_iter().chain(births));
+            self.timers.plan(self.text, &self.survey, &reserved, plan);
+        }
+    }
+
+    fn count(&self, wanted: Wanted, plan: &mut Plan) {
         let functions = &self.survey.functions;
-        let mut entered = Vec::from_iter(functions.iter().map(|it| self.enter(it, wanted, plan)));
+        let mut entered =
+            Vec::from_iter((0..functions.len()).map(|it| self.enter(it, wanted, plan)));
         self.enter_by_callers(&mut entered, plan);
         let mut sites = Vec::new();
         for (function, Entered { body, .. }) in functions.iter().zip(&entered) {

@@ -43,6 +43,11 @@ impl<'a> Text<'a> {
         rest().unwrap_or_default()
     }
 
+    /// Whether these bytes are anywhere in the file.
+    pub fn has(&self, bytes: &[u8]) -> bool {
+        memchr::memmem::find(self.file, bytes).is_some()
+    }
+
     pub fn decoder(&self, addresses: Range<u64>) -> Decoder<'a> {
         let bytes = self.from(addresses.start);
         let length = bytes.len().min(addresses.end.saturating_sub(addresses.start) as usize);

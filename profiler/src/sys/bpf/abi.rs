@@ -26,6 +26,9 @@ pub const LOADER: u8 = 5;
 /// A function's own prologue, before its frame pointer is set and after.
 pub const ON_STACK: u8 = 6;
 pub const IN_FRAME: u8 = 7;
+/// A `ret`, and the instruction after a call.
+pub const AT_RETURN: u8 = 8;
+pub const PAST_RETURN: u8 = 9;
 
 /// In an attached process, `process` and `map_version` of an [`ArcKey`] are one number: the microsecond
 /// at which the version began, shifted by this, and the pid.
@@ -132,3 +135,13 @@ pub struct WaitStack {
     pub chain: [u64; WAIT_CHAIN],
     pub stack: [u8; WAIT_PAGES * 4096],
 }
+
+/// In a timer's cookie, `callee` is the timer's number, with this bit if its entry is to count the call too.
+pub const COUNTS: u16 = 1 << 15;
+/// In the [`ArcKey`] of a timer, `process` and `map_version` are the pid and the tid. A `callee` below this is
+/// the timer's number, and `caller` is then a bucket.
+pub const TIMERS: u64 = COUNTS as u64;
+/// Each power of two has `1 << BUCKET_BITS` buckets.
+pub const BUCKET_BITS: u32 = 6;
+/// A timer's [`Notice`] is of a slow call. Its `kind` has the number, and the length shifted by this.
+pub const LENGTH_SHIFT: u32 = 15;

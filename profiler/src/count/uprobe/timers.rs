@@ -1,0 +1,171 @@
+//! Timing calls by uprobes. These have maps of their own, whichever engine counts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, ensure};
+
+use super::maps::ArcMaps;
+use super::probes::{Prober, Probes};
+use super::{explain, maps};
+use crate::count::{Log, Scan, middle_of_bucket};
+use crate::instrument::FunctionFilter;
+use crate::instrument::sites::{self, Site};
+use crate::profile::ElfAddr;
+use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, RawArc, Returns, WHOLE_RUN};
+use crate::sys;
+use crate::sys::bpf::abi::{self, Notice};
+use crate::target::files::{Code, CodeId};
+use crate::target::space::Place;
+
+pub struct UprobeTimers {
+    filter: FunctionFilter,
+    /// By pid. These close before the maps.
+    placed: HashMap<u32, Vec<Probes>>,
+    prober: Prober,
+    maps: ArcMaps,
+    /// By the numbers of their timers.
+    functions: Vec<(Code, ElfAddr)>,
+    sites: HashMap<CodeId, Vec<Site>>,
+    /// When the maps were last read.
+    read: u64,
+}
+
+impl UprobeTimers {
+    /// `None` if nothing is to be timed.
+    pub fn load(filter: &FunctionFilter) -> Result<Option<UprobeTimers>> {
+        let load = || {
+            let programs = maps::programs(&[("OPEN_CALLS", 1 << 17), ("SLOWEST", 1 << 14)])?;
+            let (placed, functions, sites) = Default::default();
+            let (prober, maps) = (Prober::load(&programs, "time_call")?, ArcMaps::of(&programs)?);
+            Ok(UprobeTimers {
+                filter: filter.clone(),
+                placed,
+                prober,
+                maps,
+                functions,
+                sites,
+                read: sys::now(),
+            })
+        };
+        let remedy = "To time calls without them, let arcprof start the program.";
+        (!filter.timed.patterns.is_empty())
+            .then(|| explain(load(), "time calls", remedy))
+            .transpose()
+    }
+
+    fn find_sites(&mut self, code: &Code, log: &mut Log) -> Result<Vec<Site>> {
+        self.filter.timed.check([code])?;
+        let (functions, mut all) = (self.filter.timed.of(code), Vec::new());
+        for (function, mut sites) in functions.iter().zip(sites::timers(code, &functions)) {
+            let timer = self.functions.len() as u16;
+            ensure!(u64::from(timer) < abi::TIMERS, "too many functions are timed");
+            self.functions.push((code.clone(), ElfAddr(function.addresses.start)));
+            sites.iter_mut().for_each(|site| site.cookie.callee = timer);
+            match sites.first_mut() {
+                Some(entry) if !self.filter.counts(code, function) => {
+                    entry.cookie.callee |= abi::COUNTS
+                }
+                Some(_) => {}
+                None => log
+                    .add(WHOLE_RUN, EngineEvent::Noted(Note::NotTimed(function.name.to_string()))),
+            }
+            all.extend(sites);
+        }
+        Ok(all)
+    }
+
+    /// Whether these probes count some of the file's functions, too.
+    fn counts_in(&self, code: &Code) -> bool {
+        self.sites.get(&code.id).into_iter().flatten().any(|it| it.cookie.callee & abi::COUNTS != 0)
+    }
+
+    /// Probes those of a process's files that have no probes yet. With `is_late`, they may have run since the
+    /// recording began.
+    pub fn place<'a>(
+        &mut self,
+        (pid, tid): (u32, u32),
+        files: impl Iterator<Item = &'a Code>,
+        is_late: bool,
+        log: &mut Log,
+    ) -> Result<()> {
+        for code in files {
+            let has = |probes: &Vec<Probes>| probes.iter().any(|it| it.code == *code);
+            if !self.filter.times(code) || self.placed.get(&pid).is_some_and(has) {
+                continue;
+            }
+            if !self.sites.contains_key(&code.id) {
+                let sites = self.find_sites(code, log)?;
+                self.sites.insert(code.id, sites);
+            }
+            let probes = self.prober.place(code, &self.sites[&code.id], (pid, tid), pid);
+            self.placed.entry(pid).or_default().push(probes.context("cannot time its calls")?);
+            log.add(WHOLE_RUN, EngineEvent::Noted(Note::TimedByUprobes));
+            if is_late && self.counts_in(code) {
+                log.miss(pid, Gap::Late);
+            }
+        }
+        Ok(())
+    }
+
+    /// For a process whose probes have gone, or that has had none at first. `like` is one with the same files.
+    pub fn miss(&self, pid: u32, like: u32, gap: Gap, log: &mut Log) {
+        if self.placed.get(&like).into_iter().flatten().any(|it| self.counts_in(&it.code)) {
+            log.miss(pid, gap);
+        }
+    }
+
+    pub fn remove(&mut self, pid: u32) {
+        self.placed.remove(&pid);
+    }
+
+    pub fn remove_all(&mut self) {
+        self.placed.clear();
+    }
+
+    pub fn collect(&mut self, scan: Scan, log: &mut Log) {
+        if scan > Scan::Ended {
+            let read = self.read(scan, log);
+            log.check(read);
+        }
+    }
+
+    fn read(&mut self, scan: Scan, log: &mut Log) -> Result<()> {
+        let mut all = BTreeMap::new();
+        let functions = &self.functions;
+        let mut add = |(pid, tid), timer: u64, change: &dyn Fn(&mut Returns)| {
+            if let Some((code, address)) = functions.get(timer as usize) {
+                let function = Place { code: code.id, address: *address };
+                change(all.entry((pid, tid, timer)).or_insert_with(|| Returns::new(tid, function)));
+            }
+        };
+        let since = std::mem::replace(&mut self.read, sys::now());
+        for ((pid, tid), mut arcs) in self.maps.read(scan, log)? {
+            for RawArc { caller, callee, calls, .. } in
+                arcs.extract_if(.., |it| it.callee.0 < abi::TIMERS)
+            {
+                add((pid, tid), callee.0, &|it| {
+                    it.durations.push((middle_of_bucket(caller.0 as usize), calls))
+                });
+            }
+            arcs.iter_mut().for_each(|arc| arc.tid = tid);
+            if !arcs.is_empty() {
+                let mappings = Mappings::Version { since, until: None, may_have_loaded: false };
+                log.add(
+                    pid,
+                    EngineEvent::Counted(Counts { arcs, mappings, arena: None, is_pooled: false }),
+                );
+            }
+        }
+        while let Some(Notice { time, kind, process, value }) = self.maps.next_notice() {
+            add((process, value), kind % abi::TIMERS, &|it| {
+                it.slowest.push((kind >> abi::LENGTH_SHIFT, time))
+            });
+        }
+        all.into_iter()
+            .for_each(|((pid, ..), returns)| log.add(pid, EngineEvent::Returned(returns)));
+        if scan == Scan::All {
+            self.maps.forget(|key| !self.placed.contains_key(&key.process));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Finding room for a jump to a stub in the middle of a function.
+//!
+//! A *detour* is a run of instructions that a stub runs in their place. No call is among them, and nothing
+//! leads to any but the first. So none is a return address, or a landing pad, which never follows on from
+//! the instruction before it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
+use rustc_hash::FxHashMap;
+
+use super::opening::{JUMP_BYTES, ends_flow, is_in_one_page, is_movable};
+use super::survey::{Survey, Text, Way};
+
+pub const HOP_BYTES: u64 = 2;
+/// How many instructions a detour may have on each side of the one that it is for.
+const REACH: usize = 6;
+
+#[derive(Clone)]
+pub struct Detour {
+    pub code: Range<u64>,
+    /// The end of the bytes that it leaves unused, which may take in the padding after it.
+    room: u64,
+    /// How many of those bytes hold jumps.
+    used: u64,
+    /// Where its own jump is. If that is not at its start, a short jump leads there.
+    pub jump: u64,
+}
+
+/// A function's instructions.
+struct Listing {
+    code: Vec<Instruction>,
+    /// Each address that its own jumps and constants lead to, with where those are. In order.
+    targets: Vec<(u64, u64)>,
+    /// There may be ways into it that are not known.
+    is_opaque: bool,
+}
+
+pub struct Detours<'a> {
+    text: Text<'a>,
+    survey: &'a Survey,
+    listings: FxHashMap<usize, Listing>,
+    /// The ends of the bytes that are patched or copied, by their starts.
+    taken: BTreeMap<u64, u64>,
+    /// By their starts.
+    pub made: BTreeMap<u64, Detour>,
+}
+
+impl Listing {
+    fn of(text: Text, survey: &Survey, index: usize) -> Listing {
+        let function = &survey.functions[index];
+        let code = Vec::from_iter(text.decoder(function.addresses.clone()));
+        let target = |it: &Instruction| match (it.op0_kind(), it.op1_kind()) {
+            (OpKind::NearBranch64, _) => Some((it.near_branch_target(), it.ip())),
+            (_, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => {
+                Some((it.immediate(1), 0))
+            }
+            _ => None,
+        };
+        let mut targets = Vec::from_iter(code.iter().filter_map(target));
+        targets.sort_unstable();
+        let inner = survey.landings(function.addresses.start + 1..function.addresses.end);
+        // A label whose address is taken may be the base of a table of differences.
+        let has_label = inner.iter().any(|it| it.way == Way::Address);
+        let is_by_table = |it: &Instruction| {
+            it.flow_control() == FlowControl::IndirectBranch
+                && !super::returns::may_be_unwound(text, it.ip())
+        };
+        let lacks_table =
+            code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
+        Listing {
+            code,
+            targets,
+            is_opaque: has_label || lacks_table || survey.is_part(text.image, function),
+        }
+    }
+
+    fn targets(&self, addresses: Range<u64>) -> &[(u64, u64)] {
+        let before = |address| self.targets.partition_point(|it| it.0 < address);
+        &self.targets[before(addresses.start)..before(addresses.end.max(addresses.start))]
+    }
+}
+
+impl<'a> Detours<'a> {
+    pub fn new(
+        text: Text<'a>,
+        survey: &'a Survey,
+        taken: impl Iterator<Item = Range<u64>>,
+    ) -> Self {
+        let (mut taken, mut joined) = (Vec::from_iter(taken), Vec::<(u64, u64)>::new());
+        taken.sort_unstable_by_key(|it| it.start);
+        for Range { start, end } in taken {
+            match joined.last_mut() {
+                Some(last) if start < last.1 => last.1 = end.max(last.1),
+                _ => joined.push((start, end)),
+            }
+        }
+        let (listings, made) = Default::default();
+        Detours { text, survey, listings, taken: joined.into_iter().collect(), made }
+    }
+
+    pub fn has(&self, address: u64) -> bool {
+        self.made.range(..=address).next_back().is_some_and(|(_, it)| it.code.contains(&address))
+    }
+
+    fn is_free(&self, Range { start, end }: Range<u64>) -> bool {
+        self.taken.range(..end).next_back().is_none_or(|(_, &last)| last <= start)
+    }
+
+    /// The end of the padding that begins here, which nothing can reach.
+    fn padding(&self, listing: &Listing, start: u64) -> u64 {
+        let is_reached = |address: u64| {
+            !self.survey.landings(address..address + 1).is_empty()
+                || !listing.targets(address..address + 1).is_empty()
+                || self.survey.function_at(address).is_some_and(|it| it.addresses.start == address)
+        };
+        let code =
+            self.text.decoder(start..(start + 64).min(self.text.code.addresses.end)).into_iter();
+        let is_padding = |it: &Instruction| {
+            matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && !is_reached(it.ip())
+        };
+        // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
+        let mut ends =
+            code.take_while(is_padding).map(|it| it.next_ip()).filter(|end| end % 8 == 0);
+        if start % 16 == 0 { start } else { ends.next().unwrap_or(start) }
+    }
+
+    /// The shortest detour around this instruction that has so many bytes, all in one page.
+    fn find(&mut self, address: u64, bytes: u64) -> Option<Detour> {
+        let (text, survey) = (self.text, self.survey);
+        let index =
+            survey.index_at(address).filter(|&it| !survey.may_hold_data(&survey.functions[it]))?;
+        self.listings.entry(index).or_insert_with(|| Listing::of(text, survey, index));
+        let listing = &self.listings[&index];
+        let at = listing.code.binary_search_by_key(&address, Instruction::ip).ok()?;
+        let around = |(before, after): (usize, usize)| {
+            let run = listing.code.get(at.checked_sub(before)?..=at + after)?;
+            let (last, rest) = run.split_last()?;
+            let (code, inner) = (run[0].ip()..last.next_ip(), run[0].ip() + 1..last.next_ip());
+            let room = if ends_flow(last) { self.padding(listing, code.end) } else { code.end };
+            let is_sound = run
+                .iter()
+                .all(|it| is_movable(it) && !matches!(it.code(), Code::Syscall | Code::Endbr64))
+                && !rest.iter().any(ends_flow)
+                && room - code.start >= bytes
+                && self.is_free(code.start..room)
+                && is_in_one_page(code.start..code.start + bytes)
+                && survey.landings(inner.clone()).iter().all(|it| {
+                    code.contains(&u64::from(it.from).wrapping_sub(1)) && it.way != Way::Address
+                })
+                && listing.targets(inner).iter().all(|it| code.contains(&it.1));
+            is_sound.then_some(Detour { jump: code.start, code, room, used: JUMP_BYTES })
+        };
+        let most = if listing.is_opaque { 0 } else { REACH };
+        (0..=most)
+            .flat_map(|length| (0..=length).map(move |before| (before, length - before)))
+            .find_map(around)
+    }
+
+    fn make(&mut self, detour: Detour) {
+        self.taken.insert(detour.code.start, detour.room);
+        self.made.insert(detour.code.start, detour);
+    }
+
+    /// Has a stub run this instruction, if there is room for a jump around it.
+    pub fn add(&mut self, address: u64) {
+        if !self.has(address)
+            && let Some(detour) = self.find(address, JUMP_BYTES)
+        {
+            self.make(detour);
+        }
+    }
+
+    /// Finds five spare bytes that a short jump here can reach, if need be by making a detour for no other reason.
+    fn claim_spare(&mut self, hop: u64) -> Option<u64> {
+        let near = (hop + HOP_BYTES).saturating_sub(128)..hop + HOP_BYTES + 128;
+        let fits = |it: &Detour| {
+            let spare = it.code.start + it.used;
+            it.jump == it.code.start
+                && spare + JUMP_BYTES <= it.room
+                && near.contains(&spare)
+                && is_in_one_page(hop.min(it.code.start)..(hop + HOP_BYTES).max(spare + JUMP_BYTES))
+        };
+        let known = self
+            .made
+            .range(near.clone())
+            .map(|it| it.1)
+            .find(|it| fits(it))
+            .map(|it| it.code.start);
+        let start = known.or_else(|| {
+            let donor =
+                near.clone().find_map(|address| self.find(address, 2 * JUMP_BYTES).filter(fits))?;
+            self.make(donor.clone());
+            Some(donor.code.start)
+        })?;
+        let donor = self.made.get_mut(&start)?;
+        donor.used += JUMP_BYTES;
+        Some(start + donor.used - JUMP_BYTES)
+    }
+
+    /// Has a stub run this instruction, by way of a short jump if it must.
+    pub fn add_by_hop(&mut self, address: u64) {
+        let Some(detour) = (!self.has(address)).then(|| self.find(address, HOP_BYTES)).flatten()
+        else {
+            return;
+        };
+        let start = detour.code.start;
+        self.taken.insert(start, detour.room);
+        match self.claim_spare(start) {
+            Some(jump) => self.make(Detour { jump, ..detour }),
+            None => _ = self.taken.remove(&start),
+        }
+    }
+}

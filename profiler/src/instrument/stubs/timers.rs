@@ -1,0 +1,111 @@
+//! Choosing the stubs at which the calls of timed functions end.
+
+use std::ops::Range;
+
+use super::assemble::{Piece, Stops};
+use super::detours::{Detours, HOP_BYTES};
+use super::opening::{JUMP_BYTES, takes_flags};
+use super::plan::{Plan, Purpose};
+use super::returns::{exits, return_sites};
+use super::survey::{Survey, Text};
+use crate::instrument::x86::{JUMP, SHORT_JUMP};
+
+/// How many of a timed function's calls are timed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Its entry can't be patched.
+    None,
+    /// Some may end where no stub sees that.
+    Some,
+    All,
+}
+
+pub struct Timer {
+    pub start: u64,
+    pub reach: Reach,
+}
+
+/// The timed functions of a file, and where their calls end.
+pub struct Timers {
+    /// For each: its index among the survey's functions, and its exits if it has no other way to end.
+    functions: Vec<(Option<usize>, Option<Vec<u64>>)>,
+    pub stops: Stops,
+}
+
+impl Timers {
+    pub fn new(text: Text, survey: &Survey, starts: &[u64]) -> Timers {
+        let mut stops = Stops::default();
+        let examine = |(timer, &start): (usize, &u64)| {
+            let index =
+                survey.index_at(start).filter(|&it| survey.functions[it].addresses.start == start);
+            let returns = index.map(|index| exits(text, survey, index));
+            for &exit in returns.iter().flat_map(|it| &it.exits) {
+                stops.at_returns.entry(exit).or_default().push(timer);
+            }
+            (index, returns.filter(|it| it.is_whole).map(|it| it.exits))
+        };
+        let functions = starts.iter().enumerate().map(examine).collect();
+        Timers { functions, stops }
+    }
+
+    /// The number of the timer of the function with this index.
+    pub fn of(&self, function: usize) -> Option<usize> {
+        self.functions.iter().position(|it| it.0 == Some(function))
+    }
+
+    /// Makes the stubs, beside those that count. `reserved` is the code that must stay as it is.
+    pub fn plan(mut self, text: Text, survey: &Survey, reserved: &[Range<u64>], plan: &mut Plan) {
+        let widen = |it: &Range<u32>| u64::from(it.start)..u64::from(it.end);
+        let openings = Vec::from_iter(plan.copied.iter().map(widen));
+        // A direct jump may be moved, since its copy leads to its stub too.
+        let fixed =
+            plan.patches.iter().filter(|it| it.purpose != Purpose::Site || !it.opcode.is_empty());
+        let fixed = fixed.map(|it| widen(&(it.end - 4 - it.opcode.len() as u32..it.end)));
+        let mut taken = Vec::from_iter(openings.iter().chain(reserved).cloned().chain(fixed));
+        // The kernel restarts such a sequence by the address that a thread has reached.
+        taken.extend(text.has(b"__rseq_cs\0").then(|| text.code.addresses.clone()));
+        let mut detours = Detours::new(text, survey, taken.into_iter());
+        let cover = |detours: &mut Detours, addresses: &[u64]| {
+            addresses.iter().for_each(|&address| detours.add(address));
+            addresses.iter().for_each(|&address| detours.add_by_hop(address));
+        };
+        cover(&mut detours, &Vec::from_iter(self.stops.at_returns.keys().copied()));
+
+        for (timer, (index, exits)) in self.functions.iter().enumerate() {
+            let is_seen =
+                |&exit: &u64| detours.has(exit) || openings.iter().any(|it| it.contains(&exit));
+            if let (Some(index), false) =
+                (*index, exits.as_ref().is_some_and(|it| it.iter().all(is_seen)))
+            {
+                let reach = &mut plan.timers[timer].reach;
+                *reach = if *reach == Reach::All { Reach::Some } else { *reach };
+                let sites = return_sites(text, survey, index, true);
+                // Code that reads the flags follows a call that does not return.
+                for site in sites
+                    .into_iter()
+                    .filter(|&site| !takes_flags(text, site..text.code.addresses.end))
+                {
+                    self.stops.past_returns.entry(site).or_default().push(timer);
+                }
+            }
+        }
+        cover(&mut detours, &Vec::from_iter(self.stops.past_returns.keys().copied()));
+
+        plan.patches.retain(|it| !detours.has(u64::from(it.end) - 1));
+        for (&start, detour) in &detours.made {
+            let stub = plan.assembly.begin();
+            plan.assembly.add(&Piece::moved(
+                text,
+                detour.code.clone(),
+                detour.code.end,
+                &self.stops,
+            ));
+            plan.patch(Purpose::Entry, &[JUMP], detour.jump + JUMP_BYTES, stub);
+            plan.copied.push(start as u32..detour.code.end as u32);
+            if detour.jump != start {
+                let distance = detour.jump.wrapping_sub(start + HOP_BYTES) as u8;
+                plan.hops.push((start as u32, [SHORT_JUMP, distance]));
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The functions of `--latency`.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, ensure};
+
+use super::stubs::Plans;
+use crate::elf::Symbol;
+use crate::profile::Choice;
+use crate::target::files::{Code, CodeId};
+
+/// Each takes 22 KiB in every thread, all of which is read for each slice of time.
+const MOST: usize = 64;
+
+#[derive(Default)]
+struct Found {
+    by_file: HashMap<CodeId, Arc<[Symbol]>>,
+    /// For each pattern.
+    has_matched: Vec<bool>,
+}
+
+pub struct TimedFunctions {
+    pub patterns: Vec<String>,
+    choices: Vec<Choice>,
+    demangle: fn(&str) -> String,
+    found: Mutex<Found>,
+}
+
+/// A pattern may leave out a name's scope, and the suffix of a clone.
+fn matches(choice: &Choice, symbol: &str, name: &str) -> bool {
+    let bare = name.split(['(', '.']).next().unwrap_or_default();
+    choice.has(symbol, name) || choice.has(bare, bare.rsplit("::").next().unwrap_or_default())
+}
+
+impl TimedFunctions {
+    pub fn new(patterns: &[String], demangle: fn(&str) -> String) -> TimedFunctions {
+        let found = Found { has_matched: vec![false; patterns.len()], ..Found::default() };
+        TimedFunctions {
+            patterns: patterns.into(),
+            choices: patterns.chunks(1).map(Choice::new).collect(),
+            demangle,
+            found: Mutex::new(found),
+        }
+    }
+
+    fn found(&self) -> MutexGuard<'_, Found> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Those of a file, in order of address.
+    pub fn of(&self, code: &Code) -> Arc<[Symbol]> {
+        if self.patterns.is_empty() || !Plans::concern(code) {
+            return Arc::default();
+        }
+        let Found { by_file, has_matched } = &mut *self.found();
+        let is_timed = |symbol: &&Symbol| {
+            let is_part = symbol.name.split('.').any(|it| it.is_empty() || it == "cold");
+            if symbol.guessed || is_part || symbol.name.ends_with("@plt") {
+                return false;
+            }
+            let name = (self.demangle)(&symbol.name);
+            let verdicts = self.choices.iter().map(|choice| matches(choice, &symbol.name, &name));
+            let note = |(is_it, has): (bool, &mut bool)| {
+                *has |= is_it;
+                is_it
+            };
+            verdicts.zip(has_matched.iter_mut()).map(note).fold(false, |any, is_it| any | is_it)
+        };
+        let find = || code.symbols().iter().filter(is_timed).cloned().collect();
+        Arc::clone(by_file.entry(code.id).or_insert_with(find))
+    }
+
+    /// Fails if these files have too many.
+    pub fn check<'a>(&self, files: impl IntoIterator<Item = &'a Code>) -> Result<()> {
+        let count: usize = files.into_iter().map(|code| self.of(code).len()).sum();
+        ensure!(
+            count <= MOST,
+            "--latency matches {count} functions, and at most {MOST} can be timed\n  Give a narrower pattern."
+        );
+        Ok(())
+    }
+
+    /// Fails if a pattern has matched nothing in the files so far.
+    pub fn check_matched(&self) -> Result<()> {
+        let found = self.found();
+        let unmatched = self.patterns.iter().zip(&found.has_matched).filter(|it| !it.1);
+        let unmatched = Vec::from_iter(unmatched.map(|it| it.0.as_str()));
+        ensure!(
+            unmatched.is_empty(),
+            "no function matches --latency {}\n  `nm -C` lists a program's functions; one that was inlined \
+             everywhere is not among them. Quote the pattern, so that the shell leaves it alone.",
+            unmatched.join(" or ")
+        );
+        Ok(())
+    }
+}
+
+impl Default for TimedFunctions {
+    fn default() -> TimedFunctions {
+        TimedFunctions::new(&[], str::to_owned)
+    }
+}

@@ -1,0 +1,76 @@
+//! What a recording must check and say of its timed functions.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::instrument::stubs::Reach;
+use crate::instrument::{FunctionFilter, TimedFunctions};
+use crate::profile::ElfAddr;
+use crate::replay::{Measurements, Note};
+use crate::symbolize::demangle;
+use crate::sys::{self, open_regular};
+use crate::target::files::{Code, Files};
+use crate::target::process;
+use crate::target::space::Place;
+
+/// Refuses patterns that can't match, or match too much, before a program is run for nothing.
+pub fn check_program(timed: &TimedFunctions, program: &Code, files: &Files) -> Result<()> {
+    if timed.patterns.is_empty() {
+        return Ok(());
+    }
+    let mut known = process::glibc_for(program, std::process::id(), files);
+    let (glibc, folder) = (known.len(), known.first().map(|libc| libc.path.clone()));
+    let (mut next, mut is_whole) = (glibc, std::env::var_os("LD_PRELOAD").is_none());
+    known.push(program.clone());
+    while let Some(code) = known.get(next).cloned() {
+        next += 1;
+        is_whole &= !code.may_run_other_files();
+        for name in &code.needed {
+            // The system's libraries are beside libc. Finding any other is left to the loader.
+            let library = folder.as_ref().and_then(|libc| {
+                let path = Path::new(libc).with_file_name(name).canonicalize().ok()?;
+                files.open(open_regular(&path).ok()?, path.to_string_lossy().into()).ok()
+            });
+            is_whole &= library.is_some();
+            known.extend(library.filter(|it| !known.contains(it)));
+        }
+    }
+    timed.check(&known)?;
+    if is_whole { timed.check_matched() } else { Ok(()) }
+}
+
+/// Gives each timed function that was called a row, and says why calls may have gone untimed.
+pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: &[Code]) {
+    let Measurements { arcs, timings, caveats, .. } = measurements;
+    for code in images {
+        let plan = filter.plans.get(code.id);
+        for function in filter.timed.of(code).iter() {
+            let start = Place { code: code.id, address: ElfAddr(function.addresses.start) };
+            let is_it =
+                |it: &Place| it.code == code.id && function.addresses.contains(&it.address.0);
+            let mut untimed = 0_u64;
+            for (&(thread, ..), calls) in arcs.iter().filter(|(arc, _)| is_it(&arc.2)) {
+                timings.entry((thread, start)).or_default();
+                untimed = untimed.saturating_add(calls.total());
+            }
+            let own = timings.iter().filter(|(key, _)| key.1 == start);
+            untimed = own.fold(untimed, |rest, (_, it)| rest.saturating_sub(it.calls()));
+            let timer =
+                plan.iter().flat_map(|it| &it.timers).find(|it| it.start == start.address.0);
+            caveats.notes.extend(match timer.map(|it| it.reach) {
+                Some(Reach::None) => Some(Note::NotTimed(demangle(&function.name))),
+                Some(Reach::Some) if untimed > 0 => {
+                    Some(Note::PartlyTimed(demangle(&function.name)))
+                }
+                _ => None,
+            });
+        }
+    }
+    caveats.notes.extend(
+        (!filter.timed.patterns.is_empty() && timings.is_empty()).then_some(Note::NothingTimed),
+    );
+    caveats.notes.extend(
+        (filter.plans.time_any() && !sys::ticks::are_steady()).then_some(Note::UnsteadyClock),
+    );
+}
