@@ -7,6 +7,7 @@ mod export;
 mod footprint;
 mod gprof;
 mod launch;
+mod measuring;
 mod names;
 mod old_kernel;
 mod plain;

@@ -1,6 +1,6 @@
-// Calls functions whose names begin with t_ in every way that a timer could miss or upset. Each call that
-// returns takes 200 us or more. Prints what its functions see of their callers. With an argument, it waits for a
-// line first.
+// Calls functions whose names begin with t_ in every way that a timer could miss or upset. Each
+// call that returns takes 200 us or more. Prints what its functions see of their callers. With an
+// argument, it waits for a line first.
 #include "known.h"
 #include <csetjmp>
 #include <cstdio>
@@ -42,12 +42,23 @@ KEEP void t_pointer_tail(void) { pointer(); }
 KEEP void t_by_pointer(void) { usleep(200); }
 KEEP void t_switch(int number) {
   switch (number % 6) {
-  case 0: sink += 3; break;
-  case 1: sink ^= 5; // It falls through.
-  case 2: sink *= 7; break;
-  case 3: rest(); BARRIER(); return;
-  case 4: sink -= 11; break;
-  default: sink >>= 1;
+  case 0:
+    sink += 3;
+    break;
+  case 1:
+    sink ^= 5; // It falls through.
+  case 2:
+    sink *= 7;
+    break;
+  case 3:
+    rest();
+    BARRIER();
+    return;
+  case 4:
+    sink -= 11;
+    break;
+  default:
+    sink >>= 1;
   }
   rest();
   BARRIER();
@@ -64,7 +75,8 @@ KEEP void t_yields(int which) {
   swapcontext(&coroutines[which], &scheduler);
   BARRIER();
 }
-KEEP double t_floats(double one, long two, long three, long four, long five, long six, long seven, long eight) {
+KEEP double t_floats(double one, long two, long three, long four, long five, long six, long seven,
+                     long eight) {
   rest();
   return one * (double)(two + three * four + five * six + seven * eight);
 }
@@ -72,7 +84,8 @@ KEEP void t_looks(void) {
   void *frames[16];
   long depth = backtrace(frames, 16);
   rest();
-  printf("%ld %ld %d\n", depth, (char *)__builtin_return_address(0) - (char *)rest, frames[1] == __builtin_return_address(0));
+  printf("%ld %ld %d\n", depth, (char *)__builtin_return_address(0) - (char *)rest,
+         frames[1] == __builtin_return_address(0));
 }
 KEEP void t_threaded(void) {
   rest();
@@ -121,8 +134,10 @@ int main(int count, char **) {
     if (!setjmp(escape)) t_jumps(round);
     // The coroutines return in turn, and one of them in a new thread each time.
     pthread_t thread;
-    if (round % 2) pthread_create(&thread, nullptr, resume, (void *)1), pthread_join(thread, nullptr);
-    else resume(nullptr);
+    if (round % 2)
+      pthread_create(&thread, nullptr, resume, (void *)1), pthread_join(thread, nullptr);
+    else
+      resume(nullptr);
   }
   printf("%f\n", t_floats(1.5, 2, 3, 4, 5, 6, 7, 8));
   t_looks();

@@ -29,6 +29,8 @@ pub struct Window {
     /// How many slices were kept, if they are all of one run.
     slices: Option<u64>,
     lengths_ns: BTreeSet<u64>,
+    /// How late the counters were read at its edges.
+    late_ns: u64,
 }
 
 /// A time of day to the millisecond, as `--from` takes it.
@@ -53,7 +55,18 @@ impl Window {
                 format!("slices of {lengths}, from {first} to {last}")
             }
         };
-        format!("Only {} to {} of the recording is here: {which}.", seconds(start), seconds(end))
+        let mut note = format!(
+            "Only {} to {} of the recording is here: {which}.",
+            seconds(start),
+            seconds(end)
+        );
+        if self.late_ns > 0 {
+            note += &format!(
+                " At an edge of it the counters were read {} late, so the calls of that time are before the edge.",
+                seconds(self.late_ns)
+            );
+        }
+        note
     }
 }
 
@@ -67,6 +80,7 @@ pub struct WindowFilter {
     runs_seen: usize,
     slices_kept: u64,
     lengths_ns: BTreeSet<u64>,
+    late_ns: u64,
     has_seen_timeline: bool,
 }
 
@@ -89,6 +103,7 @@ impl WindowFilter {
             runs_seen: 0,
             slices_kept: 0,
             lengths_ns: BTreeSet::new(),
+            late_ns: 0,
             has_seen_timeline: false,
         }
     }
@@ -128,6 +143,12 @@ impl WindowFilter {
             from / run.slice_ns..to.div_ceil(run.slice_ns).min(run.slices())
         };
         let kept = Vec::from_iter(profile.runs.iter().map(slices));
+        for (run, kept) in profile.runs.iter_mut().zip(&kept) {
+            let edges =
+                run.late_readings.iter().filter(|it| [kept.start, kept.end].contains(&it.0));
+            self.late_ns = edges.fold(self.late_ns, |most, it| most.max(it.1));
+            cut(&mut run.late_readings, kept);
+        }
         keep_slices(&mut profile, &kept);
         for run in &profile.runs {
             widen(&mut self.kept, lifetime(run));
@@ -157,6 +178,7 @@ impl WindowFilter {
             bounds_ns: kept.start - seen.start..kept.end - seen.start,
             slices: (self.runs_seen == 1).then_some(self.slices_kept),
             lengths_ns: self.lengths_ns,
+            late_ns: self.late_ns,
         })
     }
 }

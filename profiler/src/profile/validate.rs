@@ -62,6 +62,8 @@ impl Profile {
     fn validate_timeline(&self) -> Result<()> {
         for run in self.runs.iter().filter(|run| run.slice_ns > 0) {
             ensure!(run.slices() <= MAX_SLICES, "a run has more than {MAX_SLICES} slices");
+            let is_sound = run.late_readings.checked_sum(run.slices()).is_some();
+            ensure!(is_sound, "its counters were read outside its run");
             let ends = run.started_unix_ns.checked_add(2 * LONGEST_NS).is_some();
             ensure!(ends && run.wall_ns.max(run.slice_ns) <= LONGEST_NS, "a run never ends");
         }

@@ -9,7 +9,7 @@ use super::middle;
 use crate::system;
 
 /// A recorder, and the seconds until it said `recording`.
-fn attach(folder: &Folder, options: &str, pid: u32) -> (Talk, f64) {
+pub fn attach(folder: &Folder, options: &str, pid: u32) -> (Talk, f64) {
     let began = Instant::now();
     let mut recorder =
         Talk::start(folder, &format!("arcprof record -q -o run.arcprof {options} -p {pid} 2>&1"));

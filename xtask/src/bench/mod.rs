@@ -9,6 +9,7 @@ mod pace;
 mod peers;
 mod record;
 mod views;
+mod when;
 
 use std::time::Instant;
 
@@ -29,6 +30,7 @@ enum Topic {
     Peers,
     Record,
     Views,
+    When,
 }
 
 #[derive(clap::Args)]
@@ -51,13 +53,10 @@ pub fn timings<const N: usize>(
         for (times, command) in times.iter_mut().zip(&commands) {
             let began = Instant::now();
             folder.run(command);
-            times.push(began.elapsed());
+            times.push(began.elapsed().as_secs_f64());
         }
     }
-    times.map(|mut times| {
-        times.sort();
-        [times[0], times[(times.len() - 1) / 2]].map(|time| time.as_secs_f64())
-    })
+    times.map(|times| [times.iter().copied().fold(f64::INFINITY, f64::min), middle(times)])
 }
 
 /// The median of these, or the higher of the two in the middle.
@@ -84,6 +83,10 @@ pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()
             Topic::Daemon => daemon::run(folder, *rounds)?,
             Topic::Gprof => gprof::run(folder, *rounds)?,
             Topic::Record => record::run(folder, *rounds)?,
+            Topic::When => {
+                system::install(shell, &when::TOOLS)?;
+                when::run(folder, *rounds)?
+            }
             Topic::Views => views::run(folder, *rounds)?,
         }
     }

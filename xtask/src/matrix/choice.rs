@@ -97,6 +97,8 @@ pub const OF_GLIBC: &[&str] = &[
     "a_family_without_pg",
     "threads_and_signal_handlers_lose_no_call",
     "plugins_without_pg",
+    "functions_of_libraries_plugins_and_children_are_timed",
+    "a_user_gets_each_threads_total",
     "calls_go_straight_to_the_agent",
 ];
 
@@ -122,6 +124,9 @@ const ON_ANY_KERNEL: &[&str] = &[
     "programs_start_while_the_daemon",
     "threads_and_signal_handlers_lose_no_call",
     "a_program_that_patches_itself",
+    "short_waits_count_as_much",
+    "a_thread_that_sleeps_throughout",
+    "a_running_programs_calls_are_timed",
     "calls_go_straight_to_the_agent",
 ];
 

@@ -180,6 +180,7 @@ impl LaunchedUprobes {
     }
 
     fn on_exec(&mut self, pid: u32, by_main_thread: bool, log: &mut Log) -> Result<Resume> {
+        self.timers.iter_mut().for_each(|timers| timers.on_exec(pid, log));
         log.start(pid, &self.files);
         match self.probed(pid).map(|probed| probed.serial) {
             Some(serial) if by_main_thread => self.process_table.begin_version(serial)?,

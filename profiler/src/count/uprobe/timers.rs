@@ -26,8 +26,9 @@ pub struct UprobeTimers {
     /// By the numbers of their timers.
     functions: Vec<(Code, ElfAddr)>,
     sites: HashMap<CodeId, Vec<Site>>,
-    /// When the maps were last read.
+    /// When the maps were last read, and when each process has been looked at since then.
     read: u64,
+    seen: HashMap<u32, u64>,
 }
 
 impl UprobeTimers {
@@ -35,7 +36,7 @@ impl UprobeTimers {
     pub fn load(filter: &FunctionFilter) -> Result<Option<UprobeTimers>> {
         let load = || {
             let programs = maps::programs(&[("OPEN_CALLS", 1 << 17), ("SLOWEST", 1 << 14)])?;
-            let (placed, functions, sites) = Default::default();
+            let (placed, functions, sites, seen) = Default::default();
             let (prober, maps) = (Prober::load(&programs, "time_call")?, ArcMaps::of(&programs)?);
             Ok(UprobeTimers {
                 filter: filter.clone(),
@@ -44,6 +45,7 @@ impl UprobeTimers {
                 maps,
                 functions,
                 sites,
+                seen,
                 read: sys::now(),
             })
         };
@@ -88,6 +90,7 @@ impl UprobeTimers {
         is_late: bool,
         log: &mut Log,
     ) -> Result<()> {
+        self.seen.insert(pid, sys::now());
         for code in files {
             let has = |probes: &Vec<Probes>| probes.iter().any(|it| it.code == *code);
             if !self.filter.times(code) || self.placed.get(&pid).is_some_and(has) {
@@ -111,6 +114,13 @@ impl UprobeTimers {
     pub fn miss(&self, pid: u32, like: u32, gap: Gap, log: &mut Log) {
         if self.placed.get(&like).into_iter().flatten().any(|it| self.counts_in(&it.code)) {
             log.miss(pid, gap);
+        }
+    }
+
+    /// For a process that is held at its exec, so that its calls so far are taken for the old program's.
+    pub fn on_exec(&mut self, pid: u32, log: &mut Log) {
+        if self.placed.contains_key(&pid) {
+            self.collect(Scan::Slice, log);
         }
     }
 
@@ -138,7 +148,8 @@ impl UprobeTimers {
                 change(all.entry((pid, tid, timer)).or_insert_with(|| Returns::new(tid, function)));
             }
         };
-        let since = std::mem::replace(&mut self.read, sys::now());
+        let (read, seen) =
+            (std::mem::replace(&mut self.read, sys::now()), std::mem::take(&mut self.seen));
         for ((pid, tid), mut arcs) in self.maps.read(scan, log)? {
             for RawArc { caller, callee, calls, .. } in
                 arcs.extract_if(.., |it| it.callee.0 < abi::TIMERS)
@@ -149,6 +160,7 @@ impl UprobeTimers {
             }
             arcs.iter_mut().for_each(|arc| arc.tid = tid);
             if !arcs.is_empty() {
+                let since = seen.get(&pid).copied().unwrap_or(read);
                 let mappings = Mappings::Version { since, until: None, may_have_loaded: false };
                 log.add(
                     pid,

@@ -55,6 +55,16 @@ pub struct Stops {
     pub past_returns: BTreeMap<u64, Vec<usize>>,
 }
 
+/// Where the return address of a timed call is.
+#[derive(Clone, Copy)]
+enum Slot {
+    /// So many bytes above the stack pointer.
+    OnStack(i32),
+    InFrame,
+    /// It was this address, where the next call has now put its own.
+    Overwritten(u64),
+}
+
 const STORE_RAX_AT_RSP: [u8; 4] = [0x48, 0x89, 0x44, 0x24];
 
 /// Code that can go anywhere among the stubs.
@@ -91,16 +101,21 @@ impl Piece {
         piece
     }
 
-    /// Calls a routine of the agent's for each of these timers. The timed call's return address is so many
-    /// bytes above the stack pointer, or else in the frame.
-    fn time(&mut self, origin: Origin, above: Option<i32>, timers: &[usize], routine_at: Symbol) {
+    /// Calls a routine of the agent's for each of these timers.
+    fn time(&mut self, origin: Origin, slot: Slot, timers: &[usize], routine_at: Symbol) {
         const LOAD: u8 = 0x8b;
         const LOAD_ADDRESS: u8 = 0x8d;
         let origin = origin.counting();
         let below = |bytes: u8| [(bytes + 8).wrapping_neg()];
-        let to_rax = |piece: &mut Piece, opcode| match above {
-            Some(above) => piece.add(origin, &[&[0x48, opcode, 0x84, 0x24], &above.to_le_bytes()]),
-            None => piece.add(origin, &[&[0x48, opcode, 0x45, 0x08]]),
+        let to_rax = |piece: &mut Piece, opcode| match slot {
+            Slot::Overwritten(address) if opcode == LOAD => {
+                piece.refer(origin, &[0x48, LOAD_ADDRESS, 0x05], Target::Text(address))
+            }
+            Slot::Overwritten(_) => piece.add(origin, &[&[0x48, opcode, 0x04, 0x24]]),
+            Slot::OnStack(above) => {
+                piece.add(origin, &[&[0x48, opcode, 0x84, 0x24], &above.to_le_bytes()])
+            }
+            Slot::InFrame => piece.add(origin, &[&[0x48, opcode, 0x45, 0x08]]),
         };
         for (index, &timer) in timers.iter().enumerate() {
             self.add(origin, &[&STORE_RAX_AT_RSP, &below(RAX_BELOW)]);
@@ -128,7 +143,12 @@ impl Piece {
     /// Starts the timer, if there is one, of the function that begins here.
     pub fn start(function: u64, timer: Option<usize>) -> Piece {
         let mut piece = Piece::default();
-        piece.time(Origin::at(function), Some(0), timer.as_slice(), symbols::HEAD_START_TIMER_AT);
+        piece.time(
+            Origin::at(function),
+            Slot::OnStack(0),
+            timer.as_slice(),
+            symbols::HEAD_START_TIMER_AT,
+        );
         piece
     }
 
@@ -142,7 +162,7 @@ impl Piece {
             let (origin, bytes) = (Origin::at(it.ip()), &text.from(it.ip())[..it.len()]);
             for (above, stops) in [(-8, &stops.past_returns), (0, &stops.at_returns)] {
                 if let Some(timers) = stops.get(&it.ip()) {
-                    self.time(origin, Some(above), timers, symbols::HEAD_STOP_TIMER_AT);
+                    self.time(origin, Slot::OnStack(above), timers, symbols::HEAD_STOP_TIMER_AT);
                 }
             }
             if it.op0_kind() == OpKind::NearBranch64 {
@@ -251,28 +271,41 @@ impl Piece {
     ) -> Piece {
         let (mut piece, origin) =
             (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
-        let above = match caller {
-            Return::OnStack(above) => Some(i32::from(above) + 8),
-            Return::InFrame => None,
+        let slot = match caller {
+            Return::OnStack(above) => Slot::OnStack(i32::from(above) + 8),
+            Return::InFrame => Slot::InFrame,
         };
-        piece.time(origin, above, timer.as_slice(), symbols::HEAD_START_TIMER_AT);
+        piece.time(origin, slot, timer.as_slice(), symbols::HEAD_START_TIMER_AT);
         piece.count(
             origin,
             caller,
             if is_of_mcount { call.next_ip() } else { start + 1 },
             is_of_mcount,
         );
-        match call.code() {
-            _ if is_of_mcount => {}
-            Code::Call_rm64 => {
-                piece.refer(origin, &[0xff, 0x25], Target::Text(call.ip_rel_memory_address()))
-            }
-            _ => piece.refer(
-                origin,
-                &[JUMP],
-                Target::Site(call.near_branch_target(), call.next_ip()),
-            ),
+        if !is_of_mcount {
+            piece.go_on_with(origin, call);
         }
+        piece
+    }
+
+    /// Jumps to the target of a call that has led to this stub.
+    fn go_on_with(&mut self, origin: Origin, call: &Instruction) {
+        match call.code() {
+            Code::Call_rm64 => {
+                self.refer(origin, &[0xff, 0x25], Target::Text(call.ip_rel_memory_address()))
+            }
+            _ => {
+                self.refer(origin, &[JUMP], Target::Site(call.near_branch_target(), call.next_ip()))
+            }
+        }
+    }
+
+    /// What a call leads to if the calls of these timers return straight to it.
+    pub fn next_call(call: &Instruction, timers: &[usize]) -> Piece {
+        let (mut piece, origin) =
+            (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
+        piece.time(origin, Slot::Overwritten(call.ip()), timers, symbols::HEAD_STOP_TIMER_AT);
+        piece.go_on_with(origin, call);
         piece
     }
 

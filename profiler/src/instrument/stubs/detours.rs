@@ -10,7 +10,7 @@ use std::ops::Range;
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashMap;
 
-use super::opening::{JUMP_BYTES, ends_flow, is_in_one_page, is_movable};
+use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_movable};
 use super::survey::{Survey, Text, Way};
 
 pub const HOP_BYTES: u64 = 2;
@@ -126,14 +126,38 @@ impl<'a> Detours<'a> {
         if start % 16 == 0 { start } else { ends.next().unwrap_or(start) }
     }
 
-    /// The shortest detour around this instruction that has so many bytes, all in one page.
-    fn find(&mut self, address: u64, bytes: u64) -> Option<Detour> {
+    /// The index of the function with this instruction, which then has a listing, and its index in that.
+    fn locate(&mut self, address: u64) -> Option<(usize, usize)> {
         let (text, survey) = (self.text, self.survey);
         let index =
             survey.index_at(address).filter(|&it| !survey.may_hold_data(&survey.functions[it]))?;
-        self.listings.entry(index).or_insert_with(|| Listing::of(text, survey, index));
+        let listing =
+            self.listings.entry(index).or_insert_with(|| Listing::of(text, survey, index));
+        Some((index, listing.code.binary_search_by_key(&address, Instruction::ip).ok()?))
+    }
+
+    /// The call at this address, if it can be led to a stub and only the instruction before it leads there.
+    pub fn claim_call(&mut self, address: u64) -> Option<Instruction> {
+        let (index, at) = self.locate(address)?;
+        let (listing, first) = (&self.listings[&index], address..address + 1);
+        let call = listing.code[at];
+        let target = call.near_branch_target();
+        let is_sound = is_divertible(&call)
+            && !listing.is_opaque
+            && listing.targets(first.clone()).is_empty()
+            && self.survey.landings(first).is_empty()
+            && self.is_free(address..call.next_ip())
+            && is_in_one_page(address..call.next_ip())
+            // In a static program, it is the calls of some of these that hooks have patched.
+            && !self.text.image.runtime_functions().any(|it| it.start == target);
+        is_sound.then(|| self.taken.insert(address, call.next_ip()))?;
+        Some(call)
+    }
+
+    /// The shortest detour around this instruction that has so many bytes, all in one page.
+    fn find(&mut self, address: u64, bytes: u64) -> Option<Detour> {
+        let (survey, (index, at)) = (self.survey, self.locate(address)?);
         let listing = &self.listings[&index];
-        let at = listing.code.binary_search_by_key(&address, Instruction::ip).ok()?;
         let around = |(before, after): (usize, usize)| {
             let run = listing.code.get(at.checked_sub(before)?..=at + after)?;
             let (last, rest) = run.split_last()?;

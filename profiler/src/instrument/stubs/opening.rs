@@ -7,6 +7,7 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register, Rflag
 use super::survey::{Function, LONGEST_OPENING, Survey, Text, Way};
 use crate::elf::Return;
 use crate::instrument::abi::PAGE;
+use crate::instrument::x86::{CALL, IDLE_PREFIX};
 use crate::profile::ElfAddr;
 
 pub const JUMP_BYTES: u64 = 5;
@@ -85,7 +86,7 @@ pub fn ends_flow(it: &Instruction) -> bool {
 }
 
 /// A call that is as long as a direct one, and whose target a stub can find.
-fn is_divertible(call: &Instruction) -> bool {
+pub fn is_divertible(call: &Instruction) -> bool {
     let is_by_got = call.code() == Code::Call_rm64 && call.is_ip_rel_memory_operand();
     (call.is_call_near() || is_by_got) && (5..=6).contains(&call.len())
 }
@@ -255,4 +256,9 @@ pub fn without_mcount(
     is_in_one_page(start..start + JUMP_BYTES)
         .then_some(Opening::Moved(start..reached))
         .ok_or(Refusal::SpansPages)
+}
+
+/// What comes before the distance, when such a call is led to a stub.
+pub fn direct_opcode(call: &Instruction) -> &'static [u8] {
+    if call.len() == 5 { &[CALL] } else { &[IDLE_PREFIX, CALL] }
 }

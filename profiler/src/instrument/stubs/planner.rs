@@ -14,7 +14,7 @@ use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timers};
 use crate::elf::Linking;
 use crate::instrument::lookups;
-use crate::instrument::x86::{CALL, IDLE_PREFIX, JUMP};
+use crate::instrument::x86::JUMP;
 
 /// A longer opening is not copied into the stub of each call.
 const LONGEST_COPY: usize = 48;
@@ -124,12 +124,7 @@ impl<'a> Planner<'a> {
                 plan.assembly.add(&Piece::early_call(start, &call, caller, is_of_mcount, timer));
                 taken = call.next_ip();
                 body = can_be_copied.then(|| (taken, moved(start..call.ip(), taken)));
-                plan.patch(
-                    Purpose::Entry,
-                    if call.len() == 5 { &[CALL] } else { &[IDLE_PREFIX, CALL] },
-                    taken,
-                    stub,
-                );
+                plan.patch(Purpose::Entry, opening::direct_opcode(&call), taken, stub);
             }
             None => {}
         }

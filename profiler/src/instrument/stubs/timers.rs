@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use iced_x86::Instruction;
+
 use super::assemble::{Piece, Stops};
 use super::detours::{Detours, HOP_BYTES};
-use super::opening::{JUMP_BYTES, takes_flags};
+use super::opening::{JUMP_BYTES, direct_opcode, takes_flags};
 use super::plan::{Plan, Purpose};
 use super::returns::{exits, return_sites};
 use super::survey::{Survey, Text};
@@ -91,7 +93,18 @@ impl Timers {
         }
         cover(&mut detours, &Vec::from_iter(self.stops.past_returns.keys().copied()));
 
-        plan.patches.retain(|it| !detours.has(u64::from(it.end) - 1));
+        let sites = self.stops.past_returns.keys();
+        let calls = Vec::from_iter(sites.filter_map(|&site| detours.claim_call(site)));
+
+        let is_replaced = |end| calls.binary_search_by_key(&end, Instruction::next_ip).is_ok();
+        plan.patches
+            .retain(|it| !detours.has(u64::from(it.end) - 1) && !is_replaced(it.end.into()));
+        for call in &calls {
+            let stub = plan.assembly.begin();
+            plan.assembly.add(&Piece::next_call(call, &self.stops.past_returns[&call.ip()]));
+            plan.patch(Purpose::Entry, direct_opcode(call), call.next_ip(), stub);
+            plan.copied.push(call.ip() as u32..call.next_ip() as u32);
+        }
         for (&start, detour) in &detours.made {
             let stub = plan.assembly.begin();
             plan.assembly.add(&Piece::moved(

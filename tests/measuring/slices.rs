@@ -1,0 +1,86 @@
+//! Calls and samples land in the slices in which they happened.
+
+use std::time::Duration;
+
+use super::*;
+
+/// The calls and the CPU seconds of each stretch of slices that has calls.
+fn bursts(report: &Report) -> Vec<(u64, f64)> {
+    let slices =
+        Vec::from_iter(report.rows("timeline").map(|slice| {
+            (slice["calls"].as_u64().unwrap(), slice["cpu_seconds"].as_f64().unwrap())
+        }));
+    let bursts = slices.chunk_by(|one, next| (one.0 == 0) == (next.0 == 0));
+    let sum =
+        |burst: &[(u64, f64)]| burst.iter().fold((0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+    bursts.map(sum).filter(|burst| burst.0 > 0).collect()
+}
+
+/// Makes 101, 2,001 and 31 calls, with a quiet time around each.
+fn three_bursts(puppet: &mut Puppet) {
+    for calls in [100, 2000, 30] {
+        std::thread::sleep(Duration::from_millis(700));
+        puppet.obey(&format!("call {calls}"));
+    }
+}
+
+fn calls(report: &Report) -> Vec<u64> {
+    bursts(report).iter().map(|burst| burst.0).collect()
+}
+
+#[test]
+fn a_launched_programs_bursts_of_calls_stay_apart() {
+    needs_root();
+    let folder = public_folder();
+    folder.build("puppet", "");
+    for engine in ENGINES {
+        let mut puppet = Puppet::start(
+            &folder,
+            &format!("arcprof record -q -o run.arcprof --engine {engine} ./puppet"),
+        );
+        three_bursts(&mut puppet);
+        std::thread::sleep(Duration::from_millis(700));
+        puppet.talk.finish();
+        let found = calls(&folder.report("run.arcprof"));
+        assert!(found.windows(3).any(|it| it == [101, 2001, 31]), "{engine}: {found:?}");
+    }
+}
+
+#[test]
+fn a_running_programs_bursts_of_calls_stay_apart() {
+    needs_root();
+    let folder = public_folder();
+    let mut puppet = Puppet::start(folder.build("puppet", ""), "./puppet");
+    for engine in ["uprobe", "inline"] {
+        let mut recorder =
+            attach(&folder, &format!("arcprof record --engine {engine}"), puppet.pid);
+        three_bursts(&mut puppet);
+        recorder.interrupt();
+        assert_eq!(calls(&folder.report("run.arcprof")), [101, 2001, 31], "{engine}");
+    }
+}
+
+#[test]
+fn the_daemons_intervals_are_one_line_of_time() {
+    let folder = public_folder();
+    folder.build("puppet", "");
+    let daemon = start_as(&folder, &format!("{DAEMON} --interval 1s"));
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    three_bursts(&mut puppet);
+    let found = calls(&stop(&folder, daemon));
+    assert!(found.ends_with(&[101, 2001, 31]), "{found:?}");
+}
+
+#[test]
+fn a_window_says_so_if_the_counters_were_read_late_at_its_edge() {
+    let folder = public_folder();
+    let mut puppet = Puppet::start(folder.build("puppet", ""), "./puppet");
+    let mut recorder = attach(&folder, "arcprof record", puppet.pid);
+    recorder.signal(nix::sys::signal::SIGSTOP);
+    three_bursts(&mut puppet);
+    recorder.signal(nix::sys::signal::SIGCONT);
+    std::thread::sleep(Duration::from_millis(300));
+    recorder.interrupt();
+    assert_says(&folder.report("--from 1s run.arcprof").notes(), "counters were read");
+    assert!(!folder.report("run.arcprof").notes().contains("counters were read"));
+}
