@@ -160,6 +160,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_changed_byte_of_debug_information_is_fatal() {
+        use object::{Object, ObjectSection};
+        let folder = arcprof_testkit::Folder::new("unused");
+        folder.run("gcc -O2 -g src/inlined.c -o inlined");
+        let whole = std::fs::read(folder.path("inlined")).unwrap();
+        let elf = object::File::parse(&whole[..]).unwrap();
+        let sections = elf.sections().filter(|it| it.name().unwrap().starts_with(".debug_"));
+        let places =
+            sections.filter_map(|it| it.file_range()).flat_map(|(start, size)| start..start + size);
+        let mut tried = 0;
+        for (at, byte) in places.flat_map(|at| [0, 0x7f, 0xff].map(|byte| (at as usize, byte))) {
+            dwarf(&[&whole[..at], &[byte], &whole[at + 1..]].concat());
+            tried += 1;
+        }
+        assert!(tried > 3000);
+    }
+
+    #[test]
     fn a_function_that_ends_at_the_last_address_has_no_padding() {
         let folder = arcprof_testkit::Folder::new("unused");
         folder.write("f.s", ".globl f\n.type f, @function\nf: ret\n.size f, -1\n");

@@ -38,10 +38,14 @@ fn recursion_counts_a_sample_once() {
 fn a_deep_stack_is_followed_or_reported_as_cut() {
     let folder = folder();
     folder.build("deep", "").record("./deep 100").expect_seconds(&[("main", 0.2)]);
-    let cut = folder.record("./deep 1000");
+    // Only main calls the recursion, as the counts show.
+    folder.record("./deep 1000").expect_seconds(&[("main", 0.2)]);
+    let cut = folder.record("--engine none ./deep 1000");
     cut.expect_seconds(&[("descend", 0.2)]);
     assert_near(cut.number("truncated_seconds"), 0.2, 0.06);
-    assert_says(&folder.run("arcprof report").out, "could not be followed to their start");
+    let text = folder.run("arcprof report").out;
+    assert_says(&text, "could not be followed to their start");
+    assert_says(&text, "Build with -fno-omit-frame-pointer");
 }
 
 #[test]

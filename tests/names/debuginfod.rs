@@ -120,6 +120,21 @@ fn a_server_that_never_answers_costs_only_the_names() {
 }
 
 #[test]
+fn ctrl_c_ends_a_download_and_the_recording_is_whole() {
+    let folder = with_stripped_program();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let arcprof = arcprof(&format!("http://{}", silent.local_addr().unwrap()));
+    let mut recorder =
+        Talk::start(&folder, &format!("env {arcprof} record -o run.arcprof ./inlined 2>&1"));
+    let _request = silent.accept().unwrap();
+    recorder.signal(nix::sys::signal::Signal::SIGINT);
+    recorder.hear_until("`arcprof symbolize` can add them later");
+    assert_eq!(recorder.finish(), Some(0));
+    assert_eq!(folder.report("run.arcprof").json["calls"], 11);
+    assert!(folder.path("gmon.out").exists());
+}
+
+#[test]
 fn tls_needs_a_certificate_that_the_system_trusts() {
     let folder = with_stripped_program();
     folder.run(

@@ -2,6 +2,8 @@
 
 mod debug_info;
 mod debuginfod;
+mod fileless;
+mod large_frames;
 mod symbolize;
 
 use crate::support::*;

@@ -38,6 +38,8 @@ pub(super) struct Graph {
     pub own: FxHashMap<FunctionId, (f64, u64)>,
     pub arcs: FxHashMap<(FunctionId, FunctionId), Tally>,
     pub waits: FxHashMap<FunctionId, WaitTally>,
+    /// Time in the kernel: that of its own code, and with it anywhere on the stack.
+    pub system: FxHashMap<FunctionId, (f64, Tally)>,
     /// Time in processes that never called the function. A fork is born inside its parent's calls.
     pub inherited: FxHashMap<FunctionId, Tally>,
 }
@@ -52,6 +54,13 @@ impl Graph {
         }
         for pair in path.windows(2) {
             self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, samples);
+        }
+    }
+
+    pub fn charge_system(&mut self, index: usize, path: &[FunctionId], seconds: f64) {
+        self.system.entry(path[0]).or_default().0 += seconds;
+        for &function in path {
+            self.system.entry(function).or_default().1.charge(index, seconds, 0);
         }
     }
 

@@ -92,6 +92,9 @@ pub struct FunctionTotals {
     pub self_samples: u64,
     pub total_seconds: f64,
     pub total_samples: u64,
+    /// The parts of `self_seconds` and `total_seconds` that were in the kernel.
+    pub self_system_seconds: f64,
+    pub total_system_seconds: f64,
     /// Whatever the metric: the waits in its own code, and with it anywhere on the stack.
     pub self_waited: Waited,
     pub total_waited: Waited,
@@ -233,6 +236,9 @@ impl Totals {
                 self.truncated_seconds += if stack.kind.truncated { seconds } else { 0.0 };
                 trace(profile, stack, inlines, &mut path);
                 graph.charge(index, &path, seconds, stack.samples);
+                if stack.kind.system {
+                    graph.charge_system(index, &path, seconds);
+                }
             }
         }
     }
@@ -278,6 +284,8 @@ impl Totals {
                 self_samples,
                 total_seconds,
                 total_samples,
+                self_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.0),
+                total_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.1.seconds),
                 self_waited,
                 total_waited,
                 self_error_seconds: sampling_error(sampled.max(0.0), self_samples),

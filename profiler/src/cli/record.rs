@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use nix::sys::signal::{SigSet, Signal};
 
 use super::output::{Output, remark};
 use super::symbolize::InPassing;
@@ -21,10 +20,10 @@ use crate::profile::{ModuleId, Profile, printable};
 use crate::recording::{Attachment, Launch, Options, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
-use crate::symbolize::worth_fetching;
 use crate::sys;
 use crate::sys::account::{Account, give_to_caller};
 use crate::target::gmon_prefix::GmonPrefixes;
+use crate::target::kallsyms;
 
 /// How calls and time are measured.
 #[derive(Clone, clap::Args)]
@@ -62,6 +61,7 @@ impl Method {
             modules: Vec::new(),
             waits: false,
             timed: Options::timed(&latency),
+            kernel_stacks: false,
         })
     }
 }
@@ -100,6 +100,9 @@ pub struct Arguments {
     /// Also measure the time that threads spend off the CPU, blocked or waiting for one
     #[arg(long)]
     waits: bool,
+    /// As root, also record the kernel's own functions, under the system calls and faults that lead to them
+    #[arg(long)]
+    kernel_stacks: bool,
     /// Leave the program's code as it is, as for a debugger; counting is then slower
     #[arg(long, conflicts_with = "latency")]
     keep_code: bool,
@@ -191,11 +194,11 @@ impl Destination {
     /// Asks any debuginfod servers for the names and lines that matter.
     fn complete(&self, profile: Profile) -> Profile {
         let Some(servers) = InPassing::new(self.quiet) else { return profile };
-        // Once the recording is safe, the user may cut a download short.
-        if !self.output.is_stream() && self.save(&profile).is_ok() {
-            let _ = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]).thread_unblock();
+        // The recording must not depend on a download.
+        if !self.output.is_stream() {
+            let _ = self.save(&profile);
         }
-        servers.complete(profile.clone(), &worth_fetching(&profile, true)).unwrap_or(profile)
+        servers.complete_recording(profile)
     }
 
     /// `prefixes` are those of a launched command.
@@ -218,8 +221,12 @@ impl Destination {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let modules = if arguments.count_all { vec!["*".into()] } else { arguments.count_in.clone() };
-    let options =
-        Options { modules, waits: arguments.waits, ..arguments.method.clone().options()? };
+    let options = Options {
+        modules,
+        waits: arguments.waits,
+        kernel_stacks: arguments.kernel_stacks,
+        ..arguments.method.clone().options()?
+    };
     ensure!(
         options.modules.is_empty() || arguments.pids.is_empty(),
         "--count-in and --count-all change a program's code before it runs, so they can't go with -p\n  \
@@ -230,6 +237,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
         options.engine.name()
     );
+    if options.kernel_stacks {
+        kallsyms::names(Default::default()).context("cannot record the kernel's stacks")?;
+    }
     if !arguments.pids.is_empty() {
         return attach(&arguments, &options);
     }

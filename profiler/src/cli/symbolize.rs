@@ -4,8 +4,11 @@ use std::io::Write;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::complain;
 use super::input::Contents;
@@ -15,9 +18,10 @@ use crate::elf::Image;
 use crate::format::find::{newest_profile, profiles_below};
 use crate::format::native;
 use crate::profile::{Choice, Profile, printable};
+use crate::recording::TICK;
 use crate::report::words::quantity;
 use crate::symbolize::{Completer, Gain, Occasion, Servers, Want, demangle, worth_fetching};
-use crate::sys::{draft, open_regular};
+use crate::sys::{OrLog, draft, open_regular};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,10 +44,35 @@ impl InPassing {
     }
 
     /// `wants` has an entry for each module.
-    pub fn complete(&self, profile: Profile, wants: &[Want]) -> Result<Profile> {
+    fn complete(&self, profile: Profile, wants: &[Want]) -> Result<Profile> {
         let completed = Completer::new(Vec::new(), Some(self.0.clone())).complete(profile, wants);
         warn_of_problems(&self.0);
         Ok(completed?.0)
+    }
+
+    /// Gets the names and lines that matter, unless the user interrupts. Signals must be blocked.
+    pub fn complete_recording(self, profile: Profile) -> Profile {
+        let signals = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+        let Ok(signals) = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK) else {
+            return profile;
+        };
+        // These were meant to end the recording.
+        while let Ok(Some(_)) = signals.read_signal() {}
+        let ((result, inbox), copy) = (mpsc::channel(), profile.clone());
+        let fetch = move || {
+            let wants = worth_fetching(&copy, true);
+            result.send(self.complete(copy, &wants)).is_ok()
+        };
+        std::thread::Builder::new().spawn(fetch).or_log("start a thread");
+        loop {
+            match inbox.recv_timeout(TICK) {
+                Ok(Ok(completed)) => return completed,
+                Err(RecvTimeoutError::Timeout) if matches!(signals.read_signal(), Ok(None)) => {}
+                _ => break,
+            }
+        }
+        remark("warning", "names were not fetched. `arcprof symbolize` can add them later.");
+        profile
     }
 
     /// Gets the names that matter, and then the lines of the files that have such a function.

@@ -51,6 +51,7 @@ impl Recorder {
             chosen: Vec::new(),
             waits: config.fixed.waits,
             timed: Arc::default(),
+            kernel_stacks: false,
         };
         Ok(Recorder { machine: Machine::for_daemon(&options, wish)?, filter })
     }

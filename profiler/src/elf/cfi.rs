@@ -37,10 +37,14 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether a return address is on top of the stack.
+    pub fn has_no_frame(&self) -> bool {
+        self.frame == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
+    }
+
     /// Whether it says that the stack has just a return address, as after a call.
     pub fn is_of_entry(&self) -> bool {
-        let frame = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
-        self.frame == frame
+        self.has_no_frame()
             && self.registers == [(X86_64::RA, RegisterRule::Offset(-8))]
             && !self.is_signal_return
     }

@@ -10,6 +10,7 @@ mod mcount;
 mod others;
 mod plt;
 mod prologue;
+mod reach;
 mod references;
 mod start_up;
 mod symbols;

@@ -5,10 +5,10 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Options, naming, notes};
+use super::{Options, naming, notes, only_callers};
 use crate::instrument::FunctionFilter;
 use crate::profile::Profile;
-use crate::replay::Measurements;
+use crate::replay::{Measurements, Scope};
 use crate::symbolize::Lines;
 use crate::sys;
 use crate::target::files::{Code, Files};
@@ -25,23 +25,36 @@ pub struct Draft {
     /// Held, so that they stay open.
     images: Vec<Code>,
     filter: FunctionFilter,
+    /// Calls were counted from the start of each process, and none was lost.
+    has_all_calls: bool,
 }
 
 impl Draft {
     pub(super) fn new(
         mut measurements: Measurements,
         options: &Options,
+        scope: Scope,
         filter: &FunctionFilter,
         files: &Files,
     ) -> Draft {
         let images: Vec<_> = measurements.files().into_iter().map(|id| files.get(id)).collect();
         super::timed::sum_up(&mut measurements, filter, &images);
         notes::sum_up(&mut measurements, options, &images);
-        Draft { measurements, images, filter: filter.clone() }
+        let has_all_calls = scope == Scope::Launched
+            && !measurements.run.calls_missing
+            && measurements.run.lost_calls == 0;
+        Draft { measurements, images, filter: filter.clone(), has_all_calls }
     }
 
     pub fn finish(self, lines: &mut Lines) -> Profile {
-        naming::into_profile(self.measurements, &self.images, &self.filter, lines)
+        let mut profile =
+            naming::into_profile(self.measurements, &self.images, &self.filter, lines);
+        let is_cut = profile.stacks.iter().chain(&profile.waits).any(|stack| stack.kind.truncated);
+        let may_pause = |code: &Code| code.uses("moncontrol") || code.drives_profiler();
+        if is_cut && self.has_all_calls && !self.images.iter().any(may_pause) {
+            only_callers::complete_stacks(&mut profile);
+        }
+        profile
     }
 
     fn read_ahead(&self, lines: &mut Lines) {

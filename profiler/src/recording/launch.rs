@@ -72,7 +72,8 @@ impl Launch {
                 };
                 std::thread::Builder::new().spawn_scoped(scope, plan).or_log("start a thread");
             }
-            let sampler = Sampler::open(options.frequency, sample::Subject::Child, options.waits);
+            let sampler =
+                Sampler::open(options.frequency, sample::Subject::Child, options.extras());
             anyhow::Ok((
                 command,
                 filter,

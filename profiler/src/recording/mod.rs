@@ -4,10 +4,12 @@ mod attach;
 mod cpu;
 mod crosscheck;
 mod draft;
+mod fileless;
 mod launch;
 mod machine;
 mod naming;
 mod notes;
+mod only_callers;
 mod recorder;
 mod running;
 mod schedule;
@@ -29,6 +31,7 @@ use crate::instrument::stubs::Plans;
 use crate::instrument::{FunctionFilter, TimedFunctions};
 use crate::profile::Choice;
 use crate::replay::Scope;
+use crate::sample::Extras;
 use crate::symbolize::demangle;
 use crate::target::files::Code;
 
@@ -45,9 +48,14 @@ pub struct Options {
     pub modules: Vec<String>,
     pub waits: bool,
     pub timed: Arc<TimedFunctions>,
+    pub kernel_stacks: bool,
 }
 
 impl Options {
+    fn extras(&self) -> Extras {
+        Extras { waits: self.waits, kernel_stacks: self.kernel_stacks }
+    }
+
     fn needs_perf(&self) -> bool {
         self.waits || matches!(self.engine, Engine::Uprobe | Engine::None)
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::fileless;
 use crate::instrument::FunctionFilter;
 use crate::profile::{
-    self, Builder, Calls, Frame, FrameId, LocationId, Profile, RunId, Series, SlowCall, Stack,
-    Timing,
+    self, Builder, Calls, ElfAddr, Frame, FrameId, LocationId, Profile, RunId, Series, SlowCall,
+    Stack, Timing,
 };
 use crate::replay::{Measurements, Sliced, Timings};
 use crate::symbolize::{Lines, Namer};
@@ -17,6 +18,7 @@ use crate::target::space::Place;
 /// Names each of its places, callees first.
 fn locate(
     measurements: &Measurements,
+    mut fileless: FxHashMap<Place, String>,
     namers: &mut BTreeMap<CodeId, Namer>,
     lines: &mut Lines,
     tables: &mut Builder,
@@ -31,8 +33,17 @@ fn locate(
     let mut locations = FxHashMap::with_capacity_and_hasher(places.len(), FxBuildHasher);
     for (place, is_callee) in places {
         let Some(namer) = namers.get_mut(&place.code) else { continue };
-        let found = lines.at(namer.image, place.address);
-        locations.insert(place, namer.locate(place.address, is_callee, found, tables));
+        let location = match fileless.remove(&place) {
+            Some(name) => namer.locate_by_name(name, tables),
+            // An address means nothing without a file.
+            None if namer.image.segments.is_empty() => {
+                namer.locate(ElfAddr(0), is_callee, Vec::new(), tables)
+            }
+            None => {
+                namer.locate(place.address, is_callee, lines.at(namer.image, place.address), tables)
+            }
+        };
+        locations.insert(place, location);
     }
     locations
 }
@@ -63,7 +74,9 @@ pub fn into_profile(
     let mut namers: BTreeMap<_, _> = images.iter().map(namer).collect();
     // In the order of a hash table, every lookup from here on would miss the cache.
     measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
-    let locations = locate(&measurements, &mut namers, lines, &mut tables);
+    let (names, notes) = fileless::names(&measurements, images);
+    measurements.run.notes.extend(notes.iter().map(ToString::to_string));
+    let locations = locate(&measurements, names, &mut namers, lines, &mut tables);
     measurements.run.notes.extend(lines.notes());
     // Two copies of one file are one module, so frames that differ here may be the same there.
     let mut frames: Vec<FrameId> = Vec::with_capacity(measurements.frames.len());

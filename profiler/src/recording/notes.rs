@@ -6,6 +6,7 @@ use crate::elf::Linking;
 use crate::profile::Choice;
 use crate::replay::{Cause, Gap, Measurements, Note, Scope};
 use crate::sample::{Losses, Reach};
+use crate::symbolize::demangle;
 use crate::target::files::Code;
 
 pub fn about_samples(
@@ -75,5 +76,10 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
         _ => Some(Note::WithoutPg(name)),
     });
     caveats.notes.extend((!run.chosen.is_empty()).then(|| Note::OnlyChosen(run.chosen.clone())));
+    let demangled = |note| match note {
+        Note::LateCallers(symbol) => Note::LateCallers(demangle(&symbol)),
+        other => other,
+    };
+    caveats.notes = std::mem::take(&mut caveats.notes).into_iter().map(demangled).collect();
     run.notes = caveats.sentences().collect();
 }

@@ -19,6 +19,8 @@ use crate::replay::{
 use crate::sample::{Event, Losses, Mmap, PerfEvent, Sample, Sampler, WaitEvent};
 use crate::sys::{self, OrLog};
 use crate::target::files::{Code, Files};
+use crate::target::perf_map::PerfMap;
+use crate::target::stack_watch::{Reading, StackWatch};
 use crate::target::{asleep, process};
 
 /// How long after its timestamp a record may reach its ring.
@@ -31,6 +33,7 @@ pub type Wish = Arc<dyn Fn(u32, &str) -> bool + Send + Sync>;
 struct ThisMachine {
     files: Files,
     wish: Option<Wish>,
+    stacks: StackWatch,
     /// Kept open, since measurements know them by id.
     _nameless: [Code; 3],
 }
@@ -48,6 +51,14 @@ impl Host for ThisMachine {
 
     fn nameless(&self, name: &str) -> Code {
         self.files.nameless(name)
+    }
+
+    fn generated(&self, pid: u32, tid: u32, first_seen: u64) -> Code {
+        self.files.generated(PerfMap::of(pid, tid, first_seen))
+    }
+
+    fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading> {
+        self.stacks.readings(tid, address, time)
     }
 
     fn wants(&self, pid: u32, path: &str) -> bool {
@@ -114,7 +125,8 @@ impl<C: Counters> Recorder<C> {
         };
         let measurements = Measurements::new(run, sampler.as_ref().map_or(0, |it| it.period_ns));
         let _nameless = ["[kernel]", "[unknown]", NO_STACK].map(|name| files.nameless(name));
-        let host = ThisMachine { files: files.clone(), wish, _nameless };
+        let host =
+            ThisMachine { files: files.clone(), wish, stacks: StackWatch::default(), _nameless };
         let settings = Settings {
             scope,
             engine: options.engine,
@@ -274,6 +286,6 @@ impl<C: Counters> Recorder<C> {
         notes: impl IntoIterator<Item = Note>,
     ) -> Draft {
         measurements.caveats.notes.extend(notes);
-        Draft::new(measurements, &self.options, &self.filter, &self.files)
+        Draft::new(measurements, &self.options, self.scope, &self.filter, &self.files)
     }
 }

@@ -21,7 +21,7 @@ impl Recorder<AttachedCounters> {
             let counters = scope.spawn(|| {
                 AttachedCounters::new(options.engine, &subject.filter, promotion, &subject.files)
             });
-            let sampler = Sampler::open(options.frequency, sampled, options.waits)
+            let sampler = Sampler::open(options.frequency, sampled, options.extras())
                 .map_err(|error| Cause(sample::explain(&error)));
             (counters.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), sampler)
         });

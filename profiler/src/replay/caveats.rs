@@ -51,6 +51,7 @@ pub enum Gap {
     SecondGlibc,
     ProbesLapsed,
     ProbesSwapped,
+    ProbesMoved,
     ForeignPid,
     Damaged,
     ArenaFull,
@@ -102,6 +103,12 @@ pub enum Note {
     NoSystemTime,
     NoShortThreads,
     LateCpu,
+    /// A function with a large frame.
+    LateCallers(String),
+    NoPerfMap,
+    ReusedAddresses,
+    /// The path of the file that has them.
+    NamesIgnored(String, Cause),
     MissedCpus,
     LostRecords(u64),
     TimedByUprobes,

@@ -46,6 +46,7 @@ impl Model {
             EngineEvent::WillExec(announced) => self.process(pid).0.announced = announced,
             EngineEvent::Started(file, name) => self.on_start(pid, file, name),
             EngineEvent::Mapped(space) => {
+                self.program(pid).snapshot = Some(Arc::clone(&space));
                 space.mappings().for_each(|mapping| self.map(pid, mapping))
             }
             EngineEvent::Offered(arena) => {

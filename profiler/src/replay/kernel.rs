@@ -198,12 +198,8 @@ impl Model {
             paused.entry(thread).or_default().add(axis, self.state.time, *period_ns);
             return;
         }
-        let mut kind = self.unwinder.unwind(
-            sample,
-            &program.maps.space,
-            program.patched.is_some(),
-            &mut stack,
-        );
+        let mut kind = self.unwind((pid, tid), sample, &mut stack);
+        let program = &self.state.processes[&pid].program;
         match stack.first() {
             // It is having its call counted, or else it runs in a program that we have seen from its start.
             Some(&place) if kind.overhead || program.seen != Seen::InPart => {
@@ -230,6 +226,9 @@ impl Model {
                 kind.truncated &= !sample.in_kernel;
                 stack.push(self.nowhere(if sample.in_kernel { "[kernel]" } else { "[unknown]" }));
             }
+        }
+        if !kind.overhead {
+            self.add_kernel_frames(sample, &mut stack);
         }
         if let Some(leaf) = self.measurements.stack(&stack) {
             let Measurements { samples, axis, .. } = &mut self.measurements;

@@ -15,6 +15,7 @@ mod kernel;
 mod measurements;
 mod program;
 mod slices;
+mod stacks;
 #[cfg(test)]
 mod tests;
 mod timings;
@@ -40,6 +41,7 @@ use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};
 use crate::sample::{Event, Mmap};
 use crate::target::files::Code;
 use crate::target::space::{Mapping, Place};
+use crate::target::stack_watch::Reading;
 use crate::unwind::Unwinder;
 
 /// Which processes are recorded.
@@ -59,6 +61,10 @@ pub trait Host: Send {
     fn file(&self, tid: u32, record: &Mmap, time: u64) -> Code;
     /// Stands for code that is in no file, such as `[kernel]`.
     fn nameless(&self, name: &str) -> Code;
+    /// Stands for the code that a process generates. `tid` is one of its threads.
+    fn generated(&self, pid: u32, tid: u32, first_seen: u64) -> Code;
+    /// Readings of a thread's stack from this address up, those from nearest this time first.
+    fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading>;
     /// Whether the daemon is to record this process, which runs the program at this path.
     fn wants(&self, pid: u32, path: &str) -> bool;
     fn has_ended(&self, pid: u32) -> bool;
@@ -131,6 +137,7 @@ struct State {
     /// By tid.
     waits: FxHashMap<u32, waits::OpenWait>,
     no_stack: OnceCell<Place>,
+    anonymous: OnceCell<Code>,
     stack: Vec<Place>,
     follow_ups: Vec<(u32, FollowUp)>,
 }

@@ -6,9 +6,9 @@ use super::history::MapHistory;
 use super::measurements::ProcessRow;
 use super::{Engine, Gap, Inheritance, Probe};
 use crate::instrument::FunctionFilter;
-use crate::profile::ProcessId;
-use crate::target::files::{Code, CodeId};
-use crate::target::space::Mapping;
+use crate::profile::{ProcessId, RuntimeAddr};
+use crate::target::files::{ANONYMOUS, Code, CodeId};
+use crate::target::space::{Mapping, Space};
 
 /// Whether the calls of one module, in one process, reach a counter.
 #[derive(Clone, PartialEq)]
@@ -42,6 +42,12 @@ pub struct Program {
     unreadable: Option<Code>,
     /// Each time that a file which needs stubs was mapped and has not got them, with the reason if one is known.
     unstubbed: Vec<(CodeId, Option<Gap>)>,
+    /// What it had loaded when it last waited in its loader.
+    pub snapshot: Option<Arc<Space>>,
+    /// The files of which it runs a copy in anonymous memory.
+    moved: Vec<CodeId>,
+    /// Stands for the code that it generates.
+    pub generated: Option<Code>,
     pub arena: Option<u32>,
     pub agent: Option<Coverage>,
     /// When a running program was moved to the agent.
@@ -71,7 +77,7 @@ impl Program {
         let seen = if self.seen == Seen::InPart { Seen::InPart } else { Seen::FromFork };
         let mut child = Program { seen, is_fork: true, is_being_adopted: false, ..self.clone() };
         child.probes.retain(|probe| probe.inheritance != Inheritance::None);
-        child.was_awaited = false;
+        (child.was_awaited, child.generated) = (false, None);
         child
     }
 
@@ -79,6 +85,22 @@ impl Program {
         if !self.modules.contains(code) && filter.wants(code) {
             self.modules.push(code.clone());
         }
+    }
+
+    /// The file whose code an anonymous mapping lies over. The kernel reports no unmapping, so that
+    /// means a copy of the code only if the file can't have been unloaded.
+    fn copied_by(&self, mapping: &Mapping) -> Option<CodeId> {
+        let file = self.file.as_ref().filter(|_| mapping.code.path == ANONYMOUS)?;
+        let is_loaded = |old: &&Mapping| {
+            let is_needed = |name: &String| old.code.name().starts_with(name);
+            old.code == *file
+                || file.needed.iter().any(is_needed)
+                || old.code.main_code().is_some()
+                    && self.snapshot.as_ref().is_some_and(|it| it.has(old))
+        };
+        let ends = [mapping.addresses.start, mapping.addresses.end.wrapping_sub(1)];
+        let mut covered = ends.into_iter().filter_map(|end| self.maps.space.at(RuntimeAddr(end)));
+        covered.find(is_loaded).map(|old| old.code.id)
     }
 
     /// `waiting` are the probes that the process has for whenever it maps their files.
@@ -90,7 +112,10 @@ impl Program {
         filter: &FunctionFilter,
     ) {
         let code = &mapping.code;
-        if self.maps.space.at(mapping.start()) == Some(mapping) {
+        let copied = self.copied_by(mapping);
+        let moved = copied.or(mapping.is_moved.then_some(code.id));
+        self.moved.extend(moved.filter(|file| !self.moved.contains(file)));
+        if copied.is_some() || self.maps.space.at(mapping.start()) == Some(mapping) {
             return;
         }
         let is_new = !self.maps.space.has(mapping);
@@ -152,6 +177,13 @@ impl Program {
             (Some(pending @ Coverage::Pending(_)), _) => pending.clone(),
             (_, Some(gap)) => Coverage::Missed(gap.clone()),
             (Some(confirmed @ Coverage::Confirmed(_)), _) => confirmed.clone(),
+            _ if self
+                .probes
+                .iter()
+                .any(|it| self.moved.contains(&it.file) && (it.all || it.file == module.id)) =>
+            {
+                Coverage::Missed(Gap::ProbesMoved)
+            }
             // The trampoline of an agent that can't load goes on to the probed code.
             _ if self.is_probed(module) => Coverage::Confirmed(Engine::Uprobe),
             (agent, _) => agent.clone().unwrap_or_else(|| Coverage::Missed(otherwise.clone())),

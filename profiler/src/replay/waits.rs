@@ -76,13 +76,12 @@ impl Measurements {
 }
 
 impl Model {
-    fn callers(&mut self, pid: u32, sample: Option<&Sample>) -> Callers {
-        let (Some(sample), Some(process)) = (sample, self.state.processes.get(&pid)) else {
+    fn callers(&mut self, (pid, tid): (u32, u32), sample: Option<&Sample>) -> Callers {
+        let Some(sample) = sample.filter(|_| self.state.processes.contains_key(&pid)) else {
             return Callers::default();
         };
-        let (space, is_patched) = (&process.program.maps.space, process.program.patched.is_some());
         let mut places = Vec::new();
-        let truncated = self.unwinder.unwind(sample, space, is_patched, &mut places).truncated;
+        let truncated = self.unwind((pid, tid), sample, &mut places).truncated;
         (places, truncated)
     }
 
@@ -137,7 +136,7 @@ impl Model {
         match event {
             WaitEvent::Ended { ends, amounts, stack } => {
                 self.state.waits.remove(&tid);
-                let callers = self.callers(pid, stack.as_deref());
+                let callers = self.callers((pid, tid), stack.as_deref());
                 self.add_waits((pid, tid), &callers, (ends, amounts));
             }
             WaitEvent::FirstRun { since } if matches!(source, Some(Source::Assumed { .. })) => {
@@ -151,7 +150,7 @@ impl Model {
                 if thread.is_some_and(|thread| self.state.running.contains(thread)) {
                     let wait = OpenWait {
                         woken: woken.unwrap_or(u64::MAX),
-                        callers: self.callers(pid, stack.as_deref()),
+                        callers: self.callers((pid, tid), stack.as_deref()),
                         ..OpenWait::new(
                             pid,
                             since.unwrap_or(u64::MAX),
@@ -167,7 +166,7 @@ impl Model {
             }
             WaitEvent::CameBack => self.end_wait(tid, now),
             WaitEvent::Peeked { since, stack } => {
-                let callers = self.callers(pid, Some(&stack));
+                let callers = self.callers((pid, tid), Some(&stack));
                 if let Some(wait) = self.state.waits.get_mut(&tid).filter(|it| it.since <= since) {
                     wait.callers = callers;
                 }

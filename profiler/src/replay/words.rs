@@ -85,6 +85,7 @@ impl Display for Gap {
                 "a new process may have lost its uprobes for a moment. Before Linux 6.12 that can \
                  happen if a related thread or process ends just after its start"
             }
+            Gap::ProbesMoved => "it runs a copy of the probed code in anonymous memory, which uprobes don't reach",
             Gap::ForeignPid => "uprobes can't follow a process into a new pid namespace from this one",
             Gap::Damaged => "the program overwrote the memory in which its calls were counted",
             Gap::ArenaFull => "the inline engine ran out of room, and has not counted new arcs or threads since",
@@ -159,6 +160,16 @@ impl Display for Note {
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
             Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period.".into(),
             Note::NoShortThreads => "Without eBPF, samples miss threads shorter than a sampling period.".into(),
+            Note::LateCallers(symbol) => format!(
+                "{symbol} has a frame that is larger than a sample's copy of the stack. Its callers were read \
+                 a moment before or after each sample, so some time may be under the wrong one of them. For \
+                 exact shares, take its large variables off the stack."
+            ),
+            Note::NoPerfMap => "[anonymous] is generated code, and no /tmp/perf-PID.map names it. To get that \
+                file, run node with --perf-basic-prof, python with -X perf, or java with -XX:+DumpPerfMapAtExit.".into(),
+            Note::ReusedAddresses => "A perf map gives one address to several generated functions in turn. All \
+                the time there is under the last of them.".into(),
+            Note::NamesIgnored(path, Cause(why)) => format!("The names in {path} were not used: {why}."),
             Note::LateCpu => "A CPU came online, as they do after a suspend. Some of the time on it is \
                 unsampled, or under [unknown].".into(),
             Note::MissedCpus => "The program changed its affinity, and was not sampled on its new CPUs. Start \

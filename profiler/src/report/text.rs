@@ -73,15 +73,23 @@ impl<'a> Page<'a> {
         !self.totals.is_focused && self.totals.metric.has_cpu()
     }
 
-    fn flat(&self) -> Table<'_, 6> {
+    /// A cell of a column of system time. That has none unless the time matters.
+    fn system(&self, cell: String) -> String {
+        let Totals { system_seconds, cpu_seconds, metric, .. } = *self.totals;
+        let matters = metric.has_cpu() && system_seconds > 0.05 * cpu_seconds.max(1.0);
+        if matters { cell } else { String::new() }
+    }
+
+    fn flat(&self) -> Table<'_, 7> {
         let totals = self.totals;
         let (heading, detail): (_, fn(&FunctionTotals) -> f64) = match totals.metric {
             Metric::Cpu => ("±", |row| row.self_error_seconds),
             Metric::Wait => ("preempted", |row| row.self_waited.preempted_seconds),
             Metric::Wall => ("waiting", |row| row.self_waited.seconds),
         };
-        let headings = ["self", "self s", heading, "total s", "calls", "per call"];
-        let mut table = Table::new(headings, "function").with_optional(&[2, 5]);
+        let system = self.system("system".into());
+        let headings = ["self", "self s", heading, &system, "total s", "calls", "per call"];
+        let mut table = Table::new(headings, "function").with_optional(&[2, 6]);
         let has_own_cost = |row: &&FunctionTotals| {
             let is_called = row.calls.is_some_and(|calls| calls > 0);
             row.self_seconds > 0.0
@@ -95,6 +103,7 @@ impl<'a> Page<'a> {
                 self.share(row.self_seconds),
                 seconds(row.self_seconds),
                 seconds(detail(row)),
+                self.system(seconds(row.self_system_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
                 calls(row.calls),
                 row.seconds_per_call.map_or("-".into(), |time| self.inclusive(duration(time))),
@@ -110,7 +119,7 @@ impl<'a> Page<'a> {
             ("[counting calls]", of_cpu(totals.overhead_seconds), "+"),
         ] {
             if time >= 0.0005 {
-                let mut cells: [String; 6] = Default::default();
+                let mut cells: [String; 7] = Default::default();
                 (cells[0], cells[1]) = (format!("{sign}{}", self.share(time)), seconds(time));
                 table.row(cells, Label::plain(name).styled(FAINT));
             }
@@ -118,7 +127,7 @@ impl<'a> Page<'a> {
         table
     }
 
-    fn graph(&self) -> Table<'a, 4> {
+    fn graph(&self) -> Table<'a, 5> {
         let mut callers = FxHashMap::<_, Vec<_>>::default();
         let mut callees = FxHashMap::<_, Vec<_>>::default();
         for arc in self.totals.arcs.iter().filter(|arc| arc.seconds > 0.0 || self.lists_calls()) {
@@ -142,17 +151,19 @@ impl<'a> Page<'a> {
             .collect();
         rows.sort_by_cached_key(|row| Reverse((row.total_seconds.to_bits(), row.calls)));
 
-        let mut table = Table::new(["total", "total s", "self s", "calls"], "function");
+        let system = self.system("system".into());
+        let mut table = Table::new(["total", "total s", &system, "self s", "calls"], "function");
         // Whoever asks for a few functions wants to see more of each.
         let neighbours =
             if self.totals.is_filtered { self.layout.top } else { self.layout.top.div_ceil(3) };
         let list =
-            |table: &mut Table<'a, 4>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
+            |table: &mut Table<'a, 5>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
                 let arcs = arcs.map_or(&[][..], Vec::as_slice);
                 for (other, arc) in arcs.iter().take(neighbours) {
                     let cells = [
                         String::new(),
                         self.inclusive(seconds(arc.seconds)),
+                        String::new(),
                         String::new(),
                         calls(arc.calls),
                     ];
@@ -168,6 +179,7 @@ impl<'a> Page<'a> {
             let cells = [
                 self.inclusive(self.share(row.total_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
+                self.system(seconds(row.total_system_seconds)),
                 seconds(row.self_seconds),
                 calls(row.calls),
             ];

@@ -92,6 +92,8 @@ pub struct Sample {
     pub stack: Vec<u8>,
     /// The instruction pointer, and the return addresses that the kernel found by frame pointers.
     pub chain: Vec<u64>,
+    /// The same inside the kernel, if that was asked for.
+    pub kernel_chain: Vec<u64>,
 }
 
 impl Sample {
@@ -108,13 +110,20 @@ impl Sample {
         /// Entries from here up mark a change of context.
         const CONTEXT_MARKS: u64 = -4095_i64 as u64;
         let registers = sample.regs_user().filter(|user| user.regs.len() == REGISTERS);
-        let chain = sample.callchain().unwrap_or_default().iter().copied();
+        const IN_KERNEL: u64 = -128_i64 as u64;
+        const IN_USER: u64 = -512_i64 as u64;
+        let chain = |context: u64| {
+            let entries = sample.callchain().unwrap_or_default().iter().copied();
+            let entries = entries.skip_while(|&entry| entry != context).skip(1);
+            entries.take_while(|&entry| entry < CONTEXT_MARKS).collect()
+        };
         Sample {
             in_kernel: misc & CPU_MODE != USER,
             is_peeked: false,
             registers: registers.map(|user| DWARF_ORDER.map(|index| user.regs[index])),
             stack: sample.stack_user().unwrap_or_default().to_vec(),
-            chain: chain.skip_while(|&entry| entry >= CONTEXT_MARKS).collect(),
+            chain: chain(IN_USER),
+            kernel_chain: chain(IN_KERNEL),
         }
     }
 }

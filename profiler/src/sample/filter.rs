@@ -22,14 +22,14 @@ impl Filter {
     pub fn load(plan: &Plan) -> Result<Filter> {
         let roots = if plan.subject == Subject::Child { 1 } else { 1 << 16 };
         let mut sizes = vec![("TASKS", 1 << 17), ("ROOTS", roots)];
-        sizes.extend(waits::MAP_SIZES.into_iter().filter(|_| plan.waits));
+        sizes.extend(waits::MAP_SIZES.into_iter().filter(|_| plan.extras.waits));
         let programs = Programs::new(&sizes)?;
         Ok(Filter {
             program: programs.load("keep_sample", Kind::PerfEvent)?,
             _tracepoints: programs.trace("", &[c"sched_process_free", c"sched_process_fork"])?,
             roots: programs.map("ROOTS")?,
             is_unused: true,
-            waits: plan.waits.then(|| Waits::load(&programs, plan.period_ns)).transpose()?,
+            waits: plan.extras.waits.then(|| Waits::load(&programs, plan.period_ns)).transpose()?,
         })
     }
 

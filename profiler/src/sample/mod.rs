@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample, WaitEvent};
-pub use plan::{Reach, Subject};
+pub use plan::{Extras, Reach, Subject};
 use rings::Rings;
 
 use crate::sys::{self, OrLog};
@@ -123,11 +123,10 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 }
 
 impl Sampler {
-    /// With `waits`, it reports time off the CPU too.
-    pub fn open(frequency: u32, subject: Subject, waits: bool) -> io::Result<Sampler> {
+    pub fn open(frequency: u32, subject: Subject, extras: Extras) -> io::Result<Sampler> {
         // A little off the round number, so as not to keep step with a program's own timer.
         let period_ns = 1_000_000_000_000 / (997 * u64::from(frequency));
-        let rings = Rings::open(period_ns, subject, waits)?;
+        let rings = Rings::open(period_ns, subject, extras)?;
         let reach = rings.reach;
         let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));
         Ok(Sampler { shared, reach, period_ns, reader: None })

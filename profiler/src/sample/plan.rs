@@ -45,6 +45,15 @@ pub fn builder(event: Software) -> Builder<'static> {
     builder
 }
 
+/// What is measured only on request.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// Time off the CPU.
+    pub waits: bool,
+    /// The kernel's own frames, in each sample that is taken there.
+    pub kernel_stacks: bool,
+}
+
 /// How the events are made.
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -52,13 +61,12 @@ pub struct Plan {
     pub reach: Reach,
     pub period_ns: u64,
     pub ring_bytes: usize,
-    /// Time off the CPU is measured too.
-    pub waits: bool,
+    pub extras: Extras,
 }
 
 impl Plan {
     pub fn new(subject: Subject, reach: Reach, period_ns: u64) -> Plan {
-        Plan { subject, reach, period_ns, ring_bytes: SMALLEST_RING, waits: false }
+        Plan { subject, reach, period_ns, ring_bytes: SMALLEST_RING, extras: Extras::default() }
     }
 
     pub fn is_for_whole_cpus(&self) -> bool {
@@ -83,9 +91,9 @@ impl Plan {
             .sample_period(self.period_ns)
             .sample_regs_user(REGISTER_MASK)
             .sample_stack_user(stack_bytes as u32 & !7)
-            .context_switch(self.waits && !self.is_for_whole_cpus())
+            .context_switch(self.extras.waits && !self.is_for_whole_cpus())
             .exclude_idle(self.is_for_whole_cpus())
-            .exclude_callchain_kernel(true)
+            .exclude_callchain_kernel(!self.extras.kernel_stacks)
             .exclude_kernel(self.reach == Reach::UserTime);
         builder
     }

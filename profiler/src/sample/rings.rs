@@ -12,7 +12,7 @@ use perf_event::{Builder, Counter, ReadFormat};
 use super::event::PerfEvent;
 use super::filter::Filter;
 use super::missed_cpus::MissedCpus;
-use super::plan::{Plan, Reach, SMALLEST_RING, Subject, builder};
+use super::plan::{Extras, Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
 use super::share::Share;
 use super::waits::Waits;
@@ -114,9 +114,9 @@ impl Rings {
     }
 
     /// Opens the events that see most, with the largest rings that may be locked in memory.
-    pub fn open(period_ns: u64, subject: Subject, waits: bool) -> io::Result<Rings> {
+    pub fn open(period_ns: u64, subject: Subject, extras: Extras) -> io::Result<Rings> {
         let share = Share::find(subject)?;
-        let plan = |reach| Plan { waits, ..Plan::new(subject, reach, period_ns) };
+        let plan = |reach| Plan { extras, ..Plan::new(subject, reach, period_ns) };
         let open = |reach| {
             let mut plan = share.fit(plan(reach));
             loop {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::lines::note_start;
 use super::{Lines, Servers, UNKNOWN, demangle, inlined_function};
@@ -93,7 +94,7 @@ fn is_note_on(module: &Module) -> impl Fn(&String) -> bool + use<> {
 }
 
 /// Gives a nameless function its symbol. The code that was under `[unknown]` may be several.
-fn name(profile: &mut Profile, id: LocationId, image: &Image) -> Option<()> {
+fn name(profile: &mut Profile, id: LocationId, is_callee: bool, image: &Image) -> Option<()> {
     let Location { function: old_id, address, .. } = profile[id];
     let old = &profile[old_id];
     // With no size, a symbol may seem to reach over the next function too.
@@ -106,6 +107,7 @@ fn name(profile: &mut Profile, id: LocationId, image: &Image) -> Option<()> {
         name: demangle(&symbol.name),
         start: ElfAddr(symbol.addresses.start),
         size,
+        instrumented: is_callee || old.instrumented && old.symbol != UNKNOWN,
         ..old.clone()
     };
     let new_id = FunctionId::at(profile.functions.len());
@@ -173,9 +175,10 @@ impl Completer {
         }
         let Some(image) = &self.images[&module.build_id] else { return };
         self.lines.check(image);
+        let callees = FxHashSet::from_iter(profile.arcs.iter().map(|arc| arc.callee));
         for &id in places {
             if is_nameless(&profile[profile[id].function]) {
-                name(profile, id, image);
+                name(profile, id, callees.contains(&id), image);
             }
             let Location { function: holder, address, ref lines } = profile[id];
             let found = (want == Want::NamesAndLines).then(|| self.lines.at(image, address));
@@ -225,7 +228,7 @@ impl Completer {
             let nameless = |profile: &Profile| {
                 let functions = places.iter().map(|&id| profile[id].function);
                 let nameless = functions.filter(|&id| is_nameless(&profile[id]));
-                nameless.collect::<rustc_hash::FxHashSet<_>>().len()
+                nameless.collect::<FxHashSet<_>>().len()
             };
             let (before, mut gain) = (nameless(&profile), Gain { module, ..Gain::default() });
             if !gain.module.build_id.is_empty() && (before > 0 || want == Want::NamesAndLines) {

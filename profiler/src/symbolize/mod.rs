@@ -91,6 +91,13 @@ impl<'a> Namer<'a> {
         tables.location(Location { function, address, lines })
     }
 
+    /// For code that has no file. All of one name is one function, wherever and however often it was made.
+    pub fn locate_by_name(&self, symbol: String, tables: &mut Builder) -> LocationId {
+        let function =
+            tables.function(Function { inlined: false, ..inlined_function(self.module, symbol) });
+        tables.location(Location { function, address: ElfAddr(0), lines: Vec::new() })
+    }
+
     fn describe(&self, symbol: Option<Symbol>, is_callee: bool) -> Function {
         let Some(Symbol { name, addresses, .. }) = symbol else {
             let name = if self.image.path.starts_with('[') { &self.image.path } else { UNKNOWN };

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use procfs::process::{MMapPath, Process};
 
+use super::perf_map::PerfMap;
 use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
 use crate::sys::{self, OrLog, open_regular};
@@ -19,11 +20,25 @@ use crate::sys::{self, OrLog, open_regular};
 /// How the name of each file in memory that holds stubs begins.
 pub const STUBS_FILE: &str = "arcprof-stubs";
 
+/// The paths that code with no file goes by.
+pub const ANONYMOUS: &str = "[anonymous]";
+pub const KERNEL: &str = "[kernel]";
+/// How the names begin that the kernel gives to some kinds of anonymous memory. The last is .NET's.
+const ANONYMOUS_NAMES: [&str; 7] =
+    ["[anon", "[heap]", "[stack]", "/anon_hugepage", "/dev/zero", "/SYSV", "/memfd:doublemapper"];
+
+/// Whether memory of this name has no file behind it that could be read.
+pub fn is_anonymous(name: &str) -> bool {
+    ANONYMOUS_NAMES.iter().any(|it| name.starts_with(it)) || name.contains("/libhugetlbfs.tmp.")
+}
+
 /// An image, with a number of its own that is cheap to compare.
 #[derive(Clone)]
 pub struct Code {
     pub id: CodeId,
     image: Arc<Image>,
+    /// If it stands for the code that one process generates: where that names it.
+    pub perf_map: Option<Arc<PerfMap>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -138,6 +153,15 @@ impl Files {
         self.recall(key(name, 0), u64::MAX, || Image::missing(name.into()))
     }
 
+    /// Stands for the code that one process generates.
+    pub fn generated(&self, perf_map: PerfMap) -> Code {
+        let mut known = self.known();
+        let code =
+            Code { perf_map: Some(perf_map.into()), ..known.add(Image::missing(ANONYMOUS.into())) };
+        known.all.insert(code.id, code.clone());
+        code
+    }
+
     /// The code behind a mapping, from the name and inode that the kernel gave it `age` nanoseconds ago.
     pub fn mapped(
         &self,
@@ -163,8 +187,11 @@ impl Files {
         {
             return self.nameless(&format!("{}{rest}", crate::elf::STUBS));
         }
+        if is_anonymous(&path) {
+            return self.nameless(ANONYMOUS);
+        }
         if inode == 0 {
-            return self.nameless(if path.starts_with('[') { &path } else { "[anonymous]" });
+            return self.nameless(if path.starts_with('[') { &path } else { ANONYMOUS });
         }
         let mut inside = PathBuf::from(format!("/proc/{pid}/root")).into_os_string();
         inside.push(OsStr::from_bytes(name));
@@ -207,7 +234,7 @@ impl Files {
 
 impl Known {
     fn add(&mut self, image: Image) -> Code {
-        let code = Code { id: CodeId(self.made), image: Arc::new(image) };
+        let code = Code { id: CodeId(self.made), image: Arc::new(image), perf_map: None };
         self.made += 1;
         self.all.insert(code.id, code.clone());
         code

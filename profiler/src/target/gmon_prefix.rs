@@ -19,7 +19,7 @@ fn prefix_of(tid: u32) -> Option<Option<OsString>> {
     let identity = |path: PathBuf| path.metadata().map(|it| (it.dev(), it.ino())).ok();
     let is_like_us = folder.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw()
         && identity(folder.join("root"))? == identity("/".into())?;
-    let environment = std::fs::read(folder.join("environ")).ok().filter(|_| is_like_us)?;
+    let environment = is_like_us.then(|| super::process::environment(tid))?;
     let start = format!("{VARIABLE}=");
     let mut variables = environment.split(|&byte| byte == 0);
     let Some(prefix) = variables.find_map(|it| it.strip_prefix(start.as_bytes())) else {

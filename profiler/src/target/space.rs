@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
-use super::files::{Code, CodeId, Files};
+use super::files::{ANONYMOUS, Code, CodeId, Files, is_anonymous};
+use super::moved_text::{MOST_GAP, Neighbour};
 use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
 
 /// An instruction, wherever it was loaded.
@@ -20,6 +21,8 @@ pub struct Mapping {
     pub code: Code,
     /// What was added to the linked addresses. `None` where there is no file to compare with.
     bias: Option<u64>,
+    /// It is a copy of the file's code, in anonymous memory.
+    pub is_moved: bool,
 }
 
 impl Mapping {
@@ -36,7 +39,7 @@ impl Mapping {
                 segment.addresses.start.wrapping_sub(segment.offset.0).wrapping_add(offset);
             addresses.start.wrapping_sub(linked)
         });
-        Mapping { addresses, code, bias }
+        Mapping { addresses, code, bias, is_moved: false }
     }
 
     pub fn start(&self) -> RuntimeAddr {
@@ -58,8 +61,13 @@ impl Mapping {
     }
 
     pub fn place(&self, RuntimeAddr(address): RuntimeAddr) -> Place {
-        let address = ElfAddr(self.bias.map_or(0, |bias| address.wrapping_sub(bias)));
-        Place { code: self.code.id, address }
+        let address = match self.bias {
+            Some(bias) => address.wrapping_sub(bias),
+            // A process names the code that it generates by where that runs.
+            None if self.code.path == ANONYMOUS => address,
+            None => 0,
+        };
+        Place { code: self.code.id, address: ElfAddr(address) }
     }
 
     pub fn runtime(&self, ElfAddr(address): ElfAddr) -> Option<RuntimeAddr> {
@@ -119,16 +127,42 @@ pub fn taken_addresses(tid: u32, heap_start: u64) -> io::Result<Vec<Range<u64>>>
     Ok(taken)
 }
 
+/// The file whose code belongs at these addresses, by the nearest of `lines` that has a file.
+fn moved_from<'a>(
+    addresses: &Range<u64>,
+    lines: impl Iterator<Item = &'a &'a [u8]>,
+    (tid, files): (u32, &Files),
+) -> Option<Mapping> {
+    // There may be a gap, or another piece of the copy, in between.
+    let mut parsed = lines.take(3).filter_map(|line| Some((*line, mapping_with("", line)?)));
+    let is_file =
+        |name: &[u8]| name.starts_with(b"/") && !is_anonymous(&String::from_utf8_lossy(name));
+    let (line, (range, offset, inode, name)) = parsed.find(|(_, (.., name))| is_file(name))?;
+    let gap =
+        addresses.start.saturating_sub(range.end).max(range.start.saturating_sub(addresses.end));
+    (gap <= MOST_GAP && mapping_with("p", line).is_some()).then_some(())?;
+    let code = files.mapped(tid, (range.start, range.end), name, inode, 0);
+    let is_executable = mapping_with("x", line).is_some();
+    let neighbour = Neighbour { start: range.start, offset, is_executable, code };
+    let bias = Some(neighbour.bias_for(addresses)?);
+    Some(Mapping { addresses: addresses.clone(), code: neighbour.code, bias, is_moved: true })
+}
+
 impl Space {
     /// The process's mappings as they are now. `tid` is any of its threads that is still alive.
     pub fn read(tid: u32, files: &Files) -> io::Result<Space> {
         let text = std::fs::read(format!("/proc/{tid}/maps"))?;
         let mut space = Space::default();
-        for (range, offset, inode, name) in
-            text.split(|&b| b == b'\n').filter_map(|line| mapping_with("x", line))
-        {
+        let lines = Vec::from_iter(text.split(|&b| b == b'\n'));
+        for (index, line) in lines.iter().enumerate() {
+            let Some((range, offset, inode, name)) = mapping_with("x", line) else { continue };
             let code = files.mapped(tid, (range.start, range.end), name, inode, 0);
-            space.insert(Mapping::new(range, FileOffset(offset), code));
+            let moved = || {
+                moved_from(&range, lines[..index].iter().rev(), (tid, files))
+                    .or_else(|| moved_from(&range, lines[index + 1..].iter(), (tid, files)))
+            };
+            let moved = (code.path == ANONYMOUS).then(moved).flatten();
+            space.insert(moved.unwrap_or_else(|| Mapping::new(range, FileOffset(offset), code)));
         }
         if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
     }

@@ -42,7 +42,7 @@ fn uprobes(trial: &Trial) -> Finding {
 }
 
 fn sampling(trial: &Trial) -> Finding {
-    let sampler = match Sampler::open(1000, Subject::Child, false) {
+    let sampler = match Sampler::open(1000, Subject::Child, Default::default()) {
         Ok(sampler) => sampler,
         Err(error) => {
             return (Fails, format!("No time can be sampled: {}", sample::explain(&error)));

@@ -95,6 +95,14 @@ impl Host for Machine {
         self.files.nameless(name)
     }
 
+    fn generated(&self, _: u32, _: u32, _: u64) -> Code {
+        self.files.nameless("[generated]")
+    }
+
+    fn stack_readings(&self, _: u32, _: u64, _: u64) -> Vec<crate::target::stack_watch::Reading> {
+        Vec::new()
+    }
+
     fn wants(&self, _: u32, _: &str) -> bool {
         true
     }

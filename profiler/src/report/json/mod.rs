@@ -77,6 +77,10 @@ struct FunctionRow<'a> {
     self_seconds: f64,
     self_error_seconds: f64,
     total_seconds: f64,
+    user_seconds: f64,
+    system_seconds: f64,
+    self_user_seconds: f64,
+    self_system_seconds: f64,
     wait_seconds: Option<f64>,
     self_wait_seconds: Option<f64>,
     preempted_seconds: Option<f64>,
@@ -154,6 +158,9 @@ impl<'a> Body<'a> {
         let if_measured = |seconds: f64| totals.waited.map(|_| seconds);
         let functions = totals.functions.iter().map(|row| {
             let function = &profile[row.id];
+            let user = |all: f64, waited: f64, system: f64| {
+                (all - totals.metric.sum(system, waited)).max(0.0)
+            };
             FunctionRow {
                 id: row.id.0,
                 name: &function.name,
@@ -166,6 +173,18 @@ impl<'a> Body<'a> {
                 self_seconds: row.self_seconds,
                 self_error_seconds: row.self_error_seconds,
                 total_seconds: row.total_seconds,
+                user_seconds: user(
+                    row.total_seconds,
+                    row.total_waited.seconds,
+                    row.total_system_seconds,
+                ),
+                system_seconds: row.total_system_seconds,
+                self_user_seconds: user(
+                    row.self_seconds,
+                    row.self_waited.seconds,
+                    row.self_system_seconds,
+                ),
+                self_system_seconds: row.self_system_seconds,
                 wait_seconds: if_measured(row.total_waited.seconds),
                 self_wait_seconds: if_measured(row.self_waited.seconds),
                 preempted_seconds: if_measured(row.total_waited.preempted_seconds),

@@ -16,7 +16,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tracing::warn;
 
 use crate::elf::{has_build_id, hex};
-use crate::sys::{draft, open_regular};
+use crate::sys::{draft, open_regular, path_of};
 
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
@@ -193,8 +193,7 @@ impl Servers {
         is_right: &dyn Fn(&File) -> bool,
     ) -> Result<bool> {
         let folder = place.parent().unwrap_or(place);
-        let file =
-            std::fs::create_dir_all(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder));
+        let file = std::fs::create_dir_all(folder).and_then(|()| draft(place, 0o600));
         let file = file.with_context(|| {
             format!(
                 "cannot write to {} (DEBUGINFOD_CACHE_PATH chooses another cache)",
@@ -206,8 +205,11 @@ impl Servers {
         if !self.client.get(address, time, is_shown.then_some(name), file.as_file())? {
             return Ok(false);
         }
-        ensure!(is_right(file.as_file()), "what it sent is not a file with that build-id");
-        file.persist(place)?;
+        ensure!(
+            is_right(&File::open(path_of(file.as_file()))?),
+            "what it sent is not a file with that build-id"
+        );
+        file.commit()?;
         Ok(true)
     }
 }

@@ -3,9 +3,13 @@
 //! `.eh_frame` is followed as far as the copy of the stack goes. Beyond that, the kernel's walk of
 //! frame pointers serves for as long as the functions keep one, as `-pg` functions do.
 
+mod large_frame;
+
 use gimli::{
     CfaRule, EvaluationResult, Location, Piece, RegisterRule, UnwindExpression, Value, X86_64,
 };
+pub use large_frame::Beyond;
+use large_frame::{Cut, LargeFrames};
 use rustc_hash::FxHashMap;
 
 use crate::elf::{AGENT, Linking, Rule, STUBS};
@@ -198,6 +202,7 @@ pub struct Unwinder {
     /// The process of the present sample has the trampoline.
     is_patched: bool,
     steps: FxHashMap<(Place, bool), Step>,
+    large_frames: LargeFrames,
 }
 
 /// The stack as it is found, from the leaf outwards.
@@ -231,13 +236,29 @@ impl Path<'_> {
 
 impl Unwinder {
     pub fn new(filter: &FunctionFilter) -> Unwinder {
-        Unwinder { filter: filter.clone(), is_patched: false, steps: FxHashMap::default() }
+        Unwinder {
+            filter: filter.clone(),
+            is_patched: false,
+            steps: FxHashMap::default(),
+            large_frames: LargeFrames::default(),
+        }
+    }
+
+    /// The symbol of a function whose callers in the last stack may be those of another moment.
+    pub fn take_doubt(&mut self) -> Option<Box<str>> {
+        self.large_frames.in_doubt.take()
     }
 
     fn step(&mut self, mapping: &Mapping, address: RuntimeAddr) -> (Place, &Step) {
         let place = mapping.place(address);
         let new = || Step::new(&mapping.code, place.address, &self.filter, self.is_patched);
-        (place, self.steps.entry((place, self.is_patched)).or_insert_with(new))
+        // Nothing is known of any instruction of generated code.
+        let key = if mapping.code.segments.is_empty() {
+            Place { address: ElfAddr(0), ..place }
+        } else {
+            place
+        };
+        (place, self.steps.entry((key, self.is_patched)).or_insert_with(new))
     }
 
     /// Fills `places` from the leaf outwards. It stays empty if even the leaf is not known.
@@ -246,6 +267,7 @@ impl Unwinder {
         sample: &Sample,
         space: &Space,
         is_patched: bool,
+        beyond: &Beyond,
         places: &mut Vec<Place>,
     ) -> StackKind {
         self.is_patched = is_patched;
@@ -301,7 +323,21 @@ impl Unwinder {
                 continue;
             }
             let rest = frame.rest_of(&sample.chain, first[BP]).filter(|_| step.has_frame_pointer());
+            let found = path.places.len();
             self.follow(rest.unwrap_or_default(), space, &mut path);
+            let cut = Cut { registers: frame.registers, address };
+            if !path.has_root
+                && let Some(returns) = self.beyond_large_frame(cut, space, beyond)
+            {
+                path.places.truncate(found);
+                for address in returns.iter().take(MAX_DEPTH - found).map(|it| RuntimeAddr(it - 1))
+                {
+                    let Some(mapping) = space.at(address) else { break };
+                    let (place, step) = self.step(mapping, address);
+                    path.push(place, step);
+                }
+                return path.kind;
+            }
             break;
         }
         StackKind { truncated: !path.has_root, ..path.kind }

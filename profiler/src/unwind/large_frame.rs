@@ -1,0 +1,154 @@
+//! Finding the callers of a function whose frame is larger than a sample's copy of the stack.
+//!
+//! The copy tells where that frame ends. What lies beyond is read from the running thread, a moment
+//! before or after the sample. Such a reading counts only if each of its return addresses follows a
+//! call that can lead to the function before, all the way to the start of the stack.
+
+use gimli::CfaRule;
+use rustc_hash::FxHashMap;
+
+use super::{Frame, IP, Registers, SP, Unwinder};
+use crate::profile::{ElfAddr, RuntimeAddr};
+use crate::target::space::{Place, Space};
+use crate::target::stack_watch::Reading;
+
+/// A stack of smaller frames is only deep, and has changed by the time that it is read.
+const LARGE_BYTES: u64 = 1024;
+/// A function saves its caller's registers within this distance of its frame's end.
+const SAVED_BYTES: u64 = 256;
+/// How many readings one sample may go through.
+const MOST_WALKS: usize = 24;
+const MOST_FRAMES: usize = 512;
+const MOST_REMEMBERED: usize = 1024;
+
+/// Where the rest of one thread's stack comes from.
+pub struct Beyond<'a> {
+    pub tid: u32,
+    /// Readings from an address up, the likeliest first.
+    pub readings: &'a dyn Fn(u64) -> Vec<Reading>,
+}
+
+/// A frame whose caller is wanted.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub registers: Registers,
+    pub address: RuntimeAddr,
+}
+
+#[derive(Default)]
+pub(super) struct LargeFrames {
+    /// The last sound reading, with the functions in it, by thread, address and function.
+    sound: FxHashMap<(u32, u64, Place), (Reading, Vec<Place>)>,
+    /// By return address and function: whether the call before the one can lead to the other.
+    verdicts: FxHashMap<(Place, Place), bool>,
+    /// A function that has just been found with other callers than before, at the same depth.
+    pub in_doubt: Option<Box<str>>,
+}
+
+/// The start of the function that an address is in.
+fn function_at(space: &Space, address: RuntimeAddr) -> Option<Place> {
+    let mapping = space.at(address)?;
+    let place = mapping.place(address);
+    let start = mapping.code.cfi().function_at(place.address.0)?.addresses.start;
+    Some(Place { address: ElfAddr(start), ..place })
+}
+
+impl Unwinder {
+    /// The return addresses beyond a large frame.
+    pub(super) fn beyond_large_frame(
+        &mut self,
+        cut: Cut,
+        space: &Space,
+        beyond: &Beyond,
+    ) -> Option<Vec<u64>> {
+        let (end, mut walks) = (self.frame_end(cut, space)?, MOST_WALKS);
+        let is_large = end.checked_sub(cut.registers[SP]?)? >= LARGE_BYTES;
+        is_large.then(|| self.read_on(cut, space, beyond, &mut walks))?
+    }
+
+    fn frame_end(&mut self, cut: Cut, space: &Space) -> Option<u64> {
+        match self.step(space.at(cut.address)?, cut.address).1.rule.as_ref()?.frame {
+            CfaRule::RegisterAndOffset { register, offset } => cut
+                .registers
+                .get(usize::from(register.0))?
+                .and_then(|it| it.checked_add_signed(offset)),
+            CfaRule::Expression(_) => None,
+        }
+    }
+
+    fn read_on(
+        &mut self,
+        cut: Cut,
+        space: &Space,
+        beyond: &Beyond,
+        walks: &mut usize,
+    ) -> Option<Vec<u64>> {
+        let start = self.frame_end(cut, space)?.checked_sub(SAVED_BYTES)?;
+        let key = (beyond.tid, start, function_at(space, cut.address)?);
+        let last = self.large_frames.sound.get(&key).map(|(reading, _)| reading.clone());
+        for reading in (beyond.readings)(start).into_iter().chain(last) {
+            *walks = walks.checked_sub(1)?;
+            let frame = Frame { registers: cut.registers, stack: &reading, stack_start: start };
+            let Some(returns) = self.walk(frame, cut.address, space, beyond, walks) else {
+                continue;
+            };
+            let functions =
+                returns.iter().filter_map(|&it| function_at(space, RuntimeAddr(it - 1)));
+            let (functions, known) = (Vec::from_iter(functions), &mut self.large_frames);
+            if known.sound.get(&key).is_some_and(|(_, before)| *before != functions) {
+                let symbol = space.at(cut.address)?.code.function_at(key.2.address);
+                known.in_doubt = symbol.map(|symbol| symbol.name);
+            }
+            if known.sound.len() >= MOST_REMEMBERED {
+                known.sound.clear();
+            }
+            known.sound.insert(key, (reading, functions));
+            return Some(returns);
+        }
+        None
+    }
+
+    fn walk(
+        &mut self,
+        mut frame: Frame,
+        mut address: RuntimeAddr,
+        space: &Space,
+        beyond: &Beyond,
+        walks: &mut usize,
+    ) -> Option<Vec<u64>> {
+        let (mut returns, mut has_root) = (Vec::new(), false);
+        while returns.len() < MOST_FRAMES {
+            let mapping = space.at(address)?;
+            let (_, step) = self.step(mapping, address);
+            has_root |= step.is_root;
+            if step.is_outermost() {
+                return Some(returns);
+            }
+            let caller = frame.caller_by_rule(&mapping.code, step.rule.as_ref()?)?;
+            let Some(next) = caller[IP] else {
+                // The reading has ended too.
+                let cut = Some(Cut { registers: frame.registers, address })
+                    .filter(|_| !returns.is_empty());
+                let rest = cut.and_then(|cut| self.read_on(cut, space, beyond, walks));
+                return rest.or(has_root.then(Vec::new)).map(|rest| [returns, rest].concat());
+            };
+            let call = RuntimeAddr(next.checked_sub(1)?);
+            self.can_lead(call, address, space)?.then_some(())?;
+            returns.push(next);
+            (frame.registers, address) = (caller, call);
+        }
+        None
+    }
+
+    /// `call` is the last byte of what may be a call.
+    fn can_lead(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<bool> {
+        let (mapping, function) = (space.at(call)?, function_at(space, callee)?);
+        let (site, verdicts) = (mapping.place(call), &mut self.large_frames.verdicts);
+        if verdicts.len() >= 64 * MOST_REMEMBERED {
+            verdicts.clear();
+        }
+        let own = (function.code == site.code).then_some(function.address);
+        let judge = || mapping.code.call_can_lead(ElfAddr(site.address.0.wrapping_add(1)), own);
+        Some(*verdicts.entry((site, function)).or_insert_with(judge))
+    }
+}
