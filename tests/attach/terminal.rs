@@ -65,6 +65,25 @@ fn top_sorts_searches_and_shows_callers() {
 }
 
 #[test]
+fn top_shows_the_percentiles_of_a_timed_function() {
+    needs_root();
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    let line = format!("arcprof top --interval 200ms --latency burn -p {}", puppet.pid);
+    let screen = Screen::open(&folder, &line);
+    screen.shows(|text| text.contains("calls/s, exact") || text.contains("calls not counted"));
+    puppet.obey("spin 5");
+    screen.press("a");
+    screen.shows(|text| {
+        let row = text.lines().skip_while(|line| !line.contains("median")).nth(1).unwrap_or("");
+        let [_, median, "ms", .., "burn"] = Vec::from_iter(row.split_whitespace())[..] else {
+            return false;
+        };
+        median.parse::<f64>().unwrap() >= 49.0
+    });
+}
+
+#[test]
 fn top_keeps_the_figures_of_a_process_that_has_ended() {
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");

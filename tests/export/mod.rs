@@ -5,6 +5,7 @@ mod folded;
 mod gmon;
 mod inputs;
 mod pprof;
+mod speedscope;
 
 use arcprof_testkit::Report;
 

@@ -61,3 +61,19 @@ fn pprof_tells_threads_apart_by_their_labels() {
     };
     assert_eq!(calls["leaf"][0], 1000.0);
 }
+
+#[test]
+fn pprof_has_waits_as_sample_types_and_starts_with_the_metric() {
+    needs_root();
+    let folder = folder();
+    let report = folder.build("burst", "").record("--waits ./burst");
+    folder.run("arcprof export --format pprof --metric wait -o out");
+    let Some(waits) = top(&folder, "-unit=ns") else { return };
+    assert_near(waits["rest"][1] / 1e9, report.seconds("rest", "wait_seconds"), 1e-6);
+    let wall = top(&folder, "-unit=ns -sample_index=wall").unwrap()["main"][1] / 1e9;
+    assert_near(
+        wall,
+        report.seconds("main", "wait_seconds") + report.seconds("main", "total_seconds"),
+        1e-6,
+    );
+}

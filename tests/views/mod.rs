@@ -9,7 +9,9 @@ mod merge;
 mod page;
 mod pictures;
 mod reports;
+mod steering;
 mod terminal;
+mod when;
 
 use serde_json::Value;
 

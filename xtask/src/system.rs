@@ -23,6 +23,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("xz-utils", "xz"),
     ("openssl", "openssl"),
     ("nodejs", "node"),
+    ("npm", "npm"),
     ("openmpi-bin", "mpirun"),
     ("libopenmpi-dev", "/usr/lib/x86_64-linux-gnu/openmpi/include/mpi.h"),
     ("util-linux", "setpriv"),

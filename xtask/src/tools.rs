@@ -20,6 +20,10 @@ pub fn install(shell: &Shell) -> Result<()> {
         shell.create_dir(&folder)?;
         cmd!(shell, "dpkg-deb --extract {package...} {folder}").run()?;
     }
+    let folder = tool("speedscope");
+    if !folder.join("node_modules/speedscope").exists() {
+        cmd!(shell, "npm install --silent --no-audit --prefix {folder} speedscope@1.25.0").run()?;
+    }
     let folder = tool("conda");
     if which::which("micromamba").is_err() {
         eprintln!("warning: without micromamba, the tests with {FROM_CONDA_FORGE:?} can't run");

@@ -78,26 +78,37 @@ pub fn tree(
     inlines: bool,
     least_share: f64,
 ) -> (f64, Vec<Branch>) {
-    tree_below(profile, selection, inlines, least_share, None)
+    grow(profile, selection, inlines, least_share, |_| {})
 }
 
-/// Like [`tree`], but each stack starts at the outermost of these functions that it has.
-pub fn tree_below(
+/// All of the tree, in a form that is short enough to read. Each stack starts at its outermost
+/// function in focus, and a function's direct calls of itself are one step.
+pub fn compact_tree(profile: &Profile, selection: &Selection, inlines: bool) -> Vec<Branch> {
+    let is_root = |step: &Step| {
+        step.function().zip(selection.focus.as_ref()).is_some_and(|(id, focus)| focus[id.index()])
+    };
+    let trim = |path: &mut Vec<Step>| {
+        path.truncate(path.iter().rposition(is_root).map_or(usize::MAX, |root| root + 1));
+        path.dedup();
+    };
+    grow(profile, selection, inlines, 0.0, trim).1
+}
+
+fn grow(
     profile: &Profile,
     selection: &Selection,
     inlines: bool,
     least_share: f64,
-    roots: Option<&[bool]>,
+    trim: impl Fn(&mut Vec<Step>),
 ) -> (f64, Vec<Branch>) {
     let (mut tree, mut path) = (Tree(vec![Node::default()]), Vec::new());
     let is_shown = |step: &Step| {
         step.function().map_or(selection.functions.is_none(), |id| selection.shows(id))
     };
-    let mut add = |path: &[Step], seconds| {
+    let mut add = |path: &mut Vec<Step>, seconds| {
         if path.iter().any(is_shown) {
-            let is_root =
-                |step: &Step| step.function().zip(roots).is_some_and(|(id, all)| all[id.index()]);
-            tree.add(path.iter().rposition(is_root).map_or(path, |root| &path[..=root]), seconds);
+            trim(path);
+            tree.add(path, seconds);
         }
     };
     for (_, stack, seconds) in selection.stacks(profile) {
@@ -109,11 +120,11 @@ pub fn tree_below(
                     .map(Step::Function)
                     .chain(stack.kind.truncated.then_some(Step::Truncated)),
             );
-            add(&path, seconds);
+            add(&mut path, seconds);
         }
     }
     if let Some(shares) = Shares::of(profile, selection) {
-        shares.stacks(add);
+        shares.stacks(|path, seconds| add(&mut path.to_vec(), seconds));
     }
 
     let Tree(nodes) = tree;

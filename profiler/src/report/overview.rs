@@ -30,9 +30,13 @@ pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
     facts.extend(all.waited.map(|waited| ("Waiting", overview.waiting(waited))));
     facts.extend([("Calls", overview.calls()), ("Samples", overview.samples())]);
     if all.samples > 0 && !all.is_estimated || all.overhead_seconds > 0.0 {
+        let (spent, own) = (all.overhead_seconds, overview.own_cpu());
+        let share = percent(spent, own);
         facts.push((
             "Overhead",
-            format!("{} spent counting calls", overview.share(all.overhead_seconds)),
+            format!(
+                "{spent:.3} s spent counting calls, {share} on top of the program's {own:.3} s"
+            ),
         ));
     }
     if all.unsampled_seconds >= 0.0005 {
@@ -68,8 +72,12 @@ impl Overview<'_> {
         self.all.runs.iter().map(|&id| &self.profile[id])
     }
 
+    fn own_cpu(&self) -> f64 {
+        (self.all.cpu_seconds - self.all.overhead_seconds).max(0.0)
+    }
+
     fn share(&self, seconds: f64) -> String {
-        format!("{seconds:.3} s ({})", percent(seconds, self.all.cpu_seconds))
+        format!("{seconds:.3} s ({})", percent(seconds, self.own_cpu()))
     }
 
     fn notes(&self) -> Vec<String> {

@@ -50,13 +50,12 @@ fn stems(signature: &Signature) -> Vec<String> {
 
 /// The columns that `Class::method` takes.
 pub fn least_width(name: &str) -> usize {
-    let signature = Signature::of(name);
-    let stems = stems(&signature);
-    stems[stems.len().saturating_sub(2)..].join("::").width() + signature.clone.width()
+    let stems = stems(&Signature::of(name));
+    stems[stems.len().saturating_sub(2)..].join("::").width()
 }
 
 /// Fits a function's name into `width` columns. Its return type and template arguments go first,
-/// then its parameters, and then its outer scopes. `Class::method` stays to the last.
+/// then its parameters, its outer scopes, and the suffix of a clone. `Class::method` stays to the last.
 pub fn shorten(name: &str, width: usize) -> String {
     let name = printable(name);
     if name.width() <= width {
@@ -80,14 +79,14 @@ pub fn shorten(name: &str, width: usize) -> String {
     let forms = [true, false].into_iter().map(written).chain([stems.join("::")]).chain(inner);
     let mut forms = forms.chain([stems[last_two..].join("::")]).map(|form| form + clone);
     forms.find(|form| form.width() <= width).unwrap_or_else(|| {
-        let method = format!("{}{clone}", stems[stems.len() - 1]);
+        let method = &stems[stems.len() - 1];
         match &stems[last_two..] {
             [class, _] if width >= 2 * LEAST_CLASS => {
                 let class =
                     abridge(class, width.saturating_sub(method.width() + 2).max(LEAST_CLASS));
-                format!("{class}::{}", abridge(&method, width - class.width() - 2))
+                format!("{class}::{}", abridge(method, width - class.width() - 2))
             }
-            _ => abridge(&method, width),
+            _ => abridge(method, width),
         }
     })
 }
@@ -113,8 +112,7 @@ impl Families {
         let (mut known, mut members) = (FxHashMap::default(), Vec::<Vec<_>>::new());
         let mut place = |(index, &(name, kind)): (usize, &(&str, bool))| {
             let name = printable(name);
-            let signature = Signature::of(&name);
-            let method = stems(&signature).pop().unwrap_or_default() + &signature.clone;
+            let method = stems(&Signature::of(&name)).pop().unwrap_or_default();
             let key = (String::from_iter(method.chars().rev().take(3)), kind);
             let family = *known.entry(key).or_insert(members.len());
             members.resize_with(members.len().max(family + 1), Vec::new);
@@ -178,6 +176,7 @@ mod tests {
         assert_eq!(shorten(name, 17), "vector::push_back");
         let clone = "double* (anonymous namespace)::merge<double*>(double*) [clone .isra.0]";
         assert_eq!(shorten(clone, 30), "merge<…>(double*).isra.0");
+        assert_eq!(shorten("find_in_table.lto_priv.0", 20), "find_in_table");
         assert_eq!(shorten("set::operator=(std::set const&)", 20), "set::operator=(…)");
         assert_eq!(shorten("operator new[](unsigned long)", 20), "operator new[](…)");
         assert_eq!(shorten("operator<<(stream<char>&, int)", 27), "operator<<(stream<…>&, int)");

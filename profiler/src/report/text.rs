@@ -13,8 +13,11 @@ use super::table::{Label, Table};
 use super::when::{self, Rerun};
 use super::words::{calls, duration, marked, percent, seconds};
 use super::{View, overview};
+use crate::analysis::signature::Signature;
 use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
 use crate::profile::{FunctionId, Profile, ThreadId};
+
+const FIRST_ROWS: usize = 10;
 
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) -> io::Result<()> {
     let (profile, names) = (view.profile, &Names::new(view.profile));
@@ -50,6 +53,14 @@ impl<'a> Page<'a> {
             other => layout.heading(out, &format!("Flat profile of {}", other.noun()))?,
         }
         self.flat().write(out, layout)?;
+        if self.is_mostly_library() {
+            let advice = "To charge the C++ library's time to your own functions, add:";
+            writeln!(
+                out,
+                "{}\n  --hide 'std::*' --hide '__gnu_cxx::*'",
+                textwrap::fill(advice, layout.width)
+            )?;
+        }
         layout.heading(out, "Call graph: callers (<-) above each function, callees (->) below")?;
         self.graph().write(out, layout)?;
         if self.totals.threads.iter().all(|row| self.profile[row.id].tid == 0) {
@@ -57,6 +68,16 @@ impl<'a> Page<'a> {
         }
         layout.heading(out, "Threads")?;
         self.threads().write(out, layout)
+    }
+
+    /// Whether most of the first rows are of the C++ library, which `--hide` could fold away.
+    fn is_mostly_library(&self) -> bool {
+        let first = self.totals.functions.iter().take(FIRST_ROWS).map(|row| &self.profile[row.id]);
+        let of_library = first.filter(|function| {
+            let outermost = Signature::of(&function.name).scopes[0].stem;
+            function.name.contains('(') && ["std", "__gnu_cxx"].contains(&outermost)
+        });
+        2 * of_library.count() > FIRST_ROWS && !self.totals.is_estimated && !self.totals.is_filtered
     }
 
     /// A figure that needs stacks to be measured.
@@ -89,7 +110,7 @@ impl<'a> Page<'a> {
         };
         let system = self.system("system".into());
         let headings = ["self", "self s", heading, &system, "total s", "calls", "per call"];
-        let mut table = Table::new(headings, "function").with_optional(&[2, 6]);
+        let mut table = Table::new(headings, "function").with_optional(&[2, 3, 6]);
         let has_own_cost = |row: &&FunctionTotals| {
             let is_called = row.calls.is_some_and(|calls| calls > 0);
             row.self_seconds > 0.0

@@ -7,7 +7,7 @@ use super::names::Names;
 use super::table::{Label, Table};
 use super::words::{marked, percent, seconds};
 use super::{View, overview};
-use crate::analysis::tree::{Branch, Step, tree_below};
+use crate::analysis::tree::{Branch, Step, compact_tree};
 
 /// The columns of the figures, at their usual widths.
 const FIGURES: usize = 25;
@@ -54,8 +54,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
         overview::write(out, profile, &totals, layout.width)?;
         layout.heading(out, &format!("Call tree of {}", totals.metric.noun()))?;
 
-        let (_, branches) =
-            tree_below(profile, &selection, view.inlines, 0.0, selection.focus.as_deref());
+        let branches = compact_tree(profile, &selection, view.inlines);
         let (own, shown) = (own_seconds(&branches), costliest(&branches, layout.top));
         let room = layout.width.saturating_sub(FIGURES) * 2 / 5;
         let deepest = shown.iter().map(|&at| branches[at].depth).max().unwrap_or(0);

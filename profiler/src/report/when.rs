@@ -87,6 +87,14 @@ impl Text<'_> {
         write_fact(out, self.layout.width, "", &legend)
     }
 
+    /// The option that chooses the thread with most of the CPU time, since idle ones wait longest.
+    fn busy_thread(&self) -> String {
+        let Totals { threads, cpu_seconds, .. } = self.totals;
+        let busy = threads.iter().find(|row| 2.0 * row.cpu_seconds > *cpu_seconds);
+        let busy = busy.filter(|_| threads.len() > 1 && !self.selection.by_thread);
+        busy.map_or(String::new(), |row| format!(" --thread {}", self.view.profile[row.id].tid))
+    }
+
     fn write_stretch(&self, out: &mut dyn Write, stretch: &Stretch) -> io::Result<()> {
         let [from, to] = [stretch.bounds_ns.start, stretch.bounds_ns.end].map(in_seconds);
         let who = stretch.function.map_or("the program".into(), |id| self.names.short(id, 40));
@@ -97,7 +105,9 @@ impl Text<'_> {
         );
         let mut options = self.window(&stretch.bounds_ns);
         match (stretch.rate < stretch.rate_elsewhere, self.totals.waited) {
-            (true, Some(_)) => options += " --metric wait",
+            (true, Some(_)) => {
+                options += &format!(" --metric wait --format tree{}", self.busy_thread())
+            }
             (true, None) => text += " `record --waits` would show where it waited.",
             (false, _) => {}
         }
@@ -132,12 +142,14 @@ impl Text<'_> {
         let title = "Slowest calls of ";
         let name = self.names.short(timed.id, self.layout.width.saturating_sub(title.len()));
         self.layout.heading(out, &format!("{title}{name}"))?;
-        let mut table = Table::new(["took", "began at s", "tid"], "options that show its time");
+        let mut table = Table::new(["took", "began at s", "tid"], "to see it, add to this command");
+        let metric = if self.totals.waited.is_some() { " --metric wall" } else { "" };
         for call in &timed.slowest {
             let tid = self.view.profile[call.thread].tid;
             let began = call.start_ns.map_or("earlier".into(), |it| seconds(in_seconds(it)));
             let thread = if tid == 0 { String::new() } else { format!(" --thread {tid}") };
-            let options = call.slices_ns.as_ref().map(|slices| self.window(slices) + &thread);
+            let options =
+                call.slices_ns.as_ref().map(|slices| self.window(slices) + &thread + metric);
             let cells = [latency(in_seconds(call.duration_ns)), began, tid.to_string()];
             table.row(cells, Label::plain(options.unwrap_or_default()));
         }

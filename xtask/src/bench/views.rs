@@ -39,6 +39,16 @@ fn reports(folder: &Folder, rounds: u32) {
     row(&format!("Chromium, which takes {empty:.2} s for an empty page"), [small, large]);
 }
 
+fn splits(folder: &Folder, rounds: u32) {
+    folder.build("churn", "");
+    for count in [2_000, 20_000] {
+        folder.run(&format!("arcprof record --no-gmon -o forks.{count} ./churn forks {count}"));
+    }
+    let command = |count| format!("arcprof report --split process forks.{count} > /dev/null");
+    let [few, many] = median(folder, rounds, [2_000, 20_000].map(command));
+    println!("\n`report --split process`: {few:.2} s for 2,000 processes, {many:.2} s for 20,000");
+}
+
 fn merges(folder: &Folder, rounds: u32) -> Result<()> {
     folder.build_lua("lua", "-pg");
     for number in 0..RECORDINGS {
@@ -72,5 +82,6 @@ fn merges(folder: &Folder, rounds: u32) -> Result<()> {
 pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     system::install(&Shell::new()?, &[("chromium", "chromium"), ("time", "/usr/bin/time")])?;
     reports(folder, rounds);
+    splits(folder, rounds);
     merges(folder, rounds)
 }

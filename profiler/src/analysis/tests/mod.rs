@@ -185,7 +185,8 @@ proptest! {
         let ids: Vec<_> = totals.functions.iter().map(|row| row.id).collect();
         let lines = lines::lines(&profile, &Selection::default(), &totals, &ids);
         for row in &totals.functions {
-            let lines = lines[&row.id].iter();
+            // A function that only waited has no line of CPU time.
+            let lines = lines.get(&row.id).into_iter().flatten();
             prop_assert!(close(lines.clone().map(|it| it.self_seconds).sum(), row.self_seconds));
             let made: u64 = lines.flat_map(|it| &it.sites).filter_map(|it| it.calls).sum();
             let arcs = profile.arcs.iter().filter(|arc| profile[arc.caller].function == row.id);

@@ -10,10 +10,10 @@ use crate::analysis::{Moment, WindowFilter};
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Bounds {
     /// Only the time from here on: 1.5s after the recording's start, or 2026-03-01T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment, overrides_with = "from")]
     pub from: Option<Moment>,
     /// Only the time before this
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = moment, overrides_with = "to")]
     pub to: Option<Moment>,
 }
 

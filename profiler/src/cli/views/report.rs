@@ -40,7 +40,7 @@ pub struct Arguments {
     #[command(flatten)]
     destination: Destination,
     /// Which time is sorted and drawn
-    #[arg(long, default_value = "cpu")]
+    #[arg(long, default_value = "cpu", overrides_with = "metric")]
     metric: Metric,
     /// One report for each process or thread
     #[arg(long, value_name = "BY")]
