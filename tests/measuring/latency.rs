@@ -103,6 +103,33 @@ fn a_running_programs_calls_are_timed_in_each_thread() {
 }
 
 #[test]
+fn the_time_of_the_probes_is_not_given_to_the_program() {
+    needs_root();
+    let folder = folder();
+    let mut puppet = Puppet::start(folder.build("puppet", ""), "./puppet");
+    let report = window(&folder, "--latency step", &mut puppet, "call 50000");
+    assert!(
+        report.number("overhead_seconds") > 0.8 * report.number("cpu_seconds"),
+        "{}",
+        report.json
+    );
+}
+
+#[test]
+fn real_programs_give_their_usual_output_while_many_functions_are_timed() {
+    let folder = folder();
+    for (pattern, command) in
+        [("PyDict_*", "/usr/bin/python3 src/workload.py"), ("Perl_sv_set*", "perl src/workload.pl")]
+    {
+        let report = folder.record(&format!("--latency '{pattern}' {command}"));
+        assert_eq!(report.out, folder.run(command).out, "{pattern}");
+        let timed = Vec::from_iter(report.rows("functions").filter(|it| !it["latency"].is_null()));
+        assert!(timed.iter().any(|it| it["latency"]["calls"].as_u64() > Some(100)), "{pattern}");
+        assert!(timed.iter().all(|it| it["latency"]["calls"].as_u64() <= it["calls"].as_u64()));
+    }
+}
+
+#[test]
 fn percentiles_and_the_slowest_calls_are_what_the_program_saw() {
     let folder = folder();
     folder.run("gcc -O2 src/lengths.c -o lengths");

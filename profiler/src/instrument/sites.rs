@@ -72,17 +72,21 @@ fn entry(code: &Code, entry: &Entry) -> Option<Site> {
     Some(Site { offset: code.offset_of(entry.probe)?, cookie, is_call: entry.is_call })
 }
 
-/// For each of these functions, the probe at its entry and then those where its calls end. A function that can't
-/// be probed has none.
-pub fn timers(code: &Code, functions: &[Symbol]) -> Vec<Vec<Site>> {
+/// For each timed function of a file, the probe at its entry and then those where its calls end. A function that
+/// can't be probed has none.
+pub fn timers(code: &Code, timed: &TimedFunctions) -> Vec<Vec<Site>> {
+    let functions = timed.of(code);
     let starts = Vec::from_iter(functions.iter().map(|it| it.addresses.start));
     let probes = |(function, ends): (&Symbol, Vec<End>)| {
-        let first = code.entry(function.addresses.clone()).or_else(|| code.plain_entry(function));
+        let first =
+            code.entry(function.addresses.clone()).or_else(|| code.plain_entry(function))?;
+        timed.add_probe(code, first.probe);
         let ends = ends.into_iter().filter_map(|End { address, is_past_return, is_call }| {
             let kind = if is_past_return { abi::PAST_RETURN } else { abi::AT_RETURN };
+            timed.add_probe(code, ElfAddr(address));
             Some(Site { is_call, ..site(code, ElfAddr(address), kind)? })
         });
-        Some([entry(code, &first?)?].into_iter().chain(ends).collect())
+        Some([entry(code, &first)?].into_iter().chain(ends).collect())
     };
     functions
         .iter()
@@ -131,7 +135,7 @@ impl FunctionFilter {
         self.chosen.as_ref().is_none_or(|chosen| (chosen.has_symbol)(symbol))
     }
 
-    /// Whether a thread at this address is entering or leaving the probe in a chosen function.
+    /// Whether a thread at this address is entering or leaving the probe in a chosen or a timed function.
     pub fn is_at_probe(&self, code: &Code, address: ElfAddr) -> bool {
         // The kernel leaves the thread after the breakpoint, or after the push that it has emulated.
         const LONGEST_PUSH: u64 = 2;
@@ -140,6 +144,7 @@ impl FunctionFilter {
                 .is_some_and(|at| at.0.wrapping_sub(site.offset.0) <= LONGEST_PUSH)
         };
         !self.is_all() && self.counters(code).is_ok_and(|sites| sites.iter().any(is_here))
+            || self.timed.is_at_probe(code, address)
     }
 
     /// Whether the file has a function whose calls are wanted.

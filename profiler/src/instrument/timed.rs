@@ -1,13 +1,14 @@
 //! The functions of `--latency`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use super::stubs::Plans;
 use crate::elf::Symbol;
-use crate::profile::Choice;
+use crate::profile::{Choice, ElfAddr};
 use crate::target::files::{Code, CodeId};
 
 /// Each takes 22 KiB in every thread, all of which is read for each slice of time.
@@ -18,6 +19,8 @@ struct Found {
     by_file: HashMap<CodeId, Arc<[Symbol]>>,
     /// For each pattern.
     has_matched: Vec<bool>,
+    /// The addresses of the uprobes that time them.
+    probes: HashMap<CodeId, BTreeSet<u64>>,
 }
 
 pub struct TimedFunctions {
@@ -53,7 +56,7 @@ impl TimedFunctions {
         if self.patterns.is_empty() || !Plans::concern(code) {
             return Arc::default();
         }
-        let Found { by_file, has_matched } = &mut *self.found();
+        let Found { by_file, has_matched, .. } = &mut *self.found();
         let is_timed = |symbol: &&Symbol| {
             let is_part = symbol.name.split('.').any(|it| it.is_empty() || it == "cold");
             if symbol.guessed || is_part || symbol.name.ends_with("@plt") {
@@ -69,6 +72,28 @@ impl TimedFunctions {
         };
         let find = || code.symbols().iter().filter(is_timed).cloned().collect();
         Arc::clone(by_file.entry(code.id).or_insert_with(find))
+    }
+
+    pub(super) fn add_probe(&self, code: &Code, address: ElfAddr) {
+        self.found().probes.entry(code.id).or_default().insert(address.0);
+    }
+
+    /// Whether a thread at this address is at one of their uprobes, or has just been stepped over it.
+    pub fn is_at_probe(&self, code: &Code, ElfAddr(address): ElfAddr) -> bool {
+        let found = self.found();
+        let probe =
+            found.probes.get(&code.id).and_then(|probes| probes.range(..=address).next_back());
+        probe.is_some_and(|&probe| {
+            let bytes = code.read(probe..probe + 15);
+            let it = Decoder::with_ip(64, &bytes, probe, DecoderOptions::NONE).decode();
+            address <= it.next_ip()
+                && (address <= probe + 1 || it.flow_control() != FlowControl::Return)
+        })
+    }
+
+    /// Whether a thread may have been stepped to this address from a probe on a `ret`.
+    pub fn may_follow_probe(&self, code: &Code, address: ElfAddr) -> bool {
+        !self.found().probes.is_empty() && code.follows_call(address)
     }
 
     /// Fails if these files have too many.

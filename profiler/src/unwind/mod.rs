@@ -33,6 +33,8 @@ struct Step {
     is_counting: bool,
     /// A thread that is here is paying for a uprobe.
     is_probed: bool,
+    /// So is one that is in the kernel here.
+    follows_probe: bool,
     is_agent: bool,
     /// Our code in no file, which pushes nothing: a running process's trampoline, or the near counter.
     is_bare: bool,
@@ -62,6 +64,7 @@ impl Step {
                 || is_agent && agent::is_counting(address),
             // The kernel single-steps a probed instruction in a page of its own.
             is_probed: filter.is_at_probe(code, address) || code.path == "[uprobes]",
+            follows_probe: filter.timed.may_follow_probe(code, address),
             is_bare,
             is_agent,
         }
@@ -298,7 +301,8 @@ impl Unwinder {
                     .map(|top| top.wrapping_add(8 * u64::from(origin.is_pushed)));
             }
             let (place, step) = self.step(mapping, address);
-            path.kind.overhead |= depth == 0 && step.is_probed;
+            path.kind.overhead |=
+                depth == 0 && (step.is_probed || step.follows_probe && sample.in_kernel);
             path.push(place, step);
             if step.is_outermost() {
                 return path.kind;

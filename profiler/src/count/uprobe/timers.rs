@@ -58,7 +58,7 @@ impl UprobeTimers {
     fn find_sites(&mut self, code: &Code, log: &mut Log) -> Result<Vec<Site>> {
         self.filter.timed.check([code])?;
         let (functions, mut all) = (self.filter.timed.of(code), Vec::new());
-        for (function, mut sites) in functions.iter().zip(sites::timers(code, &functions)) {
+        for (function, mut sites) in functions.iter().zip(sites::timers(code, &self.filter.timed)) {
             let timer = self.functions.len() as u16;
             ensure!(u64::from(timer) < abi::TIMERS, "too many functions are timed");
             self.functions.push((code.clone(), ElfAddr(function.addresses.start)));

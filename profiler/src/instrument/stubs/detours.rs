@@ -14,8 +14,8 @@ use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_mo
 use super::survey::{Survey, Text, Way};
 
 pub const HOP_BYTES: u64 = 2;
-/// How many instructions a detour may have on each side of the one that it is for.
-const REACH: usize = 6;
+/// How many instructions a detour may have: as a rule, and to take in the short jumps that lead into it.
+const LENGTHS: [usize; 2] = [6, 40];
 
 #[derive(Clone)]
 pub struct Detour {
@@ -155,7 +155,7 @@ impl<'a> Detours<'a> {
     }
 
     /// The shortest detour around this instruction that has so many bytes, all in one page.
-    fn find(&mut self, address: u64, bytes: u64) -> Option<Detour> {
+    fn find(&mut self, address: u64, bytes: u64, most: usize) -> Option<Detour> {
         let (survey, (index, at)) = (self.survey, self.locate(address)?);
         let listing = &self.listings[&index];
         let around = |(before, after): (usize, usize)| {
@@ -176,8 +176,8 @@ impl<'a> Detours<'a> {
                 && listing.targets(inner).iter().all(|it| code.contains(&it.1));
             is_sound.then_some(Detour { jump: code.start, code, room, used: JUMP_BYTES })
         };
-        let most = if listing.is_opaque { 0 } else { REACH };
-        (0..=most)
+        let most = if listing.is_opaque { 1 } else { most };
+        (0..most)
             .flat_map(|length| (0..=length).map(move |before| (before, length - before)))
             .find_map(around)
     }
@@ -190,7 +190,7 @@ impl<'a> Detours<'a> {
     /// Has a stub run this instruction, if there is room for a jump around it.
     pub fn add(&mut self, address: u64) {
         if !self.has(address)
-            && let Some(detour) = self.find(address, JUMP_BYTES)
+            && let Some(detour) = self.find(address, JUMP_BYTES, LENGTHS[1])
         {
             self.make(detour);
         }
@@ -213,8 +213,9 @@ impl<'a> Detours<'a> {
             .find(|it| fits(it))
             .map(|it| it.code.start);
         let start = known.or_else(|| {
-            let donor =
-                near.clone().find_map(|address| self.find(address, 2 * JUMP_BYTES).filter(fits))?;
+            let donor = near
+                .clone()
+                .find_map(|address| self.find(address, 2 * JUMP_BYTES, LENGTHS[0]).filter(fits))?;
             self.make(donor.clone());
             Some(donor.code.start)
         })?;
@@ -225,7 +226,8 @@ impl<'a> Detours<'a> {
 
     /// Has a stub run this instruction, by way of a short jump if it must.
     pub fn add_by_hop(&mut self, address: u64) {
-        let Some(detour) = (!self.has(address)).then(|| self.find(address, HOP_BYTES)).flatten()
+        let Some(detour) =
+            (!self.has(address)).then(|| self.find(address, HOP_BYTES, LENGTHS[0])).flatten()
         else {
             return;
         };

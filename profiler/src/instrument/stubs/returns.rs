@@ -151,5 +151,5 @@ pub fn ends_of_calls(image: &Image, starts: &[u64]) -> Vec<Vec<End>> {
         };
         Some(starts.iter().map(ends).collect())
     };
-    image.with_bytes(find).flatten().unwrap_or_default()
+    image.with_bytes(find).flatten().unwrap_or_else(|| starts.iter().map(|_| Vec::new()).collect())
 }

@@ -92,3 +92,54 @@ fn a_file_that_would_upset_the_stubs_rules_them_out() {
         assert!(Plan::of(&library(&[("f", code)]), Wanted::All).is_err(), "{code}");
     }
 }
+
+/// The plan for timing `f`, which `caller` calls, and where the two begin.
+fn timing(code: &str, after_call: &str) -> (Plan, [u64; 2]) {
+    let caller = format!("push %rbx; mov $1, %edi; call f; {after_call}");
+    let image = library(&[("f", code), ("caller", &caller), ("next", "mov $2, %eax; ret")]);
+    let starts = ["f", "caller"].map(|name| image.symbols().named(name).unwrap().addresses.start);
+    (Plan::timing(&image, Wanted::WithMcount, &starts[..1]).unwrap().0, starts)
+}
+
+#[test]
+fn a_timer_reaches_all_calls_only_if_every_return_has_a_stub() {
+    for (rest, reach) in [
+        ("ret", Reach::All),
+        ("jmp next", Reach::All),
+        ("call next; pop %rbx; ret; .p2align 4", Reach::All),
+        ("js 1f; .fill 10, 2, 0xc0ff; 1: ret", Reach::All),
+        ("jmp *%rax", Reach::Some),
+        ("jmp elsewhere@plt", Reach::Some),
+        ("call next; ret", Reach::Some),
+        ("call next; js 1f; call next; inc %eax; inc %ecx; 1: ret", Reach::Some),
+    ] {
+        let (plan, _) = timing(&format!("mov $1, %eax; mov $1, %ecx; {rest}"), "pop %rbx; ret");
+        assert_eq!(plan.timers[0].reach, reach, "{rest}");
+    }
+    assert_eq!(timing("adc $0, %rax; nop; ret", "ret").0.timers[0].reach, Reach::None);
+}
+
+#[test]
+fn a_return_with_little_room_hops_to_a_detour_nearby() {
+    let (plan, _) = timing("mov $1, %eax; movabs $1, %rcx; call next; pop %rbx; ret", "ret");
+    assert_eq!((plan.timers[0].reach, plan.hops.len()), (Reach::All, 1));
+    let (at, [_, distance]) = plan.hops[0];
+    let jump = (at + 2).wrapping_add_signed((distance as i8).into());
+    assert!(plan.patches.iter().any(|patch| patch.end == jump + 5));
+}
+
+#[test]
+fn no_detour_covers_what_a_jump_or_an_unwinder_may_reach() {
+    for (after_call, kept) in [
+        ("inc %eax; 1: inc %ecx; inc %edx; call next; jmp 1b", 2),
+        ("pop %rbx; ret; mov %rax, %rdi; call next", 2),
+        ("inc %eax; call next; ret", 2),
+    ] {
+        let (plan, [_, caller]) = timing("mov $1, %eax; jmp *%rax", after_call);
+        let kept = caller as u32 + 11 + kept;
+        assert!(
+            plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&kept)),
+            "{after_call}"
+        );
+    }
+}
