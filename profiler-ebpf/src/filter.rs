@@ -28,6 +28,8 @@ pub fn is_wanted() -> bool {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
 extern "C" fn keep_sample(_: *mut c_void) -> u32 {
+    // SAFETY: it takes no arguments.
+    crate::waits::on_seen_running(unsafe { bpf_get_current_task() });
     u32::from(is_wanted())
 }
 

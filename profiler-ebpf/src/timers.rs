@@ -4,7 +4,7 @@
 use core::ptr::read_volatile;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::bpf_probe_read_user;
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::ProbeContext;
@@ -19,6 +19,10 @@ static OPEN_CALLS: LruHashMap<[u64; 2], [u64; 2]> = LruHashMap::with_max_entries
 /// By thread and timer, the lengths of the slowest calls. The recorder hears of each that gets in.
 #[map]
 static SLOWEST: LruHashMap<u64, [u64; 10]> = LruHashMap::with_max_entries(1, 0);
+
+/// By global tid, when the thread's last exception or `longjmp` began.
+#[map]
+static ESCAPES: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1, 0);
 
 /// The length's top bits, and how far those were shifted.
 #[inline(always)]
@@ -53,6 +57,11 @@ fn is_among_slowest(key: u64, mut length: u64) -> bool {
 #[uprobe]
 fn time_call(context: ProbeContext) -> u32 {
     let (cookie, time) = (arcs::cookie(&context), now());
+    let thread = bpf_get_current_pid_tgid() as u32;
+    if cookie.kind == abi::ESCAPE {
+        let _ = ESCAPES.insert(thread, time, 0);
+        return 0;
+    }
     // SAFETY: the registers are the kernel's. Plain reads would become one at a computed offset, which
     // older verifiers refuse.
     let [rsp, rbp, rip] = unsafe {
@@ -66,7 +75,7 @@ fn time_call(context: ProbeContext) -> u32 {
     let slot = match cookie.kind {
         abi::IN_FRAME => rbp + u64::from(cookie.caller),
         abi::PAST_RETURN => rsp - 8,
-        abi::AT_RETURN => rsp,
+        abi::AT_RETURN | abi::AT_OTHER_RETURN => rsp,
         _ => rsp + u64::from(cookie.caller),
     };
     // SAFETY: the helper checks user addresses.
@@ -82,6 +91,9 @@ fn time_call(context: ProbeContext) -> u32 {
     // SAFETY: a map's value lives until the program returns.
     } else if let Some(&[expected, began]) = unsafe { OPEN_CALLS.get(key) }
         && expected == returns
+        // The call may have been left that way, and this be the end of another function's from the same place.
+        // SAFETY: as above.
+        && (cookie.kind == abi::AT_RETURN || unsafe { ESCAPES.get(thread) }.is_none_or(|&it| it < began))
     {
         let _ = OPEN_CALLS.remove(key);
         let length = time.saturating_sub(began);

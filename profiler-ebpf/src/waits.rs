@@ -9,7 +9,9 @@ use core::mem::offset_of;
 use core::ptr::{read_volatile, write_volatile};
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{BPF_F_USER_STACK, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP};
+use aya_ebpf::bindings::{
+    BPF_F_NO_PREALLOC, BPF_F_USER_STACK, BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP,
+};
 use aya_ebpf::helpers::bpf_get_current_task;
 use aya_ebpf::helpers::generated::{
     bpf_get_stack, bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_output,
@@ -26,15 +28,15 @@ use crate::filter::is_wanted;
 const PAGE: u64 = 4096;
 const FIRST_PERIOD_NS: u64 = 32_000;
 
-/// Both by the address of the task. Their entries are allocated in advance, since the scheduler can't wait.
+/// Both by the address of the task.
 #[map]
 static WAITERS: HashMap<u64, Waiter> = HashMap::with_max_entries(1, 0);
 #[map]
-static WAIT_STACKS: HashMap<u64, WaitStack> = HashMap::with_max_entries(1, 0);
+static WAIT_STACKS: HashMap<u64, WaitStack> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
 static BLANK_STACK: Array<WaitStack> = Array::with_max_entries(1, 0);
 #[map]
-static WAIT_CELLS: Array<u64> = Array::with_max_entries(2, 0);
+static WAIT_CELLS: Array<u64> = Array::with_max_entries(3, 0);
 #[map]
 static WAITS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// When each CPU last switched.
@@ -146,37 +148,66 @@ fn introduce(task: u64, time: u64, switched: u64) {
     }
 }
 
+/// `woken` is what the kernel says of the thread's state, as [`Waiter::woken`] has it.
 #[inline(always)]
-fn leave(context: *mut c_void, task: u64, time: u64, switched: u64) -> Option<()> {
+fn leave(context: *mut c_void, task: u64, [time, switched, woken]: [u64; 3]) -> Option<()> {
     let waiter = match WAITERS.get_ptr_mut(task) {
         Some(waiter) => waiter,
         None if is_wanted() => {
             introduce(task, time, switched);
-            WAIT_STACKS.insert(task, BLANK_STACK.get(0)?, BPF_NOEXIST.into()).ok();
             WAITERS.get_ptr_mut(task)?
         }
         None => return None,
     };
     // SAFETY: a map's value lives until the program returns.
-    unsafe {
-        // An exec can give a thread another id.
-        let ((pid, tid), waiter) = (current_ids(), &mut *waiter);
-        (waiter.since, waiter.woken, waiter.pid, waiter.tid) = (time, 0, pid, tid);
-        save_stack(context, &mut *WAIT_STACKS.get_ptr_mut(task)?);
-    }
+    let waiter = unsafe { &mut *waiter };
+    end_unseen_wait(task, waiter, time);
+    // An exec can give a thread another id.
+    (waiter.pid, waiter.tid) = current_ids();
+    (waiter.since, waiter.woken) = (time, woken);
+    let saved = WAIT_STACKS.get_ptr_mut(task).or_else(|| {
+        let _ = WAIT_STACKS.insert(task, BLANK_STACK.get(0)?, BPF_NOEXIST.into());
+        WAIT_STACKS.get_ptr_mut(task)
+    });
+    // SAFETY: as above.
+    save_stack(context, unsafe { &mut *saved? });
     Some(())
 }
 
+/// Some kernels keep a switch from eBPF, so a running thread may still have a wait. That had ended when the
+/// thread was woken or sampled, or else by now.
 #[inline(always)]
-fn come_back(task: u64, time: u64) -> Option<()> {
+fn end_unseen_wait(task: u64, waiter: &mut Waiter, time: u64) {
+    let is_known = (waiter.since + 1..time).contains(&waiter.woken);
+    come_back(task, waiter, if is_known { waiter.woken } else { time }, time);
+}
+
+/// For a sample of the present thread.
+#[inline(always)]
+pub fn on_seen_running(task: u64) {
     // SAFETY: a map's value lives until the program returns.
-    let waiter = unsafe { &mut *WAITERS.get_ptr_mut(task)? };
+    if let Some(waiter) = WAITERS.get_ptr_mut(task).map(|it| unsafe { &mut *it })
+        && waiter.since != 0
+        && (waiter.woken <= waiter.since || waiter.woken == u64::MAX)
+    {
+        waiter.woken = now();
+    }
+}
+
+/// Ends the thread's wait at `time`, if it has one.
+#[inline(always)]
+fn come_back(task: u64, waiter: &mut Waiter, time: u64, now: u64) -> Option<()> {
     let since = Some(core::mem::take(&mut waiter.since)).filter(|&since| since != 0)?;
     // A thread that nobody has woken could run all along.
     let woken = waiter.woken.max(since).min(time);
     let period = waiter.period.min(*WAIT_CELLS.get(abi::WAIT_PERIOD)?);
-    let mut wait =
-        Wait { time, ends: [woken, time], pid: waiter.pid, tid: waiter.tid, ..Wait::default() };
+    let mut wait = Wait {
+        time: now,
+        ends: [woken, time],
+        pid: waiter.pid,
+        tid: waiter.tid,
+        ..Wait::default()
+    };
     let lengths = [woken.saturating_sub(since), time - woken];
     for ((length, sum), amount) in lengths.into_iter().zip(&mut waiter.sums).zip(&mut wait.amounts)
     {
@@ -189,19 +220,39 @@ fn come_back(task: u64, time: u64) -> Option<()> {
     }
     if wait.amounts[0] | wait.amounts[1] != 0 {
         waiter.period = 2 * period;
-        send_with_stack(task, &wait).unwrap_or_else(|| send(&wait));
+        if send_with_stack(task, &wait).is_none() {
+            add_to(WAIT_CELLS.get_ptr_mut(abi::BARE_WAITS), wait.amounts[0] + wait.amounts[1]);
+            send(&wait);
+        }
     }
     Some(())
 }
 
+#[inline(always)]
+fn switch(context: &RawTracePointContext, is_blocked: bool) -> Option<()> {
+    let (time, next) = (now(), context.arg(2));
+    // SAFETY: a map's value lives until the program returns.
+    unsafe {
+        let switched = SWITCHED.get_ptr_mut(0)?.replace(time);
+        leave(
+            context.as_ptr(),
+            context.arg(1),
+            [time, switched, if is_blocked { u64::MAX } else { 0 }],
+        );
+        come_back(next, &mut *WAITERS.get_ptr_mut(next)?, time, time)
+    }
+}
+
 #[raw_tracepoint]
 fn waits_sched_switch(context: RawTracePointContext) {
-    let Some(switched) = SWITCHED.get_ptr_mut(0) else { return };
-    let time = now();
-    // SAFETY: a map's value lives until the program returns.
-    let before = unsafe { switched.replace(time) };
-    leave(context.as_ptr(), context.arg(1), time, before);
-    come_back(context.arg(2), time);
+    let (is_preempted, state) = (context.arg::<u64>(0) as u8 != 0, context.arg::<u64>(3) as u32);
+    switch(&context, !is_preempted && state != 0);
+}
+
+/// Before Linux 5.18 the tracepoint lacks the state, and only a wake-up shows that the thread was blocked.
+#[raw_tracepoint]
+fn stateless_sched_switch(context: RawTracePointContext) {
+    switch(&context, false);
 }
 
 #[raw_tracepoint]
@@ -222,13 +273,14 @@ fn waits_sched_process_exit(_: RawTracePointContext) {
     if let Some(waiter) = WAITERS.get_ptr_mut(task) {
         // SAFETY: a map's value lives until the program returns.
         let waiter = unsafe { &mut *waiter };
+        end_unseen_wait(task, waiter, time);
         let (amounts, pid, tid) = (core::mem::take(&mut waiter.sums), waiter.pid, waiter.tid);
         send(&Wait { time, ends: [time; 2], amounts, pid, tid, first_run: 0 });
-        let _ = WAIT_STACKS.remove(task);
     }
 }
 
 #[raw_tracepoint]
 fn waits_sched_process_free(context: RawTracePointContext) {
-    let _ = WAITERS.remove(context.arg::<u64>(0));
+    let task = context.arg::<u64>(0);
+    let _ = (WAITERS.remove(task), WAIT_STACKS.remove(task));
 }

@@ -84,6 +84,10 @@ arcprof_head_on_zero_at:
 arcprof_head_start_timer_at:
     .quad 0
 arcprof_head_stop_timer_at:
+    .quad 0
+arcprof_head_stop_timer_elsewhere_at:
+    .quad 0
+arcprof_head_escape_at:
 
 # Counts a call whose stub does not know the caller, in the hash table at %gs.
 #

@@ -1,10 +1,11 @@
 //! The timed calls that are under way, which `timing.s` finds by where their return addresses are.
 //!
-//! No stack of them is kept. So a call that is left by an exception or `longjmp` needs no tidying up, and a
-//! coroutine may return in any order, and in another thread.
+//! No stack of them is kept, so a coroutine may return in any order, and in another thread. A call that is left
+//! by an exception or `longjmp` keeps its entry. The function's next call from there writes that anew, and no other
+//! code may end a call that began before its thread's last such escape.
 
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::sys;
 
@@ -14,6 +15,10 @@ const ENTRY_BYTES: usize = 16;
 pub static OPEN_CALLS: AtomicUsize = AtomicUsize::new(0);
 /// One less than their number.
 pub static MASK: AtomicUsize = AtomicUsize::new(0);
+
+pub const ESCAPERS: usize = 512;
+/// The tick of the last escape, by the low bits of the page of the thread's table.
+pub static ESCAPES: [AtomicU64; ESCAPERS] = [const { AtomicU64::new(0) }; ESCAPERS];
 
 /// Makes room for so many, before any stub can need it.
 pub fn open(entries: usize) -> Option<()> {
@@ -27,6 +32,8 @@ pub fn open(entries: usize) -> Option<()> {
                 sys::persist(sys::MMAP, [0, bytes, sys::PROT_READ_WRITE, flags, usize::MAX])?;
             sys::call(sys::MADVISE, [base, bytes, sys::MADV_DONTDUMP]);
             sys::call(sys::MADVISE, [base, bytes, MADV_NOHUGEPAGE]);
+            // The calls that a child is born in were counted, and will be timed, in its parent.
+            sys::call(sys::MADVISE, [base, bytes, sys::MADV_WIPEONFORK]);
             OPEN_CALLS.store(base, Relaxed);
         }
         MASK.store(entries - 1, Relaxed);

@@ -56,13 +56,48 @@ arcprof_start_timer:
     restore_four
     finish arcprof_start_timer
 
-    # It does nothing unless that call is under way, since a stub may serve other functions too.
+    # Out: %rax is the address of the thread's last escape. Clobbers: %rdx.
+    .macro find_escape
+    mov %gs:{page}, %eax
+    and ${escapers} - 1, %eax
+    lea {escapes}(%rip), %rdx
+    lea (%rdx,%rax,8), %rax
+    .endm
+
+    # For the start of an exception or a `longjmp`. It takes no arguments.
+    .p2align 4
+arcprof_escape:
+    .cfi_startproc
+    mov %rax, -8(%rsp)
+    mov %rcx, -32(%rsp)
+    mov %rdx, -40(%rsp)
+    mov %rsi, -48(%rsp)
+    read_ticks
+    mov %rax, %rcx
+    find_escape
+    mov %rcx, (%rax)
+    restore_four
+    finish arcprof_escape
+
+    # The first entry is for code that other functions' calls end in too, and the second for the timed
+    # function's own. Neither does anything unless that call is under way.
+    .p2align 6
+arcprof_stop_timer_elsewhere:
+    .cfi_startproc
+    find_open_call
+    find_escape
+    mov (%rcx), %rdx
+    cmp (%rax), %rdx
+    jae 8f
+    restore_four
+    finish arcprof_stop_timer_elsewhere
+
     .p2align 6
 arcprof_stop_timer:
     .cfi_startproc
     find_open_call
     mov (%rcx), %rdx
-    xor %rdx, %rsi
+8:  xor %rdx, %rsi
     cmp %rsi, 8(%rcx)
     jne 9f
     movq $0, 8(%rcx)

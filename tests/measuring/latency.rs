@@ -130,6 +130,29 @@ fn real_programs_give_their_usual_output_while_many_functions_are_timed() {
 }
 
 #[test]
+fn no_call_is_ended_by_another_functions_return_or_by_a_childs() {
+    needs_root();
+    let folder = folder();
+    for flags in ["", "-static", "-D_FORTIFY_SOURCE=2"] {
+        folder.run(&format!("g++ -O2 {flags} src/untimely.cpp -o untimely"));
+        for engine in ENGINES {
+            let report = folder.record(&format!(
+                "--engine {engine} --latency failing --latency forking ./untimely"
+            ));
+            report.expect_calls(&[("failing", 4), ("forking", 4)]);
+            let timed =
+                ["failing", "forking"].map(|name| &report.function(name)["latency"]["calls"]);
+            assert_eq!(timed, [0, 4], "{flags} {engine}");
+        }
+    }
+    // Its symbol is that of a function which only chooses a variant.
+    assert_says(
+        &folder.attempt("arcprof record --latency strlen ./untimely").err,
+        "name a variant",
+    );
+}
+
+#[test]
 fn percentiles_and_the_slowest_calls_are_what_the_program_saw() {
     let folder = folder();
     folder.run("gcc -O2 src/lengths.c -o lengths");

@@ -43,6 +43,22 @@ fn short_waits_count_as_much_as_long_ones_with_or_without_frame_pointers() {
 }
 
 #[test]
+fn no_sleep_of_thousands_of_threads_is_lost() {
+    needs_root();
+    let folder = folder();
+    let report = folder
+        .also("gcc -O2 -pthread src/sleepers.c -o sleepers")
+        .record("--waits ./sleepers 2500");
+    for thread in report.rows("threads").filter(|thread| thread["tid"] != thread["pid"]) {
+        let [all, preempted] =
+            ["wait_seconds", "preempted_seconds"].map(|it| thread[it].as_f64().unwrap());
+        assert!(all - preempted > 0.95, "{thread}");
+    }
+    let has_stacks = report.seconds("sleeper", "wait_seconds") > 0.95 * 2500.0;
+    assert!(has_stacks || report.notes().contains("too many threads or waits"));
+}
+
+#[test]
 fn waiting_for_a_cpu_is_told_from_blocking() {
     let folder = public_folder();
     folder.build("busy_pair", "");

@@ -1,10 +1,21 @@
-//! Whether a file can bring in code that it was not linked with.
+//! Code that a file chooses only as it runs.
 
-use object::{Object, ObjectSymbol};
+use object::elf::STT_GNU_IFUNC;
+use object::{Object, ObjectSymbol, SymbolFlags};
 
 use super::Image;
 
 impl Image {
+    /// The functions that stand in for others in its symbols, and only tell the loader which variant to use.
+    pub fn ifunc_resolvers(&self) -> Vec<u64> {
+        let mut starts = Vec::new();
+        self.with_symbol_tables(|elf| {
+            let is_it = |it: &object::Symbol| matches!(it.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC);
+            starts.extend(elf.symbols().chain(elf.dynamic_symbols()).filter(is_it).map(|it| it.address()));
+        });
+        starts
+    }
+
     /// Whether it may load a plugin or execute a program.
     pub fn may_run_other_files(&self) -> bool {
         const STARTERS: [&str; 14] = [

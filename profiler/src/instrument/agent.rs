@@ -57,22 +57,12 @@ pub fn base_in(space: &Space) -> Result<u64> {
 
 /// Whether this address in the agent belongs to the counting of a call.
 pub fn is_counting(ElfAddr(address): ElfAddr) -> bool {
-    use symbols::{
-        ATTACHED, COUNT_SLOWLY, FENTRY, MCOUNT, NEAR_MISS, RELAY, START_TIMER, STATIC_FENTRY,
-        STATIC_MCOUNT, STOP_TIMER,
-    };
-    [
-        MCOUNT,
-        FENTRY,
-        STATIC_MCOUNT,
-        STATIC_FENTRY,
-        ATTACHED,
-        RELAY,
-        NEAR_MISS,
-        COUNT_SLOWLY,
-        START_TIMER,
-        STOP_TIMER,
-    ]
-    .iter()
-    .any(|function| address.wrapping_sub(function.address) < function.size)
+    use symbols::*;
+    let counting =
+        [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, RELAY, NEAR_MISS, COUNT_SLOWLY];
+    let timing = [START_TIMER, STOP_TIMER, STOP_TIMER_ELSEWHERE, ESCAPE];
+    counting
+        .iter()
+        .chain(&timing)
+        .any(|function| address.wrapping_sub(function.address) < function.size)
 }

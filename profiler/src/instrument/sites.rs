@@ -76,13 +76,15 @@ fn entry(code: &Code, entry: &Entry) -> Option<Site> {
 /// can't be probed has none.
 pub fn timers(code: &Code, timed: &TimedFunctions) -> Vec<Vec<Site>> {
     let functions = timed.of(code);
+    if functions.is_empty() {
+        return Vec::new();
+    }
     let starts = Vec::from_iter(functions.iter().map(|it| it.addresses.start));
     let probes = |(function, ends): (&Symbol, Vec<End>)| {
         let first =
             code.entry(function.addresses.clone()).or_else(|| code.plain_entry(function))?;
         timed.add_probe(code, first.probe);
-        let ends = ends.into_iter().filter_map(|End { address, is_past_return, is_call }| {
-            let kind = if is_past_return { abi::PAST_RETURN } else { abi::AT_RETURN };
+        let ends = ends.into_iter().filter_map(|End { address, kind, is_call }| {
             timed.add_probe(code, ElfAddr(address));
             Some(Site { is_call, ..site(code, ElfAddr(address), kind)? })
         });
@@ -93,6 +95,13 @@ pub fn timers(code: &Code, timed: &TimedFunctions) -> Vec<Vec<Site>> {
         .zip(ends_of_calls(code, &starts))
         .map(|it| probes(it).unwrap_or_default())
         .collect()
+}
+
+/// The probes by which timers hear of exceptions and `longjmp`.
+pub fn escapes(code: &Code, timed: &TimedFunctions) -> Vec<Site> {
+    let escapes =
+        timed.escapes(code).into_iter().inspect(|&address| timed.add_probe(code, address));
+    escapes.filter_map(|address| site(code, address, abi::ESCAPE)).collect()
 }
 
 impl Chosen {

@@ -57,9 +57,17 @@ impl TimedFunctions {
             return Arc::default();
         }
         let Found { by_file, has_matched, .. } = &mut *self.found();
+        if let Some(known) = by_file.get(&code.id) {
+            return Arc::clone(known);
+        }
+        let resolvers = code.ifunc_resolvers();
         let is_timed = |symbol: &&Symbol| {
             let is_part = symbol.name.split('.').any(|it| it.is_empty() || it == "cold");
-            if symbol.guessed || is_part || symbol.name.ends_with("@plt") {
+            if symbol.guessed
+                || is_part
+                || symbol.name.ends_with("@plt")
+                || resolvers.contains(&symbol.addresses.start)
+            {
                 return false;
             }
             let name = (self.demangle)(&symbol.name);
@@ -70,8 +78,26 @@ impl TimedFunctions {
             };
             verdicts.zip(has_matched.iter_mut()).map(note).fold(false, |any, is_it| any | is_it)
         };
-        let find = || code.symbols().iter().filter(is_timed).cloned().collect();
-        Arc::clone(by_file.entry(code.id).or_insert_with(find))
+        let functions = code.symbols().iter().filter(is_timed).cloned().collect();
+        Arc::clone(by_file.entry(code.id).or_insert(functions))
+    }
+
+    /// If anything is timed, the first instruction of each function that leaves others without a return.
+    pub fn escapes(&self, code: &Code) -> Vec<ElfAddr> {
+        const NAMES: [&str; 7] = [
+            "_Unwind_RaiseException",
+            "_Unwind_ForcedUnwind",
+            "longjmp",
+            "siglongjmp",
+            "__libc_siglongjmp",
+            "__longjmp_chk",
+            "setcontext",
+        ];
+        if self.patterns.is_empty() || !Plans::concern(code) {
+            return Vec::new();
+        }
+        let functions = code.symbols().iter().filter(|it| NAMES.contains(&&*it.name));
+        functions.filter_map(|it| Some(code.plain_entry(it)?.probe)).collect()
     }
 
     pub(super) fn add_probe(&self, code: &Code, address: ElfAddr) {
@@ -114,7 +140,8 @@ impl TimedFunctions {
         ensure!(
             unmatched.is_empty(),
             "no function matches --latency {}\n  `nm -C` lists a program's functions; one that was inlined \
-             everywhere is not among them. Quote the pattern, so that the shell leaves it alone.",
+             everywhere is not among them. For glibc's string and maths functions, name a variant, as in \
+             '__strlen_*'. Quote the pattern, so that the shell leaves it alone.",
             unmatched.join(" or ")
         );
         Ok(())

@@ -25,6 +25,7 @@ pub fn about_samples(
     let notes = [
         switches_only.then_some(Note::WaitsWithoutRoot),
         (switches_only && losses.samples > 0).then_some(Note::LostSwitches),
+        (losses.wait_stacks_ns > 20_000_000).then_some(Note::LostWaitStacks),
         (losses.waits_ns > 0).then_some(Note::LostWaits(losses.waits_ns)),
         reach.err().map(|why| Note::NoSamples(why.clone())),
         (reach.is_err() && scope != Scope::Launched).then_some(Note::ChildrenNeedPerf),

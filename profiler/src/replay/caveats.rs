@@ -119,6 +119,8 @@ pub enum Note {
     PartlyTimed(String),
     WaitsWithoutRoot,
     LostSwitches,
+    LostWaitStacks,
+    TimedInPause,
     /// In nanoseconds.
     LostWaits(u64),
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::program::{Coverage, Program, Seen};
-use super::{Engine, EngineEvent, FollowUp, Gap, Model, Moment, Process, WHOLE_RUN};
+use super::{
+    Engine, EngineEvent, FollowUp, Gap, Measurements, Model, Moment, Note, Process, WHOLE_RUN,
+};
 use crate::target::files::Code;
 
 impl Model {
@@ -107,6 +109,10 @@ impl Model {
             }
             EngineEvent::Pinned => self.state.families.on_pinned(pid),
             EngineEvent::Switched { on } => {
+                let Measurements { run, caveats, .. } = &mut self.measurements;
+                let is_timed =
+                    !on && !run.timed.is_empty() && self.settings.engine == Engine::Uprobe;
+                caveats.notes.extend(is_timed.then_some(Note::TimedInPause));
                 let program = self.program(pid);
                 (program.is_paused, program.seen) = (!on, Seen::InPart);
             }

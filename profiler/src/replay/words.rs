@@ -191,6 +191,9 @@ impl Display for Note {
                 add the stacks of short waits, which are now under [no stack].".into(),
             Note::LostSwitches => "Threads switched faster than arcprof could follow, so some waits are missing or \
                 too long. As root, the kernel adds them up itself.".into(),
+            Note::LostWaitStacks => "There were too many threads or waits to keep all their stacks, so some \
+                waiting is under [no stack].".into(),
+            Note::TimedInPause => "Uprobes went on timing calls while moncontrol had profiling off.".into(),
             Note::LostWaits(nanoseconds) => format!(
                 "At least {:.3} s of waiting is missing: there were too many threads or waits, or some were in \
                  another pid namespace.",

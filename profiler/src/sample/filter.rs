@@ -22,7 +22,7 @@ impl Filter {
     pub fn load(plan: &Plan) -> Result<Filter> {
         let roots = if plan.subject == Subject::Child { 1 } else { 1 << 16 };
         let mut sizes = vec![("TASKS", 1 << 17), ("ROOTS", roots)];
-        sizes.extend(waits::MAP_SIZES.into_iter().filter(|_| plan.extras.waits));
+        sizes.extend(waits::map_sizes().into_iter().filter(|_| plan.extras.waits));
         let programs = Programs::new(&sizes)?;
         Ok(Filter {
             program: programs.load("keep_sample", Kind::PerfEvent)?,

@@ -34,8 +34,9 @@ pub struct Losses {
     pub late_cpus: u64,
     /// A launched program has run on a CPU that has no rings.
     pub has_missed_cpus: bool,
-    /// Time off the CPU that eBPF could not report.
+    /// Time off the CPU that eBPF could not report, and whose stacks it could not.
     pub waits_ns: u64,
+    pub wait_stacks_ns: u64,
 }
 
 impl Losses {
@@ -45,6 +46,7 @@ impl Losses {
             throttles: self.throttles - earlier.throttles,
             records: self.records - earlier.records,
             late_cpus: self.late_cpus - earlier.late_cpus,
+            wait_stacks_ns: self.wait_stacks_ns - earlier.wait_stacks_ns,
             waits_ns: self.waits_ns - earlier.waits_ns,
             has_missed_cpus: self.has_missed_cpus,
         }

@@ -8,18 +8,21 @@ use aya::maps::{Array, HashMap, MapData, RingBuf};
 use bytemuck::Zeroable;
 
 use super::event::{Event, PerfEvent, Sample, WaitEvent};
-use crate::sys::bpf::Programs;
 use crate::sys::bpf::abi::{self, Wait, WaitStack, Waiter};
+use crate::sys::bpf::{self, Programs};
 use crate::sys::{self, OrLog};
 
-/// A thread past the second of these has no stacks, and one past the first loses its waits.
-pub const MAP_SIZES: [(&str, u32); 3] =
-    [("WAITERS", 1 << 16), ("WAIT_STACKS", 1 << 11), ("WAITS", 16 << 20)];
 /// With more stacks a second than this, each is made to stand for more time.
 const MOST_RATE: u64 = 4000;
 
+/// A thread past the second of these has no stacks, and one past the first loses its waits.
+pub fn map_sizes() -> [(&'static str, u32); 3] {
+    let stacks = if bpf::allocates_lazily() { 1 << 14 } else { 1 << 11 };
+    [("WAITERS", 1 << 16), ("WAIT_STACKS", stacks), ("WAITS", 16 << 20)]
+}
+
 pub struct Waits {
-    _tracepoints: Vec<OwnedFd>,
+    _tracepoints: [Vec<OwnedFd>; 2],
     waiters: HashMap<MapData, u64, Waiter>,
     stacks: HashMap<MapData, u64, WaitStack>,
     cells: Array<MapData, u64>,
@@ -48,10 +51,11 @@ impl Waits {
     pub fn load(programs: &Programs, period_ns: u64) -> Result<Waits> {
         let mut cells: Array<_, _> = programs.map("WAIT_CELLS")?;
         cells.set(abi::WAIT_PERIOD, period_ns, 0)?;
-        let names =
-            [c"sched_process_free", c"sched_process_exit", c"sched_waking", c"sched_switch"];
+        let others = programs
+            .trace("waits_", &[c"sched_process_free", c"sched_process_exit", c"sched_waking"])?;
+        let switches = |prefix| programs.trace(prefix, &[c"sched_switch"]);
         Ok(Waits {
-            _tracepoints: programs.trace("waits_", &names)?,
+            _tracepoints: [others, switches("waits_").or_else(|_| switches("stateless_"))?],
             waiters: programs.map("WAITERS")?,
             stacks: programs.map("WAIT_STACKS")?,
             ring: programs.map("WAITS")?,
@@ -110,8 +114,8 @@ impl Waits {
         }
     }
 
-    /// How much waiting could not be reported.
-    pub fn lost_ns(&self) -> u64 {
-        self.cells.get(&abi::LOST_WAITS, 0).unwrap_or(0)
+    /// How much waiting could not be reported, and how much was reported without its stack.
+    pub fn lost_ns(&self) -> [u64; 2] {
+        [abi::LOST_WAITS, abi::BARE_WAITS].map(|cell| self.cells.get(&cell, 0).unwrap_or(0))
     }
 }

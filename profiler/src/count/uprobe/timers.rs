@@ -35,7 +35,11 @@ impl UprobeTimers {
     /// `None` if nothing is to be timed.
     pub fn load(filter: &FunctionFilter) -> Result<Option<UprobeTimers>> {
         let load = || {
-            let programs = maps::programs(&[("OPEN_CALLS", 1 << 17), ("SLOWEST", 1 << 14)])?;
+            let programs = maps::programs(&[
+                ("OPEN_CALLS", 1 << 17),
+                ("SLOWEST", 1 << 14),
+                ("ESCAPES", 1 << 14),
+            ])?;
             let (placed, functions, sites, seen) = Default::default();
             let (prober, maps) = (Prober::load(&programs, "time_call")?, ArcMaps::of(&programs)?);
             Ok(UprobeTimers {
@@ -57,7 +61,8 @@ impl UprobeTimers {
 
     fn find_sites(&mut self, code: &Code, log: &mut Log) -> Result<Vec<Site>> {
         self.filter.timed.check([code])?;
-        let (functions, mut all) = (self.filter.timed.of(code), Vec::new());
+        let (functions, mut all) =
+            (self.filter.timed.of(code), sites::escapes(code, &self.filter.timed));
         for (function, mut sites) in functions.iter().zip(sites::timers(code, &self.filter.timed)) {
             let timer = self.functions.len() as u16;
             ensure!(u64::from(timer) < abi::TIMERS, "too many functions are timed");
@@ -93,12 +98,15 @@ impl UprobeTimers {
         self.seen.insert(pid, sys::now());
         for code in files {
             let has = |probes: &Vec<Probes>| probes.iter().any(|it| it.code == *code);
-            if !self.filter.times(code) || self.placed.get(&pid).is_some_and(has) {
+            if self.placed.get(&pid).is_some_and(has) {
                 continue;
             }
             if !self.sites.contains_key(&code.id) {
                 let sites = self.find_sites(code, log)?;
                 self.sites.insert(code.id, sites);
+            }
+            if self.sites[&code.id].is_empty() {
+                continue;
             }
             let probes = self.prober.place(code, &self.sites[&code.id], (pid, tid), pid);
             self.placed.entry(pid).or_default().push(probes.context("cannot time its calls")?);

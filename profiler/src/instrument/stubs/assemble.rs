@@ -51,8 +51,12 @@ enum Target {
 #[derive(Default)]
 pub struct Stops {
     pub at_returns: BTreeMap<u64, Vec<usize>>,
+    /// These are not the timed function's own.
+    pub at_other_returns: BTreeMap<u64, Vec<usize>>,
     /// These follow calls.
     pub past_returns: BTreeMap<u64, Vec<usize>>,
+    /// The agent is to hear of these, which begin an exception or a `longjmp`.
+    pub escapes: Vec<u64>,
 }
 
 /// Where the return address of a timed call is.
@@ -125,19 +129,40 @@ impl Piece {
                 self.add(origin, &[&STORE_RAX_AT_RSP, &below(RETURN_BELOW)]);
             }
             to_rax(self, LOAD_ADDRESS);
-            // movq $offset, N(%rsp); call *routine(%rip)
+            // movq $offset, N(%rsp)
             let offset = (timer * size_of::<Timer>()) as u32;
             self.add(
                 origin,
                 &[&[0x48, 0xc7, 0x44, 0x24], &below(TIMER_BELOW), &offset.to_le_bytes()],
             );
             self.timers.push(self.len() - 4);
-            self.refer(
-                origin,
-                &[0xff, 0x15],
-                Target::Stubs(routine_at.offset_in(symbols::STUB_HEAD) - 8),
-            );
+            self.call_agent(origin, routine_at);
         }
+    }
+
+    fn stop_before(&mut self, address: u64, stops: &Stops) {
+        let origin = Origin::at(address);
+        for (stops, above, routine_at) in [
+            (&stops.past_returns, -8, symbols::HEAD_STOP_TIMER_ELSEWHERE_AT),
+            (&stops.at_other_returns, 0, symbols::HEAD_STOP_TIMER_ELSEWHERE_AT),
+            (&stops.at_returns, 0, symbols::HEAD_STOP_TIMER_AT),
+        ] {
+            if let Some(timers) = stops.get(&address) {
+                self.time(origin, Slot::OnStack(above), timers, routine_at);
+            }
+        }
+        if stops.escapes.contains(&address) {
+            self.call_agent(origin.counting(), symbols::HEAD_ESCAPE_AT);
+        }
+    }
+
+    fn call_agent(&mut self, origin: Origin, routine_at: Symbol) {
+        // call *routine(%rip)
+        self.refer(
+            origin,
+            &[0xff, 0x15],
+            Target::Stubs(routine_at.offset_in(symbols::STUB_HEAD) - 8),
+        );
     }
 
     /// Starts the timer, if there is one, of the function that begins here.
@@ -160,11 +185,7 @@ impl Piece {
         while decoder.can_decode() {
             let it = decoder.decode();
             let (origin, bytes) = (Origin::at(it.ip()), &text.from(it.ip())[..it.len()]);
-            for (above, stops) in [(-8, &stops.past_returns), (0, &stops.at_returns)] {
-                if let Some(timers) = stops.get(&it.ip()) {
-                    self.time(origin, Slot::OnStack(above), timers, symbols::HEAD_STOP_TIMER_AT);
-                }
-            }
+            self.stop_before(it.ip(), stops);
             if it.op0_kind() == OpKind::NearBranch64 {
                 let condition = bytes[it.len() - if it.is_jcc_near() { 5 } else { 2 }] & 0xf;
                 let opcode =
@@ -304,7 +325,12 @@ impl Piece {
     pub fn next_call(call: &Instruction, timers: &[usize]) -> Piece {
         let (mut piece, origin) =
             (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
-        piece.time(origin, Slot::Overwritten(call.ip()), timers, symbols::HEAD_STOP_TIMER_AT);
+        piece.time(
+            origin,
+            Slot::Overwritten(call.ip()),
+            timers,
+            symbols::HEAD_STOP_TIMER_ELSEWHERE_AT,
+        );
         piece.go_on_with(origin, call);
         piece
     }

@@ -155,6 +155,8 @@ impl Stubs {
             (symbols::HEAD_ON_ZERO_AT, symbols::ON_ZERO),
             (symbols::HEAD_START_TIMER_AT, symbols::START_TIMER),
             (symbols::HEAD_STOP_TIMER_AT, symbols::STOP_TIMER),
+            (symbols::HEAD_STOP_TIMER_ELSEWHERE_AT, symbols::STOP_TIMER_ELSEWHERE),
+            (symbols::HEAD_ESCAPE_AT, symbols::ESCAPE),
         ] {
             fill(field, &(agent + place.address).to_le_bytes());
         }

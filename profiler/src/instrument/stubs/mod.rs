@@ -82,7 +82,7 @@ impl Plans {
             _ if !self.timed.of(code).is_empty() => Wanted::WithMcount,
             // If it patched itself, there would be no way back that kept glibc's hooks.
             _ if code.linking == Linking::Static && code.uses("mprotect") => Wanted::None,
-            _ if code.instrumented => Wanted::WithMcount,
+            _ if code.instrumented || !self.timed.escapes(code).is_empty() => Wanted::WithMcount,
             _ => Wanted::None,
         }
     }
@@ -95,7 +95,11 @@ impl Plans {
         let words = |error: anyhow::Error| format!("{error:#}");
         let make = || {
             self.timed.check([code])?;
-            let timed = Vec::from_iter(self.timed.of(code).iter().map(|it| it.addresses.start));
+            let starts = Vec::from_iter(self.timed.of(code).iter().map(|it| it.addresses.start));
+            let timed = timers::Timed {
+                starts,
+                escapes: self.timed.escapes(code).iter().map(|it| it.0).collect(),
+            };
             Plan::timing(code, self.wanted(code), &timed)
                 .map(|(plan, counted)| (Arc::new(plan), counted.map_err(words)))
         };

@@ -9,7 +9,7 @@ use super::births;
 use super::opening::{JUMP_BYTES, Refusal};
 use super::planner::Planner;
 use super::survey::Text;
-use super::timers::{Reach, Timer};
+use super::timers::{Reach, Timed, Timer};
 use crate::elf::Image;
 use crate::instrument::abi;
 use crate::instrument::x86::JUMP;
@@ -69,14 +69,15 @@ impl Plan {
     /// Fails if the process of this file can't have any stubs. The inner error is why none of this file's
     /// functions is counted.
     pub fn of(image: &Image, wanted: Wanted) -> Result<(Plan, Result<()>)> {
-        Plan::timing(image, wanted, &[])
+        Plan::timing(image, wanted, &Timed::default())
     }
 
-    /// The same, where the functions that begin at these addresses are timed, and so counted.
-    pub fn timing(image: &Image, wanted: Wanted, timed: &[u64]) -> Result<(Plan, Result<()>)> {
+    /// The same, where some functions are timed, and so counted.
+    pub fn timing(image: &Image, wanted: Wanted, timed: &Timed) -> Result<(Plan, Result<()>)> {
         ensure!(!image.defines_counter, "it has an mcount of its own");
         image.meddling.map_or(Ok(()), |how| Err(anyhow!(how)))?;
-        let timers = timed.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
+        let timers =
+            timed.starts.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
         let mut plan = Plan { assembly: Assembly::new(), timers, ..Plan::default() };
         let counted = image.with_bytes(|file| {
             let text = match Text::of(image, file) {

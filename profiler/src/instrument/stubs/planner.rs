@@ -11,7 +11,7 @@ use super::births::Birth;
 use super::opening::{self, JUMP_BYTES, Opening, Refusal, is_in_one_page};
 use super::plan::{Plan, Purpose, Site, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
-use super::timers::{self, Timers};
+use super::timers::{self, Timed, Timers};
 use crate::elf::Linking;
 use crate::instrument::lookups;
 use crate::instrument::x86::JUMP;
@@ -49,7 +49,7 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(text: Text<'a>, births: &'a [Birth], timed: &[u64]) -> Result<Planner<'a>> {
+    pub fn new(text: Text<'a>, births: &'a [Birth], timed: &Timed) -> Result<Planner<'a>> {
         let survey = Survey::of(text);
         let uses_gs = |it: &Function| it.uses_gs && !survey.may_hold_data(it);
         ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
@@ -208,7 +208,7 @@ impl<'a> Planner<'a> {
 
     pub fn plan(self, wanted: Wanted, plan: &mut Plan) {
         self.count(wanted, plan);
-        if !plan.timers.is_empty() {
+        if !self.timers.is_empty() {
             let births = self.births.iter().map(|birth| birth.addresses.clone());
             let reserved = Vec::from_iter(self.hooked.into_iter().chain(births));
             self.timers.plan(self.text, &self.survey, &reserved, plan);

@@ -10,13 +10,14 @@ use indexmap::IndexSet;
 use super::survey::{Survey, Text, Way};
 use crate::elf::Image;
 use crate::profile::ElfAddr;
+use crate::sys::bpf::abi::{AT_OTHER_RETURN, AT_RETURN, PAST_RETURN};
 
 /// No more functions than this are followed from one, by their jumps.
 const MOST_FUNCTIONS: usize = 64;
 
 pub struct Returns {
-    /// The addresses of `ret` instructions.
-    pub exits: Vec<u64>,
+    /// The address of each `ret`, and whether only this function's calls end there.
+    pub exits: Vec<(u64, bool)>,
     /// No call can end anywhere else.
     pub is_whole: bool,
 }
@@ -32,8 +33,10 @@ pub fn exits(text: Text, survey: &Survey, function: usize) -> Returns {
     let (mut reached, mut next) = (IndexSet::<usize>::from([function]), 0);
     let (mut returns, own_slots) =
         (Returns { exits: Vec::new(), is_whole: true }, text.image.own_slots());
+    let mut own_parts = Vec::new();
     while let Some(&index) = reached.get_index(next).filter(|_| next < MOST_FUNCTIONS) {
         let function = &survey.functions[index];
+        let is_own = next == 0 || own_parts.contains(&index);
         next += 1;
         if survey.may_hold_data(function) {
             returns.is_whole = false;
@@ -42,7 +45,9 @@ pub fn exits(text: Text, survey: &Survey, function: usize) -> Returns {
         returns.is_whole &= !function.falls_through;
         for it in text.decoder(function.addresses.clone()) {
             match it.flow_control() {
-                FlowControl::Return if it.code() == Code::Retnq => returns.exits.push(it.ip()),
+                FlowControl::Return if it.code() == Code::Retnq => {
+                    returns.exits.push((it.ip(), is_own))
+                }
                 FlowControl::Return => returns.is_whole = false,
                 FlowControl::IndirectBranch => returns.is_whole &= !may_be_unwound(text, it.ip()),
                 FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
@@ -54,6 +59,10 @@ pub fn exits(text: Text, survey: &Survey, function: usize) -> Returns {
                             survey.linked.iter().find(|at| u64::from(at.end) == it.next_ip())?;
                         survey.index_at(*own_slots.get(&linked.slot.into())?)
                     };
+                    let is_part = |&at: &usize| {
+                        is_own && at != index && survey.is_part(text.image, &survey.functions[at])
+                    };
+                    own_parts.extend(target.filter(is_part));
                     reached.extend(target.or_else(linked));
                 }
                 _ => {}
@@ -113,8 +122,8 @@ pub fn return_sites(text: Text, survey: &Survey, function: usize, by_pointer: bo
 /// An instruction at which a call may end.
 pub struct End {
     pub address: u64,
-    /// It follows the call. Otherwise it is a `ret`.
-    pub is_past_return: bool,
+    /// The kind of its probe.
+    pub kind: u8,
     pub is_call: bool,
 }
 
@@ -140,11 +149,11 @@ pub fn ends_of_calls(image: &Image, starts: &[u64]) -> Vec<Vec<End>> {
                         && !matches!(it.segment_prefix(), Register::FS | Register::GS)
                     || it.encoding() != iced_x86::EncodingKind::Legacy;
                 let is_call = it.mnemonic() == Mnemonic::Call;
-                (!is_refused).then_some(End { address, is_past_return: true, is_call })
+                (!is_refused).then_some(End { address, kind: PAST_RETURN, is_call })
             });
-            let at = exits.into_iter().map(|address| End {
+            let at = exits.into_iter().map(|(address, is_own)| End {
                 address,
-                is_past_return: false,
+                kind: if is_own { AT_RETURN } else { AT_OTHER_RETURN },
                 is_call: false,
             });
             at.chain(past).collect()

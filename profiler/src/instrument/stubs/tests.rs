@@ -98,7 +98,8 @@ fn timing(code: &str, after_call: &str) -> (Plan, [u64; 2]) {
     let caller = format!("push %rbx; mov $1, %edi; call f; {after_call}");
     let image = library(&[("f", code), ("caller", &caller), ("next", "mov $2, %eax; ret")]);
     let starts = ["f", "caller"].map(|name| image.symbols().named(name).unwrap().addresses.start);
-    (Plan::timing(&image, Wanted::WithMcount, &starts[..1]).unwrap().0, starts)
+    let timed = timers::Timed { starts: starts[..1].into(), escapes: Vec::new() };
+    (Plan::timing(&image, Wanted::WithMcount, &timed).unwrap().0, starts)
 }
 
 #[test]

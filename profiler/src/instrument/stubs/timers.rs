@@ -27,6 +27,15 @@ pub struct Timer {
     pub reach: Reach,
 }
 
+/// What timing needs of a file.
+#[derive(Default)]
+pub struct Timed {
+    /// Where its timed functions begin.
+    pub starts: Vec<u64>,
+    /// The instructions at which an exception or a `longjmp` begins.
+    pub escapes: Vec<u64>,
+}
+
 /// The timed functions of a file, and where their calls end.
 pub struct Timers {
     /// For each: its index among the survey's functions, and its exits if it has no other way to end.
@@ -35,19 +44,28 @@ pub struct Timers {
 }
 
 impl Timers {
-    pub fn new(text: Text, survey: &Survey, starts: &[u64]) -> Timers {
-        let mut stops = Stops::default();
+    pub fn new(text: Text, survey: &Survey, timed: &Timed) -> Timers {
+        let mut stops = Stops { escapes: timed.escapes.clone(), ..Stops::default() };
         let examine = |(timer, &start): (usize, &u64)| {
             let index =
                 survey.index_at(start).filter(|&it| survey.functions[it].addresses.start == start);
             let returns = index.map(|index| exits(text, survey, index));
-            for &exit in returns.iter().flat_map(|it| &it.exits) {
-                stops.at_returns.entry(exit).or_default().push(timer);
+            for &(exit, is_own) in returns.iter().flat_map(|it| &it.exits) {
+                let stops =
+                    if is_own { &mut stops.at_returns } else { &mut stops.at_other_returns };
+                stops.entry(exit).or_default().push(timer);
             }
-            (index, returns.filter(|it| it.is_whole).map(|it| it.exits))
+            (
+                index,
+                returns.filter(|it| it.is_whole).map(|it| it.exits.iter().map(|it| it.0).collect()),
+            )
         };
-        let functions = starts.iter().enumerate().map(examine).collect();
+        let functions = timed.starts.iter().enumerate().map(examine).collect();
         Timers { functions, stops }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.functions.is_empty() && self.stops.escapes.is_empty()
     }
 
     /// The number of the timer of the function with this index.
@@ -71,7 +89,13 @@ impl Timers {
             addresses.iter().for_each(|&address| detours.add(address));
             addresses.iter().for_each(|&address| detours.add_by_hop(address));
         };
-        cover(&mut detours, &Vec::from_iter(self.stops.at_returns.keys().copied()));
+        let Stops { at_returns, at_other_returns, escapes, .. } = &self.stops;
+        cover(
+            &mut detours,
+            &Vec::from_iter(
+                at_returns.keys().chain(at_other_returns.keys()).chain(escapes).copied(),
+            ),
+        );
 
         for (timer, (index, exits)) in self.functions.iter().enumerate() {
             let is_seen =

@@ -25,6 +25,8 @@ impl Percentiles {
         let [p50_seconds, p90_seconds, p99_seconds, max_seconds] =
             latency.figures().map_or([None; 4], |all| all.map(Some));
         let (calls, mean_seconds) = (latency.histogram.calls(), latency.histogram.mean());
+        // The longest call is known exactly, and the others only by their buckets.
+        let mean_seconds = mean_seconds.zip(max_seconds).map(|(mean, most)| mean.min(most));
         Percentiles { calls, p50_seconds, p90_seconds, p99_seconds, max_seconds, mean_seconds }
     }
 }

@@ -29,6 +29,10 @@ pub const IN_FRAME: u8 = 7;
 /// A `ret`, and the instruction after a call.
 pub const AT_RETURN: u8 = 8;
 pub const PAST_RETURN: u8 = 9;
+/// A `ret` that is not the timed function's own.
+pub const AT_OTHER_RETURN: u8 = 10;
+/// The start of an exception or a `longjmp`.
+pub const ESCAPE: u8 = 11;
 
 /// In an attached process, `process` and `map_version` of an [`ArcKey`] are one number: the microsecond
 /// at which the version began, shifted by this, and the pid.
@@ -84,9 +88,11 @@ pub struct Notice {
     pub value: u32,
 }
 
-/// Cells of the `WAIT_CELLS` map: how much waiting a stack stands for, and how much found no room.
+/// Cells of the `WAIT_CELLS` map: how much waiting a stack stands for, how much found no room, and how much
+/// found none for its stack.
 pub const WAIT_PERIOD: u32 = 0;
 pub const LOST_WAITS: u32 = 1;
+pub const BARE_WAITS: u32 = 2;
 
 /// A thread that has been seen to leave the CPU.
 #[repr(C)]
@@ -94,7 +100,7 @@ pub const LOST_WAITS: u32 = 1;
 pub struct Waiter {
     /// When it left, or 0 while it runs.
     pub since: u64,
-    /// When it was woken after that, or 0.
+    /// When it was woken after that. Until then it is 0, or the largest number if it is known to be blocked.
     pub woken: u64,
     /// The short waits that have yet to be reported: blocked, and waiting for a CPU.
     pub sums: [u64; 2],
