@@ -176,7 +176,9 @@ impl<'a> Detours<'a> {
                 && listing.targets(inner).iter().all(|it| code.contains(&it.1));
             is_sound.then_some(Detour { jump: code.start, code, room, used: JUMP_BYTES })
         };
-        let most = if listing.is_opaque { 1 } else { most };
+        // No table leads into a prologue.
+        let is_first = listing.code[..at].iter().all(|it| it.code() == Code::Endbr64);
+        let most = if listing.is_opaque && !is_first { 1 } else { most };
         (0..most)
             .flat_map(|length| (0..=length).map(move |before| (before, length - before)))
             .find_map(around)
