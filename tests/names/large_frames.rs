@@ -23,3 +23,15 @@ fn the_counts_give_the_callers_in_a_process_that_has_ended() {
     assert!(slurp > 0.1 && report.seconds("main", "total_seconds") >= slurp);
     assert!(!report.notes().contains("slurp"), "{}", report.notes());
 }
+
+#[test]
+fn what_else_runs_at_the_same_depth_is_not_taken_for_a_caller() {
+    let folder = folder();
+    for flags in ["-mfentry", "-mfentry -DBY_POINTER"] {
+        let report = folder.build("big_frame_threads", flags).record("./big_frame_threads");
+        let under = |caller| report.arc(caller, "fill")["seconds"].as_f64().unwrap();
+        let (all, shares) =
+            (report.seconds("fill", "total_seconds"), ["once", "thrice"].map(under));
+        assert!(shares[0] + shares[1] > 0.85 * all && shares[0] < shares[1], "{shares:?} of {all}");
+    }
+}

@@ -60,6 +60,7 @@ enum Task {
 
 fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     system::install(shell, system::TEST_PACKAGES)?;
+    system::install_cross_tools(shell)?;
     tools::install(shell)?;
     let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast {arguments...}");
     if !system::is_root() {

@@ -39,6 +39,10 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("llvm-19", "llvm-dwp-19"),
     ("libgphobos3", "/usr/lib/x86_64-linux-gnu/libgphobos.so.3"),
     ("libgnat-12", "/usr/lib/x86_64-linux-gnu/libgnat-12.so"),
+];
+
+/// For programs of other machines. What these recommend would register emulators with the kernel.
+const CROSS_PACKAGES: &[Package] = &[
     ("libc6-dev-i386", "/usr/lib32/gcrt1.o"),
     ("lib32gcc-12-dev", "/usr/lib/gcc/x86_64-linux-gnu/12/32/libgcc.a"),
     ("qemu-user", "qemu-arm"),
@@ -60,6 +64,14 @@ pub fn as_root<'a>(shell: &'a Shell, program: &str) -> Cmd<'a> {
 }
 
 pub fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
+    install_with(shell, packages, &[])
+}
+
+pub fn install_cross_tools(shell: &Shell) -> Result<()> {
+    install_with(shell, CROSS_PACKAGES, &["--no-install-recommends"])
+}
+
+fn install_with(shell: &Shell, packages: &[Package], options: &[&str]) -> Result<()> {
     let is_there =
         |sign: &str| which::which(sign).is_ok() || sign.starts_with('/') && shell.path_exists(sign);
     let missing: Vec<_> =
@@ -73,7 +85,7 @@ pub fn install(shell: &Shell, packages: &[Package]) -> Result<()> {
     );
     as_root(shell, "apt-get").args(["update", "-q"]).run()?;
     let install = ["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qy"];
-    Ok(as_root(shell, "env").args(install).args(missing).run()?)
+    Ok(as_root(shell, "env").args(install).args(options).args(missing).run()?)
 }
 
 pub fn target_folder(shell: &Shell) -> PathBuf {

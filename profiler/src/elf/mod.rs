@@ -32,6 +32,7 @@ pub use foreign::{Foreign, code_address, described_code, is_code};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
 pub use prologue::{Entry, Return};
+pub use reach::{Callee, Lead};
 pub use symbols::{Symbol, Symbols};
 
 use crate::profile::{ElfAddr, FileOffset};

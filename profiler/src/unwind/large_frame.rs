@@ -8,6 +8,7 @@ use gimli::CfaRule;
 use rustc_hash::FxHashMap;
 
 use super::{Frame, IP, Registers, SP, Unwinder};
+use crate::elf::{Callee, Lead};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::space::{Place, Space};
 use crate::target::stack_watch::Reading;
@@ -35,12 +36,22 @@ pub(super) struct Cut {
     pub address: RuntimeAddr,
 }
 
+/// How well a call suits as the one that a function with a large frame returns to.
+enum Fit {
+    None,
+    /// It is in another file and goes through a pointer, as many in libc do that call nothing of the program's.
+    Poor,
+    Good,
+}
+
 #[derive(Default)]
 pub(super) struct LargeFrames {
     /// The last sound reading, with the functions in it, by thread, address and function.
     sound: FxHashMap<(u32, u64, Place), (Reading, Vec<Place>)>,
-    /// By return address and function: whether the call before the one can lead to the other.
-    verdicts: FxHashMap<(Place, Place), bool>,
+    /// By call and function.
+    leads: FxHashMap<(Place, Place), Lead>,
+    /// By function: whether a call can reach it that does not name it.
+    pointed_at: FxHashMap<Place, bool>,
     /// A function that has just been found with other callers than before, at the same depth.
     pub in_doubt: Option<Box<str>>,
 }
@@ -86,26 +97,50 @@ impl Unwinder {
         let start = self.frame_end(cut, space)?.checked_sub(SAVED_BYTES)?;
         let key = (beyond.tid, start, function_at(space, cut.address)?);
         let last = self.large_frames.sound.get(&key).map(|(reading, _)| reading.clone());
+        let mut best = None;
         for reading in (beyond.readings)(start).into_iter().chain(last) {
-            *walks = walks.checked_sub(1)?;
+            let Some(left) = walks.checked_sub(1) else { break };
+            *walks = left;
             let frame = Frame { registers: cut.registers, stack: &reading, stack_start: start };
             let Some(returns) = self.walk(frame, cut.address, space, beyond, walks) else {
                 continue;
             };
-            let functions =
-                returns.iter().filter_map(|&it| function_at(space, RuntimeAddr(it - 1)));
-            let (functions, known) = (Vec::from_iter(functions), &mut self.large_frames);
-            if known.sound.get(&key).is_some_and(|(_, before)| *before != functions) {
-                let symbol = space.at(cut.address)?.code.function_at(key.2.address);
-                known.in_doubt = symbol.map(|symbol| symbol.name);
+            match self.fit(RuntimeAddr(returns.first()? - 1), cut.address, space)? {
+                Fit::Good => {
+                    best = Some((reading, returns));
+                    break;
+                }
+                Fit::Poor => best = best.or(Some((reading, returns))),
+                Fit::None => {}
             }
-            if known.sound.len() >= MOST_REMEMBERED {
-                known.sound.clear();
-            }
-            known.sound.insert(key, (reading, functions));
-            return Some(returns);
         }
-        None
+        let (reading, returns) = best?;
+        let functions = returns.iter().filter_map(|&it| function_at(space, RuntimeAddr(it - 1)));
+        let (functions, known) = (Vec::from_iter(functions), &mut self.large_frames);
+        if known.sound.get(&key).is_some_and(|(_, before)| *before != functions) {
+            let symbol = space.at(cut.address)?.code.function_at(key.2.address);
+            known.in_doubt = symbol.map(|symbol| symbol.name);
+        }
+        if known.sound.len() >= MOST_REMEMBERED {
+            *known = LargeFrames { in_doubt: known.in_doubt.take(), ..LargeFrames::default() };
+        }
+        known.sound.insert(key, (reading, functions));
+        Some(returns)
+    }
+
+    /// Between the function's calls, its return address gives way to those of whatever else runs at
+    /// that depth. So the first call of a reading gets a closer look than the others.
+    fn fit(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<Fit> {
+        if self.lead(call, callee, space)? == Lead::Surely {
+            return Some(Fit::Good);
+        }
+        let (code, function) = (&space.at(callee)?.code, function_at(space, callee)?);
+        let pointed_at = self.large_frames.pointed_at.entry(function);
+        Some(match *pointed_at.or_insert_with(|| code.may_be_pointed_at(function.address)) {
+            false => Fit::None,
+            true if space.at(call)?.code == *code => Fit::Good,
+            true => Fit::Poor,
+        })
     }
 
     fn walk(
@@ -133,7 +168,7 @@ impl Unwinder {
                 return rest.or(has_root.then(Vec::new)).map(|rest| [returns, rest].concat());
             };
             let call = RuntimeAddr(next.checked_sub(1)?);
-            self.can_lead(call, address, space)?.then_some(())?;
+            self.lead(call, address, space).filter(|&lead| lead != Lead::Never)?;
             returns.push(next);
             (frame.registers, address) = (caller, call);
         }
@@ -141,14 +176,19 @@ impl Unwinder {
     }
 
     /// `call` is the last byte of what may be a call.
-    fn can_lead(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<bool> {
+    fn lead(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<Lead> {
         let (mapping, function) = (space.at(call)?, function_at(space, callee)?);
-        let (site, verdicts) = (mapping.place(call), &mut self.large_frames.verdicts);
-        if verdicts.len() >= 64 * MOST_REMEMBERED {
-            verdicts.clear();
+        let (site, leads) = (mapping.place(call), &mut self.large_frames.leads);
+        if leads.len() >= 64 * MOST_REMEMBERED {
+            leads.clear();
         }
-        let own = (function.code == site.code).then_some(function.address);
-        let judge = || mapping.code.call_can_lead(ElfAddr(site.address.0.wrapping_add(1)), own);
-        Some(*verdicts.entry((site, function)).or_insert_with(judge))
+        let code = &space.at(callee)?.code;
+        Some(*leads.entry((site, function)).or_insert_with(|| {
+            let name = &code.function_at(function.address).map(|it| it.name).unwrap_or_default();
+            let start = (function.code == site.code).then_some(function.address);
+            mapping
+                .code
+                .lead_of_call(ElfAddr(site.address.0.wrapping_add(1)), &Callee { name, start })
+        }))
     }
 }
