@@ -1,6 +1,6 @@
 //! A gmon file has no stacks, and every view says what that means for callers' times.
 
-use super::browser::Browser;
+use super::browser::in_browsers;
 use super::{entry, json};
 use crate::support::*;
 
@@ -38,8 +38,9 @@ fn callers_share_by_their_calls_and_every_view_marks_that_as_an_estimate() {
     }
 
     folder.run("arcprof report -o page.html old");
-    let mut page = Browser::open(&folder, "page.html");
-    assert_says(&page.text("#warnings"), "Times marked ~ are estimates");
-    let caller = &page.texts("#callers tbody tr")[0];
-    assert!(caller.starts_with('~') && caller.ends_with("99 probe"), "{caller}");
+    in_browsers(&folder, "page.html", |page| {
+        assert_says(&page.text("#warnings"), "Times marked ~ are estimates");
+        let caller = &page.texts("#callers tbody tr")[0];
+        assert!(caller.starts_with('~') && caller.ends_with("99 probe"), "{caller}");
+    });
 }

@@ -1,8 +1,8 @@
-//! The flame graph and the call graph, as Chromium and graphviz draw them.
+//! The flame graph and the call graph, as browsers and graphviz draw them.
 
 use serde_json::Value;
 
-use super::browser::Browser;
+use super::browser::{Browser, in_browsers};
 use super::{HOSTILE, record_hostile};
 use crate::support::*;
 
@@ -61,18 +61,47 @@ fn the_flame_graph_is_as_wide_as_the_time_and_zooms() {
     let folder = folder();
     folder.build("workloads", "").record("./workloads 1 60");
     folder.run("arcprof report -o flame.svg");
-    let mut picture = Browser::open(&folder, "flame.svg");
     let width = |picture: &mut Browser, name: &str| {
         let bar = format!(
             "[...document.querySelectorAll('.bar')].find(it => it.textContent.startsWith('{name}:'))"
         );
         picture.evaluate(&format!("{bar}.width.baseVal.value / innerWidth")).as_f64().unwrap()
     };
-    assert_near(width(&mut picture, "grows"), 0.75, 0.06);
-    assert_near(width(&mut picture, "steady"), 0.25, 0.06);
-    picture.click(".bar text", "steady");
-    assert_near(width(&mut picture, "steady"), 1.0, 0.001);
-    assert_near(width(&mut picture, "grows"), 0.0, 0.001);
+    in_browsers(&folder, "flame.svg", |picture| {
+        assert_near(width(picture, "grows"), 0.75, 0.06);
+        assert_near(width(picture, "steady"), 0.25, 0.06);
+        picture.click(".bar text", "steady");
+        let address = picture.address_with("zoom");
+        picture.open(&format!("flame.svg{address}"));
+        assert_near(width(picture, "steady"), 1.0, 0.001);
+        assert_near(width(picture, "grows"), 0.0, 0.001);
+        picture.click("button", "Zoom out");
+        assert_near(width(picture, "grows"), 0.75, 0.06);
+    });
+}
+
+#[test]
+fn the_flame_graph_is_searched_and_its_labels_fit_their_bars() {
+    let folder = folder();
+    folder.run("g++ -O0 -g -pg -pthread src/office.cpp -o office");
+    let report = folder.record("./office");
+    folder.run("arcprof report -o flame.svg");
+    let overflowing = "[...document.querySelectorAll('.bar:not(.aside)')].filter(bar => {
+        const text = bar.querySelector('text');
+        return text.textContent && text.getComputedTextLength() + 4 > bar.width.baseVal.value;
+    }).map(bar => bar.textContent)";
+    in_browsers(&folder, "flame.svg", |picture| {
+        assert_eq!(picture.evaluate(overflowing), serde_json::json!([]));
+        picture.press("/");
+        picture.write("office::re*w");
+        let seconds = report.seconds("office::review()", "total_seconds");
+        let found = picture.text("#found");
+        let time = found.strip_prefix("1 bar, ").and_then(|it| it.split(' ').next());
+        assert_near(time.expect(&found).parse().unwrap(), seconds, 0.0006);
+        assert_eq!(picture.texts(".found text"), ["office::review()"]);
+        picture.press("Escape");
+        assert!(picture.texts(".found").is_empty());
+    });
 }
 
 #[test]
@@ -97,5 +126,7 @@ fn names_stay_text_in_both() {
     record_hostile(&folder);
     assert_eq!(drawn(&folder, "--wide")[0][0][0], HOSTILE);
     folder.run("arcprof report --wide -o flame.svg");
-    assert!(Browser::open(&folder, "flame.svg").texts(".bar text").contains(&HOSTILE.into()));
+    in_browsers(&folder, "flame.svg", |picture| {
+        assert!(picture.texts(".bar text").contains(&HOSTILE.into()))
+    });
 }

@@ -34,6 +34,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("graphviz", "dot"),
     ("valgrind", "callgrind_annotate"),
     ("chromium", "chromium"),
+    ("firefox-esr", "firefox-esr"),
     ("dwz", "dwz"),
     ("bolt-16", "llvm-bolt-16"),
     ("llvm-19", "llvm-dwp-19"),

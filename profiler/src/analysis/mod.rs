@@ -18,7 +18,7 @@ pub mod propagate;
 mod rows;
 mod select;
 pub mod signature;
-mod slices;
+pub mod slices;
 mod spread;
 mod steer;
 pub mod stretch;
@@ -35,7 +35,7 @@ pub use caveats::Repeats;
 use counted::Counted;
 use estimate::Shares;
 use graph::{Graph, Tally};
-pub use hide::hide;
+pub use hide::{HIDDEN, hide};
 pub use metric::{Metric, Waited};
 pub use outline::Outline;
 pub use period::PeriodFilter;
@@ -191,7 +191,7 @@ impl Totals {
     }
 
     /// The time that an arc is taken to have cost, where no stack says.
-    fn estimate(&self, profile: &Profile, arc: &Calls) -> f64 {
+    pub fn estimate(&self, profile: &Profile, arc: &Calls) -> f64 {
         let ends = (profile[arc.caller].function, profile[arc.callee].function);
         let is_estimated = profile.is_estimated(arc.thread);
         self.per_call.get(&ends).filter(|_| is_estimated).map_or(0.0, |it| it * arc.count as f64)

@@ -164,7 +164,18 @@ impl Selection {
 
     /// The same functions, for these of its threads. `by_thread` says they were picked one by one.
     pub fn part(&self, profile: &Profile, threads: &[ThreadId], by_thread: bool) -> Selection {
-        self.of_rows(Rows::of_groups(profile, vec![threads.to_vec()]).remove(0), by_thread)
+        self.parts(profile, vec![threads.to_vec()], by_thread).remove(0)
+    }
+
+    /// A [part](Selection::part) for each group, in one pass. No thread may be in two.
+    pub fn parts(
+        &self,
+        profile: &Profile,
+        groups: Vec<Vec<ThreadId>>,
+        by_thread: bool,
+    ) -> Vec<Self> {
+        let all = Rows::of_groups(profile, groups).into_iter();
+        all.map(|rows| self.of_rows(rows, by_thread)).collect()
     }
 
     fn of_rows(&self, rows: Rows, by_thread: bool) -> Selection {

@@ -1,25 +1,29 @@
-//! The flame graph, as an SVG file that zooms when a browser shows it.
+//! The flame graph, as an SVG file that zooms and searches when a browser shows it.
 
 use std::io::{self, Write};
 
 use askama::Template;
 
+use super::html::labels::Labels;
 use super::layout::Layout;
-use super::names::Names;
 use super::words::{abridge, marked, percent, seconds, shorten};
 use super::{View, overview};
 use crate::analysis::tree::{Branch, tree};
 use crate::profile::printable;
 
-/// The name of the branch that holds the stacks whose start is not known.
-pub const TRUNCATED: &str = "[outer callers unknown]";
 /// A tenth of a pixel on a large screen. Zooming can still bring such a bar into view.
 const LEAST_SHARE: f64 = 0.00005;
-/// A bar that has less than this percentage of the width has no room for its name.
-const THIN: f64 = 2.0;
+/// In pixels: the picture's width where no script runs, and that of a character of a label.
+const WIDTH: f64 = 1200.0;
+const CHARACTER: f64 = 6.7;
+/// The part of a bar that its label can't use.
+const PADDING: f64 = 7.0;
+/// A label that would be shorter says nothing.
+const SHORTEST_LABEL: usize = 4;
 /// Heights, in pixels.
 const ROW: usize = 18;
 const HEADING: usize = 36;
+const CONTROLS: usize = 30;
 
 #[derive(Template)]
 #[template(path = "flamegraph.svg", escape = "html")]
@@ -28,6 +32,10 @@ struct Picture {
     notes: Vec<String>,
     height: usize,
     bars: Vec<Bar>,
+    /// The time in all the bars, and what marks it as an estimate.
+    seconds: f64,
+    mark: &'static str,
+    script: String,
 }
 
 struct Bar {
@@ -35,7 +43,9 @@ struct Bar {
     left: f64,
     width: f64,
     top: usize,
+    /// What it shows when it is wide, and as much of that as it has room for.
     label: String,
+    text: String,
     name: String,
     figures: String,
     class: String,
@@ -46,44 +56,77 @@ struct Slice {
     depth: usize,
     seconds: f64,
     name: String,
+    label: String,
     kind: &'static str,
 }
 
 /// The whole, and then each branch before its children.
-fn slices(view: &View, least_share: f64) -> Vec<Slice> {
-    let (profile, names) = (view.profile, Names::new(view.profile));
+fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
+    let (profile, labels) = (view.profile, Labels::new(view.profile, width));
     let is_split = view.split.is_some();
     let slice = |Branch { step, depth, seconds }| {
         let function = step.function();
-        let name = function.map_or(step.name(profile), |id| names.label("", id).fit(usize::MAX));
+        let name =
+            function.map_or(step.name(profile), |id| labels.names.label("", id).fit(usize::MAX));
+        let label = function.map_or(printable(&name), |id| labels.of(id));
         let kind = match function.map(|id| profile[profile[id].module].instrumented) {
             Some(true) => "own",
             Some(false) => "other",
             None => "frame",
         };
-        Slice { depth: depth + 1 + usize::from(is_split), seconds, name, kind }
+        Slice { depth: depth + 1 + usize::from(is_split), seconds, name, label, kind }
     };
-    let mut slices = vec![Slice { depth: 0, seconds: 0.0, name: "all".into(), kind: "frame" }];
+    let frame = |depth, seconds, name: String| Slice {
+        depth,
+        seconds,
+        label: printable(&name),
+        name,
+        kind: "frame",
+    };
+    let mut slices = vec![frame(0, 0.0, "all".into())];
     for (name, part) in view.sections() {
         let (seconds, branches) = tree(profile, &part, view.inlines, least_share);
         slices[0].seconds += seconds;
-        slices.extend(is_split.then_some(Slice { depth: 1, seconds, name, kind: "frame" }));
+        slices.extend(is_split.then(|| frame(1, seconds, name)));
         slices.extend(branches.into_iter().map(slice));
     }
     slices.retain(|slice| slice.seconds > 0.0);
     slices
 }
 
+/// As much of a label as has room, for the viewers that run no script.
+fn fit(label: &str, room: usize) -> String {
+    let (name, number) = label.split_at(label.rfind(" #").unwrap_or(label.len()));
+    match room.saturating_sub(number.len()) {
+        ..SHORTEST_LABEL => String::new(),
+        room => shorten(name, room) + number,
+    }
+}
+
+/// Browsers run no modules in SVG, so its two become one script.
+fn script() -> String {
+    let lines = [include_str!("web/names.js"), include_str!("web/flamegraph.js")].map(str::lines);
+    let kept = lines.into_iter().flatten().filter(|line| !line.starts_with("import "));
+    kept.flat_map(|line| [line.trim_start_matches("export "), "\n"]).collect()
+}
+
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
     let totals = view.totals();
-    let slices = slices(view, if layout.top == usize::MAX { 0.0 } else { LEAST_SHARE });
+    let slices =
+        slices(view, if layout.top == usize::MAX { 0.0 } else { LEAST_SHARE }, layout.width);
     let whole = slices.first().map_or(0.0, |all| all.seconds);
+    let overhead = match totals.overhead_seconds > 0.0 && totals.metric.has_cpu() {
+        true => format!(". Counting took {} s more", seconds(totals.overhead_seconds)),
+        false => String::new(),
+    };
     let summary = match slices.is_empty() {
         true => "No sample was taken here, so there is nothing to draw.".into(),
         false => format!(
-            "{} s in these stacks, of {} s of CPU time. Callers are below. Click a bar to zoom.",
+            "{} s in these stacks, of the program's {} s of {}{overhead}. Callers are below. Click a \
+             bar to zoom.",
             seconds(whole),
-            seconds(totals.cpu_seconds)
+            seconds(totals.program_seconds()),
+            totals.metric.noun()
         ),
     };
     let notes = [summary].into_iter().chain(overview::warnings(view.profile, &totals));
@@ -91,25 +134,28 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
         |note: String| Vec::from_iter(textwrap::wrap(&note, 130).iter().map(|it| printable(it)));
     let notes: Vec<_> = notes.flat_map(wrapped).collect();
     let rows = slices.iter().map(|slice| slice.depth + 1).max().unwrap_or(0);
-    let height = HEADING + (notes.len() + rows + 1) * ROW;
+    let height = HEADING + CONTROLS + (notes.len() + rows) * ROW;
 
     // Where the next bar of each row begins.
     let mut edges = vec![0.0; rows + 1];
-    let bars = slices.into_iter().map(|Slice { depth, seconds: time, name, kind }| {
+    let bars = slices.into_iter().map(|Slice { depth, seconds: time, name, label, kind }| {
         let (left, width) = (edges[depth], 100.0 * time / whole);
         (edges[depth], edges[depth + 1]) = (left + width, left);
-        let figures = format!("{} s ({})", seconds(time), percent(time, totals.cpu_seconds));
-        let thin = if width < THIN { " thin" } else { "" };
+        let figures = format!("{} s ({})", seconds(time), percent(time, totals.program_seconds()));
+        let room = ((WIDTH * width / 100.0 - PADDING) / CHARACTER) as usize;
         Bar {
             left,
             width,
             top: height - (depth + 1) * ROW,
-            label: shorten(&name, layout.width),
+            text: fit(&label, room),
+            label,
             figures: marked(figures, totals.is_estimated),
-            class: format!("{kind} shade{}{thin}", crc32fast::hash(name.as_bytes()) % 4),
+            class: format!("{kind} shade{}", crc32fast::hash(name.as_bytes()) % 4),
             name: printable(&name),
         }
     });
     let title = abridge(&format!("Profile of {}", view.command()), 100);
-    Picture { title, notes, height, bars: bars.collect() }.write_into(out)
+    let mark = if totals.is_estimated { "~" } else { "" };
+    Picture { title, notes, height, bars: bars.collect(), seconds: whole, mark, script: script() }
+        .write_into(out)
 }

@@ -6,12 +6,11 @@ use std::rc::Rc;
 
 use super::source::{SourceFile, Sources};
 use crate::analysis::lines::LineTotals;
-use crate::profile::{FunctionId, Profile, SourceId};
+use crate::profile::{FunctionId, Profile};
 
 /// The lines that one file gives to a function, or to one that was inlined into it.
 pub struct Passage<'a> {
     pub function: FunctionId,
-    pub source: SourceId,
     pub file: Rc<SourceFile>,
     pub lines: &'a [LineTotals],
 }
@@ -63,7 +62,7 @@ pub fn passages<'a>(
     let place = |row: &LineTotals| (row.line.function, row.line.source);
     let passage = |lines: &'a [LineTotals]| {
         let (function, source) = place(&lines[0]);
-        Passage { function, source, file: sources.get(source, profile[holder].module), lines }
+        Passage { function, file: sources.get(source, profile[holder].module), lines }
     };
     let mut passages: Vec<_> = lines.chunk_by(|a, b| place(a) == place(b)).map(passage).collect();
     passages.sort_by_cached_key(|passage| {

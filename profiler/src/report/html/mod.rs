@@ -1,30 +1,47 @@
 //! The report as one page that needs nothing else.
 //!
-//! Every figure is computed here, once for each choice of threads that the page offers. Its
-//! scripts, in `../web`, only sort and draw them. `data.js` has the types of what they get.
+//! It holds the stacks and calls themselves, since a window, a metric, a thread, a focus and hiding
+//! combine freely. Its scripts, in `../web`, add them up. `data.js` has the types of what they get.
 
-mod figures;
+mod excerpts;
+pub(super) mod labels;
+mod measurements;
+mod mine;
 mod scopes;
+mod series;
+mod summary;
+mod tracks;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use askama::Template;
-use figures::{Excerpts, Figures};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::ValueEnum;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use labels::Labels;
+use measurements::Measurements;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use tracks::{Track, Tracks};
 
 use super::View;
-use super::flamegraph::TRUNCATED;
 use super::layout::Layout;
-use super::names::Names;
 use super::source::Sources;
-use super::words::{abridge, shorten};
-use crate::profile::{Function, FunctionId, Module, Run, printable};
+use super::words::abridge;
+use crate::analysis::HIDDEN;
+use crate::analysis::tree::Step;
+use crate::profile::{FunctionId, Module, Run, printable};
 
-/// Once their figures take this many bytes, no more processes or threads are offered.
-const BUDGET: usize = 16 << 20;
 /// The most processes, or threads, or names of either, to choose from.
 const CHOICES: usize = 100;
+/// The most measured lines whose text is in the page.
+const LINES: usize = 20_000;
+/// With more amounts by slice than this, slices are joined, but not to fewer than `FEWEST_SLICES`.
+const ENTRIES: usize = 2_000_000;
+const FEWEST_SLICES: usize = 24;
+/// More functions make no picture, whatever was asked for.
+const NODES: usize = 100;
 const RUNS: usize = 100;
 
 macro_rules! modules {
@@ -33,14 +50,16 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 13] = modules![
-    "data", "detail", "dom", "flame", "graph", "grid", "layers", "lists", "main", "run", "source",
-    "state", "words"
+const MODULES: [(&str, &str); 24] = modules![
+    "bars", "choices", "clock", "data", "detail", "dom", "figures", "flame", "graph", "grid",
+    "hiding", "latency", "layers", "lines", "lists", "main", "names", "outline", "run", "source",
+    "state", "timeline", "tree", "words"
 ];
-const STYLES: [&str; 3] = [
+const STYLES: [&str; 4] = [
     include_str!("../web/page.css"),
     include_str!("../web/tables.css"),
     include_str!("../web/pictures.css"),
+    include_str!("../web/time.css"),
 ];
 
 #[derive(Template)]
@@ -49,7 +68,34 @@ struct Page {
     title: String,
     imports: String,
     profile: String,
-    scopes: Vec<String>,
+    measured: String,
+}
+
+/// The part of the page that is text, and can be searched as such.
+#[derive(Serialize)]
+struct Described {
+    names: Vec<NameRow>,
+    files: Vec<excerpts::File>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+/// The part that is nearly all numbers, and is compressed.
+#[derive(Serialize)]
+struct Measured {
+    locations: Vec<excerpts::LocationRow>,
+    /// Each one's location, and its caller or -1.
+    frames: Vec<(u32, i64)>,
+    tracks: Vec<Track>,
+    scopes: Vec<Value>,
+    #[serde(flatten)]
+    measurements: Measurements,
+}
+
+fn compressed(value: &impl Serialize) -> io::Result<String> {
+    let mut out = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
+    serde_json::to_writer(&mut out, value)?;
+    Ok(BASE64_STANDARD.encode(out.into_inner()?.finish()?))
 }
 
 /// JSON that can't end the `script` element that it is in.
@@ -84,47 +130,80 @@ fn describe_module(module: &Module) -> Value {
     json!({"path": printable(&module.path), "build": module.build(), "own": module.instrumented})
 }
 
-pub fn write(out: &mut dyn Write, view: &View, sources: Sources, layout: Layout) -> io::Result<()> {
-    let (profile, is_all) = (view.profile, layout.top == usize::MAX);
-    let mut excerpts = Excerpts::new(sources);
-    let (choices, possible) = scopes::choices(view, if is_all { usize::MAX } else { CHOICES });
-    let (mut scopes, mut offered, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for choice in &choices {
-        if bytes > BUDGET && !is_all {
-            break;
-        }
-        let figures = embedded(&Figures::of(view, &choice.selection(view), &mut excerpts, layout))?;
-        bytes += figures.len();
-        scopes.push(figures);
-        offered.push(json!({"group": choice.group, "label": printable(&choice.label)}));
-    }
+/// A function's name, its label and its symbol where those differ, its qualifier, module and flags.
+type NameRow = (String, String, String, String, u32, u8);
 
-    let names = Names::new(profile);
-    let name = |(index, function): (usize, &Function)| {
-        let name = printable(&function.name);
+/// They end with the stand-in for hidden code.
+fn describe_functions(view: &View, layout: Layout) -> Vec<NameRow> {
+    let View { profile, selection, .. } = view;
+    let (labels, mine) = (Labels::new(profile, layout.width), mine::of(profile));
+    let bits =
+        |flags: [bool; 4]| flags.into_iter().zip(0..).map(|(it, bit)| u8::from(it) << bit).sum();
+    let describe = |id: FunctionId| {
+        let (function, name) = (&profile[id], printable(&profile[id].name));
         let unless_same = |other: String| if other == name { String::new() } else { other };
-        let short = unless_same(shorten(&function.name, layout.width));
-        let symbol = unless_same(printable(&function.symbol));
-        (name, short, symbol, printable(&names.qualifier(FunctionId::at(index))), function.module.0)
+        let (label, symbol) =
+            (unless_same(labels.of(id)), unless_same(printable(&function.symbol)));
+        let is_focus = selection.focus.as_ref().is_some_and(|focus| focus[id.index()]);
+        let flags = bits([function.instrumented, selection.shows(id), mine[id.index()], is_focus]);
+        (name, label, symbol, printable(&labels.names.qualifier(id)), function.module.0, flags)
     };
-    #[derive(Serialize)]
-    struct Whole {
-        names: Vec<(String, String, String, String, u32)>,
-        #[serde(flatten)]
-        rest: Value,
+    let flags = bits([false, selection.functions.is_none(), true, false]);
+    let stand_in = (HIDDEN.into(), String::new(), String::new(), String::new(), 0, flags);
+    (0..profile.functions.len()).map(FunctionId::at).map(describe).chain([stand_in]).collect()
+}
+
+pub fn write(
+    out: &mut dyn Write,
+    view: &View,
+    mut sources: Sources,
+    layout: Layout,
+) -> io::Result<()> {
+    let View { profile, selection, .. } = view;
+    let limit = |usual: usize| if layout.top == usize::MAX { usize::MAX } else { usual };
+    let (scopes, possible) = scopes::of(view, limit(CHOICES));
+    let totals = view.totals();
+    let tracks = Tracks::new(profile, &scopes, &totals);
+    let mut summaries = vec![summary::of(view, &scopes[0], &totals, &tracks)];
+    for scope in &scopes[1..] {
+        summaries.push(summary::of(view, scope, &view.totals_of(&scope.selection), &tracks));
     }
-    let whole = Whole {
-        names: profile.functions.iter().enumerate().map(name).collect(),
-        rest: json!({
-            "modules": Vec::from_iter(profile.modules.iter().map(describe_module)),
-            "files": excerpts.files(),
-            "runs": Vec::from_iter(profile.runs.iter().take(RUNS).map(describe_run)),
-            "moreRuns": profile.runs.len().saturating_sub(RUNS),
-            "moreScopes": possible - offered.len(),
-            "scopes": offered,
-            "truncated": TRUNCATED,
-        }),
+    let measurements = Measurements::of(view, &totals, &tracks, limit(ENTRIES));
+    let (locations, files) = excerpts::of(view, &mut sources, limit(LINES));
+
+    let names = describe_functions(view, layout);
+    let rest = json!({
+        "modules": Vec::from_iter(profile.modules.iter().map(describe_module)),
+        "runs": Vec::from_iter(profile.runs.iter().take(RUNS).map(describe_run)),
+        "moreRuns": profile.runs.len().saturating_sub(RUNS),
+        "moreScopes": possible - scopes.len(),
+        "truncated": Step::Truncated.name(profile),
+        "hiddenCode": names.iter().position(|row| row.0 == HIDDEN),
+        "isFocused": totals.is_focused,
+        "metric": selection.metric.to_possible_value().map(|it| it.get_name().to_owned()),
+        "hasWaits": selection.has_waits(profile),
+        "inlines": view.inlines,
+        "isFiltered": totals.is_filtered,
+        "started": selection.origin_unix_ns(profile) as f64 / 1e9,
+        "slices": measurements.slices,
+        "nodes": layout.top.min(NODES),
+        "context": excerpts::CONTEXT,
+    });
+    let described = Described { names, files, rest };
+    let frames =
+        profile.frames.iter().map(|it| (it.location.0, it.caller.map_or(-1, |id| id.0.into())));
+    let measured = Measured {
+        locations,
+        frames: frames.collect(),
+        tracks: tracks.rows,
+        scopes: summaries,
+        measurements,
     };
-    let title = abridge(&view.command(), 200);
-    Page { title, imports: imports()?, profile: embedded(&whole)?, scopes }.write_into(out)
+    Page {
+        title: abridge(&view.command(), 200),
+        imports: imports()?,
+        profile: embedded(&described)?,
+        measured: compressed(&measured)?,
+    }
+    .write_into(out)
 }

@@ -6,24 +6,24 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashSet;
 
 use crate::analysis::Selection;
-use crate::profile::{Profile, ThreadId};
+use crate::analysis::latency::Latency;
+use crate::profile::{Process, Profile, ThreadId};
 use crate::report::View;
 use crate::report::words::{quantity, seconds};
 
-pub struct Choice {
+pub struct Scope {
     /// Its heading in the menu. The whole has none.
     pub group: &'static str,
     pub label: String,
-    threads: Vec<ThreadId>,
-    by_thread: bool,
+    pub threads: Vec<ThreadId>,
+    pub selection: Selection,
 }
 
-impl Choice {
-    pub fn selection(&self, view: &View) -> Selection {
-        match self.group {
-            "" => view.selection.clone(),
-            _ => view.selection.part(view.profile, &self.threads, self.by_thread),
-        }
+/// What tells a process from others of its name.
+pub fn identity(process: &Process) -> String {
+    match process.parent_pid {
+        0 => format!("pid {}", process.pid),
+        parent => format!("pid {}, child of {parent}", process.pid),
     }
 }
 
@@ -37,7 +37,7 @@ const DIVISIONS: [(&str, bool, bool); 4] = [
 ];
 
 /// Without the rows for calls that are known only by process.
-fn real(profile: &Profile, rows: &[ThreadId]) -> Vec<ThreadId> {
+pub fn real(profile: &Profile, rows: &[ThreadId]) -> Vec<ThreadId> {
     rows.iter().copied().filter(|&id| profile[id].tid != 0).collect()
 }
 
@@ -57,7 +57,9 @@ fn divide(
         let thread = &profile[rows[rows.len() - 1]];
         let process = &profile[thread.process];
         match (by_name, by_thread) {
-            (false, false) => parts.push((format!("{}, pid {}", process.name, process.pid), rows)),
+            (false, false) => {
+                parts.push((format!("{}, {}", process.name, identity(process)), rows))
+            }
             (false, true) => parts.push((format!("{}, tid {}", thread.name, thread.tid), rows)),
             (true, false) => namesakes.entry(&process.name).or_default().extend(rows),
             (true, true) => namesakes.entry(&thread.name).or_default().extend(rows),
@@ -72,28 +74,35 @@ fn divide(
     parts
 }
 
-/// The whole and then its parts, the costliest first, at most `room` from each division. Also
-/// returns how many there could have been.
-pub fn choices(view: &View, room: usize) -> (Vec<Choice>, usize) {
-    let profile = view.profile;
-    let all: Vec<_> = view.selection.threads(profile).collect();
+/// The whole and then its parts, the costliest first: `room` from each division, and those that made
+/// one of the slowest calls. Also returns how many there could have been.
+pub fn of(view: &View, room: usize) -> (Vec<Scope>, usize) {
+    let View { profile, selection, .. } = view;
+    let all: Vec<_> = selection.threads(profile).collect();
     let cpu_ns = |ids: &[ThreadId]| ids.iter().map(|&id| profile[id].cpu_ns).sum::<u64>();
+    let slowest = Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest);
+    let slow = FxHashSet::from_iter(slowest.map(|call| call.thread));
     let mut seen = FxHashSet::from_iter([real(profile, &all), Vec::new()]);
-    let (mut choices, mut possible) = (Vec::new(), 1);
+    let (mut scopes, mut possible) = (Vec::new(), 1);
     for (group, by_thread, by_name) in DIVISIONS {
         let mut parts = divide(profile, &all, by_thread, by_name);
         parts.retain(|(_, ids)| seen.insert(real(profile, ids)));
-        parts.sort_by_key(|(_, ids)| Reverse(cpu_ns(ids)));
+        parts.sort_by_cached_key(|(_, ids)| Reverse(cpu_ns(ids)));
         possible += parts.len();
-        choices.extend(parts.into_iter().take(room).map(|(name, threads)| {
+        let mut ranks = 0..;
+        parts
+            .retain(|(_, ids)| ranks.next() < Some(room) || ids.iter().any(|id| slow.contains(id)));
+        let groups = parts.iter().map(|(_, ids)| ids.clone()).collect();
+        let selections = selection.parts(profile, groups, by_thread);
+        scopes.extend(parts.into_iter().zip(selections).map(|((name, threads), selection)| {
             let label = format!("{name}: {} s", seconds(cpu_ns(&threads) as f64 / 1e9));
-            Choice { group, label, threads, by_thread }
+            Scope { group, label, threads, selection }
         }));
     }
-    choices.sort_by_key(|choice| Reverse(cpu_ns(&choice.threads)));
+    scopes.sort_by_cached_key(|scope| Reverse(cpu_ns(&scope.threads)));
     let label = "All processes and threads".into();
-    choices.insert(0, Choice { group: "", label, threads: all, by_thread: false });
-    (choices, possible)
+    scopes.insert(0, Scope { group: "", label, threads: all, selection: selection.clone() });
+    (scopes, possible)
 }
 
 #[cfg(test)]
@@ -105,16 +114,17 @@ mod tests {
     fn the_menu_has_a_process_and_each_of_its_threads_once_for_all_their_runs() {
         let mut child = run(20, 6, &[9]);
         (child.processes[0].pid, child.processes[0].name) = (9, "child".into());
+        child.processes[0].parent_pid = 7;
         child.threads[0].name = "child".into();
         let profile = &merged([run(10, 5, &[7]), run(20, 5, &[7, 8]), child, run(30, 5, &[7, 8])]);
         let view = View { profile, selection: Selection::default(), split: None, inlines: false };
-        let labels = Vec::from_iter(choices(&view, 100).0.into_iter().map(|it| it.label));
+        let labels = Vec::from_iter(of(&view, 100).0.into_iter().map(|it| it.label));
         let truth = [
             "All processes and threads",
             "program, pid 7: 5.000 s",
             "worker, tid 7: 3.000 s",
             "worker, tid 8: 2.000 s",
-            "child, pid 9: 1.000 s",
+            "child, pid 9, child of 7: 1.000 s",
         ];
         assert_eq!(labels, truth);
     }

@@ -3,49 +3,108 @@
 import { byId, sure } from "#dom";
 
 /**
- * @typedef {number | string | null} Count A string if it is huge, and null if it is not known.
- * @typedef {[id: number, own: number, total: number, calls: Count, error: number]} Row
- * @typedef {[caller: number, callee: number, seconds: number, calls: Count]} Arc
- * @typedef {[id: number | null, depth: number, seconds: number]} Branch
- * @typedef {[callee: number, through: number | null, seconds: number, calls: Count]} Site
- * @typedef {[number: number, own: number, total: number, sites: Site[]]} Line
+ * A track is a thread, or several that the menu does not tell apart. A scope is an entry of that
+ * menu. Functions, files, locations, frames, tracks and slices are known by their indices.
+ *
+ * @typedef {number[]} Series Pairs: how far a key is past the one before, and its amount.
+ * @typedef {[id: number, file: number, number: number]} Line
+ * @typedef {[id: number, lines: Line[]]} Location Its lines run from the innermost outwards.
+ * @typedef {"cpu" | "overhead" | "blocked" | "preempted"} Kind
+ * @typedef {[
+ *   track: number, frame: number, kind: Kind, isTruncated: boolean, nanoseconds: Series,
+ *   samples: Series, inherited: number,
+ * ]} Stack `inherited` picks a list of the functions on it that a parent process had called.
+ * @typedef {[track: number, site: number, entry: number, calls: Series]} Calls
+ * @typedef {[track: number, id: number, slice: number, callsByNanoseconds: Series]} Timing
  * @typedef {{
- *   id: number, file: number, warning: string | null, spans: [number, number][], lines: Line[],
- * }} Passage
+ *   track: number, id: number, thread: string, start: number, seconds: number, slice: number,
+ * }} SlowCall `slice` is the one in which it returned.
  * @typedef {{
- *   name: string, process: string, pid: number, tid: number, cpu: number, calls: Count,
- * }} Thread
+ *   name: string, detail: string, threads: number, scope: number, hasCalls: boolean,
+ * }} Track `scope` is the narrowest that has it.
  * @typedef {{
- *   cpu: number, overhead: number, unsampled: number, hidden: number, samples: number,
- *   calls: Count, isExact: boolean, missesCalls: boolean, isEstimated: boolean,
- *   facts: [string, string][], warnings: string[], threads: Thread[], moreThreads: number,
- * }} Summary
- * @typedef {{ functions: number[], arcs: Arc[], detours: [number, number][] }} Outline
+ *   totals: [id: number, seconds: number][],
+ *   arcs: [caller: number, callee: number, seconds: number][],
+ *   sites: [site: number, callee: number, seconds: number][],
+ *   branches: [id: number | string, depth: number, seconds: number][],
+ * }} Estimates What stands in for stacks in a gmon file. A branch that is no function has a name.
  * @typedef {{
- *   summary: Summary, functions: Row[], arcs: Arc[], flame: [number, Branch[]], graph: Outline,
- *   listings: Record<number, { passages: Passage[], moreLines: number }>,
- * }} Figures
- * @typedef {{ holder: number, file: number, number: number, seconds: number }} HotLine
+ *   group: string, label: string, tracks: number[], countedModules: number[],
+ *   countedOnly: number[] | null, isExact: boolean, missesCalls: boolean,
+ *   facts: [string, string][], warnings: string[], estimates: Estimates | null,
+ * }} Scope
  */
 
 /**
  * @type {{
- *   names: [name: string, short: string, symbol: string, qualifier: string, module: number][],
+ *   names: [
+ *     name: string, short: string, symbol: string, qualifier: string, module: number, flags: number,
+ *   ][],
  *   modules: { path: string, build: string, own: boolean }[],
- *   files: { path: string, lines: Record<number, string> }[],
+ *   files: { path: string, warning: string | null, lines: Record<number, string> }[],
  *   runs: {
  *     command: string, host: string, started: number, wall: number, status: number | null,
  *   }[],
- *   moreRuns: number, scopes: { group: string, label: string }[], moreScopes: number,
- *   truncated: string,
+ *   moreRuns: number, moreScopes: number, truncated: string, metric: string, hasWaits: boolean,
+ *   inlines: boolean, isFiltered: boolean, started: number, slices: [start: number, end: number][],
+ *   nodes: number, context: number, hiddenCode: number, isFocused: boolean,
  * }}
  */
 export const profile = JSON.parse(byId("profile").textContent);
 
+/** @param {string} text JSON, compressed with gzip and then written in base 64. */
+function unpack(text) {
+  const packed = atob(text);
+  const bytes = new Uint8Array(packed.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = packed.charCodeAt(at);
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+  ).json();
+}
+
+/**
+ * The key of a series is a slice, or 0 without a timeline. `cpu` has the nanoseconds that the kernel
+ * accounted to each track, and `otherCpu` those that no thread is known to have used.
+ * @type {{
+ *   locations: Location[], frames: [location: number, caller: number][], tracks: Track[],
+ *   scopes: Scope[], stacks: Stack[], arcs: Calls[], timings: Timing[], slowCalls: SlowCall[],
+ *   inherited: number[][], cpu: Series[], otherCpu: Series,
+ * }}
+ */
+export const measured = await unpack(byId("measured").textContent);
+
+/**
+ * @param {Series} series
+ * @param {(key: number, amount: number) => void} visit
+ */
+export function each(series, visit) {
+  for (let at = 0, key = 0; at < series.length; at += 2) {
+    key += series[at] ?? 0;
+    visit(key, series[at + 1] ?? 0);
+  }
+}
+
 /** @param {number} id */
 export function about(id) {
-  const [name, short, symbol, qualifier, module] = sure(profile.names[id]);
-  return { name, short: short || name, symbol, qualifier, module: sure(profile.modules[module]) };
+  const [name, short, symbol, qualifier, module, flags] = sure(profile.names[id]);
+  return {
+    name,
+    short: short || name,
+    symbol: symbol || name,
+    qualifier,
+    module,
+    isInstrumented: (flags & 1) !== 0,
+    /** No filter of the command line has left it out. */
+    isListed: (flags & 2) !== 0,
+    isMine: (flags & 4) !== 0,
+    /** It is one that `--focus` chose. */
+    isFocus: (flags & 8) !== 0,
+  };
+}
+
+/** @param {number} id Whether its program or library had its calls counted. */
+export function isWarm(id) {
+  return id !== profile.hiddenCode && sure(profile.modules[about(id).module]).own;
 }
 
 /** @param {{ file: number, number: number }} line */
@@ -57,51 +116,4 @@ export function place({ file, number }) {
 /** @param {{ file: number, number: number }} line */
 export function textOf({ file, number }) {
   return number === 0 ? "[code with no line]" : (profile.files[file]?.lines[number] ?? "");
-}
-
-/** The figures of one choice of processes or threads. Lists have the costliest first. */
-export class Scope {
-  /** @param {number} index */
-  constructor(index) {
-    /** @type {Figures} */
-    this.figures = JSON.parse(byId(`scope-${index}`).textContent);
-    this.summary = this.figures.summary;
-    this.rows = new Map(this.figures.functions.map((row) => [row[0], row]));
-    this.hotLines = this.#sumLines();
-  }
-
-  /** @param {number} id */
-  callers(id) {
-    return this.figures.arcs.filter((arc) => arc[1] === id);
-  }
-
-  /** @param {number} id */
-  callees(id) {
-    return this.figures.arcs.filter((arc) => arc[0] === id);
-  }
-
-  /** @param {number} id The lines of one function that have time of their own. */
-  linesOf(id) {
-    /** @type {HotLine[]} */
-    const lines = (this.figures.listings[id]?.passages ?? []).flatMap(({ file, lines }) =>
-      lines.map(([number, seconds]) => ({ holder: id, file, number, seconds })),
-    );
-    return lines.filter((line) => line.seconds > 0).sort((a, b) => b.seconds - a.seconds);
-  }
-
-  /** A line that was inlined is summed over its copies, and is shown in the costliest. */
-  #sumLines() {
-    const ids = Object.keys(this.figures.listings).map(Number);
-    const holders = ids.filter((id) => about(id).qualifier !== "inlined");
-    const copies = holders.flatMap((id) => this.linesOf(id)).sort((a, b) => b.seconds - a.seconds);
-    /** @type {Map<string, HotLine>} */
-    const sums = new Map();
-    for (const copy of copies) {
-      const key = `${copy.file}:${copy.number || -copy.holder}`;
-      const sum = sums.get(key);
-      if (sum) sum.seconds += copy.seconds;
-      else sums.set(key, copy);
-    }
-    return [...sums.values()].sort((a, b) => b.seconds - a.seconds);
-  }
 }

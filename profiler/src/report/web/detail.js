@@ -1,8 +1,9 @@
 // The selected function: its figures, its callers and its callees.
 
-import { about } from "#data";
-import { blank, byId, fill, html } from "#dom";
-import { scope, state } from "#state";
+import { about, profile } from "#data";
+import { blank, button, byId, fill, html } from "#dom";
+import { latencyOf } from "#latency";
+import { adjust, figures, go, state } from "#state";
 import * as words from "#words";
 
 /** How many callers or callees are added at a time. */
@@ -10,18 +11,29 @@ const BATCH = 100;
 
 /**
  * @param {string} title
- * @param {import("#data").Arc[]} arcs
- * @param {0 | 1} end Where an arc has the other function.
- * @param {number} whole The seconds that fill a bar.
+ * @param {string} order
  */
-function neighbours(title, arcs, end, whole) {
+function sortable(title, order) {
+  const attributes = { "aria-sort": state.arcs === order && "descending" };
+  return html("th", attributes, [button(title, () => adjust({ arcs: order }))]);
+}
+
+/**
+ * @param {"caller" | "callee"} end
+ * @param {import("#figures").Row | undefined} selected
+ */
+function neighbours(end, selected) {
+  const arcs = figures[`${end}s`](state.selected);
+  if (state.arcs === "calls") arcs.sort((a, b) => (b.calls ?? -1) - (a.calls ?? -1));
   const body = html("tbody");
-  const row = (/** @type {import("#data").Arc} */ arc) =>
+  const row = (/** @type {import("#figures").Arc} */ arc) =>
     html("tr", {}, [
-      html("td", { class: "share", style: words.meter(arc[2] / whole) }, [
-        words.inclusive(words.seconds(arc[2])),
-      ]),
-      html("td", {}, [words.grouped(arc[3])]),
+      html(
+        "td",
+        { class: "share", style: words.meter(arc.seconds / (selected?.total ?? Infinity)) },
+        [words.inclusive(words.seconds(arc.seconds))],
+      ),
+      html("td", {}, [words.grouped(arc.calls)]),
       html("td", { class: "name" }, [words.link(arc[end])]),
     ]);
   const more = html("button", { type: "button", class: "more", click: extend });
@@ -31,43 +43,92 @@ function neighbours(title, arcs, end, whole) {
     more.hidden = body.rows.length === arcs.length;
   }
   extend();
-  const head = html("tr", {}, [
-    html("th", {}, ["Time s"]),
-    html("th", {}, ["Calls"]),
-    html("th", { class: "name" }, [words.quantity(arcs.length, title)]),
+  const head = html("tr", { class: "head" }, [
+    sortable("Time s", "time"),
+    sortable("Calls", "calls"),
+    html("th", { class: "name" }, [words.quantity(arcs.length, end)]),
   ]);
   const table = html("table", {}, [html("thead", {}, [head]), body]);
-  return html("div", { id: `${title}s` }, [table, more]);
+  const unlisted = arcs.reduce((rest, arc) => rest - (arc.calls ?? 0), selected?.calls ?? 0);
+  const isPart = end === "caller" && figures.focus >= 0 && unlisted > 0;
+  const remark = isPart && `${words.quantity(unlisted, "call")} from others, not seen in the focus`;
+  return html("div", { id: `${end}s` }, [table, more, remark && html("p", {}, [remark])]);
 }
 
-/** @param {import("#data").Row | undefined} row */
-function figures(row) {
-  if (!row)
-    return html("p", {}, ["Filtered out, but for its calls to and from the chosen functions."]);
-  const [, own, total, calls, error] = row;
+/** @param {import("#figures").Row | undefined} row */
+function describe(row) {
+  if (!row) {
+    const why = about(state.selected).isListed
+      ? "It has no time and no calls in what is chosen."
+      : "Filtered out, but for its calls to and from the chosen functions.";
+    return html("p", {}, [why]);
+  }
+  const isSampled = figures.metric === "cpu" && row.samples > 0;
+  const error = isSampled ? ` ± ${words.seconds((1.96 * row.own) / Math.sqrt(row.samples))}` : "";
+  const latency = latencyOf(row.id);
   const pairs = [
-    ["Self", `${words.seconds(own)} s ± ${words.seconds(error)}`],
-    ["Total", words.inclusive(words.secondsAndPercent(total))],
-    ["Calls", calls === null ? "not counted" : words.grouped(calls)],
+    ["Self", `${words.seconds(row.own)} s${error}`],
+    ["Total", words.inclusive(words.secondsAndPercent(row.total))],
+    ["Calls", row.calls === null ? "not counted" : words.grouped(row.calls)],
+    ...(figures.metric === "cpu" ? [] : [["CPU", `${words.seconds(row.cpu)} s`]]),
+    ...(profile.hasWaits ? [["Blocked", `${words.seconds(row.blocked)} s`]] : []),
+    ...(profile.hasWaits ? [["Preempted", `${words.seconds(row.preempted)} s`]] : []),
+    ...(latency?.calls ? [["p99", words.duration(latency.p99)]] : []),
   ];
   const pair = (/** @type {string[]} */ [term, value]) =>
     html("div", { class: "figure" }, [html("dt", {}, [term]), html("dd", {}, [value])]);
   return html("dl", {}, pairs.map(pair));
 }
 
+function canSteer() {
+  return !figures.isEstimated && state.selected >= 0 && state.selected !== profile.hiddenCode;
+}
+
+export function toggleFocus() {
+  if (!canSteer()) return;
+  const focus = state.focus === state.selected ? -1 : state.selected;
+  go({ focus, selected: state.selected, zoom: "" });
+}
+
+export function hideSelected() {
+  if (!canSteer()) return;
+  const hide = [...new Set([...state.hide.split(".").filter(Boolean), `${state.selected}`])];
+  go({ hide: hide.join("."), focus: state.focus === state.selected ? -1 : state.focus });
+}
+
+function actions() {
+  const disabled = !canSteer() && "";
+  const why = (/** @type {string} */ use) => (figures.isEstimated ? words.NEEDS_STACKS : use);
+  return [
+    latencyOf(state.selected) &&
+      button("Latency", () => go({ view: "latency" }), { title: "How long its calls took (5)" }),
+    button("Focus", toggleFocus, {
+      disabled,
+      title: why("Only the time with this function on the stack (o)"),
+      "aria-pressed": String(figures.focus === state.selected),
+    }),
+    button("Hide", hideSelected, { disabled, title: why("Give its time to its callers (h)") }),
+  ];
+}
+
 export function drawDetail() {
   const [panel, id] = [byId("detail"), state.selected];
-  if (id < 0) return fill(panel, [blank("No function was called or sampled.")]);
-  const { name, qualifier, module } = about(id);
-  const row = scope.rows.get(id);
-  const hadFocus = panel.contains(document.activeElement);
-  const title = [name, qualifier && html("small", {}, [` ${qualifier}`])];
+  if (id < 0) return fill(panel, [blank("No function was called or sampled here.")]);
+  const { name, short, module } = about(id);
+  const row = figures.rows.get(id);
+  const focused = [...panel.querySelectorAll("button")].find((it) => it === document.activeElement);
+  const title = `${name}\n${profile.modules[module]?.path}`;
   fill(panel, [
-    html("div", { class: "bar" }, [html("h2", { title: module.path }, title), figures(row)]),
-    html("div", { class: "neighbours" }, [
-      neighbours("caller", scope.callers(id), 0, row?.[2] ?? Infinity),
-      neighbours("callee", scope.callees(id), 1, row?.[2] ?? Infinity),
+    html("div", { class: "heading" }, [
+      html("h2", { title }, [words.named(id)]),
+      html("span", { class: "full", title }, [!short.startsWith(name) && name]),
+      ...actions(),
     ]),
+    describe(row),
+    html("div", { class: "neighbours" }, [neighbours("caller", row), neighbours("callee", row)]),
   ]);
-  if (hadFocus) panel.querySelector("button")?.focus();
+  const same = [...panel.querySelectorAll("button")].find(
+    (it) => it.textContent === focused?.textContent,
+  );
+  if (focused) (same ?? panel.querySelector(".link") ?? panel).focus({ preventScroll: true });
 }

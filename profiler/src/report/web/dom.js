@@ -62,6 +62,26 @@ export function blank(text) {
 }
 
 /**
+ * Scrolls a panel to something in it. `scrollIntoView` would scroll the document too.
+ * @param {Element} panel
+ * @param {Element | null} element
+ * @param {number} margin The pixels to leave around it. With more than there are, it is centred.
+ */
+export function reveal(panel, element, margin) {
+  if (!element) return;
+  const [outer, inner] = [panel.getBoundingClientRect(), element.getBoundingClientRect()];
+  /** @type {(start: number, size: number, room: number) => number} */
+  const shift = (start, size, room) => {
+    const gap = Math.min(margin, (room - size) / 2);
+    return size > room ? 0 : Math.min(start - gap, Math.max(0, start + size + gap - room));
+  };
+  panel.scrollBy(
+    shift(inner.left - outer.left, inner.width, panel.clientWidth),
+    shift(inner.top - outer.top, inner.height, panel.clientHeight),
+  );
+}
+
+/**
  * For what is known to be there, such as a row that an index refers to.
  * @template T
  * @param {T | null | undefined} value

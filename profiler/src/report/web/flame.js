@@ -1,149 +1,237 @@
 // The flame graph. Callers are above, so that it starts where the page does.
 
-import { about, profile } from "#data";
-import { blank, button, byId, fill, html, onKey, sure } from "#dom";
-import { isFunctionFound } from "#lists";
-import { adjust, scope, state, toFunction } from "#state";
+import { barsOf, isFunction, nameOf } from "#bars";
+import { isWarm } from "#data";
+import { blank, button, byId, fill, html, onKey, reveal, sure } from "#dom";
+import { fit } from "#names";
+import { adjust, figures, finder, go, state, toFunction } from "#state";
+import { BLOCKED, PREEMPTED } from "#tree";
 import * as words from "#words";
 
-/**
- * @typedef {{
- *   id: number | null, depth: number, start: number, seconds: number, parent: Bar | null,
- *   children: Bar[],
- * }} Bar
- */
+/** @typedef {import("#bars").Bar} Bar */
 
 /** In pixels. */
 const HEIGHT = 19;
-const CHARACTER = 7;
+const CHARACTER = 6.7;
+const PADDING = 7;
 const NARROWEST = 1.5;
-const NARROWEST_NAMED = 26;
+/** How many callers of the zoomed bar are named above it. */
+const CALLERS = 4;
 
 const panel = byId("flame");
-const reset = button("Zoom out", () => zoomTo(root));
-let grownFor = scope;
-let root = grow();
-let zoomed = root;
-let cursor = root;
+let grownFor = figures;
+/** @type {Bar[]} Each after its parent. */
+let bars = [];
+/** @type {Bar[]} Those that the search finds, the widest first. */
+let matches = [];
+/** @type {Bar | undefined} The bar that fills the width. */
+let zoomed;
+/** @type {Bar | undefined} */
+let scrolledFor;
+/** @type {{ bar: Bar, selected: number } | undefined} It stays until another function is selected. */
+let cursor;
 
-function grow() {
-  const [seconds, branches] = scope.figures.flame;
-  /** @type {Bar[]} */
-  const path = [{ id: null, depth: 0, start: 0, seconds, parent: null, children: [] }];
-  for (const [id, above, seconds] of branches) {
-    const parent = sure(path[above]);
-    const before = parent.children.at(-1);
-    const start = before ? before.start + before.seconds : parent.start;
-    const bar = { id, depth: above + 1, start, seconds, parent, children: [] };
-    parent.children.push(bar);
-    path[bar.depth] = bar;
-  }
-  return sure(path[0]);
+/** @param {Bar} bar It and its callers, the outermost first. */
+function pathTo(bar) {
+  const path = [bar];
+  for (let above = bar.parent; above; above = above.parent) path.push(above);
+  return path.reverse();
 }
 
 /** @param {Bar} bar */
-function nameOf({ id, parent }) {
-  return id !== null ? about(id).short : parent ? profile.truncated : "all functions";
+function isInZoom(bar) {
+  while (bar.parent && bar.depth > sure(zoomed).depth) bar = bar.parent;
+  return bar === zoomed;
+}
+
+/** @param {Bar} bar The change that zooms in on it. */
+function toZoom(bar) {
+  return {
+    zoom: pathTo(bar)
+      .slice(1)
+      .map(({ id }) => id)
+      .join("."),
+  };
+}
+
+/** The bar that the address names. If it has no time in what is now chosen, that is the root. */
+function chosenZoom() {
+  const ids = state.zoom.split(".").filter(Boolean).map(Number);
+  let bar = bars[0];
+  for (const id of ids.filter((id) => !isFunction(id) || !figures.isHidden(id)))
+    bar = bar?.children.find((child) => child.id === id);
+  return bar ?? sure(bars[0]);
 }
 
 /** @param {Bar} bar */
 function describe(bar) {
-  const name = bar.id === null ? nameOf(bar) : about(bar.id).name;
-  return `${words.inclusive(words.secondsAndPercent(bar.seconds))} in ${name}`;
+  const time = words.inclusive(words.secondsAndPercent(bar.seconds));
+  return `${time} in ${nameOf(bar, "short")}`;
 }
 
-/** @param {Bar} bar */
-function point(bar) {
-  cursor = bar;
-  if (bar.id !== null) adjust(toFunction(bar.id));
+/**
+ * Moves the cursor, and selects the function that it lands on.
+ * @param {Bar} bar
+ * @param {Bar} zoom
+ * @param {typeof go} change
+ */
+function point(bar, zoom, change) {
+  cursor = { bar, selected: isFunction(bar.id) ? bar.id : state.selected };
+  change({ ...toZoom(zoom), ...(isFunction(bar.id) ? toFunction(bar.id) : {}) });
   draw();
-  byId("pointed").textContent = describe(bar);
-  panel.querySelector(".cursor")?.scrollIntoView({ block: "nearest" });
-}
-
-/** @param {Bar} bar */
-function zoomTo(bar) {
-  zoomed = bar;
-  point(bar);
+  if (!state.search) byId("pointed").textContent = describe(bar);
 }
 
 /** @param {Bar | null | undefined} bar Zooms as far as it takes to show it. */
 function step(bar) {
-  if (!bar) return;
-  const isNarrow = (bar.seconds / zoomed.seconds) * panel.clientWidth < 4 * NARROWEST;
-  if (isNarrow || bar.depth <= zoomed.depth) zoomed = bar;
-  point(bar);
+  if (!bar || !zoomed) return;
+  const zoom = isInZoom(bar) ? zoomed : bar.depth <= zoomed.depth ? bar : sure(bars[0]);
+  const isNarrow = (bar.seconds / zoom.seconds) * panel.clientWidth < 4 * NARROWEST;
+  point(bar, isNarrow ? bar : zoom, adjust);
+}
+
+export function nextMatch() {
+  step(matches[(matches.indexOf(sure(cursor).bar) + 1) % matches.length]);
+}
+
+export function zoomOut() {
+  go({ zoom: "" });
 }
 
 /**
  * @param {Bar} bar
- * @param {number} left From 0 to 1, as `width` is.
- * @param {number} width
- * @param {number} pixels The width of the panel.
+ * @param {number} pixels Its width.
+ * @param {string} place
+ * @param {Set<Bar>} found
  */
-function element(bar, left, width, pixels) {
-  const { id } = bar;
-  const name = nameOf(bar);
+function element(bar, pixels, place, found) {
+  const [{ id }, name] = [bar, nameOf(bar, "short")];
+  const kinds = { [BLOCKED]: "blocked", [PREEMPTED]: "preempted" };
   const classes = [
-    id === null ? "frame" : about(id).module.own ? "own" : "other",
-    bar.depth < zoomed.depth && "outer",
-    state.search && (id === null || !isFunctionFound(id)) && "unfound",
-    id === state.selected && "selected",
-    bar === cursor && "cursor",
+    isFunction(id) ? (isWarm(id) ? "own" : "other") : (kinds[id] ?? "frame"),
+    state.search && (found.has(bar) ? "found" : "unfound"),
+    id === state.selected && isFunction(id) && "selected",
+    bar === cursor?.bar && "cursor",
   ];
   const shade = [...name].reduce((sum, it) => (sum * 31 + it.charCodeAt(0)) % 1009, 0) % 32;
-  const place = `top: ${bar.depth * HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%`;
   const attributes = {
     class: classes.filter(Boolean).join(" "),
     style: `${place}; --shade: ${shade}`,
-    title: describe(bar),
-    click: () => zoomTo(bar),
+    title: `${nameOf(bar, "name")}\n${words.inclusive(words.secondsAndPercent(bar.seconds))}`,
+    click: () => point(bar, bar, go),
     pointerenter: () => fill(byId("pointed"), [describe(bar)]),
   };
-  const time =
-    width * pixels > CHARACTER * name.length + 80 &&
-    ` ${words.inclusive(words.seconds(bar.seconds))} s`;
-  const label =
-    width * pixels >= NARROWEST_NAMED
-      ? [words.unscoped(name, (width * pixels) / CHARACTER), time && html("span", {}, [time])]
-      : [];
-  return html("div", attributes, label);
+  const room = (pixels - PADDING) / CHARACTER;
+  const time = room > name.length + 11 && ` ${words.inclusive(words.seconds(bar.seconds))} s`;
+  return html("div", attributes, [fit(name, room), time && html("span", {}, [time])]);
+}
+
+/**
+ * The callers of the zoomed bar share one row, which leaves the room to what is below it.
+ * @param {Set<Bar>} found
+ */
+function trail(found) {
+  const above = pathTo(sure(zoomed)).slice(0, -1);
+  const skipped = above.length > CALLERS + 2 ? above.splice(1, above.length - 1 - CALLERS) : [];
+  const pixels = (panel.clientWidth - 150) / Math.max(1, above.length - 1);
+  const steps = above.map((bar) => element(bar, pixels, "", found));
+  for (const step of steps) step.querySelector("span")?.remove();
+  const last = skipped.at(-1);
+  if (last) {
+    const title = skipped.map((bar) => nameOf(bar, "short")).join("\n");
+    const attributes = { class: "frame", title, click: () => point(last, last, go) };
+    steps.splice(1, 0, html("div", attributes, [`${skipped.length} more`]));
+  }
+  return steps.length > 0 && html("div", { class: "trail" }, steps);
+}
+
+/** @param {Bar} top How many rows only pass nearly all the time on, and can be scrolled away. */
+function trunk(top) {
+  let bar = top;
+  while (bar.children[0] && bar.children[0].seconds > 0.97 * top.seconds) bar = bar.children[0];
+  return Math.max(0, bar.depth - top.depth - 2);
 }
 
 function draw() {
-  reset.disabled = zoomed === root;
-  if (root.seconds === 0) return fill(panel, [blank("No sample was taken here.")]);
-  const pixels = panel.clientWidth;
-  const drawn = [];
-  for (let bar = zoomed.parent; bar; bar = bar.parent) drawn.unshift(element(bar, 0, 1, pixels));
-  const waiting = [zoomed];
-  for (const bar of waiting) {
-    const left = (bar.start - zoomed.start) / zoomed.seconds;
-    drawn.push(element(bar, left, bar.seconds / zoomed.seconds, pixels));
-    waiting.push(...bar.children.filter((it) => it.seconds * pixels >= NARROWEST * zoomed.seconds));
+  if (!zoomed?.seconds) {
+    const what = figures.metric === "wait" ? "Nothing waited" : "No sample was taken";
+    return fill(panel, [blank(`${what} here.`)]);
   }
-  const height = (sure(waiting.at(-1)).depth + 1) * HEIGHT;
-  fill(panel, [html("div", { class: "bars", style: `height: ${height}px` }, drawn)]);
+  const [top, found] = [zoomed, new Set(matches)];
+  const pixels = panel.clientWidth - 16;
+  const isSeen = (/** @type {Bar} */ it) => it.seconds * pixels >= NARROWEST * top.seconds;
+  // However narrow a match is, it is drawn, and so is the way to it.
+  const wanted = new Set([...matches.slice(0, 200), sure(cursor).bar].flatMap(pathTo));
+  const waiting = [top];
+  const drawn = [];
+  for (const bar of waiting) {
+    const [left, width] = [(bar.start - top.start) / top.seconds, bar.seconds / top.seconds];
+    const place = `top: ${(bar.depth - top.depth) * HEIGHT}px; left: ${100 * left}%`;
+    drawn.push(element(bar, width * pixels, `${place}; width: ${100 * width}%`, found));
+    for (const child of bar.children) if (isSeen(child) || wanted.has(child)) waiting.push(child);
+  }
+  const height = (sure(waiting.at(-1)).depth - top.depth + 1) * HEIGHT;
+  fill(panel, [trail(found), html("div", { class: "bars", style: `height: ${height}px` }, drawn)]);
+  if (scrolledFor !== top) panel.scrollTo(0, state.zoom ? 0 : trunk(top) * HEIGHT);
+  scrolledFor = top;
+  if (cursor?.bar !== top) reveal(panel, panel.querySelector(".bars .cursor"), 2 * HEIGHT);
+}
+
+/** @param {boolean} isElsewhere The chosen zoom has no match. */
+function searchResult(isElsewhere) {
+  if (matches.length === 0) return "No bar matches the search.";
+  const ids = new Set(matches.map(({ id }) => id));
+  const isOuter = (/** @type {Bar} */ bar) =>
+    !pathTo(bar).some((it) => it !== bar && ids.has(it.id));
+  const sum = (/** @type {Bar[]} */ bars) => bars.reduce((sum, bar) => sum + bar.seconds, 0);
+  const time = words.inclusive(words.secondsAndPercent(sum(matches.filter(isOuter))));
+  const inside = matches.filter(isInZoom).length;
+  const all = `Found ${words.quantity(ids.size, "function")} in ${words.quantity(matches.length, "bar")}, with ${time}.`;
+  if (isElsewhere) return `${all} None is in the zoom, so all is shown.`;
+  return inside < matches.length ? `${all} This zoom has ${inside} of the bars.` : all;
+}
+
+/** Puts the cursor on the widest bar of the selected function, or else of a match. */
+function placeCursor() {
+  const isFit = (/** @type {Bar} */ bar) =>
+    isInZoom(bar) && (matches.length === 0 || matches.includes(bar));
+  if (cursor?.selected === state.selected && isFit(cursor.bar)) return;
+  const own = bars.filter(({ id }) => id === state.selected).sort((a, b) => b.seconds - a.seconds);
+  const bar = own.find(isFit) ?? matches.find(isInZoom) ?? sure(zoomed);
+  cursor = { bar, selected: state.selected };
 }
 
 export function drawFlame() {
-  if (grownFor !== scope) {
-    grownFor = scope;
-    root = zoomed = cursor = grow();
-  }
+  if (grownFor !== figures || bars.length === 0)
+    [grownFor, bars, cursor] = [figures, barsOf(figures), undefined];
+  const isFound = finder();
+  const ids = new Set(state.search ? bars.map(({ id }) => id).filter(isFunction) : []);
+  const found = new Set([...ids].filter(isFound));
+  matches = bars.filter(({ id }) => found.has(id)).sort((a, b) => b.seconds - a.seconds);
+  zoomed = chosenZoom();
+  const isElsewhere = matches.length > 0 && !matches.some(isInZoom);
+  if (isElsewhere) zoomed = bars[0];
+  placeCursor();
   draw();
-  return { tools: [reset], hint: "Callers are above. Width is CPU time. Click a bar to zoom." };
+  const usual = `Callers are above. Width is ${words.METRIC_NAMES[figures.metric]}. Click a bar to zoom.`;
+  return {
+    tools: [
+      matches.length > 1 && button("Next match", nextMatch, { title: "Next match (n)" }),
+      button("Zoom out", zoomOut, { disabled: !state.zoom && "", title: "Zoom out (Esc)" }),
+    ],
+    hint: state.search ? searchResult(isElsewhere) : usual,
+  };
 }
 
 panel.addEventListener("keydown", (event) => {
-  const siblings = cursor.parent?.children ?? [];
+  if (!cursor) return;
+  const { bar } = cursor;
+  const siblings = bar.parent?.children ?? [];
   onKey(event, {
-    ArrowUp: () => step(cursor.parent),
-    ArrowDown: () => step(cursor.children[0]),
-    ArrowLeft: () => step(siblings[siblings.indexOf(cursor) - 1]),
-    ArrowRight: () => step(siblings[siblings.indexOf(cursor) + 1]),
-    Enter: () => zoomTo(cursor),
-    Escape: () => zoomTo(root),
+    ArrowUp: () => step(bar.parent),
+    ArrowDown: () => step(bar.children[0]),
+    ArrowLeft: () => step(siblings[siblings.indexOf(bar) - 1]),
+    ArrowRight: () => step(siblings[siblings.indexOf(bar) + 1]),
+    Enter: () => point(bar, bar, go),
   });
 });
-addEventListener("resize", () => panel.hidden || draw());

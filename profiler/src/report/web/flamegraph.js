@@ -1,29 +1,111 @@
-// Zooming, in the flame graph that is a file of its own.
+// Zooming and searching, in the flame graph that is a file of its own.
+
+import { fit, matcher } from "#names";
 
 /** Percentages are written with five decimals. */
 const ROUNDING = 0.00002;
-const THIN = Number(document.documentElement.dataset.thin);
 
+const picture = document.documentElement;
+const figure = (/** @type {string} */ name) => Number(picture.getAttribute(`data-${name}`));
+const [CHARACTER, PADDING, SECONDS] = [figure("character"), figure("padding"), figure("seconds")];
+const controls = /** @type {Element} */ (document.getElementById("controls"));
+const search = /** @type {HTMLInputElement} */ (document.getElementById("search"));
+const reset = /** @type {HTMLButtonElement} */ (document.getElementById("reset"));
+const found = /** @type {HTMLElement} */ (document.getElementById("found"));
+
+/** Each comes before those that it calls. */
 const bars = Array.from(document.querySelectorAll(".bar"), (element) => {
   const read = (/** @type {string} */ name) => Number.parseFloat(element.getAttribute(name) ?? "");
-  return { element, left: read("x"), right: read("x") + read("width"), top: read("y") };
+  const name = element.querySelector("title")?.textContent.replace(/: [^:]*$/, "") ?? "";
+  return {
+    element,
+    text: /** @type {SVGTextElement} */ (element.querySelector("text")),
+    name,
+    label: element.getAttribute("data-label") ?? name,
+    left: read("x"),
+    right: read("x") + read("width"),
+    top: read("y"),
+  };
 });
 
-/** @param {(typeof bars)[number]} chosen */
-function zoom(chosen) {
-  const scale = 100 / (chosen.right - chosen.left);
-  for (const bar of bars) {
-    const left = Math.max(bar.left, chosen.left);
-    const width = Math.max(0, Math.min(bar.right, chosen.right) - left);
-    bar.element.classList.toggle("aside", width < ROUNDING);
-    bar.element.classList.toggle("thin", width * scale < THIN);
-    bar.element.classList.toggle("outer", bar.top > chosen.top);
-    bar.element.setAttribute("x", `${(left - chosen.left) * scale}%`);
-    bar.element.setAttribute("width", `${width * scale}%`);
-  }
+/** The zoom and the search are kept in the address, so that links and the back button work. */
+function chosen() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const zoom = Number(given.get("zoom"));
+  return { zoom: bars[zoom] ? zoom : 0, search: given.get("search") ?? "" };
 }
 
-for (const bar of bars) bar.element.addEventListener("click", () => zoom(bar));
-addEventListener("keydown", (event) => event.key === "Escape" && bars[0] && zoom(bars[0]));
-// The fixed width is for viewers that run no script.
-document.documentElement.setAttribute("width", "100%");
+let state = chosen();
+
+/**
+ * @param {Partial<typeof state>} changes
+ * @param {"pushState" | "replaceState"} how
+ */
+function go(changes, how) {
+  state = { ...state, ...changes };
+  const entries = Object.entries(state).filter(([, value]) => value);
+  history[how](null, "", `#${new URLSearchParams(entries.map(([key, it]) => [key, `${it}`]))}`);
+  draw();
+}
+
+function markMatches() {
+  const isMatch = state.search.trim() ? matcher(state.search) : () => false;
+  let [count, share, covered] = [0, 0, 0];
+  for (const { element, name, left, right } of bars) {
+    const isFound = !element.classList.contains("frame") && isMatch(name);
+    element.classList.toggle("found", isFound);
+    if (!isFound) continue;
+    count++;
+    // A match inside another adds no time.
+    share += Math.max(0, right - Math.max(left, covered));
+    covered = Math.max(covered, right);
+  }
+  const [mark, time] = [picture.getAttribute("data-mark"), (SECONDS * share) / 100];
+  const sum = `${mark}${time.toFixed(3)} s (${mark}${share.toFixed(1)}% of this graph)`;
+  const words = count > 0 ? `${count} ${count === 1 ? "bar" : "bars"}, ${sum}` : "No match";
+  found.textContent = state.search.trim() ? words : "";
+}
+
+function draw() {
+  const zoomed = bars[state.zoom];
+  if (!zoomed) return;
+  const [scale, pixels] = [100 / (zoomed.right - zoomed.left), picture.clientWidth || innerWidth];
+  for (const bar of bars) {
+    const left = Math.max(bar.left, zoomed.left);
+    const width = Math.max(0, Math.min(bar.right, zoomed.right) - left);
+    bar.element.classList.toggle("aside", width < ROUNDING);
+    bar.element.classList.toggle("outer", bar.top > zoomed.top);
+    bar.element.setAttribute("x", `${(left - zoomed.left) * scale}%`);
+    bar.element.setAttribute("width", `${width * scale}%`);
+    bar.text.textContent = fit(bar.label, ((width * scale * pixels) / 100 - PADDING) / CHARACTER);
+  }
+  search.value = state.search;
+  reset.disabled = state.zoom === 0;
+  markMatches();
+}
+
+for (const [zoom, bar] of bars.entries())
+  bar.element.addEventListener("click", () => go({ zoom }, "pushState"));
+reset.addEventListener("click", () => go({ zoom: 0 }, "pushState"));
+search.addEventListener("input", () => go({ search: search.value }, "replaceState"));
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    search.blur();
+    go(state.search ? { search: "" } : { zoom: 0 }, "pushState");
+  } else if (event.key === "/" && event.target !== search) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+addEventListener("popstate", () => {
+  state = chosen();
+  draw();
+});
+addEventListener("resize", draw);
+// A deep graph is taller than the window, and the controls stay in sight.
+const CONTROLS_TOP = Number(controls.getAttribute("y"));
+addEventListener("scroll", () => controls.setAttribute("y", `${Math.max(CONTROLS_TOP, scrollY)}`));
+// The fixed width is for viewers that run no script, and the controls are for those that do.
+picture.setAttribute("width", "100%");
+controls.removeAttribute("display");
+draw();

@@ -10,30 +10,37 @@ import { fill, html, onKey, sure } from "#dom";
  * }} Column `kind` is a class of the style sheet.
  */
 
-const ROW_HEIGHT = 26;
+const ROW_HEIGHT = 24;
 const SPARE_ROWS = 8;
+
+/** @param {string} title The name of a column in the address. */
+function slug(title) {
+  return title.toLowerCase().replaceAll(" ", "_");
+}
 
 /** @template T */
 export class Grid {
   /** @type {T[]} */
   rows = [];
   cursor = -1;
-  #sorted = 0;
-  #isReversed = false;
+  #order = "";
   #body = html("div", { class: "rows", role: "rowgroup" });
 
   /**
    * @param {string} id
-   * @param {Column<T>[]} columns It is sorted by the first.
-   * @param {{ point: (row: T) => void, open: (row: T) => void, tip: (row: T) => string }} on
+   * @param {Column<T>[]} columns
+   * @param {{
+   *   point: (row: T) => void, open: (row: T) => void, tip: (row: T) => string,
+   *   sort: (order: string) => void,
+   * }} on
    */
   constructor(id, columns, on) {
     this.id = id;
     this.columns = columns;
     this.on = on;
-    this.headers = columns.map(({ title, kind }, index) =>
+    this.headers = columns.map(({ title, kind }) =>
       html("div", { role: "columnheader", class: kind }, [
-        html("button", { type: "button", click: () => this.#sortBy(index) }, [title]),
+        html("button", { type: "button", click: () => this.#sortBy(slug(title)) }, [title]),
       ]),
     );
     const head = html("div", { class: "row head", role: "row" }, this.headers);
@@ -45,20 +52,26 @@ export class Grid {
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
-  /** @param {T[]} rows */
-  show(rows) {
-    const { key } = sure(this.columns[this.#sorted]);
+  /**
+   * @param {T[]} rows
+   * @param {string} order The column to sort by, after a minus if that is to be in reverse.
+   */
+  show(rows, order) {
+    this.#order = order;
+    const isNamed = (/** @type {Column<T>} */ { title }) => slug(title) === order.replace("-", "");
+    const sorted = Math.max(0, this.columns.findIndex(isNamed));
+    const { key } = sure(this.columns[sorted]);
     const keyed = rows.map((row) => ({ row, key: key(row) }));
     // Numbers start from the greatest, and names from the least.
-    const isDescending = (typeof keyed[0]?.key !== "string") !== this.#isReversed;
-    const order = isDescending ? -1 : 1;
-    keyed.sort((a, b) => (a.key < b.key ? -order : a.key > b.key ? order : 0));
+    const isDescending = (typeof keyed[0]?.key !== "string") !== order.startsWith("-");
+    const sign = isDescending ? -1 : 1;
+    keyed.sort((a, b) => (a.key < b.key ? -sign : a.key > b.key ? sign : 0));
     const current = this.rows[this.cursor];
     this.rows = keyed.map(({ row }) => row);
     this.cursor = current === undefined ? -1 : this.rows.indexOf(current);
     for (const [index, header] of this.headers.entries()) {
       const direction = isDescending ? "descending" : "ascending";
-      header.ariaSort = index === this.#sorted ? direction : null;
+      header.ariaSort = index === sorted ? direction : null;
     }
     this.element.ariaRowCount = String(rows.length + 1);
     this.#body.style.height = `${rows.length * ROW_HEIGHT}px`;
@@ -84,11 +97,9 @@ export class Grid {
     this.on.point(sure(this.rows[this.cursor]));
   }
 
-  /** @param {number} column */
+  /** @param {string} column */
   #sortBy(column) {
-    this.#isReversed = column === this.#sorted && !this.#isReversed;
-    this.#sorted = column;
-    this.show(this.rows);
+    this.on.sort(column === this.#order ? `-${column}` : column);
   }
 
   #open() {

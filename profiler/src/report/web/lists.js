@@ -3,8 +3,25 @@
 import { about, place, textOf } from "#data";
 import { byId, html } from "#dom";
 import { Grid } from "#grid";
-import { adjust, go, isFound, scope, state, toFunction, toLine, watch } from "#state";
+import { matcher } from "#names";
+import {
+  adjust,
+  FIGURES,
+  figures,
+  finder,
+  go,
+  lines,
+  state,
+  toFunction,
+  toLine,
+  watch,
+} from "#state";
 import * as words from "#words";
+
+/**
+ * @typedef {import("#figures").Row} Row
+ * @typedef {import("#lines").HotLine} HotLine
+ */
 
 /**
  * @template T
@@ -20,53 +37,54 @@ function ownTime(own, greatest) {
   ];
 }
 
-/** @type {Grid<import("#data").Row>} */
-const functions = new Grid(
+/** @type {Grid<Row>} */
+const functionGrid = new Grid(
   "functions",
   [
     ...ownTime(
-      (/** @type {import("#data").Row} */ row) => row[1],
-      () => scope.figures.functions[0]?.[1] ?? 0,
+      (/** @type {Row} */ row) => row.own,
+      () => figures.functions[0]?.own ?? 0,
     ),
     {
       title: "Total s",
       kind: "time",
-      key: (row) => row[2],
-      show: (row) => [words.inclusive(words.seconds(row[2]))],
+      key: (row) => row.total,
+      show: (row) => [words.inclusive(words.seconds(row.total))],
     },
     {
       title: "Calls",
       kind: "calls",
-      key: (row) => Number(row[3] ?? -1),
-      show: (row) => [words.grouped(row[3])],
+      key: (row) => row.calls ?? -1,
+      show: (row) => [words.grouped(row.calls)],
     },
     {
       title: "Per call",
       kind: "each",
-      key: words.perCall,
-      show: (row) => [words.inclusive(words.duration(words.perCall(row)))],
+      key: (row) => figures.perCall(row),
+      show: (row) => [words.inclusive(words.duration(figures.perCall(row)))],
     },
     {
       title: "Function",
       kind: "name",
-      key: ([id]) => about(id).name.toLowerCase(),
-      show: ([id]) => words.named(id),
+      key: ({ id }) => about(id).short.toLowerCase(),
+      show: ({ id }) => [words.named(id)],
     },
   ],
   {
-    point: ([id]) => adjust(toFunction(id)),
+    point: ({ id }) => adjust(toFunction(id)),
     open: () => go({ view: "source" }),
-    tip: ([id]) => about(id).name,
+    tip: ({ id }) => about(id).name,
+    sort: (functions) => adjust({ functions }),
   },
 );
 
-/** @type {Grid<import("#data").HotLine>} */
-const lines = new Grid(
+/** @type {Grid<HotLine>} */
+const lineGrid = new Grid(
   "lines",
   [
     ...ownTime(
-      (/** @type {import("#data").HotLine} */ line) => line.seconds,
-      () => scope.hotLines[0]?.seconds ?? 0,
+      (/** @type {HotLine} */ line) => line.seconds,
+      () => lines[0]?.seconds ?? 0,
     ),
     {
       title: "Line",
@@ -77,71 +95,72 @@ const lines = new Grid(
     {
       title: "Function and source",
       kind: "name",
-      key: (line) => about(line.holder).name.toLowerCase(),
-      show: (line) => [about(line.holder).short, html("small", {}, [`  ${textOf(line).trim()}`])],
+      key: (line) => about(line.holder).short.toLowerCase(),
+      show: (line) => [words.named(line.holder), html("small", {}, [`  ${textOf(line).trim()}`])],
     },
   ],
   {
     point: (line) => adjust(toLine(line)),
     open: (line) => go(toLine(line)),
     tip: (line) => `${place(line)} in ${about(line.holder).name}\n${textOf(line).trim()}`,
+    sort: (lines) => adjust({ lines }),
   },
 );
 
 /** The list that is showing. */
 export function currentList() {
-  return state.list === "lines" ? lines : functions;
-}
-
-/** @param {number} id */
-export function isFunctionFound(id) {
-  const { name, symbol, qualifier } = about(id);
-  return isFound(`${name} ${symbol} ${qualifier}`);
+  return state.list === "lines" ? lineGrid : functionGrid;
 }
 
 function search() {
-  const all = scope.figures.functions;
-  functions.show(state.search ? all.filter(([id]) => isFunctionFound(id)) : all);
-  const textual = (/** @type {import("#data").HotLine} */ line) =>
-    `${place(line)} ${about(line.holder).name} ${textOf(line)}`;
-  lines.show(scope.hotLines.filter((line) => isFound(textual(line))));
+  const [isFound, isMatch] = [finder(), matcher(state.search)];
+  const all = figures.functions;
+  functionGrid.show(state.search ? all.filter(({ id }) => isFound(id)) : all, state.functions);
+  const hasIt = (/** @type {HotLine} */ line) =>
+    isMatch(about(line.holder).name, place(line), textOf(line));
+  lineGrid.show(state.search ? lines.filter(hasIt) : lines, state.lines);
 }
 
 function fitColumns() {
-  const most = scope.figures.functions.reduce((most, row) => Math.max(most, Number(row[3])), 0);
+  const most = figures.functions.reduce((most, row) => Math.max(most, row.calls ?? 0), 0);
   const widest = {
     calls: words.grouped(most),
-    time: words.inclusive(words.seconds(scope.summary.cpu)),
+    time: words.inclusive(words.seconds(figures.whole)),
   };
   for (const [kind, figure] of Object.entries(widest)) {
-    document.body.style.setProperty(`--${kind}`, `${Math.max(6, figure.length) * 8.2}px`);
+    document.body.style.setProperty(`--${kind}`, `${Math.max(6, figure.length) * 7.8}px`);
   }
 }
 
 function count() {
   const isLines = state.list === "lines";
-  const all = isLines ? scope.hotLines.length : scope.rows.size;
+  const all = isLines ? lines.length : figures.rows.size;
   const own = isLines
-    ? lines.rows.reduce((sum, line) => sum + line.seconds, 0)
-    : functions.rows.reduce((sum, row) => sum + row[1], 0);
+    ? lineGrid.rows.reduce((sum, line) => sum + line.seconds, 0)
+    : functionGrid.rows.reduce((sum, row) => sum + row.own, 0);
   const found = state.search ? `${words.grouped(currentList().rows.length)} of ` : "";
   const listed = found + words.quantity(all, isLines ? "line" : "function");
-  const { overhead } = scope.summary;
-  const rest = overhead > 0 && !state.search ? `. Counting took ${words.seconds(overhead)} s` : "";
-  byId("count").textContent =
+  const hasOverhead = figures.overhead > 0 && !state.search && figures.metric !== "wait";
+  const rest = hasOverhead ? `. Counting took ${words.seconds(figures.overhead)} s more` : "";
+  byId("count").textContent = byId("count").title =
     isLines && all === 0
       ? "No line has time. Lines need samples, and a build with -g."
       : `${listed}, with ${words.secondsAndPercent(own)} of self time${rest}`;
 }
 
+function mark() {
+  const isLine = (/** @type {HotLine} */ it) => it.file === state.file && it.number === state.line;
+  functionGrid.mark(functionGrid.rows.findIndex(({ id }) => id === state.selected));
+  const isMarked = (/** @type {HotLine} */ it) => isLine(it) && it.holder === state.selected;
+  const marked = lineGrid.rows.findIndex(isMarked);
+  lineGrid.mark(marked >= 0 ? marked : lineGrid.rows.findIndex(isLine));
+}
+
 export function startLists() {
-  byId("functions").append(functions.element);
-  byId("lines").append(lines.element);
-  watch(["scope"], fitColumns);
-  watch(["scope", "search"], search);
-  watch(["scope", "search", "list"], count);
-  watch(["scope", "search", "list", "selected", "file", "line"], () => {
-    functions.mark(functions.rows.findIndex(([id]) => id === state.selected));
-    lines.mark(lines.rows.findIndex((it) => it.file === state.file && it.number === state.line));
-  });
+  byId("functions").append(functionGrid.element);
+  byId("lines").append(lineGrid.element);
+  watch(FIGURES, fitColumns);
+  watch([...FIGURES, "search", "functions", "lines"], search);
+  watch([...FIGURES, "search", "list"], count);
+  watch([...FIGURES, "search", "list", "selected", "file", "line", "expanded"], mark);
 }

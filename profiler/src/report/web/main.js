@@ -1,27 +1,31 @@
 // Ties the views to the reader's choices, and to the keyboard.
 
-import { profile } from "#data";
-import { drawDetail } from "#detail";
-import { byId, fill, html, onKey, sure } from "#dom";
-import { drawFlame } from "#flame";
+import { menu, nextMetric, startChoices, toggleMine } from "#choices";
+import { measured } from "#data";
+import { drawDetail, hideSelected, toggleFocus } from "#detail";
+import { byId, fill, onKey, sure } from "#dom";
+import { drawFlame, nextMatch, zoomOut } from "#flame";
 import { drawGraph } from "#graph";
+import { drawLatency } from "#latency";
 import { currentList, startLists } from "#lists";
 import { drawRun, drawTiles } from "#run";
 import { drawSource } from "#source";
-import { adjust, go, scope, state, toFunction, watch } from "#state";
-import { grouped } from "#words";
+import { adjust, FIGURES, figures, go, state, toFunction, watch } from "#state";
+import { startTimeline } from "#timeline";
 
 /** @type {Record<string, () => { tools: import("#dom").Child[], hint: string }>} */
 const VIEWS = { flame: drawFlame, graph: drawGraph, source: drawSource, run: drawRun };
+if (measured.timings.length > 0) VIEWS.latency = drawLatency;
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
-const menu = /** @type {HTMLSelectElement} */ (byId("scope"));
 const keys = /** @type {HTMLDialogElement} */ (byId("keys"));
 
 /** @param {"list" | "view"} key */
 function startTabs(key) {
-  const tabs = [...byId(`${key}s`).querySelectorAll("button")];
   const panelOf = (/** @type {Element} */ tab) => sure(tab.getAttribute("aria-controls"));
+  const all = [...byId(`${key}s`).querySelectorAll("button")];
+  for (const tab of all) tab.hidden = key === "view" && !VIEWS[panelOf(tab)];
+  const tabs = all.filter((tab) => !tab.hidden);
   for (const [index, tab] of tabs.entries()) {
     const move = (/** @type {number} */ step) => () => {
       const next = sure(tabs.at((index + step) % tabs.length));
@@ -32,7 +36,7 @@ function startTabs(key) {
     tab.onkeydown = (event) => onKey(event, { ArrowLeft: move(-1), ArrowRight: move(1) });
   }
   watch([key], () => {
-    for (const tab of tabs) {
+    for (const tab of all) {
       const isShown = panelOf(tab) === state[key];
       [tab.ariaSelected, tab.tabIndex] = [String(isShown), isShown ? 0 : -1];
       byId(panelOf(tab)).hidden = !isShown;
@@ -40,73 +44,63 @@ function startTabs(key) {
   });
 }
 
-function startMenu() {
-  const options = profile.scopes.map(({ label }, value) => html("option", { value }, [label]));
-  for (const label of new Set(profile.scopes.map(({ group }) => group))) {
-    const members = options.filter((_, index) => profile.scopes[index]?.group === label);
-    menu.append(...(label ? [html("optgroup", { label }, members)] : members));
-  }
-  if (profile.moreScopes > 0) {
-    const more = `${grouped(profile.moreScopes)} more: use --process, --thread or --all`;
-    menu.append(html("option", { disabled: "" }, [more]));
-  }
-  menu.disabled = menu.length === 1;
-  menu.onchange = () => go({ scope: Number(menu.value), ...toFunction(-1) });
-  watch(["scope"], () => {
-    menu.value = String(state.scope);
-  });
+/** Gives the keyboard to the list, or to the view if that fills the page. */
+function leaveHeader() {
+  (state.expanded ? byId(state.view) : currentList().element).focus();
 }
 
 function startSearch() {
-  const enterList = () => {
-    currentList().element.focus();
-    currentList().moveTo(0);
+  const enter = () => {
+    leaveHeader();
+    if (!state.expanded) currentList().moveTo(0);
   };
   const leave = () => {
     adjust({ search: "" });
-    currentList().element.focus();
+    leaveHeader();
   };
   search.oninput = () => adjust({ search: search.value });
-  search.onkeydown = (event) =>
-    onKey(event, { Enter: enterList, ArrowDown: enterList, Escape: leave });
+  search.onkeydown = (event) => onKey(event, { Enter: enter, ArrowDown: enter, Escape: leave });
   watch(["search"], () => {
     search.value = state.search;
   });
 }
 
+let hint = "";
+
 function drawView() {
-  const { tools, hint } = sure(VIEWS[state.view])();
-  const hadFocus = byId("tools").contains(document.activeElement);
-  fill(byId("tools"), tools);
-  fill(byId("pointed"), [hint]);
-  if (hadFocus) byId(state.view).focus();
+  const drawn = sure(VIEWS[state.view])();
+  const buttons = () => [...byId("tools").querySelectorAll("button")];
+  const focused = buttons().find((it) => it === document.activeElement);
+  fill(byId("tools"), drawn.tools);
+  byId("pointed").textContent = byId("pointed").title = hint = drawn.hint;
+  const same = buttons().find((it) => it.textContent === focused?.textContent && !it.disabled);
+  if (focused) (same ?? byId(state.view)).focus({ preventScroll: true });
 }
 
 function switchTheme() {
-  const { style } = document.documentElement;
   const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  style.colorScheme = (style.colorScheme || preferred) === "dark" ? "light" : "dark";
+  adjust({ theme: (state.theme || preferred) === "dark" ? "light" : "dark" });
 }
 
 function expand() {
-  byId("expand").ariaPressed = String(document.body.classList.toggle("expanded"));
-  drawView();
+  go({ expanded: !state.expanded });
+  if (state.expanded) byId(state.view).focus();
 }
 
 /** @param {KeyboardEvent} event */
 function onShortcut(event) {
-  if (event.target === search || event.target === menu || keys.open) return;
+  if (event.target === menu) return onKey(event, { Escape: leaveHeader });
+  if (event.target === search || keys.open) return;
   const showList = (/** @type {string} */ list) => () => {
-    go({ list });
+    go({ list, expanded: false });
     currentList().element.focus();
   };
   const showView = (/** @type {string} */ view) => () => {
     go({ view });
     byId(view).focus();
   };
-  const follow = (/** @type {0 | 1} */ end) => () => {
-    const arcs = end ? scope.callees(state.selected) : scope.callers(state.selected);
-    const arc = arcs.find(([from, to]) => from !== to);
+  const follow = (/** @type {"caller" | "callee"} */ end) => () => {
+    const arc = figures[`${end}s`](state.selected).find((it) => it.caller !== it.callee);
     if (arc) go(toFunction(arc[end]));
   };
   onKey(event, {
@@ -116,26 +110,44 @@ function onShortcut(event) {
       search.select();
     },
     "?": () => keys.showModal(),
+    n: () => state.view === "flame" && nextMatch(),
     f: showList("functions"),
     l: showList("lines"),
-    c: follow(0),
-    e: follow(1),
+    c: follow("caller"),
+    e: follow("callee"),
     t: () => menu.focus(),
+    w: () => byId("plot").focus(),
+    m: nextMetric,
+    o: toggleFocus,
+    h: hideSelected,
+    y: toggleMine,
     d: switchTheme,
     x: expand,
-    Escape: () => adjust({ search: "" }),
+    Escape: () => (state.search ? adjust({ search: "" }) : state.view === "flame" && zoomOut()),
   });
 }
 
+watch(["theme", "expanded"], () => {
+  document.documentElement.style.colorScheme = state.theme;
+  byId("expand").ariaPressed = String(document.body.classList.toggle("expanded", state.expanded));
+});
 startTabs("list");
 startTabs("view");
-startMenu();
 startSearch();
-watch(["scope"], drawTiles);
-watch(["scope", "selected"], drawDetail);
+startTimeline();
+startChoices();
+watch(FIGURES, drawTiles);
+watch([...FIGURES, "selected", "arcs"], drawDetail);
 startLists();
-watch(["scope", "view", "selected", "file", "line", "search"], drawView);
+watch(
+  [...FIGURES, "view", "selected", "file", "line", "search", "zoom", "graph", "scale", "expanded"],
+  drawView,
+);
 byId("theme").onclick = switchTheme;
 byId("expand").onclick = expand;
 byId("help").onclick = () => keys.showModal();
+for (const view of Object.keys(VIEWS))
+  byId(view).onpointerleave = () => fill(byId("pointed"), [hint]);
 addEventListener("keydown", onShortcut);
+addEventListener("resize", drawView);
+document.body.ariaBusy = "false";

@@ -1,64 +1,80 @@
 // The facts of the run: the tiles that lead the page, and the view that has them all.
 
-import { about, place, profile } from "#data";
-import { byId, fill, html } from "#dom";
-import { go, scope, toFunction, toLine } from "#state";
+import { about, measured, place, profile } from "#data";
+import { byId, fill, html, sure } from "#dom";
+import { fit } from "#names";
+import { figures, go, lines, toFunction, toLine } from "#state";
 import * as words from "#words";
 
 /**
  * @param {string} title
- * @param {string} value
+ * @param {string | HTMLElement} value
  * @param {string} remark
  * @param {Partial<import("#state").State>} target Where a click leads.
  */
 function tile(title, value, remark, target) {
-  const attributes = { type: "button", class: "card", title: `${value}\n${remark}` };
+  const kind = target.view === "run" ? "card" : "card finding";
+  const attributes = { type: "button", class: kind, title: `${title}: ${remark}` };
   return html("button", { ...attributes, click: () => go(target) }, [
     html("span", {}, [title]),
     html("b", {}, [value]),
-    html("span", {}, [remark]),
+    html("small", {}, [remark]),
   ]);
 }
 
 function findings() {
-  const [top, line] = [scope.figures.functions[0], scope.hotLines[0]];
-  if (!top || top[1] === 0) return [];
-  const caller = scope.callers(top[0]).find(([from, to]) => from !== to);
-  const from = caller ? `, called by ${about(caller[0]).short}` : "";
-  const where = line && `${words.percent(line.seconds)}, in ${about(line.holder).short}`;
+  const [top, line] = [figures.functions[0], lines[0]];
+  if (!top || top.own === 0) return [];
+  const caller = figures.callers(top.id).find((arc) => arc.caller !== arc.callee);
+  const brief = (/** @type {number} */ id) => fit(about(id).short, 28);
+  const from = caller ? `, from ${brief(caller.caller)}` : "";
+  const where = line && `${words.percent(line.seconds)}, in ${brief(line.holder)}`;
+  const most = figures.metric === "cpu" ? "Hottest" : "Costliest";
   return [
     tile(
-      "Hottest function",
-      words.unscoped(about(top[0]).short, 20),
-      words.percent(top[1]) + from,
-      toFunction(top[0]),
+      `${most} function`,
+      words.named(top.id),
+      words.percent(top.own) + from,
+      toFunction(top.id),
     ),
-    line && tile("Hottest line", place(line), `${where}`, { ...toLine(line), list: "lines" }),
+    line && tile(`${most} line`, place(line), `${where}`, { ...toLine(line), list: "lines" }),
   ];
 }
 
+/** The time that shares are of, with what else there was beside it. */
+function timeTile() {
+  const { metric, times, overhead, whole } = figures;
+  const of = (/** @type {number} */ time, /** @type {string} */ kind) =>
+    `${words.percent(time)} ${kind}`;
+  const remarks = {
+    cpu: figures.isEstimated
+      ? "as far as it is known"
+      : `and ${words.seconds(overhead)} s counting`,
+    wait: `${of(times.blocked, "blocked")}, ${of(times.preempted, "preempted")}`,
+    wall: `${of(times.cpu, "CPU")}, ${of(times.blocked, "blocked")}`,
+  };
+  const inFocus = `in the focus, ${words.percent(whole, figures.program)} of all`;
+  const remark = figures.focus >= 0 ? inFocus : remarks[/** @type {"cpu"} */ (metric)];
+  const title = sure(words.METRIC_NAMES[metric]).replace(/^./, (it) => it.toUpperCase());
+  return tile(title, `${words.seconds(whole)} s`, remark, { view: "run" });
+}
+
 export function drawTiles() {
-  const { cpu, overhead, unsampled, samples, calls, isExact, missesCalls, warnings } =
-    scope.summary;
-  const inexact = missesCalls ? "some were NOT counted" : "as a gmon file has them";
-  const quality = calls === null ? "not counted" : isExact ? "exact" : inexact;
-  const isPartial = scope.summary.isEstimated;
-  const counting = isPartial
-    ? "as far as it is known"
-    : `${words.percent(overhead)} spent counting`;
-  const missed = isPartial
+  const { cpu, unsampled, samples, calls, scope } = figures;
+  const inexact = scope.missesCalls ? "some were NOT counted" : "as a gmon file has them";
+  const quality = calls === null ? "not counted" : scope.isExact ? "exact" : inexact;
+  const missed = figures.isEstimated
     ? "some without stacks"
-    : `${words.percent(unsampled)} of the time unsampled`;
-  const toRun = { view: "run" };
+    : `${words.percent(unsampled, cpu)} of CPU unsampled`;
   fill(byId("tiles"), [
-    tile("CPU time", `${words.seconds(cpu)} s`, counting, toRun),
-    tile("Calls", words.grouped(calls), quality, toRun),
-    tile("Samples", words.grouped(samples), missed, toRun),
+    timeTile(),
+    tile("Calls", words.grouped(calls), quality, { view: "run" }),
+    tile("Samples", words.grouped(samples), missed, { view: "run" }),
     ...findings(),
   ]);
   fill(
     byId("warnings"),
-    warnings.map((warning) => html("li", {}, [warning])),
+    scope.warnings.map((warning) => html("li", {}, [warning])),
   );
 }
 
@@ -82,19 +98,52 @@ function table(title, headings, rows, more) {
   ]);
 }
 
+/** Each thread's figures in the window. */
+function threadTable() {
+  const sums = new Map(
+    figures.scope.tracks.map((it) => [it, { calls: 0, blocked: 0, preempted: 0 }]),
+  );
+  for (const [track, , kind, , nanoseconds] of measured.stacks) {
+    const sum = sums.get(track);
+    if (sum && (kind === "blocked" || kind === "preempted"))
+      sum[kind] += figures.sum(nanoseconds) / 1e9;
+  }
+  for (const [track, , , calls] of measured.arcs) {
+    const sum = sums.get(track);
+    if (sum) sum.calls += figures.sum(calls);
+  }
+  const rows = [...sums].map(([track, { calls, blocked, preempted }]) => {
+    const { name, detail, hasCalls } = sure(measured.tracks[track]);
+    const seconds = figures.sum(sure(measured.cpu[track])) / 1e9;
+    const cells = [
+      words.percent(seconds, figures.cpu),
+      ...[seconds, ...(profile.hasWaits ? [blocked, preempted] : [])].map(words.seconds),
+      words.grouped(hasCalls ? calls : null),
+      `${name}, ${detail}`,
+    ];
+    return { seconds, cells };
+  });
+  const waits = profile.hasWaits ? ["Blocked s", "Preempted s"] : [];
+  return table(
+    figures.window ? `Threads, from ${words.stretch(figures.window)}` : "Threads",
+    ["CPU", "CPU s", ...waits, "Calls", "Name"],
+    rows.sort((a, b) => b.seconds - a.seconds).map(({ cells }) => cells),
+    0,
+  );
+}
+
 export function drawRun() {
-  const { facts, hidden, threads, moreThreads } = scope.summary;
-  const filtered = hidden > 0 ? [["Filtered out", words.secondsAndPercent(hidden)]] : [];
-  const terms = [...facts, ...filtered].flatMap(([term, text]) => [
+  const unlisted = figures.functions.reduce(
+    (rest, row) => rest - row.own,
+    figures.secondsOf(figures.times),
+  );
+  const filtered = profile.isFiltered
+    ? [["Filtered out", words.secondsAndPercent(Math.max(0, unlisted))]]
+    : [];
+  const terms = [...figures.scope.facts, ...filtered].flatMap(([term, text]) => [
     html("dt", {}, [term]),
     html("dd", {}, [text]),
   ]);
-  const threadRows = threads.map(({ name, process, pid, tid, cpu, calls }) => {
-    if (tid === 0)
-      return ["", "", words.grouped(calls), `${pid}`, "", "[calls not split by thread]"];
-    const figures = [words.percent(cpu), words.seconds(cpu), words.grouped(calls)];
-    return [...figures, `${pid}`, `${tid}`, name === process ? name : `${name} (${process})`];
-  });
   const runRows = profile.runs.map(({ command, host, started, wall, status }) => {
     const date = started > 0 ? new Date(started).toISOString().slice(0, 19).replace("T", " ") : "–";
     return [date, wall > 0 ? words.seconds(wall) : "–", `${status ?? "–"}`, host, command];
@@ -105,8 +154,10 @@ export function drawRun() {
     it.path,
   ]);
   fill(byId("run"), [
+    figures.window && threadTable(),
+    html("h2", {}, ["The whole recording"]),
     html("dl", {}, terms),
-    table("Threads", ["CPU", "CPU s", "Calls", "pid", "tid", "Name"], threadRows, moreThreads),
+    !figures.window && threadTable(),
     table(
       "Runs",
       ["Started (UTC)", "Wall s", "Status", "Host", "Command"],

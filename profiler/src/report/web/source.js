@@ -1,12 +1,15 @@
 // The selected function's source, with the time and the calls of each line.
 
 import { about, place, profile, textOf } from "#data";
-import { blank, button, byId, fill, html, sure } from "#dom";
-import { adjust, scope, state, toLine } from "#state";
+import { blank, button, byId, fill, html, reveal, sure } from "#dom";
+import { linesOf } from "#lines";
+import { adjust, figures, state, toLine } from "#state";
 import * as words from "#words";
 
-/** The most callees that are listed under one line. */
-const SITES = 100;
+/** @typedef {import("#lines").LineSums} LineSums */
+
+/** The most measured lines of one function, and the most callees that are listed under one. */
+const [LINES, SITES] = [2000, 100];
 
 const panel = byId("source");
 
@@ -25,83 +28,118 @@ function time(seconds) {
   return seconds > 0 ? words.seconds(seconds) : "";
 }
 
-/** @param {import("#data").Site} site */
-function siteRow([callee, through, seconds, calls]) {
-  const isListed = scope.rows.has(callee);
-  return row(
-    { class: "site" },
-    ["", words.inclusive(time(seconds)), words.grouped(calls), ""],
-    [
-      "→ ",
-      ...(isListed ? [words.link(callee)] : words.named(callee)),
-      through !== null && html("small", {}, [` via ${about(through).short}`]),
-    ],
-  );
+/** @param {LineSums} line */
+function siteRows(line) {
+  const sites = [...line.sites.values()]
+    .map((site) => ({ ...site, calls: (figures.isCounted(site.callee) && site.calls) || null }))
+    .filter(({ seconds, calls }) => seconds > 0 || calls !== null)
+    .sort((a, b) => b.seconds - a.seconds || (b.calls ?? 0) - (a.calls ?? 0));
+  const drawn = sites
+    .slice(0, SITES)
+    .map(({ callee, through, seconds, calls }) =>
+      row(
+        { class: "site" },
+        ["", words.inclusive(time(seconds)), words.grouped(calls), ""],
+        [
+          "→ ",
+          figures.rows.has(callee) ? words.link(callee) : words.named(callee),
+          through !== null && html("small", {}, [` via ${about(through).short}`]),
+        ],
+      ),
+    );
+  const more = `${words.grouped(sites.length - SITES)} more`;
+  return sites.length > SITES ? [...drawn, row({ class: "gap" }, ["", "", "", ""], [more])] : drawn;
 }
 
 /**
- * @param {import("#data").Passage} passage
- * @param {import("#data").HotLine | undefined} hottest
+ * The numbers of some lines of a file, and those around them that the page has, in order.
+ * @param {number} file
+ * @param {LineSums[]} lines
  */
-function rows({ id, file, warning, spans, lines }, hottest) {
+function numbersAround(file, lines) {
+  const numbers = new Set(lines.map(({ number }) => number));
+  for (const { number } of lines.filter(({ number }) => number > 0))
+    for (let near = number - profile.context; near <= number + profile.context; near++)
+      if (near in sure(profile.files[file]).lines) numbers.add(near);
+  return [...numbers].sort((a, b) => a - b);
+}
+
+/**
+ * The lines that one file gives to the function, or to one that was inlined into it.
+ * @param {LineSums[]} lines
+ * @param {LineSums | undefined} hottest
+ */
+function passage(lines, hottest) {
+  const { id, file } = sure(lines[0]);
+  const { path, warning, lines: texts } = sure(profile.files[file]);
   const wide = (/** @type {string} */ kind, /** @type {import("#dom").Child[]} */ children) =>
     html("tr", { class: kind }, [html("td", { colspan: 5 }, children)]);
   const inlined = id !== state.selected && html("b", {}, [`Inlined into it: ${about(id).short} `]);
-  const drawn = [wide("file", [inlined, sure(profile.files[file]).path])];
-  if (warning) drawn.push(wide("warning", [warning]));
-  const measured = new Map(lines.map((line) => [line[0], line]));
+  const drawn = [wide("file", [inlined, path])];
+  const lacksText = lines.some(({ number }) => number > 0 && !(number in texts));
+  const lack = "The page has the text of only the costliest lines. Use arcprof annotate, or --all.";
+  if (warning || lacksText) drawn.push(wide("warning", [warning ?? lack]));
+  const measured = new Map(lines.map((line) => [line.number, line]));
   const marked = state.line >= 0 ? { file: state.file, number: state.line } : hottest;
-  for (const [index, [first, last]] of spans.entries()) {
-    if (index > 0) drawn.push(row({ class: "gap" }, ["", "", "", "⋮"], []));
-    for (let number = first; number <= last; number++) {
-      const [, own, total, sites] = measured.get(number) ?? [number, 0, 0, []];
-      const isMarked = total > 0 && marked?.file === file && marked.number === number;
-      const heat = words.meter(own / (hottest?.seconds ?? 1));
-      const figures = [time(own), words.inclusive(time(total)), "", String(number)];
-      const attributes = { class: isMarked ? "line marked" : "line", style: heat };
-      drawn.push(
-        row(attributes, figures, [textOf({ file, number })]),
-        ...sites.slice(0, SITES).map(siteRow),
-      );
-      if (sites.length > SITES)
-        drawn.push(
-          row({ class: "gap" }, ["", "", "", ""], [`${words.grouped(sites.length - SITES)} more`]),
-        );
-    }
+  const numbers = numbersAround(file, lines);
+  for (const [at, number] of numbers.entries()) {
+    if (number > (numbers[at - 1] ?? number) + 1)
+      drawn.push(row({ class: "gap" }, ["", "", "", "⋮"], []));
+    const line = measured.get(number);
+    const [own, total] = [line?.own ?? 0, line?.total.seconds ?? 0];
+    const isMarked = total > 0 && marked?.file === file && marked.number === number;
+    const style = words.meter(own / (hottest?.own ?? 1));
+    const cells = [time(own), words.inclusive(time(total)), "", String(number)];
+    drawn.push(
+      row({ class: isMarked ? "line marked" : "line", style }, cells, [textOf({ file, number })]),
+      ...(line ? siteRows(line) : []),
+    );
   }
   return html("tbody", {}, drawn);
 }
 
+/** @param {LineSums[]} lines The function's own passages come first, and then the costliest. */
+function passages(lines) {
+  const groups = [...Map.groupBy(lines, ({ id, file }) => `${id} ${file}`).values()];
+  const isOwn = (/** @type {LineSums[]} */ [line]) => Number(line?.id === state.selected);
+  const cost = (/** @type {LineSums[]} */ all) =>
+    all.reduce((sum, it) => sum + it.total.seconds, 0);
+  return groups.sort((a, b) => isOwn(b) - isOwn(a) || cost(b) - cost(a));
+}
+
 function whyNone() {
-  if (!scope.rows.has(state.selected)) return "This function was filtered out.";
-  return scope.figures.listings[state.selected]
+  if (state.selected < 0 || !about(state.selected).isListed) return "No function is listed here.";
+  return figures.rows.has(state.selected)
     ? "The profile has no source lines for this function. Build it with -g, and record again."
-    : "The page has source only for the costliest functions. Use arcprof annotate, or --all.";
+    : "This function has no time and no calls in what is chosen.";
 }
 
 export function drawSource() {
-  const listing = scope.figures.listings[state.selected];
-  if (!listing?.passages.length) {
+  const all = figures.rows.has(state.selected) ? linesOf(figures, state.selected) : [];
+  if (all.length === 0) {
     fill(panel, [blank(whyNone())]);
     return { tools: [], hint: "" };
   }
-  const hot = scope.linesOf(state.selected);
+  all.sort((a, b) => b.total.seconds - a.total.seconds || b.total.calls - a.total.calls);
+  const lines = all.slice(0, LINES);
+  const hot = lines.filter(({ own }) => own > 0).sort((a, b) => b.own - a.own);
   const headings = ["Self s", "Total s", "Calls", "Line", ""].map((it) => html("th", {}, [it]));
   const hadFocus = panel.contains(document.activeElement);
   const head = html("thead", {}, [html("tr", {}, headings)]);
-  fill(panel, [html("table", {}, [head, ...listing.passages.map((it) => rows(it, hot[0]))])]);
-  const middle = panel.querySelector(".marked") ?? panel.querySelector(".site");
-  middle?.scrollIntoView({ block: "center", inline: "start" });
-  if (hadFocus) panel.focus();
+  fill(panel, [html("table", {}, [head, ...passages(lines).map((it) => passage(it, hot[0]))])]);
+  panel.scrollTo(0, 0);
+  reveal(panel, panel.querySelector(".marked") ?? panel.querySelector(".site"), Infinity);
+  if (hadFocus) panel.focus({ preventScroll: true });
 
-  const jump = (/** @type {import("#data").HotLine} */ line) =>
-    button(place(line), () => adjust(toLine(line)), {
-      title: words.secondsAndPercent(line.seconds),
-    });
+  const jump = (/** @type {LineSums} */ { file, number, own }) => {
+    const line = { holder: state.selected, file, number, seconds: own };
+    return button(place(line), () => adjust(toLine(line)), { title: words.secondsAndPercent(own) });
+  };
   return {
     tools: hot.length > 0 ? ["Hottest", ...hot.slice(0, 3).map(jump)] : [],
-    hint: listing.moreLines
-      ? `${words.grouped(listing.moreLines)} cheaper lines have no figures here. Use --all.`
-      : "Under each line are the calls that it made. Total includes them, and inlined code.",
+    hint:
+      all.length > LINES
+        ? `${words.grouped(all.length - LINES)} cheaper lines have no figures here. Use arcprof annotate.`
+        : "Under each line are the calls that it made. Total includes them, and inlined code.",
   };
 }

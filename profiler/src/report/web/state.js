@@ -1,37 +1,92 @@
-// What the reader has chosen. It is kept in the address, so that links and the back button work.
+// All that the reader has chosen. It is kept in the address, so that links and the back button work.
 
-import { profile, Scope } from "#data";
+import { about, measured, profile } from "#data";
+import { Figures, METRICS } from "#figures";
+import { hotLines } from "#lines";
+import { matcher } from "#names";
 
-/**
- * @typedef {{
- *   scope: number, selected: number, file: number, line: number, list: string, view: string,
- *   search: string,
- * }} State -1 stands for no function, file or line.
- */
+/** What an address need not say. -1 stands for none. */
+const DEFAULTS = {
+  scope: 0,
+  metric: profile.metric,
+  /** The window, in seconds from the start. */
+  from: -1,
+  to: -1,
+  focus: -1,
+  /** Functions, with dots between them, here and in `zoom`. */
+  hide: "",
+  mine: false,
+  selected: -1,
+  file: -1,
+  line: -1,
+  /** One of the slowest calls. */
+  call: -1,
+  list: "functions",
+  view: "flame",
+  search: "",
+  zoom: "",
+  graph: "whole",
+  scale: 0,
+  /** The column that each table is sorted by. A leading minus turns the order round. */
+  functions: "self",
+  lines: "self",
+  arcs: "time",
+  expanded: false,
+  theme: "",
+};
+
+/** @typedef {typeof DEFAULTS} State */
+
+/** @type {(keyof State)[]} The choices that decide the figures. */
+export const FIGURES = ["scope", "metric", "from", "to", "focus", "hide", "mine"];
 
 /** @returns {State} */
 function fromAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
-  const index = (/** @type {string} */ name, /** @type {number} */ end) => {
-    const value = Number.parseInt(given.get(name) ?? "", 10);
-    return value >= 0 && value < end ? value : -1;
+  /** @param {keyof State} name */
+  const number = (name, end = Infinity) => {
+    const value = Number.parseFloat(given.get(name) ?? "");
+    return value >= 0 && value < end ? value : Number(DEFAULTS[name]);
   };
-  const word = (/** @type {string} */ name, /** @type {string[]} */ words) =>
-    words.find((word) => word === given.get(name)) ?? `${words[0]}`;
+  const index = (/** @type {keyof State} */ name, end = Infinity) => Math.floor(number(name, end));
+  const text = (/** @type {keyof State} */ name) => given.get(name) ?? `${DEFAULTS[name]}`;
+  const word = (/** @type {keyof State} */ name, /** @type {string[]} */ words) =>
+    words.includes(text(name)) ? text(name) : `${DEFAULTS[name]}`;
+  const isFunction = (/** @type {string} */ id) => /^\d+$/.test(id) && id in profile.names;
+  const timed = measured.timings.length > 0 ? ["latency"] : [];
   return {
-    scope: Math.max(0, index("scope", profile.scopes.length)),
+    scope: index("scope", measured.scopes.length),
+    metric: word("metric", profile.hasWaits ? Object.keys(METRICS) : []),
+    from: number("from"),
+    to: number("to"),
+    focus: index("focus", profile.names.length),
+    hide: text("hide").split(".").filter(isFunction).join("."),
+    mine: text("mine") === "true",
     selected: index("selected", profile.names.length),
     file: index("file", profile.files.length),
-    line: index("line", Infinity),
-    list: word("list", ["functions", "lines"]),
-    view: word("view", ["flame", "graph", "source", "run"]),
-    search: given.get("search") ?? "",
+    line: index("line"),
+    call: index("call", measured.slowCalls.length),
+    list: word("list", ["lines"]),
+    view: word("view", ["graph", "source", "run", ...timed]),
+    search: text("search"),
+    zoom: text("zoom"),
+    graph: word("graph", ["around"]),
+    scale: number("scale", 5),
+    functions: text("functions"),
+    lines: text("lines"),
+    arcs: word("arcs", ["calls"]),
+    expanded: text("expanded") === "true",
+    theme: word("theme", ["light", "dark"]),
   };
 }
 
 export const state = fromAddress();
-export let scope = new Scope(state.scope);
-if (state.selected < 0) state.selected = scope.figures.functions[0]?.[0] ?? -1;
+export let figures = new Figures(state);
+/** The lines that have time of their own. */
+export let lines = hotLines(figures);
+/** Until the reader selects a function, the selection is whichever is the hottest. */
+let isSelected = state.selected >= 0;
+if (!isSelected) state.selected = figures.functions[0]?.id ?? -1;
 
 /** @type {{ keys: (keyof State)[], react: () => void }[]} */
 const watchers = [];
@@ -49,16 +104,23 @@ export function watch(keys, react) {
 /** @param {Partial<State>} changes */
 function apply(changes) {
   const before = { ...state };
+  const hasChanged = (/** @type {keyof State} */ key) => state[key] !== before[key];
   Object.assign(state, changes);
-  if (state.scope !== before.scope) scope = new Scope(state.scope);
-  if (state.selected < 0) state.selected = scope.figures.functions[0]?.[0] ?? -1;
-  for (const { keys, react } of watchers)
-    if (keys.some((key) => state[key] !== before[key])) react();
+  if (FIGURES.some(hasChanged)) {
+    figures = new Figures(state);
+    lines = hotLines(figures);
+  }
+  if (changes.selected !== undefined) isSelected = changes.selected >= 0;
+  if (isSelected && !figures.rows.has(state.selected) && figures.isHidden(state.selected))
+    isSelected = false;
+  if (!isSelected) Object.assign(state, toFunction(figures.functions[0]?.id ?? -1));
+  for (const { keys, react } of watchers) if (keys.some(hasChanged)) react();
 }
 
 function address() {
-  const chosen = Object.entries(state).filter(([, value]) => value !== -1 && value !== "");
-  return `#${new URLSearchParams(chosen.map(([name, value]) => [name, String(value)]))}`;
+  const all = Object.entries({ ...state, selected: isSelected ? state.selected : -1 });
+  const chosen = all.filter(([key, value]) => value !== DEFAULTS[/** @type {keyof State} */ (key)]);
+  return `#${new URLSearchParams(chosen.map(([key, value]) => [key, String(value)]))}`;
 }
 
 let pendingAddress = 0;
@@ -74,9 +136,10 @@ export function adjust(changes) {
 /** @param {Partial<State>} changes */
 export function go(changes) {
   clearTimeout(pendingAddress);
-  history.replaceState(null, "", address());
+  const before = address();
+  history.replaceState(null, "", before);
   apply(changes);
-  if (address() !== location.hash) history.pushState(null, "", address());
+  if (address() !== before) history.pushState(null, "", address());
 }
 
 /** @param {number} id The changes that select a function. */
@@ -84,19 +147,36 @@ export function toFunction(id) {
   return { selected: id, file: -1, line: -1 };
 }
 
-/** @param {import("#data").HotLine} line The changes that show a line. */
+/** @param {import("#lines").HotLine} line The changes that show a line. */
 export function toLine({ holder, file, number }) {
   return { selected: holder, file, line: number, view: "source" };
 }
 
-/** @param {string} text Whether it has every word of the search. */
-export function isFound(text) {
-  const lower = text.toLowerCase();
-  const words = state.search.toLowerCase().split(" ");
-  return words.every((word) => lower.includes(word));
+/** @param {[first: number, last: number] | null} slices The changes that set the window. */
+export function toWindow(slices) {
+  const seconds = (/** @type {number | undefined} */ time) => Number((time ?? -1).toFixed(6));
+  const [first, last] = (slices ?? []).map((slice) => profile.slices[slice]);
+  return { from: seconds(first?.[0]), to: seconds(last?.[1]), call: -1 };
+}
+
+/** @param {number} scope Keeps the selection, unless that function never ran there. */
+export function chooseScope(scope) {
+  go({ scope, selected: state.selected, call: -1 });
+  if (!figures.rows.has(state.selected)) adjust(toFunction(-1));
+}
+
+/** A test of whether the search finds a function. */
+export function finder() {
+  const isMatch = matcher(state.search);
+  return (/** @type {number} */ id) => {
+    const { name, symbol, qualifier } = about(id);
+    return isMatch(name, symbol, qualifier);
+  };
 }
 
 addEventListener("popstate", () => {
   clearTimeout(pendingAddress);
-  apply(fromAddress());
+  // Going back to before the theme was chosen does not undo that.
+  const given = fromAddress();
+  adjust({ ...given, theme: given.theme || state.theme });
 });

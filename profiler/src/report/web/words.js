@@ -1,16 +1,23 @@
 // Numbers and names as the page shows them.
 
-import { about } from "#data";
-import { html } from "#dom";
-import { go, scope, toFunction } from "#state";
+import { clock, hasTimesOfDay } from "#clock";
+import { about, profile } from "#data";
+import { html, sure } from "#dom";
+import { parts } from "#names";
+import { figures, go, toFunction } from "#state";
 
-/** @param {import("#data").Count} count */
+/** @type {Record<string, string>} */
+export const METRIC_NAMES = { cpu: "CPU time", wait: "waiting", wall: "wall time" };
+export const NEEDS_STACKS = "This needs stacks, and a gmon file has none.";
+
+/** @param {number | null} count Null if it is not known. */
 export function grouped(count) {
-  return count === null ? "–" : BigInt(count).toLocaleString("en-US");
+  if (count === null) return "–";
+  return (Number.isSafeInteger(count) ? "" : "~") + count.toLocaleString("en-US");
 }
 
 /**
- * @param {number | string} count
+ * @param {number} count
  * @param {string} noun
  */
 export function quantity(count, noun) {
@@ -22,19 +29,19 @@ export function seconds(time) {
   return time.toFixed(3);
 }
 
-/** @param {number} time Its share of the CPU time, from 0 to 1. */
-export function share(time) {
-  return scope.summary.cpu > 0 ? time / scope.summary.cpu : 0;
+/** @param {number} time Its share of the whole, from 0 to 1. */
+export function share(time, whole = figures.whole) {
+  return whole > 0 ? time / whole : 0;
 }
 
 /** @param {number} time Its share of the time in the hottest function. */
 export function heat(time) {
-  return time / (scope.figures.functions[0]?.[1] || 1);
+  return share(time, figures.functions[0]?.own ?? 0);
 }
 
 /** @param {number} time */
-export function percent(time) {
-  return `${(100 * share(time)).toFixed(1)}%`;
+export function percent(time, whole = figures.whole) {
+  return `${(100 * share(time, whole)).toFixed(1)}%`;
 }
 
 /** @param {number} time */
@@ -44,41 +51,48 @@ export function secondsAndPercent(time) {
 
 /** @param {string} figure One that needs stacks to be measured, and is otherwise an estimate. */
 export function inclusive(figure) {
-  return scope.summary.isEstimated && /\d/.test(figure) ? `~${figure}` : figure;
-}
-
-/** @param {import("#data").Row} row */
-export function perCall([, , total, calls]) {
-  return Number(calls) > 0 ? total / Number(calls) : 0;
+  return figures.isEstimated && /\d/.test(figure) ? `~${figure}` : figure;
 }
 
 /** @param {number} time A short one, in the unit that suits it. */
-export function duration(time) {
-  const step = Math.min(3, Math.max(0, Math.ceil(-Math.log10(time) / 3)));
-  return time > 0 ? `${(time * 1000 ** step).toFixed(1)} ${["s", "ms", "µs", "ns"][step]}` : "–";
+export function duration(time, digits = 1) {
+  const step = Math.min(3, Math.max(0, Math.ceil(-Math.log10(time) / 3 - 1e-9)));
+  const unit = ["s", "ms", "µs", "ns"][step];
+  return time > 0 ? `${(time * 1000 ** step).toFixed(digits)} ${unit}` : "–";
+}
+
+/** @param {[first: number, last: number]} slices */
+export function stretch([first, last]) {
+  const [[start], [, end]] = [sure(profile.slices[first]), sure(profile.slices[last])];
+  return `${clock(start, "exact")} to ${clock(end, "exact")}${hasTimesOfDay ? " UTC" : ""}`;
 }
 
 /**
- * Drops the outer scopes of a name until it has at most so many characters, or has none.
- * @param {string} name
- * @param {number} length
+ * A function's name, with what tells it apart. Where it has too little room, the style sheet takes
+ * that from the other parts before it touches `Class::method`.
+ * @param {number} id
  */
-export function unscoped(name, length) {
-  const parts = name.split(/(?<!\(.*)::/);
-  while (parts.length > 1 && parts.join("::").length > length) parts.shift();
-  return parts.join("::");
-}
-
-/** @param {number} id A function's name, with what tells it apart. */
 export function named(id) {
   const { short, qualifier } = about(id);
-  return [short, qualifier && html("small", {}, [` ${qualifier}`])];
+  const { outer, kind, method, rest, number } = parts(short);
+  /** @type {(part: string, children: import("#dom").Child[]) => HTMLElement | false} */
+  const span = (part, children) =>
+    children.some(Boolean) && html("span", { class: part }, children);
+  const core = [span("kind", [kind.slice(0, -2)]), span("method", [kind.slice(-2) + method])];
+  const scoped = [span("outer", [outer && html("bdi", {}, [outer])]), span("kept", core)];
+  const after = [rest, qualifier && html("small", {}, [` ${qualifier}`])];
+  return html(
+    "span",
+    { class: "named", style: `--kind: ${Math.max(0, Math.min(4, kind.length - 2))}ch` },
+    [span("cut", [span("kept", scoped), span("rest", after)]), span("number", [number])],
+  );
 }
 
 /** @param {number} id */
 export function link(id) {
   const click = () => go(toFunction(id));
-  return html("button", { type: "button", class: "link", title: about(id).name, click }, named(id));
+  const attributes = { type: "button", class: "link", title: about(id).name, click };
+  return html("button", attributes, [named(id)]);
 }
 
 /** @param {number} part The style of a cell that has a bar behind it, from 0 to 1 of its width. */

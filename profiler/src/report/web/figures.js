@@ -1,0 +1,322 @@
+// Adds up stacks and calls for what the reader has chosen, as `analysis::Totals` does for the
+// other reports. A test in the browser holds the two equal.
+
+import { about, each, measured, profile } from "#data";
+import { sure } from "#dom";
+import { originsOf, UNKNOWN } from "#hiding";
+import { functionsAt, Tree } from "#tree";
+
+/**
+ * @typedef {{ cpu: number, blocked: number, preempted: number }} Times
+ * @typedef {Times & {
+ *   id: number, own: number, total: number, calls: number | null, samples: number,
+ *   inherited: number,
+ * }} Row `own` and `total` are seconds of the chosen metric, and the `Times` are totals.
+ *   `inherited` is the part of the total in forks of the process that made the call.
+ * @typedef {{ caller: number, callee: number, seconds: number, calls: number | null }} Arc
+ * @typedef {{
+ *   scope: number, metric: string, from: number, to: number, focus: number, hide: string,
+ *   mine: boolean,
+ * }} Choice
+ */
+
+/** @type {Record<string, (keyof Times)[]>} */
+export const METRICS = {
+  cpu: ["cpu"],
+  wait: ["blocked", "preempted"],
+  wall: ["cpu", "preempted", "blocked"],
+};
+
+/** Times in the address are rounded to this. */
+const TICK = 1e-6;
+
+/**
+ * The first and the last slice that a stretch of time touches.
+ * @param {number} from
+ * @param {number} to
+ * @returns {[number, number] | null}
+ */
+export function slicesOf(from, to) {
+  const first = profile.slices.findIndex(([, end]) => end > from + TICK);
+  const last = profile.slices.findLastIndex(([start]) => start < to - TICK);
+  return first < 0 ? null : [first, Math.max(first, last)];
+}
+
+/** What depends only on which functions are hidden, and so outlasts most other choices. */
+let grown = {
+  key: "",
+  tree: new Tree(),
+  origins: /** @type {ReturnType<typeof originsOf>} */ (new Map()),
+};
+
+/**
+ * @param {number} caller
+ * @param {number} callee
+ */
+export function arcKey(caller, callee) {
+  return caller * profile.names.length + callee;
+}
+
+export class Figures {
+  /** The time in functions, or in the focus. */
+  times = { cpu: 0, blocked: 0, preempted: 0 };
+  /** The time in functions, whatever the focus. */
+  allTimes = { cpu: 0, blocked: 0, preempted: 0 };
+  overhead = 0;
+  samples = 0;
+  /** By stack, its seconds of the chosen metric. */
+  weights = new Float64Array(measured.stacks.length);
+  /** @type {Map<number, Row>} */
+  #rows = new Map();
+  /** @type {Map<number, Arc>} */
+  #arcs = new Map();
+  #hidden;
+  #counted;
+
+  /** @param {Choice} choice */
+  constructor(choice) {
+    this.scope = sure(measured.scopes[choice.scope]);
+    this.tracks = new Set(this.scope.tracks);
+    this.isEstimated = this.scope.estimates !== null;
+    // Without stacks, nobody knows what ran under what.
+    const { focus, hide, mine } = this.isEstimated ? { focus: -1, hide: "", mine: false } : choice;
+    this.focus = focus;
+    this.isMineOnly = mine;
+    this.#hidden = new Set(hide ? hide.split(".").map(Number) : []);
+    this.hides = mine || this.#hidden.size > 0;
+    this.metric = choice.metric;
+    this.kinds = sure(METRICS[choice.metric]);
+    const isWhole = choice.from < 0 && choice.to < 0;
+    this.window = isWhole ? null : slicesOf(choice.from, choice.to < 0 ? Infinity : choice.to);
+    const { countedModules, countedOnly } = this.scope;
+    this.#counted = { modules: new Set(countedModules), only: countedOnly && new Set(countedOnly) };
+
+    const key = `${mine} ${hide} ${this.hides ? focus : ""}`;
+    if (grown.key !== key) {
+      const hidden = profile.names.map((_, id) => this.hides && this.isHidden(id));
+      const isHidden = (/** @type {number} */ id) => hidden[id] === true;
+      grown = {
+        key,
+        tree: Tree.ofStacks(isHidden),
+        origins: this.hides ? originsOf(isHidden) : new Map(),
+      };
+    }
+    this.tree = grown.tree;
+    this.origins = grown.origins;
+    this.inFocus = focus < 0 ? null : this.tree.below((id) => id === focus);
+    /** By node, the seconds of each kind in it and below it. */
+    this.byNode = this.#addStacks();
+    this.#addNodes();
+    /** All counted calls, whatever is hidden or out of focus. */
+    this.calls = this.#addCalls();
+    this.#addEstimates();
+
+    const accounted = this.scope.tracks.map((track) => sure(measured.cpu[track]));
+    if (choice.scope === 0) accounted.push(measured.otherCpu);
+    const nanoseconds = accounted.reduce((sum, series) => sum + this.sum(series), 0);
+    // Chance can give one thread more samples than it had time.
+    this.unsampled = Math.max(0, nanoseconds / 1e9 - this.overhead - this.allTimes.cpu);
+    this.cpu = nanoseconds / 1e9;
+    /** The program's own seconds of the metric, without the cost of counting. */
+    this.program = this.secondsOf({ ...this.allTimes, cpu: this.allTimes.cpu + this.unsampled });
+    /** The seconds that shares are of. */
+    this.whole = focus < 0 ? this.program : this.secondsOf(this.times);
+
+    const calls = (/** @type {Row | Arc} */ it) => it.calls ?? -1;
+    /** The costliest first, here and in `arcs`. */
+    this.functions = [...this.#rows.values()]
+      .filter(({ id }) => about(id).isListed)
+      .sort((a, b) => b.own - a.own || calls(b) - calls(a) || b.total - a.total || a.id - b.id);
+    this.rows = new Map(this.functions.map((row) => [row.id, row]));
+    this.arcs = [...this.#arcs.values()]
+      .filter(({ caller, callee }) => this.rows.has(caller) || this.rows.has(callee))
+      .sort((a, b) => b.seconds - a.seconds || calls(b) - calls(a));
+  }
+
+  /** @param {number} id */
+  isHidden(id) {
+    if (id === this.focus || id === profile.hiddenCode) return false;
+    return this.#hidden.has(id) || (this.isMineOnly && !about(id).isMine);
+  }
+
+  /**
+   * Who is shown as making the calls at a location, and where.
+   * @param {number} site
+   * @returns {import("#hiding").Origin}
+   */
+  originOf(site) {
+    const caller = functionsAt(site).find((id) => !this.isHidden(id));
+    if (caller !== undefined) return { caller, site };
+    const origin = this.origins.get(sure(measured.locations[site])[0]) ?? UNKNOWN;
+    return origin.site < 0 ? origin : this.originOf(origin.site);
+  }
+
+  /** @param {Row} row The mean time of a call, or 0 where times and calls do not belong together. */
+  perCall({ id, calls, total, inherited }) {
+    const isWhole =
+      (this.focus < 0 || this.focus === id) && (!profile.isFocused || about(id).isFocus);
+    return calls && isWhole && total - inherited > 1e-12 ? (total - inherited) / calls : 0;
+  }
+
+  /** @param {number} id Whether its calls were counted. */
+  isCounted(id) {
+    const [{ module, isInstrumented }, { modules, only }] = [about(id), this.#counted];
+    return isInstrumented && modules.has(module) && (only?.has(id) ?? true);
+  }
+
+  /** @param {number} slice */
+  has(slice) {
+    return !this.window || (slice >= this.window[0] && slice <= this.window[1]);
+  }
+
+  /** @param {import("#data").Series} series The sum of its amounts in the window. */
+  sum(series) {
+    let sum = 0;
+    each(series, (slice, amount) => {
+      if (this.has(slice)) sum += amount;
+    });
+    return sum;
+  }
+
+  /** @param {Times} times Those of the chosen metric, added up. */
+  secondsOf(times) {
+    return this.kinds.reduce((sum, kind) => sum + times[kind], 0);
+  }
+
+  /** @param {number} node The seconds of the chosen metric in it and below it. */
+  secondsAt(node) {
+    let sum = 0;
+    for (const kind of this.kinds) sum += this.byNode[kind][node] ?? 0;
+    return sum;
+  }
+
+  /** @param {number} id */
+  callers(id) {
+    return this.arcs.filter((arc) => arc.callee === id);
+  }
+
+  /** @param {number} id */
+  callees(id) {
+    return this.arcs.filter((arc) => arc.caller === id);
+  }
+
+  /** @param {number} id */
+  #row(id) {
+    let row = this.#rows.get(id);
+    if (row) return row;
+    const calls = this.isCounted(id) ? 0 : null;
+    row = {
+      id,
+      calls,
+      own: 0,
+      total: 0,
+      samples: 0,
+      inherited: 0,
+      cpu: 0,
+      blocked: 0,
+      preempted: 0,
+    };
+    this.#rows.set(id, row);
+    return row;
+  }
+
+  /**
+   * @param {number} caller
+   * @param {number} callee
+   */
+  #arc(caller, callee) {
+    let arc = this.#arcs.get(arcKey(caller, callee));
+    if (arc) return arc;
+    arc = { caller, callee, seconds: 0, calls: this.isCounted(callee) ? 0 : null };
+    this.#arcs.set(arcKey(caller, callee), arc);
+    return arc;
+  }
+
+  #addStacks() {
+    const zeros = () => new Float64Array(this.tree.nodes.length);
+    const byNode = { cpu: zeros(), blocked: zeros(), preempted: zeros() };
+    for (const [
+      index,
+      [track, , kind, , nanoseconds, samples, inherited],
+    ] of measured.stacks.entries()) {
+      const seconds = this.tracks.has(track) ? this.sum(nanoseconds) / 1e9 : 0;
+      if (seconds === 0) continue;
+      const [leaf, count] = [sure(this.tree.leaves[index]), this.sum(samples)];
+      this.samples += count;
+      if (kind === "overhead") {
+        this.overhead += seconds;
+        continue;
+      }
+      this.allTimes[kind] += seconds;
+      if (this.inFocus && !this.inFocus[leaf.index]) continue;
+      this.times[kind] += seconds;
+      byNode[kind][leaf.index] = (byNode[kind][leaf.index] ?? 0) + seconds;
+      const row = this.#row(leaf.id);
+      row.samples += count;
+      if (!this.kinds.includes(kind)) continue;
+      row.own += seconds;
+      this.weights[index] = seconds;
+      for (const id of sure(measured.inherited[inherited]))
+        if (!this.isHidden(id)) this.#row(id).inherited += seconds;
+    }
+    return byNode;
+  }
+
+  #addNodes() {
+    for (const { index, id, parent, isOutermost, isOutermostCall } of this.tree.nodes.toReversed())
+      for (const kind of sure(METRICS.wall)) {
+        const [sums, isChosen] = [this.byNode[kind], this.kinds.includes(kind)];
+        const seconds = sums[index] ?? 0;
+        if (seconds === 0 || !parent) continue;
+        sums[parent.index] = (sums[parent.index] ?? 0) + seconds;
+        if (isOutermost) this.#row(id)[kind] += seconds;
+        if (isOutermostCall) this.#arc(parent.id, id).seconds += isChosen ? seconds : 0;
+      }
+    for (const row of this.#rows.values()) row.total = this.secondsOf(row);
+  }
+
+  #addCalls() {
+    let all = 0;
+    /** @type {Arc[]} */
+    const counted = [];
+    for (const [track, site, entry, series] of measured.arcs) {
+      const calls = this.tracks.has(track) ? this.sum(series) : 0;
+      if (calls === 0) continue;
+      const [callee] = sure(measured.locations[entry]);
+      if (this.isCounted(callee)) all += calls;
+      if (this.isHidden(callee)) continue;
+      counted.push({ caller: this.originOf(site).caller, callee, calls, seconds: 0 });
+    }
+    // A count does not say what else was on the stack. So a focus has the arcs that its samples
+    // show, and those of its own function.
+    for (const { caller, callee, calls } of counted) {
+      const isOwn = caller === this.focus || callee === this.focus;
+      if (this.inFocus && !isOwn && !this.#arcs.has(arcKey(caller, callee))) continue;
+      const [arc] = [this.#arc(caller, callee), this.#row(caller), this.#row(callee)];
+      if (arc.calls !== null) arc.calls += calls ?? 0;
+    }
+    for (const { callee, calls } of counted) {
+      const row = this.#rows.get(callee);
+      if (row && row.calls !== null) row.calls += calls ?? 0;
+    }
+    // Calls that come from hidden code are in no other arc, though their time may be.
+    const fromHidden = counted.filter(({ caller }) => caller === profile.hiddenCode);
+    const untraced = new Set(fromHidden.map(({ callee }) => callee));
+    for (const arc of this.#arcs.values()) if (untraced.has(arc.callee)) arc.calls ||= null;
+    for (const [track, id] of this.inFocus ? [] : measured.timings)
+      if (this.tracks.has(track) && !this.isHidden(id)) this.#row(id);
+    return this.#counted.modules.size > 0 ? all : null;
+  }
+
+  #addEstimates() {
+    if (!this.scope.estimates || this.metric !== "cpu") return;
+    for (const [id, cpu] of this.scope.estimates.totals) {
+      const row = Object.assign(this.#row(id), { cpu });
+      row.total = this.secondsOf(row);
+      // It ran, so a gmon file that has no call of it has missed some.
+      row.calls ||= null;
+    }
+    for (const [caller, callee, seconds] of this.scope.estimates.arcs)
+      this.#arc(caller, callee).seconds = seconds;
+  }
+}

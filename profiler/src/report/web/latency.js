@@ -1,0 +1,192 @@
+// How long the calls of the timed functions took, and which were the slowest.
+
+import { clock } from "#clock";
+import { each, measured, profile } from "#data";
+import { blank, byId, fill, html, sure } from "#dom";
+import { slicesOf } from "#figures";
+import { figures, go, state, toFunction, toWindow } from "#state";
+import * as words from "#words";
+
+/**
+ * @typedef {{
+ *   id: number, calls: number, p50: number, p90: number, p99: number, max: number,
+ *   durations: [seconds: number, calls: number][], slowest: number[],
+ * }} Latency `durations` has the shortest first, and `slowest` the longest.
+ */
+
+const SLOWEST = 10;
+const PRECISION = 0.02;
+/** About how many bars the histogram has. */
+const BARS = 48;
+const FIGURES = /** @type {const} */ (["p50", "p90", "p99", "max"]);
+
+const panel = byId("latency");
+/** @type {WeakMap<import("#figures").Figures, Map<number, Latency>>} */
+const summed = new WeakMap();
+
+/**
+ * @param {number} id
+ * @param {Map<number, number>} counts Calls by their nanoseconds.
+ * @returns {Latency}
+ */
+function summarize(id, counts) {
+  const durations = [...counts].sort((a, b) => a[0] - b[0]);
+  for (const entry of durations) entry[0] /= 1e9;
+  const calls = durations.reduce((sum, [, count]) => sum + count, 0);
+  const percentile = (/** @type {number} */ percent) => {
+    let rank = Math.ceil((calls * percent) / 100);
+    for (const [seconds, count] of durations) {
+      rank -= count;
+      if (rank <= 0) return seconds;
+    }
+    return 0;
+  };
+  const isHere = (/** @type {import("#data").SlowCall} */ call) =>
+    call.id === id && figures.tracks.has(call.track) && figures.has(call.slice);
+  // They are in order, the slowest first.
+  const slowest = measured.slowCalls.flatMap((call, at) => (isHere(call) ? [at] : []));
+  // The histogram's durations are rounded, and those of the slowest calls are exact.
+  const [rounded, exact] = [percentile(100), measured.slowCalls[slowest[0] ?? -1]?.seconds ?? 0];
+  const max = Math.abs(exact - rounded) <= PRECISION * rounded ? exact : rounded;
+  const at = (/** @type {number} */ percent) => Math.min(max, percentile(percent));
+  const [p50, p90, p99] = [at(50), at(90), at(99)];
+  return { id, calls, p50, p90, p99, max, durations, slowest: slowest.slice(0, SLOWEST) };
+}
+
+/** The timed functions, over the calls that returned in the chosen threads and window. */
+function latencies() {
+  const known = summed.get(figures);
+  if (known) return known;
+  /** @type {Map<number, Map<number, number>>} */
+  const byFunction = new Map();
+  for (const [track, id, slice, durations] of measured.timings) {
+    const counts = byFunction.get(id) ?? new Map();
+    byFunction.set(id, counts);
+    if (figures.tracks.has(track) && figures.has(slice))
+      each(durations, (length, calls) => counts.set(length, (counts.get(length) ?? 0) + calls));
+  }
+  const all = [...byFunction].map(([id, counts]) => summarize(id, counts));
+  summed.set(figures, new Map(all.sort((a, b) => b.p99 - a.p99).map((it) => [it.id, it])));
+  return sure(summed.get(figures));
+}
+
+/** @param {number} id */
+export function latencyOf(id) {
+  return latencies().get(id);
+}
+
+/** @param {Latency} latency Its calls that never returned. In a window, some return outside it. */
+function untimed({ id, calls }) {
+  const all = figures.rows.get(id)?.calls ?? null;
+  return all === null || figures.window || all < calls ? null : all - calls;
+}
+
+/** @param {Latency} shown */
+function percentiles(shown) {
+  const row = (/** @type {Latency} */ it) =>
+    html("tr", { "aria-selected": String(it === shown) }, [
+      html("td", {}, [words.grouped(it.calls)]),
+      html("td", {}, [words.grouped(untimed(it))]),
+      ...FIGURES.map((figure) => html("td", {}, [words.duration(it[figure])])),
+      html("td", { class: "name" }, [words.link(it.id)]),
+    ]);
+  const headings = ["Timed", "Not timed", "Median", "90%", "99%", "Longest"].map((it) =>
+    html("th", {}, [it]),
+  );
+  return html("div", { id: "percentiles" }, [
+    html("table", {}, [
+      html("thead", {}, [
+        html("tr", {}, [...headings, html("th", { class: "name" }, ["Function"])]),
+      ]),
+      html("tbody", {}, [...latencies().values()].map(row)),
+    ]),
+  ]);
+}
+
+/**
+ * Both axes are logarithmic, so that one slow call shows beside a million quick ones.
+ * @param {Latency} latency
+ */
+function histogram(latency) {
+  const power = (/** @type {number} */ seconds) => Math.log10(Math.max(seconds, 1e-9));
+  const low = Math.floor(power(Math.min(sure(latency.durations[0])[0], latency.max)));
+  const decades =
+    Math.floor(power(Math.max(sure(latency.durations.at(-1))[0], latency.max))) + 1 - low;
+  const perDecade = Math.max(4, Math.round(BARS / decades));
+  const counts = new Array(decades * perDecade).fill(0);
+  for (const [seconds, calls] of latency.durations)
+    counts[Math.floor((power(seconds) - low) * perDecade)] += calls;
+  const height = (/** @type {number} */ calls) =>
+    calls && (0.4 + Math.log10(calls)) / (0.4 + Math.log10(Math.max(...counts)));
+  const edge = (/** @type {number} */ bar) => words.duration(10 ** (low + bar / perDecade));
+  const bars = counts.map((calls, bar) => {
+    const title = `${words.quantity(calls, "call")} from ${edge(bar)} to ${edge(bar + 1)}`;
+    const pointerenter = () => fill(byId("pointed"), [title]);
+    return html("div", { title, pointerenter, style: words.meter(height(calls)) });
+  });
+  const left = (/** @type {number} */ seconds) =>
+    `left: ${(100 * (power(seconds) - low)) / decades}%`;
+  const marks = /** @type {const} */ ([
+    ["p50", "median"],
+    ["p99", "99%"],
+  ]).map(([figure, text]) =>
+    html("span", { class: `mark ${figure}`, style: left(latency[figure]) }, [text]),
+  );
+  const axis = Array.from({ length: decades + 1 }, (_, at) => 10 ** (low + at)).map((seconds) =>
+    html("span", { class: "tick", style: left(seconds) }, [words.duration(seconds, 0)]),
+  );
+  const attributes = { id: "histogram", role: "img", "aria-label": "Calls by their length" };
+  return html("div", attributes, [...bars, ...marks, ...axis]);
+}
+
+/** @param {number} call Shows its thread, while it lasted, with its function on the stack. */
+function inspect(call) {
+  const { id, track, start, seconds } = sure(measured.slowCalls[call]);
+  go({
+    ...toFunction(id),
+    ...toWindow(slicesOf(start, start + seconds)),
+    call,
+    scope: sure(measured.tracks[track]).scope,
+    focus: id,
+    metric: profile.hasWaits ? "wall" : "cpu",
+    view: "flame",
+    zoom: "",
+    search: "",
+  });
+  byId("flame").focus({ preventScroll: true });
+}
+
+/** @param {Latency} latency */
+function slowest({ slowest }) {
+  const row = (/** @type {number} */ call) => {
+    const { start, seconds, thread } = sure(measured.slowCalls[call]);
+    const attributes = {
+      type: "button",
+      title: "Show what it was doing",
+      click: () => inspect(call),
+    };
+    return html("button", attributes, [
+      html("b", {}, [words.duration(seconds)]),
+      html("span", {}, [`at ${clock(start, "exact")}`]),
+      html("small", {}, [thread]),
+    ]);
+  };
+  const isPart = figures.window !== null;
+  const heading = isPart
+    ? "Each thread's ten slowest that are in this window"
+    : "The slowest calls";
+  return html("div", { id: "slowest" }, [html("h3", {}, [heading]), ...slowest.map(row)]);
+}
+
+export function drawLatency() {
+  const shown = latencyOf(state.selected) ?? sure([...latencies().values()][0]);
+  const hadFocus = panel.contains(document.activeElement);
+  const rest =
+    shown.calls > 0 ? [histogram(shown), slowest(shown)] : [blank("No timed call returned here.")];
+  fill(panel, [percentiles(shown), ...rest]);
+  if (hadFocus) panel.focus({ preventScroll: true });
+  return {
+    tools: [],
+    hint: "Wall time from entry to return, on logarithmic axes. Click a slow call to see what it was doing.",
+  };
+}
