@@ -101,7 +101,7 @@ impl Side {
         (filter, steering): (&Filter, &Steering),
         inlines: bool,
     ) -> Result<Side> {
-        let chosen = filter.select_threads(&profile)?;
+        let chosen = Selection { window, ..filter.select_threads(&profile)? };
         let focus = steering.apply(&mut profile, &chosen, inlines);
         let key = |function: &Function| {
             let module = shared.get(lasting_name(&profile[function.module]));
@@ -117,7 +117,8 @@ impl Side {
             let inlined = location.lines.iter_mut().map(|line| &mut line.function);
             inlined.chain([&mut location.function]).for_each(|id| *id = stand_ins[id.index()]);
         }
-        let selection = Selection { window, focus, ..filter.select_threads(&profile)? };
+        let selection =
+            Selection { window: chosen.window, focus, ..filter.select_threads(&profile)? };
         let totals = Totals::of(&profile, &selection, inlines);
         let spread = Spread::of(&profile, &selection, inlines);
         let latencies =

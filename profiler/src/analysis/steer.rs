@@ -73,9 +73,10 @@ impl Steering {
             Selection::keep_stacks(profile, |id| focus[id.index()]);
             notes.push(format!(
                 "Only the time with {} on the stack is here, out of the program's {whole:.3} s of \
-                 {}. Counts of calls stay those of the whole run.",
+                 {}. Counts of calls stay those of the whole {}.",
                 self.focus.join(" or "),
-                chosen.metric.noun()
+                chosen.metric.noun(),
+                if chosen.window.is_some() { "window" } else { "run" }
             ));
         }
         if !self.hide.is_empty() {

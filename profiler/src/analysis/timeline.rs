@@ -14,8 +14,7 @@ const MOST_SLICES: u64 = 256;
 /// Runs may differ in their starts and in the lengths of their slices. The line's own slices are at
 /// least as long as any of theirs, and each of theirs goes whole to the one that holds its middle.
 pub struct Timeline {
-    pub origin_unix_ns: u64,
-    /// In nanoseconds from the origin. Where no run was going on, there is a gap.
+    /// In nanoseconds from [`Selection::origin_unix_ns`]. Where no run was going on, there is a gap.
     pub slices: Vec<Range<u64>>,
     /// The length of a slice that no run begins or ends in.
     pub slice_ns: u64,
@@ -83,7 +82,6 @@ impl Timeline {
             (0..run.slices()).map(place).collect()
         };
         Some(Timeline {
-            origin_unix_ns,
             slice_ns: step,
             places: ids.iter().map(|&id| (id, places(&profile[id]))).collect(),
             slices: cells.into_values().collect(),

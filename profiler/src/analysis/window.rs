@@ -9,8 +9,8 @@ use anyhow::{Result, bail, ensure};
 use super::{Selection, slices};
 use crate::profile::{Profile, Run, Series};
 
-const NO_TIMELINE: &str = "no timeline, so --from and --to cannot choose a part of it\n  A gmon file \
-                           has none, and neither has a profile from an older arcprof.";
+const NO_TIMELINE: &str = "no timeline, so --from and --to cannot choose a part of it\n  A gmon \
+                           file has none, and neither has a profile from an older arcprof.";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
@@ -62,7 +62,8 @@ impl Window {
         );
         if self.late_ns > 0 {
             note += &format!(
-                " At an edge of it the counters were read {} late, so the calls of that time are before the edge.",
+                " At an edge of it the counters were read {} late, so the calls of that time are \
+                 before the edge.",
                 seconds(self.late_ns)
             );
         }

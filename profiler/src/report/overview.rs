@@ -92,11 +92,12 @@ impl Overview<'_> {
         }
         if all.truncated_seconds > 0.01 * all.program_seconds().max(0.5) {
             notes.push(format!(
-                "{:.3} s ({}) was in stacks that could not be followed to their start, so the totals of \
-                 outer callers are too low by up to that much. Build with -fno-omit-frame-pointer, and \
-                 for deep recursion raise kernel.perf_event_max_stack.",
+                "{:.3} s ({}) was in stacks that could not be followed to their start, so the \
+                 totals of outer callers are too low by up to that much. Build with \
+                 -fno-omit-frame-pointer, and for deep recursion raise \
+                 kernel.perf_event_max_stack.",
                 all.truncated_seconds,
- percent(all.truncated_seconds, all.program_seconds())
+                percent(all.truncated_seconds, all.program_seconds())
             ));
         }
         notes.extend(all.notes.iter().cloned());

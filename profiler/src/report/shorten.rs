@@ -41,7 +41,9 @@ fn stem(scope: &Scope) -> String {
 /// The scopes without their types. The call of a lambda goes by the lambda's own name.
 fn stems(signature: &Signature) -> Vec<String> {
     let mut stems = Vec::from_iter(signature.scopes.iter().map(stem));
-    if matches!(&stems[..], [.., lambda, call] if lambda.starts_with("{lambda") && call == "operator()")
+    if let [.., lambda, call] = &stems[..]
+        && lambda.starts_with("{lambda")
+        && call == "operator()"
     {
         stems.pop();
     }
@@ -165,6 +167,8 @@ mod tests {
     use super::*;
     use crate::profile::generate::seeded;
 
+    const ALIKE: &str = r"(n::)?(long_[ab]_class|c)(<[ab]>)?::(long_[ab]_method|f)\([ab]\)";
+
     #[test]
     fn a_long_name_loses_its_least_telling_parts_first() {
         let name = "std::vector<int, std::allocator<int>>::push_back(int const&)";
@@ -202,7 +206,7 @@ mod tests {
 
         #[test]
         fn different_names_never_look_alike(
-            names in btree_set(r"(n::)?(long_[ab]_class|c)(<[ab]>)?::(long_[ab]_method|f)\([ab]\)", 30),
+            names in btree_set(ALIKE, 30),
             width in 12..40_usize,
         ) {
             let shortener = Shortener::new(names.iter().map(|name| (&**name, false)));

@@ -177,8 +177,8 @@ impl Text<'_> {
         table.write(out, layout)?;
         if let count @ 1.. = all.iter().filter_map(untimed).sum() {
             let text = format!(
-                "Counted and not timed: {}. Such a call ended in an exception or a jump, or had not \
-                 returned by the end.",
+                "Counted and not timed: {}. Such a call ended in an exception or a jump, or had \
+                 not returned by the end.",
                 quantity(count, "call")
             );
             writeln!(out, "{}", textwrap::fill(&text, layout.width.min(100)))?;

@@ -215,7 +215,8 @@ proptest! {
         old in profiles(), mut new in profiles(),
     ) {
         new.runs[0].chosen = vec!["f[01]".into()];
-        let comparison = diff::Comparison::of([(old, None), (new, None)], &Filter::default(), &Steering::default(), false).unwrap();
+        let (sides, filter) = ([(old, None), (new, None)], Filter::default());
+        let comparison = diff::Comparison::of(sides, &filter, &Steering::default(), false).unwrap();
         for change in &comparison.functions {
             let is_chosen = ["f0()", "f1()"].contains(&&*change.name);
             prop_assert_eq!(change.calls.0.map(|it| it.is_some()), [true, is_chosen]);

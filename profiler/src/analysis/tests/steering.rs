@@ -35,17 +35,23 @@ proptest! {
 
     #[test]
     fn a_focus_has_its_functions_time_and_all_the_calls(profile in profiles(), number in 0..6_u32) {
-        let (before, after) = (whole(&profile), whole(&steered(&profile, &[format!("f{number}")], &[])));
+        let (before, after) =
+            (whole(&profile), whole(&steered(&profile, &[format!("f{number}")], &[])));
         let total = row(&before, FunctionId(number)).map_or(0.0, |row| row.total_seconds);
         prop_assert!(close(after.program_seconds(), total));
         prop_assert_eq!(after.calls, before.calls);
     }
 
     #[test]
-    fn hiding_changes_no_total_and_no_count_of_the_rest(profile in profiles(), pattern in r"f\[[0-5]{1,4}\]") {
+    fn hiding_changes_no_total_and_no_count_of_the_rest(
+        profile in profiles(), pattern in r"f\[[0-5]{1,4}\]",
+    ) {
         let hidden = matching(&profile, std::slice::from_ref(&pattern));
         let (before, after) = (whole(&profile), whole(&steered(&profile, &[], &[pattern])));
-        prop_assert!(close(after.functions.iter().map(|row| row.self_seconds).sum(), before.function_seconds()));
+        prop_assert!(close(
+            after.functions.iter().map(|row| row.self_seconds).sum(),
+            before.function_seconds()
+        ));
         for old in &before.functions {
             let new = row(&after, old.id);
             prop_assert!(new.is_none() || !hidden[old.id.index()]);
@@ -57,12 +63,21 @@ proptest! {
     }
 
     #[test]
-    fn a_call_from_hidden_code_goes_to_a_caller_only_if_no_other_can_have_led_there(mut profile in profiles()) {
+    fn a_call_from_hidden_code_goes_to_a_caller_only_if_no_other_can_have_led_there(
+        mut profile in profiles(),
+    ) {
         let callers = |profile: &mut Profile, arcs: &[(u32, u32)]| {
-            let arc = |&(from, to): &(u32, u32)| Calls { caller: LocationId(from), callee: LocationId(to), count: 5, ..Calls::default() };
+            let arc = |&(from, to): &(u32, u32)| Calls {
+                caller: LocationId(from),
+                callee: LocationId(to),
+                count: 5,
+                ..Calls::default()
+            };
             profile.arcs = arcs.iter().map(arc).collect();
             let after = steered(profile, &[], &["f[23]".into()]);
-            Vec::from_iter(whole(&after).arcs.iter().map(|it| (after[it.caller].name.clone(), it.calls)))
+            Vec::from_iter(
+                whole(&after).arcs.iter().map(|it| (after[it.caller].name.clone(), it.calls)),
+            )
         };
         (profile.frames, profile.stacks, profile.waits) = Default::default();
         let chain = [(0, 2), (2, 3), (3, 2), (3, 4)];
@@ -80,7 +95,9 @@ proptest! {
         let mut path = Vec::new();
         for branch in tree(&profile, &Selection::default(), false, 0.0).1 {
             path.truncate(branch.depth);
-            if let (Some(&Step::Function(caller)), Step::Function(callee)) = (path.last(), branch.step) {
+            if let (Some(&Step::Function(caller)), Step::Function(callee)) =
+                (path.last(), branch.step)
+            {
                 prop_assert!(arcs.contains(&(caller, callee)));
             }
             path.push(branch.step);

@@ -72,7 +72,9 @@ proptest! {
             prop_assert_eq!((found.calls, found.wait_ns), (truth.calls, truth.wait_ns));
             prop_assert!(found.cpu_ns.abs_diff(truth.cpu_ns) < 100);
         }
-        let slowest = |profile, selection| Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest);
+        let slowest = |profile, selection| {
+            Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest)
+        };
         let all = Selection::default();
         for call in slowest(&part, &selection).filter(|call| call.start_ns.is_some()) {
             prop_assert!(slowest(&profile, &all).any(|it| it == call));
@@ -90,7 +92,10 @@ proptest! {
         let activity = timeline.activity(&profile, &all);
         let sum = |figure: fn(&timeline::Activity) -> u64| activity.iter().map(figure).sum::<u64>();
         let [cpu, _, waited, calls, _] = sums(&profile);
-        prop_assert_eq!([sum(|it| it.cpu_ns), sum(|it| it.wait_ns), sum(|it| it.calls)], [cpu, waited, calls]);
+        prop_assert_eq!(
+            [sum(|it| it.cpu_ns), sum(|it| it.wait_ns), sum(|it| it.calls)],
+            [cpu, waited, calls]
+        );
         for row in whole(&profile).functions {
             let seconds = timeline.functions(&profile, &all, false, &[row.id]);
             prop_assert!(close(seconds[0].iter().sum(), row.total_seconds));
@@ -117,11 +122,16 @@ proptest! {
     #[test]
     fn wall_time_is_cpu_time_and_waiting(profile in profiles()) {
         let [cpu, wait, wall] = [Metric::Cpu, Metric::Wait, Metric::Wall].map(|metric| {
-            Totals::of(&profile, &Selection::default().with_metric(&profile, metric).unwrap(), false)
+            Totals::of(
+                &profile,
+                &Selection::default().with_metric(&profile, metric).unwrap(),
+                false,
+            )
         });
         prop_assert!(close(wait.program_seconds(), sums(&profile)[2] as f64 / 1e9));
         for row in &wall.functions {
-            let [cpu, wait] = [&cpu, &wait].map(|all| all.functions.iter().find(|it| it.id == row.id));
+            let [cpu, wait] =
+                [&cpu, &wait].map(|all| all.functions.iter().find(|it| it.id == row.id));
             let (cpu, waited) = (cpu.unwrap(), wait.map_or(0.0, |it| it.total_seconds));
             prop_assert!(close(cpu.total_waited.seconds, waited));
             prop_assert!(close(row.total_seconds, cpu.total_seconds + waited));

@@ -83,8 +83,8 @@ impl Inputs {
                         .1
                 }
                 (Contents::Gmon(..), _) if !is_whole => bail!(
-                    "{} is a gmon file, which has no timeline and no stacks\n  --from, --to, --focus \
-                     and --hide need a profile from `arcprof record`.",
+                    "{} is a gmon file, which has no timeline and no stacks\n  --from, --to, \
+                     --focus and --hide need a profile from `arcprof record`.",
                     path.display()
                 ),
                 (Contents::Gmon(..), None) => {

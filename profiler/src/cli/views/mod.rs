@@ -66,7 +66,8 @@ impl Input {
     ) -> Result<(Profile, Selection)> {
         let Filters { filter, steering, .. } = &self.filters;
         let Reading { mut profile, window } = reading;
-        let chosen = filter.select_threads(&profile)?.with_metric(&profile, metric)?;
+        let threads = filter.select_threads(&profile)?.with_metric(&profile, metric)?;
+        let chosen = Selection { window: window.clone(), ..threads };
         steering.check(&[&profile])?;
         let focus = steering.apply(&mut profile, &chosen, inlines);
         let selection = Selection { window, focus, metric, ..filter.select(&profile, inlines)? };
