@@ -122,8 +122,8 @@ impl<'a> Detours<'a> {
         };
         // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
         let mut ends =
-            code.take_while(is_padding).map(|it| it.next_ip()).filter(|end| end % 8 == 0);
-        if start % 16 == 0 { start } else { ends.next().unwrap_or(start) }
+            code.take_while(is_padding).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
+        if start.is_multiple_of(16) { start } else { ends.next().unwrap_or(start) }
     }
 
     /// The index of the function with this instruction, which then has a listing, and its index in that.
