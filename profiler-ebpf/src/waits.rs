@@ -69,7 +69,11 @@ fn save_registers(context: *mut c_void, saved: &mut WaitStack) -> bool {
 #[inline(always)]
 fn save_stack(context: *mut c_void, saved: &mut WaitStack) {
     let has_registers = save_registers(context, saved);
-    (saved.chain_bytes, saved.stack_bytes) = (0, 0);
+    // SAFETY: both are of a map's value. Plain stores would become a loop over their bytes.
+    unsafe {
+        write_volatile(&mut saved.chain_bytes, 0);
+        write_volatile(&mut saved.stack_bytes, 0);
+    }
     if !has_registers {
         return;
     }
@@ -114,14 +118,15 @@ fn send_with_stack(task: u64, wait: &Wait) -> Option<()> {
     const FULL: u64 = 12 << 20;
     // SAFETY: a map's value lives until the program returns.
     let saved = unsafe { &mut *WAIT_STACKS.get_ptr_mut(task)? };
-    let bytes = saved.stack_bytes;
-    if wait.pid == 0
-        || bytes > size_of_val(&saved.stack) as u64
-        || WAITS.query(BPF_RB_AVAIL_DATA.into()) > FULL
-    {
+    if wait.pid == 0 || WAITS.query(BPF_RB_AVAIL_DATA.into()) > FULL {
         return None;
     }
     saved.wait = *wait;
+    // SAFETY: it is of that value. An old verifier forgets the bound unless the number is read just before.
+    let bytes = unsafe { read_volatile(&saved.stack_bytes) };
+    if bytes > size_of_val(&saved.stack) as u64 {
+        return None;
+    }
     let (ring, size) = (&raw const WAITS, offset_of!(WaitStack, stack) as u64 + bytes);
     // SAFETY: the value has that many bytes.
     let error = unsafe {
@@ -194,6 +199,18 @@ pub fn on_seen_running(task: u64) {
     }
 }
 
+/// How much a wait of this length is to stand for. A short one goes into the sum, and stands for a period
+/// whenever that has one.
+#[inline(always)]
+fn share(length: u64, sum: &mut u64, period: u64) -> u64 {
+    if length >= period {
+        return length;
+    }
+    let amount = if *sum + length >= period { period } else { 0 };
+    *sum = *sum + length - amount;
+    amount
+}
+
 /// Ends the thread's wait at `time`, if it has one.
 #[inline(always)]
 fn come_back(task: u64, waiter: &mut Waiter, time: u64, now: u64) -> Option<()> {
@@ -201,23 +218,12 @@ fn come_back(task: u64, waiter: &mut Waiter, time: u64, now: u64) -> Option<()> 
     // A thread that nobody has woken could run all along.
     let woken = waiter.woken.max(since).min(time);
     let period = waiter.period.min(*WAIT_CELLS.get(abi::WAIT_PERIOD)?);
-    let mut wait = Wait {
-        time: now,
-        ends: [woken, time],
-        pid: waiter.pid,
-        tid: waiter.tid,
-        ..Wait::default()
-    };
-    let lengths = [woken.saturating_sub(since), time - woken];
-    for ((length, sum), amount) in lengths.into_iter().zip(&mut waiter.sums).zip(&mut wait.amounts)
-    {
-        *amount = match length >= period {
-            true => length,
-            false if *sum + length >= period => period,
-            false => 0,
-        };
-        *sum = *sum + length - *amount;
-    }
+    let amounts = [
+        share(woken.saturating_sub(since), &mut waiter.sums[0], period),
+        share(time - woken, &mut waiter.sums[1], period),
+    ];
+    let (pid, tid) = (waiter.pid, waiter.tid);
+    let wait = Wait { time: now, ends: [woken, time], amounts, pid, tid, first_run: 0 };
     if wait.amounts[0] | wait.amounts[1] != 0 {
         waiter.period = 2 * period;
         if send_with_stack(task, &wait).is_none() {

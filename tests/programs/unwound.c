@@ -16,6 +16,7 @@ static char *tried[1 << 16];
 static int text_count, ours, failures, is_attached;
 static volatile int is_over;
 static void *in_main;
+static char *mcount;
 
 UNCOUNTED static int copy_text(struct dl_phdr_info *object, size_t size, void *unused) {
   int file = open(*object->dlpi_name ? object->dlpi_name : "/proc/self/exe", O_RDONLY);
@@ -45,8 +46,6 @@ UNCOUNTED static void on_step(int number, siginfo_t *details, void *context) {
   for (int i = backtrace(frames, 64); i--;) reaches_main |= frames[i] == in_main;
 #if __GLIBC_MINOR__ < 20
   /* No unwinder gets past this glibc's own mcount, which calls the agent in a running process. */
-  char *mcount;
-  __asm__("mov _mcount@GOTPCREL(%%rip), %0" : "=r"(mcount));
   for (int i = backtrace(frames, 64); is_attached && i--;)
     reaches_main |= (size_t)((char *)frames[i] - mcount) < 256;
 #endif
@@ -65,6 +64,8 @@ UNCOUNTED KEEP void step_through(void) {
 UNCOUNTED int main(int argc, char **argv) {
   struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO};
   sigaction(SIGTRAP, &action, 0);
+  /* Before an attach can change the slot. */
+  __asm__ volatile("mov _mcount@GOTPCREL(%%rip), %0" : "=r"(mcount));
   prepare(argc, argv);
   is_attached = argc > 1;
   /* The first backtrace loads the unwinder, which a signal handler may not do. */

@@ -10,7 +10,7 @@ fn each_language_gets_its_own_spelling() {
         ("_ZN4grid4stepEv@plt", "grid::step()@plt"),
         ("_ZSt10_ConstructIiJEEvPT_DpOT0_", "void std::_Construct<int>(int*)"),
         ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
-        ("_RNvCs1234_5crate4work", "crate::work"),
+        ("_RNvCs1234_5mixer4work", "mixer::work"),
         ("__mesh_MOD_refine", "mesh::refine"),
         ("__mesh.inner_MOD_refine", "mesh::inner::refine"),
         ("_D4mesh6refineFiAyaZv", "mesh.refine(int, immutable(char)[])"),
