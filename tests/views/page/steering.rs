@@ -15,15 +15,23 @@ fn one_click_leaves_only_my_code_and_another_only_a_functions_time() {
         assert_says(&page.text(NAMES), "std::");
         page.click("#mine", "");
         let names = page.texts(NAMES);
-        let is_mine = |name: &String| name.starts_with("office::") || name.starts_with(['m', '[']);
-        assert!(names.len() >= 10 && names.iter().all(is_mine), "{names:?}");
+        let count = |part: &str| names.iter().filter(|name| name.contains(part)).count();
+        assert_eq!(
+            ["office::", "std::", "__gnu_cxx", "libc.so"].map(count),
+            [9, 0, 0, 0],
+            "{names:?}"
+        );
         select(page, "Cabinet<int");
         let own = report.seconds(tidy, "total_seconds")
             - report.seconds("office::precedes(int, int)", "total_seconds");
         assert_near(figure(page, "Self"), own, 0.0031);
         select(page, "precedes");
         assert_eq!(figure(page, "Calls"), compared as f64);
-        assert!(page.texts("#callers tbody .name").iter().all(|it| it.contains("Cabinet::tidy")));
+        let callers = page.texts("#callers tbody .name");
+        assert!(
+            callers.len() == 2 && callers.iter().all(|it| it.contains("Cabinet::tidy")),
+            "{callers:?}"
+        );
 
         select(page, "office::clerk");
         page.click("#detail button", "Focus");

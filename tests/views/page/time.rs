@@ -49,6 +49,23 @@ fn every_view_follows_a_drag_across_the_timeline_and_the_keyboard() {
 }
 
 #[test]
+fn a_pause_between_runs_takes_little_of_the_timeline() {
+    let folder = folder();
+    folder.build("ladder", "").build("recursion", "").run(
+        "mkdir all && arcprof record -o all/1.arcprof ./ladder && sleep 1 \
+         && arcprof record -o all/2.arcprof ./recursion",
+    );
+    read(&folder, "all", |page| {
+        let ([left, _, width, _], pause) = (page.place("#plot", ""), page.place(".pause", ""));
+        assert!(pause[2] < 0.06 * width);
+        page.drag("#plot", (pause[0] + pause[2] + 2.0 - left) / width, 1.005);
+        assert!(!page.text(NAMES).contains("descend"));
+        select(page, "bottom");
+        assert_eq!(figure(page, "Calls"), 20.0);
+    });
+}
+
+#[test]
 fn waiting_is_shown_where_it_was_and_starts_as_the_metric_says() {
     needs_root();
     let folder = folder();

@@ -7,6 +7,8 @@ use crate::report::shorten::{least_width, shorten};
 
 /// The columns of a label, unless names are never to be shortened.
 const WIDTH: usize = 72;
+/// A name with any of these is shortened even if it fits.
+const CLUTTER: [&str; 4] = ["<", "[abi:", " [clone ", "(anonymous namespace)"];
 
 pub struct Labels<'a> {
     profile: &'a Profile,
@@ -27,7 +29,8 @@ impl<'a> Labels<'a> {
         if self.is_wide {
             return shorten(name, usize::MAX);
         }
-        let width = if name.contains('<') { WIDTH.min(name.len() - 1) } else { WIDTH };
+        let has_clutter = CLUTTER.iter().any(|it| name.contains(it));
+        let width = if has_clutter { WIDTH.min(name.len() - 1) } else { WIDTH };
         let label = shorten(name, width).replace("<…>", "");
         // The suffix of a clone is cut only where it follows parameters.
         let suffix = if name.contains('(') { 0 } else { Signature::of(name).clone.len() };

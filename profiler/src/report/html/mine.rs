@@ -5,8 +5,8 @@ use rustc_hash::FxHashSet;
 use crate::analysis::matching;
 use crate::profile::{Choice, Module, Profile};
 
-/// The names of standard libraries, and those that C and C++ reserve for them.
-const STANDARD_NAMES: [&str; 9] = [
+/// The names of standard libraries, and of the code that a toolchain adds to every program.
+const STANDARD_NAMES: [&str; 14] = [
     "std::*",
     "__gnu_cxx::*",
     "__cxxabiv1::*",
@@ -15,7 +15,12 @@ const STANDARD_NAMES: [&str; 9] = [
     "operator new*",
     "operator delete*",
     "__libc_*",
+    "__do_global_*",
+    "*register_tm_clones",
     "_start",
+    "_init",
+    "_fini",
+    "*@plt",
 ];
 /// These are nobody's own, even when their calls were counted.
 const RUNTIMES: [&str; 10] = [

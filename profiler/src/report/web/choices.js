@@ -1,6 +1,6 @@
 // The controls that decide the figures, and the reminders of what has been chosen.
 
-import { clock } from "#clock";
+import { beginning } from "#clock";
 import { measured, profile } from "#data";
 import { button, byId, fill, html, sure } from "#dom";
 import { chooseScope, FIGURES, figures, go, state, toWindow, watch } from "#state";
@@ -54,7 +54,7 @@ function chip(text, undo) {
 function caveat() {
   const call = measured.slowCalls[state.call];
   if (call) {
-    const what = `The call took ${words.duration(call.seconds)}, from ${clock(call.start, "exact")}.`;
+    const what = `The call began ${beginning(call.start)}, and took ${words.duration(call.seconds)}.`;
     const waits = profile.hasWaits ? "" : " Record with --waits to see where it waited.";
     return `${what} Other calls in these slices are included.${waits}`;
   }

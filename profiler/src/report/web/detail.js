@@ -65,7 +65,6 @@ function describe(row) {
   }
   const isSampled = figures.metric === "cpu" && row.samples > 0;
   const error = isSampled ? ` ± ${words.seconds((1.96 * row.own) / Math.sqrt(row.samples))}` : "";
-  const latency = latencyOf(row.id);
   const pairs = [
     ["Self", `${words.seconds(row.own)} s${error}`],
     ["Total", words.inclusive(words.secondsAndPercent(row.total))],
@@ -73,7 +72,6 @@ function describe(row) {
     ...(figures.metric === "cpu" ? [] : [["CPU", `${words.seconds(row.cpu)} s`]]),
     ...(profile.hasWaits ? [["Blocked", `${words.seconds(row.blocked)} s`]] : []),
     ...(profile.hasWaits ? [["Preempted", `${words.seconds(row.preempted)} s`]] : []),
-    ...(latency?.calls ? [["p99", words.duration(latency.p99)]] : []),
   ];
   const pair = (/** @type {string[]} */ [term, value]) =>
     html("div", { class: "figure" }, [html("dt", {}, [term]), html("dd", {}, [value])]);
@@ -97,11 +95,16 @@ export function hideSelected() {
 }
 
 function actions() {
+  const latency = latencyOf(state.selected);
   const disabled = !canSteer() && "";
   const why = (/** @type {string} */ use) => (figures.isEstimated ? words.NEEDS_STACKS : use);
   return [
-    latencyOf(state.selected) &&
-      button("Latency", () => go({ view: "latency" }), { title: "How long its calls took (5)" }),
+    latency &&
+      button(
+        latency.calls ? `99%: ${words.duration(latency.p99)}` : "Latency",
+        () => go({ view: "latency" }),
+        { title: "How long its calls took (5)" },
+      ),
     button("Focus", toggleFocus, {
       disabled,
       title: why("Only the time with this function on the stack (o)"),

@@ -14,6 +14,7 @@ import * as words from "#words";
 const HEIGHT = 19;
 const CHARACTER = 6.7;
 const PADDING = 7;
+const MARGIN = 8;
 const NARROWEST = 1.5;
 /** How many callers of the zoomed bar are named above it. */
 const CALLERS = 4;
@@ -158,7 +159,7 @@ function draw() {
     return fill(panel, [blank(`${what} here.`)]);
   }
   const [top, found] = [zoomed, new Set(matches)];
-  const pixels = panel.clientWidth - 16;
+  const pixels = panel.clientWidth - 2 * MARGIN;
   const isSeen = (/** @type {Bar} */ it) => it.seconds * pixels >= NARROWEST * top.seconds;
   // However narrow a match is, it is drawn, and so is the way to it.
   const wanted = new Set([...matches.slice(0, 200), sure(cursor).bar].flatMap(pathTo));
@@ -172,7 +173,8 @@ function draw() {
   }
   const height = (sure(waiting.at(-1)).depth - top.depth + 1) * HEIGHT;
   fill(panel, [trail(found), html("div", { class: "bars", style: `height: ${height}px` }, drawn)]);
-  if (scrolledFor !== top) panel.scrollTo(0, state.zoom ? 0 : trunk(top) * HEIGHT);
+  const skipped = state.zoom ? 0 : trunk(top);
+  if (scrolledFor !== top) panel.scrollTo(0, skipped && skipped * HEIGHT + MARGIN - 1);
   scrolledFor = top;
   if (cursor?.bar !== top) reveal(panel, panel.querySelector(".bars .cursor"), 2 * HEIGHT);
 }

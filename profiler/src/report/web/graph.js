@@ -113,6 +113,13 @@ function picture({ functions, arcs, detours }) {
     return svg("g", { class: classes, style: words.meter(strength) }, [
       svg("path", { class: "line", d: line, "stroke-width": 1.2 + 4 * strength }),
       svg("path", { class: "head", d: head }),
+      lines.length > 0 &&
+        svg("rect", {
+          x: label.x - label.width / 2,
+          y: label.y - label.height / 2,
+          width: label.width,
+          height: label.height,
+        }),
       ...caption(label, lines),
     ]);
   });

@@ -1,6 +1,6 @@
 // How long the calls of the timed functions took, and which were the slowest.
 
-import { clock } from "#clock";
+import { beginning } from "#clock";
 import { each, measured, profile } from "#data";
 import { blank, byId, fill, html, sure } from "#dom";
 import { slicesOf } from "#figures";
@@ -167,7 +167,7 @@ function slowest({ slowest }) {
     };
     return html("button", attributes, [
       html("b", {}, [words.duration(seconds)]),
-      html("span", {}, [`at ${clock(start, "exact")}`]),
+      html("span", {}, [beginning(start)]),
       html("small", {}, [thread]),
     ]);
   };

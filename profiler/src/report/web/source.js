@@ -110,7 +110,7 @@ function passages(lines) {
 function whyNone() {
   if (state.selected < 0 || !about(state.selected).isListed) return "No function is listed here.";
   return figures.rows.has(state.selected)
-    ? "The profile has no source lines for this function. Build it with -g, and record again."
+    ? "The profile has no source lines for this function. Build it with -g, and record again. The daemon leaves lines out without its setting source-lines, and arcprof symbolize can add them."
     : "This function has no time and no calls in what is chosen.";
 }
 

@@ -1,6 +1,6 @@
 // The strip of each thread's time and calls, in which the reader chooses a window.
 
-import { clock, ticks } from "#clock";
+import { across, clock, pauses, ticks } from "#clock";
 import { each, measured, profile } from "#data";
 import { byId, fill, html, onKey, sure, svg } from "#dom";
 import { adjust, chooseScope, FIGURES, figures, go, state, toWindow, watch } from "#state";
@@ -14,24 +14,22 @@ import * as words from "#words";
 
 /** Threads past these share the last lane. */
 const LANES = 32;
+/** The least height of a lane, in pixels. */
+const LOWEST = 16;
 /** How near to an edge of the window a drag must start to move that edge, in pixels. */
 const GRIP = 5;
 /** If the views take longer than this to follow a drag, in milliseconds, they wait for its end. */
-const QUICK = 60;
+const QUICK = 150;
 
 const { slices } = profile;
-const [START, END] = [slices[0]?.[0] ?? 0, slices.at(-1)?.[1] ?? 0];
+/** The left and the right of each slice, in percent. */
+const PLACES = slices.map(([start, end]) => /** @type {const} */ ([across(start), across(end)]));
 const LONGEST = Math.max(...slices.map(([start, end]) => end - start));
 const plot = byId("plot");
 /** @type {Lane[]} */
 let lanes = [];
 /** The end of the window that stays while the keyboard moves the other. */
 let anchor = 0;
-
-/** @param {number} time Its place, in percent of the width. */
-function across(time) {
-  return (100 * (time - START)) / (END - START || 1);
-}
 
 /** @returns {Sums} */
 function zeros() {
@@ -107,11 +105,9 @@ function peak(layers) {
  * @param {number} top The rate that fills the lane.
  */
 function steps(kind, rates, top) {
-  const corners = slices.flatMap(([start, end], slice) => {
-    const y = (100 - 100 * Math.min(1, words.share(sure(rates[slice]), top))).toFixed(2);
-    const gap = (slices[slice + 1]?.[0] ?? end) > end + 1e-6;
-    const [left, right] = [across(start).toFixed(3), across(end).toFixed(3)];
-    return `H${left}V${y}H${right}${gap ? "V100" : ""}`;
+  const corners = PLACES.map(([left, right], slice) => {
+    const y = 100 - 100 * Math.min(1, words.share(sure(rates[slice]), top));
+    return `H${left.toFixed(3)}V${y.toFixed(2)}H${right.toFixed(3)}`;
   });
   return svg("path", { class: kind, d: `M0 100${corners.join("")}V100` });
 }
@@ -125,25 +121,52 @@ function label({ tracks }) {
   }
   const text = [html("b", {}, [track.name]), html("small", {}, [` ${track.detail}`])];
   const title = `${track.name}, ${track.detail}`;
-  if (track.scope === state.scope) return html("span", { title }, text);
+  const canBeChosen = sure(measured.scopes[track.scope]).tracks.length === 1;
+  if (!canBeChosen || track.scope === state.scope) return html("span", { title }, text);
   const click = () => chooseScope(track.scope);
   return html("button", { type: "button", title: `Only ${title}`, click }, text);
+}
+
+/** In pixels. The threads that hardly ran leave the room to the others. */
+function laneHeights() {
+  const times = lanes.map(({ sums }) => sums.cpu.reduce((sum, seconds) => sum + seconds, 0));
+  const isBusy = times.map((time) => time >= 0.02 * Math.max(...times));
+  const height = Math.floor((lanes.length > 2 ? 40 : 48) / isBusy.filter(Boolean).length);
+  return isBusy.map((it) => Math.max(LOWEST, it ? height : 0));
 }
 
 function drawLanes() {
   sumLanes();
   const piled = layers();
   const [top, mostCalls] = [peak(piled), peak(["calls"])];
+  // Over the kinds of waiting, the selection would hide them, so there it gets a band of its own.
+  const [above, below] =
+    figures.metric === "cpu" ? ["", ""] : ["scale(1 0.68)", "translate(0 72) scale(1 0.28)"];
   const picture = (/** @type {Lane} */ { sums }) =>
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, [
-      ...piled.map((it, at) => steps(it, rates(sums, piled.slice(0, at + 1)), top)).reverse(),
-      steps("selected", rates(sums, ["selected"]), top),
-      steps("own", rates(sums, ["own"]), top),
-      mostCalls > 0 && steps("calls", rates(sums, ["calls"]), 1.08 * mostCalls),
+      svg(
+        "g",
+        { transform: above || false },
+        piled.map((it, at) => steps(it, rates(sums, piled.slice(0, at + 1)), top)).reverse(),
+      ),
+      svg("g", { transform: below || false }, [
+        steps("selected", rates(sums, ["selected"]), top),
+        steps("own", rates(sums, ["own"]), top),
+      ]),
+      sums.calls.some(Boolean) &&
+        svg("g", { transform: above || false }, [
+          steps("calls", rates(sums, ["calls"]), 1.08 * mostCalls),
+        ]),
     ]);
-  byId("strip").style.setProperty("--lane", `${Math.max(17, Math.floor(48 / lanes.length))}px`);
-  fill(byId("threads"), lanes.map(label));
-  fill(byId("lanes"), lanes.map(picture));
+  const heights = laneHeights();
+  for (const [id, draw] of /** @type {const} */ ([
+    ["threads", label],
+    ["lanes", picture],
+  ])) {
+    const drawn = lanes.map((lane) => draw(lane));
+    for (const [at, { style }] of drawn.entries()) style.setProperty("--lane", `${heights[at]}px`);
+    fill(byId(id), drawn);
+  }
   const most = mostCalls.toLocaleString("en-US", { notation: "compact" });
   const scale = `A lane's height is ${words.percent(top, 1)} of a thread's time, and ${most} calls a second.`;
   byId("legend").title = scale;
@@ -192,8 +215,8 @@ function drawWindow(window) {
 }
 
 function drawAxis() {
-  const marks = ticks(START, END, plot.clientWidth / 90).map((time) =>
-    html("span", { style: `left: ${across(time)}%` }, [clock(time, "tick")]),
+  const marks = ticks(plot.clientWidth / 100).map((time) =>
+    html("span", { style: `left: ${across(time)}%` }, [clock(time, "edge")]),
   );
   fill(byId("axis"), marks);
   byId("axis").style.width = `${plot.clientWidth}px`;
@@ -202,10 +225,9 @@ function drawAxis() {
 /** @param {number} x A place on the screen. */
 function sliceAt(x) {
   const { left, width } = plot.getBoundingClientRect();
-  const time = START + ((x - left) / width) * (END - START);
   return Math.max(
     0,
-    slices.findLastIndex(([start]) => start <= time),
+    PLACES.findLastIndex(([start]) => start <= (100 * (x - left)) / width),
   );
 }
 
@@ -270,6 +292,10 @@ export function startTimeline() {
   const has = slices.length > 0;
   [byId("strip").hidden, byId("axis").hidden, byId("timeless").hidden] = [!has, !has, has];
   if (!has) return;
+  for (const [left, right] of pauses()) {
+    const style = `left: ${left}%; width: ${right - left}%`;
+    byId("lanes").after(html("div", { class: "pause", title: "Nothing was recorded here", style }));
+  }
   plot.ariaValueMax = String(slices.length - 1);
   watch(["scope", "metric", "focus", "hide", "mine", "selected"], drawLanes);
   watch([...FIGURES, "call"], () => drawWindow(figures.window));

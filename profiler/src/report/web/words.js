@@ -10,10 +10,12 @@ import { figures, go, toFunction } from "#state";
 export const METRIC_NAMES = { cpu: "CPU time", wait: "waiting", wall: "wall time" };
 export const NEEDS_STACKS = "This needs stacks, and a gmon file has none.";
 
+const GROUPED = new Intl.NumberFormat("en-US");
+
 /** @param {number | null} count Null if it is not known. */
 export function grouped(count) {
   if (count === null) return "–";
-  return (Number.isSafeInteger(count) ? "" : "~") + count.toLocaleString("en-US");
+  return (Number.isSafeInteger(count) ? "" : "~") + GROUPED.format(count);
 }
 
 /**
@@ -64,7 +66,7 @@ export function duration(time, digits = 1) {
 /** @param {[first: number, last: number]} slices */
 export function stretch([first, last]) {
   const [[start], [, end]] = [sure(profile.slices[first]), sure(profile.slices[last])];
-  return `${clock(start, "exact")} to ${clock(end, "exact")}${hasTimesOfDay ? " UTC" : ""}`;
+  return `${clock(start, "edge")} to ${clock(end, "edge")}${hasTimesOfDay ? " UTC" : ""}`;
 }
 
 /**
