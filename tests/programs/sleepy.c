@@ -25,6 +25,7 @@ KEEP void doze(void) {
 KEEP void compute(void) { SPIN(20); }
 KEEP void contend(void) {
   pthread_mutex_lock(&lock);
+  pthread_mutex_unlock(&lock);
   BARRIER();
 }
 KEEP void chatter(void) {
