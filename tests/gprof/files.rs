@@ -74,3 +74,30 @@ fn a_32_bit_program_is_called_that_and_keeps_its_own_file() {
     folder.also("touch -d yesterday gmon.out").record("./calls 9");
     assert_eq!(calls_in(&folder, "calls", "leaf", "gmon.out"), [9]);
 }
+
+#[test]
+fn gmon_out_leaves_out_the_processes_that_have_a_prefix() {
+    let folder = folder();
+    folder.build("calls", "").run("cp calls other && strip -g other");
+    folder.run("arcprof record sh -c 'GMON_OUT_PREFIX=y ./other 9; ./calls 3; GMON_OUT_PREFIX=x ./calls 50'");
+    assert_eq!(calls_in(&folder, "calls", "leaf", "gmon.out*"), [3]);
+    assert_eq!(calls_in(&folder, "calls", "leaf", "x.*"), [50]);
+    let ran = folder.run("arcprof record sh -c './calls 3; GMON_OUT_PREFIX=gone/x ./calls 4'");
+    assert_says(&ran.err, "figures are in gmon.out instead");
+    assert_eq!(calls_in(&folder, "calls", "leaf", "gmon.out"), [7]);
+}
+
+#[test]
+fn a_program_that_sets_its_own_prefix_gets_a_warning() {
+    let folder = folder();
+    folder.write(
+        "own.c",
+        "#include <stdlib.h>\nint main() { return setenv(\"GMON_OUT_PREFIX\", \"rank\", 1); }",
+    );
+    folder.build("calls", "-static").run("gcc -pg own.c -o own");
+    assert_says(&folder.run("arcprof record ./own").err, "own may set GMON_OUT_PREFIX itself");
+    for command in ["./calls 1", "env GMON_OUT_PREFIX=rank ./own", "--gmon named ./own"] {
+        let ran = folder.run(&format!("arcprof record {command}"));
+        assert!(!ran.err.contains("may set"), "{ran:?}");
+    }
+}

@@ -151,3 +151,21 @@ fn a_fortran_procedure_is_found_by_either_name() {
         assert_eq!(Vec::from_iter(rows.keys()), ["__mesh_MOD_refine"]);
     }
 }
+
+#[test]
+fn local_symbols_that_were_stripped_come_from_the_debug_file() {
+    let folder = folder();
+    folder.build("calls", "").run(
+        "objcopy -L leaf calls && objcopy --only-keep-debug calls calls.debug && strip -g -x calls",
+    );
+    folder.record("./calls 7").expect_calls(&[("leaf", 7)]);
+    assert_eq!(folder.flat_profile("arcprof gprof", "calls")["leaf"].calls, 7);
+}
+
+#[test]
+fn debug_information_without_lines_is_not_blamed_on_a_missing_option() {
+    let folder = folder();
+    folder.write("bare.s", ".section .debug_info\n.long 8\n.short 4\n.long 0\n.byte 8, 1\n.section .debug_abbrev\n.byte 1, 0x11, 0, 0, 0, 0\n");
+    folder.also("gcc -O2 -pg src/calls.c bare.s -Wl,-z,noexecstack -o calls").record("./calls 7");
+    assert_says(&folder.attempt("arcprof gprof -l calls").err, "It is damaged or incomplete");
+}

@@ -162,3 +162,16 @@ fn the_daemon_fetches_only_if_its_own_settings_say_so() {
     wait_until(|| folder.path(&format!("cache/{ID}/debuginfo")).exists());
     assert_eq!(stop(folder.also("./inlined"), daemon).calls("holder"), 10);
 }
+
+#[test]
+fn a_stripped_file_is_refused_and_the_next_server_is_asked() {
+    let folder = with_stripped_program();
+    let (_server, url) = serve(&folder, "");
+    folder.record("./inlined");
+    folder.run(&format!("install -D inlined served/bare/buildid/{ID}/debuginfo"));
+    let ran = folder.attempt(&format!("{} symbolize", arcprof(&format!("{url}/bare"))));
+    assert_says(&ran.err, "neither symbols nor debug information");
+    assert_eq!(folder.run(&format!("ls -A cache/{ID}")).out, "");
+    folder.attempt(&format!("{} symbolize", arcprof(&format!("{url}/bare {url}"))));
+    expect_inlines(folder.also(&format!("cmp cache/{ID}/debuginfo {DEBUG_FILE}")), "run.arcprof");
+}

@@ -5,11 +5,11 @@ use super::*;
 const IN_ORDER: &str = "-fno-toplevel-reorder -fno-reorder-functions";
 
 #[test]
-fn text_that_is_moved_to_anonymous_memory_keeps_its_names() {
+fn text_that_is_moved_keeps_its_names() {
     needs_root();
     let folder = folder();
     folder.build("moved_text", IN_ORDER);
-    for how in ["page", "all"] {
+    for how in ["page", "all", "memfd", "tmpfile"] {
         for engine in ENGINES {
             let report = folder.record(&format!("--engine {engine} ./moved_text {how}"));
             report.expect_calls(&[("heavy", 30)]).expect_seconds(&[("heavy", 0.3), ("main", 0.3)]);
@@ -20,7 +20,9 @@ fn text_that_is_moved_to_anonymous_memory_keeps_its_names() {
 #[test]
 fn text_that_was_moved_before_an_attach_has_its_names() {
     let folder = folder();
-    for (flags, how) in [("", "page"), ("", "all"), ("-no-pie", "all")] {
+    for (flags, how) in
+        [("", "page"), ("", "all"), ("-no-pie", "all"), ("", "memfd"), ("", "tmpfile")]
+    {
         folder.build("moved_text", &format!("{IN_ORDER} {flags}"));
         let mut program = Talk::start(&folder, &format!("./moved_text {how} wait"));
         program.hear_until("ready");
@@ -77,6 +79,16 @@ fn a_map_that_the_process_may_not_have_written_is_not_used() {
         report.expect_absent(&["parent's code"]).expect_seconds(&[("[anonymous]", 0.3)]);
         assert_says(&report.notes(), words);
     }
+}
+
+#[test]
+fn no_program_gets_the_names_of_another_across_an_exec() {
+    let folder = folder();
+    let report = record_jit(folder.build("jit", ""), "env NEXT=./jit setarch -R ./jit");
+    report.expect_absent(&["parent's code", "next code"]).expect_seconds(&[("[anonymous]", 0.3)]);
+    assert_says(&report.notes(), "a later program with the same pid");
+    assert_says(&report.notes(), "ran before an exec");
+    record_jit(&folder, "env NEXT=/bin/true ./jit").expect_seconds(&[("parent's code", 0.2)]);
 }
 
 #[test]

@@ -58,3 +58,31 @@ fn a_bad_file_is_left_alone_and_the_others_are_done() {
     assert_eq!(ran.status, 1);
     expect_inlines(folder.also("cmp before cut"), "run.arcprof");
 }
+
+#[test]
+fn a_complete_profile_does_not_miss_a_file_that_has_gone() {
+    let folder = folder();
+    folder.build("inlined", "-gsplit-dwarf").record("./inlined");
+    let text = folder.run("rm inlined.dwo && arcprof symbolize").out;
+    assert!(!text.contains("inlined.dwo"), "{text}");
+    expect_inlines(&folder, "run.arcprof");
+}
+
+#[test]
+fn lines_that_need_a_build_id_are_said_to() {
+    let folder = folder();
+    folder.build("inlined", "-gsplit-dwarf -Wl,--build-id=none").run("mv inlined.dwo kept");
+    assert_says(&folder.record("./inlined").notes(), "beside the program, and record again");
+    let text = folder.run("mv kept inlined.dwo && arcprof symbolize").out;
+    assert_says(&text, "can't be added without a build-id");
+}
+
+#[test]
+fn a_package_is_found_beside_the_debug_file() {
+    let folder = folder();
+    folder.build("inlined", "-gsplit-dwarf -gdwarf-4").run(
+        "dwp -e inlined && rm *.dwo && mkdir far && cp inlined far && mv inlined.dwp far && strip inlined",
+    );
+    folder.record("./inlined");
+    expect_inlines(folder.also("arcprof symbolize --debug-file far/inlined"), "run.arcprof");
+}

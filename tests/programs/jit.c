@@ -1,6 +1,7 @@
 /* Run:   jit [COMMAND]
  * Generates a function that calls callback, and names it in /tmp/perf-PID.map, whose path it
  * prints. A child then does the same at the same address. COMMAND is run on each file, as $MAP.
+ * With $NEXT, it executes that in place of the child. If that is jit, it adds "next code".
  * Truth: "parent's code" takes 0.2 s, and "child's code" 0.1 s. */
 #include "known.h"
 #include <stdio.h>
@@ -15,7 +16,7 @@ KEEP void callback(void) { BARRIER(); }
 KEEP void run(void *page, const char *name, double seconds, const char *command) {
   char path[64];
   sprintf(path, "/tmp/perf-%d.map", getpid());
-  FILE *map = fopen(path, "w");
+  FILE *map = fopen(path, getenv("IS_NEXT") ? "a" : "w");
   if (!map) exit(1);
   fprintf(map, "%lx %zx %s\n", (unsigned long)page, sizeof code, name);
   if (fclose(map) || puts(path) < 0 || fflush(stdout) || setenv("MAP", path, 1)) exit(1);
@@ -27,7 +28,12 @@ KEEP void run(void *page, const char *name, double seconds, const char *command)
 int main(int argc, char **argv) {
   const int access = PROT_READ | PROT_WRITE | PROT_EXEC;
   void *page = memcpy(mmap(0, 4096, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, sizeof code);
+  if (getenv("IS_NEXT")) {
+    run(page, "next code", 0.1, argv[1]);
+    return 0;
+  }
   run(page, "parent's code", 0.2, argv[1]);
+  if (getenv("NEXT") && !setenv("IS_NEXT", "1", 1)) return execv(getenv("NEXT"), argv);
   if (!fork()) run(page, "child's code", 0.1, argv[1]);
   wait(0);
 }

@@ -5,14 +5,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::complain;
-use super::output::Output;
-use crate::format::gmon::{Gmon, Numbering, decode, file_names, first_instrumented_program};
+use super::output::{Output, remark};
+use crate::format::gmon::{Gmon, Numbering, decode, file_names};
 use crate::profile::{ModuleId, Process, ProcessId, Profile};
 use crate::sys::open_regular;
-use crate::target::gmon_prefix::{GmonPrefixes, VARIABLE};
+use crate::target::gmon_prefix::{GmonPrefixes, VARIABLE, may_be_set_by};
 
 /// A file system's clock may be behind ours by this much.
 const CLOCK_GRAIN: Duration = Duration::from_millis(20);
@@ -26,12 +26,54 @@ fn is_taken(profile: &Profile, path: &Path) -> Option<bool> {
     Some(is_new && decode(file, None).ok()?.0.machine.is_narrow)
 }
 
+/// What `GMON_OUT_PREFIX` has taken out of gmon.out.
+#[derive(Default)]
+pub struct Prefixed {
+    pub files: Vec<(ModuleId, PathBuf)>,
+    /// Those that have one of the files.
+    pub processes: HashSet<ProcessId>,
+    /// Nothing is left for gmon.out.
+    pub is_all: bool,
+}
+
 /// The first `-pg` program gets `path`. With `always`, the user has named that, and the command's
-/// own program gets it if there is none.
-pub fn files(profile: &Profile, path: &Path, always: bool) -> Vec<(ModuleId, PathBuf)> {
-    let main = first_instrumented_program(profile).or(profile.program().filter(|_| always));
+/// own program gets it if there is none. The processes that are `apart` have files of their own.
+pub fn files(
+    profile: &Profile,
+    path: &Path,
+    always: bool,
+    apart: &HashSet<ProcessId>,
+) -> Vec<(ModuleId, PathBuf)> {
+    let processes = |is_apart: bool| {
+        let all = profile.processes.iter().enumerate();
+        all.filter(move |it| apart.contains(&ProcessId::at(it.0)) == is_apart).map(|it| it.1)
+    };
+    let modules = |is_apart| -> HashSet<&ModuleId> {
+        processes(is_apart).flat_map(|it| it.executables.iter().chain(&it.counted)).collect()
+    };
+    let mut programs = processes(false).flat_map(|it| &it.executables).copied();
+    let main =
+        programs.find(|&id| profile[id].instrumented).or(profile.program().filter(|_| always));
     let main = main.filter(|_| always || is_taken(profile, path) != Some(true));
-    file_names(profile, main, path, |module| module.name().into(), Numbering::InOrder)
+    let mut files =
+        file_names(profile, main, path, |module| module.name().into(), Numbering::InOrder);
+    let (theirs, others) = (modules(true), modules(false));
+    files.retain(|(id, _)| others.contains(id) || !theirs.contains(id));
+    files
+}
+
+/// glibc reads the variable as a process exits, and so would follow a program that sets its own.
+pub fn warn_of_own_prefix(profile: &Profile, files: &[(ModuleId, PathBuf)]) {
+    let sets_it = |(id, _): &&(ModuleId, PathBuf)| may_be_set_by(profile[*id].path.as_ref());
+    if let Some((id, path)) = files.iter().find(sets_it) {
+        let text = format!(
+            "{} may set {VARIABLE} itself, which arcprof does not follow, so its figures are in {}. \
+             For a file for each process, set {VARIABLE} before the program starts.",
+            profile[*id].name(),
+            path.display()
+        );
+        remark("warning", &text);
+    }
 }
 
 /// A process that has run no new program has its parent's environment, and the command has ours.
@@ -46,11 +88,11 @@ fn prefix_of(
 }
 
 /// Writes `PREFIX.PID` for each process of a `-pg` program that has `GMON_OUT_PREFIX`, as glibc does.
-/// Also returns whether that leaves nothing for gmon.out.
-pub fn write_by_prefix(profile: &Profile, seen: &GmonPrefixes) -> (Vec<(ModuleId, PathBuf)>, bool) {
+pub fn write_by_prefix(profile: &Profile, seen: &GmonPrefixes) -> Prefixed {
     let parents = profile.processes.iter().map(|it| (it.pid, it.parent_pid)).collect();
     let programs: HashSet<_> = profile.processes.iter().flat_map(|it| &it.executables).collect();
     let (mut share, mut files, mut is_all) = (None, Vec::new(), true);
+    let (mut processes, mut failure) = (HashSet::new(), None);
     for (index, process) in profile.processes.iter().enumerate() {
         let mut own = process.executables.iter().rev().chain(&process.counted).copied();
         let Some(program) = own.find(|id| profile[*id].instrumented && programs.contains(id))
@@ -67,11 +109,18 @@ pub fn write_by_prefix(profile: &Profile, seen: &GmonPrefixes) -> (Vec<(ModuleId
         let write =
             || -> Result<()> { Output::check(path.clone().into(), VARIABLE)?.write(&gmon.bytes()) };
         match write() {
-            Ok(()) => files.push((program, path.into())),
-            Err(error) if std::mem::take(&mut is_all) => complain("warning", &error),
-            Err(_) => {}
+            Ok(()) => {
+                files.push((program, path.into()));
+                processes.insert(ProcessId::at(index));
+            }
+            Err(error) => _ = failure.get_or_insert(error),
         }
     }
-    let is_all = is_all && !files.is_empty();
-    (files, is_all)
+    if let Some(error) = &failure {
+        complain(
+            "warning",
+            &anyhow!("{error:#}\n  That process's figures are in gmon.out instead."),
+        );
+    }
+    Prefixed { is_all: is_all && failure.is_none() && !files.is_empty(), files, processes }
 }

@@ -1,5 +1,6 @@
 //! `arcprof record`.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -15,8 +16,9 @@ use super::symbolize::InPassing;
 use super::{complain, gmon, typed, width_of};
 use crate::analysis::{Selection, Totals};
 use crate::count::Engine;
-use crate::format::{self, native};
-use crate::profile::{ModuleId, Profile, printable};
+use crate::format::gmon::Gmon;
+use crate::format::native;
+use crate::profile::{ModuleId, ProcessId, Profile, printable};
 use crate::recording::{Attachment, Launch, Options, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
@@ -207,10 +209,15 @@ impl Destination {
         let profile = &self.complete(profile);
         self.save(profile).map_err(|error| rescue(profile, &self.program, self.pid, error))?;
         let prefixes = prefixes.filter(|_| self.gmon.is_some() && !self.wants_gmon);
-        let (mut written, is_all) =
+        let follows_prefix = prefixes.is_some();
+        let gmon::Prefixed { files: mut written, processes, is_all } =
             prefixes.map(|it| gmon::write_by_prefix(profile, &it)).unwrap_or_default();
         if let Some(gmon) = self.gmon.as_ref().filter(|_| !is_all) {
-            written.extend(write_gmon(profile, gmon, self.wants_gmon)?);
+            let files = write_gmon(profile, gmon, self.wants_gmon, &processes)?;
+            if follows_prefix {
+                gmon::warn_of_own_prefix(profile, &files);
+            }
+            written.extend(files);
         }
         if !self.quiet {
             let _ = summarize(profile, &self.output.path, &written, self.wants_gmon || is_all);
@@ -313,12 +320,17 @@ fn rescue(profile: &Profile, program: &Path, pid: u32, error: anyhow::Error) -> 
     }
 }
 
-fn write_gmon(profile: &Profile, main: &Output, always: bool) -> Result<Vec<(ModuleId, PathBuf)>> {
-    let mut files = gmon::files(profile, &main.path, always);
+fn write_gmon(
+    profile: &Profile,
+    main: &Output,
+    always: bool,
+    apart: &HashSet<ProcessId>,
+) -> Result<Vec<(ModuleId, PathBuf)>> {
+    let mut files = gmon::files(profile, &main.path, always, apart);
     files.retain(|(_, path)| *path == main.path || !main.is_stream());
     for (module, path) in &files {
         Output::check(path.clone(), GMON_OPTIONS)?
-            .write(&format::gmon::encode(profile, *module))?;
+            .write(&Gmon::of_some(profile, *module, |id| !apart.contains(&id)).bytes())?;
     }
     Ok(files)
 }

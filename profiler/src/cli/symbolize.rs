@@ -133,6 +133,9 @@ fn describe(gain: &Gain, has_servers: bool) -> Option<String> {
         count(gain.located, "instruction").map(|it| format!("found the lines of {it}")),
         count(gain.nameless, "function").map(|it| format!("{it} left without a name, since {why}")),
         gain.fault.clone(),
+        (gain.lacked_lines && gain.module.build_id.is_empty()).then(|| {
+            "its missing lines can't be added without a build-id. Link it with -Wl,--build-id, and record again".into()
+        }),
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
     (!parts.is_empty()).then(|| printable(&format!("{}: {}", gain.module.name(), parts.join("; "))))

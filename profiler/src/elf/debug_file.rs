@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::limits::MOST_TABLE_BYTES;
 use super::{Image, build_id, parse_any};
@@ -38,6 +38,26 @@ pub fn paths_by_build_id(id: &[u8]) -> Vec<PathBuf> {
 pub fn has_build_id(file: &File, id: &[u8]) -> bool {
     let has_it = |bytes: &[u8]| object::File::parse(bytes).is_ok_and(|elf| build_id(&elf) == id);
     with_contents(file, has_it).unwrap_or(false)
+}
+
+/// Whether it has a symbol table or any DWARF. One of dwz's files may have only strings.
+pub fn has_names(file: &File) -> bool {
+    let is_dwarf = |name: &str| {
+        name.starts_with(".debug_") && name != ".debug_gdb_scripts" || name.starts_with(".zdebug_")
+    };
+    let has_them = |bytes: &[u8]| {
+        object::File::parse(bytes).is_ok_and(|elf| {
+            elf.symbol_table().is_some() || elf.sections().any(|it| it.name().is_ok_and(is_dwarf))
+        })
+    };
+    with_contents(file, has_them).unwrap_or(false)
+}
+
+/// Whether symbols may have been taken from it. A whole table has local functions among its first
+/// entries, from the compiler's start-up files.
+fn may_be_stripped(elf: &object::File) -> bool {
+    !elf.symbols().any(|it| it.is_local() && it.kind() == SymbolKind::Text)
+        || elf.section_by_name(".gnu_debuglink").is_some() && !elf.has_debug_symbols()
 }
 
 /// The ELF file of symbols that MiniDebugInfo packs into a section.
@@ -91,12 +111,12 @@ impl Image {
         paths
     }
 
-    /// Visits the file. If that has no symbol table, it then visits its debug file, or else the
+    /// Visits the file. If that may lack symbols, it then visits its debug file, or else the
     /// symbols that are packed inside it.
     pub fn with_symbol_tables(&self, mut visit: impl FnMut(&object::File)) {
         let is_stripped = self.with_any_elf(|elf| {
             visit(elf);
-            elf.symbol_table().is_none()
+            may_be_stripped(elf)
         });
         let mut visit_table = |bytes: &[u8]| {
             let elf = parse_any(bytes).ok().filter(|elf| elf.symbol_table().is_some());

@@ -26,11 +26,11 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use cfi::{Cfi, Rule};
-pub use debug_file::{debug_roots, has_build_id, hex, paths_by_build_id};
+pub use debug_file::{debug_roots, has_build_id, has_names, hex, paths_by_build_id};
 use foreign::parse_any;
 pub use foreign::{Foreign, code_address, described_code, is_code};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
-use object::{LittleEndian as Le, Object, ObjectSymbol, elf};
+use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, elf};
 pub use prologue::{Entry, Return};
 pub use reach::{Callee, Lead};
 pub use symbols::{Symbol, Symbols};
@@ -171,6 +171,17 @@ fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
 
 fn build_id<'a>(elf: &impl Object<'a>) -> Vec<u8> {
     elf.build_id().ok().flatten().filter(|id| id.len() <= 256).unwrap_or_default().to_vec()
+}
+
+/// Whether a `-pg` file's constants hold this text. Those of a static program are glibc's too, and don't count.
+pub fn has_own_constant(file: &File, text: &str) -> bool {
+    let search = |bytes: &[u8]| {
+        let elf = parse(bytes).ok()?;
+        elf.dynamic_symbols()
+            .find(|it| it.is_undefined() && it.name().is_ok_and(|name| COUNTERS.contains(&name)))?;
+        memchr::memmem::find(elf.section_by_name(".rodata")?.data().ok()?, text.as_bytes())
+    };
+    with_contents(file, search).is_ok_and(|found| found.is_some())
 }
 
 impl Image {

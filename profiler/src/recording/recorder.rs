@@ -19,7 +19,7 @@ use crate::replay::{
 use crate::sample::{Event, Losses, Mmap, PerfEvent, Sample, Sampler, WaitEvent};
 use crate::sys::{self, OrLog};
 use crate::target::files::{Code, Files};
-use crate::target::perf_map::PerfMap;
+use crate::target::perf_map::{Exec, PerfMap};
 use crate::target::stack_watch::{Reading, StackWatch};
 use crate::target::{asleep, process};
 
@@ -53,8 +53,8 @@ impl Host for ThisMachine {
         self.files.nameless(name)
     }
 
-    fn generated(&self, pid: u32, tid: u32, first_seen: u64) -> Code {
-        self.files.generated(PerfMap::of(pid, tid, first_seen))
+    fn generated(&self, pid: u32, tid: u32, first_seen: u64, exec: Option<Exec>) -> Code {
+        self.files.generated(PerfMap::of(pid, tid, first_seen, exec))
     }
 
     fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading> {

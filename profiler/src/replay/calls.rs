@@ -124,7 +124,7 @@ impl Model {
         let (id, most) = (program.row, if self.is_launched() { usize::MAX } else { MOST_ARCS });
         for arc in &counts.arcs {
             let ends = [place(arc.caller, false), place(arc.callee, true)];
-            let [caller, callee] = ends.map(|it| self.own_place((pid, pid), it));
+            let [caller, callee] = ends.map(|it| self.place_in(pid, &program, it));
             let key = (self.thread_in(id, arc.tid), caller, callee);
             let (arcs, row) =
                 (&mut self.measurements.arcs, &mut self.measurements.processes[id.index()]);

@@ -31,7 +31,10 @@ impl Model {
                 let is_new = !self.state.processes.contains_key(&pid);
                 if self.program(pid).file.as_ref().is_some_and(|file| *file != program) {
                     self.exec(pid);
-                    self.program(pid).seen = Seen::InPart;
+                    let program = self.program(pid);
+                    program.seen = Seen::InPart;
+                    // The exec was at some earlier time, which is not known.
+                    program.exec.take_if(|it| !it.follows_generator);
                 }
                 self.set_file(pid, &program, &path);
                 self.process(pid).1.path = Some(path);

@@ -40,6 +40,7 @@ use crate::instrument::FunctionFilter;
 use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};
 use crate::sample::{Event, Mmap};
 use crate::target::files::Code;
+use crate::target::perf_map::Exec;
 use crate::target::space::{Mapping, Place};
 use crate::target::stack_watch::Reading;
 use crate::unwind::Unwinder;
@@ -62,7 +63,7 @@ pub trait Host: Send {
     /// Stands for code that is in no file, such as `[kernel]`.
     fn nameless(&self, name: &str) -> Code;
     /// Stands for the code that a process generates. `tid` is one of its threads.
-    fn generated(&self, pid: u32, tid: u32, first_seen: u64) -> Code;
+    fn generated(&self, pid: u32, tid: u32, first_seen: u64, exec: Option<Exec>) -> Code;
     /// Readings of a thread's stack from this address up, those from nearest this time first.
     fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading>;
     /// Whether the daemon is to record this process, which runs the program at this path.
@@ -229,6 +230,9 @@ impl Model {
         if let Some(old) = self.state.processes.remove(&pid) {
             let otherwise = self.no_counter();
             self.settings.settle(&old, &mut self.measurements, &otherwise);
+            if let Some(map) = old.program.generated.as_ref().and_then(|it| it.perf_map.as_ref()) {
+                map.end_at(self.state.time);
+            }
             self.state.former.entry(pid).or_default().push((self.state.time, old.program));
         }
     }
@@ -237,6 +241,10 @@ impl Model {
         let Process { program, probes, expected, announced } = self.process(pid).0.clone();
         let mut next = Program::default();
         (next.row, next.is_starting, next.seen) = (program.row, true, Seen::FromExec);
+        let follows_generator = program.may_generate
+            || program.generated.is_some()
+            || program.exec.is_some_and(|it| it.follows_generator);
+        next.exec = Some(Exec { time: self.state.time, follows_generator });
         // perf may report nothing more of such a program.
         if let Some((file, Some(gap))) = announced {
             next.agent = Some(program::Coverage::Missed(gap));

@@ -8,6 +8,7 @@ use super::{Engine, Gap, Inheritance, Probe};
 use crate::instrument::FunctionFilter;
 use crate::profile::{ProcessId, RuntimeAddr};
 use crate::target::files::{ANONYMOUS, Code, CodeId};
+use crate::target::perf_map::Exec;
 use crate::target::space::{Mapping, Space};
 
 /// Whether the calls of one module, in one process, reach a counter.
@@ -44,10 +45,14 @@ pub struct Program {
     unstubbed: Vec<(CodeId, Option<Gap>)>,
     /// What it had loaded when it last waited in its loader.
     pub snapshot: Option<Arc<Space>>,
-    /// The files of which it runs a copy in anonymous memory.
+    /// The files of which it runs a copy.
     moved: Vec<CodeId>,
     /// Stands for the code that it generates.
     pub generated: Option<Code>,
+    /// It has mapped anonymous memory for code.
+    pub may_generate: bool,
+    /// How it began, if that was seen.
+    pub exec: Option<Exec>,
     pub arena: Option<u32>,
     pub agent: Option<Coverage>,
     /// When a running program was moved to the agent.
@@ -78,6 +83,7 @@ impl Program {
         let mut child = Program { seen, is_fork: true, is_being_adopted: false, ..self.clone() };
         child.probes.retain(|probe| probe.inheritance != Inheritance::None);
         (child.was_awaited, child.generated) = (false, None);
+        (child.may_generate, child.exec) = (false, None);
         child
     }
 
@@ -87,10 +93,10 @@ impl Program {
         }
     }
 
-    /// The file whose code an anonymous mapping lies over. The kernel reports no unmapping, so that
+    /// The file whose code lies under a mapping that may be a copy. The kernel reports no unmapping, so that
     /// means a copy of the code only if the file can't have been unloaded.
     fn copied_by(&self, mapping: &Mapping) -> Option<CodeId> {
-        let file = self.file.as_ref().filter(|_| mapping.code.path == ANONYMOUS)?;
+        let file = self.file.as_ref().filter(|_| mapping.may_be_copy())?;
         let is_loaded = |old: &&Mapping| {
             let is_needed = |name: &String| old.code.name().starts_with(name);
             old.code == *file
@@ -100,7 +106,12 @@ impl Program {
         };
         let ends = [mapping.addresses.start, mapping.addresses.end.wrapping_sub(1)];
         let mut covered = ends.into_iter().filter_map(|end| self.maps.space.at(RuntimeAddr(end)));
-        covered.find(is_loaded).map(|old| old.code.id)
+        // A file that has become unreadable is no copy of itself.
+        let is_other = |old: &Mapping| {
+            mapping.code.path == ANONYMOUS
+                || old.code.main_code().is_some() && old.code.name() != mapping.code.name()
+        };
+        covered.find(|old| is_loaded(old) && is_other(old)).map(|old| old.code.id)
     }
 
     /// `waiting` are the probes that the process has for whenever it maps their files.
@@ -118,6 +129,7 @@ impl Program {
         if copied.is_some() || self.maps.space.at(mapping.start()) == Some(mapping) {
             return;
         }
+        self.may_generate |= code.path == ANONYMOUS;
         let is_new = !self.maps.space.has(mapping);
         Arc::make_mut(&mut self.maps).insert(time, mapping.clone());
         self.add_module(code, filter);

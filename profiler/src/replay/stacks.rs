@@ -1,5 +1,6 @@
 //! From a sample to the places on its stack, in whatever code those are.
 
+use super::program::Program;
 use super::{Model, Note};
 use crate::profile::{ElfAddr, MAX_DEPTH, StackKind};
 use crate::sample::Sample;
@@ -22,11 +23,26 @@ impl Model {
             return Place { address: ElfAddr(0), ..place };
         };
         let first_seen = self.measurements.processes[process.program.row.index()].first_seen;
+        let exec = process.program.exec;
         let own = process
             .program
             .generated
-            .get_or_insert_with(|| self.host.generated(pid, tid, first_seen));
+            .get_or_insert_with(|| self.host.generated(pid, tid, first_seen, exec));
         Place { code: own.id, ..place }
+    }
+
+    /// The same for a program that may have ended, whose code must not get its successor's names.
+    pub(super) fn place_in(&mut self, pid: u32, program: &Program, place: Place) -> Place {
+        if place.code != self.anonymous() {
+            return place;
+        }
+        let identity = |it: &Program| (it.row, it.exec.map(|exec| exec.time));
+        let present = self.state.processes.get(&pid).map(|it| identity(&it.program));
+        match &program.generated {
+            Some(own) => Place { code: own.id, ..place },
+            None if present == Some(identity(program)) => self.own_place((pid, pid), place),
+            None => Place { address: ElfAddr(0), ..place },
+        }
     }
 
     /// Fills `places` from the leaf outwards, for a process that is known.

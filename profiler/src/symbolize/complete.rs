@@ -32,6 +32,8 @@ pub struct Gain {
     pub located: usize,
     /// Why its debug information gave less than it should.
     pub fault: Option<String>,
+    /// Before, it had no lines, or a note that some are missing.
+    pub lacked_lines: bool,
 }
 
 /// Finds debug files, and keeps what it has read of them for further profiles.
@@ -141,7 +143,12 @@ fn tidy(mut profile: Profile) -> Result<Profile> {
 
 impl Completer {
     pub fn new(given: Vec<PathBuf>, servers: Option<Arc<Servers>>) -> Completer {
-        Completer { given, lines: Lines::asking(servers.clone()), servers, images: HashMap::new() }
+        Completer {
+            lines: Lines::asking(servers.clone(), given.clone()),
+            given,
+            servers,
+            images: HashMap::new(),
+        }
     }
 
     /// The file of the module's build that knows most. Only a build-id shows that it is that build.
@@ -201,8 +208,10 @@ impl Completer {
         if module.instrumented && anchor.0 == 0 {
             *anchor = image.symbols().init.unwrap_or_default();
         }
-        if want == Want::NamesAndLines && image.has_debug_info() {
-            gain.fault = self.lines.fault(image).map(ToString::to_string);
+        // A fault in today's files takes nothing from a profile that has its lines already.
+        let was_incomplete = gain.lacked_lines || gain.located > 0;
+        if want == Want::NamesAndLines && image.has_debug_info() && was_incomplete {
+            gain.fault = self.lines.fault(image).map(|it| it.describe(true));
             let note = gain.fault.iter().map(|it| format!("{}{it}.", note_start(module.name())));
             let is_outdated = is_note_on(module);
             profile.runs.iter_mut().for_each(|run| run.notes.retain(|note| !is_outdated(note)));
@@ -231,6 +240,8 @@ impl Completer {
                 nameless.collect::<FxHashSet<_>>().len()
             };
             let (before, mut gain) = (nameless(&profile), Gain { module, ..Gain::default() });
+            gain.lacked_lines = places.iter().all(|&id| profile[id].lines.is_empty())
+                || profile.runs.iter().flat_map(|run| &run.notes).any(is_note_on(&gain.module));
             if !gain.module.build_id.is_empty() && (before > 0 || want == Want::NamesAndLines) {
                 self.complete_module(&mut profile, places, want, &mut gain);
             }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -10,12 +11,14 @@ use rustc_hash::FxBuildHasher;
 
 use super::Servers;
 use super::dwarf::{Dwarf, Fault, Faults, SourceLine};
-use crate::elf::{Image, Stamp};
+use crate::elf::{Image, Stamp, has_build_id};
 use crate::profile::ElfAddr;
+use crate::sys::open_regular;
 
 /// One image's debug information, as far as it has been read.
 struct Reading {
     name: String,
+    has_build_id: bool,
     dwarf: Option<Dwarf>,
     faults: Faults,
 }
@@ -25,11 +28,13 @@ pub struct Lines {
     readings: IndexMap<Stamp, Reading, FxBuildHasher>,
     is_wanted: bool,
     servers: Option<Arc<Servers>>,
+    /// Files that the user has named.
+    given: Vec<PathBuf>,
 }
 
 impl Default for Lines {
     fn default() -> Lines {
-        Lines::asking(None)
+        Lines::asking(None, Vec::new())
     }
 }
 
@@ -39,6 +44,15 @@ fn dwarf_of(image: &Image) -> Option<File> {
         true => image.file()?.try_clone().ok(),
         false => image.instrumented.then(|| image.debug_file())?,
     }
+}
+
+/// Where the image is, and where it may have been built.
+fn paths_of(image: &Image, given: &[PathBuf]) -> Vec<PathBuf> {
+    let is_same =
+        |path: &&PathBuf| open_regular(path).is_ok_and(|it| has_build_id(&it, &image.build_id));
+    let others =
+        given.iter().filter(is_same).flat_map(|it| [it.clone(), it.with_file_name(image.name())]);
+    others.chain([image.path.clone().into()]).collect()
 }
 
 /// How the note on a file with faulty debug information begins.
@@ -58,9 +72,10 @@ impl Reading {
 }
 
 impl Lines {
-    /// Asks these servers for any file of dwz's that is not on this machine.
-    pub fn asking(servers: Option<Arc<Servers>>) -> Lines {
-        Lines { readings: IndexMap::default(), is_wanted: true, servers }
+    /// Asks these servers for any file of dwz's that is not on this machine. Split DWARF is also
+    /// looked for beside those `given` files that are from the same build.
+    pub fn asking(servers: Option<Arc<Servers>>, given: Vec<PathBuf>) -> Lines {
+        Lines { readings: IndexMap::default(), is_wanted: true, servers, given }
     }
 
     /// Finds no lines, and so reads no DWARF.
@@ -80,10 +95,15 @@ impl Lines {
     /// From the innermost inlined function outwards.
     pub fn at(&mut self, image: &Image, address: ElfAddr) -> Vec<SourceLine> {
         let reading = self.readings.entry(image.stamp()).or_insert_with(|| {
-            let mut new = Reading { name: image.name().into(), dwarf: None, faults: Faults::new() };
+            let mut new = Reading {
+                name: image.name().into(),
+                has_build_id: !image.build_id.is_empty(),
+                dwarf: None,
+                faults: Faults::new(),
+            };
             if let Some(file) = self.is_wanted.then(|| dwarf_of(image)).flatten() {
-                let (program, servers) = (image.path.as_ref(), self.servers.as_deref());
-                new.dwarf = new.guard(|it| Dwarf::open(file, program, servers, &mut it.faults));
+                let (programs, servers) = (paths_of(image, &self.given), self.servers.as_deref());
+                new.dwarf = new.guard(|it| Dwarf::open(file, programs, servers, &mut it.faults));
             }
             new
         });
@@ -98,9 +118,20 @@ impl Lines {
         self.readings.get(&image.stamp())?.faults.first()
     }
 
+    /// Whether debug information has been read for an image.
+    pub fn has_read(&self, image: &Image) -> bool {
+        self.readings.get(&image.stamp()).is_some_and(|it| it.dwarf.is_some())
+    }
+
     /// A sentence for each file in which a fault has been met.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let readings = self.readings.values();
-        readings.filter_map(|it| Some(format!("{}{}.", note_start(&it.name), it.faults.first()?)))
+        readings.filter_map(|it| {
+            Some(format!(
+                "{}{}.",
+                note_start(&it.name),
+                it.faults.first()?.describe(it.has_build_id)
+            ))
+        })
     }
 }

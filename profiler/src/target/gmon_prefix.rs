@@ -4,10 +4,18 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::elf::has_own_constant;
+use crate::sys::open_regular;
+
 pub const VARIABLE: &str = "GMON_OUT_PREFIX";
+
+/// Whether a `-pg` file has the variable's name, as one that sets it does.
+pub fn may_be_set_by(path: &Path) -> bool {
+    open_regular(path).is_ok_and(|file| has_own_constant(&file, VARIABLE))
+}
 
 /// By pid, for the processes that have been looked at. Clones share what they learn.
 #[derive(Clone, Default)]

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
@@ -19,7 +20,20 @@ const LONGEST_NAME: usize = 1024;
 const CLOCK_GRAIN: Duration = Duration::from_millis(50);
 const PLACE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// Where one process's file is. It can be read after the process has ended.
+/// How a program began. Its process has the same file before and after.
+#[derive(Clone, Copy)]
+pub struct Exec {
+    pub time: u64,
+    /// An earlier program of the process is known to have generated code.
+    pub follows_generator: bool,
+}
+
+/// The time of day at a moment of the recorder's clock.
+fn time_of_day(time: u64) -> SystemTime {
+    SystemTime::now() - Duration::from_nanos(sys::now().saturating_sub(time))
+}
+
+/// Where one program's file is. It can be read after the process has ended.
 pub struct PerfMap {
     /// The process's `/tmp`, unless that is ours.
     folder: Option<File>,
@@ -27,6 +41,9 @@ pub struct PerfMap {
     inner_pid: u32,
     user: u32,
     started: SystemTime,
+    exec: Option<Exec>,
+    /// When another program got its pid.
+    replaced: OnceLock<u64>,
 }
 
 /// The names of some addresses.
@@ -69,8 +86,7 @@ fn look_up(text: &[u8], mut nameless: BTreeSet<u64>) -> Names {
 
 impl PerfMap {
     /// A process that has ended is taken to have been like us, and to have started at `first_seen`.
-    pub fn of(pid: u32, tid: u32, first_seen: u64) -> PerfMap {
-        let ago = |nanoseconds| SystemTime::now() - Duration::from_nanos(nanoseconds);
+    pub fn of(pid: u32, tid: u32, first_seen: u64, exec: Option<Exec>) -> PerfMap {
         let of_living = || {
             let (status, root) =
                 (Status::of(tid).ok()?, File::open(format!("/proc/{tid}/root")).ok()?);
@@ -87,14 +103,45 @@ impl PerfMap {
                 inner_pid: status.inner_pid(),
                 user: status.ids("Uid")?.1,
                 started: SystemTime::now() - uptime.saturating_sub(start),
+                exec,
+                replaced: OnceLock::new(),
             })
         };
         of_living().unwrap_or_else(|| PerfMap {
             folder: None,
             inner_pid: pid,
             user: nix::unistd::geteuid().as_raw(),
-            started: ago(sys::now().saturating_sub(first_seen)),
+            started: time_of_day(first_seen),
+            exec,
+            replaced: OnceLock::new(),
         })
+    }
+
+    /// Another program has had the pid, and so the file, since this time.
+    pub fn end_at(&self, time: u64) {
+        self.replaced.get_or_init(|| time);
+    }
+
+    /// Its lines have no times, so a file that another program may have written to is of no use.
+    /// A file's times may be early, and are never late.
+    fn check_author(&self, file: &std::fs::Metadata) -> Result<()> {
+        let (latest, created) = (file.modified()? + CLOCK_GRAIN, file.created().ok());
+        ensure!(
+            self.replaced.get().is_none_or(|&time| latest < time_of_day(time)),
+            "a later program with the same pid, as after an exec, may have written them"
+        );
+        let Some(Exec { time, follows_generator }) = self.exec else { return Ok(()) };
+        let began = time_of_day(time);
+        let is_inherited = match created {
+            _ if follows_generator => created.is_none_or(|it| it < began),
+            Some(created) => (self.started..began).contains(&(created + CLOCK_GRAIN)),
+            None => false,
+        };
+        ensure!(
+            !is_inherited && latest >= began,
+            "the program that the process ran before an exec may have written them"
+        );
+        Ok(())
     }
 
     pub fn path(&self) -> String {
@@ -122,6 +169,7 @@ impl PerfMap {
         ensure!(file.len() <= MOST_BYTES, "it is past the limit of 256 MiB");
         let mut text = Vec::new();
         open_regular(&path_of(&place))?.take(MOST_BYTES).read_to_end(&mut text)?;
+        self.check_author(&place.metadata()?)?;
         Ok(Some(look_up(&text, addresses)))
     }
 }

@@ -21,7 +21,7 @@ pub struct Mapping {
     pub code: Code,
     /// What was added to the linked addresses. `None` where there is no file to compare with.
     bias: Option<u64>,
-    /// It is a copy of the file's code, in anonymous memory.
+    /// It is a copy of the file's code, in anonymous memory or in a scratch file.
     pub is_moved: bool,
 }
 
@@ -54,6 +54,11 @@ impl Mapping {
         self.code
             .main_code()
             .is_some_and(|it| has(it.addresses.start) && has(it.addresses.end.wrapping_sub(1)))
+    }
+
+    /// Whether it is anonymous memory, or a file that is no program or library, such as a memfd.
+    pub fn may_be_copy(&self) -> bool {
+        self.code.path == ANONYMOUS || self.code.is_unreadable()
     }
 
     pub fn is_same_code(&self, other: &Mapping) -> bool {
@@ -127,16 +132,17 @@ pub fn taken_addresses(tid: u32, heap_start: u64) -> io::Result<Vec<Range<u64>>>
     Ok(taken)
 }
 
-/// The file whose code belongs at these addresses, by the nearest of `lines` that has a file.
+/// The file whose code belongs at these addresses, by the nearest of `lines` that has another file.
 fn moved_from<'a>(
-    addresses: &Range<u64>,
+    (addresses, own_name): (&Range<u64>, &[u8]),
     lines: impl Iterator<Item = &'a &'a [u8]>,
     (tid, files): (u32, &Files),
 ) -> Option<Mapping> {
     // There may be a gap, or another piece of the copy, in between.
     let mut parsed = lines.take(3).filter_map(|line| Some((*line, mapping_with("", line)?)));
-    let is_file =
-        |name: &[u8]| name.starts_with(b"/") && !is_anonymous(&String::from_utf8_lossy(name));
+    let is_file = |name: &[u8]| {
+        name.starts_with(b"/") && name != own_name && !is_anonymous(&String::from_utf8_lossy(name))
+    };
     let (line, (range, offset, inode, name)) = parsed.find(|(_, (.., name))| is_file(name))?;
     let gap =
         addresses.start.saturating_sub(range.end).max(range.start.saturating_sub(addresses.end));
@@ -158,11 +164,15 @@ impl Space {
             let Some((range, offset, inode, name)) = mapping_with("x", line) else { continue };
             let code = files.mapped(tid, (range.start, range.end), name, inode, 0);
             let moved = || {
-                moved_from(&range, lines[..index].iter().rev(), (tid, files))
-                    .or_else(|| moved_from(&range, lines[index + 1..].iter(), (tid, files)))
+                moved_from((&range, name), lines[..index].iter().rev(), (tid, files))
+                    .or_else(|| moved_from((&range, name), lines[index + 1..].iter(), (tid, files)))
             };
-            let moved = (code.path == ANONYMOUS).then(moved).flatten();
-            space.insert(moved.unwrap_or_else(|| Mapping::new(range, FileOffset(offset), code)));
+            let plain = Mapping::new(range.clone(), FileOffset(offset), code);
+            // A patch in a shared and writable file would reach other processes.
+            let is_exposed = plain.code.path != ANONYMOUS && mapping_with("wxs", line).is_some();
+            space.insert(
+                (plain.may_be_copy() && !is_exposed).then(moved).flatten().unwrap_or(plain),
+            );
         }
         if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
     }

@@ -119,8 +119,16 @@ fn table(options: &Options, inputs: &Inputs, parts: &Parts) -> Result<Table> {
         lines.notes().for_each(|note| remark("warning", &note));
     }
     // With faulty debug information, the functions' own rows are still right.
+    let has_enough =
+        !(by_line || parts.source) || has_lines || lines.fault(&program.image).is_some();
     ensure!(
-        !(by_line || parts.source) || has_lines || lines.fault(&program.image).is_some(),
+        has_enough || !lines.has_read(&program.image),
+        "the debug information of {} gives no line numbers, which -l and -A need\n  \
+         It is damaged or incomplete. Build the program again, with -g for every file.",
+        program.name
+    );
+    ensure!(
+        has_enough,
         "{} has no line numbers, which -l and -A need\n  Compile it with -g.",
         program.name
     );

@@ -80,8 +80,18 @@ fn arcs(profile: &Profile, module: ModuleId, rows: &Rows) -> BTreeMap<(ElfAddr, 
 
 impl Gmon {
     pub fn of(profile: &Profile, module: ModuleId) -> Gmon {
-        let rows =
-            Rows { stacks: profile.stacks.iter().collect(), arcs: profile.arcs.iter().collect() };
+        Gmon::of_some(profile, module, |_| true)
+    }
+
+    /// The share of the processes that are wanted.
+    pub fn of_some(
+        profile: &Profile,
+        module: ModuleId,
+        is_wanted: impl Fn(ProcessId) -> bool,
+    ) -> Gmon {
+        let stacks = profile.stacks.iter().filter(|it| is_wanted(profile[it.thread].process));
+        let arcs = profile.arcs.iter().filter(|it| is_wanted(profile[it.thread].process));
+        let rows = Rows { stacks: stacks.collect(), arcs: arcs.collect() };
         Gmon::of_rows(profile, module, &rows, &profile.budgets(None))
     }
 

@@ -44,12 +44,6 @@ pub fn file_names(
     files
 }
 
-/// The first `-pg` program that ran.
-pub fn first_instrumented_program(profile: &Profile) -> Option<ModuleId> {
-    let mut programs = profile.processes.iter().flat_map(|process| &process.executables).copied();
-    programs.find(|&id| profile[id].instrumented)
-}
-
 /// The module that a gmon file is about, among those that are allowed: a `-pg` program if there is
 /// one, or else a `-pg` library, or else the command's own program.
 pub fn main_module(profile: &Profile, allowed: impl Fn(ModuleId) -> bool) -> Option<ModuleId> {

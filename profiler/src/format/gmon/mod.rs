@@ -12,12 +12,12 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 pub use dialect::Machine;
-pub use files::{Numbering, file_names, first_instrumented_program, main_module};
+pub use files::{Numbering, file_names, main_module};
 use indexmap::IndexMap;
 pub use read::{Records, decode};
 use rustc_hash::FxBuildHasher;
 
-use crate::profile::{ElfAddr, ModuleId, Profile};
+use crate::profile::ElfAddr;
 
 pub const MAGIC: &[u8; 4] = b"gmon";
 const VERSION: u32 = 1;
@@ -137,11 +137,6 @@ impl Gmon {
     }
 }
 
-/// The file for one module, written so that GNU gprof shows true counts and seconds.
-pub fn encode(profile: &Profile, module: ModuleId) -> Vec<u8> {
-    Gmon::of(profile, module).bytes()
-}
-
 /// Whether gprof drops this symbol, and charges its time and calls to the one before.
 pub fn is_misread(symbol: &str) -> bool {
     let known = |part: &str| part == "clone" || part == "constprop" || part.parse::<u32>().is_ok();
@@ -153,6 +148,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::profile::ModuleId;
     use crate::profile::generate::{profiles, seeded};
 
     fn read(file: &[u8]) -> Result<Gmon> {
@@ -184,7 +180,7 @@ mod tests {
         fn a_changed_byte_is_read_or_refused_with_an_offset(
             profile in profiles(), at in 0..90_usize, byte: u8,
         ) {
-            let mut file = encode(&profile, ModuleId(0));
+            let mut file = Gmon::of(&profile, ModuleId(0)).bytes();
             let at = at % file.len();
             file[at] = byte;
             match read(&file) {

@@ -95,7 +95,7 @@ impl Host for Machine {
         self.files.nameless(name)
     }
 
-    fn generated(&self, _: u32, _: u32, _: u64) -> Code {
+    fn generated(&self, _: u32, _: u32, _: u64, _: Option<crate::target::perf_map::Exec>) -> Code {
         self.files.nameless("[generated]")
     }
 

@@ -15,7 +15,7 @@ use download::{Client, limit, seconds};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tracing::warn;
 
-use crate::elf::{has_build_id, hex};
+use crate::elf::{has_build_id, has_names, hex};
 use crate::sys::{draft, open_regular, path_of};
 
 const ESCAPED: &AsciiSet =
@@ -120,13 +120,17 @@ impl Servers {
     /// The file with this build-id. `name` is for messages.
     pub fn debug_file(&self, build_id: &[u8], name: &str) -> Option<File> {
         let place = self.cache.place(build_id, None);
-        let is_right = |file: &File| has_build_id(file, build_id);
-        let cached = || open_regular(&place).ok().filter(is_right);
+        let check = |file: &File| {
+            ensure!(has_build_id(file, build_id), "what it sent is not a file with that build-id");
+            ensure!(has_names(file), "what it sent has neither symbols nor debug information");
+            Ok(())
+        };
+        let cached = || open_regular(&place).ok().filter(|file| check(file).is_ok());
         (!build_id.is_empty()).then_some(())?;
         cached().or_else(|| match &self.background {
             Some(wishes) => wishes.try_send((build_id.into(), name.into())).ok().and(None),
             None => {
-                self.fetch(&format!("{}/debuginfo", hex(build_id)), &place, name, &is_right);
+                self.fetch(&format!("{}/debuginfo", hex(build_id)), &place, name, &check);
                 cached()
             }
         })
@@ -140,13 +144,13 @@ impl Servers {
         if !is_cached() {
             let request =
                 format!("{}/source{}", hex(build_id), utf8_percent_encode(&path, ESCAPED));
-            self.fetch(&request, &place, path.rsplit('/').next()?, &|_| true);
+            self.fetch(&request, &place, path.rsplit('/').next()?, &|_| Ok(()));
         }
         is_cached().then_some(place)
     }
 
     /// Fills a place in the cache from the first server that has the right file.
-    fn fetch(&self, request: &str, place: &Path, name: &str, is_right: &dyn Fn(&File) -> bool) {
+    fn fetch(&self, request: &str, place: &Path, name: &str, check: &dyn Fn(&File) -> Result<()>) {
         let state = &mut *self.state();
         let is_known_miss = self.occasion != Occasion::Asked && self.cache.is_recent_miss(place);
         if is_known_miss || !state.asked.insert(place.into()) {
@@ -159,7 +163,7 @@ impl Servers {
             }
             let (began, time) = (Instant::now(), self.time_limit - state.spent);
             let address = format!("{}/buildid/{request}", url.trim_end_matches('/'));
-            let result = self.download(&address, place, name, time, is_right);
+            let result = self.download(&address, place, name, time, check);
             state.spent += began.elapsed();
             let error = match result {
                 Ok(true) => return,
@@ -190,7 +194,7 @@ impl Servers {
         place: &Path,
         name: &str,
         time: Duration,
-        is_right: &dyn Fn(&File) -> bool,
+        check: &dyn Fn(&File) -> Result<()>,
     ) -> Result<bool> {
         let folder = place.parent().unwrap_or(place);
         let file = std::fs::create_dir_all(folder).and_then(|()| draft(place, 0o600));
@@ -205,10 +209,7 @@ impl Servers {
         if !self.client.get(address, time, is_shown.then_some(name), file.as_file())? {
             return Ok(false);
         }
-        ensure!(
-            is_right(&File::open(path_of(file.as_file()))?),
-            "what it sent is not a file with that build-id"
-        );
+        check(&File::open(path_of(file.as_file()))?)?;
         file.commit()?;
         Ok(true)
     }

@@ -6,7 +6,6 @@ mod supplement;
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::fmt::{self, Display};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -43,22 +42,21 @@ pub enum Fault {
 
 pub type Faults = BTreeSet<Fault>;
 
-impl Display for Fault {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        const REMEDY: &str = "Put it beside the program, and run `arcprof symbolize`";
+impl Fault {
+    /// With its remedy. Only the profile of a file with a build-id can be completed later.
+    pub fn describe(&self, has_build_id: bool) -> String {
+        let step = if has_build_id { "run `arcprof symbolize`" } else { "record again" };
+        let missing = |path: &Path| {
+            format!(
+                "{} is missing or from another build. Put it beside the program, and {step}",
+                path.display()
+            )
+        };
         match self {
-            Fault::Rewritten => write!(out, "its debug information was rewritten while in use"),
-            Fault::NoSupplement(path) => {
-                write!(
-                    out,
-                    "dwz's file {} is missing or from another build. {REMEDY}",
-                    path.display()
-                )
-            }
-            Fault::NoSplitFile(path) => {
-                write!(out, "{} is missing or from another build. {REMEDY}", path.display())
-            }
-            Fault::Damaged(why) => write!(out, "its debug information is damaged ({why})"),
+            Fault::Rewritten => "its debug information was rewritten while in use".into(),
+            Fault::NoSupplement(path) => format!("dwz's file {}", missing(path)),
+            Fault::NoSplitFile(path) => missing(path),
+            Fault::Damaged(why) => format!("its debug information is damaged ({why})"),
         }
     }
 }
@@ -69,16 +67,16 @@ pub struct Dwarf {
     /// Whether every unit can be read, once that has mattered.
     soundness: OnceCell<gimli::Result<()>>,
     packages: Vec<DwarfPackage<Reader>>,
-    program: PathBuf,
+    programs: Vec<PathBuf>,
     /// Those that are mapped, each as it was then.
     files: Vec<(File, Stamp)>,
 }
 
 impl Dwarf {
-    /// `program` is the path of the binary that the file describes.
+    /// `programs` are the paths of the binary that the file describes, beside which its parts may be.
     pub fn open(
         file: File,
-        program: &Path,
+        programs: Vec<PathBuf>,
         servers: Option<&Servers>,
         faults: &mut Faults,
     ) -> Result<Dwarf> {
@@ -95,7 +93,8 @@ impl Dwarf {
             }
         }
         let mut packages = Vec::new();
-        for found in split::package_paths(program).filter_map(|path| open_regular(&path).ok()) {
+        let paths = BTreeSet::from_iter(programs.iter().flat_map(|it| split::package_paths(it)));
+        for found in paths.into_iter().filter_map(|path| open_regular(&path).ok()) {
             packages.extend(with_sections(&found, split::package));
             files.push(found);
         }
@@ -104,7 +103,7 @@ impl Dwarf {
         #[allow(clippy::arc_with_non_send_sync, reason = "addr2line takes nothing else")]
         let sections = Arc::new(dwarf);
         let (context, soundness) = (Context::from_arc_dwarf(sections.clone())?, OnceCell::new());
-        Ok(Dwarf { context, sections, soundness, packages, program: program.into(), files })
+        Ok(Dwarf { context, sections, soundness, packages, programs, files })
     }
 
     /// If so, it must not be read again: what a mapped file has lost is a fatal fault to touch.
@@ -129,7 +128,7 @@ impl Dwarf {
     fn split_unit(&self, request: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
         let mut packages = self.packages.iter();
         let packed = packages.find_map(|it| it.find_cu(request.dwo_id, &request.parent).ok()?);
-        packed.or_else(|| split::find(&self.program, request))
+        packed.or_else(|| self.programs.iter().find_map(|it| split::find(it, request)))
     }
 
     /// From the innermost inlined function outwards. One that has no name is left to its caller.
