@@ -108,7 +108,7 @@ fn a_timer_reaches_all_calls_only_if_every_return_has_a_stub() {
         ("ret", Reach::All),
         ("jmp next", Reach::All),
         ("call next; pop %rbx; ret; .p2align 4", Reach::All),
-        ("js 1f; .fill 10, 2, 0xc0ff; 1: ret", Reach::All),
+        ("test %edi, %edi; js 1f; .fill 10, 2, 0xc0ff; 1: ret", Reach::All),
         ("jmp *%rax", Reach::Some),
         ("jmp elsewhere@plt", Reach::Some),
         ("call next; ret", Reach::Some),
