@@ -16,7 +16,7 @@ static char *tried[1 << 16];
 static int text_count, ours, failures, is_attached;
 static volatile int is_over;
 static void *in_main;
-static char *mcount;
+static char *glibc_mcount;
 
 UNCOUNTED static int copy_text(struct dl_phdr_info *object, size_t size, void *unused) {
   int file = open(*object->dlpi_name ? object->dlpi_name : "/proc/self/exe", O_RDONLY);
@@ -47,7 +47,7 @@ UNCOUNTED static void on_step(int number, siginfo_t *details, void *context) {
 #if __GLIBC_MINOR__ < 20
   /* No unwinder gets past this glibc's own mcount, which calls the agent in a running process. */
   for (int i = backtrace(frames, 64); is_attached && i--;)
-    reaches_main |= (size_t)((char *)frames[i] - mcount) < 256;
+    reaches_main |= (size_t)((char *)frames[i] - glibc_mcount) < 256;
 #endif
   if (!reaches_main) dprintf(2, "no way to main from %p\n", next);
   ours++;
@@ -65,7 +65,7 @@ UNCOUNTED int main(int argc, char **argv) {
   struct sigaction action = {.sa_sigaction = on_step, .sa_flags = SA_SIGINFO};
   sigaction(SIGTRAP, &action, 0);
   /* Before an attach can change the slot. */
-  __asm__ volatile("mov _mcount@GOTPCREL(%%rip), %0" : "=r"(mcount));
+  __asm__ volatile("mov _mcount@GOTPCREL(%%rip), %0" : "=r"(glibc_mcount));
   prepare(argc, argv);
   is_attached = argc > 1;
   /* The first backtrace loads the unwinder, which a signal handler may not do. */
