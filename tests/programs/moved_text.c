@@ -7,6 +7,7 @@
 #define _GNU_SOURCE
 #include "known.h"
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -24,7 +25,8 @@ PAGE int main(int argc, char **argv) {
     if (mprotect(copy, size, PROT_READ | PROT_EXEC)) return 1;
     if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, text) != text) return 2;
   } else if (strcmp(argv[1], "page")) {
-    int file = strcmp(argv[1], "memfd") ? fileno(tmpfile()) : memfd_create("text", 0);
+    int file =
+        strcmp(argv[1], "memfd") ? open(".", O_TMPFILE | O_RDWR, 0600) : memfd_create("text", 0);
     if (write(file, copy, size) < 0) return 1;
     if (mmap(text, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file, 0) != text) return 2;
   } else {
