@@ -33,8 +33,9 @@ int main(int argc, char **argv) {
     return 0;
   }
   run(page, "parent's code", 0.2, argv[1]);
+  if (getenv("NEXT") && setenv("IS_NEXT", "1", 1)) return 1;
   const char *next = getenv("NEXT");
-  if (next && !setenv("IS_NEXT", "1", 1)) return execv(next, argv);
+  if (next) return execv(next, argv);
   if (!fork()) run(page, "child's code", 0.1, argv[1]);
   wait(0);
 }
