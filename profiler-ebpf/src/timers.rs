@@ -6,7 +6,7 @@ use core::ptr::read_volatile;
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_probe_read_user};
 use aya_ebpf::macros::{map, uprobe};
-use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::maps::{LruHashMap, ProgramArray};
 use aya_ebpf::programs::ProbeContext;
 
 use crate::abi::{self, ArcKey, BUCKET_BITS};
@@ -23,6 +23,11 @@ static SLOWEST: LruHashMap<u64, [u64; 10]> = LruHashMap::with_max_entries(1, 0);
 /// By global tid, when the thread's last exception or `longjmp` began.
 #[map]
 static ESCAPES: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1, 0);
+
+/// It stays empty. Newer kernels give a program with a large frame one stack for each CPU, which a uprobe's
+/// program shares with any thread that preempts it. They don't do that to one that may make a tail call.
+#[map]
+static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 /// The length's top bits, and how far those were shifted.
 #[inline(always)]
@@ -57,6 +62,8 @@ fn is_among_slowest(key: u64, mut length: u64) -> bool {
 #[uprobe]
 fn time_call(context: ProbeContext) -> u32 {
     let (cookie, time) = (arcs::cookie(&context), now());
+    // SAFETY: the context is the one that the kernel passed.
+    unsafe { NO_PROGRAMS.tail_call(&context, 0) };
     let thread = bpf_get_current_pid_tgid() as u32;
     if cookie.kind == abi::ESCAPE {
         let _ = ESCAPES.insert(thread, time, 0);
