@@ -216,3 +216,25 @@ fn a_pattern_that_matches_nothing_or_too_much_is_refused() {
     let ran = folder.attempt(&format!("arcprof record --latency lief -p {}", puppet.pid));
     assert_says(&ran.err, "no function matches --latency lief");
 }
+
+#[test]
+fn a_cpp_function_is_found_without_its_types_and_outer_scopes() {
+    needs_root();
+    let folder = folder();
+    folder.write(
+        "a.cpp",
+        "namespace { int hidden(int x) { return x + 1; } }
+         namespace shop { template <class T> struct Till { template <class U> T add(U x) { return x; } }; }
+         template <class T> T parse(T x) { return x; }
+         int other(int x) { return x; }
+         int main() { for (int i = 0; i < 7; i++) other(hidden(shop::Till<int>().add(parse(0L)))); }",
+    );
+    folder.run("g++ -O0 a.cpp -o a");
+    for options in ["", "--count 'other*'"] {
+        let report = folder
+            .record(&format!("{options} --latency hidden --latency Till::add --latency parse ./a"));
+        let timed = report.rows("functions").filter(|it| !it["latency"].is_null());
+        let calls = Vec::from_iter(timed.flat_map(|it| [&it["calls"], &it["latency"]["calls"]]));
+        assert_eq!(calls, [7; 6], "{options}");
+    }
+}

@@ -1,5 +1,7 @@
 //! Which functions have a count of their calls.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::profile::{Choice, Function, ModuleId, Process, Profile};
@@ -9,7 +11,8 @@ pub struct Counted {
     pub modules: FxHashSet<ModuleId>,
     /// The patterns of `--count`, if every run had some.
     pub patterns: Vec<String>,
-    choice: Option<Choice>,
+    /// Those, and the patterns of `--latency`, whose functions are counted too.
+    choices: Option<(Choice, Choice)>,
     /// One run counted calls that another made and did not count.
     pub is_uneven: bool,
 }
@@ -32,12 +35,14 @@ impl Counted {
         }
 
         let counting = processes.iter().filter(|process| !process.counted.is_empty());
-        let patterns = counting.map(|process| &profile[process.run].chosen);
+        let patterns = counting.clone().map(|process| &profile[process.run].chosen);
         if patterns.clone().all(|patterns| !patterns.is_empty()) {
             counted.patterns = patterns.flatten().cloned().collect();
             counted.patterns.sort();
             counted.patterns.dedup();
-            counted.choice = Some(Choice::new(&counted.patterns));
+            let timed = BTreeSet::from_iter(counting.flat_map(|it| &profile[it.run].timed));
+            let timed = Vec::from_iter(timed.into_iter().cloned());
+            counted.choices = Some((Choice::new(&counted.patterns), Choice::new(&timed)));
         }
         counted
     }
@@ -46,7 +51,10 @@ impl Counted {
     pub fn could_have(&self, function: &Function) -> bool {
         function.instrumented
             && !self.modules.is_empty()
-            && self.choice.as_ref().is_none_or(|it| it.has(&function.symbol, &function.name))
+            && self.choices.as_ref().is_none_or(|(chosen, timed)| {
+                chosen.has(&function.symbol, &function.name)
+                    || timed.has_function(&function.symbol, &function.name)
+            })
     }
 
     pub fn has(&self, function: &Function) -> bool {

@@ -17,7 +17,6 @@ mod period;
 pub mod propagate;
 mod rows;
 mod select;
-pub mod signature;
 pub mod slices;
 mod spread;
 mod steer;

@@ -1,6 +1,6 @@
 //! The shorter names by which a function is also known.
 
-use super::signature::Signature;
+use crate::profile::signature::Signature;
 
 /// The suffixes of copies that a compiler calls in place of the function itself.
 const STAND_INS: [&str; 5] = ["isra", "constprop", "lto_priv", "llvm", "localalias"];

@@ -50,12 +50,11 @@ pub struct Selection {
     pub focus: Option<Arc<[bool]>>,
 }
 
-/// Whether a pattern matches the symbol, or the name with or without its types and its scope.
-pub fn is_named(choice: &Choice, function: &Function) -> bool {
-    choice.has(&function.symbol, &function.name) || {
-        let plain = names::plain(&function.name);
-        choice.has(plain.rsplit("::").next().unwrap_or_default(), &plain)
-    }
+/// Whether a pattern matches a function in any way, or matches the one that a lambda is in.
+pub fn is_named(choice: &Choice, Function { symbol, name, .. }: &Function) -> bool {
+    choice.has(symbol, name)
+        || choice.has_function(symbol, name)
+        || choice.has_function(symbol, &names::plain(name))
 }
 
 fn passes(wanted: &[String], name: &str, number: u32) -> bool {

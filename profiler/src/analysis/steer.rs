@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::signature::Signature;
 use super::{Selection, Totals, hide};
 use crate::profile::{Choice, Function, Profile};
 
@@ -18,18 +17,10 @@ pub struct Steering {
     pub hide: Vec<String>,
 }
 
-/// By function, whether a pattern matches it. A return type is no part of a name here, so that
-/// `std::*` does not match a function for returning a `std::string`.
+/// By function, whether a pattern matches it.
 pub fn matching(profile: &Profile, patterns: &[String]) -> Vec<bool> {
     let choice = Choice::new(patterns);
-    let matches = |function: &Function| {
-        let signature = Signature::of(&function.name);
-        let (bare, own) = (signature.bare(), signature.scopes[signature.scopes.len() - 1].stem);
-        // The standard library of Rust has names like `<std::fs::File as Read>::read`.
-        let names = [&function.symbol, signature.qualified, bare.trim_start_matches('<'), own];
-        patterns.contains(&function.name) || names.iter().any(|name| choice.is_match(name))
-    };
-    profile.functions.iter().map(matches).collect()
+    profile.functions.iter().map(|it| choice.has_function(&it.symbol, &it.name)).collect()
 }
 
 /// The error for patterns that match nothing.

@@ -66,9 +66,9 @@ impl Image {
     pub fn plain_entry(&self, function: &Symbol) -> Option<Entry> {
         const MOST_BYTES: u64 = 16 << 20;
         let Range { start, end } = function.addresses;
-        let is_part = function.name.ends_with("@plt")
-            || function.name.split('.').any(|it| it.is_empty() || it == "cold");
-        if is_part || self.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry()) {
+        if function.is_part()
+            || self.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry())
+        {
             return None;
         }
         let bytes = self.read(start..end.min(start.saturating_add(MOST_BYTES)));

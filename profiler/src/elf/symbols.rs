@@ -19,6 +19,11 @@ impl Symbol {
     pub(super) fn new(name: impl Into<Box<str>>, addresses: Range<u64>) -> Symbol {
         Symbol { name: name.into(), addresses, guessed: false }
     }
+
+    /// Whether it is no function of its own, but a PLT stub or code that a compiler has split off.
+    pub fn is_part(&self) -> bool {
+        self.name.ends_with("@plt") || self.name.split('.').any(|it| it.is_empty() || it == "cold")
+    }
 }
 
 #[derive(Default)]

@@ -30,12 +30,6 @@ pub struct TimedFunctions {
     found: Mutex<Found>,
 }
 
-/// A pattern may leave out a name's scope, and the suffix of a clone.
-fn matches(choice: &Choice, symbol: &str, name: &str) -> bool {
-    let bare = name.split(['(', '.']).next().unwrap_or_default();
-    choice.has(symbol, name) || choice.has(bare, bare.rsplit("::").next().unwrap_or_default())
-}
-
 impl TimedFunctions {
     pub fn new(patterns: &[String], demangle: fn(&str) -> String) -> TimedFunctions {
         let found = Found { has_matched: vec![false; patterns.len()], ..Found::default() };
@@ -62,16 +56,11 @@ impl TimedFunctions {
         }
         let resolvers = code.ifunc_resolvers();
         let is_timed = |symbol: &&Symbol| {
-            let is_part = symbol.name.split('.').any(|it| it.is_empty() || it == "cold");
-            if symbol.guessed
-                || is_part
-                || symbol.name.ends_with("@plt")
-                || resolvers.contains(&symbol.addresses.start)
-            {
+            if symbol.guessed || symbol.is_part() || resolvers.contains(&symbol.addresses.start) {
                 return false;
             }
             let name = (self.demangle)(&symbol.name);
-            let verdicts = self.choices.iter().map(|choice| matches(choice, &symbol.name, &name));
+            let verdicts = self.choices.iter().map(|it| it.has_function(&symbol.name, &name));
             let note = |(is_it, has): (bool, &mut bool)| {
                 *has |= is_it;
                 is_it

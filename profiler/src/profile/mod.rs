@@ -12,6 +12,7 @@ mod identity;
 mod merge;
 mod retain;
 mod series;
+pub mod signature;
 mod text;
 mod validate;
 

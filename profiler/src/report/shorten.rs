@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use unicode_width::UnicodeWidthStr;
 
 use super::words::abridge;
-use crate::analysis::signature::{Scope, Signature, past_brackets};
 use crate::profile::printable;
+use crate::profile::signature::{Scope, Signature, past_brackets};
 
 /// A class keeps this many columns, however long its method's name is.
 const LEAST_CLASS: usize = 7;

@@ -13,8 +13,8 @@ use super::table::{Label, Table};
 use super::when::{self, Rerun};
 use super::words::{calls, duration, marked, percent, seconds};
 use super::{View, overview};
-use crate::analysis::signature::Signature;
 use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
+use crate::profile::signature::Signature;
 use crate::profile::{FunctionId, Profile, ThreadId};
 
 const FIRST_ROWS: usize = 10;

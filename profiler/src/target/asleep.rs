@@ -1,9 +1,6 @@
 //! Looking at a sleeping thread without waking it.
 
-use std::io::IoSliceMut;
-
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
+use super::memory;
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -14,10 +11,5 @@ pub fn peek(tid: u32) -> Option<(u64, u64, Vec<u8>)> {
     let mut words = line.split_whitespace().rev();
     let mut number = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
     let (instruction, top) = (number()?, number()?);
-    let (mut stack, theirs) =
-        (vec![0; STACK_BYTES], RemoteIoVec { base: top as usize, len: STACK_BYTES });
-    let ours = &mut [IoSliceMut::new(&mut stack)];
-    let length = process_vm_readv(Pid::from_raw(tid as i32), ours, &[theirs]).ok()?;
-    stack.truncate(length);
-    Some((top, instruction, stack))
+    Some((top, instruction, memory::copy(tid, top, STACK_BYTES)?))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use anyhow::anyhow;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
 use super::{process, trace};
 
@@ -33,6 +34,16 @@ impl std::error::Error for CodeIsReadOnly {}
 pub struct Memory {
     tid: u32,
     file: File,
+}
+
+/// As much of these bytes of a thread's memory as is mapped.
+pub fn copy(tid: u32, address: u64, length: usize) -> Option<Vec<u8>> {
+    let (mut bytes, theirs) =
+        (vec![0; length], RemoteIoVec { base: address as usize, len: length });
+    let ours = &mut [io::IoSliceMut::new(&mut bytes)];
+    let length = process_vm_readv(trace::thread(tid), ours, &[theirs]).ok()?;
+    bytes.truncate(length);
+    Some(bytes)
 }
 
 fn is_refusal(error: &io::Error) -> bool {

@@ -4,13 +4,10 @@
 //! again and again for a while, and each later sample gets the readings from nearest its own time.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::IoSliceMut;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
-
+use super::memory;
 use crate::sys::{self, OrLog};
 
 const BYTES: usize = 8 << 10;
@@ -50,10 +47,8 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 
 impl Place {
     fn read(&mut self, (tid, address): (u32, u64)) {
-        let (mut bytes, remote) = ([0; BYTES], RemoteIoVec { base: address as usize, len: BYTES });
-        let local = &mut [IoSliceMut::new(&mut bytes)];
-        if let Ok(length) = process_vm_readv(Pid::from_raw(tid as i32), local, &[remote]) {
-            self.readings.push_back((sys::now(), bytes[..length].into()));
+        if let Some(bytes) = memory::copy(tid, address, BYTES) {
+            self.readings.push_back((sys::now(), bytes.into()));
             self.readings.drain(..self.readings.len().saturating_sub(MOST_READINGS));
         }
     }

@@ -1,6 +1,6 @@
 //! The labels of functions in a browser, where `web/names.js` cuts them further as room requires.
 
-use crate::analysis::signature::Signature;
+use crate::profile::signature::Signature;
 use crate::profile::{FunctionId, Profile};
 use crate::report::names::Names;
 use crate::report::shorten::{least_width, shorten};

@@ -154,11 +154,6 @@ impl<'a> Signature<'a> {
         let (scopes, start) = Cursor { text, at: 0 }.scopes().unwrap_or_else(whole);
         Signature { scopes, qualified: &text[start..], clone }
     }
-
-    /// Its scopes without their types: `std::vector::push_back`.
-    pub fn bare(&self) -> String {
-        Vec::from_iter(self.scopes.iter().map(|scope| scope.stem)).join("::")
-    }
 }
 
 #[cfg(test)]
@@ -192,7 +187,8 @@ mod tests {
             ("[no stack]", "[no stack]"),
             ("two words", "two words"),
         ] {
-            assert_eq!(Signature::of(name).bare(), bare, "{name}");
+            let stems = Vec::from_iter(Signature::of(name).scopes.iter().map(|scope| scope.stem));
+            assert_eq!(stems.join("::"), bare, "{name}");
         }
     }
 
