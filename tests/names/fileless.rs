@@ -18,6 +18,29 @@ fn text_that_is_moved_keeps_its_names() {
 }
 
 #[test]
+fn a_program_that_copies_the_breakpoints_of_uprobes_runs_on() {
+    needs_root();
+    let folder = folder();
+    folder.build("moved_text", IN_ORDER);
+    for how in ["page", "all", "memfd", "tmpfile"] {
+        for options in ["--count heavy", "--latency heavy"] {
+            let report = folder.record(&format!("--engine uprobe {options} ./moved_text {how}"));
+            report.expect_seconds(&[("heavy", 0.3)]);
+            assert_says(&report.notes(), "a copy of the probed code");
+        }
+    }
+}
+
+#[test]
+fn a_programs_own_breakpoint_reaches_it_under_uprobes() {
+    needs_root();
+    let folder = folder();
+    folder.write("a.c", "int main(void) { __asm__(\"int3\"); }");
+    let ran = folder.attempt("gcc -pg a.c -o a && arcprof record --engine uprobe --count main ./a");
+    assert_eq!(ran.status, 128 + libc::SIGTRAP);
+}
+
+#[test]
 fn text_that_was_moved_before_an_attach_has_its_names() {
     let folder = folder();
     for (flags, how) in

@@ -408,6 +408,14 @@ impl Image {
         Some(FileOffset(segment.offset.0.checked_add(address - segment.addresses.start)?))
     }
 
+    pub fn address_of(&self, FileOffset(offset): FileOffset) -> Option<ElfAddr> {
+        self.segments.iter().filter(|segment| segment.executable).find_map(|segment| {
+            let address =
+                segment.addresses.start.checked_add(offset.checked_sub(segment.offset.0)?)?;
+            segment.addresses.contains(&address).then_some(ElfAddr(address))
+        })
+    }
+
     /// The bytes at these addresses, or none if they can't be read.
     pub fn read(&self, addresses: Range<u64>) -> Vec<u8> {
         let mut bytes = vec![0; addresses.end.saturating_sub(addresses.start) as usize];

@@ -10,7 +10,7 @@ use nix::sys::ptrace;
 
 use super::probes::{Prober, Probes};
 use super::process_table::{self, ProcessTable};
-use super::{UprobeTimers, explain_counting, maps};
+use super::{UprobeTimers, copies, explain_counting, maps};
 use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
 use crate::profile::RuntimeAddr;
@@ -104,6 +104,19 @@ impl LaunchedUprobes {
             }
             Resume::Freely
         })
+    }
+
+    /// For a tracee that has stopped with `SIGTRAP`. Returns true if the signal is our doing, and is to be dropped.
+    pub fn on_breakpoint(&mut self, tid: u32, log: &mut Log) -> bool {
+        let pid = Status::of(tid).map_or(tid, |status| status.pid());
+        let counters = self.processes.get(&pid).into_iter().flatten().flat_map(|it| &it.probes);
+        let probes = counters.chain(self.timers.iter().flat_map(|timers| timers.probes(pid)));
+        let is_mended = copies::mend(tid, probes, &self.files).or_log("mend a copy of probed code")
+            == Some(true);
+        if is_mended {
+            log.miss(pid, Gap::ProbesMoved);
+        }
+        is_mended
     }
 
     pub fn on_end(&mut self, pid: u32) {

@@ -3,6 +3,7 @@
 //! Every probe is scoped to the recorded processes, so that no other pays for it.
 
 mod attached;
+mod copies;
 mod inherited;
 mod launched;
 mod maps;

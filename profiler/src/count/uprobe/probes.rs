@@ -8,7 +8,7 @@ use perf_event::Counter;
 
 use super::shadow_stack;
 use crate::instrument::sites::Site;
-use crate::profile::FileOffset;
+use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::Cookie;
 use crate::sys::bpf::{self, Kind, Programs};
 use crate::sys::{OrLog, perf};
@@ -39,6 +39,10 @@ impl Drop for Probes {
 }
 
 impl Probes {
+    pub fn addresses(&self) -> impl Iterator<Item = ElfAddr> {
+        self.offsets.iter().filter_map(|&offset| self.code.address_of(offset))
+    }
+
     fn events_on(&self, tid: u32) -> Result<Vec<Counter>> {
         let file = self.code.file().with_context(|| format!("{} has changed", self.code.path))?;
         self.offsets.iter().map(|offset| perf::uprobe(file, offset.0, tid)).collect()

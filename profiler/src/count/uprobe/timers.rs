@@ -132,6 +132,10 @@ impl UprobeTimers {
         }
     }
 
+    pub fn probes(&self, pid: u32) -> &[Probes] {
+        self.placed.get(&pid).map_or(&[], Vec::as_slice)
+    }
+
     pub fn remove(&mut self, pid: u32) {
         self.placed.remove(&pid);
     }
