@@ -62,6 +62,7 @@ fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str) {
         };
         assert_eq!(row["calls"], truth["calls"], "{truth}");
         assert_same(factor * number(row, "cpu"), number(truth, "total_seconds"), truth);
+        assert_same(factor * number(row, "system"), number(truth, "system_seconds"), truth);
         assert_same(number(row, "preempted"), number(truth, "preempted_seconds"), truth);
         let waited = number(row, "blocked") + number(row, "preempted");
         assert_same(waited, number(truth, "wait_seconds"), truth);
@@ -184,5 +185,17 @@ fn a_forks_time_is_not_in_its_parents_time_per_call() {
     read(&folder, "", |page| {
         let main = page.evaluate_with(IMPORTS, &format!("figures.perCall(figures.rows.get({id}))"));
         assert_near(main.as_f64().unwrap(), 0.1, 0.05);
+    });
+}
+
+#[test]
+fn the_selected_function_has_its_system_time() {
+    needs_root();
+    let folder = folder();
+    let id = ids(&folder.build("system_time", "").record("./system_time"), |it| it == "reader");
+    read(&folder, "", |page| {
+        compare(&folder, page, &format!("selected={id}"), "run.arcprof");
+        let figures = page.evaluate("document.querySelector('#detail dl').textContent");
+        assert_says(figures.as_str().unwrap(), "System0.");
     });
 }

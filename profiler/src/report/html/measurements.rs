@@ -28,8 +28,8 @@ enum Kind {
     Preempted,
 }
 
-/// Track, frame, kind, whether it is truncated, and an index into [`Measurements::inherited`].
-type StackKey = (u32, u32, Kind, bool, usize);
+/// Track, frame, kind, whether it is truncated, an index into [`Measurements::inherited`], and whether it is system time.
+type StackKey = (u32, u32, Kind, bool, usize, bool);
 
 #[derive(Serialize)]
 struct SlowCall {
@@ -69,7 +69,9 @@ fn stack_rows<S: Serializer>(
     rows: &Map<StackKey, (Series, Series)>,
     to: S,
 ) -> Result<S::Ok, S::Error> {
-    to.collect_seq(rows.iter().map(|(key, it)| (key.0, key.1, key.2, key.3, &it.0, &it.1, key.4)))
+    to.collect_seq(
+        rows.iter().map(|(key, it)| (key.0, key.1, key.2, key.3, &it.0, &it.1, key.4, key.5)),
+    )
 }
 
 fn arc_rows<S: Serializer>(rows: &Map<(u32, u32, u32), Series>, to: S) -> Result<S::Ok, S::Error> {
@@ -161,7 +163,7 @@ impl Measurements {
             };
             let (list, _) =
                 lists.insert_full(BTreeSet::from_iter(path.filter(is_inherited).map(|id| id.0)));
-            (tracks.of(it.thread), it.leaf.0, kind, it.kind.truncated, list)
+            (tracks.of(it.thread), it.leaf.0, kind, it.kind.truncated, list, it.kind.system)
         };
         for (_, stack, seconds) in selection.cpu_stacks(profile) {
             let kind = if stack.kind.overhead { Kind::Overhead } else { Kind::Cpu };

@@ -12,7 +12,7 @@ import { byId, sure } from "#dom";
  * @typedef {"cpu" | "overhead" | "blocked" | "preempted"} Kind
  * @typedef {[
  *   track: number, frame: number, kind: Kind, isTruncated: boolean, nanoseconds: Series,
- *   samples: Series, inherited: number,
+ *   samples: Series, inherited: number, isSystem: boolean,
  * ]} Stack `inherited` picks a list of the functions on it that a parent process had called.
  * @typedef {[track: number, site: number, entry: number, calls: Series]} Calls
  * @typedef {[track: number, id: number, slice: number, callsByNanoseconds: Series]} Timing

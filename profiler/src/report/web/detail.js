@@ -70,6 +70,7 @@ function describe(row) {
     ["Total", words.inclusive(words.secondsAndPercent(row.total))],
     ["Calls", row.calls === null ? "not counted" : words.grouped(row.calls)],
     ...(figures.metric === "cpu" ? [] : [["CPU", `${words.seconds(row.cpu)} s`]]),
+    ...(row.system > 0 ? [["System", `${words.seconds(row.system)} s`]] : []),
     ...(profile.hasWaits ? [["Blocked", `${words.seconds(row.blocked)} s`]] : []),
     ...(profile.hasWaits ? [["Preempted", `${words.seconds(row.preempted)} s`]] : []),
   ];

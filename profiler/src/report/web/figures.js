@@ -10,9 +10,10 @@ import { functionsAt, Tree } from "#tree";
  * @typedef {{ cpu: number, blocked: number, preempted: number }} Times
  * @typedef {Times & {
  *   id: number, own: number, total: number, calls: number | null, samples: number,
- *   inherited: number,
+ *   inherited: number, system: number,
  * }} Row `own` and `total` are seconds of the chosen metric, and the `Times` are totals.
  *   `inherited` is the part of the total in forks of the process that made the call.
+ *   `system` is the part of `cpu` in system calls and faults.
  * @typedef {{ caller: number, callee: number, seconds: number, calls: number | null }} Arc
  * @typedef {{
  *   scope: number, metric: string, from: number, to: number, focus: number, hide: string,
@@ -213,6 +214,7 @@ export class Figures {
       samples: 0,
       inherited: 0,
       cpu: 0,
+      system: 0,
       blocked: 0,
       preempted: 0,
     };
@@ -234,10 +236,10 @@ export class Figures {
 
   #addStacks() {
     const zeros = () => new Float64Array(this.tree.nodes.length);
-    const byNode = { cpu: zeros(), blocked: zeros(), preempted: zeros() };
+    const byNode = { cpu: zeros(), system: zeros(), blocked: zeros(), preempted: zeros() };
     for (const [
       index,
-      [track, , kind, , nanoseconds, samples, inherited],
+      [track, , kind, , nanoseconds, samples, inherited, isSystem],
     ] of measured.stacks.entries()) {
       const seconds = this.tracks.has(track) ? this.sum(nanoseconds) / 1e9 : 0;
       if (seconds === 0) continue;
@@ -251,6 +253,8 @@ export class Figures {
       if (this.inFocus && !this.inFocus[leaf.index]) continue;
       this.times[kind] += seconds;
       byNode[kind][leaf.index] = (byNode[kind][leaf.index] ?? 0) + seconds;
+      if (isSystem && kind === "cpu")
+        byNode.system[leaf.index] = (byNode.system[leaf.index] ?? 0) + seconds;
       const row = this.#row(leaf.id);
       row.samples += count;
       if (!this.kinds.includes(kind)) continue;
@@ -263,9 +267,11 @@ export class Figures {
   }
 
   #addNodes() {
+    const kinds = /** @type {const} */ (["cpu", "system", "preempted", "blocked"]);
     for (const { index, id, parent, isOutermost, isOutermostCall } of this.tree.nodes.toReversed())
-      for (const kind of sure(METRICS.wall)) {
-        const [sums, isChosen] = [this.byNode[kind], this.kinds.includes(kind)];
+      for (const kind of kinds) {
+        const sums = this.byNode[kind];
+        const isChosen = kind !== "system" && this.kinds.includes(kind);
         const seconds = sums[index] ?? 0;
         if (seconds === 0 || !parent) continue;
         sums[parent.index] = (sums[parent.index] ?? 0) + seconds;
