@@ -9,6 +9,7 @@ mod births;
 mod detours;
 mod load;
 mod opening;
+mod piece;
 mod plan;
 mod planner;
 mod returns;

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::assemble::{Assembly, Piece};
+use super::assemble::Assembly;
 use super::births;
 use super::opening::{JUMP_BYTES, Refusal};
+use super::piece::Piece;
 use super::planner::Planner;
 use super::survey::Text;
 use super::timers::{Reach, Timed, Timer};

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use iced_x86::OpKind;
 use rustc_hash::FxHashMap;
 
-use super::assemble::Piece;
 use super::births::Birth;
 use super::opening::{self, JUMP_BYTES, Opening, Refusal, is_in_one_page};
+use super::piece::Piece;
 use super::plan::{Plan, Purpose, Site, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};

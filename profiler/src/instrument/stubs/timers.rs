@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use iced_x86::Instruction;
 
-use super::assemble::{Piece, Stops};
 use super::detours::{Detours, HOP_BYTES};
 use super::opening::{JUMP_BYTES, direct_opcode, takes_flags};
+use super::piece::{Piece, Stops};
 use super::plan::{Plan, Purpose};
 use super::returns::{exits, return_sites};
 use super::survey::{Survey, Text};
