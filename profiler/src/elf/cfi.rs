@@ -30,6 +30,7 @@ pub struct Entry {
 }
 
 /// How to get the caller's registers, at one instruction.
+#[derive(PartialEq)]
 pub struct Rule {
     pub frame: CfaRule<usize>,
     pub registers: Vec<(Register, RegisterRule<usize>)>,

@@ -12,10 +12,13 @@ use rustc_hash::FxHashMap;
 
 use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_movable};
 use super::survey::{Survey, Text, Way};
+use crate::elf::cfi::Rule;
+use crate::profile::ElfAddr;
 
 pub const HOP_BYTES: u64 = 2;
 /// How many instructions a detour may have: as a rule, and to take in the short jumps that lead into it.
 const LENGTHS: [usize; 2] = [6, 40];
+const MOST_CHOICES: usize = 4;
 
 #[derive(Clone)]
 pub struct Detour {
@@ -35,6 +38,7 @@ struct Listing {
     targets: Vec<(u64, u64)>,
     /// There may be ways into it that are not known.
     is_opaque: bool,
+    is_part: bool,
 }
 
 pub struct Detours<'a> {
@@ -45,6 +49,12 @@ pub struct Detours<'a> {
     taken: BTreeMap<u64, u64>,
     /// By their starts.
     pub made: BTreeMap<u64, Detour>,
+}
+
+/// Whether these instructions begin with `nop`s that may be there to align a landing pad.
+fn may_hold_aligned_pad(run: &[Instruction]) -> bool {
+    let first = run.iter().position(|it| it.mnemonic() != Mnemonic::Nop);
+    first.is_some_and(|at| at > 0 && run[at].ip().is_multiple_of(8))
 }
 
 impl Listing {
@@ -69,11 +79,13 @@ impl Listing {
         };
         let lacks_table =
             code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
-        Listing {
-            code,
-            targets,
-            is_opaque: has_label || lacks_table || survey.is_part(text.image, function),
-        }
+        // The survey does not follow a table of addresses from a part back into its function.
+        let others = targets.iter().filter_map(|it| survey.function_at(it.0));
+        let has_table_in_part =
+            others.filter(|it| it.jumps_by_table).any(|it| survey.is_part(text.image, it));
+        let is_part = survey.is_part(text.image, function);
+        let is_opaque = has_label || lacks_table || has_table_in_part || is_part;
+        Listing { code, targets, is_opaque, is_part }
     }
 
     fn targets(&self, addresses: Range<u64>) -> &[(u64, u64)] {
@@ -154,10 +166,10 @@ impl<'a> Detours<'a> {
         Some(call)
     }
 
-    /// The shortest detour around this instruction that has so many bytes, all in one page.
-    fn find(&mut self, address: u64, bytes: u64, most: usize) -> Option<Detour> {
-        let (survey, (index, at)) = (self.survey, self.locate(address)?);
-        let listing = &self.listings[&index];
+    /// The detours around this instruction that have so many bytes, all in one page. The shortest come first.
+    fn find(&mut self, address: u64, bytes: u64, most: usize) -> Vec<Detour> {
+        let Some((index, at)) = self.locate(address) else { return Vec::new() };
+        let (survey, listing) = (self.survey, &self.listings[&index]);
         let around = |(before, after): (usize, usize)| {
             let run = listing.code.get(at.checked_sub(before)?..=at + after)?;
             let (last, rest) = run.split_last()?;
@@ -167,6 +179,7 @@ impl<'a> Detours<'a> {
                 .iter()
                 .all(|it| is_movable(it) && !matches!(it.code(), Code::Syscall | Code::Endbr64))
                 && !rest.iter().any(ends_flow)
+                && !may_hold_aligned_pad(run)
                 && room - code.start >= bytes
                 && self.is_free(code.start..room)
                 && is_in_one_page(code.start..code.start + bytes)
@@ -176,12 +189,15 @@ impl<'a> Detours<'a> {
                 && listing.targets(inner).iter().all(|it| code.contains(&it.1));
             is_sound.then_some(Detour { jump: code.start, code, room, used: JUMP_BYTES })
         };
-        // No table leads into a prologue.
-        let is_first = listing.code[..at].iter().all(|it| it.code() == Code::Endbr64);
+        // No table leads into a prologue. A part has none, and may have a landing pad at its second byte.
+        let is_first =
+            !listing.is_part && listing.code[..at].iter().all(|it| it.code() == Code::Endbr64);
         let most = if listing.is_opaque && !is_first { 1 } else { most };
         (0..most)
             .flat_map(|length| (0..=length).map(move |before| (before, length - before)))
-            .find_map(around)
+            .filter_map(around)
+            .take(MOST_CHOICES)
+            .collect()
     }
 
     fn make(&mut self, detour: Detour) {
@@ -192,7 +208,7 @@ impl<'a> Detours<'a> {
     /// Has a stub run this instruction, if there is room for a jump around it.
     pub fn add(&mut self, address: u64) {
         if !self.has(address)
-            && let Some(detour) = self.find(address, JUMP_BYTES, LENGTHS[1])
+            && let Some(detour) = self.find(address, JUMP_BYTES, LENGTHS[1]).into_iter().next()
         {
             self.make(detour);
         }
@@ -201,12 +217,21 @@ impl<'a> Detours<'a> {
     /// Finds five spare bytes that a short jump here can reach, if need be by making a detour for no other reason.
     fn claim_spare(&mut self, hop: u64) -> Option<u64> {
         let near = (hop + HOP_BYTES).saturating_sub(128)..hop + HOP_BYTES + 128;
+        let (cfi, survey) = (self.text.image.cfi(), self.survey);
+        let rule = cfi.rule_at(ElfAddr(hop));
+        // A signal may find the thread at the spare bytes, with the stack that it had at the hop.
+        let unwinds_alike = |spare| {
+            cfi.rule_at(ElfAddr(spare)) == rule
+                && (survey.index_at(spare) == survey.index_at(hop)
+                    || rule.as_ref().is_some_and(Rule::is_of_entry))
+        };
         let fits = |it: &Detour| {
             let spare = it.code.start + it.used;
             it.jump == it.code.start
                 && spare + JUMP_BYTES <= it.room
                 && near.contains(&spare)
                 && is_in_one_page(hop.min(it.code.start)..(hop + HOP_BYTES).max(spare + JUMP_BYTES))
+                && unwinds_alike(spare)
         };
         let known = self
             .made
@@ -215,9 +240,9 @@ impl<'a> Detours<'a> {
             .find(|it| fits(it))
             .map(|it| it.code.start);
         let start = known.or_else(|| {
-            let donor = near
-                .clone()
-                .find_map(|address| self.find(address, 2 * JUMP_BYTES, LENGTHS[0]).filter(fits))?;
+            let donor = near.clone().find_map(|address| {
+                self.find(address, 2 * JUMP_BYTES, LENGTHS[0]).into_iter().find(fits)
+            })?;
             self.make(donor.clone());
             Some(donor.code.start)
         })?;
@@ -228,16 +253,16 @@ impl<'a> Detours<'a> {
 
     /// Has a stub run this instruction, by way of a short jump if it must.
     pub fn add_by_hop(&mut self, address: u64) {
-        let Some(detour) =
-            (!self.has(address)).then(|| self.find(address, HOP_BYTES, LENGTHS[0])).flatten()
-        else {
+        if self.has(address) {
             return;
-        };
-        let start = detour.code.start;
-        self.taken.insert(start, detour.room);
-        match self.claim_spare(start) {
-            Some(jump) => self.make(Detour { jump, ..detour }),
-            None => _ = self.taken.remove(&start),
+        }
+        for detour in self.find(address, HOP_BYTES, LENGTHS[0]) {
+            let start = detour.code.start;
+            self.taken.insert(start, detour.room);
+            if let Some(jump) = self.claim_spare(start) {
+                return self.make(Detour { jump, ..detour });
+            }
+            self.taken.remove(&start);
         }
     }
 }

@@ -144,3 +144,33 @@ fn no_detour_covers_what_a_jump_or_an_unwinder_may_reach() {
         );
     }
 }
+
+#[test]
+fn a_hop_leads_only_where_the_stack_unwinds_as_at_its_start() {
+    let (push, pop) =
+        ("push %rbx; .cfi_adjust_cfa_offset 8", "pop %rbx; .cfi_adjust_cfa_offset -8");
+    let (room, call) = ("mov $1, %eax; movabs $1, %rcx", "call next");
+    for (code, hops) in [
+        (format!("mov $1, %eax; {push}; {room}; {call}; {pop}; ret"), 1),
+        (format!("{room}; {room}; {push}; {call}; {pop}; ret"), 0),
+    ] {
+        let (plan, [start, caller]) = timing(&code, "ret");
+        let own = plan.hops.iter().filter(|it| (start..caller).contains(&it.0.into()));
+        assert_eq!(own.count(), hops, "{code}");
+    }
+}
+
+#[test]
+fn no_detour_covers_a_landing_pad_behind_a_nop() {
+    let rest =
+        "mov %rax, %rbx; mov %rdx, %rbp; movabs $1, %rcx; call f; mov %rbx, %rdi; call f; ud2";
+    for (name, lead, pad) in [("g.cold", "nop", 1), ("g", "mov $1, %eax; call f; .p2align 4", 16)] {
+        let timed = "mov $1, %eax; jmp *%rax; .p2align 6";
+        let image = library(&[("f", timed), (name, &format!("{lead}; {rest}"))]);
+        let [f, g] = ["f", name].map(|it| image.symbols().named(it).unwrap().addresses.start);
+        let timed = timers::Timed { starts: vec![f], escapes: Vec::new() };
+        let (plan, _) = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
+        let pad = (g + pad) as u32;
+        assert!(plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&pad)), "{name}");
+    }
+}
