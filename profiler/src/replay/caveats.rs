@@ -121,6 +121,7 @@ pub enum Note {
     LostSwitches,
     LostWaitStacks,
     TimedInPause,
+    LostSlowCalls,
     /// In nanoseconds.
     LostWaits(u64),
 }

@@ -193,6 +193,8 @@ impl Display for Note {
                 too long. As root, the kernel adds them up itself.".into(),
             Note::LostWaitStacks => "There were too many threads or waits to keep all their stacks, so some \
                 waiting is under [no stack].".into(),
+            Note::LostSlowCalls => "New threads made timed calls too quickly for the slowest to be listed, so \
+                those lists may lack some. The percentiles have every call.".into(),
             Note::TimedInPause => "Uprobes went on timing calls while moncontrol had profiling off.".into(),
             Note::LostWaits(nanoseconds) => format!(
                 "At least {:.3} s of waiting is missing: there were too many threads or waits, or some were in \

@@ -29,6 +29,8 @@ pub struct UprobeTimers {
     /// When the maps were last read, and when each process has been looked at since then.
     read: u64,
     seen: HashMap<u32, u64>,
+    /// The slowest calls since then. A long slice has more of them than the ring holds.
+    slow_calls: Vec<Notice>,
 }
 
 impl UprobeTimers {
@@ -40,7 +42,7 @@ impl UprobeTimers {
                 ("SLOWEST", 1 << 14),
                 ("ESCAPES", 1 << 14),
             ])?;
-            let (placed, functions, sites, seen) = Default::default();
+            let (placed, functions, sites, seen, slow_calls) = Default::default();
             let (prober, maps) = (Prober::load(&programs, "time_call")?, ArcMaps::of(&programs)?);
             Ok(UprobeTimers {
                 filter: filter.clone(),
@@ -50,6 +52,7 @@ impl UprobeTimers {
                 functions,
                 sites,
                 seen,
+                slow_calls,
                 read: sys::now(),
             })
         };
@@ -148,6 +151,8 @@ impl UprobeTimers {
         if scan > Scan::Ended {
             let read = self.read(scan, log);
             log.check(read);
+        } else {
+            self.slow_calls.extend(std::iter::from_fn(|| self.maps.next_notice()));
         }
     }
 
@@ -180,7 +185,8 @@ impl UprobeTimers {
                 );
             }
         }
-        while let Some(Notice { time, kind, process, value }) = self.maps.next_notice() {
+        self.slow_calls.extend(std::iter::from_fn(|| self.maps.next_notice()));
+        for Notice { time, kind, process, value } in std::mem::take(&mut self.slow_calls) {
             add((process, value), kind % abi::TIMERS, &|it| {
                 it.slowest.push((kind >> abi::LENGTH_SHIFT, time))
             });
@@ -188,6 +194,9 @@ impl UprobeTimers {
         all.into_iter()
             .for_each(|((pid, ..), returns)| log.add(pid, EngineEvent::Returned(returns)));
         if scan == Scan::All {
+            if self.maps.has_lost_notices()? {
+                log.add(WHOLE_RUN, EngineEvent::Noted(Note::LostSlowCalls));
+            }
             self.maps.forget(|key| !self.placed.contains_key(&key.process));
         }
         Ok(())
