@@ -68,17 +68,22 @@ fn entry(line: &[u8]) -> Option<(std::ops::Range<u64>, &[u8])> {
 
 /// Each address gets the last name that the text gives it.
 fn look_up(text: &[u8], mut nameless: BTreeSet<u64>) -> Names {
-    let (mut names, mut named_once) = (Names::default(), BTreeSet::new());
+    /// So many earlier lines are compared for one address, which bounds the work that a file can cause.
+    const MOST_COMPARED: u32 = 64;
+    let (mut names, mut compared) = (Names::default(), BTreeMap::new());
     // The last line may be half written.
     let lines = text.rsplit(|&byte| byte == b'\n').skip(1);
     for (addresses, name) in lines.filter_map(entry) {
         let name = String::from_utf8_lossy(name);
-        for address in named_once.extract_if(addresses.clone(), |_| true) {
-            names.is_ambiguous |= names.by_address[&address] != name;
-        }
+        let compare = |address: &u64, times: &mut u32| {
+            names.is_ambiguous |= names.by_address[address] != name;
+            *times += 1;
+            *times == MOST_COMPARED
+        };
+        compared.extract_if(addresses.clone(), compare).for_each(drop);
         for address in nameless.extract_if(addresses, |_| true) {
             names.by_address.insert(address, name.to_string());
-            named_once.insert(address);
+            compared.insert(address, 0);
         }
     }
     names
@@ -195,5 +200,6 @@ mod tests {
         assert!(
             names.is_ambiguous && !look_up(b"10 8 same\n10 8 same\n", [0x10].into()).is_ambiguous
         );
+        assert!(look_up(b"10 8 old\n10 8 new\n10 8 new\n", [0x10].into()).is_ambiguous);
     }
 }
