@@ -1,5 +1,7 @@
 //! The time axis of a recording, whose slices grow as it goes on.
 
+use prost::encoding::{decode_varint, encode_varint};
+
 use crate::profile::Series;
 
 /// The length of a short recording's slices. A longer one's are a power of two times that.
@@ -40,7 +42,8 @@ impl Axis {
 /// Amounts by the start of their slice. Slices that have been joined since are added up only now and then.
 #[derive(Clone, Default)]
 pub struct Sliced {
-    earlier: Vec<(u64, u64)>,
+    /// Pairs of varints, since every arc and stack has one of these. Each start is in units of the shortest slice.
+    earlier: Vec<u8>,
     /// Apart, so that a row with one slice needs no memory of its own.
     latest: (u64, u64),
 }
@@ -50,12 +53,30 @@ impl Sliced {
         let start = axis.start_at(time);
         if start != self.latest.0 {
             let old = std::mem::replace(&mut self.latest, (start, 0));
-            self.earlier.extend((old.1 > 0).then_some(old));
+            self.make_room(axis);
+            self.keep(old);
         }
         self.latest.1 = self.latest.1.saturating_add(amount);
-        if self.earlier.len() as u64 >= 2 * MOST {
-            let joined = self.earlier.iter().map(|it| (axis.start_at(axis.began + it.0), it.1));
-            self.earlier = Series::from_iter(joined).iter().collect();
+    }
+
+    fn keep(&mut self, (start, amount): (u64, u64)) {
+        if amount > 0 {
+            [start / SHORTEST_NS, amount]
+                .into_iter()
+                .for_each(|it| encode_varint(it, &mut self.earlier));
+        }
+    }
+
+    /// Before a long list would grow, adds up the slices that have been joined.
+    fn make_room(&mut self, axis: &Axis) {
+        const LONGEST_PAIR: usize = 20;
+        let length = self.earlier.len();
+        if length as u64 >= MOST && length + LONGEST_PAIR > self.earlier.capacity() {
+            let joined =
+                Series::from_iter(self.iter().map(|it| (axis.start_at(axis.began + it.0), it.1)));
+            self.earlier.clear();
+            joined.iter().for_each(|it| self.keep(it));
+            self.earlier.reserve_exact(self.earlier.len() / 4 + LONGEST_PAIR);
         }
     }
 
@@ -69,7 +90,11 @@ impl Sliced {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.earlier.iter().copied().chain([self.latest]).filter(|it| it.1 > 0)
+        let mut bytes = &self.earlier[..];
+        // prost would allocate an error at the end.
+        let mut number = move || (!bytes.is_empty()).then(|| decode_varint(&mut bytes).ok())?;
+        let pair = move || Some((number()? * SHORTEST_NS, number()?));
+        std::iter::from_fn(pair).chain([self.latest]).filter(|it| it.1 > 0)
     }
 
     pub fn total(&self) -> u64 {
@@ -101,7 +126,7 @@ mod tests {
             axis.reach(second * SECOND);
             sliced.add(&axis, second * SECOND, 1);
         }
-        assert!(sliced.earlier.len() <= 256);
+        assert!(sliced.earlier.capacity() <= 1024);
         // Slices are now 819.2 s long.
         let first: u64 = sliced.iter().filter(|it| it.0 < axis.slice_ns()).map(|it| it.1).sum();
         assert_eq!((first, sliced.total()), (820, 86_400));
