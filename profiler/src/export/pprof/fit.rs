@@ -94,7 +94,9 @@ fn merge_processes_if_too_many(draft: &mut Draft) {
     let sets = label_sets(&draft.samples);
     let values = sets.iter().copied().flatten().map(|label| draft.tables.string(label.text));
     let bytes: usize = values.map(str::len).sum();
-    if sets.len() > draft.limits.label_sets || bytes > draft.limits.bytes / 4 {
+    if sets.len() * draft.tables.sample_types.len() > draft.limits.series
+        || bytes > draft.limits.bytes / 4
+    {
         merge_processes(draft);
     }
 }

@@ -12,8 +12,8 @@ pub struct Limits {
     pub bytes: usize,
     /// The locations of one sample.
     pub depth: usize,
-    /// The different sets of labels that samples have.
-    pub label_sets: usize,
+    /// Each different set of labels makes one for each sample type.
+    pub series: usize,
     pub label_bytes: usize,
     pub string_bytes: usize,
 }
@@ -26,8 +26,7 @@ impl Limits {
         // 2 MiB. That includes the scraper's own labels, which may take 90 KiB.
         bytes: 2_000_000,
         depth: 1000,
-        // Each set makes a series for each of the three sample types.
-        label_sets: 5000 / 3,
+        series: 5000,
         label_bytes: 2048,
         string_bytes: 65_535,
     };
@@ -38,7 +37,7 @@ impl Limits {
         }
         let sets = label_sets(&document.samples);
         let mut values = sets.iter().copied().flatten().map(|label| document.string(label.text));
-        sets.len() <= self.label_sets
+        sets.len() * document.sample_types.len() <= self.series
             && values.all(|value| value.len() <= self.label_bytes)
             && document.samples.iter().all(|sample| sample.locations.len() <= self.depth)
             && document.strings.iter().all(|text| text.len() <= self.string_bytes)

@@ -126,7 +126,7 @@ fn assert_within(scrape: &Document, limits: Limits) {
         assert!(values.iter().all(|value| value.len() <= limits.label_bytes));
         sets.insert(values);
     }
-    assert!(sets.len() <= limits.label_sets);
+    assert!(sets.len() * scrape.sample_types.len() <= limits.series);
     assert_eq!(scrape.strings[0], "");
     assert!((1..).zip(&scrape.locations).all(|(id, row)| row.id == id));
     assert!((1..).zip(&scrape.functions).all(|(id, row)| row.id == id));
@@ -169,10 +169,10 @@ fn says(scrape: &Document, words: &str) -> bool {
 fn tight_limits() -> impl Strategy<Value = Limits> {
     (1..4_usize, 0..30_usize, 1000..2000_usize, 2..9_usize).prop_map(
         |(label_sets, more, bytes, depth)| Limits {
-            samples: label_sets + more,
+            samples: 2 * label_sets + more,
             bytes,
             depth,
-            label_sets,
+            series: 6 * label_sets,
             label_bytes: 20,
             ..Limits::COLLECTORS
         },
@@ -236,6 +236,19 @@ fn labels_are_given_up_only_as_far_as_needed() {
         let scrape = program.scrape();
         assert_eq!(keys(&scrape), kept);
         assert!(has_stack(&scrape, &["f1", "f0"]) && scrape.location(1).address != 0);
+    }
+}
+
+#[test]
+fn the_sample_types_of_waits_leave_room_for_fewer_labels() {
+    for has_waits in [false, true] {
+        let mut program = Program::new();
+        program.rows.runs[0].has_waits = has_waits;
+        for number in 0..1000 {
+            program.process(&format!("server{number}"));
+            program.call_each(1);
+        }
+        assert_eq!(keys(&program.scrape()).is_empty(), has_waits);
     }
 }
 
