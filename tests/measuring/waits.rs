@@ -127,6 +127,34 @@ fn the_daemon_shares_a_long_sleep_among_its_intervals() {
 }
 
 #[test]
+fn the_daemon_gives_a_program_no_wait_from_before_its_exec() {
+    let folder = public_folder();
+    folder.build("calls", "").run("cp /bin/sh shell");
+    let daemon = start_as(&folder, &format!("{DAEMON} --waits"));
+    folder.run("./shell -c 'sleep 3; exec ./calls 10'");
+    let report = stop(&folder, daemon);
+    assert!(report.expect_calls(&[("leaf", 10)]).number("wait_seconds") < 2.0, "{}", report.json);
+}
+
+#[test]
+fn a_thread_that_is_kept_from_the_cpu_throughout_is_not_blocked() {
+    needs_root();
+    let folder = folder();
+    folder.build("puppet", "");
+    let cpu = "taskset -c $(cut -d, -f1 /sys/devices/system/cpu/online | cut -d- -f1)";
+    let mut puppets =
+        ["", "chrt --idle 0"].map(|it| Puppet::start(&folder, &format!("{cpu} {it} ./puppet")));
+    puppets.iter_mut().rev().for_each(|puppet| puppet.talk.say("spin 1000\n"));
+    folder.run(&format!(
+        "arcprof record --waits --engine none -d 1s -o run.arcprof -p {}",
+        puppets[1].pid
+    ));
+    let report = folder.report("run.arcprof");
+    assert!(report.number("preempted_seconds") > 0.5);
+    assert_near(report.number("preempted_seconds"), report.number("wait_seconds"), 0.02);
+}
+
+#[test]
 fn without_the_option_waits_are_not_known() {
     let folder = folder();
     folder.build("calls", "");

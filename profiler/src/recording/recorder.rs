@@ -1,6 +1,7 @@
 //! The one recorder behind `record`, `top` and the daemon: it carries events from the kernel and the
 //! engines to the model, and the model's follow-ups back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,6 +90,8 @@ pub struct Recorder<C> {
     options: Options,
     scope: Scope,
     model: Model,
+    /// The processes that the daemon samples.
+    followed: HashSet<u32>,
     /// That of the present interval.
     schedule: Schedule,
     /// From the monotonic clock to the time since 1970, when the recording began.
@@ -135,6 +138,7 @@ impl<C: Counters> Recorder<C> {
         };
         let mut recorder = Recorder {
             model: Model::new(host, settings, measurements),
+            followed: HashSet::new(),
             clocks: Clocks::new(scope),
             options: options.clone(),
             schedule: Schedule::from(0),
@@ -168,7 +172,11 @@ impl<C: Counters> Recorder<C> {
         self.sampler
             .as_mut()
             .map_or(Ok(()), |sampler| sampler.follow(pid))
-            .context("cannot sample it")
+            .context("cannot sample it")?;
+        if self.scope == Scope::Machine && self.followed.insert(pid) {
+            self.counters.log().add(pid, EngineEvent::Followed);
+        }
+        Ok(())
     }
 
     /// How long it is until [`Recorder::tick`] is due.
@@ -205,8 +213,9 @@ impl<C: Counters> Recorder<C> {
 
     fn collect(&mut self, scan: Scan) {
         let gone = self.counters.collect(scan, self.replayed);
-        if let Ok(sampler) = &mut self.sampler {
-            gone.into_iter().for_each(|pid| sampler.forget(pid));
+        for pid in gone {
+            self.followed.remove(&pid);
+            self.sampler.iter_mut().for_each(|sampler| sampler.forget(pid));
         }
     }
 

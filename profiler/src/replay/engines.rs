@@ -39,10 +39,10 @@ impl Model {
                 self.set_file(pid, &program, &path);
                 self.process(pid).1.path = Some(path);
                 space.mappings().for_each(|mapping| self.map(pid, mapping));
-                for (tid, name) in threads {
+                for (tid, name, can_run) in threads {
                     self.rename(pid, tid, name);
                     if is_new {
-                        self.assume_waiting(pid, tid, false);
+                        self.assume_waiting(pid, tid, can_run);
                     }
                 }
             }
@@ -110,6 +110,7 @@ impl Model {
                     }
                 }
             }
+            EngineEvent::Followed => self.restart_assumed_waits(pid),
             EngineEvent::Pinned => self.state.families.on_pinned(pid),
             EngineEvent::Switched { on } => {
                 let Measurements { run, caveats, .. } = &mut self.measurements;

@@ -139,7 +139,8 @@ pub enum EngineEvent {
         program: Code,
         path: String,
         space: Arc<Space>,
-        threads: Vec<(u32, String)>,
+        /// The id and the name of each, and whether it can run.
+        threads: Vec<(u32, String, bool)>,
     },
     /// While this is true, counters are going into a running process, whose recording has yet to begin.
     Adopting(bool),
@@ -156,6 +157,8 @@ pub enum EngineEvent {
     Probed(Probe, Moment),
     /// It has events of its own for the fragile probes that it inherited, and can no longer lose them.
     Pinned,
+    /// From now on, the kernel reports its samples and its waits to the daemon.
+    Followed,
     /// It is meeting probes: for the first time, or so often that it is `busy`.
     Calling {
         busy: bool,

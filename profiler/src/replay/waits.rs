@@ -114,11 +114,20 @@ impl Model {
         }
     }
 
-    /// For a thread that has just been found, or born if it `can_run`.
+    /// For a thread that has just been found or born.
     pub(super) fn assume_waiting(&mut self, pid: u32, tid: u32, can_run: bool) {
         if self.measurements.run.has_waits {
             let source = Source::Assumed { ran: u64::MAX };
             self.state.waits.insert(tid, OpenWait::new(pid, self.state.time, can_run, source));
+        }
+    }
+
+    /// Nothing is known of what the process's threads did before the daemon began to follow it.
+    pub(super) fn restart_assumed_waits(&mut self, pid: u32) {
+        let is_assumed =
+            |it: &&mut OpenWait| it.pid == pid && matches!(it.source, Source::Assumed { .. });
+        for wait in self.state.waits.values_mut().filter(is_assumed) {
+            *wait = OpenWait::new(pid, self.state.time, false, Source::Assumed { ran: u64::MAX });
         }
     }
 

@@ -46,6 +46,12 @@ fn sample(saved: &WaitStack) -> Option<Box<Sample>> {
     }))
 }
 
+fn can_run(tid: u32) -> bool {
+    let stat = procfs::process::Process::new(tid as i32)
+        .and_then(|thread| thread.task_from_tid(tid as i32)?.stat());
+    stat.is_ok_and(|stat| stat.state == 'R')
+}
+
 impl Waits {
     /// `period_ns` is how much waiting a stack stands for, unless the wait is longer.
     pub fn load(programs: &Programs, period_ns: u64) -> Result<Waits> {
@@ -107,8 +113,9 @@ impl Waits {
                 continue;
             };
             let stack = self.stacks.get(&task, 0).ok().and_then(|saved| sample(&saved));
-            let (since, woken) =
-                (Some(since).filter(|&it| it != 0), Some(woken).filter(|&it| it != 0));
+            let since = Some(since).filter(|&it| it != 0);
+            // Nothing has woken it, and before Linux 5.18 the switch does not say whether anything needs to.
+            let woken = if woken == 0 { since.filter(|_| can_run(tid)) } else { Some(woken) };
             let what = PerfEvent::Wait(WaitEvent::Surveyed { since, woken, sums, stack });
             events.push(Event { time, pid, tid, what });
         }

@@ -21,7 +21,7 @@ use crate::sys::{self, OrLog};
 use crate::target::claim::Claim;
 use crate::target::files::{Code, Files};
 use crate::target::memory::CodeIsReadOnly;
-use crate::target::process;
+use crate::target::process::{self, Status};
 use crate::target::running::{PidFd, Running};
 
 /// How often an agent that has yet to arrive is looked for.
@@ -107,7 +107,9 @@ impl AttachedCounters {
 
     /// Tells the model what a running process has.
     fn describe(&mut self, process: &Running) {
-        let threads = process.threads().map(|(tid, status)| (tid, status.name().into())).collect();
+        let thread =
+            |(tid, it): (u32, Status)| (tid, it.name().into(), it.field("State").starts_with('R'));
+        let threads = process.threads().map(thread).collect();
         let (program, space) = (process.program.clone(), Arc::clone(&process.space));
         let path = process::executable_path(process.tid).unwrap_or_else(|_| program.path.clone());
         self.log.add_at(
