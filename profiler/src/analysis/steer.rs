@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::{Selection, Totals, hide};
-use crate::profile::{Choice, Function, Profile};
+use crate::profile::{Choice, Profile};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Steering {

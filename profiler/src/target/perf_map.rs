@@ -1,7 +1,7 @@
 //! `/tmp/perf-PID.map`, in which a runtime names the code that it generates: a line for each piece,
 //! with its start and its size in hexadecimal. Anyone may have written it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_movable};
 use super::survey::{Survey, Text, Way};
-use crate::elf::cfi::Rule;
+use crate::elf::Rule;
 use crate::profile::ElfAddr;
 
 pub const HOP_BYTES: u64 = 2;
