@@ -18,9 +18,16 @@ fn compare(compiler: &str, run: &str, gprof: &str) -> Folder {
     assert_eq!(["even", "odd", "bottom"].map(|it| report.calls(it)), [20 * 51, 20 * 50, 20]);
     assert_eq!(report.arc("odd", "even")["calls"], 20 * 50);
 
+    assert!(
+        !folder.run("arcprof annotate bottom --exe recursion gmon.out").out.contains("rebuilt")
+    );
+
     folder.run(&format!("{OURS} -s recursion gmon.out gmon.out"));
-    let sum = folder.flat_profile(gprof, "recursion gmon.sum");
-    assert_eq!(sum.iter().find(|row| row.0.ends_with("bottom")).unwrap().1.calls, 40);
+    folder.run("arcprof export --format gmon --exe recursion gmon.out -o exported");
+    for (file, calls) in [("gmon.sum", 40), ("exported", 20)] {
+        let rows = folder.flat_profile(gprof, &format!("recursion {file}"));
+        assert_eq!(rows.iter().find(|row| row.0.ends_with("bottom")).unwrap().1.calls, calls);
+    }
     folder
 }
 

@@ -133,3 +133,40 @@ fn several_runs_a_side_take_the_error_from_their_spread() {
         "Share of the time: a change in parentheses is within the spread of the runs",
     );
 }
+
+#[test]
+fn gprof_gives_none_of_the_time_in_focus_to_a_caller_outside_it() {
+    let folder = folder();
+    folder.build("two_commands", "").record("./two_commands");
+    folder.run("arcprof export --format gmon --focus set -o focused run.arcprof");
+    for command in
+        ["arcprof gprof -b -q --focus set run.arcprof", "gprof -b -q two_commands focused"]
+    {
+        let text = folder.run(command).out;
+        let share = |name| {
+            let entry = text.lines().find(|it| it.starts_with('[') && it.contains(name));
+            entry.map_or(0.0, |it| it.split_whitespace().nth(1).unwrap().parse().unwrap())
+        };
+        assert!(share(" set ") > 99.0 && share(" get ") == 0.0, "{text}");
+    }
+}
+
+#[test]
+fn a_focus_names_a_mistyped_pattern_and_what_it_does_not_narrow() {
+    let folder = folder();
+    folder.build("two_commands", "").record("--latency find ./two_commands");
+    let notes = folder.report("--focus set --focus gte run.arcprof").notes();
+    assert_says(&notes, "--focus gte matches no function");
+    assert_says(&notes, "and so do latencies");
+}
+
+#[test]
+fn inlined_code_in_a_hidden_function_is_annotated_once() {
+    let folder = folder();
+    folder.build("inlined", "").record("./inlined");
+    let annotated = json(&folder, "annotate --hide holder '*'");
+    let names = Vec::from_iter(
+        annotated["functions"].as_array().unwrap().iter().map(|it| it["name"].as_str()),
+    );
+    assert_eq!(BTreeSet::from_iter(&names).len(), names.len(), "{names:?}");
+}

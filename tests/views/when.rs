@@ -209,3 +209,38 @@ fn a_sum_keeps_latencies_and_diff_compares_them() {
         "timed median 90% 99% longest function old 20 ",
     );
 }
+
+#[test]
+fn a_window_is_a_repeat_only_of_what_it_overlaps() {
+    let folder = folder();
+    record_burst(&folder, "");
+    folder.run("arcprof merge -o early --to 300ms run.arcprof && arcprof merge -o late --from 300ms run.arcprof");
+    assert!(!folder.report("early late").notes().contains("more than once"));
+    for files in ["late run.arcprof", "run.arcprof late"] {
+        assert_says(&folder.report(files).notes(), "more than once");
+    }
+}
+
+#[test]
+fn a_window_has_no_time_per_call_for_a_few_calls() {
+    let folder = folder();
+    record_burst(&folder, "");
+    let per_call = |options: &str, name: &str| {
+        let text =
+            folder.run(&format!("arcprof report {options} --function {name} run.arcprof")).out;
+        let row =
+            text.lines().find(|it| it.contains('%') && it.ends_with(&format!("  {name}"))).unwrap();
+        row.split_whitespace().nth_back(1) != Some("-")
+    };
+    assert_eq!([per_call("", "main"), per_call("--to 200ms", "main")], [true, false]);
+    assert!(per_call("--from 100ms", "spike"));
+}
+
+#[test]
+fn a_window_leaves_out_the_short_processes_that_waited_elsewhere() {
+    needs_root();
+    let folder = folder();
+    folder.record("--waits sh -c 'sleep 1; for i in $(seq 50); do /bin/true; done'");
+    let window = folder.report("--from 100ms --to 800ms run.arcprof");
+    assert!(window.rows("threads").all(|thread| thread["name"] != "true"), "{}", window.json);
+}

@@ -8,12 +8,16 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::Totals;
 use crate::profile::{Process, Profile, RunId};
 
-/// Notices a recording that comes a second time.
+/// The daemon's intervals follow each other to within far less than this.
+const LEAST_OVERLAP_NS: u64 = 10_000_000;
+
+/// Notices a recording, or a window of one, that comes a second time. It has the end of each run, by its host
+/// and first pid and then by its start.
 #[derive(Default)]
-pub struct Repeats(FxHashSet<u64>);
+pub struct Repeats(BTreeMap<(u64, u64), u64>);
 
 impl Repeats {
-    /// Whether any of these processes was in an earlier run that is the same as its own.
+    /// Whether any of these processes was in an earlier run at the same time.
     pub fn among<'a>(
         &mut self,
         profile: &Profile,
@@ -24,8 +28,14 @@ impl Repeats {
             // A gmon file does not say when or by which process it was written.
             let run = &profile[process.run];
             if !run.estimated && seen_runs.insert(process.run) {
-                let identity = (&run.host, run.started_unix_ns, process.pid);
-                found |= !self.0.insert(FxBuildHasher.hash_one(identity));
+                let who = FxBuildHasher.hash_one((&run.host, process.pid));
+                let (start, end) =
+                    (run.started_unix_ns, run.started_unix_ns.saturating_add(run.wall_ns));
+                let latest =
+                    self.0.range((who, 0)..(who, end.saturating_sub(LEAST_OVERLAP_NS))).next_back();
+                found |= latest
+                    .is_some_and(|(_, &until)| until.saturating_sub(LEAST_OVERLAP_NS) > start);
+                found |= self.0.insert((who, start), end).is_some();
             }
         }
         found

@@ -40,7 +40,7 @@ pub use outline::Outline;
 pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split, is_named};
-pub use steer::{Steering, matching};
+pub use steer::{Steering, drop_calls_outside, matching};
 pub use threads::ThreadTotals;
 pub use window::{Moment, Window, WindowFilter, time_of_day};
 
@@ -126,6 +126,9 @@ fn trace(profile: &Profile, stack: &Stack, inlines: bool, path: &mut Vec<Functio
     path.clear();
     path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)));
 }
+
+/// With fewer, the calls that cross a window's edges would distort the time per call too much.
+const LEAST_CALLS_IN_WINDOW: u64 = 20;
 
 impl Totals {
     /// With `inlines`, inlined code is a function of its own.
@@ -274,7 +277,8 @@ impl Totals {
             let sampled = self_seconds - self.metric.sum(0.0, self_waited.seconds);
             let called = total_seconds - graph.inherited.get(&id).map_or(0.0, |it| it.seconds);
             let is_whole = selection.focus.as_ref().is_none_or(|focus| focus[id.index()]);
-            let divisor = calls.filter(|&calls| calls > 0 && called > 1e-12 && is_whole);
+            let least = if selection.window.is_some() { LEAST_CALLS_IN_WINDOW } else { 1 };
+            let divisor = calls.filter(|&calls| calls >= least && called > 1e-12 && is_whole);
             FunctionTotals {
                 id,
                 calls,

@@ -42,10 +42,12 @@ fn own<T>(rows: &[T], id: ThreadId, thread: fn(&T) -> ThreadId) -> &[T] {
 }
 
 /// Visits each thread's CPU time in each slice. The kernel gives only its total, so that is shared
-/// as the thread's samples are. Without samples it is shared as its calls are, or else evenly.
+/// as the thread's samples are. Without samples it is shared as its calls are, or its waits, or else evenly.
 pub fn cpu(profile: &Profile, selection: &Selection, mut visit: impl FnMut(ThreadId, u64, u64)) {
     let mut stacks = Vec::from_iter(selection.cpu_stacks(profile).map(|(_, stack, _)| stack));
     let mut arcs = Vec::from_iter(selection.arcs(profile));
+    let mut waits = Vec::from_iter(selection.waits(profile).map(|(_, wait, _)| wait));
+    waits.sort_by_key(|wait| wait.thread);
     stacks.sort_by_key(|stack| stack.thread);
     arcs.sort_by_key(|arc| arc.thread);
     for id in selection.threads(profile).filter(|&id| profile[id].cpu_ns > 0) {
@@ -61,6 +63,10 @@ pub fn cpu(profile: &Profile, selection: &Selection, mut visit: impl FnMut(Threa
         let mut whole = add(&mut samples.chain(thread.paused.iter()));
         if whole == 0 {
             whole = add(&mut own(&arcs, id, |it| it.thread).iter().flat_map(|it| it.slices.iter()));
+        }
+        if whole == 0 {
+            whole =
+                add(&mut own(&waits, id, |it| it.thread).iter().flat_map(|it| it.slices.iter()));
         }
         let visit = |(slice, nanoseconds)| visit(id, slice, nanoseconds);
         match whole {

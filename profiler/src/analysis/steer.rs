@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
 
 use super::{Selection, Totals, hide};
 use crate::profile::{Choice, Profile};
@@ -30,6 +31,22 @@ fn unmatched(option: &str, patterns: &[String]) -> String {
          the whole name, as in '*part*'. `arcprof report --all` lists the functions.",
         patterns.join(" or ")
     )
+}
+
+/// For gprof, which shares a function's time among all its callers by their calls. It would give some of the
+/// time in `focus` to those that were outside it, so their arcs are left out.
+pub fn drop_calls_outside(profile: &mut Profile, focus: &[bool]) {
+    let totals = Totals::of(profile, &Selection::default(), false);
+    let seen = totals.arcs.iter().filter(|arc| arc.seconds > 0.0 && arc.calls > Some(0));
+    let seen = FxHashSet::from_iter(seen.map(|arc| (arc.caller, arc.callee)));
+    let callees = FxHashSet::from_iter(seen.iter().map(|it| it.1).filter(|id| !focus[id.index()]));
+    let Profile { arcs, locations, runs, .. } = profile;
+    arcs.retain(|arc| {
+        let [caller, callee] = [arc.caller, arc.callee].map(|id| locations[id.index()].function);
+        !callees.contains(&callee) || seen.contains(&(caller, callee))
+    });
+    let note = "A function with time in the focus keeps only the calls from the callers that were sampled there.";
+    runs.iter_mut().for_each(|run| run.notes.push(note.into()));
 }
 
 impl Steering {
@@ -64,11 +81,14 @@ impl Steering {
             Selection::keep_stacks(profile, |id| focus[id.index()]);
             notes.push(format!(
                 "Only the time with {} on the stack is here, out of the program's {whole:.3} s of \
-                 {}. Counts of calls stay those of the whole {}.",
+                 {}. Counts of calls stay those of the whole {}{}.",
                 self.focus.join(" or "),
                 chosen.metric.noun(),
-                if chosen.window.is_some() { "window" } else { "run" }
+                if chosen.window.is_some() { "window" } else { "run" },
+                if profile.timings.is_empty() { "" } else { ", and so do latencies" }
             ));
+            let idle = self.focus.chunks(1).filter(|it| !matching(profile, it).contains(&true));
+            notes.extend(idle.map(|it| format!("--focus {} matches no function here.", it[0])));
         }
         if !self.hide.is_empty() {
             hide(profile, &matching(profile, &self.hide), inlines);

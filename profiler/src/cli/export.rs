@@ -9,10 +9,10 @@ use super::input::Contents;
 use super::output::{Output, print, remark};
 use super::typed;
 use super::views::{Filters, Input};
-use crate::analysis::{Filter, Metric, Selection};
+use crate::analysis::{Filter, Metric, Selection, drop_calls_outside};
 use crate::export::{self, callgrind, folded, pprof, speedscope};
 use crate::format::gmon::{Gmon, main_module, symbols};
-use crate::gprof::{clone_warning, omissions};
+use crate::gprof::{Program, clone_warning, omissions};
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -101,7 +101,14 @@ impl Arguments {
             let rest = rest.join(", ");
             notes.push(format!("A gmon file holds one module. --module chooses among: {rest}"));
         }
-        let file = Gmon::of(profile, module).bytes_within_limit()?;
+        let mut gmon = Gmon::of(profile, module);
+        // Only a gmon file can be from another machine, and its program has just been read.
+        if profile.runs.iter().all(|run| run.estimated)
+            && let Ok(program) = Program::open(profile[module].path.as_ref())
+        {
+            gmon.machine = program.machine();
+        }
+        let file = gmon.bytes_within_limit()?;
         let mut command = "gprof".to_owned();
         if let Some(table) = table {
             table.write(&symbols::encode(&symbols::of(profile, module)))?;
@@ -130,10 +137,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let output = arguments.destination(&arguments.output, "-o")?;
     let table = arguments.destination(&arguments.symbols, "--symbols")?;
     let inlines = arguments.inlines || arguments.format == Format::Pprof;
-    let (profile, selection) = arguments.input.read(inlines, arguments.metric)?;
+    let (mut profile, selection) = arguments.input.read(inlines, arguments.metric)?;
 
     let mut notes = Vec::new();
     let file = if arguments.format == Format::Gmon {
+        selection.focus.iter().for_each(|focus| drop_calls_outside(&mut profile, focus));
         arguments.gmon(profile, table, &mut notes)?
     } else {
         let Arguments { input: Input { filters, .. }, format, metric, .. } = &arguments;

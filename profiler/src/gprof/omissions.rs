@@ -1,6 +1,6 @@
 //! What a gmon file leaves out of a profile, and what GNU gprof will misread in it.
 
-use crate::analysis::{Selection, Totals};
+use crate::analysis::{HIDDEN, Selection, Totals};
 use crate::format::gmon::is_misread;
 use crate::profile::{LocationId, ModuleId, Profile};
 use crate::report::words::quantity;
@@ -50,7 +50,14 @@ pub fn omissions(profile: &Profile, module: ModuleId) -> Vec<String> {
         profile.arcs.iter().filter(|arc| is_inside(arc.callee) && !is_inside(arc.caller));
     if let calls @ 1.. = entering.map(|arc| arc.count).sum() {
         let calls = quantity(calls, "call");
-        notes.push(format!("_init stands for the callers outside {name}, which made {calls}."));
+        let hidden = if profile.functions.iter().any(|it| it.name == HIDDEN) {
+            " and in hidden code"
+        } else {
+            ""
+        };
+        notes.push(format!(
+            "_init stands for the callers outside {name}{hidden}, which made {calls}."
+        ));
     }
     if let threads @ 2.. = totals.thread_count(profile) {
         notes.push(format!("The {} are added up.", quantity(threads as u64, "thread")));

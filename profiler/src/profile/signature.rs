@@ -122,17 +122,31 @@ impl<'a> Cursor<'a> {
         Some(Scope { stem, arguments, parameters, qualifiers: &self.text[start..self.at] })
     }
 
-    /// The scopes, and where they start. Whatever a space or a sign follows was the return type.
-    fn scopes(mut self) -> Option<(Vec<Scope<'a>>, usize)> {
+    /// A return type that points to a function or an array stands around the name: `void (*f<int>())(long)`.
+    fn enter_declarators(&mut self) -> Option<()> {
+        const DEEPEST: usize = 8;
+        for _ in 0..DEEPEST {
+            if let [b'(', b'*' | b'&', ..] = self.rest() {
+                self.text = &self.text[..past_brackets(self.text, self.at)? - 1];
+                self.at += 1;
+                while ["*", "&", " const", " "].iter().any(|sign| self.skip(sign)) {}
+            }
+        }
+        Some(())
+    }
+
+    /// The scopes, and the text of them all. Whatever a space or a sign follows was the return type.
+    fn scopes(mut self) -> Option<(Vec<Scope<'a>>, &'a str)> {
         let (mut scopes, mut start) = (Vec::new(), 0);
         loop {
             scopes.push(self.scope()?);
             if self.rest().is_empty() {
                 let has_parameters = scopes.iter().any(|scope| !scope.parameters.is_empty());
-                return (start == 0 || has_parameters).then_some((scopes, start));
+                return (start == 0 || has_parameters).then_some((scopes, &self.text[start..]));
             }
             if !self.skip("::") {
                 self.at += self.rest().iter().position(|&byte| byte == b' ')? + 1;
+                self.enter_declarators()?;
                 (scopes, start) = (Vec::new(), self.at);
             }
         }
@@ -150,9 +164,9 @@ impl<'a> Signature<'a> {
                 None => (name, String::new()),
             },
         };
-        let whole = || (vec![Scope { stem: text, ..Scope::default() }], 0);
-        let (scopes, start) = Cursor { text, at: 0 }.scopes().unwrap_or_else(whole);
-        Signature { scopes, qualified: &text[start..], clone }
+        let whole = || (vec![Scope { stem: text, ..Scope::default() }], text);
+        let (scopes, qualified) = Cursor { text, at: 0 }.scopes().unwrap_or_else(whole);
+        Signature { scopes, qualified, clone }
     }
 }
 
@@ -174,6 +188,9 @@ mod tests {
             ("it<int*>::operator->() const", "it::operator->"),
             ("it<&a::operator<>::operator*() const [clone .isra.0]", "it::operator*"),
             ("box::operator std::vector<int>() const", "box::operator std::vector<int>"),
+            ("void (*&&std::forward<void (*)()>(T<void (*)()>::type&))()", "std::forward"),
+            ("void (* const&std::get<0>(T&))(int)", "std::get"),
+            ("int (&a::row<3>(int)) [3]", "a::row"),
             ("operator delete[](void*)", "operator delete[]"),
             ("ns::(anonymous namespace)::name[abi:cxx11](int)", "ns::name"),
             (
@@ -196,7 +213,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 2000, ..seeded() })]
 
         #[test]
-        fn any_text_has_a_scope(name in r"(operator|::|\[abi:| const|[ <>(){}\[\]é.-]){0,12}") {
+        fn any_text_has_a_scope(name in r"(operator|::|\[abi:| const|[ <>(){}\[\]é.*&-]){0,12}") {
             prop_assert!(!Signature::of(&name).scopes.is_empty());
         }
     }

@@ -34,6 +34,8 @@ impl<'a> Annotation<'a> {
         let mut totals = Totals::of(profile, selection, false);
         let inlined = Totals::of(profile, selection, true).functions.into_iter();
         let mut functions = std::mem::take(&mut totals.functions);
+        // Hiding can make inlined code a function of its own in both.
+        functions.retain(|row| !profile[row.id].inlined);
         functions.extend(inlined.filter(|row| profile[row.id].inlined));
         functions.sort_by(|a, b| b.self_seconds.total_cmp(&a.self_seconds));
         let left_out = functions.len().saturating_sub(top);
@@ -73,7 +75,8 @@ impl<'a> Annotation<'a> {
         }
         if self.totals.is_estimated {
             warnings.push(
-                "glibc keeps a call's place to 16 bytes, so its line may be an earlier one.".into(),
+                "glibc keeps a call's place only to two words, so its line may be an earlier one."
+                    .into(),
             );
         }
         warnings

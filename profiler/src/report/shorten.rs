@@ -77,7 +77,8 @@ pub fn shorten(name: &str, width: usize) -> String {
         Vec::from_iter(signature.scopes.iter().map(scope)).join("::")
     };
     let last_two = stems.len().saturating_sub(2);
-    let inner = (1..=last_two).map(|outer| format!("…::{}", stems[outer..].join("::")));
+    let inner = (last_two.saturating_sub(width).max(1)..=last_two)
+        .map(|outer| format!("…::{}", stems[outer..].join("::")));
     let forms = [true, false].into_iter().map(written).chain([stems.join("::")]).chain(inner);
     let mut forms = forms.chain([stems[last_two..].join("::")]).map(|form| form + clone);
     forms.find(|form| form.width() <= width).unwrap_or_else(|| {

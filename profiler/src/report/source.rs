@@ -6,9 +6,8 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
+use object::Object;
 use object::read::ReadCache;
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object};
 use rustc_hash::FxHashMap;
 
 use crate::profile::{Module, ModuleId, Profile, SourceId, printable};
@@ -69,7 +68,7 @@ fn built(module: &Module) -> Option<SystemTime> {
     // A profile may name anything, and opening a pipe would never return.
     let metadata = std::fs::metadata(&module.path).ok().filter(|it| it.is_file())?;
     let file = ReadCache::new(File::open(&module.path).ok()?);
-    let build_id = ElfFile64::<LittleEndian, _>::parse(&file).ok()?.build_id().ok()?;
+    let build_id = object::File::parse(&file).ok()?.build_id().ok()?;
     metadata.modified().ok().filter(|_| build_id.unwrap_or_default() == module.build_id)
 }
 

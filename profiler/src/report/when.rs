@@ -97,14 +97,17 @@ impl Text<'_> {
 
     fn write_stretch(&self, out: &mut dyn Write, stretch: &Stretch) -> io::Result<()> {
         let [from, to] = [stretch.bounds_ns.start, stretch.bounds_ns.end].map(in_seconds);
-        let who = stretch.function.map_or("the program".into(), |id| self.names.short(id, 40));
+        let all = if self.totals.is_focused { "the code in focus" } else { "the program" };
+        let who = stretch.function.map_or(all.into(), |id| self.names.short(id, 40));
         let [inside, elsewhere] = [stretch.rate, stretch.rate_elsewhere].map(|it| percent(it, 1.0));
         let mut text = format!(
             "From {from:.1} s to {to:.1} s, {who} used {inside} of a CPU, against {elsewhere} in \
              the rest."
         );
         let mut options = self.window(&stretch.bounds_ns);
-        match (stretch.rate < stretch.rate_elsewhere, self.totals.waited) {
+        // What is out of focus may have been running.
+        let has_waited = stretch.rate < stretch.rate_elsewhere && !self.totals.is_focused;
+        match (has_waited, self.totals.waited) {
             (true, Some(_)) => {
                 options += &format!(" --metric wait --format tree{}", self.busy_thread())
             }

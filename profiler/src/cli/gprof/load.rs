@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::options::Options;
-use crate::analysis::Selection;
+use crate::analysis::{Selection, drop_calls_outside};
 use crate::cli::input::{Contents, USUAL_GMON, warn_of_doubts};
 use crate::cli::output::remark;
 use crate::export::notes;
@@ -105,7 +105,9 @@ impl Inputs {
                 remark("note", &filter.finish()?.note());
             }
             steering.check(&[&sum])?;
-            steering.apply(&mut sum, &Selection::default(), false);
+            if let Some(focus) = steering.apply(&mut sum, &Selection::default(), false) {
+                drop_calls_outside(&mut sum, &focus);
+            }
             inputs.add_profile(&sum, first)?;
         }
         if let Some(program) = &inputs.program {

@@ -49,7 +49,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let annotation = Annotation::new(&view, layout.top);
     ensure!(
         !annotation.is_empty(),
-        "no function {function} was called or sampled in those threads"
+        "no function {function} was called or sampled in what the other options leave"
     );
     let fetch = |module: &Module, path: &str| servers.as_ref()?.source(&module.build_id, path);
     let sources = &mut arguments.sources.of(profile)?;

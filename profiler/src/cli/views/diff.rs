@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::destination::Destination;
 use super::{Filters, TextOrJson};
@@ -107,13 +107,18 @@ fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { old, new, format, destination, filters, reader, .. } = arguments;
     let sink = destination.open()?;
-    let read = |path: &PathBuf, from: Option<Moment>, to: Option<Moment>| {
+    let read = |side, path: &PathBuf, from: Option<Moment>, to: Option<Moment>| {
         let bounds = Bounds { from: from.or(reader.bounds.from), to: to.or(reader.bounds.to) };
-        reader.sum_within(std::slice::from_ref(path), bounds).map(|it| (it.profile, it.window))
+        let read =
+            reader.sum_within(std::slice::from_ref(path), bounds).map(|it| (it.profile, it.window));
+        match from.or(to) {
+            Some(_) => read.with_context(|| format!("with --{side}-from and --{side}-to")),
+            None => read,
+        }
     };
     let sides = [
-        read(&old, arguments.old_from, arguments.old_to)?,
-        read(new.as_ref().unwrap_or(&old), arguments.new_from, arguments.new_to)?,
+        read("old", &old, arguments.old_from, arguments.old_to)?,
+        read("new", new.as_ref().unwrap_or(&old), arguments.new_from, arguments.new_to)?,
     ];
     let comparison = &Comparison::of(sides, &filters.filter, &filters.steering, arguments.inlines)?;
     let check = |percent| regressions(comparison, percent, arguments.allow_calls);

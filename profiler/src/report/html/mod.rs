@@ -180,6 +180,7 @@ pub fn write(
         "truncated": Step::Truncated.name(profile),
         "hiddenCode": names.iter().position(|row| row.0 == HIDDEN),
         "isFocused": totals.is_focused,
+        "isWindow": view.selection.window.is_some(),
         "metric": selection.metric.to_possible_value().map(|it| it.get_name().to_owned()),
         "hasWaits": selection.has_waits(profile),
         "inlines": view.inlines,

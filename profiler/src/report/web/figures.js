@@ -28,6 +28,9 @@ export const METRICS = {
   wall: ["cpu", "preempted", "blocked"],
 };
 
+/** With fewer, the calls that cross a window's edges would distort the time per call too much. */
+const LEAST_CALLS_IN_WINDOW = 20;
+
 /** Times in the address are rounded to this. */
 const TICK = 1e-6;
 
@@ -156,7 +159,8 @@ export class Figures {
   perCall({ id, calls, total, inherited }) {
     const isWhole =
       (this.focus < 0 || this.focus === id) && (!profile.isFocused || about(id).isFocus);
-    return calls && isWhole && total - inherited > 1e-12 ? (total - inherited) / calls : 0;
+    const isCut = (this.window !== null || profile.isWindow) && (calls ?? 0) < LEAST_CALLS_IN_WINDOW;
+    return calls && isWhole && !isCut && total - inherited > 1e-12 ? (total - inherited) / calls : 0;
   }
 
   /** @param {number} id Whether its calls were counted. */
