@@ -11,13 +11,19 @@ const CHROMIUM: &str = "chromium --headless --disable-quic --no-first-run --disa
 const EAVESDROP: &str = "CanvasRenderingContext2D.prototype.fillText = (text, x) =>
     document.body.append(document.createComment(`drew ${text} ${x} `));";
 
+/// Virtual time can run out before a busy machine has drawn a frame, but not before a timer has fired.
+const FRAMES: &str =
+    "requestAnimationFrame = draw => setTimeout(draw, 16); cancelAnimationFrame = clearTimeout;";
+
 /// The document of one of speedscope's views of `out`.
 fn view(folder: &Folder, name: &str) -> String {
     let page = arcprof_testkit::tool("speedscope/node_modules/speedscope/dist/release/index.html");
     assert!(page.exists(), "speedscope is missing: `cargo xtask test` installs it");
     let file = folder.run("base64 -w0 out").out;
-    folder
-        .write("load.js", format!("{EAVESDROP}\nspeedscope.loadFileFromBase64('out', '{file}');"));
+    folder.write(
+        "load.js",
+        format!("{EAVESDROP}\n{FRAMES}\nspeedscope.loadFileFromBase64('out', '{file}');"),
+    );
     let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
     let address = format!("file://{}#localProfilePath=$PWD/load.js&view={name}", page.display());
     folder.run(&format!("{CHROMIUM} {sandbox} \"{address}\"")).out

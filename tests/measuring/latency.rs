@@ -186,8 +186,8 @@ fn functions_of_libraries_plugins_and_children_are_timed() {
     folder.build("puppet", "");
     build_quick_plugins(&folder);
     folder.write("script", "fork 5\nplugin ./red.so 7\nthreads 3\n");
-    let report = folder.record("--latency step --latency entry ./puppet < script");
-    for (name, calls) in [("step", 12 * 5 + 4 * 3), ("entry", 7)] {
+    let report = folder.record("--latency step --latency red ./puppet < script");
+    for (name, calls) in [("step", 12 * 5 + 4 * 3), ("red", 7)] {
         assert_eq!(report.expect_calls(&[(name, calls)]).function(name)["latency"]["calls"], calls);
     }
 }

@@ -26,6 +26,8 @@ pub struct Cfi {
 pub struct Entry {
     pub addresses: Range<u64>,
     pub is_signal_return: bool,
+    /// It has a table of what to clean up or catch at each of its calls.
+    pub has_handlers: bool,
     offset: usize,
 }
 
@@ -65,6 +67,7 @@ impl Cfi {
                 index.push(Entry {
                     addresses: function.initial_address()..function.end_address(),
                     is_signal_return: function.is_signal_trampoline(),
+                    has_handlers: function.lsda().is_some(),
                     offset: function.offset(),
                 });
             }

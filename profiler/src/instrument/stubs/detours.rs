@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 
 use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_movable};
 use super::survey::{Survey, Text, Way};
-use crate::elf::Rule;
 use crate::profile::ElfAddr;
 
 pub const HOP_BYTES: u64 = 2;
@@ -221,9 +220,10 @@ impl<'a> Detours<'a> {
         let rule = cfi.rule_at(ElfAddr(hop));
         // A signal may find the thread at the spare bytes, with the stack that it had at the hop.
         let unwinds_alike = |spare| {
+            let has_handlers = |address| cfi.function_at(address).is_some_and(|it| it.has_handlers);
             cfi.rule_at(ElfAddr(spare)) == rule
                 && (survey.index_at(spare) == survey.index_at(hop)
-                    || rule.as_ref().is_some_and(Rule::is_of_entry))
+                    || !has_handlers(spare) && !has_handlers(hop))
         };
         let fits = |it: &Detour| {
             let spare = it.code.start + it.used;
