@@ -74,7 +74,20 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     Ok(cargo.run()?)
 }
 
+/// `cargo run` describes this package in variables that ring's build script watches. Passed on, they would
+/// have a task and a plain `cargo build` rebuild each other's work.
+#[allow(unsafe_code)]
+fn forget_own_package() {
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_"))
+    {
+        // SAFETY: there is only one thread so far.
+        unsafe { std::env::remove_var(name) };
+    }
+}
+
 fn main() -> Result<()> {
+    forget_own_package();
     let shell = &Shell::new()?;
     shell.change_dir(arcprof_testkit::root());
     match Task::parse() {
