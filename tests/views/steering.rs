@@ -164,9 +164,6 @@ fn a_focus_names_a_mistyped_pattern_and_what_it_does_not_narrow() {
 fn inlined_code_in_a_hidden_function_is_annotated_once() {
     let folder = folder();
     folder.build("inlined", "").record("./inlined");
-    let annotated = json(&folder, "annotate --hide holder '*'");
-    let names = Vec::from_iter(
-        annotated["functions"].as_array().unwrap().iter().map(|it| it["name"].as_str()),
-    );
-    assert_eq!(BTreeSet::from_iter(&names).len(), names.len(), "{names:?}");
+    let annotated = json(&folder, "annotate --hide holder hot");
+    assert_eq!(annotated["functions"].as_array().unwrap().len(), 1, "{annotated}");
 }
