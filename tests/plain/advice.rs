@@ -47,3 +47,13 @@ fn a_module_that_never_ran_and_a_wrong_combination_are_pointed_out() {
         assert_says(&folder.attempt(&format!("arcprof record --count-all {options}")).err, why);
     }
 }
+
+#[test]
+fn a_command_that_is_a_link_is_counted_by_its_own_name() {
+    let folder = folder();
+    folder.run("gcc -O2 src/calls.c -o calls && ln -s calls server");
+    for pattern in ["server", "./server", "calls"] {
+        let report = folder.record(&format!("--count-in {pattern} ./server 5"));
+        assert!(!report.expect_calls(&[("leaf", 5)]).notes().contains("matches"), "{pattern}");
+    }
+}

@@ -43,7 +43,7 @@ impl Launch {
     pub fn prepare(
         words: Vec<OsString>,
         account: Option<&Account>,
-        options: Options,
+        mut options: Options,
         keeps_code: bool,
     ) -> Result<Launch> {
         let files = Files::default();
@@ -52,6 +52,7 @@ impl Launch {
                 .spawn_scoped(scope, sample::warm_up)
                 .or_log("start a thread");
             let command = Command::find(words, account, &files)?;
+            options.modules.iter_mut().for_each(|pattern| command.follow_link(pattern));
             let filter = options.filter(command.program.iter().map(|it| &it.code), Scope::Launched);
             if let Some(Program { code, .. }) = &command.program {
                 super::timed::check_program(&options.timed, code, &files)?;

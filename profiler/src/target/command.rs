@@ -12,6 +12,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::files::{Code, Files};
 use super::process::{self, Status};
+use crate::profile::Choice;
 use crate::sys;
 use crate::sys::account::Account;
 use crate::sys::open_regular;
@@ -98,6 +99,18 @@ fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
 }
 
 impl Command {
+    /// Mappings bear the names of files, and not those of links. So a pattern that is the command's name, as
+    /// `redis-server` is for Debian's link, becomes the path of its file.
+    pub fn follow_link(&self, pattern: &mut String) {
+        let names = [self.path.file_name(), self.words.first().map(OsString::as_os_str)];
+        if names.contains(&Some(pattern.as_ref()))
+            && let Ok(file) = self.path.canonicalize()
+            && !Choice::new(std::slice::from_ref(pattern)).has_module(&file.to_string_lossy())
+        {
+            *pattern = file.to_string_lossy().into();
+        }
+    }
+
     /// `account` is the user that it will be run as, if that is another.
     pub fn find(words: Vec<OsString>, account: Option<&Account>, files: &Files) -> Result<Command> {
         let name = words.first().context("no command was given")?;
