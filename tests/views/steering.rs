@@ -152,12 +152,31 @@ fn gprof_gives_none_of_the_time_in_focus_to_a_caller_outside_it() {
 }
 
 #[test]
-fn a_focus_names_a_mistyped_pattern_and_what_it_does_not_narrow() {
+fn a_focus_says_that_it_does_not_narrow_latencies() {
     let folder = folder();
     folder.build("two_commands", "").record("--latency find ./two_commands");
-    let notes = folder.report("--focus set --focus gte run.arcprof").notes();
-    assert_says(&notes, "--focus gte matches no function");
-    assert_says(&notes, "and so do latencies");
+    assert_says(&folder.report("--focus set run.arcprof").notes(), "and so do latencies");
+}
+
+#[test]
+fn a_mistyped_value_beside_a_right_one_is_named() {
+    let folder = folder();
+    folder.build("two_commands", "").record("./two_commands");
+    for (option, right) in [
+        ("--focus", "set"),
+        ("--hide", "set"),
+        ("--function", "set"),
+        ("--module", "two_commands"),
+        ("--process", "two_commands"),
+        ("--thread", "two_commands"),
+    ] {
+        let options = format!("{option} {right} {option} gte run.arcprof");
+        let compared = folder.run(&format!("arcprof diff {options} run.arcprof")).out;
+        for text in [folder.report(&options).notes(), compared] {
+            assert_says(&text, &format!("{option} gte matches no"));
+            assert!(!text.contains(&format!("{right} matches no")), "{text}");
+        }
+    }
 }
 
 #[test]

@@ -102,6 +102,7 @@ impl Side {
         inlines: bool,
     ) -> Result<Side> {
         let chosen = Selection { window, ..filter.select_threads(&profile)? };
+        filter.note_idle_values(&mut profile, inlines);
         let focus = steering.apply(&mut profile, &chosen, inlines);
         let key = |function: &Function| {
             let module = shared.get(lasting_name(&profile[function.module]));

@@ -61,7 +61,38 @@ fn passes(wanted: &[String], name: &str, number: u32) -> bool {
     wanted.is_empty() || wanted.iter().any(|word| word == name || word.parse() == Ok(number))
 }
 
+/// A note for each value of an option that would choose nothing by itself, as a mistyped one does.
+pub fn idle_notes(
+    option: &str,
+    values: &[String],
+    noun: &str,
+    is_matched: impl Fn(&[String]) -> bool,
+) -> Vec<String> {
+    let idle = values.chunks(1).filter(|one| !is_matched(one));
+    idle.map(|one| format!("{option} {} matches no {noun} here.", one[0])).collect()
+}
+
 impl Filter {
+    /// Says in the profile's notes which values match nothing. While another value of the same
+    /// option matches, that is no error.
+    pub fn note_idle_values(&self, profile: &mut Profile, inlines: bool) {
+        type Field = fn(&mut Filter) -> &mut Vec<String>;
+        let options: [(_, _, Field); 4] = [
+            ("function", &self.functions, |it| &mut it.functions),
+            ("module", &self.modules, |it| &mut it.modules),
+            ("process", &self.processes, |it| &mut it.processes),
+            ("thread", &self.threads, |it| &mut it.threads),
+        ];
+        for (noun, values, field) in options.into_iter().filter(|it| it.1.len() > 1) {
+            let notes = idle_notes(&format!("--{noun}"), values, noun, |one| {
+                let mut alone = Filter::default();
+                *field(&mut alone) = one.into();
+                alone.select(profile, inlines).is_ok()
+            });
+            profile.add_notes(&notes);
+        }
+    }
+
     fn takes_process(&self, profile: &Profile, process: &Process) -> bool {
         // The kernel cuts a process's name to 15 bytes, so its program's is tried too.
         let programs = process.executables.last().map(|&id| profile[id].name());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
+use super::select::idle_notes;
 use super::{Selection, Totals, hide};
 use crate::profile::{Choice, Profile};
 
@@ -40,13 +41,13 @@ pub fn drop_calls_outside(profile: &mut Profile, focus: &[bool]) {
     let seen = totals.arcs.iter().filter(|arc| arc.seconds > 0.0 && arc.calls > Some(0));
     let seen = FxHashSet::from_iter(seen.map(|arc| (arc.caller, arc.callee)));
     let callees = FxHashSet::from_iter(seen.iter().map(|it| it.1).filter(|id| !focus[id.index()]));
-    let Profile { arcs, locations, runs, .. } = profile;
+    let Profile { arcs, locations, .. } = profile;
     arcs.retain(|arc| {
         let [caller, callee] = [arc.caller, arc.callee].map(|id| locations[id.index()].function);
         !callees.contains(&callee) || seen.contains(&(caller, callee))
     });
     let note = "A function with time in the focus keeps only the calls from the callers that were sampled there.";
-    runs.iter_mut().for_each(|run| run.notes.push(note.into()));
+    profile.add_notes(&[note.into()]);
 }
 
 impl Steering {
@@ -74,7 +75,9 @@ impl Steering {
         chosen: &Selection,
         inlines: bool,
     ) -> Option<Arc<[bool]>> {
-        let mut notes = Vec::new();
+        let is_matched = |one: &[String]| matching(profile, one).contains(&true);
+        let mut notes = idle_notes("--focus", &self.focus, "function", is_matched);
+        notes.extend(idle_notes("--hide", &self.hide, "function", is_matched));
         let focus = (!self.focus.is_empty()).then(|| matching(profile, &self.focus));
         if let Some(focus) = &focus {
             let whole = Totals::of(profile, chosen, false).program_seconds();
@@ -87,8 +90,6 @@ impl Steering {
                 if chosen.window.is_some() { "window" } else { "run" },
                 if profile.timings.is_empty() { "" } else { ", and so do latencies" }
             ));
-            let idle = self.focus.chunks(1).filter(|it| !matching(profile, it).contains(&true));
-            notes.extend(idle.map(|it| format!("--focus {} matches no function here.", it[0])));
         }
         if !self.hide.is_empty() {
             hide(profile, &matching(profile, &self.hide), inlines);
@@ -98,7 +99,7 @@ impl Steering {
                 self.hide.join(" and ")
             ));
         }
-        profile.runs.iter_mut().for_each(|run| run.notes.extend(notes.iter().cloned()));
+        profile.add_notes(&notes);
         focus.map(|mut focus| {
             focus.resize(profile.functions.len(), false);
             focus.into()

@@ -167,7 +167,7 @@ impl Store {
                     let module = &profile[id];
                     warn!(?program, module = ?module.path, %error, "cannot write a gmon file");
                     let note = format!("No gmon file was written for {}: {error}.", module.name());
-                    profile.to_mut().runs.iter_mut().for_each(|run| run.notes.push(note.clone()));
+                    profile.to_mut().add_notes(&[note]);
                 }
             }
         }

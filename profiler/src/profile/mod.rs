@@ -296,6 +296,11 @@ impl Profile {
         self[self[thread].process].run
     }
 
+    /// Gives these notes to every run.
+    pub fn add_notes(&mut self, notes: &[String]) {
+        self.runs.iter_mut().for_each(|run| run.notes.extend_from_slice(notes));
+    }
+
     /// The last program that the first process ran, which in a launch is the command's own.
     pub fn program(&self) -> Option<ModuleId> {
         self.processes.first()?.executables.last().copied()

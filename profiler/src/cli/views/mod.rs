@@ -69,6 +69,7 @@ impl Input {
         let threads = filter.select_threads(&profile)?.with_metric(&profile, metric)?;
         let chosen = Selection { window: window.clone(), ..threads };
         steering.check(&[&profile])?;
+        filter.note_idle_values(&mut profile, inlines);
         let focus = steering.apply(&mut profile, &chosen, inlines);
         let selection = Selection { window, focus, metric, ..filter.select(&profile, inlines)? };
         Ok((profile, selection))
