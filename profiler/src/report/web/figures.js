@@ -159,8 +159,11 @@ export class Figures {
   perCall({ id, calls, total, inherited }) {
     const isWhole =
       (this.focus < 0 || this.focus === id) && (!profile.isFocused || about(id).isFocus);
-    const isCut = (this.window !== null || profile.isWindow) && (calls ?? 0) < LEAST_CALLS_IN_WINDOW;
-    return calls && isWhole && !isCut && total - inherited > 1e-12 ? (total - inherited) / calls : 0;
+    const isCut =
+      (this.window !== null || profile.isWindow) && (calls ?? 0) < LEAST_CALLS_IN_WINDOW;
+    return calls && isWhole && !isCut && total - inherited > 1e-12
+      ? (total - inherited) / calls
+      : 0;
   }
 
   /** @param {number} id Whether its calls were counted. */
