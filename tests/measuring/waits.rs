@@ -43,6 +43,15 @@ fn short_waits_count_as_much_as_long_ones_with_or_without_frame_pointers() {
 }
 
 #[test]
+fn waits_keep_their_stacks_while_the_recorder_is_busy_elsewhere() {
+    needs_root();
+    let folder = folder();
+    let report = folder.build("holds_parent", "").record("--waits ./holds_parent");
+    assert_close(wall(&report, "doze"), numbers(&report.out)[0]);
+    assert!(!report.notes().contains("wait"), "{}", report.notes());
+}
+
+#[test]
 fn no_sleep_of_thousands_of_threads_is_lost() {
     needs_root();
     let folder = folder();

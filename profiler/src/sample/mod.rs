@@ -12,7 +12,7 @@ mod waits;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample, WaitEvent};
@@ -158,13 +158,18 @@ impl Sampler {
         let (end, reader) = io::pipe()?;
         self.reader = Some(reader);
         let shared = Arc::clone(&self.shared);
+        let patience =
+            lock(&shared).rings.waits().map_or(Duration::from_secs(1), |_| waits::PATIENCE);
         std::thread::Builder::new().name("rings".into()).spawn(move || {
             let descriptors =
                 || [lock(&shared).rings.descriptors(), vec![end.as_raw_fd()]].concat();
             let mut checked = Instant::now();
-            while sys::perf::wait(&descriptors()) {
+            while sys::perf::wait(&descriptors(), patience) {
                 let Shared { rings, inbox } = &mut *lock(&shared);
                 rings.drain(inbox);
+                if let Some(waits) = rings.waits().filter(|_| inbox.bytes <= BACKLOG_BYTES) {
+                    inbox.bytes += waits.drain(&mut inbox.events);
+                }
                 if checked.elapsed().as_secs() >= 1 {
                     checked = Instant::now();
                     rings.add_new_cpus(inbox);
@@ -178,11 +183,13 @@ impl Sampler {
     pub fn take(&self) -> Vec<Event> {
         let Shared { rings, inbox } = &mut *lock(&self.shared);
         rings.drain(inbox);
-        if let Some(waits) = rings.waits() {
-            waits.drain(&mut inbox.events);
-        }
+        let mut events = std::mem::take(&mut inbox.events);
         inbox.bytes = 0;
-        std::mem::take(&mut inbox.events)
+        // Those that a full backlog has left in their ring must not come after later events.
+        if let Some(waits) = rings.waits() {
+            waits.drain(&mut events);
+        }
+        events
     }
 
     /// Has the next events tell of the waits that have not ended.

@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::{Array, HashMap, MapData, RingBuf};
@@ -14,6 +15,8 @@ use crate::sys::{self, OrLog};
 
 /// With more stacks a second than this, each is made to stand for more time.
 const MOST_RATE: u64 = 4000;
+/// How long their ring may be left alone. It wakes nobody, and at that rate has room for 0.17 s of stacks.
+pub const PATIENCE: Duration = Duration::from_millis(50);
 
 /// A thread past the second of these has no stacks, and one past the first loses its waits.
 pub fn map_sizes() -> [(&'static str, u32); 3] {
@@ -72,10 +75,11 @@ impl Waits {
         })
     }
 
-    /// Adds the waits that have ended since the last time.
-    pub fn drain(&mut self, events: &mut Vec<Event>) {
-        let mut saved = WaitStack::zeroed();
+    /// Adds the waits that have ended since the last time, and returns their size in bytes.
+    pub fn drain(&mut self, events: &mut Vec<Event>) -> usize {
+        let (mut saved, mut bytes) = (WaitStack::zeroed(), 0);
         while let Some(record) = self.ring.next() {
+            bytes += size_of::<Event>() + record.len();
             bytemuck::bytes_of_mut(&mut saved)[..record.len()].copy_from_slice(&record);
             let Wait { time, ends, amounts, pid, tid, first_run } = saved.wait;
             let has_stack = record.len() > offset_of!(WaitStack, stack);
@@ -89,6 +93,7 @@ impl Waits {
             self.chosen.1 += 1;
         }
         self.choose_period();
+        bytes
     }
 
     fn choose_period(&mut self) {

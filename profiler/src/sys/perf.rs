@@ -32,11 +32,13 @@ pub fn share_ring(event: &Counter, owner: &Counter) -> std::io::Result<()> {
     super::check(unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT, owner.as_raw_fd()) }).map(drop)
 }
 
-/// Waits a second at most until one of the descriptors can be read. Returns false once one has hung up.
-pub fn wait(descriptors: &[RawFd]) -> bool {
+/// Waits until one of the descriptors can be read, or for that long. Returns false once one has hung up.
+pub fn wait(descriptors: &[RawFd], most: std::time::Duration) -> bool {
     let watch = |&fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
     let mut polled: Vec<_> = descriptors.iter().map(watch).collect();
     // SAFETY: the array has that length.
-    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, 1000) };
+    unsafe {
+        libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, most.as_millis() as i32)
+    };
     polled.iter().all(|each| each.revents & !libc::POLLIN == 0)
 }
