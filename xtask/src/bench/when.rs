@@ -51,19 +51,26 @@ fn ping_pong(folder: &Folder, rounds: u32) {
 }
 
 fn redis(folder: &Folder, rounds: u32) {
-    let mut server = Talk::start(folder, "redis-server --port 0 --unixsocket redis.sock --save ''");
+    let mut server =
+        Talk::start(folder, "taskset -c 0 redis-server --port 0 --unixsocket redis.sock --save ''");
     server.hear_until("ready to accept");
     let rate = |options: &str| {
         let (mut recorder, _) =
             attach(folder, &format!("--no-gmon --engine none {options}"), server.pid());
-        let table = folder.run("redis-benchmark -s redis.sock -t set -n 300000 --csv").out;
+        let table =
+            folder.run("taskset -c 1 redis-benchmark -s redis.sock -t set -n 100000 --csv").out;
         recorder.interrupt();
         let rate =
             table.lines().last().and_then(|line| line.split('"').nth(3)?.parse::<f64>().ok());
         rate.expect("redis-benchmark prints a rate")
     };
-    let ratio = middle((0..rounds).map(|_| rate("") / rate("--waits")).collect());
-    println!("Redis takes {ratio:.3} of its time without --waits.");
+    // Many short turns share the machine's changes of speed, and a third run shows what noise is left.
+    let turns = Vec::from_iter((0..10 * rounds).map(|_| ["--waits", "", ""].map(rate)));
+    let [ratio, noise] =
+        [0, 2].map(|it| middle(turns.iter().map(|rates| rates[1] / rates[it]).collect()));
+    println!(
+        "Redis takes {ratio:.3} of its time without --waits, and {noise:.3} when nothing is changed."
+    );
 }
 
 pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
