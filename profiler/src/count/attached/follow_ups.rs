@@ -154,7 +154,8 @@ impl AttachedCounters {
                 let Some(process) = self.find(pid) else { return };
                 self.promote(&process);
                 let refusal = self.member(pid).refusal.as_ref().filter(|it| !is_gone(it));
-                if let Some(why) = refusal.map(Cause::of) {
+                // One that ended meanwhile fails whichever check came next.
+                if let Some(why) = refusal.filter(|_| process::has_memory(pid)).map(Cause::of) {
                     self.log.add(pid, EngineEvent::Noted(Note::LeftOnUprobes(why)));
                 }
             }
