@@ -93,6 +93,11 @@ pub fn start_as(folder: &Folder, line: &str) -> Talk {
     daemon
 }
 
+/// What the folder's daemon says of itself.
+pub fn status(folder: &Folder) -> serde_json::Value {
+    serde_json::from_str(&folder.run("arcprof ctl status --socket sock --format json").out).unwrap()
+}
+
 /// All that is in the output folder, once the daemon has stopped.
 #[track_caller]
 pub fn stop(folder: &Folder, mut daemon: Talk) -> Report {

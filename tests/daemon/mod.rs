@@ -6,8 +6,6 @@ mod faults;
 mod http;
 mod untrusted;
 
-use serde_json::Value;
-
 use crate::support::*;
 
 fn with_programs() -> Folder {
@@ -18,10 +16,6 @@ fn with_programs() -> Folder {
 
 fn start(folder: &Folder, options: &str) -> Talk {
     start_as(folder, &format!("{DAEMON} {options}"))
-}
-
-fn status(folder: &Folder) -> Value {
-    serde_json::from_str(&folder.run("arcprof ctl status --socket sock --format json").out).unwrap()
 }
 
 fn snapshot(folder: &Folder) -> String {

@@ -22,7 +22,7 @@ fn with_program(name: &str, flags: &str) -> Folder {
 }
 
 /// Runs a program that can wait for a line, with the inline engine in it. The report has the one line
-/// that it prints.
+/// that it prints. Under the daemon, it must do its work again for each further line.
 #[track_caller]
 fn run(folder: &Folder, way: Way, command: &str) -> Report {
     if way == Way::Launched {
@@ -35,6 +35,14 @@ fn run(folder: &Folder, way: Way, command: &str) -> Report {
         _ => start_as(folder.also("rm -rf out"), DAEMON),
     };
     let out = target.talk.ask("");
+    if way == Way::Daemon {
+        // The daemon moves a process to the inline engine only once it has seen it busy.
+        wait_until(|| {
+            let has_moved = status(folder)["inline_processes"] == 1;
+            assert_eq!(target.talk.ask(""), out, "{command}");
+            has_moved
+        });
+    }
     assert_eq!(target.talk.finish(), Some(0), "{way:?}: {command}");
     let report = match way {
         Way::Attached => {
@@ -45,6 +53,6 @@ fn run(folder: &Folder, way: Way, command: &str) -> Report {
     };
     let has_inline =
         |run: &serde_json::Value| run["engines"].as_array().unwrap().contains(&"inline".into());
-    assert!(report.rows("runs").any(has_inline), "{}", report.notes());
+    assert!(report.rows("runs").any(has_inline), "{way:?}: {}", report.notes());
     Report { out, ..report }
 }
