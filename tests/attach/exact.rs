@@ -91,6 +91,14 @@ fn a_vfork_child_that_makes_the_first_call_takes_none_of_its_parents() {
 }
 
 #[test]
+fn a_vfork_child_that_counts_with_its_parents_counters_is_not_taken_to_have_lost_calls() {
+    let folder = with_puppet("");
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    window(&folder, "", &mut puppet, "call 100; vfork 30000000")
+        .expect_calls(&[("step", 30_000_100)]);
+}
+
+#[test]
 fn programs_that_are_executed_later_are_counted_from_their_first_call() {
     needs_root();
     let folder = with_puppet("");

@@ -203,8 +203,9 @@ impl Model {
         match stack.first() {
             // It is having its call counted, or else it runs in a program that we have seen from its start.
             Some(&place) if kind.overhead || program.seen != Seen::InPart => {
-                // A launched child may also share its parent's memory, and so its counters.
-                let in_any_process = program.is_fork && (!kind.overhead || self.is_launched());
+                // A child may also share its parent's memory, and so its agent's counters.
+                let may_share = self.is_launched() || program.patched.is_some();
+                let in_any_process = program.is_fork && (!kind.overhead || may_share);
                 if self.state.time < self.state.horizon
                     && program.modules.iter().any(|it| it.id == place.code)
                 {
