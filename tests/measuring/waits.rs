@@ -1,5 +1,7 @@
 //! `--waits`.
 
+use arcprof_testkit::is_emulated;
+
 use std::time::Duration;
 
 use super::*;
@@ -10,7 +12,7 @@ fn wall(report: &Report, name: &str) -> f64 {
 
 #[track_caller]
 fn assert_close(found: f64, truth: f64) {
-    let share = if std::env::var_os("ARCPROF_EMULATED").is_some() { 0.5 } else { 0.1 };
+    let share = if is_emulated() { 0.5 } else { 0.1 };
     assert_near(found, truth, 0.03 + share * truth);
 }
 
@@ -28,9 +30,11 @@ fn first_thread(report: &Report) -> u64 {
 fn short_waits_count_as_much_as_long_ones_with_or_without_frame_pointers() {
     needs_root();
     let folder = folder();
+    // One emulated CPU can't both run the program and take in 2,000 stacks a second.
+    let frequency = if is_emulated() { 200 } else { 1000 };
     for flags in ["-pg", ""] {
         folder.run(&format!("gcc -O2 -g {flags} -pthread src/sleepy.c -o sleepy"));
-        let report = folder.record("--waits ./sleepy");
+        let report = folder.record(&format!("-F {frequency} --waits ./sleepy"));
         let truths = numbers(&report.out);
         for (name, &truth) in ["nap", "doze", "contend", "breathe"].iter().zip(&truths) {
             assert_close(wall(&report, name), truth);

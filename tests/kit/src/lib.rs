@@ -29,3 +29,8 @@ pub fn tool(name: &str) -> PathBuf {
 pub fn programs() -> PathBuf {
     root().join("tests/programs")
 }
+
+/// Whether the tests run on an emulated processor, which is many times slower.
+pub fn is_emulated() -> bool {
+    std::env::var_os("ARCPROF_EMULATED").is_some()
+}

@@ -127,7 +127,7 @@ impl Report {
     /// emulator, the samples themselves take much of that time, so only its rough size is known.
     #[track_caller]
     pub fn expect_seconds(&self, expected: &[(&str, f64)]) -> &Self {
-        let share = if std::env::var_os("ARCPROF_EMULATED").is_some() { 0.7 } else { 0.15 };
+        let share = if crate::is_emulated() { 0.7 } else { 0.15 };
         for &(name, truth) in expected {
             let found = self.seconds(name, "total_seconds");
             let is_near = (found - truth).abs() <= 0.03 + share * truth;
