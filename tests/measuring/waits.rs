@@ -1,8 +1,8 @@
 //! `--waits`.
 
-use arcprof_testkit::is_emulated;
-
 use std::time::Duration;
+
+use arcprof_testkit::is_emulated;
 
 use super::*;
 
