@@ -13,10 +13,11 @@ use crate::target::process;
 use crate::target::running::Running;
 
 /// Whether a step has failed because the program has ended, or has been replaced by an exec.
-fn is_gone(error: &anyhow::Error) -> bool {
+fn is_gone(pid: u32, error: &anyhow::Error) -> bool {
     use std::io::ErrorKind::{NotFound, UnexpectedEof, WriteZero};
     let kind = error.downcast_ref().map(std::io::Error::kind);
-    matches!(kind, Some(NotFound | UnexpectedEof | WriteZero))
+    // One that has ended fails whichever check came next, so the error need not show it.
+    matches!(kind, Some(NotFound | UnexpectedEof | WriteZero)) || !process::has_memory(pid)
 }
 
 impl AttachedCounters {
@@ -153,9 +154,8 @@ impl AttachedCounters {
             {
                 let Some(process) = self.find(pid) else { return };
                 self.promote(&process);
-                let refusal = self.member(pid).refusal.as_ref().filter(|it| !is_gone(it));
-                // One that ended meanwhile fails whichever check came next.
-                if let Some(why) = refusal.filter(|_| process::has_memory(pid)).map(Cause::of) {
+                let refusal = self.member(pid).refusal.as_ref().filter(|it| !is_gone(pid, it));
+                if let Some(why) = refusal.map(Cause::of) {
                     self.log.add(pid, EngineEvent::Noted(Note::LeftOnUprobes(why)));
                 }
             }
