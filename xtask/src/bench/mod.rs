@@ -1,6 +1,7 @@
 //! Benchmarks. Each compares commands that run in turn, on one machine at one time.
 
 mod attach;
+mod builds;
 mod costs;
 mod daemon;
 mod gprof;
@@ -11,9 +12,10 @@ mod record;
 mod views;
 mod when;
 
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arcprof_testkit::Folder;
 use clap::ValueEnum;
 use xshell::Shell;
@@ -38,6 +40,9 @@ pub struct Arguments {
     /// How often each command runs
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// In place of the topics, compare the cost of recording with that of this other build of arcprof
+    #[arg(long, value_name = "PATH", conflicts_with = "topics")]
+    against: Option<PathBuf>,
     /// What to measure [default: everything]
     topics: Vec<Topic>,
 }
@@ -70,7 +75,27 @@ pub fn median<const N: usize>(folder: &Folder, rounds: u32, commands: [String; N
     timings(folder, rounds, commands).map(|[_, median]| median)
 }
 
-pub fn run(shell: &Shell, Arguments { rounds, topics }: &Arguments) -> Result<()> {
+/// The CPU time of the first command over the second's. They run at once on one core, and so share its noise.
+fn side_by_side(folder: &Folder, ours: &str, theirs: &str) -> f64 {
+    let timed = |name, command| {
+        format!(
+            "taskset -c 0 bash -c 'TIMEFORMAT=\"%3U %3S\"; time {{ {command}; }} >/dev/null 2>&1' 2>{name}"
+        )
+    };
+    let seconds = |name| -> f64 {
+        let text = std::fs::read_to_string(folder.path(name)).unwrap_or_default();
+        text.split_whitespace().filter_map(|word| word.parse::<f64>().ok()).sum()
+    };
+    folder.run(&format!("{} & {} && wait $!", timed("ours", ours), timed("theirs", theirs)));
+    seconds("ours") / seconds("theirs")
+}
+
+pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> Result<()> {
+    if let Some(other) = against {
+        let other =
+            other.canonicalize().with_context(|| format!("cannot find {}", other.display()))?;
+        return builds::run(&system::folder_with_arcprof(shell)?, *rounds, &other);
+    }
     let topics = if topics.is_empty() { Topic::value_variants() } else { topics };
     system::install(shell, &[("time", "/usr/bin/time")])?;
     for topic in topics {

@@ -4,29 +4,16 @@ use anyhow::{Result, ensure};
 use arcprof_testkit::{Folder, Talk};
 
 use super::record::{counted, recording};
-use super::{loads, median, middle};
+use super::{loads, median, middle, side_by_side};
 
 const LUA: &str = "src/workload.lua 1000";
 const SQLITE: &str = "400000";
 const PYTHON: &str = "/usr/bin/python3 src/workload.py";
 const PERL: &str = "/usr/bin/perl src/workload.pl";
 
-/// The median CPU time of the first command over the second's. They share the core, and so its noise.
+/// The median CPU time of the first command over the second's.
 fn ratio(folder: &Folder, rounds: u32, ours: &str, theirs: &str) -> f64 {
-    let timed = |name, command| {
-        format!(
-            "taskset -c 0 bash -c 'TIMEFORMAT=\"%3U %3S\"; time {{ {command}; }} >/dev/null 2>&1' 2>{name}"
-        )
-    };
-    let seconds = |name| -> f64 {
-        let text = std::fs::read_to_string(folder.path(name)).unwrap_or_default();
-        text.split_whitespace().filter_map(|word| word.parse::<f64>().ok()).sum()
-    };
-    let round = |_| {
-        folder.run(&format!("{} & {}; wait $!", timed("ours", ours), timed("theirs", theirs)));
-        seconds("ours") / seconds("theirs")
-    };
-    middle((0..rounds).map(round).collect())
+    middle((0..rounds).map(|_| side_by_side(folder, ours, theirs)).collect())
 }
 
 fn launched(folder: &Folder, rounds: u32) -> Result<()> {
