@@ -68,11 +68,15 @@ fn record_jit(folder: &Folder, arguments: &str) -> Report {
 
 #[test]
 fn each_process_names_its_own_generated_code() {
-    let report = record_jit(folder().build("jit", ""), "./jit");
-    report.expect_seconds(&[("parent's code", 0.2), ("child's code", 0.1), ("main", 0.3)]);
-    let calls = ["parent's code", "child's code"]
-        .map(|it| report.arc(it, "callback")["calls"].as_u64().unwrap());
-    report.expect_calls(&[("callback", calls[0] + calls[1])]).expect_absent(&["[anonymous]"]);
+    let folder = folder();
+    folder.build("jit", "");
+    for command in ["./jit", "env SHARED=1 ./jit"] {
+        let report = record_jit(&folder, command);
+        report.expect_seconds(&[("parent's code", 0.2), ("child's code", 0.1), ("main", 0.3)]);
+        let calls = ["parent's code", "child's code"]
+            .map(|it| report.arc(it, "callback")["calls"].as_u64().unwrap());
+        report.expect_calls(&[("callback", calls[0] + calls[1])]).expect_absent(&["[anonymous]"]);
+    }
 }
 
 #[test]

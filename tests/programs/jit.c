@@ -2,12 +2,14 @@
  * Generates a function that calls callback, and names it in /tmp/perf-PID.map, whose path it
  * prints. A child then does the same at the same address. COMMAND is run on each file, as $MAP.
  * With $NEXT, it executes that in place of the child. If that is jit, it adds "next code".
+ * With $SHARED, the code is in a shared mapping of a memfd.
  * Truth: "parent's code" takes 0.2 s, and "child's code" 0.1 s. */
 #include "known.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 /* push %rbp; mov %rsp,%rbp; 1: dec %rdi; jnz 1b; call *%rsi; pop %rbp; ret */
@@ -27,7 +29,10 @@ KEEP void run(void *page, const char *name, double seconds, const char *command)
 }
 int main(int argc, char **argv) {
   const int access = PROT_READ | PROT_WRITE | PROT_EXEC;
-  void *page = memcpy(mmap(0, 4096, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, sizeof code);
+  int file = getenv("SHARED") ? (int)syscall(SYS_memfd_create, "code", 0) : -1;
+  if (file >= 0 && ftruncate(file, 4096)) return 1;
+  const int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  void *page = memcpy(mmap(0, 4096, access, kind, file, 0), code, sizeof code);
   if (getenv("IS_NEXT")) {
     run(page, "next code", 0.1, argv[1]);
     return 0;

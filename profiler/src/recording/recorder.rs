@@ -40,14 +40,11 @@ struct ThisMachine {
 }
 
 impl Host for ThisMachine {
-    fn file(&self, tid: u32, Mmap { addresses, name, inode, .. }: &Mmap, time: u64) -> Code {
-        self.files.mapped(
-            tid,
-            (addresses.start, addresses.end),
-            name,
-            *inode,
-            sys::now().saturating_sub(time),
-        )
+    fn file(&self, tid: u32, map: &Mmap, time: u64) -> Code {
+        let Mmap { addresses, name, inode, is_shared, .. } = map;
+        let age = sys::now().saturating_sub(time);
+        let code = self.files.mapped(tid, (addresses.start, addresses.end), name, *inode, age);
+        if *is_shared { self.files.shared(code) } else { code }
     }
 
     fn nameless(&self, name: &str) -> Code {

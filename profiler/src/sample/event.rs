@@ -78,6 +78,7 @@ pub struct Mmap {
     /// The path, as the process sees it.
     pub name: Vec<u8>,
     pub inode: u64,
+    pub is_shared: bool,
 }
 
 /// A thread's state in user space.
@@ -173,6 +174,7 @@ impl Event {
                     addresses: map.addr..map.addr.saturating_add(map.len),
                     offset: FileOffset(map.pgoff),
                     inode: map.ino().unwrap_or(0),
+                    is_shared: map.flags & nix::libc::MAP_SHARED as u32 != 0,
                     name: map.filename.into_owned(),
                 });
                 (map.pid, map.tid, what)

@@ -211,6 +211,12 @@ impl Files {
         })
     }
 
+    /// What a shared mapping of this file holds. The loader makes none, so if the file is no program or
+    /// library, a runtime is generating code through it.
+    pub fn shared(&self, code: Code) -> Code {
+        if code.is_unreadable() { self.nameless(ANONYMOUS) } else { code }
+    }
+
     #[cfg(test)]
     pub fn add(&self, image: Image) -> Code {
         self.known().add(image)

@@ -170,9 +170,13 @@ impl Space {
             let plain = Mapping::new(range.clone(), FileOffset(offset), code);
             // A patch in a shared and writable file would reach other processes.
             let is_exposed = plain.code.path != ANONYMOUS && mapping_with("wxs", line).is_some();
-            space.insert(
-                (plain.may_be_copy() && !is_exposed).then(moved).flatten().unwrap_or(plain),
-            );
+            space.insert(match plain.may_be_copy().then(moved).flatten() {
+                Some(copy) if !is_exposed => copy,
+                None if mapping_with("s", line).is_some() => {
+                    Mapping { code: files.shared(plain.code), ..plain }
+                }
+                _ => plain,
+            });
         }
         if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
     }

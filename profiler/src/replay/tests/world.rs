@@ -217,6 +217,7 @@ impl World {
         self.record(
             pid,
             PerfEvent::Mapped(Mmap {
+                is_shared: false,
                 addresses,
                 offset: FileOffset(0),
                 name,
