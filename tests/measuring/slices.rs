@@ -84,3 +84,16 @@ fn a_window_says_so_if_the_counters_were_read_late_at_its_edge() {
     assert_says(&folder.report("--from 1s run.arcprof").notes(), "counters were read");
     assert!(!folder.report("run.arcprof").notes().contains("counters were read"));
 }
+
+#[test]
+fn system_time_that_no_sample_saw_is_not_piled_on_the_samples() {
+    let folder = public_folder();
+    folder.build("user_then_system", "");
+    for options in ["", "--waits"] {
+        let user = unprivileged();
+        folder.run(&format!("{user} arcprof record {options} -o run.arcprof ./user_then_system"));
+        let first = folder.report("--to 300ms run.arcprof").number("cpu_seconds");
+        assert!(first < 0.33, "{options}: one thread used {first} s in 0.3 s");
+        assert!(folder.report("--from 300ms run.arcprof").number("cpu_seconds") > 0.85);
+    }
+}

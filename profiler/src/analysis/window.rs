@@ -130,7 +130,8 @@ impl WindowFilter {
         self.runs_seen += profile.runs.len();
         self.has_seen_timeline |= profile.runs.iter().any(|run| run.slice_ns > 0);
         let wanted = self.wanted();
-        ensure!(self.from.is_none() || !wanted.is_empty(), "--from is not before --to");
+        let has_both = self.from.is_some() && self.to.is_some();
+        ensure!(!has_both || !wanted.is_empty(), "--from is not before --to");
         // A gmon file does not say when its program ran.
         profile.retain_runs(|run| {
             run.estimated || run.started_unix_ns < wanted.end && wanted.start < lifetime(run).end
