@@ -90,11 +90,16 @@ fn time_call(context: ProbeContext) -> u32 {
     let (timer, pid, tid) =
         (u64::from(cookie.callee) % abi::TIMERS, cookie.serial, current_ids().1);
     let key = [slot, u64::from(pid) << 32 | timer];
-    if matches!(cookie.kind, abi::ON_STACK | abi::IN_FRAME) {
+    let length = if matches!(cookie.kind, abi::ON_STACK | abi::IN_FRAME | abi::AT_ONCE) {
         if cookie.callee & abi::COUNTS != 0 {
             arcs::add(&ArcKey { caller: returns, callee: rip + 1, process: pid, map_version: tid });
         }
-        let _ = OPEN_CALLS.insert(key, [returns, now()], 0);
+        if cookie.kind != abi::AT_ONCE {
+            let _ = OPEN_CALLS.insert(key, [returns, now()], 0);
+            return 0;
+        }
+        // It takes less than the clock can show.
+        1
     // SAFETY: a map's value lives until the program returns.
     } else if let Some(&[expected, began]) = unsafe { OPEN_CALLS.get(key) }
         && expected == returns
@@ -103,16 +108,13 @@ fn time_call(context: ProbeContext) -> u32 {
         && (cookie.kind == abi::AT_RETURN || unsafe { ESCAPES.get(thread) }.is_none_or(|&it| it < began))
     {
         let _ = OPEN_CALLS.remove(key);
-        let length = time.saturating_sub(began);
-        arcs::add(&ArcKey {
-            caller: bucket(length),
-            callee: timer,
-            process: pid,
-            map_version: tid,
-        });
-        if is_among_slowest(u64::from(tid) << 32 | timer, length) {
-            notify(time, length << abi::LENGTH_SHIFT | timer, pid, tid);
-        }
+        time.saturating_sub(began)
+    } else {
+        return 0;
+    };
+    arcs::add(&ArcKey { caller: bucket(length), callee: timer, process: pid, map_version: tid });
+    if is_among_slowest(u64::from(tid) << 32 | timer, length) {
+        notify(time, length << abi::LENGTH_SHIFT | timer, pid, tid);
     }
     0
 }

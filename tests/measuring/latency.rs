@@ -238,3 +238,30 @@ fn a_cpp_function_is_found_without_its_types_and_outer_scopes() {
         assert_eq!(calls, [7; 6], "{options}");
     }
 }
+
+#[test]
+fn a_function_is_timed_by_any_of_its_names_even_if_it_only_returns() {
+    needs_root();
+    let folder = folder();
+    for flags in ["-fcf-protection=none", "-fcf-protection"] {
+        folder.run(&format!("gcc -O2 {flags} src/idle_calls.c -o idle_calls"));
+        for engine in ENGINES {
+            let report =
+                folder.record(&format!("--engine {engine} --latency other_name ./idle_calls"));
+            let latency = &report.expect_calls(&[("idle", 20)]).function("idle")["latency"];
+            assert_eq!(latency["calls"], 20, "{flags} {engine}");
+            assert!(latency["p50_seconds"].as_f64() < Some(0.002), "{flags} {engine}: {latency}");
+        }
+    }
+}
+
+#[test]
+fn a_function_that_could_not_be_timed_is_not_said_to_have_had_no_call() {
+    let folder = folder();
+    folder.run("gcc -O2 -fsanitize=address src/idle_calls.c -o idle_calls");
+    let notes = folder.record("--latency idle ./idle_calls").notes();
+    assert_says(&notes, "No call was timed");
+    folder.run("gcc -O2 src/idle_calls.c -o idle_calls");
+    let notes = folder.record("--latency idle ./idle_calls none").notes();
+    assert_says(&notes, "No function that --latency matches was called");
+}

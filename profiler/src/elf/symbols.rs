@@ -30,6 +30,8 @@ impl Symbol {
 pub struct Symbols {
     /// One for each address, in order.
     sorted: Vec<Symbol>,
+    /// The other names of those, each with its address, in order.
+    aliases: Vec<(u64, Box<str>)>,
     /// The slots and stubs through which this file calls mcount.
     pub(super) counter_targets: Vec<u64>,
     /// The slots of the global offset table that hold one of `IMPORTS` or `COUNTERS`.
@@ -99,7 +101,15 @@ impl Symbols {
 
     fn extend(&mut self, mut found: Vec<(Rank, Symbol)>) {
         found.sort_by_key(|(rank, symbol)| (symbol.addresses.start, *rank));
-        found.dedup_by_key(|(_, symbol)| symbol.addresses.start);
+        found.dedup_by(|(_, alias), (_, kept)| {
+            let start = alias.addresses.start;
+            if start == kept.addresses.start && alias.name != kept.name {
+                self.aliases.push((start, std::mem::take(&mut alias.name)));
+            }
+            start == kept.addresses.start
+        });
+        self.aliases.sort_unstable();
+        self.aliases.dedup();
         for (_, symbol) in found {
             match self.sorted.last_mut() {
                 Some(last) if last.guessed => {
@@ -124,6 +134,14 @@ impl Symbols {
 
     pub fn named(&self, name: &str) -> Option<&Symbol> {
         self.sorted.iter().find(|symbol| &*symbol.name == name)
+    }
+
+    /// The name that reports show for a function, and then its others.
+    pub fn names_of<'a>(&'a self, symbol: &'a Symbol) -> impl Iterator<Item = &'a str> {
+        let start = symbol.addresses.start;
+        let rest = &self.aliases[self.aliases.partition_point(|it| it.0 < start)..];
+        let aliases = rest.iter().take_while(move |it| it.0 == start).map(|it| &*it.1);
+        [&*symbol.name].into_iter().chain(aliases)
     }
 
     pub fn slots_of(&self, name: &str) -> impl Iterator<Item = ElfAddr> {

@@ -84,11 +84,16 @@ pub fn timers(code: &Code, timed: &TimedFunctions) -> Vec<Vec<Site>> {
         let first =
             code.entry(function.addresses.clone()).or_else(|| code.plain_entry(function))?;
         timed.add_probe(code, first.probe);
+        let mut start = entry(code, &first)?;
+        if ends.iter().any(|end| end.address == first.probe.0 && end.kind == abi::AT_RETURN) {
+            start.cookie.kind = abi::AT_ONCE;
+            return Some(vec![start]);
+        }
         let ends = ends.into_iter().filter_map(|End { address, kind, is_call }| {
             timed.add_probe(code, ElfAddr(address));
             Some(Site { is_call, ..site(code, ElfAddr(address), kind)? })
         });
-        Some([entry(code, &first)?].into_iter().chain(ends).collect())
+        Some([start].into_iter().chain(ends).collect())
     };
     functions
         .iter()

@@ -59,8 +59,11 @@ impl TimedFunctions {
             if symbol.guessed || symbol.is_part() || resolvers.contains(&symbol.addresses.start) {
                 return false;
             }
-            let name = (self.demangle)(&symbol.name);
-            let verdicts = self.choices.iter().map(|it| it.has_function(&symbol.name, &name));
+            let names = code.symbols().names_of(symbol).map(|it| (it, (self.demangle)(it)));
+            let names = Vec::from_iter(names);
+            let has =
+                |it: &Choice| names.iter().any(|(symbol, name)| it.has_function(symbol, name));
+            let verdicts = self.choices.iter().map(has);
             let note = |(is_it, has): (bool, &mut bool)| {
                 *has |= is_it;
                 is_it
@@ -129,8 +132,8 @@ impl TimedFunctions {
         ensure!(
             unmatched.is_empty(),
             "no function matches --latency {}\n  `nm -C` lists a program's functions; one that was inlined \
-             everywhere is not among them. For glibc's string and maths functions, name a variant, as in \
-             '__strlen_*'. Quote the pattern, so that the shell leaves it alone.",
+             everywhere is not among them, and a stripped program needs its debug file beside it. For \
+             glibc's string and maths functions, name a variant, as in '__strlen_*'. Quote the pattern, so that the shell leaves it alone.",
             unmatched.join(" or ")
         );
         Ok(())

@@ -42,7 +42,7 @@ pub fn check_program(timed: &TimedFunctions, program: &Code, files: &Files) -> R
 
 /// Gives each timed function that was called a row, and says why calls may have gone untimed.
 pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: &[Code]) {
-    let Measurements { arcs, timings, caveats, .. } = measurements;
+    let Measurements { arcs, timings, caveats, processes, .. } = measurements;
     for code in images {
         let plan = filter.plans.get(code.id);
         for function in filter.timed.of(code).iter() {
@@ -67,9 +67,12 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
             });
         }
     }
-    caveats.notes.extend(
-        (!filter.timed.patterns.is_empty() && timings.is_empty()).then_some(Note::NothingTimed),
-    );
+    if !filter.timed.patterns.is_empty() && timings.is_empty() {
+        let is_doubtful = processes.iter().map(|it| &it.caveats).chain([&*caveats]).any(|it| {
+            !it.gaps.is_empty() || it.notes.iter().any(|it| matches!(it, Note::NotTimed(_)))
+        });
+        caveats.notes.insert(if is_doubtful { Note::NothingTimed } else { Note::NoTimedCall });
+    }
     caveats.notes.extend(
         (filter.plans.time_any() && !sys::ticks::are_steady()).then_some(Note::UnsteadyClock),
     );

@@ -113,6 +113,8 @@ pub enum Note {
     LostRecords(u64),
     TimedByUprobes,
     UnsteadyClock,
+    NoTimedCall,
+    /// The same, where calls may have gone unseen.
     NothingTimed,
     /// Each has the name of the function.
     NotTimed(String),

@@ -158,7 +158,8 @@ impl Display for Note {
             Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
-            Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period.".into(),
+            Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period. \
+                The timeline only estimates when that time was spent.".into(),
             Note::NoShortThreads => "Without eBPF, samples miss threads shorter than a sampling period.".into(),
             Note::LateCallers(symbol) => format!(
                 "{symbol} has a frame that is larger than a sample's copy of the stack. Its callers were read \
@@ -178,7 +179,8 @@ impl Display for Note {
                 ends by a jump into another library is timed only if it was made directly, from the same file.".into(),
             Note::UnsteadyClock => "This processor's clock may not tick at one rate, so the lengths of timed calls \
                 may be wrong. As root, --engine uprobe uses the kernel's clock.".into(),
-            Note::NothingTimed => "No function that --latency matches was called.".into(),
+            Note::NoTimedCall => "No function that --latency matches was called.".into(),
+            Note::NothingTimed => "No call was timed. Timing needs what counting does, so the other notes say why.".into(),
             Note::NotTimed(name) => format!(
                 "{name} could not be timed, because its first instructions can't be patched or probed. Time its caller."
             ),

@@ -150,10 +150,13 @@ impl Text<'_> {
         for call in &timed.slowest {
             let tid = self.view.profile[call.thread].tid;
             let began = call.start_ns.map_or("earlier".into(), |it| seconds(in_seconds(it)));
-            let thread = if tid == 0 { String::new() } else { format!(" --thread {tid}") };
+            let (tid, thread) = match tid {
+                0 => ("-".into(), String::new()),
+                _ => (tid.to_string(), format!(" --thread {tid}")),
+            };
             let options =
                 call.slices_ns.as_ref().map(|slices| self.window(slices) + &thread + metric);
-            let cells = [latency(in_seconds(call.duration_ns)), began, tid.to_string()];
+            let cells = [latency(in_seconds(call.duration_ns)), began, tid];
             table.row(cells, Label::plain(options.unwrap_or_default()));
         }
         table.write(out, Layout { width: usize::MAX, ..self.layout })
@@ -179,10 +182,14 @@ impl Text<'_> {
         table.rest("", all.len(), layout.top);
         table.write(out, layout)?;
         if let count @ 1.. = all.iter().filter_map(untimed).sum() {
+            let runs = self.totals.runs.iter().map(|&id| &self.view.profile[id]);
+            let is_uneven =
+                runs.clone().zip(runs.skip(1)).any(|(one, next)| one.timed != next.timed);
             let text = format!(
-                "Counted and not timed: {}. Such a call ended in an exception or a jump, or had \
+                "Counted and not timed: {}. Such a call {}ended in an exception or a jump, or had \
                  not returned by the end.",
-                quantity(count, "call")
+                quantity(count, "call"),
+                if is_uneven { "was in a run that did not time its function, " } else { "" }
             );
             writeln!(out, "{}", textwrap::fill(&text, layout.width.min(100)))?;
         }

@@ -127,6 +127,7 @@ const ON_ANY_KERNEL: &[&str] = &[
     "short_waits_count_as_much",
     "a_thread_that_sleeps_throughout",
     "a_running_programs_calls_are_timed",
+    "a_function_is_timed_by_any_of_its_names",
     "calls_go_straight_to_the_agent",
 ];
 

@@ -33,6 +33,8 @@ pub const PAST_RETURN: u8 = 9;
 pub const AT_OTHER_RETURN: u8 = 10;
 /// The start of an exception or a `longjmp`.
 pub const ESCAPE: u8 = 11;
+/// A `ret` that is all of a timed function. Two probes there could run in either order.
+pub const AT_ONCE: u8 = 12;
 
 /// In an attached process, `process` and `map_version` of an [`ArcKey`] are one number: the microsecond
 /// at which the version began, shifted by this, and the pid.
