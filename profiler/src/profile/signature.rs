@@ -21,7 +21,7 @@ pub struct Signature<'a> {
     pub scopes: Vec<Scope<'a>>,
     /// All the scopes as they were written, which is the name less its return type.
     pub qualified: &'a str,
-    /// What a compiler adds to the name of a copy, such as `.isra.0`.
+    /// What a compiler adds to the name of a copy, such as `.isra.0`, or `@plt` after a C++ name.
     pub clone: String,
 }
 
@@ -158,7 +158,15 @@ impl<'a> Signature<'a> {
     pub fn of(name: &'a str) -> Signature<'a> {
         let (text, clone) = match name.split_once(" [clone ") {
             Some((text, rest)) => (text, rest.replace(" [clone ", "").replace(']', "")),
-            None if name.contains(['(', '<', '+', ' ', '[']) => (name, String::new()),
+            None if name.contains(['(', '<', '+', ' ', '[']) => {
+                let is_suffix =
+                    |it: &str| it.bytes().all(|it| is_in_word(it) || b".@".contains(&it));
+                let tail = name.rfind(')').unwrap_or(name.len());
+                match name[tail..].find(['.', '@']).map(|at| name.split_at(tail + at)) {
+                    Some((text, suffix)) if is_suffix(suffix) => (text, suffix.into()),
+                    _ => (name, String::new()),
+                }
+            }
             None => match name.find('.').filter(|&at| at > 0) {
                 Some(at) => (&name[..at], name[at..].into()),
                 None => (name, String::new()),
@@ -192,6 +200,8 @@ mod tests {
             ("void (* const&std::get<0>(T&))(int)", "std::get"),
             ("int (&a::row<3>(int)) [3]", "a::row"),
             ("operator delete[](void*)", "operator delete[]"),
+            ("ctype<char> const& std::use_facet<ctype<char>>(locale const&)@plt", "std::use_facet"),
+            ("a::Scanner<char>::match(a::Token) const.part", "a::Scanner::match"),
             ("ns::(anonymous namespace)::name[abi:cxx11](int)", "ns::name"),
             (
                 "a::f(int) const::{lambda(int)#1}::operator()(int) const",

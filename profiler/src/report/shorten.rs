@@ -24,9 +24,15 @@ fn without_arguments(text: &str) -> String {
     short + rest
 }
 
-/// A lambda loses its parameters, and Rust's `<path::Type<T> as Trait>` becomes `Type`.
+/// A lambda loses its parameters, and a conversion all but the name of its type. Rust's
+/// `<path::Type<T> as Trait>` becomes `Type`.
 fn stem(scope: &Scope) -> String {
     let stem = scope.stem;
+    if stem.starts_with("operator ") {
+        let bare = without_arguments(stem).replace("<…>", "");
+        let words = bare.split(' ').filter_map(|word| word.rsplit("::").next());
+        return Vec::from_iter(words).join(" ");
+    }
     if let Some((_, number)) = stem.rsplit_once(')').filter(|_| stem.starts_with("{lambda")) {
         return format!("{{lambda{number}");
     }
@@ -72,7 +78,9 @@ pub fn shorten(name: &str, width: usize) -> String {
                 _ => "(…)".into(),
             };
             let arguments = without_arguments(scope.arguments);
-            format!("{}{arguments}{parameters}{}", stem(scope), scope.qualifiers)
+            // `operator<` must not come to look like `operator<<`.
+            let gap = if scope.stem.ends_with('<') && !arguments.is_empty() { " " } else { "" };
+            format!("{}{gap}{arguments}{parameters}{}", stem(scope), scope.qualifiers)
         };
         Vec::from_iter(signature.scopes.iter().map(scope)).join("::")
     };
@@ -195,6 +203,16 @@ mod tests {
         let lambda = "shop::rank(int)::{lambda(A const&, A const&)#2}::operator()(A, A) const";
         assert_eq!(shorten(lambda, 24), "shop::rank::{lambda#2}");
         assert_eq!(shorten("<alloc::vec::Vec<T, A> as core::ops::Drop>::drop", 20), "Vec::drop");
+    }
+
+    #[test]
+    fn a_plt_entry_a_conversion_and_a_comparison_keep_their_names() {
+        let entry =
+            "std::ctype<char> const& std::use_facet<std::ctype<char>>(std::locale const&)@plt";
+        assert_eq!(shorten(entry, 20), "std::use_facet@plt");
+        let conversion = "Vec::operator std::vector<int, std::allocator<int>> const&() const";
+        assert_eq!(shorten(conversion, 28), "Vec::operator vector const&");
+        assert_eq!(shorten("bool Vec::operator< <int>(int*)", 26), "Vec::operator< <…>(int*)");
     }
 
     #[test]

@@ -31,7 +31,7 @@ impl<'a> Labels<'a> {
         }
         let has_clutter = CLUTTER.iter().any(|it| name.contains(it));
         let width = if has_clutter { WIDTH.min(name.len() - 1) } else { WIDTH };
-        let label = shorten(name, width).replace("<…>", "");
+        let label = shorten(name, width).replace(" <…>", "").replace("<…>", "");
         // The suffix of a clone is cut only where it follows parameters.
         let suffix = if name.contains('(') { 0 } else { Signature::of(name).clone.len() };
         let briefest = self.names.label("", id).fit(least_width(name) + suffix);
