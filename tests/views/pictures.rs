@@ -105,6 +105,16 @@ fn the_flame_graph_is_searched_and_its_labels_fit_their_bars() {
 }
 
 #[test]
+fn a_tall_flame_graph_opens_on_its_wide_bars() {
+    let folder = folder();
+    folder.build("spire", "").record("./spire");
+    folder.run("arcprof report -o flame.svg");
+    in_browsers(&folder, "flame.svg", |picture| {
+        assert!(picture.is_in_sight(".bar text", "main"));
+    });
+}
+
+#[test]
 fn a_flame_graph_is_filtered_and_split() {
     let folder = folder();
     folder.build("thread_time", "").record("./thread_time");

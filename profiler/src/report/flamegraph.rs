@@ -30,6 +30,8 @@ const CONTROLS: usize = 30;
 struct Picture {
     title: String,
     notes: Vec<String>,
+    /// How many warnings those lines hold.
+    warnings: usize,
     height: usize,
     bars: Vec<Bar>,
     /// The time in all the bars, and what marks it as an estimate.
@@ -129,7 +131,8 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
             totals.metric.noun()
         ),
     };
-    let notes = [summary].into_iter().chain(overview::warnings(view.profile, &totals));
+    let warned = overview::warnings(view.profile, &totals);
+    let (warnings, notes) = (warned.len(), [summary].into_iter().chain(warned));
     let wrapped =
         |note: String| Vec::from_iter(textwrap::wrap(&note, 130).iter().map(|it| printable(it)));
     let notes: Vec<_> = notes.flat_map(wrapped).collect();
@@ -156,6 +159,15 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
     });
     let title = abridge(&format!("Profile of {}", view.command()), 100);
     let mark = if totals.is_estimated { "~" } else { "" };
-    Picture { title, notes, height, bars: bars.collect(), seconds: whole, mark, script: script() }
-        .write_into(out)
+    Picture {
+        title,
+        notes,
+        warnings,
+        height,
+        bars: bars.collect(),
+        seconds: whole,
+        mark,
+        script: script(),
+    }
+    .write_into(out)
 }

@@ -13,6 +13,7 @@ const IMPORTS: &str = "import {linesOf} from '#lines';
     import {figures} from '#state'";
 const FIGURES: &str = "{
     cpu: figures.cpu, inFunctions: figures.times.cpu, calls: figures.calls, samples: figures.samples,
+    overhead: figures.overhead,
     functions: figures.functions,
     arcs: figures.arcs,
 }";
@@ -41,11 +42,10 @@ fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str) {
     let is_focused = address.contains("focus");
     if !is_focused {
         assert_same(number(&found, "cpu"), report.number("cpu_seconds"), "CPU time");
-        assert_eq!(found["samples"], report.json["samples"]);
     }
-    if !address.contains("hide") {
-        assert_eq!(found["calls"], report.json["calls"]);
-    }
+    assert_eq!(found["samples"], report.json["samples"]);
+    assert_eq!(found["calls"], report.json["calls"]);
+    assert_same(factor * number(&found, "overhead"), report.number("overhead_seconds"), "overhead");
 
     let by = |list: &str, key: &[&str]| {
         let key = |row: &Value| Vec::from_iter(key.iter().map(|it| row[it].as_u64().unwrap()));

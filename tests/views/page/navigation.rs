@@ -96,3 +96,36 @@ fn on_a_narrow_screen_the_selected_row_stays_in_sight() {
         assert_eq!(page.evaluate("document.documentElement.scrollWidth <= innerWidth"), true);
     });
 }
+
+#[test]
+fn a_method_is_found_by_the_name_that_is_shown_and_a_pattern_may_have_spaces() {
+    let folder = folder();
+    super::record_office(&folder, "");
+    read(&folder, "", |page| {
+        // The pointer stays over the graph while that is drawn anew.
+        page.click(".bars div", "all");
+        for (search, functions) in [("Cabinet::tidy", 2), ("office::Cabinet<int, 1*", 1)] {
+            page.press("/");
+            page.write(search);
+            assert_eq!(page.texts(NAMES).len(), functions, "{search}");
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            assert_says(&page.text("#pointed"), "Found ");
+            page.press("Escape");
+        }
+    });
+}
+
+#[test]
+fn back_returns_to_the_zoom_that_a_step_has_left() {
+    let folder = folder();
+    folder.build("ladder", "").record("./ladder");
+    read(&folder, "", |page| {
+        page.click(".bars div", "step_left");
+        page.press("1 ArrowRight");
+        assert!(!page.text(TOP_BAR).contains("step_left"));
+        page.evaluate("history.back()");
+        page.wait_for(&format!(
+            "document.querySelector({TOP_BAR:?}).textContent.includes('step_left')"
+        ));
+    });
+}

@@ -66,7 +66,9 @@ export class Figures {
   times = { cpu: 0, blocked: 0, preempted: 0 };
   /** The time in functions, whatever the focus. */
   allTimes = { cpu: 0, blocked: 0, preempted: 0 };
+  /** The time spent counting calls, in the focus and whatever the focus. */
   overhead = 0;
+  allOverhead = 0;
   samples = 0;
   /** By stack, its seconds of the chosen metric. */
   weights = new Float64Array(measured.stacks.length);
@@ -111,7 +113,7 @@ export class Figures {
     /** By node, the seconds of each kind in it and below it. */
     this.byNode = this.#addStacks();
     this.#addNodes();
-    /** All counted calls, whatever is hidden or out of focus. */
+    /** The counted calls of all that is not hidden, whatever the focus. */
     this.calls = this.#addCalls();
     this.#addEstimates();
 
@@ -119,7 +121,7 @@ export class Figures {
     if (choice.scope === 0) accounted.push(measured.otherCpu);
     const nanoseconds = accounted.reduce((sum, series) => sum + this.sum(series), 0);
     // Chance can give one thread more samples than it had time.
-    this.unsampled = Math.max(0, nanoseconds / 1e9 - this.overhead - this.allTimes.cpu);
+    this.unsampled = Math.max(0, nanoseconds / 1e9 - this.allOverhead - this.allTimes.cpu);
     this.cpu = nanoseconds / 1e9;
     /** The program's own seconds of the metric, without the cost of counting. */
     this.program = this.secondsOf({ ...this.allTimes, cpu: this.allTimes.cpu + this.unsampled });
@@ -251,13 +253,14 @@ export class Figures {
       const seconds = this.tracks.has(track) ? this.sum(nanoseconds) / 1e9 : 0;
       if (seconds === 0) continue;
       const [leaf, count] = [sure(this.tree.leaves[index]), this.sum(samples)];
+      if (kind === "overhead") this.allOverhead += seconds;
+      else this.allTimes[kind] += seconds;
+      if (this.inFocus && !this.inFocus[leaf.index]) continue;
       this.samples += count;
       if (kind === "overhead") {
         this.overhead += seconds;
         continue;
       }
-      this.allTimes[kind] += seconds;
-      if (this.inFocus && !this.inFocus[leaf.index]) continue;
       this.times[kind] += seconds;
       byNode[kind][leaf.index] = (byNode[kind][leaf.index] ?? 0) + seconds;
       if (isSystem && kind === "cpu")
@@ -296,8 +299,8 @@ export class Figures {
       const calls = this.tracks.has(track) ? this.sum(series) : 0;
       if (calls === 0) continue;
       const [callee] = sure(measured.locations[entry]);
-      if (this.isCounted(callee)) all += calls;
       if (this.isHidden(callee)) continue;
+      if (this.isCounted(callee)) all += calls;
       counted.push({ caller: this.originOf(site).caller, callee, calls, seconds: 0 });
     }
     // A count does not say what else was on the stack. So a focus has the arcs that its samples

@@ -29,6 +29,8 @@ let matches = [];
 let zoomed;
 /** @type {Bar | undefined} */
 let scrolledFor;
+/** @type {Bar | undefined} The zoom that the latest step has led to. */
+let steppedTo;
 /** @type {{ bar: Bar, selected: number } | undefined} It stays until another function is selected. */
 let cursor;
 
@@ -88,7 +90,11 @@ function step(bar) {
   if (!bar || !zoomed) return;
   const zoom = isInZoom(bar) ? zoomed : bar.depth <= zoomed.depth ? bar : sure(bars[0]);
   const isNarrow = (bar.seconds / zoom.seconds) * panel.clientWidth < 4 * NARROWEST;
-  point(bar, isNarrow ? bar : zoom, adjust);
+  const next = isNarrow ? bar : zoom;
+  // The back button returns to the zoom that the reader chose, and passes over the steps since.
+  const isLeaving = next !== zoomed && zoomed !== steppedTo;
+  if (next !== zoomed) steppedTo = next;
+  point(bar, next, isLeaving ? go : adjust);
 }
 
 export function nextMatch() {
@@ -120,7 +126,8 @@ function element(bar, pixels, place, found) {
     style: `${place}; --shade: ${shade}`,
     title: `${nameOf(bar, "name")}\n${words.inclusive(words.secondsAndPercent(bar.seconds))}`,
     click: () => point(bar, bar, go),
-    pointerenter: () => fill(byId("pointed"), [describe(bar)]),
+    // A bar that is drawn under a resting pointer must not take the place of a search's result.
+    pointermove: () => fill(byId("pointed"), [describe(bar)]),
   };
   const room = (pixels - PADDING) / CHARACTER;
   const time = room > name.length + 11 && ` ${words.inclusive(words.seconds(bar.seconds))} s`;

@@ -4,6 +4,7 @@ import { fit, matcher } from "#names";
 
 /** Percentages are written with five decimals. */
 const ROUNDING = 0.00002;
+const WIDE_PERCENT = 10;
 
 const picture = document.documentElement;
 const figure = (/** @type {string} */ name) => Number(picture.getAttribute(`data-${name}`));
@@ -51,8 +52,8 @@ function go(changes, how) {
 function markMatches() {
   const isMatch = state.search.trim() ? matcher(state.search) : () => false;
   let [count, share, covered] = [0, 0, 0];
-  for (const { element, name, left, right } of bars) {
-    const isFound = !element.classList.contains("frame") && isMatch(name);
+  for (const { element, name, label, left, right } of bars) {
+    const isFound = !element.classList.contains("frame") && isMatch(name, label);
     element.classList.toggle("found", isFound);
     if (!isFound) continue;
     count++;
@@ -109,3 +110,7 @@ addEventListener("scroll", () => controls.setAttribute("y", `${Math.max(CONTROLS
 picture.setAttribute("width", "100%");
 controls.removeAttribute("display");
 draw();
+// A thin spike can push every wide bar out of the window. Warnings must be seen first, though.
+const wide = bars.filter(({ left, right }) => right - left >= WIDE_PERCENT);
+const highest = wide.reduce((least, { top }) => Math.min(least, top), Infinity);
+if (!figure("warnings") && highest > innerHeight / 2) scrollTo(0, highest - innerHeight / 4);

@@ -63,7 +63,8 @@ function route({ from, to, label, weight }) {
     // A long edge is held straight.
     const strength = last.width + next.width === 0 ? 6 * weight : weight;
     next.ties.push({ to: last, weight: strength });
-    last.ties.push({ to: next, weight: strength });
+    // A label that strays towards its caller would seem to belong to its callee's neighbour.
+    last.ties.push({ to: next, weight: next === to ? 40 * strength : strength });
     path.push(next);
   }
   return path;
@@ -155,7 +156,9 @@ export function arrange(nodes, edges, room) {
     const part = new Set([node]);
     for (const box of part) for (const { to } of box.ties) part.add(to);
     const size = place([...part]);
-    if (left > 0 && left + size.width > Math.max(room, width)) [left, top] = [0, height];
+    // A part that has to be scrolled anyway may as well use the room beside the others.
+    const isBelow = size.width <= room && left + size.width > Math.max(room, width);
+    if (isBelow) [left, top] = [0, height];
     for (const box of part) {
       [box.x, box.y] = [box.x + left, box.y + top];
       waiting.delete(box);

@@ -78,7 +78,8 @@ export function fit(name, room) {
 
 /**
  * A test of whether a function, or a line, has every word of a search. A word may be a part of
- * any of its texts. It may also be a pattern with `*` or `?` for a whole name, as on the command line.
+ * any of its texts, or of its name without types. A word, or the whole search, may also be a
+ * pattern with `*` or `?` for a whole name, as on the command line.
  * @param {string} search
  * @returns {(name: string, ...others: string[]) => boolean}
  */
@@ -86,14 +87,16 @@ export function matcher(search) {
   const words = search.toLowerCase().split(" ").filter(Boolean);
   return (name, ...others) => {
     const texts = [name, ...others].map((text) => text.toLowerCase());
+    const bare = withoutTypes(name.toLowerCase());
     const isNamed = (/** @type {string} */ pattern) => {
-      const { outer, kind, method } = parts(withoutTypes(name.toLowerCase()));
+      if (!/[*?]/.test(pattern)) return false;
+      const { outer, kind, method } = parts(bare);
       const qualified = (outer + kind).split(" ").at(-1) + method;
       return [...texts, qualified, kind + method, method].some((it) => isMatch(pattern, it));
     };
-    return words.every(
-      (word) => texts.some((text) => text.includes(word)) || (/[*?]/.test(word) && isNamed(word)),
-    );
+    const has = (/** @type {string} */ word) =>
+      bare.includes(word) || texts.some((text) => text.includes(word)) || isNamed(word);
+    return words.every(has) || (words.length > 1 && isNamed(words.join(" ")));
   };
 }
 

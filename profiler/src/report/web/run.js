@@ -63,12 +63,13 @@ export function drawTiles() {
   const { cpu, unsampled, samples, calls, scope } = figures;
   const inexact = scope.missesCalls ? "some were NOT counted" : "as a gmon file has them";
   const quality = calls === null ? "not counted" : scope.isExact ? "exact" : inexact;
+  const shown = figures.hides && calls !== null ? ", of what is shown" : "";
   const missed = figures.isEstimated
     ? "some without stacks"
     : `${words.percent(unsampled, cpu)} of CPU unsampled`;
   fill(byId("tiles"), [
     timeTile(),
-    tile("Calls", words.grouped(calls), quality, { view: "run" }),
+    tile("Calls", words.grouped(calls), quality + shown, { view: "run" }),
     tile("Samples", words.grouped(samples), missed, { view: "run" }),
     ...findings(),
   ]);
