@@ -34,9 +34,7 @@ pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
         let share = percent(spent, own);
         facts.push((
             "Overhead",
-            format!(
-                "{spent:.3} s spent counting calls, {share} on top of the program's {own:.3} s"
-            ),
+            format!("{spent:.3} s counting calls, {share} on top of the program's {own:.3} s"),
         ));
     }
     if all.unsampled_seconds >= 0.0005 {

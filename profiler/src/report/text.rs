@@ -77,7 +77,11 @@ impl<'a> Page<'a> {
             let outermost = Signature::of(&function.name).scopes[0].stem;
             function.name.contains('(') && ["std", "__gnu_cxx"].contains(&outermost)
         });
-        2 * of_library.count() > FIRST_ROWS && !self.totals.is_estimated && !self.totals.is_filtered
+        let is_empty = self.totals.is_focused && self.totals.function_seconds() == 0.0;
+        2 * of_library.count() > FIRST_ROWS
+            && !is_empty
+            && !self.totals.is_estimated
+            && !self.totals.is_filtered
     }
 
     /// A figure that needs stacks to be measured.

@@ -30,6 +30,16 @@ fn a_pattern_to_hide_does_not_match_a_return_type() {
     }
 }
 
+#[test]
+fn a_focus_on_inlined_code_says_how_to_see_it() {
+    let mut profile = run_of_one_process(0, 0, &[7]);
+    for is_inlined in [false, true] {
+        profile.functions[0].inlined = is_inlined;
+        let notes = whole(&steered(&profile, &["f".into()], &[])).notes;
+        assert_eq!(notes.iter().any(|it| it.contains("--inlines")), is_inlined);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

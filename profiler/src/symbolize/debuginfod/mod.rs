@@ -172,7 +172,7 @@ impl Servers {
                     continue;
                 }
                 Err(_) if state.spent >= self.time_limit => anyhow!(
-                    "the time limit of {} s has passed. Raise DEBUGINFOD_MAXTIME, or run `arcprof symbolize`",
+                    "the time limit of {} s has passed. Run `arcprof symbolize` with a higher DEBUGINFOD_MAXTIME",
                     self.time_limit.as_secs()
                 ),
                 Err(error) => error,
