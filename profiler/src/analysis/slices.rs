@@ -50,18 +50,11 @@ struct Shares {
 }
 
 impl Shares {
-    fn give(&mut self, slice: u64, amount: u64) {
+    fn give(&mut self, (slice, amount): (u64, u64)) {
+        let amount = amount.min(self.left);
         self.given[slice as usize] += amount;
         self.room[slice as usize] = self.room[slice as usize].saturating_sub(amount);
         self.left -= amount;
-    }
-
-    /// Shares an amount by these weights, whether there is room or not.
-    fn spread(&mut self, total: u64, weights: &[u64]) {
-        let whole = weights.iter().fold(0, |sum: u64, &it| sum.saturating_add(it));
-        for (slice, amount) in shared(total, whole, (0..).zip(weights.iter().copied())) {
-            self.give(slice, amount.min(self.left));
-        }
     }
 
     /// Shares what is left by these weights, until their slices are full.
@@ -75,7 +68,7 @@ impl Shares {
                 return;
             }
             for (slice, amount) in shared(self.left, whole, open.into_iter()) {
-                self.give(slice, amount.min(self.room[slice as usize]).min(self.left));
+                self.give((slice, amount.min(self.room[slice as usize])));
             }
         }
     }
@@ -96,14 +89,14 @@ fn by_slice(run: &Run, amounts: impl Iterator<Item = (u64, u64)>) -> Vec<u64> {
 /// Each slice is judged by its own figures alone, so a window that is cut out is shared as it was in the whole.
 fn share_cpu(run: &Run, cpu_ns: u64, [seen, calls, waits]: [Vec<u64>; 3]) -> Vec<u64> {
     let lengths = (0..run.slices()).map(|slice| bounds(run, slice)).map(|it| it.end - it.start);
-    let lengths = Vec::from_iter(lengths);
-    let room = lengths.iter().zip(&waits).map(|(length, &waited)| length.saturating_sub(waited));
-    let mut shares = Shares { given: vec![0; lengths.len()], room: room.collect(), left: cpu_ns };
+    let room = lengths.zip(&waits).map(|(length, &waited)| length.saturating_sub(waited));
+    let mut shares = Shares { given: vec![0; seen.len()], room: room.collect(), left: cpu_ns };
     let all_seen = seen.iter().fold(0, |sum: u64, &it| sum.saturating_add(it));
-    shares.spread(all_seen.min(cpu_ns), &seen);
+    let sampled = shared(all_seen.min(cpu_ns), all_seen, (0..).zip(seen.iter().copied()));
+    sampled.for_each(|share| shares.give(share));
     [&seen, &calls, &waits].into_iter().for_each(|weights| shares.pour(weights));
     shares.pour(&shares.room.clone());
-    shares.spread(shares.left, &Vec::from_iter(lengths.iter().map(|&it| it.max(1))));
+    evenly(run, shares.left).for_each(|share| shares.give(share));
     shares.given
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::select::idle_notes;
 use super::{Selection, Totals, hide};
-use crate::profile::{Choice, Function, Profile};
+use crate::profile::{Choice, Profile};
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Steering {
@@ -90,17 +90,14 @@ impl Steering {
                 if chosen.window.is_some() { "window" } else { "run" },
                 if profile.timings.is_empty() { "" } else { ", and so do latencies" }
             ));
-        }
-        let is_inlined = |(function, &is_it): (&Function, &bool)| !is_it || function.inlined;
-        let has_no_row = |focus: &Vec<bool>| {
-            focus.contains(&true) && profile.functions.iter().zip(focus).all(is_inlined)
-        };
-        if !inlines && focus.as_ref().is_some_and(has_no_row) {
-            notes.push(
-                "The focus is on inlined code, whose time is shown as that of the functions that hold \
-                 it. `arcprof report --inlines` gives it rows of its own."
-                    .into(),
-            );
+            let mut matched = profile.functions.iter().zip(focus).filter(|it| *it.1);
+            if !inlines && focus.contains(&true) && matched.all(|it| it.0.inlined) {
+                notes.push(
+                    "The focus is on inlined code, whose time is shown as that of the functions that \
+                     hold it. `arcprof report --inlines` gives it rows of its own."
+                        .into(),
+                );
+            }
         }
         if !self.hide.is_empty() {
             hide(profile, &matching(profile, &self.hide), inlines);

@@ -71,7 +71,7 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
         let is_doubtful = processes.iter().map(|it| &it.caveats).chain([&*caveats]).any(|it| {
             !it.gaps.is_empty() || it.notes.iter().any(|it| matches!(it, Note::NotTimed(_)))
         });
-        caveats.notes.insert(if is_doubtful { Note::NothingTimed } else { Note::NoTimedCall });
+        caveats.notes.insert(if is_doubtful { Note::NothingTimed } else { Note::NothingCalled });
     }
     caveats.notes.extend(
         (filter.plans.time_any() && !sys::ticks::are_steady()).then_some(Note::UnsteadyClock),

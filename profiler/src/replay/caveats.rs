@@ -113,8 +113,9 @@ pub enum Note {
     LostRecords(u64),
     TimedByUprobes,
     UnsteadyClock,
-    NoTimedCall,
-    /// The same, where calls may have gone unseen.
+    /// No timed function had a call.
+    NothingCalled,
+    /// No call was timed, and some may have gone unseen.
     NothingTimed,
     /// Each has the name of the function.
     NotTimed(String),

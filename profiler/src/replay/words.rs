@@ -179,7 +179,7 @@ impl Display for Note {
                 ends by a jump into another library is timed only if it was made directly, from the same file.".into(),
             Note::UnsteadyClock => "This processor's clock may not tick at one rate, so the lengths of timed calls \
                 may be wrong. As root, --engine uprobe uses the kernel's clock.".into(),
-            Note::NoTimedCall => "No function that --latency matches was called.".into(),
+            Note::NothingCalled => "No function that --latency matches was called.".into(),
             Note::NothingTimed => "No call was timed. Timing needs what counting does, so the other notes say why.".into(),
             Note::NotTimed(name) => format!(
                 "{name} could not be timed, because its first instructions can't be patched or probed. Time its caller."
