@@ -43,6 +43,12 @@ impl Repeats {
 }
 
 impl Totals {
+    /// Whether its runs did not all time the same functions.
+    pub fn is_timed_unevenly(&self, profile: &Profile) -> bool {
+        let timed = |&id: &RunId| BTreeSet::from_iter(&profile[id].timed);
+        self.runs.windows(2).any(|pair| timed(&pair[0]) != timed(&pair[1]))
+    }
+
     pub(super) fn add_caveats(&mut self, profile: &Profile, processes: &[&Process]) {
         if self.counted.is_uneven {
             self.notes.push(
@@ -59,8 +65,7 @@ impl Totals {
                 self.runs.len()
             ));
         }
-        let timed = |&id: &RunId| BTreeSet::from_iter(&profile[id].timed);
-        if self.runs.windows(2).any(|pair| timed(&pair[0]) != timed(&pair[1])) {
+        if self.is_timed_unevenly(profile) {
             self.notes.push(
                 "These runs did not all time the same functions. A latency covers only the runs \
                  that measured it."

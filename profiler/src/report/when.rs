@@ -182,9 +182,7 @@ impl Text<'_> {
         table.rest("", all.len(), layout.top);
         table.write(out, layout)?;
         if let count @ 1.. = all.iter().filter_map(untimed).sum() {
-            let runs = self.totals.runs.iter().map(|&id| &self.view.profile[id]);
-            let is_uneven =
-                runs.clone().zip(runs.skip(1)).any(|(one, next)| one.timed != next.timed);
+            let is_uneven = self.totals.is_timed_unevenly(self.view.profile);
             let text = format!(
                 "Counted and not timed: {}. Such a call {}ended in an exception or a jump, or had \
                  not returned by the end.",
