@@ -120,12 +120,13 @@ fn back_returns_to_the_zoom_that_a_step_has_left() {
     let folder = folder();
     folder.build("ladder", "").record("./ladder");
     read(&folder, "", |page| {
-        page.click(".bars div", "step_left");
+        // It has twice the time of `aside`, which is therefore on its right.
+        page.click(".bars div", "descend");
         page.press("1 ArrowRight");
-        assert!(!page.text(TOP_BAR).contains("step_left"));
+        assert_says(&page.text(TOP_BAR), "aside");
         page.evaluate("history.back()");
         page.wait_for(&format!(
-            "document.querySelector({TOP_BAR:?}).textContent.includes('step_left')"
+            "document.querySelector({TOP_BAR:?}).textContent.startsWith('descend')"
         ));
     });
 }
