@@ -256,6 +256,18 @@ fn a_function_is_timed_by_any_of_its_names_even_if_it_only_returns() {
 }
 
 #[test]
+fn a_function_that_is_timed_by_another_name_has_a_count_beside_the_chosen_ones() {
+    needs_root();
+    let folder = folder();
+    for flags in ["", "-pg"] {
+        folder.run(&format!("gcc -O2 {flags} src/idle_calls.c -o idle_calls"));
+        let report = folder.record("--count rest --latency other_name ./idle_calls");
+        report.expect_calls(&[("idle", 20), ("rest", 20)]);
+        assert_says(&folder.run("arcprof report run.arcprof").out, "40 of the functions");
+    }
+}
+
+#[test]
 fn a_function_that_could_not_be_timed_is_not_said_to_have_had_no_call() {
     let folder = folder();
     folder.run("gcc -O2 -fsanitize=address src/idle_calls.c -o idle_calls");

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::instrument::stubs::Reach;
 use crate::instrument::{FunctionFilter, TimedFunctions};
-use crate::profile::ElfAddr;
+use crate::profile::{Choice, ElfAddr, Run};
 use crate::replay::{Measurements, Note};
 use crate::symbolize::demangle;
 use crate::sys::{self, open_regular};
@@ -40,9 +40,26 @@ pub fn check_program(timed: &TimedFunctions, program: &Code, files: &Files) -> R
     if is_whole { timed.check_matched() } else { Ok(()) }
 }
 
+/// A profile keeps one symbol of a function, by which readers know whether `--count` left it out. So
+/// that symbol is chosen too, where a pattern found the function by another.
+fn choose_aliased(run: &mut Run, timed: &TimedFunctions, images: &[Code]) {
+    if run.chosen.is_empty() {
+        return;
+    }
+    let choice = Choice::new(&timed.patterns);
+    for code in images {
+        for symbol in timed.of(code).iter().map(|it| it.name.to_string()) {
+            if !choice.has_function(&symbol, &demangle(&symbol)) && !run.chosen.contains(&symbol) {
+                run.chosen.push(symbol);
+            }
+        }
+    }
+}
+
 /// Gives each timed function that was called a row, and says why calls may have gone untimed.
 pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: &[Code]) {
-    let Measurements { arcs, timings, caveats, processes, .. } = measurements;
+    let Measurements { run, arcs, timings, caveats, processes, .. } = measurements;
+    choose_aliased(run, &filter.timed, images);
     for code in images {
         let plan = filter.plans.get(code.id);
         for function in filter.timed.of(code).iter() {
