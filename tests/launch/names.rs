@@ -17,11 +17,10 @@ fn compiler_clones_are_functions_of_their_own() {
 }
 
 #[test]
-fn cold_parts_plt_entries_and_inlined_code_are_named() {
+fn cold_parts_and_inlined_code_are_named() {
     let folder = folder();
-    let report = folder.build("parts", "-fno-builtin").record("./parts");
-    report.expect_seconds(&[("split.cold", 0.2), ("holder", 0.2), ("through_plt", 0.2)]);
-    assert!(report.seconds("labs@plt", "self_seconds") > 0.0);
+    let report = folder.build("parts", "").record("./parts");
+    report.expect_seconds(&[("split.cold", 0.2), ("holder", 0.2)]);
     report.expect_absent(&["kernel"]);
 
     let inlines = folder.report("--inlines run.arcprof");
@@ -29,6 +28,15 @@ fn cold_parts_plt_entries_and_inlined_code_are_named() {
     assert!(inlines.seconds("holder", "self_seconds") < 0.01);
     assert_eq!(inlines.arc("kernel", "helper")["calls"], 1);
     assert!(inlines.function("kernel")["calls"].is_null());
+}
+
+#[test]
+fn plt_entries_are_named() {
+    let folder = folder();
+    for flags in ["", "-fcf-protection -Wl,-z,ibtplt"] {
+        folder.build("in_plt", &format!("-fno-builtin -Wl,-z,norelro {flags}"));
+        folder.record("./in_plt").expect_seconds(&[("labs@plt", 0.2), ("main", 0.2)]);
+    }
 }
 
 #[test]
