@@ -268,6 +268,25 @@ fn a_function_that_is_timed_by_another_name_has_a_count_beside_the_chosen_ones()
 }
 
 #[test]
+fn the_namesake_of_such_a_function_has_a_count_only_if_it_was_chosen() {
+    needs_root();
+    let folder = folder();
+    folder.write(
+        "namesake.c",
+        "#include \"src/known.h\"
+         static KEEP void idle(void) { SPIN(10); }
+         __attribute__((destructor)) void finish(void) { idle(); BARRIER(); }",
+    );
+    folder.build("idle_calls", "namesake.c");
+    for (chosen, namesake) in [("rest", None), ("'id*'", Some(1))] {
+        let report = folder.record(&format!("--count {chosen} --latency other_name ./idle_calls"));
+        let rows = report.rows("functions").filter(|it| it["name"] == "idle");
+        let calls = Vec::from_iter(rows.map(|it| it["calls"].as_u64()));
+        assert_eq!(calls, [namesake, Some(20)], "{chosen}");
+    }
+}
+
+#[test]
 fn a_function_that_could_not_be_timed_is_not_said_to_have_had_no_call() {
     let folder = folder();
     folder.run("gcc -O2 -fsanitize=address src/idle_calls.c -o idle_calls");

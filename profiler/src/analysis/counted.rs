@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::profile::{Choice, Function, ModuleId, Process, Profile};
+use crate::profile::{CountedOnly, Function, ModuleId, Process, Profile};
 
 #[derive(Default)]
 pub struct Counted {
     pub modules: FxHashSet<ModuleId>,
     /// The patterns of `--count`, if every run had some.
     pub patterns: Vec<String>,
-    /// Those, and the patterns of `--latency`, whose functions are counted too.
-    choices: Option<(Choice, Choice)>,
+    only: Option<CountedOnly>,
     /// One run counted calls that another made and did not count.
     pub is_uneven: bool,
 }
@@ -42,7 +41,7 @@ impl Counted {
             counted.patterns.dedup();
             let timed = BTreeSet::from_iter(counting.flat_map(|it| &profile[it.run].timed));
             let timed = Vec::from_iter(timed.into_iter().cloned());
-            counted.choices = Some((Choice::new(&counted.patterns), Choice::new(&timed)));
+            counted.only = Some(CountedOnly::new(&counted.patterns, &timed));
         }
         counted
     }
@@ -51,10 +50,7 @@ impl Counted {
     pub fn could_have(&self, function: &Function) -> bool {
         function.instrumented
             && !self.modules.is_empty()
-            && self.choices.as_ref().is_none_or(|(chosen, timed)| {
-                chosen.has(&function.symbol, &function.name)
-                    || timed.has_function(&function.symbol, &function.name)
-            })
+            && self.only.as_ref().is_none_or(|only| only.has(&function.symbol, &function.name))
     }
 
     pub fn has(&self, function: &Function) -> bool {

@@ -54,6 +54,22 @@ impl Choice {
     }
 }
 
+/// The functions that a recording with `--count` has counts for. Those of `--latency` are among them.
+pub struct CountedOnly {
+    chosen: Choice,
+    timed: Choice,
+}
+
+impl CountedOnly {
+    pub fn new(chosen: &[String], timed: &[String]) -> CountedOnly {
+        CountedOnly { chosen: Choice::new(chosen), timed: Choice::new(timed) }
+    }
+
+    pub fn has(&self, symbol: &str, name: &str) -> bool {
+        self.chosen.has(symbol, name) || self.timed.has_function(symbol, name)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -18,7 +18,7 @@ mod validate;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
-pub use choice::Choice;
+pub use choice::{Choice, CountedOnly};
 pub use merge::Merger;
 pub use series::Series;
 pub use text::printable;

@@ -1,12 +1,13 @@
 //! What a recording must check and say of its timed functions.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 
 use crate::instrument::stubs::Reach;
 use crate::instrument::{FunctionFilter, TimedFunctions};
-use crate::profile::{Choice, ElfAddr, Run};
+use crate::profile::{Choice, CountedOnly, ElfAddr, Function, Profile};
 use crate::replay::{Measurements, Note};
 use crate::symbolize::demangle;
 use crate::sys::{self, open_regular};
@@ -42,24 +43,30 @@ pub fn check_program(timed: &TimedFunctions, program: &Code, files: &Files) -> R
 
 /// A profile keeps one symbol of a function, by which readers know whether `--count` left it out. So
 /// that symbol is chosen too, where a pattern found the function by another.
-fn choose_aliased(run: &mut Run, timed: &TimedFunctions, images: &[Code]) {
+pub fn choose_aliased(profile: &mut Profile, timed: &TimedFunctions, images: &[Code]) {
+    let Profile { runs, functions, .. } = profile;
+    let run = &mut runs[0];
     if run.chosen.is_empty() {
         return;
     }
-    let choice = Choice::new(&timed.patterns);
-    for code in images {
-        for symbol in timed.of(code).iter().map(|it| it.name.to_string()) {
-            if !choice.has_function(&symbol, &demangle(&symbol)) && !run.chosen.contains(&symbol) {
-                run.chosen.push(symbol);
-            }
+    let known = CountedOnly::new(&run.chosen, &run.timed);
+    let mut aliased = Vec::from_iter(images.iter().flat_map(|code| timed.of(code).to_vec()));
+    aliased.retain(|it| !known.has(&it.name, &demangle(&it.name)));
+    let symbols = Vec::from_iter(BTreeSet::from_iter(aliased.iter().map(|it| it.name.to_string())));
+    let added = Choice::new(&symbols);
+    // Another function of such a name was not counted, and must not seem to have had no call.
+    for Function { symbol, name, start, instrumented, .. } in functions {
+        if added.has(symbol, name) && !known.has(symbol, name) {
+            *instrumented &=
+                aliased.iter().any(|it| it.addresses.start == start.0 && *it.name == **symbol);
         }
     }
+    run.chosen.extend(symbols);
 }
 
 /// Gives each timed function that was called a row, and says why calls may have gone untimed.
 pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: &[Code]) {
-    let Measurements { run, arcs, timings, caveats, processes, .. } = measurements;
-    choose_aliased(run, &filter.timed, images);
+    let Measurements { arcs, timings, caveats, processes, .. } = measurements;
     for code in images {
         let plan = filter.plans.get(code.id);
         for function in filter.timed.of(code).iter() {
