@@ -55,6 +55,14 @@ fn lua_gives_gprofs_figures() {
         "-pg -fno-ipa-sra -fno-ipa-cp -fno-partial-inlining -fno-reorder-blocks-and-partition",
     );
     assert_eq!(folder.run(&format!("./lua src/workload.lua 60 && {OURS} lua")).err, "");
+    // Chance can give one function every sample, or a share such as 6.25% that may round either way.
+    let (mut gmon, addresses) = (folder.gmon("gmon.out"), folder.addresses("lua"));
+    gmon.clear_bins();
+    let called = folder.gprof("lua").into_iter().filter(|(_, row)| row.calls > 1000);
+    for ((name, _), ticks) in called.zip((1..8).cycle()) {
+        gmon.set_bin(addresses[&name] + 8, ticks);
+    }
+    folder.write("gmon.out", gmon.0);
     for options in ["", "-z", "-a", "-A", "-FluaV_execute", "-EluaH_get"] {
         assert_same_figures(&folder, &format!("{options} lua"));
     }
