@@ -9,7 +9,7 @@ fn no_hook_takes_more_than_a_kibibyte_of_stack_or_leaves_a_trace() {
     for flags in ["-Wl,-z,now", "-static"] {
         let folder = with_program("traces", flags);
         let alone: u32 = folder.run("./traces").out.trim().parse().unwrap();
-        for way in [Way::Launched, Way::Attached] {
+        for way in [Way::Launched, Way::Patched, Way::Attached] {
             let out = run(&folder, way, "./traces").out;
             assert!(
                 out.parse().is_ok_and(|bytes: u32| bytes <= alone + 1024),
@@ -28,7 +28,7 @@ fn spawning_with_a_large_environment_leaks_nothing() {
 #[test]
 fn threads_that_have_ended_keep_no_memory_and_do_keep_their_own_counts() {
     let folder = with_program("churn", "");
-    for way in [Way::Launched, Way::Attached] {
+    for way in [Way::Launched, Way::Patched, Way::Attached] {
         assert_eq!(
             run(&folder, way, "./churn threads 10000").expect_calls(&[("work", 10_000)]).out,
             "0"
@@ -42,7 +42,7 @@ fn threads_that_have_ended_keep_no_memory_and_do_keep_their_own_counts() {
 #[test]
 fn a_child_does_not_pay_for_those_that_have_ended() {
     let folder = with_program("churn", "");
-    for way in [Way::Launched, Way::Attached] {
+    for way in [Way::Launched, Way::Patched, Way::Attached] {
         let report = run(&folder, way, "./churn forks 5000");
         // Their tables would take 20 MiB.
         assert!(
@@ -91,8 +91,10 @@ fn the_manual_lists_every_system_call_that_the_agent_makes() {
             Vec::from_iter(added.iter().filter(|name| !manual.contains(&format!("`{name}`"))));
         assert!(added.len() >= least && missing.is_empty(), "{missing:?} of {added:?}");
     };
-    folder.record("strace -o log ./traces");
-    check(10);
+    for options in ["", "--patch-code"] {
+        folder.record(&format!("{options} strace -o log ./traces"));
+        check(10);
+    }
 
     let mut target = Puppet::start(&folder, "./traces wait");
     let _recorder = attach(&folder, "arcprof record", target.pid);

@@ -10,6 +10,7 @@ use crate::support::*;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Way {
     Launched,
+    Patched,
     Attached,
     Daemon,
 }
@@ -25,8 +26,9 @@ fn with_program(name: &str, flags: &str) -> Folder {
 /// that it prints. Under the daemon, it must do its work again for each further line.
 #[track_caller]
 fn run(folder: &Folder, way: Way, command: &str) -> Report {
-    if way == Way::Launched {
-        let report = folder.record(command);
+    if matches!(way, Way::Launched | Way::Patched) {
+        let options = if way == Way::Patched { "--patch-code" } else { "" };
+        let report = folder.record(&format!("{options} {command}"));
         return Report { out: report.out.trim().into(), ..report };
     }
     let mut target = Puppet::start(folder, &format!("{command} wait"));

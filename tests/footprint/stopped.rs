@@ -43,7 +43,8 @@ fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() 
     // The first writes are the hooks, and the last ones lead to the stubs.
     for at in (1..).step_by(3) {
         let recorder = format!("env AT={at} LD_PRELOAD=./halt.so arcprof record -q -o run.arcprof");
-        let mut target = Puppet::start(&folder, &format!("{recorder} ./churn threads 40 wait"));
+        let mut target =
+            Puppet::start(&folder, &format!("{recorder} --patch-code ./churn threads 40 wait"));
         if !folder.run(&format!("cat /proc/{}/status", target.talk.pid())).out.contains("stopped") {
             return assert!(at > 20, "there were only {at} writes");
         }

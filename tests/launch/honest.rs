@@ -73,8 +73,7 @@ fn a_function_whose_blocks_have_symbols_of_their_own_gets_its_calls() {
 #[test]
 fn samples_reveal_calls_that_were_lost_for_no_known_reason() {
     let folder = folder();
-    let report =
-        folder.build("hidden_calls", "-Wl,-z,norelro").record("--keep-code ./hidden_calls");
+    let report = folder.build("hidden_calls", "-Wl,-z,norelro").record("./hidden_calls");
     assert_eq!(report.json["calls_exact"], false);
     assert_says(&report.notes(), "Calls of unheard were not counted: samples show such calls");
 }

@@ -22,7 +22,7 @@ fn direct_calls_go_to_stubs_however_a_program_is_built() {
             "-O2 -Wl,--no-as-needed -lstdc++ -l:libgfortran.so.5 -l:libgomp.so.1",
         ] {
             folder.run(&format!("{compiler} -pg src/own_code.c -o own_code {flags}"));
-            let report = folder.record("./own_code");
+            let report = folder.record("--patch-code ./own_code");
             let found = (&*report.out, report.number("calls"));
             assert_eq!(found, ("diverted\n", 1001.0), "{compiler} {flags}");
         }
@@ -33,12 +33,12 @@ fn direct_calls_go_to_stubs_however_a_program_is_built() {
 fn calls_by_pointers_and_jumps_are_counted_by_the_near_counter() {
     let folder = folder();
     for (build, options, expected) in [
-        ("gcc -O0", "", "near"),
-        ("gcc -O2", "", "near"),
-        ("gcc -O2 -fno-pie -no-pie -fcf-protection=full", "", "near"),
-        ("clang-19 -O2", "", "near"),
-        ("gcc -O2 -mfentry", "", "near"),
-        ("gcc -O2", "--keep-code", "far"),
+        ("gcc -O0", "--patch-code", "near"),
+        ("gcc -O2", "--patch-code", "near"),
+        ("gcc -O2 -fno-pie -no-pie -fcf-protection=full", "--patch-code", "near"),
+        ("clang-19 -O2", "--patch-code", "near"),
+        ("gcc -O2 -mfentry", "--patch-code", "near"),
+        ("gcc -O2", "", "far"),
     ] {
         folder.run(&format!("{build} -pg src/near.c -o near"));
         for argument in ["", "paused"] {
@@ -54,10 +54,11 @@ fn a_program_is_counted_without_stubs_where_they_are_unwanted_or_unsafe() {
     let folder = folder();
     for (flags, options) in [
         ("", "--keep-code"),
-        ("-fsanitize=address", ""),
-        ("-fpatchable-function-entry=5", ""),
-        ("-Wl,-u,mlockall", ""),
-        ("-Wl,-u,arch_prctl", ""),
+        ("", ""),
+        ("-static", ""),
+        ("-fsanitize=address", "--patch-code"),
+        ("-fpatchable-function-entry=5", "--patch-code"),
+        ("-Wl,-u,arch_prctl", "--patch-code"),
     ] {
         let report = folder.build("own_code", flags).record(&format!("{options} ./own_code"));
         assert_eq!(report.expect_calls(&[("probe", 1000)]).out, "direct\n", "{flags} {options}");
@@ -71,18 +72,36 @@ fn a_library_and_a_plugin_get_stubs_too() {
     folder.run("gcc -O2 src/plugin_host.c -o host && echo 'int entry(); int main() { entry(); }' | gcc -xc - -xnone ./own.so");
     for command in ["./a.out", "./host plain ./own.so 1"] {
         assert!(
-            folder.record(command).expect_calls(&[("probe", 1000)]).out.starts_with("diverted"),
+            folder
+                .record(&format!("--patch-code {command}"))
+                .expect_calls(&[("probe", 1000)])
+                .out
+                .starts_with("diverted"),
             "{command}"
         );
     }
 }
 
 #[test]
-fn a_stream_of_short_programs_soon_goes_without_stubs() {
-    let script = "for i in $(seq 200); do ./own_code; done";
-    let report = folder().build("own_code", "").record(&format!("sh -c '{script}'"));
-    let runs = Vec::from_iter(report.expect_calls(&[("probe", 200_000)]).out.lines());
-    assert!(runs[..64] == ["diverted"; 64] && runs.contains(&"direct"), "{runs:?}");
+fn every_one_of_a_stream_of_short_programs_gets_stubs() {
+    let script = "for i in $(seq 100); do ./own_code; done";
+    let report = folder().build("own_code", "").record(&format!("--patch-code sh -c '{script}'"));
+    assert_eq!(report.expect_calls(&[("probe", 100_000)]).out, "diverted\n".repeat(100));
+}
+
+#[test]
+fn the_summary_names_patch_code_only_if_counting_without_it_has_cost_much() {
+    let folder = folder();
+    folder.build("calls", "");
+    for (words, is_named) in [
+        ("./calls 300000000", true),
+        ("./calls 1000", false),
+        ("--keep-code ./calls 300000000", false),
+        ("--patch-code ./calls 300000000", false),
+    ] {
+        let summary = folder.run(&format!("arcprof record -o run.arcprof {words}")).err;
+        assert_eq!(summary.contains("--patch-code"), is_named, "{words}: {summary}");
+    }
 }
 
 #[test]
@@ -92,9 +111,9 @@ fn stubs_and_mcount_agree_on_every_arc_of_lua() {
     folder.build_lua("lua", "-pg -fno-optimize-sibling-calls");
     let script = "print(io.open('/proc/self/maps'):read('a'))";
     folder.write("script.lua", script);
-    let [by_stubs, by_mcount] = ["", "--keep-code"].map(|options| {
+    let [by_stubs, by_mcount] = ["--patch-code", ""].map(|options| {
         let maps = folder.record(&format!("{options} ./lua script.lua")).out;
-        assert_eq!(maps.contains("arcprof-stubs"), options.is_empty());
+        assert_eq!(maps.contains("arcprof-stubs"), !options.is_empty());
         let report = folder.record(&format!("{options} ./lua src/workload.lua 2"));
         let counted = report.rows("arcs").filter(|arc| arc["calls"].as_u64() > Some(0));
         let ends =
@@ -110,7 +129,7 @@ fn unwind_from_every_instruction(builds: &[&str]) {
     for build in builds {
         folder.run(&format!("{build} -pg -pthread src/stepped.c -o stepped"));
         for how in ["trace", "exit"] {
-            let out = folder.record(&format!("./stepped {how}")).out;
+            let out = folder.record(&format!("--patch-code ./stepped {how}")).out;
             let (in_stubs, failures) = out.trim().split_once(' ').unwrap();
             assert!(
                 in_stubs.parse::<u32>().unwrap() >= 2 && failures == "0",
@@ -143,7 +162,7 @@ fn a_program_that_patches_its_functions_runs_the_patches() {
     let folder = folder();
     folder.run("gcc -shared -fPIC src/mocker.c -o mocker.so");
     for flags in ["", "-DBY_POINTER", "src/mocker.c -rdynamic"] {
-        let report = folder.build("mock", flags).record("./mock");
+        let report = folder.build("mock", flags).record("--patch-code ./mock");
         assert_eq!(report.expect_calls(&[("answer", 1)]).out, "1 2\n", "{flags}");
     }
 }
@@ -152,20 +171,23 @@ fn a_program_that_patches_its_functions_runs_the_patches() {
 fn values_that_a_compiler_keeps_in_registers_over_a_call_are_unchanged() {
     let folder = folder();
     let alone = folder.build("busy_registers", "").run("./busy_registers").out;
-    let report = folder.record("./busy_registers");
+    let report = folder.record("--patch-code ./busy_registers");
     assert_eq!(report.expect_calls(&[("middle", 1000), ("leaf", 1000)]).out, alone);
 }
 
 #[test]
 fn stubs_make_no_system_call_in_a_sandboxed_child() {
-    let report = folder().build("workers", "-O1").record("./workers 200 strict");
+    let report = folder().build("workers", "-O1").record("--patch-code ./workers 200 strict");
     assert_eq!(report.expect_calls(&[("step", 201 * 3000)]).out, "0 killed\n");
 }
 
 #[test]
 fn a_table_that_passes_from_one_child_to_another_starts_empty() {
     let folder = folder();
-    folder.build("workers", "-O1").record("./workers 600").expect_calls(&[("step", 601 * 3000)]);
+    folder
+        .build("workers", "-O1")
+        .record("--patch-code ./workers 600")
+        .expect_calls(&[("step", 601 * 3000)]);
     assert_eq!(folder.report("--split process run.arcprof").calls_by_part()[1..], [3001; 600]);
 }
 
@@ -175,7 +197,9 @@ fn a_child_never_counts_in_its_parents_table() {
     for flags in WAYS {
         folder.build("forks", flags);
         for how in ["fork", "raw", "vfork", "thread"] {
-            folder.record(&format!("./forks {how}")).expect_calls(&[("step", 5_000_000)]);
+            folder
+                .record(&format!("--patch-code ./forks {how}"))
+                .expect_calls(&[("step", 5_000_000)]);
             let calls = folder.report("--split process run.arcprof").calls_by_part();
             assert_eq!(calls, [2_000_001, 3_000_000 + u64::from(how == "thread")], "{how} {flags}");
         }
@@ -186,8 +210,9 @@ fn a_child_never_counts_in_its_parents_table() {
 fn a_signal_handler_can_fork_at_every_instruction_of_a_first_call_or_a_pause() {
     let folder = folder();
     for (flags, handler) in WAYS.iter().flat_map(|flags| [(flags, "quiet"), (flags, "calls")]) {
-        let report =
-            folder.build("stepped_forks", flags).record(&format!("./stepped_forks {handler}"));
+        let report = folder
+            .build("stepped_forks", flags)
+            .record(&format!("--patch-code ./stepped_forks {handler}"));
         let (children, killed) = report.out.trim().split_once(' ').unwrap();
         let children: u64 = children.parse().unwrap();
         assert!(children > 100 && killed == "0", "{handler} {flags}: {}", report.out);
@@ -205,14 +230,15 @@ fn both_halves_of_a_fork_that_comes_before_the_stubs_are_counted() {
                    __attribute__((constructor)) void split(void) { if (fork()) wait(0); }\n";
     folder.write("split.c", library);
     folder.run("gcc -pg -shared -fPIC -Wl,-z,initfirst split.c -o split.so");
-    let report = folder.build("calls", "-Wl,--no-as-needed ./split.so").record("./calls 1000");
+    let report =
+        folder.build("calls", "-Wl,--no-as-needed ./split.so").record("--patch-code ./calls 1000");
     report.expect_calls(&[("leaf", 2000)]);
 }
 
 #[test]
 fn a_sample_in_a_stub_has_the_stack_of_its_callee() {
     for flags in WAYS {
-        let report = folder().build("calls", flags).record("./calls 200000000");
+        let report = folder().build("calls", flags).record("--patch-code ./calls 200000000");
         assert!(report.number("overhead_seconds") > 0.0);
         assert_near(report.number("truncated_seconds"), 0.0, 0.01);
         assert!(report.function("[stubs]").is_null() && report.arc("main", "leaf").is_null());
@@ -224,12 +250,12 @@ fn a_program_runs_whichever_write_to_its_memory_is_arcprofs_last() {
     let folder = folder();
     folder.build_lua("lua", "-pg");
     let (lua, trace) = ("./lua src/workload.lua 1", "strace -o writes -e pwrite64");
-    let printed = folder.run(&format!("{trace} arcprof record {lua}")).out;
+    let printed = folder.run(&format!("{trace} arcprof record --patch-code {lua}")).out;
     let writes: usize = folder.run("grep -c pwrite64 writes").out.trim().parse().unwrap();
     assert!(writes > 15, "there are that many hooks and births");
     for last in 1..=writes {
         let kill = format!("-e inject=pwrite64:signal=KILL:when={last}");
-        let ran = folder.attempt(&format!("{trace} {kill} arcprof record {lua}"));
+        let ran = folder.attempt(&format!("{trace} {kill} arcprof record --patch-code {lua}"));
         assert_eq!((ran.status, &ran.out), (128 + libc::SIGKILL, &printed), "write {last}");
     }
 }

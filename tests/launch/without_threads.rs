@@ -26,7 +26,8 @@ fn a_launched_one_is_counted_by_thread_with_no_system_call() {
 
 #[test]
 fn a_dynamic_one_has_stubs() {
-    let report = folder().also("gcc -O2 -pg src/own_code.c -o own_code").record("./own_code");
+    let report =
+        folder().also("gcc -O2 -pg src/own_code.c -o own_code").record("--patch-code ./own_code");
     assert_eq!(report.expect_calls(&[("probe", 1000)]).out, "diverted\n");
 }
 

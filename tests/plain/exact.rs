@@ -189,7 +189,7 @@ fn a_tail_call_has_its_true_caller_with_or_without_pg() {
         KEEP int hop(int n) { return landing(n * 1000); }
         int main(void) { for (int i = 0; i < 30; i++) hop(i); }",
     );
-    for (flags, options) in [("-pg", ""), ("", "--count-all")] {
+    for (flags, options) in [("-pg", "--patch-code"), ("", "--count-all")] {
         let report = folder
             .also(&format!("gcc -O2 -fno-toplevel-reorder {flags} hop.c"))
             .record(&format!("{options} ./a.out"));

@@ -77,7 +77,7 @@ fn a_cpp_program_can_be_read_in_80_columns() {
 #[test]
 fn shares_leave_out_the_time_spent_counting() {
     let folder = folder();
-    let report = folder.build("calls", "").record("--keep-code ./calls 100000000");
+    let report = folder.build("calls", "").record("./calls 100000000");
     assert!(report.number("overhead_seconds") > 0.2 * report.number("cpu_seconds"));
     let text = folder.run("arcprof report --format tree run.arcprof").out;
     let share: f64 = row(&text, "main")[0].trim_end_matches('%').parse().unwrap();

@@ -61,6 +61,7 @@ impl Method {
             engine: if chosen.is_empty() { engine } else { Engine::Uprobe },
             chosen,
             modules: Vec::new(),
+            patches_code: false,
             waits: false,
             timed: Options::timed(&latency),
             kernel_stacks: false,
@@ -105,7 +106,10 @@ pub struct Arguments {
     /// As root, also record the kernel's own functions, under the system calls and faults that lead to them
     #[arg(long)]
     kernel_stacks: bool,
-    /// Leave the program's code as it is, as for a debugger; counting is then slower
+    /// Count -pg code faster, by rewriting its calls in memory before it runs
+    #[arg(long, conflicts_with_all = ["keep_code", "count", "pids"])]
+    patch_code: bool,
+    /// Leave the program's code as it is, which is the default
     #[arg(long, conflicts_with = "latency")]
     keep_code: bool,
     /// As root, run the command as this user. Under sudo: --user "$USER"
@@ -156,6 +160,8 @@ struct Destination {
     /// The user has named the gmon file, and so gets it even if nothing was built with `-pg`.
     wants_gmon: bool,
     quiet: bool,
+    /// It is a launch, and the user has said nothing about patching its code.
+    could_patch: bool,
 }
 
 impl Destination {
@@ -174,7 +180,15 @@ impl Destination {
                 taken.display()
             );
         }
-        Ok(Destination { program: program.into(), pid, output, gmon, wants_gmon, quiet: *quiet })
+        Ok(Destination {
+            program: program.into(),
+            pid,
+            output,
+            gmon,
+            wants_gmon,
+            quiet: *quiet,
+            could_patch: false,
+        })
     }
 
     fn save(&self, profile: &Profile) -> Result<()> {
@@ -220,7 +234,8 @@ impl Destination {
             written.extend(files);
         }
         if !self.quiet {
-            let _ = summarize(profile, &self.output.path, &written, self.wants_gmon || is_all);
+            let uses_gprof = self.wants_gmon || is_all;
+            let _ = summarize(profile, &self.output.path, &written, uses_gprof, self.could_patch);
         }
         Ok(profile.runs[0].exit_status.unwrap_or(0) as u8)
     }
@@ -230,6 +245,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let modules = if arguments.count_all { vec!["*".into()] } else { arguments.count_in.clone() };
     let options = Options {
         modules,
+        patches_code: arguments.patch_code,
         waits: arguments.waits,
         kernel_stacks: arguments.kernel_stacks,
         ..arguments.method.clone().options()?
@@ -242,6 +258,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     ensure!(
         options.modules.is_empty() || matches!(options.engine, Engine::Auto | Engine::Inline),
         "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
+        options.engine.name()
+    );
+    ensure!(
+        !options.patches_code || matches!(options.engine, Engine::Auto | Engine::Inline),
+        "--patch-code needs the inline engine\n  Leave out --engine {}.",
         options.engine.name()
     );
     if options.kernel_stacks {
@@ -263,8 +284,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "only root can run a command as another user\n  Run arcprof with sudo, or leave out --user."
     );
     let timed = Arc::clone(&options.timed);
-    let launch = Launch::prepare(arguments.command.clone(), account, options, arguments.keep_code)?;
-    let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
+    let could_patch = !options.has_stubs() && !arguments.keep_code;
+    let launch = Launch::prepare(arguments.command.clone(), account, options)?;
+    let mut destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
+    destination.could_patch = could_patch;
     let prefixes = launch.gmon_prefixes();
     let status = destination.finish(launch.run(destination.checkpoints())?, Some(prefixes))?;
     // The program's own failure comes first, and may be why its plugin or its child never ran.
@@ -335,11 +358,17 @@ fn write_gmon(
     Ok(files)
 }
 
+/// Whether counting took a tenth of the CPU time, and more than making stubs would.
+fn is_costly(totals: &Totals) -> bool {
+    totals.overhead_seconds >= (totals.cpu_seconds / 10.0).max(0.05)
+}
+
 fn summarize(
     profile: &Profile,
     path: &Path,
     gmon_files: &[(ModuleId, PathBuf)],
     uses_gprof: bool,
+    could_patch: bool,
 ) -> io::Result<()> {
     const SHOWN: usize = 3;
     let (mut text, width) = (Vec::new(), width_of(io::stderr()));
@@ -356,6 +385,11 @@ fn summarize(
         });
     if let hottest @ [_, ..] = &hottest.collect::<Vec<_>>()[..] {
         overview::write_fact(&mut text, width, "Hottest", &hottest.join(", "))?;
+    }
+    if could_patch && profile.runs[0].engines == [Engine::Inline.name()] && is_costly(&totals) {
+        let advice =
+            "--patch-code makes counting cheaper, by rewriting the program's calls in memory.";
+        overview::write_fact(&mut text, width, "Faster", advice)?;
     }
     let caveat = crate::gprof::clone_warning(profile).filter(|_| !gmon_files.is_empty());
     if let Some(caveat) = caveat.as_ref().filter(|_| uses_gprof) {

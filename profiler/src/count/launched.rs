@@ -30,7 +30,7 @@ impl LaunchedCounters {
     pub fn new(
         engine: Engine,
         filter: &FunctionFilter,
-        keeps_code: bool,
+        has_stubs: bool,
         files: &Files,
     ) -> Result<LaunchedCounters> {
         let wants_inline = matches!(engine, Engine::Auto | Engine::Inline);
@@ -39,7 +39,7 @@ impl LaunchedCounters {
             files: files.clone(),
             tracer: Tracer::default(),
             inline: wants_inline
-                .then(|| LaunchedAgents::new(files, (!keeps_code).then_some(&filter.plans)))
+                .then(|| LaunchedAgents::new(files, has_stubs.then_some(&filter.plans)))
                 .transpose()?,
             uprobes: (engine == Engine::Uprobe)
                 .then(|| LaunchedUprobes::load(files, filter))

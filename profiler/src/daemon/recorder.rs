@@ -46,6 +46,7 @@ impl Recorder {
         };
         let options = Options {
             modules: Vec::new(),
+            patches_code: false,
             frequency: config.fixed.frequency,
             engine: config.fixed.engine,
             chosen: Vec::new(),

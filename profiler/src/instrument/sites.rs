@@ -171,7 +171,7 @@ impl FunctionFilter {
 
     /// Whether some of those calls can be counted only by stubs.
     pub fn needs_stubs(&self, code: &Code) -> bool {
-        self.plans.is_asked_for(code)
+        self.plans.is_essential_to(code)
     }
 
     pub fn times(&self, code: &Code) -> bool {

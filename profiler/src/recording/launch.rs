@@ -39,12 +39,11 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Must come before any thread is started. With `keeps_code`, no program's calls are rewritten.
+    /// Must come before any thread is started.
     pub fn prepare(
         words: Vec<OsString>,
         account: Option<&Account>,
         mut options: Options,
-        keeps_code: bool,
     ) -> Result<Launch> {
         let files = Files::default();
         let (command, filter, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
@@ -60,7 +59,8 @@ impl Launch {
             sample::check_frequency(options.frequency)?;
             // Each CPU takes four descriptors.
             let descriptors = sys::raise_descriptor_limit()?;
-            let counters = LaunchedCounters::new(options.engine, &filter, keeps_code, &files)?;
+            let counters =
+                LaunchedCounters::new(options.engine, &filter, options.has_stubs(), &files)?;
             let has_stubs = |it: &&Program| counters.makes_stubs() && filter.wants(&it.code);
             if let Some(Program { code, .. }) = command.program.as_ref().filter(has_stubs) {
                 let (plans, mut codes) = (

@@ -46,12 +46,19 @@ pub struct Options {
     pub chosen: Vec<String>,
     /// Those of `--count-in`.
     pub modules: Vec<String>,
+    /// `--patch-code` was given.
+    pub patches_code: bool,
     pub waits: bool,
     pub timed: Arc<TimedFunctions>,
     pub kernel_stacks: bool,
 }
 
 impl Options {
+    /// Whether a launched program's own code may change. It does only if the user has asked for that.
+    pub fn has_stubs(&self) -> bool {
+        self.patches_code || !self.modules.is_empty() || !self.timed.patterns.is_empty()
+    }
+
     fn extras(&self) -> Extras {
         Extras { waits: self.waits, kernel_stacks: self.kernel_stacks }
     }

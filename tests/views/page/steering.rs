@@ -49,7 +49,7 @@ fn one_click_leaves_only_my_code_and_another_only_a_functions_time() {
 #[test]
 fn shares_are_of_the_programs_time_and_the_overhead_is_beside_them() {
     let folder = folder();
-    let report = folder.build("calls", "").record("--keep-code ./calls 50000000");
+    let report = folder.build("calls", "").record("./calls 50000000");
     let overhead = report.number("overhead_seconds");
     assert!(overhead > 0.2 * report.number("cpu_seconds"));
     read(&folder, "", |page| {

@@ -30,10 +30,10 @@ fn launched(folder: &Folder, rounds: u32) -> Result<()> {
         ("SQLite without `-pg`", "--count-in sqlite", own("sqlite.plain", SQLITE)),
         ("Debian's Python", "--count-in python3", debians(PYTHON)),
         ("Debian's Perl", "--count-in perl", debians(PERL)),
-        ("Lua with `-pg`", "", own("lua", LUA)),
-        ("The same, as a library", "", own("lua-shared", LUA)),
-        ("The same, static", "", own("lua-static", LUA)),
-        ("SQLite with `-pg`", "", own("sqlite", SQLITE)),
+        ("Lua with `-pg`", "--patch-code", own("lua", LUA)),
+        ("The same, as a library", "--patch-code", own("lua-shared", LUA)),
+        ("The same, static", "--patch-code", own("lua-static", LUA)),
+        ("SQLite with `-pg`", "--patch-code", own("sqlite", SQLITE)),
     ] {
         let ours =
             ratio(folder, rounds, &recording(&format!("--no-gmon {options}"), &command), &plain);

@@ -37,9 +37,11 @@ fn callgrind_calls(folder: &Folder, _: &str, function: &str) -> Option<u64> {
 
 const PEERS: [Peer; 7] = [
     Peer {
-        name: "arcprof",
+        name: "arcprof --patch-code",
         tool: "sh",
-        command: |program, size| recording("--no-gmon", &format!("./{program} {size}")),
+        command: |program, size| {
+            recording("--no-gmon --patch-code", &format!("./{program} {size}"))
+        },
         output: "run.arcprof",
         calls: |folder, _, function| Some(folder.report("run.arcprof").calls(function)),
     },

@@ -41,7 +41,7 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     folder.run("gcc -shared -nostdlib empty.s -o empty.so");
     println!("\nEach ratio is that of the best times, and then that of the medians.\n");
     println!(
-        "| load | calls | functions | glibc | without -pg | empty mcount | `--keep-code` | `arcprof record` |"
+        "| load | calls | functions | glibc | without -pg | empty mcount | `arcprof record` | `--patch-code` |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for (name, program, size) in LOADS {
@@ -49,19 +49,19 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
         // The kernel would keep a recording waiting if it came straight after another.
         let commands = [
             format!("./{program}.plain {size}"),
-            recording("--keep-code", &command),
-            format!("LD_PRELOAD=./empty.so {command}"),
             recording("", &command),
+            format!("LD_PRELOAD=./empty.so {command}"),
+            recording("--patch-code", &command),
             command,
         ];
         let [others @ .., [best, median]] = timings(folder, rounds, commands);
-        let [plain, kept, empty, ours] =
+        let [plain, kept, empty, patched] =
             others.map(|it| format!("{:.2} / {:.2}", it[0] / best, it[1] / median));
         let (report, calls) = counted(folder)?;
         let functions =
             report.rows("functions").filter(|row| row["calls"].as_u64() > Some(0)).count();
         println!(
-            "| {name} | {calls} | {functions} | {best:.2} s | {plain} | {empty} | {kept} | **{ours}** |"
+            "| {name} | {calls} | {functions} | {best:.2} s | {plain} | {empty} | **{kept}** | **{patched}** |"
         );
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! One run of a suite: alone, launched by arcprof, or under its daemon.
+//! One run of a suite: alone, launched by arcprof with or without stubs, or under its daemon.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,6 +12,7 @@ use super::programs::Suite;
 pub enum Way {
     Alone,
     Launched,
+    Patched,
     Daemon,
 }
 
@@ -20,6 +21,7 @@ impl Way {
         match self {
             Way::Alone => "alone",
             Way::Launched => "launched",
+            Way::Patched => "patched",
             Way::Daemon => "daemon",
         }
     }
@@ -56,8 +58,10 @@ fn quoted(path: &Path) -> String {
 pub fn run(folder: &Folder, suite: &Suite, way: Way, logs: &Path) -> Run {
     let [script, built, logs] = [&suite.script, &suite.folder, logs].map(quoted);
     let (profile, mut line) = (format!("{logs}/profile"), format!("sh {script} {built} {logs}"));
-    if way == Way::Launched {
-        line = format!("arcprof record -o {profile} -- {line}");
+    match way {
+        Way::Launched => line = format!("arcprof record -o {profile} -- {line}"),
+        Way::Patched => line = format!("arcprof record --patch-code -o {profile} -- {line}"),
+        Way::Alone | Way::Daemon => {}
     }
     let daemon = (way == Way::Daemon).then(|| {
         let line =

@@ -33,7 +33,7 @@ use crate::target::space::Space;
 const VIEW_BYTES: u64 = 2 << 20;
 const MOST_VIEW_BYTES: u64 = 16 << 20;
 const FRUGAL_VIEW_BYTES: u64 = abi::FIRST_TABLE.next_power_of_two() as u64;
-/// Under a lower limit on address space, a program gets the smaller view and no stubs.
+/// Under a lower limit on address space, a program gets the smaller view.
 const AMPLE_ADDRESS_SPACE: u64 = 256 << 20;
 
 /// How the agent gets into a program.
@@ -125,7 +125,7 @@ impl LaunchedAgents {
             arenas: HashMap::new(),
             arenas_made: 0,
             installer: plans.map(|plans| Installer::new(plans, files)),
-            needs_stubs: plans.is_some_and(|plans| plans.are_asked_for()),
+            needs_stubs: plans.is_some_and(|plans| plans.are_essential()),
             delegated: HashMap::new(),
         })
     }

@@ -3,7 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -29,25 +28,6 @@ const MOST_TRIES: u32 = 5;
 /// How many timed calls can be under way: as a rule, and where address space is short.
 const OPEN_CALLS: [u64; 2] = [1 << 20, 1 << 14];
 
-/// Stubs add milliseconds to a program's start, which a stream of short ones would never earn back.
-struct StubBudget {
-    began: Instant,
-    given: u32,
-}
-
-impl StubBudget {
-    const AT_ONCE: u32 = 64;
-    const THEN_EVERY: Duration = Duration::from_millis(250);
-
-    /// Whether one more program or plugin may have stubs.
-    fn take(&mut self) -> bool {
-        let earned = Self::THEN_EVERY * (self.given + 1).saturating_sub(Self::AT_ONCE);
-        let is_due = earned <= self.began.elapsed();
-        self.given += u32::from(is_due);
-        is_due
-    }
-}
-
 /// What is yet to be done for one process.
 #[derive(Default)]
 struct Job {
@@ -70,15 +50,15 @@ pub struct Change<'a> {
     pub tid: u32,
     pub space: &'a Space,
     pub before: &'a Space,
-    /// Why it can have no stubs, or none unless the user has asked for them.
+    /// Why it can have no stubs.
     pub obstacle: Option<anyhow::Error>,
+    /// It must not be given much address space.
     pub is_frugal: bool,
 }
 
 pub struct Installer {
     plans: Arc<Plans>,
     files: Files,
-    budget: StubBudget,
     jobs: HashMap<u32, Job>,
 }
 
@@ -89,8 +69,7 @@ fn identity(text: &Mapping) -> Option<(crate::target::files::CodeId, u64)> {
 impl Installer {
     pub fn new(plans: &Arc<Plans>, files: &Files) -> Installer {
         sys::ticks::prepare();
-        let budget = StubBudget { began: Instant::now(), given: 0 };
-        Installer { plans: Arc::clone(plans), files: files.clone(), budget, jobs: HashMap::new() }
+        Installer { plans: Arc::clone(plans), files: files.clone(), jobs: HashMap::new() }
     }
 
     /// Tells the model of a file whose calls only stubs can count.
@@ -98,7 +77,7 @@ impl Installer {
         if let Err(error) = outcome {
             tracing::debug!(pid, text.code.path, "no stubs: {error:#}");
         }
-        if self.plans.is_asked_for(&text.code) {
+        if self.plans.is_essential_to(&text.code) {
             let outcome = outcome.map_err(|error| Gap::NoStubs(Cause::of(error)));
             log.add(pid, EngineEvent::Stubbed(text.code.id, outcome));
         }
@@ -131,7 +110,7 @@ impl Installer {
             layout = StubLayout {
                 undoes: layout.undoes,
                 open_calls: u64::from(self.plans.time_any()) * OPEN_CALLS[usize::from(is_frugal)],
-                ..arena.counters.lay_out(plans, may_load, self.plans.are_asked_for())
+                ..arena.counters.lay_out(plans, may_load, self.plans.are_essential())
             };
             self.jobs.retain(|&pid, _| process::exists(pid));
             self.jobs.insert(pid, job);
@@ -141,18 +120,16 @@ impl Installer {
 
     /// Fails if the process can have no stubs at all.
     fn choose(
-        &mut self,
+        &self,
         change: Change,
         texts: &[&Mapping],
         new: &[&Mapping],
         job: &mut Job,
         log: &mut Log,
     ) -> Result<()> {
-        let is_asked = self.plans.are_asked_for();
-        let has_wanted = new.iter().any(|text| self.plans.wanted(&text.code) != Wanted::None);
-        let counts = has_wanted && (is_asked || !change.is_frugal && self.budget.take());
+        let counts = new.iter().any(|text| self.plans.wanted(&text.code) != Wanted::None);
         // Births can't be patched once there are threads, so they are made ready for a plugin.
-        let awaits_plugin = is_asked && new.iter().any(|text| text.code.imports("dlopen"));
+        let awaits_plugin = new.iter().any(|text| text.code.imports("dlopen"));
         if job.is_first && !counts && !awaits_plugin {
             return Ok(());
         }

@@ -27,7 +27,7 @@ pub use returns::{End, ends_of_calls};
 pub use timers::Reach;
 
 use super::TimedFunctions;
-use crate::elf::{AGENT, Linking};
+use crate::elf::AGENT;
 use crate::profile::Choice;
 use crate::target::files::{Code, CodeId};
 
@@ -54,13 +54,13 @@ impl Plans {
     }
 
     /// Whether the user has asked for anything that only stubs can do.
-    pub fn are_asked_for(&self) -> bool {
+    pub fn are_essential(&self) -> bool {
         self.modules.is_some() || self.time_any()
     }
 
     /// Whether any of that is in this file.
-    pub fn is_asked_for(&self, code: &Code) -> bool {
-        self.are_asked_for()
+    pub fn is_essential_to(&self, code: &Code) -> bool {
+        self.are_essential()
             && (self.wanted(code) == Wanted::All || !self.timed.of(code).is_empty())
     }
 
@@ -81,8 +81,6 @@ impl Plans {
             _ if !Plans::concern(code) => Wanted::None,
             Some(choice) if choice.has_module(&code.path) => Wanted::All,
             _ if !self.timed.of(code).is_empty() => Wanted::WithMcount,
-            // If it patched itself, there would be no way back that kept glibc's hooks.
-            _ if code.linking == Linking::Static && code.uses("mprotect") => Wanted::None,
             _ if code.instrumented || !self.timed.escapes(code).is_empty() => Wanted::WithMcount,
             _ => Wanted::None,
         }
