@@ -246,11 +246,34 @@ impl StubFile {
 /// The system calls that make a thread or a process, take `%gs` from us, or let a program patch itself.
 pub const MPROTECT: u32 = 10;
 pub const CLONE: u32 = 56;
-#[cfg(not(agent))]
 pub const FORK: u32 = 57;
 pub const VFORK: u32 = 58;
 pub const CLONE3: u32 = 435;
 pub const ARCH_PRCTL: u32 = 158;
+
+/// Those that run another program, or may confine this one.
+pub const EXECVE: u32 = 59;
+pub const EXECVEAT: u32 = 322;
+pub const PRCTL: u32 = 157;
+pub const SECCOMP: u32 = 317;
+
+/// Those that matter to a thread with a CPU-time timer.
+pub const RT_SIGACTION: u32 = 13;
+pub const EXIT: u32 = 60;
+pub const PTRACE: u32 = 101;
+pub const SIGALTSTACK: u32 = 131;
+pub const EXIT_GROUP: u32 = 231;
+
+/// A *thunk* leads one of glibc's system calls through the agent. It has the address after that call, a way
+/// back to the call, room for the instructions that the jump to it has replaced, and then its code.
+pub const THUNK_BYTES: usize = 64;
+pub const THUNK_WAY_BACK: usize = 8;
+#[cfg(not(agent))]
+pub const THUNK_MOVED: usize = 16;
+pub const THUNK_CODE: usize = 28;
+/// Each file of glibc's has a block of so many.
+pub const THUNKS_IN_BLOCK: usize = 24;
+pub const THUNK_BLOCKS: usize = 19;
 
 /// Stubs begin at multiples of this. Their file ends in an [`Origins`] for each so many bytes of code.
 pub const GRANULE: usize = 16;

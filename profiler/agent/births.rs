@@ -1,7 +1,7 @@
 //! Giving each thread its table for the stubs, which find it by `%gs`.
 //!
-//! A new thread or process inherits its creator's. So each system call that makes one has a stub, which
-//! brings the newcomer here before it runs anything else.
+//! A new thread or process inherits its creator's. So each system call that makes one has a thunk or a stub,
+//! which brings the newcomer here before it runs anything else.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
@@ -13,6 +13,7 @@ use crate::{arena, rows, stubs, sys};
 
 const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_GS: usize = 0x1004;
+const CLONE_SETTLS: usize = 0x8_0000;
 
 /// 0 unless `%gs` is ours.
 static PAGES: AtomicU32 = AtomicU32::new(0);
@@ -67,28 +68,44 @@ pub fn open(layout: StubLayout) -> Option<()> {
     Some(())
 }
 
-/// The system call of this number has returned 0.
-pub extern "C" fn on_zero(first_argument: usize, second: usize, third: usize, number: u32) {
+/// Whether a newcomer must come to [`on_zero`].
+pub fn are_watched() -> bool {
+    PAGES.load(Relaxed) != 0
+}
+
+/// Acts on a system call that takes `%gs` from the stubs, makes code writable, or makes two threads that look
+/// like one. `arguments` are its first three.
+pub fn heed(number: u32, [first, second, third]: [usize; 3]) {
     const PROT_WRITE: usize = 2;
-    const CLONE_SETTLS: usize = 0x8_0000;
     const CLONE_VM: usize = 0x100;
     const CLONE_VFORK: usize = 0x4000;
-    if number == abi::ARCH_PRCTL && first_argument as u32 == ARCH_SET_GS as u32 {
-        PAGES.store(0, SeqCst);
-        stubs::undo(|_| true);
+    match number {
+        abi::ARCH_PRCTL if first as u32 == ARCH_SET_GS as u32 => {
+            PAGES.store(0, SeqCst);
+            stubs::undo(|_| true);
+        }
+        abi::MPROTECT if third & PROT_WRITE != 0 => {
+            stubs::before_writing(first as u64, second as u64)
+        }
+        abi::CLONE if first & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM => {
+            rows::share_tls()
+        }
+        _ => {}
     }
-    if number == abi::MPROTECT && third & PROT_WRITE != 0 {
-        stubs::before_writing(first_argument as u64, second as u64);
-    }
+}
+
+/// The system call of this number has returned 0. A thunk calls every birth a `clone3`.
+pub extern "C" fn on_zero(first: usize, second: usize, third: usize, number: u32) {
+    heed(number, [first, second, third]);
     if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) || PAGES.load(Relaxed) == 0 {
         return;
     }
-    let flags = if number == abi::CLONE { first_argument } else { 0 };
-    if flags & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM {
-        rows::share_tls();
-    }
+    let sets_block = match number {
+        abi::CLONE => first & CLONE_SETTLS != 0,
+        _ => !rows::is_tls_shared(),
+    };
     let (pid, tid) = (sys::getpid(), sys::gettid());
-    let has_own_block = pid != tid && (number == abi::CLONE3 || flags & CLONE_SETTLS != 0);
+    let has_own_block = pid != tid && sets_block;
     let row = has_own_block.then(|| rows::find(thread_pointer())).flatten();
     let table = match row.and_then(|row| PROCESS.stub_tables.get(row)) {
         Some(home) => rows::inherit(home, &PROCESS.stub_threads, (pid, tid), |_| true, create)

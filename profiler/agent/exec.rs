@@ -12,14 +12,18 @@ fn vector_at(number: usize) -> usize {
 }
 
 /// Makes that system call in libc's place.
-pub unsafe extern "C" fn exec(number: usize, arguments: &[usize; 6]) -> isize {
+///
+/// # Safety
+/// The arguments must be the program's own.
+#[inline(never)]
+pub unsafe fn exec(number: usize, arguments: &[usize; 6]) -> isize {
     let run = |environment: Option<&Scratch>| {
         let mut arguments = *arguments;
         if let Some(environment) = environment {
             arguments[vector_at(number) + 1] = environment.start() as usize;
         }
         // SAFETY: these are the program's own arguments, or an environment that we have built.
-        unsafe { sys::call(number, arguments) }
+        unsafe { sys::call_for_program(number, arguments) }
     };
     let mut reply = Reply::default();
     let Some(agent) = announce(number, arguments, &mut reply) else { return run(None) };

@@ -179,41 +179,6 @@ arcprof_attached_\name:
     pass_on {original_mcleanup}
     end _mcleanup
 
-# Called in place of the execve and execveat system calls, with their convention:
-# only %rax, %rcx and %r11 change. execve is a function of its own, in which no vector register is live.
-    .macro exec_hook name, number, how
-    hook \name
-    save %rbp
-    .cfi_rel_offset %rbp, 0
-    mov %rsp, %rbp
-    .cfi_def_cfa_register %rbp
-    push %r9
-    push %r8
-    push %r10
-    push %rdx
-    push %rsi
-    push %rdi
-    mov $\number, %edi
-    mov %rsp, %rsi
-    and $-16, %rsp
-    \how {exec}
-    lea -48(%rbp), %rsp
-    pop %rdi
-    pop %rsi
-    pop %rdx
-    pop %r10
-    pop %r8
-    pop %r9
-    pop %rbp
-    .cfi_def_cfa %rsp, 8
-    .cfi_restore %rbp
-    ret
-    end \name
-    .endm
-
-    exec_hook arcprof_execve, 59, call
-    exec_hook arcprof_execveat, 322, call_keeping_vectors
-
     # Calls a function, and keeps all registers that a system call would keep.
     .macro call_keeping_all function
     .irp register, %rdx,%rsi,%rdi,%r8,%r9,%r10
@@ -252,30 +217,6 @@ arcprof_attached_\name:
     xor %eax, %eax
     jmp *%r11
     end arcprof_on_zero
-
-# Called in place of loading mprotect's number into %eax. Changes %eax, %rcx, %r11 and the flags.
-    hook arcprof_mprotect
-    test $2, %dl
-    jz 2f
-    cmpq $0, {stub_files}(%rip)
-    je 2f
-    call_keeping_all "call_keeping_vectors {before_writing}"
-2:  mov $10, %eax
-    ret
-    end arcprof_mprotect
-
-# Called in place of loading clone's number into %eax. In: %rdi holds the flags.
-# Changes %eax and the flags.
-    hook arcprof_clone
-    mov %edi, %eax
-    # CLONE_VM without CLONE_VFORK or CLONE_SETTLS: two threads that look like one.
-    and $0x84100, %eax
-    cmp $0x100, %eax
-    jne 2f
-    call_keeping_all "call_keeping_vectors {share_tls}"
-2:  mov $56, %eax
-    ret
-    end arcprof_clone
 
 # Jumped to in place of vfork's system call. In: %rdi is the caller's return address, which vfork
 # keeps off the stack because the child will overwrite that. Out: %rax is the result. %rdi is as it

@@ -24,10 +24,12 @@ mod process;
 mod recorder;
 mod rows;
 mod scratch;
+mod seccomp;
 mod start;
 mod status;
 mod stubs;
 mod sys;
+mod system_calls;
 mod table;
 mod tcb;
 mod timing;
@@ -44,6 +46,7 @@ const _: () = assert!(offset_of!(process::Process, directory) == 0);
 core::arch::global_asm!(
     include_str!("count.s"),
     include_str!("hooks.s"),
+    include_str!("system_calls.s"),
     include_str!("trampoline.s"),
     include_str!("stubs.s"),
     include_str!("timing.s"),
@@ -67,7 +70,6 @@ core::arch::global_asm!(
     injected = sym start::injected,
     loader_event = sym loader::report,
     switch = sym rows::switch,
-    share_tls = sym rows::share_tls,
     vfork_enter = sym rows::vfork_enter,
     vfork_leave = sym rows::vfork_leave,
     original_inner_mcount = const offset_of!(Originals, inner_mcount),
@@ -77,7 +79,16 @@ core::arch::global_asm!(
     original_lookups = const offset_of!(Originals, lookups),
     original_vforks = const offset_of!(Originals, vforks),
     originals_bytes = const size_of::<Originals>(),
-    exec = sym exec::exec,
+    intercept = sym system_calls::intercept,
+    watched = sym system_calls::WATCHED,
+    watched_numbers = const system_calls::NUMBERS,
+    execve = const abi::EXECVE,
+    clone3 = const abi::CLONE3,
+    thunks = const abi::THUNK_BLOCKS * abi::THUNKS_IN_BLOCK,
+    thunk_bytes = const abi::THUNK_BYTES,
+    way_back = const abi::THUNK_WAY_BACK,
+    thunk_code = const abi::THUNK_CODE,
+    way_of_birth = const system_calls::WAY_OF_BIRTH,
     find_object = sym frames::find_object,
     iterate_phdr = sym frames::iterate_phdr,
     arrive = sym start::arrive,
@@ -103,8 +114,6 @@ core::arch::global_asm!(
     caller_below = const abi::CALLER_BELOW,
     on_zero = sym births::on_zero,
     vfork = const abi::VFORK,
-    stub_files = sym stubs::USED,
-    before_writing = sym stubs::before_writing,
     granule = const abi::GRANULE,
     first = const offset_of!(abi::Origins, first),
     pushed = const offset_of!(abi::Origins, pushed),

@@ -62,7 +62,8 @@ pub extern "C" fn switch(mode: i32) {
         }
         let switch = Entry::Switch { pid: visible(sys::getpid()), on };
         // The recorder leaves out the samples of a pause.
-        if !arena::note(&switch, sys::monotonic_microseconds(None))
+        let microsecond = sys::monotonic_microseconds(None);
+        if (microsecond == 0 || !arena::note(&switch, microsecond))
             && let Some(header) = arena::header()
         {
             header.switches_dropped.fetch_add(1, Relaxed);
@@ -70,7 +71,11 @@ pub extern "C" fn switch(mode: i32) {
     }
 }
 
-pub extern "C" fn share_tls() {
+pub fn is_tls_shared() -> bool {
+    TLS_SHARED.load(SeqCst)
+}
+
+pub fn share_tls() {
     TLS_SHARED.store(true, SeqCst);
     update_fast_paths();
 }

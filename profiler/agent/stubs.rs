@@ -22,7 +22,7 @@ pub struct Mapped {
 // SAFETY: every field is an atomic, for which zero is valid.
 static FILES: [Mapped; MOST_FILES] = unsafe { core::mem::zeroed() };
 /// How many of those have ever been used.
-pub static USED: AtomicUsize = AtomicUsize::new(0);
+static USED: AtomicUsize = AtomicUsize::new(0);
 /// While this is set, the near counter passes its calls on to the agent.
 #[unsafe(export_name = "arcprof_near_is_closed")]
 pub static NEAR_IS_CLOSED: AtomicBool = AtomicBool::new(false);
@@ -143,7 +143,8 @@ pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
 }
 
 /// The program makes this memory writable. It may mean to patch its own functions.
-pub extern "C" fn before_writing(start: u64, length: u64) {
+#[inline(never)]
+pub fn before_writing(start: u64, length: u64) {
     undo(|file| {
         start < file.text_start + u64::from(file.text_bytes)
             && file.text_start < start.wrapping_add(length)

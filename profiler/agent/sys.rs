@@ -1,5 +1,10 @@
 //! System calls, made directly: they leave `errno` alone and are no cancellation points.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use crate::abi::PAGE;
+
 pub const READ: usize = 0;
 pub const CLOSE: usize = 3;
 pub const MMAP: usize = 9;
@@ -28,8 +33,9 @@ const GETPID: usize = 39;
 pub const ARCH_PRCTL: usize = 158;
 const GETTID: usize = 186;
 const CLOCK_GETTIME: usize = 228;
-const OPENAT: usize = 257;
+pub const OPENAT: usize = 257;
 
+const EPERM: isize = 1;
 pub const EINTR: isize = 4;
 pub const E2BIG: isize = 7;
 pub const EBADF: isize = 9;
@@ -43,12 +49,36 @@ pub const PROT_READ_WRITE: usize = 3;
 pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
 
-/// Returns the kernel's result, a negated error number on failure.
+/// The agent's system calls have numbers below this.
+pub const NUMBERS: usize = 320;
+/// A bit for each call that a seccomp filter of the program's may not allow.
+static FORBIDDEN: [AtomicU64; NUMBERS / 64] = [const { AtomicU64::new(0) }; NUMBERS / 64];
+
+pub fn forbid(number: usize) {
+    if let Some(word) = FORBIDDEN.get(number / 64) {
+        word.fetch_or(1 << (number % 64), SeqCst);
+    }
+}
+
+/// Returns the kernel's result, a negated error number on failure. A call that has been forbidden is not made.
 ///
 /// # Safety
 /// The arguments must be valid for the call.
 #[inline(always)]
 pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
+    if FORBIDDEN.get(number / 64).is_some_and(|word| word.load(Relaxed) >> (number % 64) & 1 != 0) {
+        return -EPERM;
+    }
+    // SAFETY: the caller vouches for the arguments.
+    unsafe { call_for_program(number, arguments) }
+}
+
+/// Makes a call that the program has asked for, whatever its filter says of that.
+///
+/// # Safety
+/// The arguments must be valid for the call.
+#[inline(always)]
+pub unsafe fn call_for_program<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result;
     // SAFETY: this is the kernel's calling convention, and the caller vouches for the arguments.
@@ -151,14 +181,31 @@ pub fn is_readable(page: usize) -> bool {
     page != 0 && unsafe { call(RT_SIGPROCMASK, [usize::MAX, page, 0, 8]) } != -EFAULT
 }
 
-pub fn getpid() -> u32 {
-    // SAFETY: it takes no arguments.
-    unsafe { call(GETPID, []) as u32 }
+/// The program's memory at this address, unless the kernel would find some of it unreadable.
+///
+/// # Safety
+/// Any bytes must be a valid `T`, and they must stay mapped for `'a`.
+pub unsafe fn borrow<'a, T>(address: usize, count: usize) -> Option<&'a [T]> {
+    let end = address.checked_add(count.checked_mul(size_of::<T>())?)?;
+    let mut page = address & !(PAGE - 1);
+    while page < end && is_readable(page) {
+        page += PAGE;
+    }
+    let is_valid = page >= end && address != 0 && (address as *const T).is_aligned();
+    // SAFETY: each page has been checked, and the caller vouches for the rest.
+    is_valid.then(|| unsafe { core::slice::from_raw_parts(address as *const T, count) })
 }
 
+/// 0 if that is forbidden.
+pub fn getpid() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { call(GETPID, []) }.max(0) as u32
+}
+
+/// 0 if that is forbidden.
 pub fn gettid() -> u32 {
     // SAFETY: it takes no arguments.
-    unsafe { call(GETTID, []) as u32 }
+    unsafe { call(GETTID, []) }.max(0) as u32
 }
 
 /// The base of `%fs`, which can be asked for while it is still 0.

@@ -110,6 +110,7 @@ pub fn prologue(bytes: &[u8]) {
         assert!(plan.patches.iter().all(|patch| (patch.stub as usize) < plan.assembly.code.len()));
     }
     image.find_object_slot();
+    image.system_calls();
     image.drives_profiler();
     image.exported_at("dl_iterate_phdr");
     image.start_up_function();
@@ -120,7 +121,6 @@ pub fn prologue(bytes: &[u8]) {
         }
         image.mcount_probe();
         image.empty_return(function.clone());
-        image.system_call(function.clone(), libc::SYS_execve);
         image.room_at(function.clone());
         image.function_at(ElfAddr(function.end));
         image.cfi().plain_rules(function.start);

@@ -34,6 +34,7 @@ use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, elf};
 pub use prologue::{Entry, Return};
 pub use reach::{Callee, Lead};
 pub use symbols::{Symbol, Symbols};
+pub use system_call::{Room, SystemCall};
 
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::memory::with_contents;
@@ -49,14 +50,13 @@ pub const STUBS: &str = "[stubs]";
 pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 /// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 15] = [
+const RUNTIME: [&str; 14] = [
     "__mcount_internal",
     "__monstartup",
     "_mcleanup",
     "moncontrol",
     "execve",
-    "execveat",
-    "fexecve",
+    "_exit",
     "vfork",
     "clone",
     "mprotect",
@@ -155,6 +155,7 @@ pub struct Image {
     cfi: OnceLock<Cfi>,
     references: OnceLock<references::References>,
     start_up: OnceLock<Option<Range<u64>>>,
+    system_calls: OnceLock<Vec<SystemCall>>,
 }
 
 fn parse(bytes: &[u8]) -> Result<Elf<'_>> {

@@ -1,70 +1,212 @@
-//! Finding a system call in one of glibc's wrappers, and making room in it for a branch.
+//! Finding a file's system calls, and room for a jump before each.
 
 use std::ops::Range;
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Register,
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
 };
+use memchr::memmem;
 
 use super::Image;
-use crate::profile::ElfAddr;
 
-/// glibc's wrappers are far shorter.
-const MOST_BYTES: u64 = 4096;
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+const JUMP_BYTES: u64 = 5;
+/// A function that is longer than this before an instruction is taken to be data.
+const MOST_BYTES: u64 = 1 << 20;
 
-/// A `mov $number, %eax`, the `syscall` that it is for, and whatever the compiler has put between.
 pub struct SystemCall {
-    pub start: ElfAddr,
-    /// Those other instructions, as they must be to run at `start`. Seven bytes are free after them.
-    pub between: Vec<u8>,
+    /// That of the `syscall` instruction.
+    pub address: u64,
+    /// `None` unless its function has it as a constant.
+    pub number: Option<u32>,
+    pub room: Option<Room>,
 }
 
-/// Whether the instruction does the same before the load of `%eax`, under the same unwind rule.
-fn can_move_up(instruction: &Instruction) -> bool {
-    let mut factory = InstructionInfoFactory::new();
-    let mut registers = factory.info(instruction).used_registers().iter();
-    instruction.flow_control() == FlowControl::Next
-        && !instruction.is_stack_instruction()
-        && instruction.op0_register() != Register::RSP
-        && registers.all(|used| used.register().full_register() != Register::RAX)
+/// Instructions that end in a `syscall`, and that a jump can replace: they run in a straight line, and no jump
+/// of their function leads into their middle.
+#[derive(Clone)]
+pub struct Room {
+    pub addresses: Range<u64>,
+    /// Those before the `syscall`.
+    bytes: Vec<u8>,
+    /// Where those have distances from themselves to data.
+    distances: Vec<usize>,
+    /// They leave the stack pointer alone, and so the call's unwind rule serves them too.
+    pub keeps_frame: bool,
 }
 
-fn find(bytes: &[u8], address: u64, number: i64) -> Option<SystemCall> {
-    let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
-    let mut code = Vec::new();
-    while decoder.can_decode() {
-        let instruction = decoder.decode();
-        code.push((instruction, decoder.get_constant_offsets(&instruction)));
+impl Room {
+    /// The instructions before the call, as they must be to run so many bytes further on.
+    pub fn moved(&self, by: i64) -> Option<Vec<u8>> {
+        let mut bytes = self.bytes.clone();
+        for &at in &self.distances {
+            let field = bytes[at..].first_chunk_mut()?;
+            *field = i32::try_from(i64::from(i32::from_le_bytes(*field)) - by).ok()?.to_le_bytes();
+        }
+        Some(bytes)
     }
-    let loads_number = |it: &Instruction| {
-        it.code() == Code::Mov_r32_imm32
-            && it.op0_register() == Register::EAX
-            && i64::from(it.immediate32()) == number
-    };
-    let [(load, _), rest @ ..] = &code[code.iter().position(|(it, _)| loads_number(it))?..] else {
-        return None;
-    };
-    let (moved, rest) = rest.split_at(rest.iter().position(|(it, _)| !can_move_up(it))?);
-    let call = Some(rest[0].0).filter(|it| it.code() == Code::Syscall)?;
-    if code.iter().any(|(it, _)| (load.next_ip()..=call.ip()).contains(&it.near_branch_target())) {
-        return None;
-    }
-    let mut between = Vec::new();
-    for (instruction, offsets) in moved {
-        let field = between.len() + offsets.displacement_offset();
-        between.extend(&bytes[(instruction.ip() - address) as usize..][..instruction.len()]);
-        if instruction.is_ip_rel_memory_operand() {
-            let field = between[field..].first_chunk_mut()?;
-            *field = i32::from_le_bytes(*field).checked_add(load.len() as i32)?.to_le_bytes();
+}
+
+/// A function's bytes and instructions.
+struct Decoded<'a> {
+    start: u64,
+    bytes: &'a [u8],
+    code: Vec<Instruction>,
+}
+
+/// The number that a `syscall` after these instructions is for, if they have it as a constant.
+fn number(before: &[Instruction]) -> Option<u32> {
+    let mut register = Register::RAX;
+    for instruction in before.iter().rev() {
+        if instruction.op0_kind() != OpKind::Register
+            || instruction.op0_register().full_register() != register
+        {
+            continue;
+        }
+        let is_copy = instruction.op1_kind() == OpKind::Register;
+        match instruction.mnemonic() {
+            Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => {}
+            Mnemonic::Xor if instruction.op0_register() == instruction.op1_register() => {
+                return Some(0);
+            }
+            Mnemonic::Mov if is_copy => register = instruction.op1_register().full_register(),
+            Mnemonic::Mov => return instruction.try_immediate(1).ok().map(|number| number as u32),
+            _ => return None,
         }
     }
-    Some(SystemCall { start: ElfAddr(load.ip()), between })
+    None
+}
+
+impl<'a> Decoded<'a> {
+    fn new(start: u64, bytes: &'a [u8]) -> Decoded<'a> {
+        let code = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().collect();
+        Decoded { start, bytes, code }
+    }
+
+    fn bytes_at(&self, addresses: Range<u64>) -> &'a [u8] {
+        &self.bytes[(addresses.start - self.start) as usize..(addresses.end - self.start) as usize]
+    }
+
+    /// The index of the instruction that has this address, unless the decoder has lost its way by then.
+    fn index_at(&self, address: u64) -> Option<usize> {
+        let index = self.code.iter().position(|instruction| instruction.next_ip() > address)?;
+        (!self.code[..=index].iter().any(Instruction::is_invalid)).then_some(index)
+    }
+
+    fn room(&self, index: usize) -> Option<Room> {
+        let call = self.code[index];
+        let first = self.code[..index]
+            .iter()
+            .rposition(|first| call.next_ip() - first.ip() >= JUMP_BYTES)?;
+        let (moved, start) = (&self.code[first..index], self.code[first].ip());
+        let middle = start + 1..call.next_ip();
+        if moved.iter().any(|instruction| instruction.flow_control() != FlowControl::Next)
+            || self.code.iter().any(|jump| middle.contains(&jump.near_branch_target()))
+        {
+            return None;
+        }
+        let bytes = self.bytes_at(start..call.ip());
+        let (mut distances, mut keeps_frame) = (Vec::new(), true);
+        let mut decoder = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE);
+        while decoder.can_decode() {
+            let (at, instruction) = (decoder.position(), decoder.decode());
+            if instruction.is_ip_rel_memory_operand() {
+                distances
+                    .push(at + decoder.get_constant_offsets(&instruction).displacement_offset());
+            }
+            keeps_frame &= !instruction.is_stack_instruction()
+                && instruction.op0_register().full_register() != Register::RSP;
+        }
+        Some(Room { addresses: start..call.next_ip(), bytes: bytes.into(), distances, keeps_frame })
+    }
+
+    /// The call, if the two bytes at this address are one.
+    fn system_call(&self, address: u64) -> Option<SystemCall> {
+        let Some(index) = self.index_at(address) else { return self.unreadable_call(address) };
+        if self.code[index].code() != Code::Syscall || self.code[index].ip() != address {
+            return None;
+        }
+        Some(SystemCall { address, number: number(&self.code[..index]), room: self.room(index) })
+    }
+
+    /// After data, or an instruction that is newer than the decoder, the bytes are taken for a call if a load
+    /// of `%eax` leads up to them. Nobody knows what jumps there, so it has no room.
+    fn unreadable_call(&self, address: u64) -> Option<SystemCall> {
+        const FURTHEST_LOAD: u64 = 64;
+        for start in (address.saturating_sub(FURTHEST_LOAD).max(self.start)..address).rev() {
+            let rest = Decoded::new(start, self.bytes_at(start..address + SYSCALL.len() as u64));
+            if let [load, .., call] = rest.code[..]
+                && (load.code(), load.op0_register()) == (Code::Mov_r32_imm32, Register::EAX)
+                && call.code() == Code::Syscall
+            {
+                return Some(SystemCall { address, number: Some(load.immediate32()), room: None });
+            }
+        }
+        None
+    }
 }
 
 impl Image {
-    pub fn system_call(&self, function: Range<u64>, number: i64) -> Option<SystemCall> {
-        let end = function.end.min(function.start.saturating_add(MOST_BYTES));
-        find(&self.read(function.start..end), function.start, number)
+    /// The function around an instruction, up to the end of that instruction at least.
+    fn function_around(&self, instruction: Range<u64>) -> Option<Range<u64>> {
+        // glibc ends the unwind entry of `clone` just before its system call.
+        let within = instruction.start.checked_sub(1)?;
+        let cfi = self.cfi();
+        let function = match cfi.function_at(within).or_else(|| cfi.function_at(instruction.start))
+        {
+            // The entry of a signal's return begins a byte early, so it can't be decoded.
+            Some(entry) if entry.is_signal_return => return None,
+            Some(entry) => entry.addresses,
+            None if self.has_runtime() => return None,
+            None => self.symbols().containing(within)?.addresses.clone(),
+        };
+        let end = function.end.clamp(instruction.end, instruction.end + MOST_BYTES);
+        (instruction.start - function.start < MOST_BYTES).then_some(function.start..end)
+    }
+
+    /// Visits each address of its code that has these bytes, with the function around that.
+    fn search(&self, wanted: &[u8], mut visit: impl FnMut(u64, &Decoded)) {
+        self.with_bytes(|file| {
+            let segment = self.main_code()?;
+            let Range { start, end } = segment.addresses;
+            let text = file.get(segment.offset.0 as usize..)?.get(..(end - start) as usize)?;
+            let mut decoded = Decoded::new(0, &[]);
+            for offset in memmem::find_iter(text, wanted) {
+                let found = start + offset as u64..start + (offset + wanted.len()) as u64;
+                let function = self.function_around(found.clone());
+                let Some(function) = function.filter(|function| function.start >= start) else {
+                    continue;
+                };
+                let bytes = &text[(function.start - start) as usize..];
+                let bytes = &bytes[..bytes.len().min((function.end - function.start) as usize)];
+                if (decoded.start, decoded.bytes.len()) != (function.start, bytes.len()) {
+                    decoded = Decoded::new(function.start, bytes);
+                }
+                visit(found.start, &decoded);
+            }
+            Some(())
+        });
+    }
+
+    /// In order of address.
+    pub fn system_calls(&self) -> &[SystemCall] {
+        self.system_calls.get_or_init(|| {
+            let mut calls = Vec::new();
+            self.search(&SYSCALL, |address, function| calls.extend(function.system_call(address)));
+            calls
+        })
+    }
+
+    /// Whether it has a `wrgsbase`.
+    pub fn sets_gs(&self) -> bool {
+        let mut is_found = false;
+        for start in [[0xf3, 0x48, 0x0f, 0xae], [0xf3, 0x49, 0x0f, 0xae]] {
+            self.search(&start, |address, function| {
+                let instruction = function.index_at(address).map(|index| function.code[index]);
+                is_found |= instruction.is_some_and(|found| found.mnemonic() == Mnemonic::Wrgsbase);
+            });
+        }
+        is_found
     }
 }
 
@@ -72,32 +214,48 @@ impl Image {
 mod tests {
     use super::*;
 
+    const START: u64 = 0x1000;
     const LOAD: &[u8] = &[0xb8, 0x42, 0x01, 0, 0];
-    const SYSCALL: &[u8] = &[0x0f, 0x05];
 
-    fn execveat(parts: &[&[u8]]) -> Option<(u64, Vec<u8>)> {
-        find(&parts.concat(), 0x1000, 0x142).map(|call| (call.start.0, call.between))
+    fn find(parts: &[&[u8]]) -> Option<SystemCall> {
+        let bytes = parts.concat();
+        let address = START + memmem::find(&bytes, &SYSCALL)? as u64;
+        Decoded::new(START, &bytes).system_call(address)
     }
 
     #[test]
-    fn a_load_straight_before_its_call_has_nothing_to_move() {
-        assert_eq!(execveat(&[&[0x90], LOAD, SYSCALL]), Some((0x1001, vec![])));
+    fn a_number_is_followed_through_other_registers() {
+        let (load_edx, clear_edi, copy_edx) = ([0xba, 60, 0, 0, 0], [0x31, 0xff], [0x89, 0xd0]);
+        let call = find(&[&load_edx, &clear_edi, &copy_edx, &SYSCALL]).unwrap();
+        assert_eq!((call.number, call.room.unwrap().addresses), (Some(60), START + 5..START + 11));
     }
 
     #[test]
     fn a_moved_instruction_keeps_the_address_that_it_refers_to() {
         let lea_rsi = |distance| [0x48, 0x8d, 0x35, distance, 0, 0, 0];
-        let move_r10 = [0x49, 0x89, 0xca];
-        let moved = [&move_r10[..], &lea_rsi(0x25)].concat();
-        assert_eq!(execveat(&[LOAD, &move_r10, &lea_rsi(0x20), SYSCALL]), Some((0x1000, moved)));
+        let room = find(&[LOAD, &lea_rsi(0x20), &SYSCALL]).unwrap().room.unwrap();
+        assert_eq!(room.moved(-5).unwrap(), lea_rsi(0x25));
+        assert_eq!(room.moved(1 << 32), None);
     }
 
     #[test]
-    fn code_that_would_change_its_meaning_is_left_alone() {
-        let (reads_eax, pushes, jumps_to_call) = ([0x89, 0xc7], [0x53], [0xeb, 0xfc]);
-        assert_eq!(execveat(&[LOAD, &reads_eax, SYSCALL]), None);
-        assert_eq!(execveat(&[LOAD, &pushes, SYSCALL]), None);
-        assert_eq!(execveat(&[LOAD, SYSCALL, &jumps_to_call]), None);
-        assert_eq!(execveat(&[LOAD]), None);
+    fn there_is_no_room_where_a_jump_leads_into_the_middle() {
+        let (jumps_to_call, pushes) = ([0xeb, 0xfc], [0x53]);
+        assert!(find(&[LOAD, &SYSCALL, &jumps_to_call]).unwrap().room.is_none());
+        assert!(!find(&[LOAD, &pushes, &SYSCALL]).unwrap().room.unwrap().keeps_frame);
+    }
+
+    #[test]
+    fn a_call_after_an_instruction_that_does_not_decode_is_found() {
+        // add %r16, %r17, with APX's prefix.
+        let newer = [0xd5, 0x58, 0x01, 0xc1];
+        let call = find(&[&newer, LOAD, &SYSCALL]).unwrap();
+        assert!(call.number == Some(0x142) && call.room.is_none());
+        assert!(find(&[&newer, &[0x90; 8], &SYSCALL]).is_none());
+    }
+
+    #[test]
+    fn the_bytes_of_a_call_inside_another_instruction_are_none() {
+        assert!(find(&[&[0xb8], &SYSCALL, &[0, 0]]).is_none());
     }
 }

@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use super::abi::{Originals, PAGE, Patch};
+use super::abi::{self, Originals, PAGE, Patch, THUNK_BYTES};
 use super::agent::{self, Symbol, symbols};
 use super::lookups;
-use super::x86::{CALL, FAR_JUMP, JUMP, SYSCALL, TWO_BYTE_NOP, near};
+use super::thunks::{self, Blocks};
+use super::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
 use crate::elf::{AGENT, Linking};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::space::{Mapping, Space};
@@ -26,25 +27,19 @@ const CONTROLS: [(&str, Symbol, usize); 3] = [
     ("_mcleanup", symbols::MCLEANUP, offset_of!(Originals, mcleanup)),
 ];
 
-/// Functions in which a system call is diverted: the hook that is called, and what follows that.
-const DIVERTED: [(&str, i64, Symbol, [u8; 2]); 5] = [
-    ("execve", libc::SYS_execve, symbols::EXECVE, TWO_BYTE_NOP),
-    ("execveat", libc::SYS_execveat, symbols::EXECVEAT, TWO_BYTE_NOP),
-    ("fexecve", libc::SYS_execveat, symbols::EXECVEAT, TWO_BYTE_NOP),
-    ("clone", libc::SYS_clone, symbols::CLONE, SYSCALL),
-    ("mprotect", libc::SYS_mprotect, symbols::MPROTECT, SYSCALL),
-];
 /// Each is jumped to from one `vfork`. An old libpthread has its own, and so has a second libc.
 const VFORK_HOOKS: [Symbol; 2] = [symbols::VFORK_0, symbols::VFORK_1];
 
-struct Plan {
+struct Plan<'a> {
+    agent: &'a Mapping,
     base: u64,
+    blocks: &'a mut Blocks,
     patches: Vec<Patch>,
     /// How many of the `VFORK_HOOKS` are taken.
     vforks: usize,
 }
 
-impl Plan {
+impl Plan<'_> {
     fn push(
         &mut self,
         pages: Range<u64>,
@@ -109,7 +104,7 @@ impl Plan {
     }
 
     /// Leaves glibc's profiler at work, and has the agent see each call on its way there.
-    fn relay(&mut self, glibc: &Mapping, agent: &Mapping) -> Option<()> {
+    fn relay(&mut self, glibc: &Mapping) -> Option<()> {
         for (name, hook, original) in CONTROLS {
             self.wrap(glibc, name, hook, original)?;
         }
@@ -125,38 +120,44 @@ impl Plan {
         }
         for (name, own) in [("_mcount", symbols::MCOUNT), ("__fentry__", symbols::FENTRY)] {
             if let Some(theirs) = start_of(glibc, name) {
-                self.jump(agent, own.address..own.address + own.size, theirs)?;
+                self.jump(self.agent, own.address..own.address + own.size, theirs)?;
             }
         }
         Some(())
     }
 
-    /// Where a function's system call begins, and code for that place which ends in a branch to the hook.
-    fn reroute(
-        &self,
-        mapping: &Mapping,
-        (name, number): (&str, i64),
-        opcode: u8,
-        hook: Symbol,
-    ) -> Option<(u64, Vec<u8>)> {
-        let site = mapping.code.system_call(mapping.code.runtime(name)?, number)?;
-        let RuntimeAddr(from) = mapping.runtime(site.start)?;
-        let to = self.base + hook.address;
-        let branch = near(opcode, from + site.between.len() as u64, to)?;
-        Some((from, [site.between, branch].concat()))
-    }
-
-    fn divert_vfork(&mut self, mapping: &Mapping) -> Option<()> {
-        let hook = *VFORK_HOOKS.get(self.vforks)?;
-        let (from, code) = self.reroute(mapping, ("vfork", libc::SYS_vfork), JUMP, hook)?;
-        let resume = from + (code.len() + SYSCALL.len()) as u64;
+    fn divert_vfork(&mut self, glibc: &Mapping) -> Option<()> {
+        let (hook, function) = (*VFORK_HOOKS.get(self.vforks)?, glibc.code.runtime("vfork")?);
+        let call =
+            glibc.code.system_calls().iter().find(|call| function.contains(&call.address))?;
+        let room = call.room.as_ref()?;
+        // The hook loads the number itself, and has no room for any other instruction.
+        if room.moved(0)? != [&[MOVE][..], &abi::VFORK.to_le_bytes()].concat() {
+            return None;
+        }
+        let resume = glibc.runtime(ElfAddr(room.addresses.end))?.0;
         self.set_original(offset_of!(Originals, vforks) + 8 * self.vforks, resume)?;
         self.vforks += 1;
-        self.push_code(mapping, from, &code)
+        let from = glibc.runtime(ElfAddr(room.addresses.start))?.0;
+        self.push_code(glibc, from, &near(JUMP, from, self.base + hook.address)?)
     }
 
-    /// `relay` is the agent's code, if this glibc is to go on profiling.
-    fn add(&mut self, mapping: &Mapping, relay: Option<&Mapping>) -> Result<()> {
+    fn divert_system_calls(&mut self, glibc: &Mapping) -> Result<()> {
+        for (index, site) in thunks::sites(&glibc.code).enumerate() {
+            if site.is_only_for_timers() {
+                continue;
+            }
+            let thunk = self.base + self.blocks.claim(glibc)? + (index * THUNK_BYTES) as u64;
+            let diversion =
+                site.divert(glibc, thunk).context("its glibc is too far from the agent")?;
+            self.push_code(self.agent, diversion.thunk.0, &diversion.thunk.1);
+            self.push_code(glibc, diversion.jump.0, &diversion.jump.1);
+        }
+        Ok(())
+    }
+
+    /// With `relays`, this glibc is to go on profiling.
+    fn add(&mut self, mapping: &Mapping, relays: bool) -> Result<()> {
         // No loader knows of the agent in a static program.
         if mapping.code.linking == Linking::Static {
             for (at, hook) in [symbols::FIND_OBJECT, symbols::ITERATE_PHDR].into_iter().enumerate()
@@ -166,35 +167,29 @@ impl Plan {
                 wrapped.context("its unwinder can't reach the agent")?;
             }
         }
-        match relay.filter(|_| mapping.code.has_mcount()) {
-            Some(agent) => self.relay(mapping, agent).context("its mcount is not glibc's")?,
-            None => {
-                let controls = CONTROLS.map(|(name, hook, _)| (name, hook));
-                for (name, hook) in COUNTERS.into_iter().chain(controls) {
-                    self.replace(mapping, name, hook)?;
-                }
+        if relays && mapping.code.has_mcount() {
+            self.relay(mapping).context("its mcount is not glibc's")?;
+        } else {
+            let controls = CONTROLS.map(|(name, hook, _)| (name, hook));
+            for (name, hook) in COUNTERS.into_iter().chain(controls) {
+                self.replace(mapping, name, hook)?;
             }
         }
         self.replace(mapping, "_dl_debug_state", symbols::LOADER_EVENT)?;
-        // A program that is missed for want of one of these is reported when it is seen to run.
-        for (name, number, hook, rest) in DIVERTED {
-            if let Some((from, code)) = self.reroute(mapping, (name, number), CALL, hook) {
-                self.push_code(mapping, from, &[&code[..], &rest].concat());
-            }
-        }
         self.divert_vfork(mapping);
-        Ok(())
+        self.divert_system_calls(mapping)
     }
 }
 
 /// The patches for every part of glibc that is in `space` and was not in `before`.
-pub fn plan(space: &Space, before: &Space) -> Result<Vec<Patch>> {
+pub fn plan(space: &Space, before: &Space, blocks: &mut Blocks) -> Result<Vec<Patch>> {
     let vforks = before.mappings().filter(|it| it.code.runtime("vfork").is_some()).count();
-    let mut plan = Plan { base: agent::base_in(space)?, patches: Vec::new(), vforks };
+    let agent = space.mappings().find(|mapping| mapping.code.path == AGENT);
+    let (agent, base) = (agent.context("the agent is not mapped")?, agent::base_in(space)?);
+    let mut plan = Plan { agent, base, blocks, patches: Vec::new(), vforks };
     let relays = before.mappings().next().is_none() && space.drives_profiler();
-    let agent = space.mappings().find(|it| it.code.path == AGENT && relays);
     for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {
-        plan.add(mapping, agent)?;
+        plan.add(mapping, relays)?;
     }
     Ok(plan.patches)
 }

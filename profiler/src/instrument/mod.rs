@@ -8,6 +8,7 @@ pub mod hooks;
 pub mod lookups;
 pub mod sites;
 pub mod stubs;
+pub mod thunks;
 mod timed;
 pub mod x86;
 

@@ -12,7 +12,6 @@ pub const MOVE: u8 = 0xb8;
 pub const IDLE_PREFIX: u8 = 0x67;
 /// `jmp *0(%rip)`, which the target's address follows.
 pub const FAR_JUMP: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
-pub const TWO_BYTE_NOP: [u8; 2] = [0x66, 0x90];
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// The operand by which an instruction that ends at `end` refers to `to`.

@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 
 use crate::elf::{AGENT, Linking, Rule, STUBS};
 use crate::instrument::FunctionFilter;
-use crate::instrument::agent;
 use crate::instrument::stubs::served_by;
+use crate::instrument::{agent, thunks};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
 use crate::sample::{REGISTERS, Sample};
 use crate::target::files::Code;
@@ -287,6 +287,12 @@ impl Unwinder {
         let mut address = RuntimeAddr(first[IP]);
         for depth in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
             let Some(mut mapping) = space.at(address) else { break };
+            if mapping.code.path == AGENT
+                && let Some(origin) = thunks::origin(space, mapping.place(address).address)
+                && let Some(glibc) = space.at(origin)
+            {
+                (mapping, address) = (glibc, origin);
+            }
             if let Some((file, bias)) = served_by(mapping)
                 && let Some(plan) = self.filter.plans.get(file)
                 && let Some(origin) =

@@ -14,6 +14,7 @@ use super::tables::Tables;
 use crate::count::Log;
 use crate::instrument::abi::{FIRST_TABLE, Header};
 use crate::instrument::stubs::Plan;
+use crate::instrument::thunks::Blocks;
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys::memory::{Shared, SharedFile};
 use crate::sys::{self, path_of};
@@ -25,6 +26,7 @@ pub struct Arena {
     needs_calls: Option<bool>,
     tables: Tables<SharedFile>,
     pub counters: Counters,
+    pub thunks: Blocks,
     /// Some of its calls can be counted only by stubs.
     pub needs_stubs: bool,
     /// The process that was greeted.
@@ -53,6 +55,7 @@ impl Arena {
                 FIRST_TABLE,
             ),
             counters: Counters::default(),
+            thunks: Blocks::default(),
             needs_stubs: false,
             first_pid,
             snapshots: vec![space],

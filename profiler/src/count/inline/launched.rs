@@ -235,7 +235,7 @@ impl LaunchedAgents {
         let mut arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
         let arena_bytes = arena.capacity();
         let theirs = arena.lend().context("cannot share the memory for its counts")?;
-        self.patch(&question, tid, &space, &Space::default(), log);
+        self.patch(&question, tid, hooks::plan(&space, &Space::default(), &mut arena.thunks), log);
         if space.drives_profiler() {
             log.add(pid, EngineEvent::Noted(Note::DrivesProfiler));
         }
@@ -266,18 +266,18 @@ impl LaunchedAgents {
         self.socket.answer(question, reply, Some(theirs.as_fd())).context("cannot answer its agent")
     }
 
-    /// Patches the parts of glibc that are new in `space`. If we may not write to them, the agent is asked to, since it needs no right to another process's memory.
+    /// Patches glibc. If we may not write to it, the agent is asked to, since that needs no right to another
+    /// process's memory.
     fn patch(
         &mut self,
         question: &Question,
         tid: u32,
-        space: &Space,
-        before: &Space,
+        plan: Result<Vec<abi::Patch>>,
         log: &mut Log,
     ) {
         let pid = question.pid;
         self.delegated.remove(&pid);
-        let patches = match hooks::plan(space, before) {
+        let patches = match plan {
             Ok(patches) if patches.is_empty() => return,
             Ok(patches) => patches,
             Err(error) => return log.miss(WHOLE_RUN, Gap::NoHooks(Cause::of(error))),
@@ -331,11 +331,12 @@ impl LaunchedAgents {
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
         let number = question.request.arena;
-        let before =
-            self.arenas.get(&number).context("no such arena")?.snapshot(question.request.snapshot);
+        let arena = self.arenas.get_mut(&number).context("no such arena")?;
+        let before = arena.snapshot(question.request.snapshot);
         let space = Arc::new(Space::read(tid, &self.files)?);
         // dlmopen loads another libc, and so does a static program's dlopen.
-        self.patch(&question, tid, &space, &before, log);
+        let plan = hooks::plan(&space, &before, &mut arena.thunks);
+        self.patch(&question, tid, plan, log);
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };
         let snapshot = arena.remap(label, &before, Arc::clone(&space), log);

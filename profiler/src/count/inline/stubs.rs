@@ -155,7 +155,7 @@ impl Installer {
             );
             match counted {
                 Err(why) if is_new => self.report(change.pid, text, Err(&anyhow!("{why}")), log),
-                _ if plan.has(Purpose::Birth) => job.waiting.push_front((text.clone(), plan)),
+                _ if plan.has_births => job.waiting.push_front((text.clone(), plan)),
                 _ if plan.patches.is_empty() => self.report(change.pid, text, Ok(()), log),
                 _ if counts && is_new => job.waiting.push_back((text.clone(), plan)),
                 _ => {}
@@ -193,12 +193,11 @@ impl Installer {
                     Err(error) => Err(error),
                 },
             };
-            let count =
-                if done.is_err() && plan.has(Purpose::Birth) { job.waiting.len() } else { 1 };
+            let count = if done.is_err() && plan.has_births { job.waiting.len() } else { 1 };
             job.waiting
                 .drain(..count)
                 .for_each(|(text, _)| self.report(pid, &text, done.as_ref().copied(), log));
-            if let (Err(error), false, true) = (&done, job.is_first, plan.has(Purpose::Birth)) {
+            if let (Err(error), false, true) = (&done, job.is_first, plan.has_births) {
                 log.miss(pid, Gap::NoStubs(Cause::of(error)));
             }
             job.tries = 0;

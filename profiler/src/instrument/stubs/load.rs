@@ -111,7 +111,7 @@ impl Stubs {
         let flags = [
             (StubFile::COUNTS, witness.is_some()),
             (StubFile::DIRECT, self.counters.is_some()),
-            (StubFile::BIRTHS, plan.has(Purpose::Birth)),
+            (StubFile::BIRTHS, plan.has_births),
             (
                 StubFile::ESSENTIAL,
                 !plan.verdicts.is_empty()

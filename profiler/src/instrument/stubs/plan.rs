@@ -12,8 +12,8 @@ use super::planner::Planner;
 use super::survey::Text;
 use super::timers::{Reach, Timed, Timer};
 use crate::elf::Image;
-use crate::instrument::abi;
 use crate::instrument::x86::JUMP;
+use crate::instrument::{abi, thunks};
 
 /// Which of a file's functions are to be counted.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +64,8 @@ pub struct Plan {
     pub timers: Vec<Timer>,
     /// Short jumps, each to a patch in the same page.
     pub hops: Vec<(u32, [u8; 2])>,
+    /// Its file makes threads or processes, which come to the agent by stubs or by thunks.
+    pub has_births: bool,
 }
 
 impl Plan {
@@ -86,9 +88,10 @@ impl Plan {
                 Err(why) => return Ok(Err(why)),
             };
             let births = births::find(text)?;
+            plan.has_births = !births.is_empty() || thunks::sites(image).next().is_some();
             let can_patch = Plan::check(text);
             ensure!(
-                can_patch.is_ok() || births.is_empty(),
+                can_patch.is_ok() || !plan.has_births,
                 "it makes threads or processes, and its code can't be patched"
             );
             for birth in &births {

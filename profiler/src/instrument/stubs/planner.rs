@@ -13,8 +13,8 @@ use super::plan::{Plan, Purpose, Site, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};
 use crate::elf::Linking;
-use crate::instrument::lookups;
 use crate::instrument::x86::JUMP;
+use crate::instrument::{lookups, thunks};
 
 /// A longer opening is not copied into the stub of each call.
 const LONGEST_COPY: usize = 48;
@@ -42,22 +42,25 @@ enum Reach {
 pub struct Planner<'a> {
     text: Text<'a>,
     survey: Survey,
-    births: &'a [Birth],
+    /// The instructions that lead to births' stubs and to thunks.
+    system_calls: Vec<Range<u64>>,
     /// The functions that hooks take over.
     hooked: Vec<Range<u64>>,
     timers: Timers,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(text: Text<'a>, births: &'a [Birth], timed: &Timed) -> Result<Planner<'a>> {
+    pub fn new(text: Text<'a>, births: &[Birth], timed: &Timed) -> Result<Planner<'a>> {
         let survey = Survey::of(text);
         let uses_gs = |it: &Function| it.uses_gs && !survey.may_hold_data(it);
         ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
-        // `syscall` has no hook, but only a birth.
+        // Only the system call in `syscall` is patched.
         let syscall = text.image.runtime("syscall");
         let hooked = text.image.runtime_functions().filter(|&it| Some(it) != syscall.as_ref());
         let timers = Timers::new(text, &survey, timed);
-        Ok(Planner { text, survey, births, timers, hooked: hooked.cloned().collect() })
+        let mut system_calls = Vec::from_iter(births.iter().map(|birth| birth.addresses.clone()));
+        system_calls.extend(thunks::sites(text.image).map(|site| site.room.addresses.clone()));
+        Ok(Planner { text, survey, system_calls, timers, hooked: hooked.cloned().collect() })
     }
 
     fn is_hooked(&self, addresses: &Range<u64>) -> bool {
@@ -77,7 +80,7 @@ impl<'a> Planner<'a> {
             let target = it.near_branch_target();
             it.op0_kind() == OpKind::NearBranch64 && self.is_wrapped(target)
         };
-        let is_taken = self.births.iter().any(|birth| overlap(&birth.addresses, &addresses))
+        let is_taken = self.system_calls.iter().any(|call| overlap(call, &addresses))
             || self.text.decoder(addresses).into_iter().any(leads_to_hook);
         if is_taken { Err(Refusal::Hooked) } else { Ok(opening) }
     }
@@ -209,8 +212,7 @@ impl<'a> Planner<'a> {
     pub fn plan(self, wanted: Wanted, plan: &mut Plan) {
         self.count(wanted, plan);
         if !self.timers.is_empty() {
-            let births = self.births.iter().map(|birth| birth.addresses.clone());
-            let reserved = Vec::from_iter(self.hooked.into_iter().chain(births));
+            let reserved = [self.hooked, self.system_calls].concat();
             self.timers.plan(self.text, &self.survey, &reserved, plan);
         }
     }

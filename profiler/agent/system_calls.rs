@@ -1,0 +1,75 @@
+//! What the agent does about the system calls that glibc is about to make.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::{self, THUNK_CODE, THUNK_WAY_BACK};
+use crate::seccomp::Confinement;
+use crate::{births, exec, stubs, timing};
+
+/// Where a thunk has the copy of its call after which a child comes to the agent.
+pub const WAY_OF_BIRTH: usize = THUNK_CODE + 19;
+
+/// No call from this number up is watched.
+pub const NUMBERS: usize = 512;
+/// A bit for each call that comes to [`intercept`]. glibc's `syscall` can make any.
+pub static WATCHED: [u32; NUMBERS / 32] = {
+    let numbers = [
+        abi::ARCH_PRCTL,
+        abi::CLONE,
+        abi::CLONE3,
+        abi::EXECVE,
+        abi::EXECVEAT,
+        abi::FORK,
+        abi::MPROTECT,
+        abi::PRCTL,
+        abi::SECCOMP,
+        abi::VFORK,
+    ];
+    let (mut bits, mut index) = ([0; NUMBERS / 32], 0);
+    while index < numbers.len() {
+        bits[numbers[index] as usize / 32] |= 1 << (numbers[index] % 32);
+        index += 1;
+    }
+    bits
+};
+
+/// How `system_calls.s` goes on.
+#[repr(C)]
+pub struct Outcome {
+    rax: usize,
+    /// An offset in the thunk, or 0 if the call has been made.
+    way: usize,
+}
+
+/// # Safety
+/// These must be the program's own number and arguments.
+pub unsafe extern "C" fn intercept(rax: usize, arguments: &[usize; 6]) -> Outcome {
+    let (number, &[first, second, third, ..]) = (rax as u32, arguments);
+    births::heed(number, [first, second, third]);
+    let result = match number {
+        abi::CLONE | abi::CLONE3 | abi::FORK | abi::VFORK if births::are_watched() => {
+            return Outcome { rax, way: WAY_OF_BIRTH };
+        }
+        // SAFETY: the caller vouches for the arguments.
+        abi::EXECVE | abi::EXECVEAT => Some(unsafe { exec::exec(number as usize, arguments) }),
+        abi::PRCTL | abi::SECCOMP => {
+            confine(number, arguments);
+            None
+        }
+        _ => None,
+    };
+    match result {
+        Some(result) => Outcome { rax: result as usize, way: 0 },
+        None => Outcome { rax, way: THUNK_WAY_BACK },
+    }
+}
+
+/// Gives up whatever the program is about to forbid. That comes first, since a filter may reach all threads at once.
+#[inline(never)]
+fn confine(number: u32, arguments: &[usize; 6]) {
+    let Some(confinement) = Confinement::asked_by(number, arguments) else { return };
+    if confinement.forbids_ticks() && timing::OPEN_CALLS.load(Relaxed) != 0 {
+        stubs::undo(|_| true);
+    }
+    confinement.impose();
+}
