@@ -124,6 +124,8 @@ pub const PATCHES: u32 = 7;
 pub const PATCHES_FAILED: u32 = 8;
 /// The agent could not map its arena, and counts nothing.
 pub const ARENA_FAILED: u32 = 9;
+/// The reply carries the program's outbox, and [`Reply::arena_bytes`] is the length of that.
+pub const OUTBOX: u32 = 10;
 
 /// Comes before a reply, with the file from which the recorder is about to write to the process. An
 /// agent that stops waiting empties that file, so that no write can reach a running program.
@@ -157,6 +159,10 @@ pub struct Reply {
     pub has_patches: u32,
     /// Nonzero if the file of an `EXEC` is the loader itself.
     pub is_loader: u32,
+    /// Nonzero if the agent is to ask for an `OUTBOX`, and sample by timers.
+    pub starts_timers: u32,
+    /// Nonzero if a new library can't be sampled by those.
+    pub stops_timers: u32,
     pub arena: u32,
     /// The number of the recorder's copy of the process's mappings. Tables are stamped with it.
     pub snapshot: u32,
@@ -263,6 +269,7 @@ pub const EXIT: u32 = 60;
 pub const PTRACE: u32 = 101;
 pub const SIGALTSTACK: u32 = 131;
 pub const EXIT_GROUP: u32 = 231;
+pub const IO_URING_ENTER: u32 = 426;
 
 /// A *thunk* leads one of glibc's system calls through the agent. It has the address after that call, a way
 /// back to the call, room for the instructions that the jump to it has replaced, and then its code.

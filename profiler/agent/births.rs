@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use crate::abi::{self, PAGE, StubLayout, Table};
 use crate::identity::label;
 use crate::process::PROCESS;
-use crate::{arena, rows, stubs, sys};
+use crate::{arena, rows, sampling, stubs, sys};
 
 const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_GS: usize = 0x1004;
@@ -70,7 +70,7 @@ pub fn open(layout: StubLayout) -> Option<()> {
 
 /// Whether a newcomer must come to [`on_zero`].
 pub fn are_watched() -> bool {
-    PAGES.load(Relaxed) != 0
+    PAGES.load(Relaxed) != 0 || sampling::is_on()
 }
 
 /// Acts on a system call that takes `%gs` from the stubs, makes code writable, or makes two threads that look
@@ -97,13 +97,22 @@ pub fn heed(number: u32, [first, second, third]: [usize; 3]) {
 /// The system call of this number has returned 0. A thunk calls every birth a `clone3`.
 pub extern "C" fn on_zero(first: usize, second: usize, third: usize, number: u32) {
     heed(number, [first, second, third]);
-    if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) || PAGES.load(Relaxed) == 0 {
+    if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) {
         return;
     }
-    let sets_block = match number {
-        abi::CLONE => first & CLONE_SETTLS != 0,
-        _ => !rows::is_tls_shared(),
-    };
+    if PAGES.load(Relaxed) != 0 {
+        give_table(if number == abi::CLONE {
+            first & CLONE_SETTLS != 0
+        } else {
+            !rows::is_tls_shared()
+        });
+    }
+    sampling::on_birth();
+}
+
+/// `sets_block` says that a new thread has a control block of its own.
+#[inline(never)]
+fn give_table(sets_block: bool) {
     let (pid, tid) = (sys::getpid(), sys::gettid());
     let has_own_block = pid != tid && sets_block;
     let row = has_own_block.then(|| rows::find(thread_pointer())).flatten();

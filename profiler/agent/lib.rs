@@ -19,12 +19,19 @@ mod frames;
 mod identity;
 mod loader;
 mod mappings;
+mod outbox;
 mod patch;
 mod process;
 mod recorder;
+mod restart;
 mod rows;
+mod sample_abi;
+mod sampling;
 mod scratch;
 mod seccomp;
+mod signal_frame;
+mod signals;
+mod stack_copy;
 mod start;
 mod status;
 mod stubs;
@@ -32,6 +39,7 @@ mod sys;
 mod system_calls;
 mod table;
 mod tcb;
+mod threads;
 mod timing;
 
 use core::mem::offset_of;
@@ -47,6 +55,7 @@ core::arch::global_asm!(
     include_str!("count.s"),
     include_str!("hooks.s"),
     include_str!("system_calls.s"),
+    include_str!("signals.s"),
     include_str!("trampoline.s"),
     include_str!("stubs.s"),
     include_str!("timing.s"),
@@ -89,6 +98,12 @@ core::arch::global_asm!(
     way_back = const abi::THUNK_WAY_BACK,
     thunk_code = const abi::THUNK_CODE,
     way_of_birth = const system_calls::WAY_OF_BIRTH,
+    deliver = sym signals::deliver,
+    signal_details = const offset_of!(signal_frame::Frame, details),
+    signal_context = const offset_of!(signal_frame::Frame, context_flags),
+    on_process_exit = sym sampling::on_process_exit,
+    exit_group = const abi::EXIT_GROUP,
+    exit = const abi::EXIT,
     find_object = sym frames::find_object,
     iterate_phdr = sym frames::iterate_phdr,
     arrive = sym start::arrive,

@@ -4,14 +4,16 @@ use crate::abi::{self, Patch, Reply};
 use crate::recorder;
 use crate::sys::{self, Fd};
 
-pub fn apply_if_asked(reply: &Reply) {
+/// Returns false if that has failed.
+pub fn apply_if_asked(reply: &Reply) -> bool {
     if reply.has_patches == 0 {
-        return;
+        return true;
     }
     let applied = recorder::ask_for_file(recorder::request(abi::PATCHES)).map(|file| apply(&file));
     if let error @ 1.. = applied.unwrap_or(sys::EBADF) {
         recorder::report_failure(abi::PATCHES_FAILED, error);
     }
+    applied == Some(0)
 }
 
 /// Returns an error number, or 0.

@@ -7,7 +7,8 @@ use crate::abi::{self, EntrySlot, Originals, Reply, StubLayout, TrampolineParams
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
 use crate::{
-    arena, births, environment, frames, identity, loader, mappings, patch, recorder, rows,
+    arena, births, environment, frames, identity, loader, mappings, outbox, patch, recorder, rows,
+    sampling, signals,
 };
 
 unsafe extern "C" {
@@ -110,10 +111,21 @@ fn greet() {
         .iter()
         .zip([pages, hash_pages, has_fsgsbase, open_calls as u32])
         .for_each(|(to, word)| to.store(word, Relaxed));
-    patch::apply_if_asked(&reply);
+    let is_hooked = patch::apply_if_asked(&reply);
     if let Some(header) = arena::header() {
         header.is_mapped.store(1, SeqCst);
     }
+    if reply.starts_timers != 0 && is_hooked {
+        start_timers(&mut reply);
+    }
+}
+
+fn start_timers(reply: &mut Reply) -> Option<()> {
+    let file = recorder::ask(recorder::request(abi::OUTBOX), None, reply)??;
+    signals::open()?;
+    outbox::open(&file, reply.arena_bytes as usize)?;
+    sampling::start();
+    Some(())
 }
 
 /// Runs in a process that was running already, in every thread that finds no entry in the slot. None

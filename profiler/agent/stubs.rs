@@ -4,8 +4,9 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::abi::{self, PAGE, Reply, Request, StubFile};
+use crate::sample_abi::Obstacle;
 use crate::sys::{self, Fd};
-use crate::{arena, recorder, status};
+use crate::{arena, recorder, signals, status};
 
 const MOST_FILES: usize = 256;
 const HEADER_WORDS: usize = 7;
@@ -134,6 +135,9 @@ pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
     let chosen = || all().map(Mapped::file).filter(&is_chosen).filter(is_patched);
     // A new thread would count in its creator's table.
     let is_total = chosen().any(|file| file.flags & StubFile::BIRTHS != 0);
+    if is_total {
+        signals::expose(Some(Obstacle::Unhooked));
+    }
     for file in all().map(Mapped::file).filter(|it| (is_total || is_chosen(it)) && is_patched(it)) {
         drop_changes(&file);
         if let Some(header) = arena::header().filter(|_| file.flags & StubFile::ESSENTIAL != 0) {

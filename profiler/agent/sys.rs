@@ -13,6 +13,7 @@ pub const MUNMAP: usize = 11;
 pub const BRK: usize = 12;
 pub const MREMAP: usize = 25;
 const RT_SIGPROCMASK: usize = 14;
+pub const RT_SIGRETURN: usize = 15;
 const MINCORE: usize = 27;
 pub const MADVISE: usize = 28;
 pub const SHMAT: usize = 30;
@@ -29,18 +30,25 @@ pub const PRCTL: usize = 157;
 pub const PPOLL: usize = 271;
 pub const SET_ROBUST_LIST: usize = 273;
 pub const GET_ROBUST_LIST: usize = 274;
-const GETPID: usize = 39;
+pub const GETPID: usize = 39;
 pub const ARCH_PRCTL: usize = 158;
-const GETTID: usize = 186;
-const CLOCK_GETTIME: usize = 228;
+pub const GETTID: usize = 186;
+pub const TIMER_CREATE: usize = 222;
+pub const TIMER_SETTIME: usize = 223;
+pub const TIMER_DELETE: usize = 226;
+pub const CLOCK_GETTIME: usize = 228;
+pub const TGKILL: usize = 234;
+pub const PROCESS_VM_READV: usize = 310;
 pub const OPENAT: usize = 257;
 
-const EPERM: isize = 1;
+pub const EPERM: isize = 1;
 pub const EINTR: isize = 4;
 pub const E2BIG: isize = 7;
 pub const EBADF: isize = 9;
 pub const EAGAIN: isize = 11;
-const EFAULT: isize = 14;
+pub const ENOMEM: isize = 12;
+pub const EFAULT: isize = 14;
+pub const EINVAL: isize = 22;
 pub const EMFILE: isize = 24;
 pub const EIDRM: isize = 43;
 pub const AT_FDCWD: usize = -100_isize as usize;
@@ -219,16 +227,21 @@ pub fn thread_pointer() -> usize {
 
 pub type ClockGettime = unsafe extern "C" fn(usize, *mut [u64; 2]) -> i32;
 
+pub const CLOCK_MONOTONIC: usize = 1;
+
+/// 0 if the clock can't be read.
+pub fn nanoseconds(clock: usize) -> u64 {
+    let mut time = [0_u64; 2];
+    // SAFETY: the kernel writes two words.
+    unsafe { call(CLOCK_GETTIME, [clock, &raw mut time as usize]) };
+    time[0] * 1_000_000_000 + time[1]
+}
+
 /// By a system call, unless the vDSO's function is given.
 pub fn monotonic_microseconds(vdso: Option<ClockGettime>) -> u64 {
-    const CLOCK_MONOTONIC: usize = 1;
+    let Some(clock_gettime) = vdso else { return nanoseconds(CLOCK_MONOTONIC) / 1000 };
     let mut time = [0_u64; 2];
-    // SAFETY: each writes two words.
-    unsafe {
-        match vdso {
-            Some(clock_gettime) => _ = clock_gettime(CLOCK_MONOTONIC, &raw mut time),
-            None => _ = call(CLOCK_GETTIME, [CLOCK_MONOTONIC, &raw mut time as usize]),
-        }
-    }
+    // SAFETY: it writes two words.
+    unsafe { clock_gettime(CLOCK_MONOTONIC, &raw mut time) };
     time[0] * 1_000_000 + time[1] / 1000
 }

@@ -6,6 +6,11 @@
 
     .section .text.entry, "ax", @progbits
 
+    # val_expression %rip: breg %r11. libunwind does not follow a plain rule for a register here.
+    .macro returns_to_r11
+    .cfi_escape 0x16, 16, 2, 0x7b, 0
+    .endm
+
 # The recorder fills in each up to its code. abi.rs has the layout.
     .balign {thunk_bytes}
     hook arcprof_thunks
@@ -35,7 +40,7 @@
 # In: %rax and the arguments are ready for the call, %r11 is the address after it, and %rcx the thunk.
     hook arcprof_before_system_call
     .cfi_def_cfa_offset 0
-    .cfi_register %rip, %r11
+    returns_to_r11
     cmp ${watched_numbers}, %eax
     jae 2f
     bt %eax, {watched}(%rip)
@@ -75,7 +80,7 @@
     .endr
     load %r11
     load %r11
-    .cfi_register %rip, %r11
+    returns_to_r11
     lea 128(%rsp), %rsp
     .cfi_adjust_cfa_offset -128
     jmp *%rcx
@@ -84,7 +89,7 @@
 # In: %rax is the result, and %r11 the address after the call.
     hook arcprof_after_birth
     .cfi_def_cfa_offset 0
-    .cfi_register %rip, %r11
+    returns_to_r11
     mov ${clone3}, %ecx
     test %rax, %rax
     jz arcprof_on_zero

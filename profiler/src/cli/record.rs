@@ -19,7 +19,7 @@ use crate::count::Engine;
 use crate::format::gmon::Gmon;
 use crate::format::native;
 use crate::profile::{ModuleId, ProcessId, Profile, printable};
-use crate::recording::{Attachment, Launch, Options, Span, Targets};
+use crate::recording::{Attachment, Launch, Options, SamplerChoice, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
 use crate::sys;
@@ -58,6 +58,7 @@ impl Method {
         );
         Ok(Options {
             frequency,
+            sampler: SamplerChoice::Auto,
             engine: if chosen.is_empty() { engine } else { Engine::Uprobe },
             chosen,
             modules: Vec::new(),
@@ -94,6 +95,9 @@ pub struct Arguments {
     no_gmon: bool,
     #[command(flatten)]
     method: Method,
+    /// What takes the samples
+    #[arg(long, default_value = "auto")]
+    sampler: SamplerChoice,
     /// Also count every function of this program or library, though it was not built with -pg; may be repeated
     #[arg(long, value_name = "MODULE", conflicts_with_all = ["keep_code", "count"])]
     count_in: Vec<String>,
@@ -246,6 +250,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let options = Options {
         modules,
         patches_code: arguments.patch_code,
+        sampler: arguments.sampler,
         waits: arguments.waits,
         kernel_stacks: arguments.kernel_stacks,
         ..arguments.method.clone().options()?
@@ -265,6 +270,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "--patch-code needs the inline engine\n  Leave out --engine {}.",
         options.engine.name()
     );
+    if options.sampler == SamplerChoice::Timer {
+        ensure!(
+            arguments.pids.is_empty(),
+            "timers sample only a program that arcprof starts, so --sampler timer can't go with -p\n  \
+             Let arcprof start the program, or leave out --sampler."
+        );
+        if let Some(option) = options.needing_perf() {
+            bail!(
+                "{option} needs perf, so it can't go with --sampler timer\n  Leave out one of the two."
+            );
+        }
+    }
     if options.kernel_stacks {
         kallsyms::names(Default::default()).context("cannot record the kernel's stacks")?;
     }

@@ -4,12 +4,13 @@ use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
 
-use super::inline::{Launch, LaunchedAgents, Route};
+use super::inline::{Launch, LaunchedAgents, Route, timers};
 use super::uprobe::LaunchedUprobes;
 use super::{Counters, Engine, Log, Scan};
 use crate::elf::Linking;
 use crate::instrument::FunctionFilter;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Note, WHOLE_RUN};
+use crate::sample::Timers;
 use crate::sys::OrLog;
 use crate::sys::wait::Resume;
 use crate::target::command::Program;
@@ -23,6 +24,7 @@ pub struct LaunchedCounters {
     tracer: Tracer,
     inline: Option<LaunchedAgents>,
     uprobes: Option<LaunchedUprobes>,
+    has_timers: bool,
     log: Log,
 }
 
@@ -44,8 +46,18 @@ impl LaunchedCounters {
             uprobes: (engine == Engine::Uprobe)
                 .then(|| LaunchedUprobes::load(files, filter))
                 .transpose()?,
+            has_timers: false,
             log: Log::default(),
         })
+    }
+
+    /// Has the agents sample too. Where no call is wanted, they go in for that alone.
+    pub fn sample_by(&mut self, timers: &Timers) -> Result<()> {
+        let inline =
+            self.inline.take().map_or_else(|| LaunchedAgents::new(&self.files, None), Ok)?;
+        self.inline.insert(inline).timers = Some(timers.clone());
+        self.has_timers = true;
+        Ok(())
     }
 
     pub fn makes_stubs(&self) -> bool {
@@ -115,6 +127,12 @@ impl LaunchedCounters {
             (_, Some(Program { is_cramped: true, .. })) => Some(Gap::Cramped),
             _ => None,
         };
+        if let Some(program) = program.filter(|_| self.has_timers)
+            && let Some(why) =
+                timers::ruled_out_at_exec(program, prepared.is_ok().then_some(&route))
+        {
+            self.log.not_sampled(program.code.name(), why);
+        }
         self.log.add(pid, EngineEvent::WillExec(program.map(|it| (it.code.clone(), gap))));
         prepared.map(|()| route)
     }

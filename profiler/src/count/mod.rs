@@ -11,7 +11,7 @@ pub use launched::LaunchedCounters;
 use tracing::debug;
 
 pub use crate::replay::Engine;
-use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Timed, WHOLE_RUN};
+use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Timed, Unsampled, WHOLE_RUN};
 use crate::sys::{self, OrLog};
 use crate::target::files::{Code, Files};
 use crate::target::process::{self, Status};
@@ -68,6 +68,11 @@ impl Log {
 
     fn miss(&mut self, pid: u32, gap: Gap) {
         self.add(pid, EngineEvent::Missed(gap));
+    }
+
+    /// For a program, or the processes with a library, that timers must leave alone.
+    fn not_sampled(&mut self, name: &str, why: Unsampled) {
+        self.add(WHOLE_RUN, EngineEvent::NotSampled(name.into(), why));
     }
 
     /// For an engine whose counters could not be read.

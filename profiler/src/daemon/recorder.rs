@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 use super::config::Config;
 use super::exec_gate::Exec;
 use super::filter::Filter;
-use crate::recording::{Draft, Machine, Options};
+use crate::recording::{Draft, Machine, Options, SamplerChoice};
 use crate::sys::open_regular;
 use crate::target::command::Program;
 use crate::target::process;
@@ -48,6 +48,7 @@ impl Recorder {
             modules: Vec::new(),
             patches_code: false,
             frequency: config.fixed.frequency,
+            sampler: SamplerChoice::Perf,
             engine: config.fixed.engine,
             chosen: Vec::new(),
             waits: config.fixed.waits,

@@ -111,6 +111,7 @@ messages! {
         has_waits: bool = (bool, tag = "17"),
         timed: Vec<String> = (string, repeated, tag = "18"),
         late_readings: Vec<u8> = (bytes = "vec", tag = "19"),
+        sampler: String = (string, tag = "21"),
     }
     Module {
         path: String = (string, tag = "1"),

@@ -34,6 +34,7 @@ struct Plan<'a> {
     agent: &'a Mapping,
     base: u64,
     blocks: &'a mut Blocks,
+    has_timers: bool,
     patches: Vec<Patch>,
     /// How many of the `VFORK_HOOKS` are taken.
     vforks: usize,
@@ -144,7 +145,7 @@ impl Plan<'_> {
 
     fn divert_system_calls(&mut self, glibc: &Mapping) -> Result<()> {
         for (index, site) in thunks::sites(&glibc.code).enumerate() {
-            if site.is_only_for_timers() {
+            if site.is_only_for_timers() && !self.has_timers {
                 continue;
             }
             let thunk = self.base + self.blocks.claim(glibc)? + (index * THUNK_BYTES) as u64;
@@ -176,17 +177,26 @@ impl Plan<'_> {
             }
         }
         self.replace(mapping, "_dl_debug_state", symbols::LOADER_EVENT)?;
+        if self.has_timers && !mapping.code.is_loader() {
+            self.replace(mapping, "_exit", symbols::EXIT)?;
+        }
         self.divert_vfork(mapping);
         self.divert_system_calls(mapping)
     }
 }
 
-/// The patches for every part of glibc that is in `space` and was not in `before`.
-pub fn plan(space: &Space, before: &Space, blocks: &mut Blocks) -> Result<Vec<Patch>> {
+/// The patches for every part of glibc that is in `space` and was not in `before`. With `has_timers`, the
+/// agent is to sample the process.
+pub fn plan(
+    space: &Space,
+    before: &Space,
+    blocks: &mut Blocks,
+    has_timers: bool,
+) -> Result<Vec<Patch>> {
     let vforks = before.mappings().filter(|it| it.code.runtime("vfork").is_some()).count();
     let agent = space.mappings().find(|mapping| mapping.code.path == AGENT);
     let (agent, base) = (agent.context("the agent is not mapped")?, agent::base_in(space)?);
-    let mut plan = Plan { agent, base, blocks, patches: Vec::new(), vforks };
+    let mut plan = Plan { agent, base, blocks, has_timers, patches: Vec::new(), vforks };
     let relays = before.mappings().next().is_none() && space.drives_profiler();
     for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {
         plan.add(mapping, relays)?;

@@ -96,6 +96,8 @@ pub struct Run {
     pub engines: Vec<String>,
     /// Samples per CPU second, or 0 if none could be taken.
     pub frequency: u32,
+    /// What took them: `perf` or `timer`. It is empty if nothing did, or if the profile does not say.
+    pub sampler: String,
     /// As a shell reports it. `None` in a checkpoint.
     pub exit_status: Option<u32>,
     /// CPU time that the kernel accounted to the run, but that no thread is known to have used.
@@ -124,6 +126,14 @@ pub struct Run {
 }
 
 impl Run {
+    /// A recording that has samples and names no sampler is from when there was only perf.
+    pub fn sampler(&self) -> Option<&str> {
+        match &*self.sampler {
+            "" => (self.frequency != 0 && !self.estimated).then_some("perf"),
+            name => Some(name),
+        }
+    }
+
     /// How many slices it has. The last ends with the run, and so may be shorter than the others.
     pub fn slices(&self) -> u64 {
         if self.slice_ns == 0 { 0 } else { self.wall_ns.div_ceil(self.slice_ns).max(1) }

@@ -5,19 +5,20 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use super::Options;
 use super::draft::{Checkpoints, Draft, with_checkpoints};
 use super::recorder::{Recorder, Subject};
+use super::source::Source;
 use super::stragglers::{self, Stragglers};
+use super::{Options, SamplerChoice};
 use crate::count::LaunchedCounters;
 use crate::instrument::stubs::Plans;
 use crate::profile::Profile;
-use crate::replay::{Cause, Note, Scope};
-use crate::sample::{self, Sampler};
+use crate::replay::{Note, Scope};
+use crate::sample;
 use crate::sys::account::Account;
 use crate::sys::signals::Signals;
 use crate::sys::spawn::{self, Child};
@@ -46,7 +47,7 @@ impl Launch {
         mut options: Options,
     ) -> Result<Launch> {
         let files = Files::default();
-        let (command, filter, descriptors, mut counters, sampler) = std::thread::scope(|scope| {
+        let (command, filter, descriptors, mut counters, source) = std::thread::scope(|scope| {
             std::thread::Builder::new()
                 .spawn_scoped(scope, sample::warm_up)
                 .or_log("start a thread");
@@ -56,7 +57,9 @@ impl Launch {
             if let Some(Program { code, .. }) = &command.program {
                 super::timed::check_program(&options.timed, code, &files)?;
             }
-            sample::check_frequency(options.frequency)?;
+            if options.sampler != SamplerChoice::Timer {
+                sample::check_frequency(options.frequency)?;
+            }
             // Each CPU takes four descriptors.
             let descriptors = sys::raise_descriptor_limit()?;
             let counters =
@@ -73,19 +76,11 @@ impl Launch {
                 };
                 std::thread::Builder::new().spawn_scoped(scope, plan).or_log("start a thread");
             }
-            let sampler =
-                Sampler::open(options.frequency, sample::Subject::Child, options.extras());
-            anyhow::Ok((
-                command,
-                filter,
-                descriptors,
-                counters,
-                sampler.map_err(|error| Cause(sample::explain(&error))),
-            ))
+            let source = Source::open(&options, sample::Subject::Child).context("cannot sample")?;
+            anyhow::Ok((command, filter, descriptors, counters, source))
         })?;
-        if let (Err(Cause(why)), true) = (&sampler, options.needs_perf()) {
-            let remedy = "The inline engine counts calls without it.";
-            return Err(anyhow!("{why}\n  {remedy}")).context("cannot sample");
+        if let Source::Timers(timers) = &source {
+            counters.sample_by(timers)?;
         }
 
         let signals = Signals::take_over()?;
@@ -114,7 +109,7 @@ impl Launch {
         counters.adopt(child.pid, command.program.as_ref())?;
         let words = command.words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let subject = Subject { scope: Scope::Launched, command: words, wish: None, files, filter };
-        let recorder = Recorder::new(subject, &options, counters, sampler);
+        let recorder = Recorder::new(subject, &options, counters, source);
         Ok(Launch { name: command.words[0].clone(), signals, child, recorder })
     }
 

@@ -13,6 +13,7 @@ mod only_callers;
 mod recorder;
 mod running;
 mod schedule;
+mod source;
 mod span;
 mod stragglers;
 mod timed;
@@ -24,6 +25,7 @@ pub use attach::{Attachment, Targets};
 pub use draft::Draft;
 pub use launch::Launch;
 pub use machine::Machine;
+pub use source::SamplerChoice;
 pub use span::Span;
 
 use crate::count::Engine;
@@ -41,6 +43,7 @@ pub const TICK: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct Options {
     pub frequency: u32,
+    pub sampler: SamplerChoice,
     pub engine: Engine,
     /// The patterns of `--count`.
     pub chosen: Vec<String>,
@@ -63,8 +66,15 @@ impl Options {
         Extras { waits: self.waits, kernel_stacks: self.kernel_stacks }
     }
 
-    fn needs_perf(&self) -> bool {
-        self.waits || matches!(self.engine, Engine::Uprobe | Engine::None)
+    /// One of them that is of no use without perf.
+    pub fn needing_perf(&self) -> Option<&'static str> {
+        let options = [
+            (self.sampler == SamplerChoice::Perf, "--sampler perf"),
+            (!self.chosen.is_empty(), "--count"),
+            (self.engine == Engine::Uprobe, "--engine uprobe"),
+            (self.kernel_stacks, "--kernel-stacks"),
+        ];
+        options.into_iter().find_map(|(is_given, name)| is_given.then_some(name))
     }
 
     /// For the patterns of `--latency`.

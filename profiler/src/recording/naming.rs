@@ -85,6 +85,9 @@ pub fn into_profile(
         frames.push(tables.frame(Frame { location: locations[place], caller }));
     }
 
+    let times =
+        measurements.samples.iter().map(|(stack, samples)| measurements.time_of(stack, samples));
+    let times = Vec::from_iter(times);
     let (mut run, axis) = (measurements.run, measurements.axis);
     run.slice_ns = axis.slice_ns();
     // What came in while the recording was being closed is in its last slice.
@@ -115,12 +118,13 @@ pub fn into_profile(
         count: calls.total(),
         slices: series(&calls),
     });
-    let stacks = measurements.samples.into_iter().map(|((thread, leaf, kind), samples)| Stack {
+    let stacks = measurements.samples.into_iter().zip(times);
+    let stacks = stacks.map(|(((thread, leaf, kind), samples), nanoseconds)| Stack {
         thread,
         leaf: frames[leaf.index()],
         kind,
         samples: samples.total(),
-        nanoseconds: samples.total() * measurements.period_ns,
+        nanoseconds,
         slices: series(&samples),
     });
     let waits =

@@ -1,17 +1,18 @@
 //! The notes that follow from a recording as a whole.
 
 use super::Options;
+use super::source::Source;
 use crate::count::Engine;
 use crate::elf::Linking;
 use crate::profile::Choice;
-use crate::replay::{Cause, Gap, Measurements, Note, Scope};
+use crate::replay::{Gap, Measurements, Note, Scope};
 use crate::sample::{Losses, Reach};
 use crate::symbolize::demangle;
 use crate::target::files::Code;
 
 pub fn about_samples(
     measurements: &mut Measurements,
-    reach: Result<Reach, &Cause>,
+    source: &Source,
     losses: Losses,
     scope: Scope,
     engine: Engine,
@@ -21,20 +22,40 @@ pub fn about_samples(
     let total = in_threads + others + measurements.run.other_cpu_ns;
     let unsampled = total.saturating_sub(measurements.sampled_ns().iter().sum());
     let is_notable = unsampled > (total / 20).max(20_000_000);
-    let switches_only = measurements.run.has_waits && reach != Ok(Reach::Everything);
-    let notes = [
-        switches_only.then_some(Note::WaitsWithoutRoot),
-        (switches_only && losses.samples > 0).then_some(Note::LostSwitches),
-        (losses.wait_stacks_ns > 20_000_000).then_some(Note::LostWaitStacks),
-        (losses.waits_ns > 0).then_some(Note::LostWaits(losses.waits_ns)),
-        reach.err().map(|why| Note::NoSamples(why.clone())),
-        (reach.is_err() && scope != Scope::Launched).then_some(Note::ChildrenNeedPerf),
-        (reach == Ok(Reach::UserTime) && is_notable).then_some(Note::NoSystemTime),
-        (reach == Ok(Reach::LongThreads) && is_notable).then_some(Note::NoShortThreads),
-        (losses.late_cpus > 0).then_some(Note::LateCpu),
-        losses.has_missed_cpus.then_some(Note::MissedCpus),
-        (losses.records > 0).then_some(Note::LostRecords(losses.records)),
-    ];
+    let has_waits = measurements.run.has_waits;
+    let notes = match source {
+        Source::Perf(perf) => {
+            let switches_only = has_waits && perf.reach != Reach::Everything;
+            vec![
+                switches_only.then_some(Note::WaitsWithoutRoot),
+                (switches_only && losses.samples > 0).then_some(Note::LostSwitches),
+                (losses.wait_stacks_ns > 20_000_000).then_some(Note::LostWaitStacks),
+                (losses.waits_ns > 0).then_some(Note::LostWaits(losses.waits_ns)),
+                (perf.reach == Reach::UserTime && is_notable).then_some(Note::NoSystemTime),
+                (perf.reach == Reach::LongThreads && is_notable).then_some(Note::NoShortThreads),
+                (losses.late_cpus > 0).then_some(Note::LateCpu),
+                losses.has_missed_cpus.then_some(Note::MissedCpus),
+                (losses.records > 0).then_some(Note::LostRecords(losses.records)),
+            ]
+        }
+        Source::Timers(timers) => {
+            measurements
+                .caveats
+                .notes
+                .extend(timers.obstacles().into_iter().map(Note::TimerStopped));
+            vec![
+                has_waits.then_some(Note::WaitsWithoutPerf),
+                is_notable.then_some(Note::TimersMissed),
+                timers.has_thread_in_step().then_some(Note::InStepWithTick),
+                (losses.records > 0).then_some(Note::LostNews(losses.records)),
+            ]
+        }
+        Source::None(why) => vec![
+            has_waits.then_some(Note::WaitsWithoutPerf),
+            Some(Note::NoSamples(why.clone())),
+            (scope != Scope::Launched).then_some(Note::ChildrenNeedPerf),
+        ],
+    };
     measurements.caveats.notes.extend(notes.into_iter().flatten());
     if losses.has_missed_cpus && engine != Engine::None {
         measurements.caveats.miss(Gap::LostRecords, []);

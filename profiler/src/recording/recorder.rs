@@ -9,18 +9,20 @@ use anyhow::{Context, Result};
 
 use super::cpu::Clocks;
 use super::schedule::Schedule;
+use super::source::Source;
 use super::{Draft, Options, crosscheck, notes};
 use crate::count::{Counters, Scan};
 use crate::instrument::FunctionFilter;
 use crate::profile::{NO_STACK, Run};
 use crate::replay::{
-    Cause, EngineEvent, FollowUp, Host, Measurements, Model, Note, Outcome, Scope, Settings,
+    EngineEvent, FollowUp, Host, Measurements, Model, Note, Outcome, Scope, Settings, Timed,
     WHOLE_RUN,
 };
-use crate::sample::{Event, Losses, Mmap, PerfEvent, Sample, Sampler, WaitEvent};
+use crate::sample::{Event, Losses, Mmap, PerfEvent, PolledWaits, Sample, WaitEvent};
 use crate::sys::{self, OrLog};
 use crate::target::files::{Code, Files};
 use crate::target::perf_map::{Exec, PerfMap};
+use crate::target::space::Space;
 use crate::target::stack_watch::{Reading, StackWatch};
 use crate::target::{asleep, process};
 
@@ -59,6 +61,10 @@ impl Host for ThisMachine {
         self.stacks.readings(tid, address, time)
     }
 
+    fn mappings(&self, tid: u32) -> Option<Space> {
+        Space::read(tid, &self.files).ok()
+    }
+
     fn wants(&self, pid: u32, path: &str) -> bool {
         self.wish.as_ref().is_none_or(|wish| wish(pid, path))
     }
@@ -79,8 +85,9 @@ pub struct Subject {
 
 pub struct Recorder<C> {
     pub counters: C,
-    /// Or why there is none.
-    sampler: Result<Sampler, Cause>,
+    source: Source,
+    /// For waits without perf.
+    polled_waits: Option<PolledWaits>,
     pub clocks: Clocks,
     pub files: Files,
     filter: FunctionFilter,
@@ -103,18 +110,14 @@ pub struct Recorder<C> {
 }
 
 impl<C: Counters> Recorder<C> {
-    pub fn new(
-        subject: Subject,
-        options: &Options,
-        counters: C,
-        sampler: Result<Sampler, Cause>,
-    ) -> Self {
+    pub fn new(subject: Subject, options: &Options, counters: C, mut source: Source) -> Self {
         let Subject { scope, command, wish, files, filter } = subject;
         let run = Run {
             command,
             host: sys::host_name(),
-            frequency: sampler.as_ref().map_or(0, |_| options.frequency),
-            has_waits: options.waits && sampler.is_ok(),
+            frequency: source.frequency(options.frequency),
+            sampler: source.name().into(),
+            has_waits: options.waits,
             timed: options.timed.patterns.clone(),
             // A timed function is counted too.
             chosen: match options.chosen.is_empty() {
@@ -123,16 +126,12 @@ impl<C: Counters> Recorder<C> {
             },
             ..Run::default()
         };
-        let measurements = Measurements::new(run, sampler.as_ref().map_or(0, |it| it.period_ns));
+        let measurements = Measurements::new(run, source.period_ns());
+        let has_perf = source.perf().is_some();
         let _nameless = ["[kernel]", "[unknown]", NO_STACK].map(|name| files.nameless(name));
         let host =
             ThisMachine { files: files.clone(), wish, stacks: StackWatch::default(), _nameless };
-        let settings = Settings {
-            scope,
-            engine: options.engine,
-            filter: filter.clone(),
-            has_perf: sampler.is_ok(),
-        };
+        let settings = Settings { scope, engine: options.engine, filter: filter.clone(), has_perf };
         let mut recorder = Recorder {
             model: Model::new(host, settings, measurements),
             followed: HashSet::new(),
@@ -144,8 +143,9 @@ impl<C: Counters> Recorder<C> {
             stopped: u64::MAX,
             earlier: Losses::default(),
             lost_records: 0,
+            polled_waits: (options.waits && !has_perf).then(PolledWaits::default),
             counters,
-            sampler,
+            source,
             files,
             filter,
             scope,
@@ -166,10 +166,8 @@ impl<C: Counters> Recorder<C> {
 
     /// Samples the process, and all that it goes on to start.
     pub fn follow(&mut self, pid: u32) -> Result<()> {
-        self.sampler
-            .as_mut()
-            .map_or(Ok(()), |sampler| sampler.follow(pid))
-            .context("cannot sample it")?;
+        self.source.perf().map_or(Ok(()), |perf| perf.follow(pid)).context("cannot sample it")?;
+        self.polled_waits.iter_mut().for_each(|waits| waits.follow(pid));
         if self.scope == Scope::Machine && self.followed.insert(pid) {
             self.counters.log().add(pid, EngineEvent::Followed);
         }
@@ -212,12 +210,21 @@ impl<C: Counters> Recorder<C> {
         let gone = self.counters.collect(scan, self.replayed);
         for pid in gone {
             self.followed.remove(&pid);
-            self.sampler.iter_mut().for_each(|sampler| sampler.forget(pid));
+            self.source.perf().into_iter().for_each(|perf| perf.forget(pid));
         }
     }
 
     pub fn replay(&mut self, time: u64, horizon: u64) {
-        let events = self.sampler.as_ref().map(Sampler::take).unwrap_or_default();
+        let mut events = self.source.take();
+        if let Some(waits) = &mut self.polled_waits {
+            for Timed { pid, event, .. } in &self.counters.log().0 {
+                if let EngineEvent::WillExec(_) = event {
+                    waits.follow(*pid);
+                }
+            }
+            events = waits.complete(events);
+            events.extend(waits.poll());
+        }
         self.model.add(events, std::mem::take(&mut self.counters.log().0));
         self.replayed = time;
         for (pid, what) in self.model.advance(time, horizon) {
@@ -238,11 +245,11 @@ impl<C: Counters> Recorder<C> {
         self.tick();
         let collected = sys::now();
         self.collect(Scan::All);
-        self.sampler.iter().for_each(Sampler::survey_waits);
-        let losses = self.sampler.as_ref().map(Sampler::losses).unwrap_or_default();
+        self.source.perf().into_iter().for_each(|perf| perf.survey_waits());
+        let losses = self.source.losses();
         // A launched program that is on a CPU with no clock still has rings for its records there.
         let late_cpus = if self.scope == Scope::Launched { 0 } else { losses.late_cpus };
-        let lost_records = losses.records + late_cpus;
+        let lost_records = self.source.perf().map_or(0, |_| losses.records + late_cpus);
         if std::mem::replace(&mut self.lost_records, lost_records) < lost_records {
             self.counters.log().add(WHOLE_RUN, EngineEvent::RecordsLost);
         }
@@ -277,8 +284,13 @@ impl<C: Counters> Recorder<C> {
             };
         }
         crosscheck::check(&mut measurements, &self.files, &self.filter);
-        let reach = self.sampler.as_ref().map(|sampler| sampler.reach);
-        notes::about_samples(&mut measurements, reach, losses, self.scope, self.options.engine);
+        notes::about_samples(
+            &mut measurements,
+            &self.source,
+            losses,
+            self.scope,
+            self.options.engine,
+        );
         if cuts {
             self.earlier = all_losses;
             self.begin_at(now);

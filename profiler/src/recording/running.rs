@@ -4,9 +4,10 @@ use anyhow::{Context, Result, anyhow};
 
 use super::Options;
 use super::recorder::{Recorder, Subject};
+use super::source::Source;
 use crate::count::{AttachedCounters, Promotion};
-use crate::replay::{Cause, Note, Scope};
-use crate::sample::{self, Sampler};
+use crate::replay::{Note, Scope};
+use crate::sample;
 use crate::sys;
 use crate::target::running::Running;
 
@@ -17,26 +18,22 @@ impl Recorder<AttachedCounters> {
         let is_machine = subject.scope == Scope::Machine;
         let promotion = if is_machine { Promotion::WhenBusy } else { Promotion::AtOnce };
         // Both mostly wait for the kernel.
-        let (counters, mut sampler) = std::thread::scope(|scope| {
+        let (counters, source) = std::thread::scope(|scope| {
             let counters = scope.spawn(|| {
                 AttachedCounters::new(options.engine, &subject.filter, promotion, &subject.files)
             });
-            let sampler = Sampler::open(options.frequency, sampled, options.extras())
-                .map_err(|error| Cause(sample::explain(&error)));
-            (counters.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), sampler)
+            let source = Source::open(options, sampled);
+            (counters.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), source)
         });
-        match &mut sampler {
-            Ok(sampler) if is_machine && let Some(why) = sampler.why_not_whole_cpus() => {
+        let mut source = source.context("cannot sample")?;
+        if let Some(sampler) = source.perf() {
+            if is_machine && let Some(why) = sampler.why_not_whole_cpus() {
                 let needs = "The daemon needs Linux 5.10, and a root that may use eBPF and perf.";
                 return Err(anyhow!("{why}\n  {needs}")).context("cannot sample whole CPUs");
             }
-            Ok(sampler) => sampler.start_reader()?,
-            Err(Cause(why)) if is_machine || options.needs_perf() => {
-                return Err(anyhow!("{why}")).context("cannot sample");
-            }
-            Err(_) => {}
+            sampler.start_reader()?;
         }
-        Ok(Recorder::new(subject, options, counters?, sampler))
+        Ok(Recorder::new(subject, options, counters?, source))
     }
 
     /// Begins to count and sample in a process. Returns what the user should know at once.

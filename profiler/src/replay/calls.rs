@@ -37,7 +37,7 @@ impl Lookup {
 
 impl Model {
     /// The programs of a pid that had not ended by `since`, the earliest first.
-    fn programs_since(&self, pid: u32, since: u64) -> impl Iterator<Item = &Program> {
+    pub(super) fn programs_since(&self, pid: u32, since: u64) -> impl Iterator<Item = &Program> {
         let former = self.state.former.get(&pid).into_iter().flatten();
         let former = former.filter(move |(until, _)| *until > since).map(|(_, program)| program);
         former.chain(self.state.processes.get(&pid).map(|process| &process.program))

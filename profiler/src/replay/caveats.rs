@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Engine;
 use crate::elf::AGENT;
 use crate::instrument::agent;
+use crate::sample::timers::Obstacle;
 use crate::target::files::Code;
 
 /// The error that a step has failed with.
@@ -74,6 +75,21 @@ impl Gap {
     }
 }
 
+/// Why timers can't sample a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsampled {
+    Go,
+    IoUring,
+    Traced,
+    ShadowStack,
+    Unhooked,
+    Untraceable,
+    Privileged,
+    Cramped,
+    StrippedStatic,
+    NotGlibc,
+}
+
 /// What leaves the counts that are shown as they are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Note {
@@ -100,6 +116,11 @@ pub enum Note {
     OnlyChosen(Vec<String>),
     ChildrenNeedPerf,
     NoSamples(Cause),
+    TimersMissed,
+    TimerStopped(Obstacle),
+    InStepWithTick,
+    NoOutbox(Cause),
+    LostNews(u64),
     NoSystemTime,
     NoShortThreads,
     LateCpu,
@@ -121,6 +142,7 @@ pub enum Note {
     NotTimed(String),
     PartlyTimed(String),
     WaitsWithoutRoot,
+    WaitsWithoutPerf,
     LostSwitches,
     LostWaitStacks,
     TimedInPause,
@@ -133,6 +155,8 @@ pub enum Note {
 pub struct Caveats {
     /// Each with the names of the files or functions that it concerns, where those are known.
     pub gaps: BTreeMap<Gap, BTreeSet<String>>,
+    /// Each with the names of the files that it concerns.
+    pub unsampled: BTreeMap<Unsampled, BTreeSet<String>>,
     pub notes: BTreeSet<Note>,
 }
 

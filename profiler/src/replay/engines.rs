@@ -12,6 +12,12 @@ impl Model {
     pub(super) fn on_engine_event(&mut self, pid: u32, event: EngineEvent) {
         let is_known = self.state.processes.contains_key(&pid) || self.is_launched();
         match event {
+            // An agent that is there only to sample counts all the same.
+            EngineEvent::Counted(_) | EngineEvent::Overflowed(_) | EngineEvent::Missed(_)
+                if self.settings.engine == Engine::None && self.is_launched() => {}
+            EngineEvent::NotSampled(name, why) => {
+                self.measurements.caveats.unsampled.entry(why).or_default().insert(name);
+            }
             EngineEvent::Missed(gap) if pid == WHOLE_RUN => self.measurements.caveats.miss(gap, []),
             EngineEvent::Noted(note) if pid == WHOLE_RUN => {
                 _ = self.measurements.caveats.notes.insert(note)
@@ -55,10 +61,11 @@ impl Model {
                 space.mappings().for_each(|mapping| self.map(pid, mapping))
             }
             EngineEvent::Offered(arena) => {
+                let counts = self.settings.engine != Engine::None;
                 let (Process { program, .. }, row) = self.process(pid);
                 (program.arena, program.agent) = (Some(arena), Some(Coverage::Pending(arena)));
                 program.unpatched_glibcs = None;
-                row.engines.insert(Engine::Inline);
+                row.engines.extend(counts.then_some(Engine::Inline));
             }
             EngineEvent::Stubbed(file, outcome) => self.program(pid).on_stubs(file, outcome),
             EngineEvent::Adopting(is_it) => {
@@ -139,7 +146,7 @@ impl Model {
         let (process, row) = self.process(pid);
         (process.announced, process.program.is_started, process.program.seen) =
             (None, true, Seen::FromExec);
-        if row.name.is_empty() {
+        if row.name.is_empty() || !self.settings.has_perf {
             self.rename(pid, pid, name);
         }
         if let Some(file) = file {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gap, Note};
+use super::{Gap, Note, Unsampled};
 use crate::profile::RuntimeAddr;
 use crate::target::files::{Code, CodeId};
 use crate::target::space::{Place, Space};
@@ -175,6 +175,8 @@ pub enum EngineEvent {
     Overflowed(u64),
     /// perf has dropped records, of any process.
     RecordsLost,
+    /// Timers must leave alone the processes that have the file of this name.
+    NotSampled(String, Unsampled),
     Missed(Gap),
     Noted(Note),
 }

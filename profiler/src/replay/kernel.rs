@@ -1,7 +1,7 @@
 //! What the kernel's records and samples mean for the processes.
 
 use super::measurements::Entry;
-use super::program::{Coverage, Seen};
+use super::program::{Coverage, Program, Seen};
 use super::{Cause, Expected, FollowUp, Gap, Inheritance, Measurements, Model, Process, Scope};
 use crate::instrument::abi::FAILURE_NAME;
 use crate::profile::ThreadId;
@@ -23,12 +23,17 @@ impl Expected {
     }
 }
 
+/// The end of each period that a sample from this time stands for.
+fn moments(sample: &Sample, time: u64, period_ns: u64) -> impl Iterator<Item = u64> {
+    (0..=sample.earlier_periods).rev().map(move |back| time.saturating_sub(back * period_ns))
+}
+
 impl Model {
     pub(super) fn on_perf_event(&mut self, Event { pid, tid, what, .. }: Event) {
         let is_known = self.state.processes.contains_key(&pid);
         match what {
-            PerfEvent::Born { parent_pid, parent_tid } => {
-                self.on_birth(pid, tid, parent_pid, parent_tid)
+            PerfEvent::Born { parent_pid, parent_tid, arena } => {
+                self.on_birth(pid, tid, (parent_pid, parent_tid), arena)
             }
             what if !is_known && !self.is_launched() => self.on_stranger(pid, tid, what),
             PerfEvent::Named { name, by_exec: true } => {
@@ -95,7 +100,13 @@ impl Model {
         }
     }
 
-    fn on_birth(&mut self, pid: u32, tid: u32, parent_pid: u32, parent_tid: u32) {
+    fn on_birth(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        (parent_pid, parent_tid): (u32, u32),
+        arena: Option<u32>,
+    ) {
         let is_process = pid != parent_pid;
         let is_followed = self.state.processes.get(&parent_pid).map_or(self.is_launched(), |it| {
             // A child that is born while the counters go in is from before the recording.
@@ -109,9 +120,11 @@ impl Model {
         }
         let parent = self.thread(parent_pid, parent_tid);
         if is_process {
+            let has_arena = |program: &&Program| arena.is_some() && program.arena == arena;
+            let forked = self.programs_since(parent_pid, 0).find(has_arena).map(Program::fork);
             let (process, row) = self.process(parent_pid);
-            let (program, mut probes, path) =
-                (process.program.fork(), process.probes.clone(), row.path.clone());
+            let program = forked.unwrap_or_else(|| process.program.fork());
+            let (mut probes, path) = (process.probes.clone(), row.path.clone());
             probes.retain(|probe| probe.inheritance != Inheritance::None);
             let is_fragile = probes.iter().any(|probe| probe.inheritance == Inheritance::Fragile);
             self.begin_process(pid, Process { program, probes, ..Process::default() });
@@ -194,8 +207,10 @@ impl Model {
         }
         if program.is_paused {
             let Measurements { threads, paused, axis, period_ns, .. } = &mut self.measurements;
-            threads[thread.index()].paused_ns += *period_ns;
-            paused.entry(thread).or_default().add(axis, self.state.time, *period_ns);
+            for time in moments(sample, self.state.time, *period_ns) {
+                threads[thread.index()].paused_ns += *period_ns;
+                paused.entry(thread).or_default().add(axis, time, *period_ns);
+            }
             return;
         }
         let mut kind = self.unwind((pid, tid), sample, &mut stack);
@@ -232,8 +247,13 @@ impl Model {
             self.add_kernel_frames(sample, &mut stack);
         }
         if let Some(leaf) = self.measurements.stack(&stack) {
-            let Measurements { samples, axis, .. } = &mut self.measurements;
-            samples.entry((thread, leaf, kind)).or_default().add(axis, self.state.time, 1);
+            let Measurements { samples, corrections_ns, axis, period_ns, .. } =
+                &mut self.measurements;
+            if sample.correction_ns != 0 {
+                *corrections_ns.entry((thread, leaf, kind)).or_default() += sample.correction_ns;
+            }
+            let sliced = samples.entry((thread, leaf, kind)).or_default();
+            moments(sample, self.state.time, *period_ns).for_each(|time| sliced.add(axis, time, 1));
         }
         self.state.stack = stack;
     }

@@ -62,6 +62,8 @@ pub struct Measurements {
     /// Each with its caller, which comes earlier.
     pub frames: IndexSet<(Place, Option<FrameId>), FxBuildHasher>,
     pub samples: Stacks<Sliced>,
+    /// How much more time those stand for than their periods. Only timers, and so only launches, have any.
+    pub corrections_ns: Stacks<i64>,
     /// Each with the number of its stacks, and its nanoseconds.
     pub waits: Stacks<(u64, Sliced)>,
     /// The time that was sampled while `moncontrol` had profiling off.
@@ -93,11 +95,17 @@ impl Measurements {
         places.iter().rev().fold(None, push)
     }
 
+    /// The nanoseconds that a stack's samples stand for.
+    pub fn time_of(&self, stack: &(ThreadId, FrameId, StackKind), samples: &Sliced) -> u64 {
+        let correction = self.corrections_ns.get(stack).copied().unwrap_or(0);
+        (samples.total() * self.period_ns).saturating_add_signed(correction)
+    }
+
     /// The time that was sampled in each thread.
     pub fn sampled_ns(&self) -> Vec<u64> {
         let mut sums: Vec<_> = self.threads.iter().map(|thread| thread.paused_ns).collect();
-        for (&(thread, ..), samples) in &self.samples {
-            sums[thread.index()] += samples.total() * self.period_ns;
+        for (stack @ (thread, ..), samples) in &self.samples {
+            sums[thread.index()] += self.time_of(stack, samples);
         }
         sums
     }

@@ -26,7 +26,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use caveats::{Cause, Caveats, Gap, Note};
+pub use caveats::{Cause, Caveats, Gap, Note, Unsampled};
 pub use events::*;
 use families::Families;
 pub use intervals::Outcome;
@@ -41,7 +41,7 @@ use crate::profile::{ElfAddr, ProcessId, Thread, ThreadId};
 use crate::sample::{Event, Mmap};
 use crate::target::files::Code;
 use crate::target::perf_map::Exec;
-use crate::target::space::{Mapping, Place};
+use crate::target::space::{Mapping, Place, Space};
 use crate::target::stack_watch::Reading;
 use crate::unwind::Unwinder;
 
@@ -66,6 +66,8 @@ pub trait Host: Send {
     fn generated(&self, pid: u32, tid: u32, first_seen: u64, exec: Option<Exec>) -> Code;
     /// Readings of a thread's stack from this address up, those from nearest this time first.
     fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading>;
+    /// The mappings that a thread has now.
+    fn mappings(&self, tid: u32) -> Option<Space>;
     /// Whether the daemon is to record this process, which runs the program at this path.
     fn wants(&self, pid: u32, path: &str) -> bool;
     fn has_ended(&self, pid: u32) -> bool;

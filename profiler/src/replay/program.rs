@@ -45,6 +45,9 @@ pub struct Program {
     unstubbed: Vec<(CodeId, Option<Gap>)>,
     /// What it had loaded when it last waited in its loader.
     pub snapshot: Option<Arc<Space>>,
+    /// When its mappings were last read for want of perf, and whether those had any new code.
+    pub looked_for_code: Option<u64>,
+    pub has_found_code: bool,
     /// The files of which it runs a copy.
     moved: Vec<CodeId>,
     /// Stands for the code that it generates.

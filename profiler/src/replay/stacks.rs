@@ -5,7 +5,7 @@ use super::{Model, Note};
 use crate::profile::{ElfAddr, MAX_DEPTH, StackKind};
 use crate::sample::Sample;
 use crate::target::files::{ANONYMOUS, CodeId, KERNEL};
-use crate::target::space::Place;
+use crate::target::space::{Mapping, Place};
 use crate::unwind::Beyond;
 
 impl Model {
@@ -45,8 +45,60 @@ impl Model {
         }
     }
 
+    /// Without perf, nothing reports the code that a process maps by itself, as a JIT compiler does. This adds
+    /// whatever it has now, unless that has been looked for lately. Returns whether any of it was new.
+    fn look_for_new_code(&mut self, (pid, tid): (u32, u32), is_for_leaf: bool) -> bool {
+        /// A sample is replayed before this much time has passed.
+        const SOON_NS: u64 = 20_000_000;
+        /// A stack that is cut short may lead to any address at all, time and again.
+        const AFTER_NOTHING_NS: u64 = 500_000_000;
+        let time = self.state.time;
+        let program = self.program(pid);
+        let pause = if is_for_leaf || program.has_found_code { SOON_NS } else { AFTER_NOTHING_NS };
+        if program.looked_for_code.is_some_and(|then| time < then + pause) {
+            return false;
+        }
+        (program.looked_for_code, program.has_found_code) = (Some(time), false);
+        let (Some(loaded), Some(now)) = (program.snapshot.clone(), self.host.mappings(tid)) else {
+            return false;
+        };
+        // The process has gone on since. It may have another program, or another plugin where one was.
+        let is_of_program = |mapping: &&Mapping| {
+            self.state.processes[&pid].program.file.as_ref() == Some(&mapping.code)
+        };
+        if !loaded.mappings().filter(is_of_program).any(|mapping| now.has(mapping)) {
+            return false;
+        }
+        for mapping in now.mappings() {
+            let is_generated = mapping.code.path == ANONYMOUS;
+            let is_free = loaded.at(mapping.start()).is_none_or(|old| old.code.path == ANONYMOUS);
+            let known = self.program(pid).maps.space.at(mapping.start());
+            if is_free && known != Some(mapping) && (is_generated || known.is_none()) {
+                self.map(pid, mapping);
+                self.program(pid).has_found_code = true;
+            }
+        }
+        self.program(pid).has_found_code
+    }
+
     /// Fills `places` from the leaf outwards, for a process that is known.
     pub(super) fn unwind(
+        &mut self,
+        ids: (u32, u32),
+        sample: &Sample,
+        places: &mut Vec<Place>,
+    ) -> StackKind {
+        let kind = self.unwind_in_known_code(ids, sample, places);
+        if !self.settings.has_perf
+            && self.unwinder.has_left_known_code
+            && self.look_for_new_code(ids, places.is_empty())
+        {
+            return self.unwind_in_known_code(ids, sample, places);
+        }
+        kind
+    }
+
+    fn unwind_in_known_code(
         &mut self,
         (pid, tid): (u32, u32),
         sample: &Sample,

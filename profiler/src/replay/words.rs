@@ -2,7 +2,11 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Cause, Caveats, Engine, Gap, Note};
+use super::{Cause, Caveats, Engine, Gap, Note, Unsampled};
+use crate::sample::timers::Obstacle;
+
+/// How to get the time that timers can't sample.
+const USE_PERF: &str = "perf can sample it, and `arcprof doctor` says how to allow that.";
 
 /// The first few.
 fn list(items: impl IntoIterator<Item: ToString>) -> String {
@@ -20,7 +24,52 @@ impl Caveats {
             Gap::Contradicted => format!("Calls of {} were not counted: {gap}.", list(names)),
             _ => format!("Calls in {} were not all counted in a process: {gap}.", list(names)),
         });
-        self.notes.iter().map(Note::to_string).chain(gaps)
+        let unsampled = self.unsampled.iter().map(|(why, names)| {
+            format!("Timers took no samples in a process with {}: {why}. {USE_PERF}", list(names))
+        });
+        self.notes.iter().map(Note::to_string).chain(unsampled).chain(gaps)
+    }
+}
+
+/// A clause, in which "it" is the file.
+impl Display for Unsampled {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        out.write_str(match self {
+            Unsampled::Go => {
+                "it is written in Go, whose runtime handles signals and stacks by itself"
+            }
+            Unsampled::IoUring => "it uses io_uring, where a timer's signal can end a wait early",
+            Unsampled::Traced => {
+                "a debugger or another tracer has it, and would see each timer's signal"
+            }
+            Unsampled::ShadowStack => "it has a shadow stack",
+            Unsampled::Unhooked => "glibc could not be patched",
+            Unsampled::Untraceable => "it is static, and ptrace is forbidden",
+            Unsampled::Privileged => "it changes its privileges",
+            Unsampled::Cramped => "its limit on address space (ulimit -v) leaves too little room",
+            Unsampled::StrippedStatic => "it is static, and is stripped or has no glibc",
+            Unsampled::NotGlibc => "it is not linked with glibc",
+        })
+    }
+}
+
+fn why_stopped(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::Confined => "a process added a seccomp filter that may forbid them",
+        Obstacle::Traced => {
+            "a debugger or another tracer came, which would see each of their signals"
+        }
+        Obstacle::NoRoom => {
+            "there were too many threads, or a limit on memory or on pending signals (ulimit -i) left no room"
+        }
+        Obstacle::OwnStack => {
+            "a thread set its alternate signal stack without glibc, or with SS_AUTODISARM"
+        }
+        Obstacle::IoUring => "a process uses io_uring, where their signal can end a wait early",
+        Obstacle::Unheard => "arcprof was stopped for a long time",
+        Obstacle::Unhooked => {
+            "a program made glibc's code writable or took %gs, so arcprof's patches were taken out"
+        }
     }
 }
 
@@ -158,6 +207,22 @@ impl Display for Note {
             Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
+            Note::TimersMissed => "Timers took the samples, in place of perf. They miss the start and the exit of each \
+                program, the programs that arcprof can't enter, and much of a thread that runs only between the \
+                kernel's ticks.".into(),
+            Note::TimerStopped(obstacle) => format!(
+                "Some time is unsampled, because timers had to stop: {}. {USE_PERF}",
+                why_stopped(*obstacle)
+            ),
+            Note::InStepWithTick => format!(
+                "A thread wakes in step with the kernel's tick, at which timers sample. So its time may be \
+                 under the wrong ones of its functions. {USE_PERF}"
+            ),
+            Note::NoOutbox(Cause(why)) => format!("Timers took no samples in a process: {why}."),
+            Note::LostNews(count) => format!(
+                "Threads and processes began and ended too quickly for {count} of those events to be kept, so \
+                 some time may be under [unknown] or in no thread."
+            ),
             Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period. \
                 The timeline only estimates when that time was spent.".into(),
             Note::NoShortThreads => "Without eBPF, samples miss threads shorter than a sampling period.".into(),
@@ -191,6 +256,9 @@ impl Display for Note {
             Note::WaitsWithoutRoot => "Without root and eBPF, only sleeps of more than about 50 ms have stacks, and \
                 the time from a wake-up to getting a CPU counts as blocked. Each thread's total is whole. Root would \
                 add the stacks of short waits, which are now under [no stack].".into(),
+            Note::WaitsWithoutPerf => "Without perf, each thread's waiting is worked out from /proc twenty times a \
+                second. Only sleeps of more than about 50 ms have stacks, and the others are under [no stack]. Waiting \
+                for a CPU counts as blocked in a thread's last 50 ms. With perf or root, each wait would be measured.".into(),
             Note::LostSwitches => "Threads switched faster than arcprof could follow, so some waits are missing or \
                 too long. As root, the kernel adds them up itself.".into(),
             Note::LostWaitStacks => "There were too many threads or waits to keep all their stacks, so some \

@@ -32,9 +32,11 @@ pub enum PerfEvent {
     Born {
         parent_pid: u32,
         parent_tid: u32,
+        /// That of the program which made it. An agent tells of a birth late, when the parent may run another.
+        arena: Option<u32>,
     },
     Exited,
-    /// The time of a launched thread that has exited. One of these comes for each CPU.
+    /// More of a launched thread's time. perf tells of that on each CPU, once the thread has exited.
     ThreadTime {
         cpu_ns: u64,
     },
@@ -85,6 +87,10 @@ pub struct Mmap {
 #[derive(Default)]
 pub struct Sample {
     pub in_kernel: bool,
+    /// It stands for so many periods before its own too, which the thread has spent in one system call.
+    pub earlier_periods: u64,
+    /// It stands for this much more time than its periods.
+    pub correction_ns: i64,
     /// Of its registers, only the stack pointer and the instruction pointer are known.
     pub is_peeked: bool,
     /// By DWARF's numbers. A thread that is exiting has none.
@@ -120,6 +126,8 @@ impl Sample {
         };
         Sample {
             in_kernel: misc & CPU_MODE != USER,
+            earlier_periods: 0,
+            correction_ns: 0,
             is_peeked: false,
             registers: registers.map(|user| DWARF_ORDER.map(|index| user.regs[index])),
             stack: sample.stack_user().unwrap_or_default().to_vec(),
@@ -190,7 +198,7 @@ impl Event {
             Record::Fork(fork) => (
                 fork.pid,
                 fork.tid,
-                PerfEvent::Born { parent_pid: fork.ppid, parent_tid: fork.ptid },
+                PerfEvent::Born { parent_pid: fork.ppid, parent_tid: fork.ptid, arena: None },
             ),
             Record::Exit(exit) => (exit.pid, exit.tid, PerfEvent::Exited),
             Record::Read(read) => {

@@ -1,12 +1,14 @@
-//! CPU-clock samples of a process tree, and the kernel's record of what its processes do.
+//! CPU-clock samples of a process tree, and the record of what its processes do: from perf, or else by timers.
 
 mod event;
 mod filter;
 mod missed_cpus;
 mod plan;
+mod polled_waits;
 mod ring;
 mod rings;
 mod share;
+pub mod timers;
 mod waits;
 
 use std::io::{self, PipeWriter};
@@ -17,7 +19,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample, WaitEvent};
 pub use plan::{Extras, Reach, Subject};
+pub use polled_waits::PolledWaits;
 use rings::Rings;
+pub use timers::Timers;
 
 use crate::sys::{self, OrLog};
 
@@ -120,14 +124,18 @@ pub fn explain(error: &io::Error) -> String {
     format!("perf_event_open failed: {error}. {remedy}")
 }
 
+/// A little off the round number, so as not to keep step with a program's own timer.
+fn period_for(frequency: u32) -> u64 {
+    1_000_000_000_000 / (997 * u64::from(frequency))
+}
+
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Sampler {
     pub fn open(frequency: u32, subject: Subject, extras: Extras) -> io::Result<Sampler> {
-        // A little off the round number, so as not to keep step with a program's own timer.
-        let period_ns = 1_000_000_000_000 / (997 * u64::from(frequency));
+        let period_ns = period_for(frequency);
         let rings = Rings::open(period_ns, subject, extras)?;
         let reach = rings.reach;
         let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));

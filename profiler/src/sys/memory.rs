@@ -132,8 +132,15 @@ impl SharedFile {
         Ok(SharedFile { file, capacity, view })
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
+    /// The file for an agent to map. Its lock lasts until the last such mapping is gone.
+    pub fn lend(&self) -> io::Result<File> {
+        let file = File::options().read(true).write(true).open(super::path_of(&self.file))?;
+        file.lock_shared()?;
+        Ok(file)
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.file.try_lock().is_err()
     }
 }
 

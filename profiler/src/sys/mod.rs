@@ -12,6 +12,7 @@ pub mod signals;
 pub mod socket;
 pub mod spawn;
 pub mod ticks;
+pub mod timers;
 pub mod tracefs;
 pub mod wait;
 

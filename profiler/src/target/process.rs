@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use procfs::process::{Limit, LimitValue, Limits};
+
 use super::files::{Code, Files};
 use crate::sys::{open_regular, path_of};
 
@@ -199,16 +201,36 @@ pub fn environment(tid: u32) -> Vec<u8> {
     fs::read(format!("/proc/{tid}/environ")).unwrap_or_default()
 }
 
+fn soft_limit(tid: u32, which: fn(Limits) -> Limit) -> u64 {
+    let limits = procfs::process::Process::new(tid as i32).and_then(|process| process.limits());
+    match limits.map(|limits| which(limits).soft_limit) {
+        Ok(LimitValue::Value(most)) => most,
+        Ok(LimitValue::Unlimited) | Err(_) => u64::MAX,
+    }
+}
+
 /// In bytes, as `ulimit -v` sets it.
 pub fn address_space_limit(tid: u32) -> u64 {
-    use procfs::process::{LimitValue, Process};
-    match Process::new(tid as i32)
-        .and_then(|it| it.limits())
-        .map(|it| it.max_address_space.soft_limit)
-    {
-        Ok(LimitValue::Value(bytes)) => bytes,
-        _ => u64::MAX,
-    }
+    soft_limit(tid, |limits| limits.max_address_space)
+}
+
+/// As `ulimit -i` sets it.
+pub fn pending_signal_limit(tid: u32) -> u64 {
+    soft_limit(tid, |limits| limits.max_pending_signals)
+}
+
+/// glibc switches it on only after the loader has mapped the libraries, and only if it is asked to.
+fn has_or_asks_for_shadow_stack(features: &str, environment: &[u8]) -> bool {
+    let mut variables = environment.split(|&byte| byte == 0).map(String::from_utf8_lossy);
+    let asks = |tunables: &str| tunables.split([':', '=', ',']).any(|word| word == "SHSTK");
+    features.split_whitespace().any(|feature| feature == "shstk")
+        || variables.any(|variable| variable.strip_prefix("GLIBC_TUNABLES=").is_some_and(asks))
+}
+
+pub fn may_have_shadow_stack(tid: u32) -> bool {
+    Status::of(tid).is_ok_and(|status| {
+        has_or_asks_for_shadow_stack(status.field("x86_Thread_features"), &environment(tid))
+    })
 }
 
 /// Where `brk` begins to give it memory.
@@ -230,4 +252,22 @@ pub fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
         Some((stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second()))
     };
     thread.schedstat().map(|stats| stats.sum_exec_runtime).ok().or_else(in_ticks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shadow_stack_is_seen_once_it_is_on_and_when_glibc_is_asked_for_one() {
+        assert!(has_or_asks_for_shadow_stack("shstk wrss ", b""));
+        assert!(has_or_asks_for_shadow_stack(
+            "",
+            b"A=1\0GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2,SHSTK:b=2\0"
+        ));
+        assert!(!has_or_asks_for_shadow_stack(
+            "",
+            b"GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK\0WORD=SHSTK\0"
+        ));
+    }
 }

@@ -204,6 +204,8 @@ pub struct Unwinder {
     filter: FunctionFilter,
     /// The process of the present sample has the trampoline.
     is_patched: bool,
+    /// The last stack has led to an address at which no code is known to be.
+    pub has_left_known_code: bool,
     steps: FxHashMap<(Place, bool), Step>,
     large_frames: LargeFrames,
 }
@@ -242,6 +244,7 @@ impl Unwinder {
         Unwinder {
             filter: filter.clone(),
             is_patched: false,
+            has_left_known_code: false,
             steps: FxHashMap::default(),
             large_frames: LargeFrames::default(),
         }
@@ -273,7 +276,7 @@ impl Unwinder {
         beyond: &Beyond,
         places: &mut Vec<Place>,
     ) -> StackKind {
-        self.is_patched = is_patched;
+        (self.is_patched, self.has_left_known_code) = (is_patched, false);
         places.clear();
         let kind = StackKind { system: sample.in_kernel, ..StackKind::default() };
         let Some(first) = sample.registers else { return kind };
@@ -286,7 +289,10 @@ impl Unwinder {
         }
         let mut address = RuntimeAddr(first[IP]);
         for depth in 0..MAX_DEPTH - sample.chain.len().min(MAX_DEPTH / 2) {
-            let Some(mut mapping) = space.at(address) else { break };
+            let Some(mut mapping) = space.at(address) else {
+                self.has_left_known_code = true;
+                break;
+            };
             if mapping.code.path == AGENT
                 && let Some(origin) = thunks::origin(space, mapping.place(address).address)
                 && let Some(glibc) = space.at(origin)

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::Verdict::{Fails, Limited, Works};
 use super::trial::Trial;
@@ -41,40 +41,53 @@ fn uprobes(trial: &Trial) -> Finding {
     (verdict, text)
 }
 
-fn sampling(trial: &Trial) -> Finding {
-    let sampler = match Sampler::open(1000, Subject::Child, Default::default()) {
-        Ok(sampler) => sampler,
-        Err(error) => {
-            return (Fails, format!("No time can be sampled: {}", sample::explain(&error)));
-        }
-    };
+/// What perf sees, or why it is of no use.
+fn perf(trial: &Trial) -> Result<Finding> {
+    let sampler = Sampler::open(1000, Subject::Child, Default::default());
+    let sampler = sampler.map_err(|error| anyhow!(sample::explain(&error)))?;
     let (reach, why) = (sampler.reach, sampler.why_not_whole_cpus().unwrap_or_default());
     // The trial needs the memory that it has locked.
     drop(sampler);
-    match (trial.sample(), reach) {
-        (Err(error), _) => (Fails, format!("No time can be sampled: {error:#}")),
-        (_, Reach::Everything) => {
+    trial.sample("perf")?;
+    Ok(match reach {
+        Reach::Everything => {
             (Works, "Sampling sees user time, system time and short threads.".into())
         }
-        (_, Reach::LongThreads) if nix::unistd::geteuid().is_root() => {
+        Reach::LongThreads if nix::unistd::geteuid().is_root() => {
             (Limited, format!("Sampling misses threads shorter than a period: {why}"))
         }
-        (_, Reach::LongThreads) => (
+        Reach::LongThreads => (
             Limited,
             "Sampling misses threads shorter than a period. To see them, run: sudo arcprof record"
                 .into(),
         ),
-        (_, Reach::UserTime) => (
+        Reach::UserTime => (
             Limited,
             "Sampling misses system time and threads shorter than a period. For both, run: sudo \
              arcprof record. For system time alone: sudo sysctl kernel.perf_event_paranoid=1"
                 .into(),
         ),
-    }
+    })
+}
+
+/// A launch has its time if either sampler works.
+fn sampling(trial: &Trial) -> [Finding; 2] {
+    let (perf, timers) = (perf(trial), trial.sample("timer"));
+    let otherwise = if perf.is_err() && timers.is_err() { Fails } else { Limited };
+    let works = match perf {
+        Ok(_) => "Timers can sample a launched program too, with --sampler timer.",
+        Err(_) => {
+            "Timers sample a launched program in its place, with system time and short threads."
+        }
+    };
+    let refused = |error| {
+        (otherwise, format!("perf can't sample, so a running process has no time: {error:#}"))
+    };
+    [perf.unwrap_or_else(refused), judge(timers, works, (otherwise, "Timers can't sample"))]
 }
 
 pub fn try_features(trial: &Trial) -> Vec<Finding> {
-    vec![
+    let mut findings = vec![
         judge(
             trial.launch(Inline),
             "The inline engine counts the calls of a launched program.",
@@ -96,8 +109,9 @@ pub fn try_features(trial: &Trial) -> Vec<Finding> {
             (Limited, "It can't attach to a running process"),
         ),
         uprobes(trial),
-        sampling(trial),
-    ]
+    ];
+    findings.extend(sampling(trial));
+    findings
 }
 
 pub fn static_programs(tracing: &io::Result<()>) -> Finding {

@@ -121,8 +121,11 @@ impl Trial {
         check_calls(&profile, &LEAF_CALLS)
     }
 
-    pub fn sample(&self) -> Result<()> {
-        let profile = self.record(Engine::None, &["spin"])?;
+    /// `sampler` is a value of `--sampler`.
+    pub fn sample(&self, sampler: &str) -> Result<()> {
+        let mut recorder = self.recorder(Engine::None);
+        let ran = recorder.args(["--sampler", sampler]).arg(self.program()).arg("spin").output()?;
+        let profile = self.outcome(ran.status, &String::from_utf8_lossy(&ran.stderr))?;
         ensure!(
             figure(&profile, "spin", |row| row.total_samples) > 0,
             "a busy function got no samples. {}",

@@ -1,7 +1,7 @@
 //! The memory in which one launched program and its forks count.
 
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::sync::Arc;
@@ -16,8 +16,8 @@ use crate::instrument::abi::{FIRST_TABLE, Header};
 use crate::instrument::stubs::Plan;
 use crate::instrument::thunks::Blocks;
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
+use crate::sys;
 use crate::sys::memory::{Shared, SharedFile};
-use crate::sys::{self, path_of};
 use crate::target::space::{Mapping, Space};
 
 pub struct Arena {
@@ -29,6 +29,8 @@ pub struct Arena {
     pub thunks: Blocks,
     /// Some of its calls can be counted only by stubs.
     pub needs_stubs: bool,
+    /// Its processes are sampled by timers.
+    pub has_timers: bool,
     /// The process that was greeted.
     first_pid: u32,
     snapshots: Vec<Arc<Space>>,
@@ -57,6 +59,7 @@ impl Arena {
             counters: Counters::default(),
             thunks: Blocks::default(),
             needs_stubs: false,
+            has_timers: false,
             first_pid,
             snapshots: vec![space],
             spaces: HashMap::new(),
@@ -68,12 +71,9 @@ impl Arena {
         self.tables.memory.capacity() as u64
     }
 
-    /// The file for the agent to map. Its lock lasts until the last such mapping is gone.
+    /// The file for the agent to map.
     pub fn lend(&self) -> io::Result<File> {
-        let file =
-            OpenOptions::new().read(true).write(true).open(path_of(self.tables.memory.file()))?;
-        file.lock_shared()?;
-        Ok(file)
+        self.tables.memory.lend()
     }
 
     /// See [`Counters::claim`].
@@ -110,7 +110,7 @@ impl Arena {
 
     /// Logs the calls of ended processes, or of `all`. Returns false once nobody uses the arena.
     pub fn collect(&mut self, all: bool, log: &mut Log) -> bool {
-        let in_use = self.tables.memory.file().try_lock().is_err();
+        let in_use = self.tables.memory.is_lent();
         self.tables.memory.set_word(offset_of!(Header, clock), sys::local_now() / 1000);
         self.find_tables();
         let ended = self.tables.ended();

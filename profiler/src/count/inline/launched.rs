@@ -13,12 +13,13 @@ use nix::unistd::{AccessFlags, access};
 use super::arena::Arena;
 use super::socket::{AgentSocket, Question};
 use super::stubs::{Change, Installer};
-use super::{inject, open_agent};
+use super::{inject, open_agent, timers};
 use crate::count::Log;
 use crate::elf::Linking;
 use crate::instrument::stubs::Plans;
 use crate::instrument::{abi, hooks};
-use crate::replay::{Cause, EngineEvent, Gap, Note, WHOLE_RUN};
+use crate::replay::{Cause, EngineEvent, Gap, Note, Unsampled, WHOLE_RUN};
+use crate::sample::{self, Timers};
 use crate::sys::memory::constant_file;
 use crate::sys::{self, OrLog, open_regular, spawn};
 use crate::target::command::Program;
@@ -87,6 +88,8 @@ pub struct Exec {
 
 pub struct LaunchedAgents {
     pub gmon_prefixes: GmonPrefixes,
+    /// If the agents are to sample too.
+    pub timers: Option<Timers>,
     files: Files,
     agent: File,
     _code: Code,
@@ -118,6 +121,7 @@ impl LaunchedAgents {
             open_agent(&socket.config, files).context("cannot set up the inline engine")?;
         Ok(LaunchedAgents {
             gmon_prefixes: GmonPrefixes::default(),
+            timers: None,
             files: files.clone(),
             agent,
             _code,
@@ -192,6 +196,7 @@ impl LaunchedAgents {
                 }
                 abi::LOADED => self.on_load(question, tid, log),
                 abi::PATCHES | abi::PATCHES_FAILED => self.on_patches(question, log),
+                abi::OUTBOX => self.on_outbox(question, tid, log),
                 abi::STUBS => self.on_stubs(question, tid, log),
                 _ => {
                     let program =
@@ -229,13 +234,24 @@ impl LaunchedAgents {
 
     fn greet(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
         let pid = question.pid;
-        log.start(pid, &self.files);
+        let name =
+            log.start(pid, &self.files).map(|code| code.name().to_owned()).unwrap_or_default();
         self.gmon_prefixes.look_at(pid, tid);
         let space = Arc::new(Space::read(tid, &self.files).context("cannot read its mappings")?);
         let mut arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
         let arena_bytes = arena.capacity();
         let theirs = arena.lend().context("cannot share the memory for its counts")?;
-        self.patch(&question, tid, hooks::plan(&space, &Space::default(), &mut arena.thunks), log);
+        let ruled_out = self.timers.as_ref().map(|_| timers::ruled_out_at_start(tid, &space));
+        if let Some(Some(why)) = ruled_out {
+            log.not_sampled(&name, why);
+        }
+        arena.has_timers = ruled_out == Some(None);
+        let plan = hooks::plan(&space, &Space::default(), &mut arena.thunks, arena.has_timers);
+        if plan.is_err() && std::mem::take(&mut arena.has_timers) {
+            log.not_sampled(&name, Unsampled::Unhooked);
+        }
+        let starts_timers = arena.has_timers.into();
+        self.patch(&question, tid, plan, log);
         if space.drives_profiler() {
             log.add(pid, EngineEvent::Noted(Note::DrivesProfiler));
         }
@@ -253,6 +269,7 @@ impl LaunchedAgents {
             foreign: u32::from(question.is_foreign()),
             arena: self.arenas_made,
             arena_bytes,
+            starts_timers,
             layout,
             has_patches: self.delegated.contains_key(&pid).into(),
             view_bytes,
@@ -321,6 +338,18 @@ impl LaunchedAgents {
         installer.prepare(Change { pid, tid, space, before, obstacle, is_frugal }, arena, log)
     }
 
+    fn on_outbox(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
+        let (pid, arena) = (question.pid, question.request.arena);
+        let space = self.arenas.get(&arena).context("no such arena")?.snapshot(0);
+        let program = sample::timers::Program { pid, arena, is_frugal: is_frugal(tid, &space) };
+        let lent = self.timers.as_ref().context("it is not to be sampled")?.lend_outbox(program);
+        let (file, arena_bytes) = lent.inspect_err(|error| {
+            log.add(pid, EngineEvent::Noted(Note::NoOutbox(Cause::of(error))));
+        })?;
+        let reply = abi::Reply { arena_bytes, ..abi::Reply::default() };
+        Ok(self.socket.answer(question, reply, Some(file.as_fd()))?)
+    }
+
     fn on_stubs(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
         let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
         let (stubs, file) =
@@ -335,7 +364,13 @@ impl LaunchedAgents {
         let before = arena.snapshot(question.request.snapshot);
         let space = Arc::new(Space::read(tid, &self.files)?);
         // dlmopen loads another libc, and so does a static program's dlopen.
-        let plan = hooks::plan(&space, &before, &mut arena.thunks);
+        let plan = hooks::plan(&space, &before, &mut arena.thunks, arena.has_timers);
+        let mut new = space.mappings().filter(|mapping| arena.has_timers && !before.has(mapping));
+        let ruled_out =
+            new.find_map(|new| Some((new.code.name(), timers::ruled_out_by(&new.code)?)));
+        drop(new);
+        ruled_out.inspect(|&(name, why)| log.not_sampled(name, why));
+        let stops_timers = (ruled_out.is_some() || plan.is_err() && arena.has_timers).into();
         self.patch(&question, tid, plan, log);
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };
@@ -343,7 +378,8 @@ impl LaunchedAgents {
         let (pid, time) = (question.pid, sys::now());
         let layout = self.prepare_stubs((pid, tid), number, &space, &before, log);
         let has_patches = self.delegated.contains_key(&pid).into();
-        let reply = abi::Reply { snapshot, layout, has_patches, ..abi::Reply::default() };
+        let reply =
+            abi::Reply { snapshot, layout, has_patches, stops_timers, ..abi::Reply::default() };
         // This fails unless the agent has waited all along.
         self.socket.answer(question, reply, None)?;
         log.add_at(time, pid, EngineEvent::Mapped(space));

@@ -12,6 +12,7 @@ mod socket;
 mod spares;
 mod stubs;
 mod tables;
+pub mod timers;
 mod trampoline;
 mod unwinders;
 

@@ -13,7 +13,7 @@ use crate::count::Log;
 use crate::elf::Linking;
 use crate::instrument::abi::{Originals, StubFile, StubLayout};
 use crate::instrument::agent::{self, symbols};
-use crate::instrument::stubs::{Plan, Plans, Purpose, Stubs, Wanted, served_by};
+use crate::instrument::stubs::{Plan, Plans, Stubs, Wanted, served_by};
 use crate::profile::ElfAddr;
 use crate::replay::{Cause, EngineEvent, Gap};
 use crate::sys;

@@ -22,7 +22,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use load::{Stubs, served_by};
-pub use plan::{Plan, Purpose, Wanted};
+pub use plan::{Plan, Wanted};
 pub use returns::{End, ends_of_calls};
 pub use timers::Reach;
 

@@ -81,7 +81,7 @@ fn only_system_calls_that_may_make_a_task_are_births() {
         ("mov $0x050f, %eax; ret", false),
     ] {
         let (plan, _) = Plan::of(&library(&[("f", code)]), Wanted::None).unwrap();
-        assert_eq!(plan.has(Purpose::Birth), is_birth, "{code}");
+        assert_eq!(plan.has_births, is_birth, "{code}");
     }
 }
 

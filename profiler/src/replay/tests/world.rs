@@ -103,6 +103,10 @@ impl Host for Machine {
         Vec::new()
     }
 
+    fn mappings(&self, _: u32) -> Option<crate::target::space::Space> {
+        None
+    }
+
     fn wants(&self, _: u32, _: &str) -> bool {
         true
     }
@@ -330,7 +334,7 @@ impl World {
         child.has_probes &= self.inherits_probes;
         child.is_probed &= self.inherits_probes;
         self.tasks.insert(pid, child);
-        self.record(pid, PerfEvent::Born { parent_pid: parent, parent_tid: parent });
+        self.record(pid, PerfEvent::Born { parent_pid: parent, parent_tid: parent, arena: None });
     }
 
     fn collect(&mut self, only: Option<u32>) {

@@ -1,0 +1,328 @@
+//! Standing in front of the program's signal handlers, so that they notice nothing of the timers.
+//!
+//! Our handler blocks nothing. If it did, the kernel would wake another thread for a signal that comes at the same
+//! tick, such as the program's own `SIGPROF`. So the program's signals can arrive on top of ours, and on our
+//! stack. The kernel has `arcprof_on_signal` for every handler, and that moves each frame to where it would
+//! have been, with the registers that it would have had.
+
+use core::ptr::null;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crate::abi::{self, RT_SIGACTION, SIGALTSTACK};
+use crate::sample_abi::Obstacle;
+use crate::signal_frame::{Frame, RED_ZONE, Registers, TIMER_SIGNAL};
+use crate::threads::{Stack, Thread, is_on};
+use crate::{restart, sampling, sys};
+
+unsafe extern "C" {
+    static arcprof_signal_return: u8;
+}
+
+const SIG_IGN: usize = 1;
+const SA_SIGINFO: usize = 4;
+const SA_RESTORER: usize = 0x0400_0000;
+const SA_ONSTACK: usize = 0x0800_0000;
+const SA_RESTART: usize = 0x1000_0000;
+const SA_NODEFER: usize = 0x4000_0000;
+const MASK_BYTES: usize = 8;
+
+/// Taking a sample uses less stack than this, and a signal's frame more.
+const SAMPLING_BYTES: usize = 1024;
+
+/// The kernel's `struct sigaction`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Action {
+    handler: usize,
+    flags: usize,
+    restorer: usize,
+    mask: u64,
+}
+
+/// A handler of the program's, and some of its flags in the bits that no address has.
+#[derive(Clone, Copy)]
+struct Handler(usize);
+
+/// By signal. Each is stored before the kernel is told, and stays when the signal is later ignored.
+static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
+/// The program knows of our stacks, and its handlers are to run on them.
+static IS_EXPOSED: AtomicBool = AtomicBool::new(false);
+
+impl Handler {
+    const FLAGS: [usize; 3] = [SA_SIGINFO, SA_ONSTACK, SA_RESTART];
+    const FIRST_FLAG: usize = 61;
+
+    fn new(action: &Action) -> Handler {
+        let mut word = action.handler;
+        for (index, flag) in Handler::FLAGS.into_iter().enumerate() {
+            word |= usize::from(action.flags & flag != 0) << (Handler::FIRST_FLAG + index);
+        }
+        Handler(word)
+    }
+
+    fn of(number: usize) -> Handler {
+        Handler(HANDLERS.get(number).map_or(0, |handler| handler.load(SeqCst)))
+    }
+
+    fn address(self) -> usize {
+        self.0 & ((1 << Handler::FIRST_FLAG) - 1)
+    }
+
+    fn flags(self) -> usize {
+        let mut flags = 0;
+        for (index, flag) in Handler::FLAGS.into_iter().enumerate() {
+            flags |= flag * (self.0 >> (Handler::FIRST_FLAG + index) & 1);
+        }
+        flags
+    }
+}
+
+fn entry() -> usize {
+    let address;
+    // SAFETY: it only computes an address. The compiler would compare with a slot of the GOT, which nobody fills.
+    unsafe {
+        core::arch::asm!("lea {}, [rip + arcprof_on_signal]", out(reg) address, options(pure, nomem, nostack, preserves_flags));
+    }
+    address
+}
+
+/// Takes the timers' signal, in a new program.
+pub fn open() -> Option<()> {
+    let flags = SA_SIGINFO | SA_RESTORER | SA_ONSTACK | SA_RESTART | SA_NODEFER;
+    let restorer = &raw const arcprof_signal_return as usize;
+    let (ours, mut old) =
+        (Action { handler: entry(), flags, restorer, mask: 0 }, Action::default());
+    let arguments = [TIMER_SIGNAL, &raw const ours as usize, &raw mut old as usize, MASK_BYTES];
+    // SAFETY: these are two actions.
+    unsafe { sys::persist(RT_SIGACTION as usize, arguments) }?;
+    HANDLERS[TIMER_SIGNAL].store(Handler::new(&old).0, SeqCst);
+    Some(())
+}
+
+/// Stops the timers of a process that will no longer go through our hooks for all its signals.
+pub fn expose(obstacle: Option<Obstacle>) {
+    sampling::stop(obstacle);
+    IS_EXPOSED.store(true, SeqCst);
+}
+
+/// Makes an `rt_sigaction` in the program's place, unless that is better left to the kernel.
+///
+/// # Safety
+/// The arguments must be the program's own.
+#[inline(never)]
+pub unsafe fn set_action(&[number, new, old, mask_bytes, ..]: &[usize; 6]) -> Option<isize> {
+    let number = number as u32 as usize;
+    let home = HANDLERS.get(number).filter(|_| mask_bytes == MASK_BYTES)?;
+    let asked = match new {
+        0 => None,
+        // SAFETY: the kernel would read it too.
+        _ => Some(*unsafe { sys::borrow::<Action>(new, 1) }?.first()?),
+    };
+    let (mut before, mut given) = (Handler::of(number), asked);
+    let is_taken = |action: &Action| {
+        // The program may have read our entry by a raw system call.
+        let is_handler = action.handler > SIG_IGN && action.handler != entry();
+        (is_handler || number == TIMER_SIGNAL) && sampling::is_own_memory()
+    };
+    if let Some(action) = asked.filter(is_taken) {
+        before = Handler(home.swap(Handler::new(&action).0, SeqCst));
+        let ours = Action { handler: entry(), flags: action.flags | SA_SIGINFO, ..action };
+        given = (number != TIMER_SIGNAL).then_some(ours);
+    }
+    let given = given.as_ref().map_or(0, |action| &raw const *action as usize);
+    // SAFETY: the kernel checks `old`, and has then filled it in.
+    unsafe {
+        let result = sys::call_for_program(RT_SIGACTION as usize, [number, given, old, MASK_BYTES]);
+        if result == 0 && old != 0 {
+            let mut action = (old as *const Action).read_unaligned();
+            if action.handler == entry() {
+                action.handler = before.address();
+                action.flags = action.flags & !SA_SIGINFO | before.flags() & SA_SIGINFO;
+                (old as *mut Action).write_unaligned(action);
+            }
+        }
+        Some(result)
+    }
+}
+
+/// Makes a `sigaltstack` in the program's place, unless that is better left to the kernel.
+///
+/// # Safety
+/// The arguments must be the program's own.
+#[inline(never)]
+pub unsafe fn set_stack(&[new, old, ..]: &[usize; 6]) -> Option<isize> {
+    let for_program = |new: usize, old: usize| {
+        // SAFETY: the kernel checks both.
+        unsafe { sys::call_for_program(SIGALTSTACK as usize, [new, old]) }
+    };
+    let mut current = Stack::NONE;
+    for_program(0, &raw mut current as usize);
+    let thread = current.owner().filter(|_| !IS_EXPOSED.load(Relaxed))?;
+    let stack_pointer = &raw const current as usize;
+    let before = thread.asked(stack_pointer);
+    let mut result = 0;
+    if new != 0 {
+        // SAFETY: the kernel would read it too.
+        let asked = *unsafe { sys::borrow::<Stack>(new, 1) }?.first()?;
+        let noted = sampling::is_own_memory().then(|| thread.ask_for(asked, stack_pointer));
+        result = noted.flatten().unwrap_or_else(|| {
+            sampling::give_up_thread();
+            for_program(new, 0)
+        });
+    }
+    if result == 0 && old != 0 {
+        result = for_program(0, old);
+        if result == 0 {
+            // SAFETY: the kernel has just written one there.
+            unsafe { (old as *mut Stack).write_unaligned(before) };
+        }
+    }
+    Some(result)
+}
+
+/// The frame of the signal whose handler was about to begin, if that is what these registers are of.
+fn frame_under(registers: &Registers) -> Option<&'static Frame> {
+    let is_delivered = registers.rip == entry() && registers.rdx == registers.rsp + 8;
+    // SAFETY: the kernel enters a handler with its stack pointer at the frame.
+    is_delivered.then(|| unsafe { &*(registers.rsp as *const Frame) })
+}
+
+fn sample(timer: &Frame, thread: &Thread) {
+    let mut registers = &timer.registers;
+    while let Some(earlier) = frame_under(registers) {
+        registers = &earlier.registers;
+    }
+    if !is_on(&thread.own_stack(), registers.rsp) {
+        sampling::take(timer, registers, thread);
+    }
+}
+
+/// The frame of the timer's signal whose handler this one has interrupted.
+fn interrupted_timer(frame: &Frame, thread: &Thread) -> Option<&'static Frame> {
+    let first = frame.place_below(thread.own_stack().end);
+    // The handler's last instructions have taken the return address off the frame.
+    let is_in_first = (first - SAMPLING_BYTES..=first + 8).contains(&frame.registers.rsp);
+    // SAFETY: the thread was using our stack, whose first frame is always there.
+    let first = is_in_first.then(|| unsafe { &*(first as *const Frame) });
+    frame_under(&frame.registers).or(first).filter(|earlier| earlier.is_of_timer())
+}
+
+/// Whether the program has a handler that we don't stand in front of, and so would not know to have run.
+fn has_raw_handler() -> bool {
+    (1..HANDLERS.len()).any(|number| {
+        let mut action = Action::default();
+        let arguments = [number, 0, &raw mut action as usize, MASK_BYTES];
+        // SAFETY: the kernel writes one action.
+        let result = unsafe { sys::call(RT_SIGACTION as usize, arguments) };
+        result != 0 || action.handler > SIG_IGN && action.handler != entry()
+    })
+}
+
+/// For a timer's signal that has come alone.
+#[inline(never)]
+fn on_timer(timer: &mut Frame, thread: &Thread) {
+    sample(timer, thread);
+    let registers = &mut timer.registers;
+    let Some(number) = restart::number_of_sleep(registers) else { return };
+    if number == abi::IO_URING_ENTER {
+        sampling::stop(Some(Obstacle::IoUring));
+    }
+    // A tick can also meet a thread as it returns from a handler, to a call that has failed for that one.
+    if restart::has_failed(registers)
+        && thread.interrupted_at.load(Relaxed) != registers.rip
+        && !has_raw_handler()
+    {
+        restart::repeat(registers, number);
+    }
+}
+
+/// Moves a frame that is on our stack to where it would be without us, and returns it. Any frames under it whose
+/// handlers have yet to begin are moved first.
+fn settle<'a>(frame: &'a Frame, thread: &Thread) -> &'a Frame {
+    let (ours, flags) = (thread.own_stack(), Handler::of(frame.details.number as usize).flags());
+    if !ours.contains(&frame.address()) {
+        return frame;
+    }
+    let mut context = frame;
+    while let Some(timer) = interrupted_timer(context, thread) {
+        sample(timer, thread);
+        context = timer;
+    }
+    let earlier = frame_under(&context.registers).map(|earlier| settle(earlier, thread));
+    let stack_pointer = earlier.map_or(context.registers.rsp, Frame::address);
+
+    let asked = thread.asked_stack();
+    let enters = flags & SA_ONSTACK != 0 && !asked.is_empty() && !is_on(&asked, stack_pointer);
+    let top = if enters { asked.end } else { stack_pointer.wrapping_sub(RED_ZONE) };
+    let place = context.place_below(top);
+    // The kernel would kill the process for a frame that overflows the alternate stack.
+    let overflows = (enters || is_on(&asked, stack_pointer)) && !is_on(&asked, place);
+    if is_on(&ours, stack_pointer) || overflows {
+        return frame;
+    }
+    // SAFETY: that is where the kernel would have put it.
+    let moved = unsafe { context.copy_to(place, frame) };
+    if let Some(earlier) = earlier {
+        moved.registers.rsp = earlier.address();
+        moved.registers.rsi = &raw const earlier.details as usize;
+        moved.registers.rdx = &raw const earlier.context_flags as usize;
+    } else if context.is_of_timer() && flags & SA_RESTART == 0 {
+        restart::interrupt(&mut moved.registers);
+    }
+    moved
+}
+
+/// Someone else has sent the timers' signal, and the process has no handler for it.
+fn die() {
+    let default = Action::default();
+    // SAFETY: that is an action.
+    unsafe {
+        sys::call(
+            RT_SIGACTION as usize,
+            [TIMER_SIGNAL, &raw const default as usize, 0, MASK_BYTES],
+        );
+        sys::call(sys::TGKILL, [sys::getpid() as usize, sys::gettid() as usize, TIMER_SIGNAL]);
+    }
+}
+
+/// How `signals.s` goes on.
+#[repr(C)]
+pub struct Delivery {
+    /// 0 if there is nothing more to do.
+    handler: usize,
+    /// Null if the handler is to run where we are.
+    frame: *const Frame,
+}
+
+/// `context` is a handler's third argument, and `frame` its first stack pointer.
+///
+/// # Safety
+/// They must be.
+pub unsafe extern "C" fn deliver(number: u32, frame: *mut Frame, context: usize) -> Delivery {
+    let handler = Handler::of(number as usize).address();
+    let mut delivery =
+        Delivery { handler: if handler > SIG_IGN { handler } else { 0 }, frame: null() };
+    // Otherwise it was not the kernel that called, but a handler which was installed in our place.
+    if context != frame as usize + 8 {
+        return delivery;
+    }
+    // SAFETY: the caller vouches for it.
+    let frame = unsafe { &mut *frame };
+    match (frame.is_of_timer(), frame.stack.owner()) {
+        (true, thread) => {
+            thread.map_or_else(sampling::give_up_thread, |thread| on_timer(frame, thread));
+            delivery.handler = 0;
+        }
+        (false, _) if handler == 0 => die(),
+        (false, Some(thread)) if delivery.handler != 0 && !IS_EXPOSED.load(Relaxed) => {
+            let frame = settle(frame, thread);
+            if restart::has_failed(&frame.registers) {
+                thread.interrupted_at.store(frame.registers.rip, Relaxed);
+            }
+            delivery.frame = frame;
+        }
+        (false, _) => {}
+    }
+    delivery
+}
