@@ -108,3 +108,38 @@ fn a_killed_arcprof_leaves_a_checkpoint_and_a_working_program() {
         assert_says(&report.notes(), "checkpoint");
     }
 }
+
+#[test]
+fn every_view_names_the_signal_or_the_status_that_ended_the_command() {
+    let folder = folder();
+    folder.build("calls", "");
+    for (name, ending, status, words) in [
+        ("crash", "kill -SEGV $$", 139, "The command was killed by SIGSEGV."),
+        ("like", "exit 139", 139, "The command ended with status 139."),
+        ("nameless", "kill -40 $$", 168, "The command was killed by signal 40."),
+    ] {
+        let command = format!("sh -c 'ulimit -c 0; ./calls 9; {ending}'");
+        let ran = folder.attempt(&format!("arcprof record -o {name}.arcprof {command}"));
+        assert_eq!(ran.status, status);
+        assert_says(&ran.err, words);
+        for view in [
+            "report",
+            "report --format tree",
+            "report --format dot",
+            "report --format flamegraph",
+            "annotate leaf",
+            "export --format callgrind",
+        ] {
+            assert_says(&folder.run(&format!("arcprof {view} {name}.arcprof")).out, words);
+        }
+    }
+    assert_eq!(folder.report("crash.arcprof").json["runs"][0]["signal"], "SIGSEGV");
+    assert!(folder.report("like.arcprof").json["runs"][0]["signal"].is_null());
+
+    assert!(!folder.run("arcprof record -o good.arcprof ./calls 9").err.contains("Failed"));
+    folder.run("arcprof merge -o sum good.arcprof crash.arcprof like.arcprof");
+    assert_says(
+        &folder.run("arcprof report sum").out,
+        "2 of these 3 runs failed: 1 killed by SIGSEGV, 1 ended with status 139.",
+    );
+}

@@ -6,7 +6,7 @@ pub mod pprof;
 pub mod speedscope;
 
 use crate::analysis::{Metric, functions_at};
-use crate::profile::{Profile, Stack};
+use crate::profile::{Profile, Stack, describe_failures};
 
 /// The caller of a stack whose outermost frames are missing.
 const TRUNCATED: &str = "[truncated]";
@@ -78,6 +78,8 @@ pub fn notes(profile: &Profile) -> Vec<String> {
         (lost_samples, "Some samples were lost, and their time is in no function."),
     ];
     let losses = losses.into_iter().filter(|loss| loss.0).map(|loss| loss.1.to_owned());
-    let notes = losses.chain(runs.flat_map(|run| run.notes.iter().cloned()));
+    let failed = describe_failures(runs.clone());
+    let notes =
+        failed.into_iter().chain(losses).chain(runs.flat_map(|run| run.notes.iter().cloned()));
     indexmap::IndexSet::<_>::from_iter(notes).into_iter().collect()
 }

@@ -111,6 +111,7 @@ messages! {
         has_waits: bool = (bool, tag = "17"),
         timed: Vec<String> = (string, repeated, tag = "18"),
         late_readings: Vec<u8> = (bytes = "vec", tag = "19"),
+        signal: Option<u32> = (uint32, optional, tag = "20"),
     }
     Module {
         path: String = (string, tag = "1"),

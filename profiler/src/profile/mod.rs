@@ -6,6 +6,7 @@
 mod address;
 mod builder;
 mod choice;
+mod failure;
 #[cfg(test)]
 pub mod generate;
 mod identity;
@@ -19,6 +20,7 @@ mod validate;
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
 pub use choice::{Choice, CountedOnly};
+pub use failure::{describe_failures, signal_name};
 pub use merge::Merger;
 pub use series::Series;
 pub use text::printable;
@@ -98,6 +100,8 @@ pub struct Run {
     pub frequency: u32,
     /// As a shell reports it. `None` in a checkpoint.
     pub exit_status: Option<u32>,
+    /// The signal that killed the command. Older profiles have only the status.
+    pub signal: Option<u32>,
     /// CPU time that the kernel accounted to the run, but that no thread is known to have used.
     pub other_cpu_ns: u64,
     pub lost_samples: u64,

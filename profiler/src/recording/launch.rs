@@ -21,7 +21,7 @@ use crate::sample::{self, Sampler};
 use crate::sys::account::Account;
 use crate::sys::signals::Signals;
 use crate::sys::spawn::{self, Child};
-use crate::sys::wait::{Change, next_change};
+use crate::sys::wait::{Change, Ending, next_change};
 use crate::sys::{self, OrLog};
 use crate::target::command::{CannotRun, Command, Program};
 use crate::target::files::Files;
@@ -188,9 +188,10 @@ impl Launch {
         true
     }
 
-    fn draft(&mut self, exit_status: Option<u32>, note: Option<Note>) -> Draft {
+    fn draft(&mut self, ending: Option<Ending>, note: Option<Note>) -> Draft {
         let mut measurements = self.recorder.measure(false);
-        measurements.run.exit_status = exit_status;
+        measurements.run.exit_status = ending.map(|ending| ending.status);
+        measurements.run.signal = ending.and_then(|ending| ending.signal);
         self.recorder.draft(measurements, note)
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::words::{grouped, percent, quantity};
 use crate::analysis::{Totals, Waited};
-use crate::profile::{Profile, Run, printable};
+use crate::profile::{Profile, Run, describe_failures, printable};
 
 /// Writes `text` beside `heading`, wrapped to the width.
 pub fn write_fact(out: &mut dyn Write, width: usize, heading: &str, text: &str) -> io::Result<()> {
@@ -26,7 +26,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile, all: &Totals, width: usize)
 /// Each fact, after its heading.
 pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
     let overview = Overview { profile, all };
-    let mut facts = vec![("CPU time", overview.cpu())];
+    let mut facts = Vec::from_iter(describe_failures(overview.runs()).map(|text| ("Failed", text)));
+    facts.push(("CPU time", overview.cpu()));
     facts.extend(all.waited.map(|waited| ("Waiting", overview.waiting(waited))));
     facts.extend([("Calls", overview.calls()), ("Samples", overview.samples())]);
     if all.samples > 0 && !all.is_estimated || all.overhead_seconds > 0.0 {
@@ -57,7 +58,8 @@ pub fn warnings(profile: &Profile, all: &Totals) -> Vec<String> {
     let unsampled = (all.unsampled_seconds > 0.05 * all.cpu_seconds.max(1.0)).then(|| {
         format!("No sample saw {} of the CPU time.", overview.share(all.unsampled_seconds))
     });
-    lost.into_iter().chain(unsampled).chain(overview.notes()).collect()
+    let failed = describe_failures(overview.runs());
+    failed.into_iter().chain(lost).chain(unsampled).chain(overview.notes()).collect()
 }
 
 struct Overview<'a> {

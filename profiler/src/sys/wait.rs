@@ -4,9 +4,15 @@ use std::io;
 
 use super::check;
 
+#[derive(Clone, Copy)]
+pub struct Ending {
+    /// As a shell would report it.
+    pub status: u32,
+    pub signal: Option<u32>,
+}
+
 pub enum Change {
-    /// With the status that a shell would report.
-    Ended(u32),
+    Ended(Ending),
     Stopped,
     /// A tracee has stopped. `event` is a `PTRACE_EVENT`, or 0.
     Trapped {
@@ -38,8 +44,10 @@ pub fn next_change() -> io::Result<Option<(u32, Change)>> {
     }
     let (pid, status) = fields(&info);
     let change = match info.si_code {
-        libc::CLD_EXITED => Change::Ended(status as u32),
-        libc::CLD_KILLED | libc::CLD_DUMPED => Change::Ended(128 + status as u32),
+        libc::CLD_EXITED => Change::Ended(Ending { status: status as u32, signal: None }),
+        libc::CLD_KILLED | libc::CLD_DUMPED => {
+            Change::Ended(Ending { status: 128 + status as u32, signal: Some(status as u32) })
+        }
         libc::CLD_TRAPPED => Change::Trapped { signal: status & 0xff, event: status >> 8 },
         _ => Change::Stopped,
     };

@@ -6,11 +6,12 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 
 use crate::sys::OrLog;
 use crate::sys::signals::{self, Witness};
+use crate::sys::wait::Ending;
 
 pub struct Job {
     pub pid: u32,
-    /// As a shell reports it, once the program has ended.
-    pub status: Option<u32>,
+    /// Once the program has ended.
+    pub status: Option<Ending>,
     witness: Option<Witness>,
     /// The terminal has asked the job to stop.
     suspending: bool,
@@ -63,7 +64,7 @@ impl Job {
         }
     }
 
-    pub fn on_end(&mut self, pid: u32, status: u32) {
+    pub fn on_end(&mut self, pid: u32, status: Ending) {
         self.witness.take_if(|witness| witness.pid() == pid);
         if pid == self.pid && self.status.is_none() {
             self.status = Some(status);

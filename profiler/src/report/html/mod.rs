@@ -31,7 +31,7 @@ use super::source::Sources;
 use super::words::abridge;
 use crate::analysis::HIDDEN;
 use crate::analysis::tree::Step;
-use crate::profile::{FunctionId, Module, Run, printable};
+use crate::profile::{FunctionId, Module, Run, printable, signal_name};
 
 /// The most processes, or threads, or names of either, to choose from.
 const CHOICES: usize = 100;
@@ -123,6 +123,7 @@ fn describe_run(run: &Run) -> Value {
         "started": run.started_unix_ns / 1_000_000,
         "wall": run.wall_ns as f64 / 1e9,
         "status": run.exit_status,
+        "signal": run.signal.map(signal_name),
     })
 }
 

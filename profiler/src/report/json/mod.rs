@@ -12,7 +12,7 @@ pub(super) use when::{Percentiles, WindowRow};
 use super::View;
 use crate::analysis::latency::Latency;
 use crate::analysis::{FunctionTotals, Metric, Selection, Split, Totals};
-use crate::profile::{Module, Profile, Run};
+use crate::profile::{Module, Profile, Run, signal_name};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -120,6 +120,7 @@ struct RunRow<'a> {
     engines: &'a [String],
     frequency: u32,
     exit_status: Option<u32>,
+    signal: Option<String>,
     counted_only: &'a [String],
     slice_seconds: Option<f64>,
     has_waits: bool,
@@ -137,6 +138,7 @@ impl<'a> RunRow<'a> {
             engines: &run.engines,
             frequency: run.frequency,
             exit_status: run.exit_status,
+            signal: run.signal.map(signal_name),
             counted_only: &run.chosen,
             slice_seconds: (run.slice_ns > 0).then(|| seconds(run.slice_ns)),
             has_waits: run.has_waits,

@@ -44,6 +44,7 @@ import { byId, sure } from "#dom";
  *   files: { path: string, warning: string | null, lines: Record<number, string> }[],
  *   runs: {
  *     command: string, host: string, started: number, wall: number, status: number | null,
+ *     signal: string | null,
  *   }[],
  *   moreRuns: number, moreScopes: number, truncated: string, metric: string, hasWaits: boolean,
  *   inlines: boolean, isFiltered: boolean, started: number, slices: [start: number, end: number][],

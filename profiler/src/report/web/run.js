@@ -145,9 +145,9 @@ export function drawRun() {
     html("dt", {}, [term]),
     html("dd", {}, [text]),
   ]);
-  const runRows = profile.runs.map(({ command, host, started, wall, status }) => {
+  const runRows = profile.runs.map(({ command, host, started, wall, status, signal }) => {
     const date = started > 0 ? new Date(started).toISOString().slice(0, 19).replace("T", " ") : "–";
-    return [date, wall > 0 ? words.seconds(wall) : "–", `${status ?? "–"}`, host, command];
+    return [date, wall > 0 ? words.seconds(wall) : "–", `${signal ?? status ?? "–"}`, host, command];
   });
   const moduleRows = profile.modules.map((it) => [
     it.own ? "yes" : "no",
