@@ -2,6 +2,7 @@
 
 mod advice;
 mod exact;
+mod gmon;
 mod harmless;
 mod real;
 

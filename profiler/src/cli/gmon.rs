@@ -36,12 +36,14 @@ pub struct Prefixed {
     pub is_all: bool,
 }
 
-/// The first `-pg` program gets `path`. With `always`, the user has named that, and the command's
-/// own program gets it if there is none. The processes that are `apart` have files of their own.
+/// The `wanted` modules get a file each, and the first program among them gets `path`. With `always`, the user
+/// has named that, so every counted module gets a file, and some program gets `path` even if none is wanted.
+/// The processes that are `apart` have files of their own.
 pub fn files(
     profile: &Profile,
     path: &Path,
     always: bool,
+    wanted: &HashSet<ModuleId>,
     apart: &HashSet<ProcessId>,
 ) -> Vec<(ModuleId, PathBuf)> {
     let processes = |is_apart: bool| {
@@ -51,12 +53,15 @@ pub fn files(
     let modules = |is_apart| -> HashSet<&ModuleId> {
         processes(is_apart).flat_map(|it| it.executables.iter().chain(&it.counted)).collect()
     };
-    let mut programs = processes(false).flat_map(|it| &it.executables).copied();
-    let main =
-        programs.find(|&id| profile[id].instrumented).or(profile.program().filter(|_| always));
+    let programs = || processes(false).flat_map(|process| &process.executables).copied();
+    let mut main = programs().find(|id| wanted.contains(id));
+    if always && main.is_none() {
+        main = programs().find(|&id| profile[id].instrumented).or(profile.program());
+    }
     let main = main.filter(|_| always || is_taken(profile, path) != Some(true));
     let mut files =
         file_names(profile, main, path, |module| module.name().into(), Numbering::InOrder);
+    files.retain(|(id, _)| always || wanted.contains(id));
     let (theirs, others) = (modules(true), modules(false));
     files.retain(|(id, _)| others.contains(id) || !theirs.contains(id));
     files
@@ -87,16 +92,19 @@ fn prefix_of(
     inherited.unwrap_or_else(|| std::env::var_os(VARIABLE))
 }
 
-/// Writes `PREFIX.PID` for each process of a `-pg` program that has `GMON_OUT_PREFIX`, as glibc does.
-pub fn write_by_prefix(profile: &Profile, seen: &GmonPrefixes) -> Prefixed {
+/// Writes `PREFIX.PID` for each process of a `wanted` program that has `GMON_OUT_PREFIX`, as glibc does.
+pub fn write_by_prefix(
+    profile: &Profile,
+    wanted: &HashSet<ModuleId>,
+    seen: &GmonPrefixes,
+) -> Prefixed {
     let parents = profile.processes.iter().map(|it| (it.pid, it.parent_pid)).collect();
     let programs: HashSet<_> = profile.processes.iter().flat_map(|it| &it.executables).collect();
     let (mut share, mut files, mut is_all) = (None, Vec::new(), true);
     let (mut processes, mut failure) = (HashSet::new(), None);
     for (index, process) in profile.processes.iter().enumerate() {
         let mut own = process.executables.iter().rev().chain(&process.counted).copied();
-        let Some(program) = own.find(|id| profile[*id].instrumented && programs.contains(id))
-        else {
+        let Some(program) = own.find(|id| wanted.contains(id) && programs.contains(id)) else {
             continue;
         };
         let Some(mut path) = prefix_of(process, seen, &parents) else {

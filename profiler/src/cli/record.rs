@@ -19,7 +19,7 @@ use crate::count::Engine;
 use crate::format::gmon::Gmon;
 use crate::format::native;
 use crate::profile::{ModuleId, ProcessId, Profile, printable};
-use crate::recording::{Attachment, Launch, Options, Span, Targets};
+use crate::recording::{Attachment, GmonModules, Launch, Options, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
 use crate::sys;
@@ -204,16 +204,22 @@ impl Destination {
     }
 
     /// `prefixes` are those of a launched command.
-    fn finish(&self, profile: Profile, prefixes: Option<GmonPrefixes>) -> Result<u8> {
+    fn finish(
+        &self,
+        profile: Profile,
+        modules: &GmonModules,
+        prefixes: Option<GmonPrefixes>,
+    ) -> Result<u8> {
         profile.validate()?;
         let profile = &self.complete(profile);
         self.save(profile).map_err(|error| rescue(profile, &self.program, self.pid, error))?;
         let prefixes = prefixes.filter(|_| self.gmon.is_some() && !self.wants_gmon);
+        let wanted = modules.in_profile(profile);
         let follows_prefix = prefixes.is_some();
         let gmon::Prefixed { files: mut written, processes, is_all } =
-            prefixes.map(|it| gmon::write_by_prefix(profile, &it)).unwrap_or_default();
+            prefixes.map(|it| gmon::write_by_prefix(profile, &wanted, &it)).unwrap_or_default();
         if let Some(gmon) = self.gmon.as_ref().filter(|_| !is_all) {
-            let files = write_gmon(profile, gmon, self.wants_gmon, &processes)?;
+            let files = write_gmon(profile, gmon, self.wants_gmon, &wanted, &processes)?;
             if follows_prefix {
                 gmon::warn_of_own_prefix(profile, &files);
             }
@@ -227,7 +233,8 @@ impl Destination {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let modules = if arguments.count_all { vec!["*".into()] } else { arguments.count_in.clone() };
+    let mut modules = arguments.count_in.clone();
+    modules.extend(arguments.count_all.then(|| "*".into()));
     let options = Options {
         modules,
         waits: arguments.waits,
@@ -265,8 +272,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let timed = Arc::clone(&options.timed);
     let launch = Launch::prepare(arguments.command.clone(), account, options, arguments.keep_code)?;
     let destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
-    let prefixes = launch.gmon_prefixes();
-    let status = destination.finish(launch.run(destination.checkpoints())?, Some(prefixes))?;
+    let (modules, prefixes) = (launch.gmon_modules(), launch.gmon_prefixes());
+    let profile = launch.run(destination.checkpoints())?;
+    let status = destination.finish(profile, &modules, Some(prefixes))?;
     // The program's own failure comes first, and may be why its plugin or its child never ran.
     match timed.check_matched() {
         Err(error) if status == 0 => return Err(error),
@@ -299,7 +307,7 @@ fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
         bar.set_position(elapsed.as_millis() as u64);
     });
     bar.finish_and_clear();
-    destination.finish(profile?, None)
+    destination.finish(profile?, &attachment.gmon_modules(), None)
 }
 
 const GMON_OPTIONS: &str = "--gmon, or give --no-gmon";
@@ -324,9 +332,10 @@ fn write_gmon(
     profile: &Profile,
     main: &Output,
     always: bool,
+    wanted: &HashSet<ModuleId>,
     apart: &HashSet<ProcessId>,
 ) -> Result<Vec<(ModuleId, PathBuf)>> {
-    let mut files = gmon::files(profile, &main.path, always, apart);
+    let mut files = gmon::files(profile, &main.path, always, wanted, apart);
     files.retain(|(_, path)| *path == main.path || !main.is_stream());
     for (module, path) in &files {
         Output::check(path.clone(), GMON_OPTIONS)?

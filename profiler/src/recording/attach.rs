@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::draft::{Draft, with_checkpoints};
 use super::recorder::{Recorder, Subject};
-use super::{Options, TICK};
+use super::{GmonModules, Options, TICK};
 use crate::count::{AttachedCounters, Counters};
 use crate::profile::Profile;
 use crate::replay::{Cause, EngineEvent, Gap, Note, Scope, WHOLE_RUN};
@@ -161,6 +161,10 @@ impl Attachment {
         self.pids.iter().for_each(|&pid| self.recorder.clocks.look_at(pid));
         self.recorder.tick();
         true
+    }
+
+    pub fn gmon_modules(&self) -> GmonModules {
+        self.recorder.gmon_modules()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -122,6 +122,10 @@ impl Launch {
         self.child.pid
     }
 
+    pub fn gmon_modules(&self) -> super::GmonModules {
+        self.recorder.gmon_modules()
+    }
+
     /// These fill as the program runs.
     pub fn gmon_prefixes(&self) -> GmonPrefixes {
         self.recorder.counters.gmon_prefixes()

@@ -5,6 +5,7 @@ mod cpu;
 mod crosscheck;
 mod draft;
 mod fileless;
+mod gmon_modules;
 mod launch;
 mod machine;
 mod naming;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use attach::{Attachment, Targets};
 pub use draft::Draft;
+pub use gmon_modules::GmonModules;
 pub use launch::Launch;
 pub use machine::Machine;
 pub use span::Span;

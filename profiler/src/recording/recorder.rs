@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::cpu::Clocks;
 use super::schedule::Schedule;
-use super::{Draft, Options, crosscheck, notes};
+use super::{Draft, GmonModules, Options, crosscheck, notes};
 use crate::count::{Counters, Scan};
 use crate::instrument::FunctionFilter;
 use crate::profile::{NO_STACK, Run};
@@ -284,6 +284,10 @@ impl<C: Counters> Recorder<C> {
             self.begin_at(now);
         }
         measurements
+    }
+
+    pub fn gmon_modules(&self) -> GmonModules {
+        GmonModules::new(&self.options, &self.files)
     }
 
     pub fn draft(

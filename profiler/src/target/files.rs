@@ -111,6 +111,10 @@ impl Files {
         self.known().all[&id].clone()
     }
 
+    pub fn built_with_pg(&self) -> Vec<Code> {
+        self.known().all.values().filter(|code| code.instrumented).cloned().collect()
+    }
+
     pub fn open(&self, file: File, path: String) -> Result<Code> {
         let metadata = file.metadata()?;
         let mut known = self.known();
