@@ -1,5 +1,6 @@
 //! One recording's life, from a command or some running processes to a profile.
 
+mod advice;
 mod attach;
 mod cpu;
 mod crosscheck;

@@ -1,8 +1,7 @@
 //! The notes that follow from a recording as a whole.
 
-use super::Options;
+use super::{Options, advice};
 use crate::count::Engine;
-use crate::elf::Linking;
 use crate::profile::Choice;
 use crate::replay::{Cause, Gap, Measurements, Note, Scope};
 use crate::sample::{Losses, Reach};
@@ -54,28 +53,24 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
 
     let has_pg =
         images.iter().any(|code| code.instrumented) || processes.iter().any(|row| row.has_pg);
-    let program = processes.first().and_then(|row| row.executables.last());
-    let program = images.iter().find(|code| Some(&code.id) == program);
     let has_file = |pattern: &&String| {
         let choice = Choice::new(std::slice::from_ref(pattern));
         images.iter().any(|code| choice.has_module(&code.path))
     };
     let unmatched = Vec::from_iter(options.modules.iter().filter(|it| !has_file(it)).cloned());
-    let name = program.map_or("PROGRAM", |code| code.name()).into();
-    caveats.notes.extend(match program {
-        _ if run.calls_missing || engine == Engine::None => None,
-        _ if !unmatched.is_empty() => Some(Note::NoSuchModule(unmatched)),
-        _ if !run.chosen.is_empty() => run.engines.is_empty().then_some(Note::NothingChosen),
-        _ if has_pg || !run.timed.is_empty() => None,
-        Some(code) if code.linking == Linking::Static && !code.has_runtime() => {
-            Some(Note::StaticWithoutPg)
-        }
-        Some(code) if code.linking == Linking::Other && code.interpreter.is_some() => {
-            Some(Note::NotGlibc(name))
-        }
-        Some(code) if code.imports("__monstartup") => Some(Note::NopMcount(name)),
-        _ => Some(Note::WithoutPg(name)),
-    });
+    let why_uncounted = if run.calls_missing || engine == Engine::None {
+        None
+    } else if !unmatched.is_empty() {
+        Some(Note::NoSuchModule(unmatched))
+    } else if !run.chosen.is_empty() {
+        run.engines.is_empty().then_some(Note::NothingChosen)
+    } else if has_pg || !run.timed.is_empty() {
+        None
+    } else {
+        Some(advice::without_pg(measurements, images))
+    };
+    let Measurements { run, caveats, .. } = measurements;
+    caveats.notes.extend(why_uncounted);
     caveats.notes.extend((!run.chosen.is_empty()).then(|| Note::OnlyChosen(run.chosen.clone())));
     let demangled = |note| match note {
         Note::LateCallers(symbol) => Note::LateCallers(demangle(&symbol)),

@@ -92,9 +92,10 @@ pub enum Note {
     NothingChosen,
     /// The patterns of `--count-in` that no file has matched.
     NoSuchModule(Vec<String>),
-    StaticWithoutPg,
+    /// The names of the files that had the time.
+    WithoutPg(Vec<String>),
     /// Each has the name of the program.
-    WithoutPg(String),
+    StaticWithoutPg(String),
     NopMcount(String),
     NotGlibc(String),
     OnlyChosen(Vec<String>),

@@ -140,12 +140,13 @@ impl Display for Note {
                 wrong side of a pause. Calls are not affected.".into(),
             Note::NothingChosen => "No function that can be counted matches --count.".into(),
             Note::NoSuchModule(patterns) => format!("No program or library that ran matches --count-in {}.", patterns.join(" or ")),
-            Note::StaticWithoutPg => "Calls were not counted: the program is static, and was stripped. Keep its \
-                symbols or its debug file, and then give --count-all or build it with -pg.".into(),
-            Note::WithoutPg(name) => format!(
+            Note::StaticWithoutPg(name) => format!("Calls were not counted: {name} is static, and was stripped. Keep its \
+                symbols or its debug file, and then give --count-all or build it with -pg."),
+            Note::WithoutPg(names) => format!(
                 "Calls were not counted: nothing that ran was built with -pg. To count them with no rebuild, \
-                 have arcprof start the program with --count-in {name} or --count-all. For a running process, \
-                 give --count GLOB."
+                 have arcprof start the program with {} or --count-all. For a running process, \
+                 give --count GLOB.",
+                count_in(names)
             ),
             Note::NopMcount(name) => format!(
                 "Calls were not counted: {name} was linked with -pg, but none of its functions calls mcount, as \
@@ -209,4 +210,13 @@ impl Display for Note {
             ),
         })
     }
+}
+
+/// The options that choose these files, as they are typed.
+fn count_in(names: &[String]) -> String {
+    let mut options = Vec::new();
+    for name in names {
+        options.push(format!("--count-in {}", shlex::try_quote(name).unwrap_or_default()));
+    }
+    options.join(" ")
 }
