@@ -37,6 +37,20 @@ fn go_tool_pprof_fetches_the_coming_seconds() {
 }
 
 #[test]
+fn no_command_line_goes_out_over_http() {
+    let folder = with_programs();
+    let (daemon, address) = listening(&folder, "");
+    let fetch = format!("curl -sf --noproxy '*' '{address}/debug/pprof/profile?seconds=3'");
+    let mut fetch = Talk::start(&folder, &format!("{fetch} -o scrape"));
+    wait_until(|| status(&folder)["scrapes"] == 1);
+    folder.run("./calls 5 0 password");
+    assert_eq!(fetch.finish(), Some(0));
+    let sent = folder.run(&format!("gzip -dcf scrape; curl -sf --noproxy '*' {address}/metrics"));
+    assert!(sent.out.contains("leaf") && !sent.out.contains("password"));
+    assert_eq!(stop(&folder, daemon).json["threads"][0]["command"][3], "password");
+}
+
+#[test]
 fn a_scrape_of_1500_arcs_in_16_threads_fits_pyroscope_and_has_every_call() {
     let Some(go) = conda_tool("go") else { return };
     let folder = public_folder();

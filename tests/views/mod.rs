@@ -2,6 +2,7 @@
 
 mod annotate;
 mod browser;
+mod commands;
 mod diff;
 mod estimates;
 mod filters;

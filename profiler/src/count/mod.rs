@@ -13,6 +13,7 @@ use tracing::debug;
 pub use crate::replay::Engine;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Timed, WHOLE_RUN};
 use crate::sys::{self, OrLog};
+use crate::target::command_line::CommandLine;
 use crate::target::files::{Code, Files};
 use crate::target::process::{self, Status};
 
@@ -85,6 +86,9 @@ impl Log {
         let program = process::open_executable(pid, files).or_log("open a program");
         let name = Status::of(pid).map(|status| status.name().to_owned()).unwrap_or_default();
         self.add(pid, EngineEvent::Started(program.clone(), name));
+        if let Some(line) = CommandLine::at_start(pid) {
+            self.add(pid, EngineEvent::CommandLine(line));
+        }
         program
     }
 }

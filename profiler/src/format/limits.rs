@@ -26,6 +26,8 @@ const TABLES: [(&str, u64); 13] = [
 const RUNS: u64 = 1;
 const LOCATIONS: u64 = 5;
 const PROCESSES: u64 = 7;
+/// The tag of a word of a process's command.
+const WORD: u64 = 8;
 /// For the entries of all the lists within rows.
 const LISTS: (&str, u64) = ("entries in lists, such as lines", 100);
 
@@ -95,9 +97,11 @@ impl Census {
             count(rows, 1, table)?;
             match tag {
                 RUNS | LOCATIONS => each_field(row, |_, _| count(entries, 1, LISTS)),
-                // Its lists follow its name, and are of numbers that take a byte or more.
-                PROCESSES => each_field(row, |tag, list| {
-                    count(entries, if tag > 3 { list.limit() } else { 0 }, LISTS)
+                // Its lists follow its name. All but its command are of numbers that take a byte or more.
+                PROCESSES => each_field(row, |tag, list| match tag {
+                    ..=3 => Ok(()),
+                    WORD => count(entries, 1, LISTS),
+                    _ => count(entries, list.limit(), LISTS),
                 }),
                 _ => Ok(()),
             }

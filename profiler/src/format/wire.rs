@@ -150,6 +150,7 @@ messages! {
         counted: Vec<u32> = (uint32, repeated, tag = "5"),
         first_seen_unix_ns: u64 = (uint64, tag = "6"),
         parent_pid: u32 = (uint32, tag = "7"),
+        command: Vec<String> = (string, repeated, tag = "8"),
     }
     Thread {
         process: u32 = (uint32, tag = "1"),

@@ -135,6 +135,7 @@ pub fn import(gmon: &Gmon, program: &Program, mut run: Run) -> Result<Profile> {
             ..run
         }],
         processes: vec![Process {
+            command: Vec::new(),
             run: RunId(0),
             pid: 0,
             name: name.clone(),

@@ -110,6 +110,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     ..Run::default()
                 }],
                 processes: vec![Process {
+                    command: vec![name.clone(), String::new()],
                     run: RunId(0),
                     pid: 7,
                     name: name.clone(),
@@ -175,6 +176,7 @@ pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &
     code.finish(Profile {
         runs: vec![Run { started_unix_ns, ..Run::default() }],
         processes: vec![Process {
+            command: Vec::new(),
             run: RunId(0),
             pid: 7,
             name: "program".into(),

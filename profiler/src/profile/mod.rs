@@ -208,6 +208,8 @@ pub struct Process {
     pub first_seen_unix_ns: u64,
     /// The recorded process that forked it, or 0 if there is none or that is not known.
     pub parent_pid: u32,
+    /// Its arguments or its title, as last seen, or nothing. It can hold secrets, so no export has it.
+    pub command: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

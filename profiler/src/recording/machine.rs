@@ -8,8 +8,8 @@ use crate::count::{AttachedCounters, Counters};
 use crate::replay::{EngineEvent, Expected, ProcessRow, Scope};
 use crate::sample;
 use crate::target::files::{Code, Files};
-use crate::target::process;
 use crate::target::running::Running;
+use crate::target::{command_line, process};
 
 pub type Machine = Recorder<AttachedCounters>;
 
@@ -47,7 +47,9 @@ impl Machine {
     pub fn expect(&mut self, (pid, tid): (u32, u32), program: Code, path: String) -> Result<()> {
         let glibc = process::glibc_for(&program, tid, &self.files);
         let files = [&glibc[..], std::slice::from_ref(&program)].concat();
-        self.counters.log().add(pid, EngineEvent::Expected(Expected { program, path, glibc }));
+        let command = command_line::of_held_exec(tid).unwrap_or_default();
+        let expected = Expected { program, path, glibc, command };
+        self.counters.log().add(pid, EngineEvent::Expected(expected));
         self.follow(pid)?;
         self.counters.expect((pid, tid), &files)
     }

@@ -105,6 +105,7 @@ pub fn into_profile(
         first_seen_unix_ns: process.first_seen,
         parent_pid: process.parent_pid,
         name: process.name,
+        command: process.command.to_vec(),
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),
     });

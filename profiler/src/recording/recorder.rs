@@ -19,6 +19,7 @@ use crate::replay::{
 };
 use crate::sample::{Event, Losses, Mmap, PerfEvent, Sample, Sampler, WaitEvent};
 use crate::sys::{self, OrLog};
+use crate::target::command_line::CommandLine;
 use crate::target::files::{Code, Files};
 use crate::target::perf_map::{Exec, PerfMap};
 use crate::target::stack_watch::{Reading, StackWatch};
@@ -27,6 +28,7 @@ use crate::target::{asleep, process};
 /// How long after its timestamp a record may reach its ring.
 const SLACK_NS: u64 = 5_000_000;
 const PEEKS_IN_A_TICK: usize = 256;
+const COMMANDS_IN_A_TICK: usize = 64;
 
 /// Whether the daemon is to record this process, which runs the program at this path.
 pub type Wish = Arc<dyn Fn(u32, &str) -> bool + Send + Sync>;
@@ -194,6 +196,15 @@ impl<C: Counters> Recorder<C> {
         }
         self.replay(now - SLACK_NS, self.stopped);
         self.peek();
+        for pid in self.model.commands_due(now, COMMANDS_IN_A_TICK) {
+            self.read_command(pid);
+        }
+    }
+
+    pub(super) fn read_command(&mut self, pid: u32) {
+        if let Some(line) = CommandLine::of(pid) {
+            self.counters.log().add(pid, EngineEvent::CommandLine(line));
+        }
     }
 
     /// Reads the stacks of the sleeping threads that the kernel has given none for.
@@ -236,6 +247,7 @@ impl<C: Counters> Recorder<C> {
     /// Brings the model up to now, with every call. Returns all that has been lost.
     fn gather(&mut self) -> Losses {
         self.tick();
+        self.model.running_processes().into_iter().for_each(|pid| self.read_command(pid));
         let collected = sys::now();
         self.collect(Scan::All);
         self.sampler.iter().for_each(Sampler::survey_waits);

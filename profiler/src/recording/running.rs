@@ -44,6 +44,7 @@ impl Recorder<AttachedCounters> {
         // perf comes first, so that it reports whatever is mapped after our look.
         self.follow(pid)?;
         let note = self.counters.adopt(&Running::find(pid, &self.files)?, true)?;
+        self.read_command(pid);
         self.clocks.open(pid);
         Ok(note)
     }

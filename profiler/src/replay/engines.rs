@@ -22,7 +22,13 @@ impl Model {
             }
             EngineEvent::RecordsLost => self.on_lost_records(),
             EngineEvent::Confirmed(arena) => _ = self.state.confirmed_arenas.insert(arena),
-            EngineEvent::Counted(counts) => self.on_counts(pid, counts),
+            EngineEvent::Counted(counts) => {
+                if !counts.arcs.is_empty() {
+                    self.state.rereads.on_activity(pid, self.state.time);
+                }
+                self.on_counts(pid, counts)
+            }
+            EngineEvent::CommandLine(line) => self.on_command_line(pid, line),
             EngineEvent::AllRead => self.on_reading(),
             EngineEvent::Expected(expected) => {
                 self.process(pid).0.expected = Some(Arc::new(expected))

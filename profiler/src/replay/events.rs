@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Gap, Note};
 use crate::profile::RuntimeAddr;
+use crate::target::command_line::{CommandLine, Words};
 use crate::target::files::{Code, CodeId};
 use crate::target::space::{Place, Space};
 
@@ -117,6 +118,8 @@ pub struct Expected {
     pub program: Code,
     pub path: String,
     pub glibc: Vec<Code>,
+    /// Empty if the arguments of the exec could not be read.
+    pub command: Words,
 }
 
 pub enum EngineEvent {
@@ -125,6 +128,8 @@ pub enum EngineEvent {
     WillExec(Option<(Code, Option<Gap>)>),
     /// A launched process waits for us in a new program, and has this name.
     Started(Option<Code>, String),
+    /// What /proc has shown as its arguments or its title.
+    CommandLine(CommandLine),
     /// A launched process waits for us, and has these mappings.
     Mapped(Arc<Space>),
     /// A launched process has been given this arena, and every glibc in it has been patched.

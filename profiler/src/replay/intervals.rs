@@ -103,6 +103,7 @@ impl Model {
         // An ended process stays for one more cut, in which its last calls may come.
         state.processes.retain(|pid, _| !state.ended.contains(pid));
         state.families.retain(|pid| state.processes.contains_key(&pid));
+        state.rereads.retain(|pid| state.processes.contains_key(&pid));
         state.ended =
             state.processes.keys().copied().filter(|&pid| self.host.has_ended(pid)).collect();
         for (_, process) in state.processes.iter_mut().filter(|(pid, _)| state.ended.contains(pid))
@@ -117,8 +118,9 @@ impl Model {
         let (mut ids, rows) = (FxHashMap::default(), &mut self.measurements.processes);
         for (program, is_former) in present.map(|it| (it, false)).chain(former.map(|it| (it, true)))
         {
-            let ProcessRow { pid, name, path, first_seen, parent_pid, mut counted, .. } =
-                old.processes[program.row.index()].clone();
+            let ProcessRow {
+                pid, name, command, path, first_seen, parent_pid, mut counted, ..
+            } = old.processes[program.row.index()].clone();
             let executables = program.file.iter().map(|code| code.id).collect();
             // A program that has ended gets no new verdict, though its last calls may yet come.
             counted.retain(|_| is_former || state.ended.contains(&pid));
@@ -127,6 +129,7 @@ impl Model {
                 rows.push(ProcessRow {
                     pid,
                     name,
+                    command,
                     executables,
                     path,
                     first_seen,

@@ -26,6 +26,7 @@ impl Expected {
 impl Model {
     pub(super) fn on_perf_event(&mut self, Event { pid, tid, what, .. }: Event) {
         let is_known = self.state.processes.contains_key(&pid);
+        self.state.rereads.on_activity(pid, self.state.time);
         match what {
             PerfEvent::Born { parent_pid, parent_tid } => {
                 self.on_birth(pid, tid, parent_pid, parent_tid)
@@ -112,11 +113,12 @@ impl Model {
             let (process, row) = self.process(parent_pid);
             let (program, mut probes, path) =
                 (process.program.fork(), process.probes.clone(), row.path.clone());
+            let command = row.command.clone();
             probes.retain(|probe| probe.inheritance != Inheritance::None);
             let is_fragile = probes.iter().any(|probe| probe.inheritance == Inheritance::Fragile);
             self.begin_process(pid, Process { program, probes, ..Process::default() });
             let row = self.process(pid).1;
-            (row.path, row.parent_pid) = (path, parent_pid);
+            (row.path, row.parent_pid, row.command) = (path, parent_pid, command);
             if is_fragile {
                 self.state.families.on_birth(pid, parent_pid, parent_tid);
                 self.check_probes(pid);

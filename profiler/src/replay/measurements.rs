@@ -8,6 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::slices::{Axis, Sliced};
 use super::{Caveats, Engine, Gap, Timings};
 use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
+use crate::target::command_line::Words;
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
 
@@ -16,6 +17,7 @@ use crate::target::space::Place;
 pub struct ProcessRow {
     pub pid: u32,
     pub name: String,
+    pub command: Words,
     /// This stays the same from one cut to the next.
     pub first_seen: u64,
     pub parent_pid: u32,

@@ -6,6 +6,7 @@
 
 mod calls;
 mod caveats;
+mod commands;
 mod engines;
 mod events;
 mod families;
@@ -131,6 +132,7 @@ struct State {
     /// Some calls were named by perf's records.
     relies_on_records: bool,
     families: Families,
+    rereads: commands::Rereads,
     /// The latest thread to have each tid in each process.
     threads: FxHashMap<(ProcessId, u32), ThreadId>,
     running: BTreeSet<ThreadId>,
@@ -220,6 +222,7 @@ impl Model {
             ProcessRow { pid, executables, first_seen: self.state.time, ..ProcessRow::default() };
         self.measurements.processes.push(row);
         self.state.processes.insert(pid, process);
+        self.state.rereads.on_new_program(pid, self.state.time);
         self.thread(pid, pid);
     }
 
@@ -260,6 +263,7 @@ impl Model {
             self.end_process(pid);
             self.state.processes.insert(pid, next);
         }
+        self.reset_command(pid);
         self.follow_up(pid, FollowUp::Executed { time: self.state.time });
     }
 
@@ -280,6 +284,9 @@ impl Model {
             (Some(file.clone()), is_unwanted, false);
         row.executables.push(file.id);
         row.path = (!is_unwanted).then(|| path.into());
+        if let Some(expected) = expected.as_ref().filter(|_| row.command.is_empty()) {
+            row.command = Arc::clone(&expected.command);
+        }
         process.expected = expected;
     }
 

@@ -1,6 +1,7 @@
 //! Reports, for people and for scripts.
 
 pub mod annotate;
+mod commands;
 pub mod diff;
 pub mod dot;
 pub mod flamegraph;
@@ -20,6 +21,7 @@ pub mod words;
 
 use std::collections::BTreeSet;
 
+use commands::Commands;
 use indexmap::IndexSet;
 
 use crate::analysis::{Selection, Split, Totals};
@@ -64,10 +66,11 @@ impl View<'_> {
     }
 
     /// The title of the part of a split that has this thread.
-    fn title_of(&self, head: ThreadId, by: Split) -> String {
+    fn title_of(&self, head: ThreadId, by: Split, commands: &Commands) -> String {
         let thread = &self.profile[head];
         let process = &self.profile[thread.process];
-        let mut title = format!("Process {} ({})", process.pid, process.name);
+        let mut title =
+            format!("Process {} ({})", process.pid, commands.after(&process.name, process));
         if process.parent_pid != 0 {
             title += &format!(", child of {}", process.parent_pid);
         }
@@ -81,8 +84,9 @@ impl View<'_> {
     fn sections(&self) -> impl Iterator<Item = (String, Selection)> {
         let whole = || (format!("Profile of {}", self.command()), self.selection.clone());
         let parts = self.split.into_iter().flat_map(move |by| {
+            let commands = Commands::new(self.profile);
             let parts = self.selection.split(self.profile, by);
-            parts.map(move |(head, part)| (self.title_of(head, by), part))
+            parts.map(move |(head, part)| (self.title_of(head, by, &commands), part))
         });
         self.split.is_none().then(whole).into_iter().chain(parts)
     }

@@ -27,6 +27,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, all: &Totals, width: usize)
 pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
     let overview = Overview { profile, all };
     let mut facts = Vec::from_iter(describe_failures(overview.runs()).map(|text| ("Failed", text)));
+    facts.extend(overview.command().map(|command| ("Command", command)));
     facts.push(("CPU time", overview.cpu()));
     facts.extend(all.waited.map(|waited| ("Waiting", overview.waiting(waited))));
     facts.extend([("Calls", overview.calls()), ("Samples", overview.samples())]);
@@ -70,6 +71,15 @@ struct Overview<'a> {
 impl Overview<'_> {
     fn runs(&self) -> impl Iterator<Item = &Run> {
         self.all.runs.iter().map(|&id| &self.profile[id])
+    }
+
+    /// That of the only process, unless it is the one that the recording is named for.
+    fn command(&self) -> Option<String> {
+        let threads = self.all.threads.iter().filter(|_| self.all.process_count == 1);
+        let processes = threads.map(|row| &self.profile[self.profile[row.id].process]);
+        let newest = processes.max_by_key(|process| self.profile[process.run].started_unix_ns)?;
+        let is_news = newest.command != self.profile[newest.run].command;
+        (is_news && !newest.command.is_empty()).then(|| newest.command.join(" "))
     }
 
     fn own_cpu(&self) -> f64 {

@@ -28,6 +28,8 @@ pub struct Label<'a> {
     pub among: Option<(&'a Shortener<'a>, usize)>,
     /// Another function has the same name, and `after` tells them apart.
     pub has_namesake: bool,
+    /// Gives the words that end the row, for the columns that are left.
+    pub ending: Option<Box<dyn Fn(usize) -> String + 'a>>,
 }
 
 impl Label<'_> {
@@ -50,7 +52,12 @@ impl Label<'_> {
             Some((others, index)) => others.fit(index, room, self.has_namesake),
             None => shorten(&self.name, room),
         };
-        format!("{}{name}{after}", self.before)
+        let mut text = format!("{}{name}{after}", self.before);
+        if let Some(ending) = &self.ending {
+            text += " ";
+            text += &ending(room.saturating_sub(name.width() + 1).max(LEAST_ROOM));
+        }
+        text
     }
 }
 

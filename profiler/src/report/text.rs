@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
+use super::commands::Commands;
 use super::layout::{FAINT, Layout, STRONG, heat};
 use super::names::Names;
 use super::table::{Label, Table};
@@ -21,6 +22,7 @@ const FIRST_ROWS: usize = 10;
 
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) -> io::Result<()> {
     let (profile, names) = (view.profile, &Names::new(view.profile));
+    let commands = &Commands::new(profile);
     for (index, (title, selection)) in view.sections().enumerate() {
         if index > 0 {
             writeln!(out, "\n{}", "=".repeat(layout.width.min(80)))?;
@@ -33,7 +35,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) ->
             when.write_timeline(out)?;
         }
         when.write_latency(out)?;
-        Page { profile, totals, layout, names }.write(out)?;
+        Page { profile, totals, layout, names, commands }.write(out)?;
     }
     Ok(())
 }
@@ -43,6 +45,7 @@ struct Page<'a> {
     totals: &'a Totals,
     layout: Layout,
     names: &'a Names<'a>,
+    commands: &'a Commands<'a>,
 }
 
 impl<'a> Page<'a> {
@@ -250,6 +253,9 @@ impl<'a> Page<'a> {
                 label.name = "[calls not split by thread]".into();
             } else if thread.name != process.name {
                 label.after = format!(" ({})", process.name);
+            }
+            if thread.tid != 0 {
+                label.ending = Some(Box::new(|room| self.commands.difference(process, room)));
             }
             table.row(cells, label);
         }

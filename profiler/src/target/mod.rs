@@ -3,6 +3,7 @@
 pub mod asleep;
 pub mod claim;
 pub mod command;
+pub mod command_line;
 pub mod files;
 pub mod gmon_prefix;
 pub mod job;

@@ -30,6 +30,7 @@ impl Program {
     fn process(&mut self, name: &str) {
         let (run, pid, name) = (RunId(0), self.rows.processes.len() as u32 + 1, name.into());
         self.rows.processes.push(Process {
+            command: Vec::new(),
             run,
             pid,
             name,

@@ -9,6 +9,7 @@ use crate::analysis::Selection;
 use crate::analysis::latency::Latency;
 use crate::profile::{Process, Profile, ThreadId};
 use crate::report::View;
+use crate::report::commands::Commands;
 use crate::report::words::{quantity, seconds};
 
 pub struct Scope {
@@ -44,6 +45,7 @@ pub fn real(profile: &Profile, rows: &[ThreadId]) -> Vec<ThreadId> {
 /// The parts of one division, each with its name and its rows.
 fn divide(
     profile: &Profile,
+    commands: &Commands,
     all: &[ThreadId],
     by_thread: bool,
     by_name: bool,
@@ -57,10 +59,14 @@ fn divide(
         let thread = &profile[rows[rows.len() - 1]];
         let process = &profile[thread.process];
         match (by_name, by_thread) {
-            (false, false) => {
-                parts.push((format!("{}, {}", process.name, identity(process)), rows))
+            (false, false) => parts.push((
+                format!("{}, {}", commands.after(&process.name, process), identity(process)),
+                rows,
+            )),
+            (false, true) => {
+                let name = commands.after(&thread.name, process);
+                parts.push((format!("{name}, tid {}", thread.tid), rows))
             }
-            (false, true) => parts.push((format!("{}, tid {}", thread.name, thread.tid), rows)),
             (true, false) => namesakes.entry(&process.name).or_default().extend(rows),
             (true, true) => namesakes.entry(&thread.name).or_default().extend(rows),
         }
@@ -83,9 +89,10 @@ pub fn of(view: &View, room: usize) -> (Vec<Scope>, usize) {
     let slowest = Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest);
     let slow = FxHashSet::from_iter(slowest.map(|call| call.thread));
     let mut seen = FxHashSet::from_iter([real(profile, &all), Vec::new()]);
+    let commands = &Commands::new(profile);
     let (mut scopes, mut possible) = (Vec::new(), 1);
     for (group, by_thread, by_name) in DIVISIONS {
-        let mut parts = divide(profile, &all, by_thread, by_name);
+        let mut parts = divide(profile, commands, &all, by_thread, by_name);
         parts.retain(|(_, ids)| seen.insert(real(profile, ids)));
         parts.sort_by_cached_key(|(_, ids)| Reverse(cpu_ns(ids)));
         possible += parts.len();

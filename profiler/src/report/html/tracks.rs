@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::scopes::{Scope, identity, real};
 use crate::analysis::Totals;
 use crate::profile::{Profile, ThreadId, printable};
+use crate::report::commands::Commands;
 use crate::report::words::quantity;
 
 #[derive(Serialize)]
@@ -29,7 +30,12 @@ pub struct Tracks {
 }
 
 /// A name, and what tells it from its namesakes.
-fn describe(profile: &Profile, threads: &[Vec<ThreadId>], pooled: ThreadId) -> (String, String) {
+fn describe(
+    profile: &Profile,
+    commands: &Commands,
+    threads: &[Vec<ThreadId>],
+    pooled: ThreadId,
+) -> (String, String) {
     let newest = |rows: &Vec<ThreadId>| &profile[rows[rows.len() - 1]];
     match threads {
         [] => {
@@ -40,7 +46,10 @@ fn describe(profile: &Profile, threads: &[Vec<ThreadId>], pooled: ThreadId) -> (
             let (thread, process) = (newest(only), &profile[newest(only).process]);
             let is_main = thread.tid == process.pid;
             let other = || format!("tid {}", thread.tid);
-            (thread.name.clone(), if is_main { identity(process) } else { other() })
+            (
+                commands.after(&thread.name, process),
+                if is_main { identity(process) } else { other() },
+            )
         }
         [first, ..] => {
             let is_one_name = threads.iter().all(|it| newest(it).name == newest(first).name);
@@ -67,11 +76,12 @@ impl Tracks {
 
         let counted = totals.threads.iter().filter(|row| row.calls.is_some());
         let counted = FxHashSet::from_iter(counted.map(|row| row.id));
+        let commands = &Commands::new(profile);
         let mut tracks = Tracks { rows: Vec::new(), by_thread: vec![0; profile.threads.len()] };
         for ((its_scopes, rows), index) in groups.into_iter().zip(0..) {
             rows.iter().for_each(|id| tracks.by_thread[id.index()] = index);
             let threads = profile.group_by_thread(real(profile, &rows));
-            let (name, detail) = describe(profile, &threads, rows[0]);
+            let (name, detail) = describe(profile, commands, &threads, rows[0]);
             let narrowest = its_scopes.iter().min_by_key(|&&at| scopes[at].threads.len());
             tracks.rows.push(Track {
                 name: printable(&name),

@@ -31,6 +31,7 @@ struct Part<'a> {
     pid: u32,
     tid: Option<u32>,
     name: &'a str,
+    command: &'a [String],
     #[serde(flatten)]
     body: Body<'a>,
 }
@@ -103,6 +104,7 @@ struct ThreadRow<'a> {
     tid: u32,
     name: &'a str,
     process: &'a str,
+    command: &'a [String],
     parent_pid: Option<u32>,
     host: &'a str,
     cpu_seconds: f64,
@@ -211,6 +213,7 @@ impl<'a> Body<'a> {
                 tid: thread.tid,
                 name: &thread.name,
                 process: &process.name,
+                command: &process.command,
                 host: &profile[process.run].host,
                 parent_pid: Some(process.parent_pid).filter(|&pid| pid != 0),
                 cpu_seconds: row.cpu_seconds,
@@ -263,7 +266,8 @@ pub fn write(out: &mut dyn Write, view: &View) -> io::Result<()> {
                 Split::Process => (None, &process.name),
                 Split::Thread => (Some(thread.tid), &thread.name),
             };
-            Part { pid: process.pid, tid, name, body: Body::new(profile, build_ids, &part, totals) }
+            let body = Body::new(profile, build_ids, &part, totals);
+            Part { pid: process.pid, tid, name, command: &process.command, body }
         };
         view.selection.split(profile, by).map(part).collect()
     };
