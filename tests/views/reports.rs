@@ -103,3 +103,22 @@ fn format_version_1_opens_whole() {
         .expect_seconds(&[("prepare", 0.1), ("crunch", 0.3)]);
     assert_eq!(report.rows("threads").count(), 4);
 }
+
+#[test]
+fn without_samples_a_time_is_shown_as_unknown_and_not_as_zero() {
+    let folder = folder();
+    folder.build("calls", "");
+    // A clock that ticks once a second hardly ever meets it.
+    wait_until(|| folder.record("-F 1 ./calls 9").number("samples") == 0.0);
+    assert_eq!(folder.report("run.arcprof").function("leaf")["self_seconds"], 0.0);
+    let text = folder.run("arcprof report").out;
+    assert_says(&text, "function - - - - 9 - leaf");
+    assert_says(&text, "- 9 <- loop - - - 9 leaf");
+    assert_says(&folder.run("arcprof report --format tree").out, "No sample was taken here");
+    assert_says(&folder.run("arcprof annotate leaf").out, "9 calls, self -, total -");
+    folder.run("arcprof report -o page.html");
+    super::browser::in_browsers(&folder, "page.html", |page| {
+        let shown = [page.text("#functions"), page.text("#detail"), page.text("#count")].concat();
+        assert!(shown.contains("leaf") && !shown.contains("0.0"), "{shown}");
+    });
+}

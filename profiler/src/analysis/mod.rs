@@ -164,6 +164,12 @@ impl Totals {
         totals
     }
 
+    /// Whether anything gives functions a time of its metric. If not, their times are unknown, and not 0.
+    pub fn has_times(&self) -> bool {
+        self.metric.has_cpu() && self.samples > 0
+            || self.metric.has_waits() && self.waited.is_some()
+    }
+
     /// The time that was sampled in functions.
     pub fn function_seconds(&self) -> f64 {
         let cpu = (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0);

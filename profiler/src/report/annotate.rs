@@ -11,7 +11,7 @@ use super::layout::{CALL, FAINT, Layout, heat};
 use super::listing::{Passage, passages};
 use super::names::Names;
 use super::source::Sources;
-use super::words::{abridge, calls, marked, percent, quantity, seconds};
+use super::words::{abridge, calls, if_known, marked, percent, quantity, seconds};
 use super::{View, json, overview};
 use crate::analysis::lines::{LineTotals, Site, lines};
 use crate::analysis::{FunctionTotals, Totals};
@@ -146,6 +146,7 @@ impl<'a> Annotation<'a> {
         let report = json!({
             "schema": 1,
             "metric": self.totals.metric.name(),
+            "samples": self.totals.samples,
             "calls_exact": self.totals.is_exact(profile),
             "estimated": self.totals.is_estimated,
             "notes": self.warnings(),
@@ -241,7 +242,9 @@ impl<'a> Sheet<'a> {
         let (function, layout, cpu) =
             (self.function, self.layout, self.all.totals.program_seconds());
         let mut fact = Vec::from_iter(function.calls.map(|calls| quantity(calls, "call")));
-        let time = |time| format!("{} s ({})", seconds(time), percent(time, cpu));
+        let has_times = self.all.totals.has_times();
+        let time =
+            |time| if_known(format!("{} s ({})", seconds(time), percent(time, cpu)), has_times);
         fact.push(format!("self {}", time(function.self_seconds)));
         fact.push(format!("total {}", self.inclusive(time(function.total_seconds))));
         layout.title(out, &self.names.label("", function.id).fit(layout.width))?;

@@ -166,6 +166,9 @@ impl Overview<'_> {
             return "none, so no function has a time".into();
         }
         let mut text = format!("{} at {} Hz", grouped(self.all.samples), rates.join(" and "));
+        if self.all.samples == 0 {
+            text += ", so no function has a CPU time";
+        }
         if let Some(top) = self.all.functions.first().filter(|top| top.self_samples > 0) {
             let error = top.self_error_seconds;
             text += &format!("; sampling error ±{error:.3} s on the hottest function");

@@ -12,7 +12,7 @@ use super::layout::{FAINT, Layout, STRONG, heat};
 use super::names::Names;
 use super::table::{Label, Table};
 use super::when::{self, Rerun};
-use super::words::{calls, duration, marked, percent, seconds};
+use super::words::{calls, duration, if_known, marked, percent, seconds};
 use super::{View, overview};
 use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
 use crate::profile::signature::Signature;
@@ -89,7 +89,12 @@ impl<'a> Page<'a> {
 
     /// A figure that needs stacks to be measured.
     fn inclusive(&self, figure: String) -> String {
-        marked(figure, self.totals.is_estimated)
+        marked(self.sampled(figure), self.totals.is_estimated)
+    }
+
+    /// A figure that needs samples.
+    fn sampled(&self, figure: String) -> String {
+        if_known(figure, self.totals.has_times())
     }
 
     fn share(&self, seconds: f64) -> String {
@@ -128,9 +133,9 @@ impl<'a> Page<'a> {
         let rows: Vec<_> = totals.functions.iter().filter(has_own_cost).collect();
         for row in rows.iter().take(self.layout.top) {
             let cells = [
-                self.share(row.self_seconds),
-                seconds(row.self_seconds),
-                seconds(detail(row)),
+                self.sampled(self.share(row.self_seconds)),
+                self.sampled(seconds(row.self_seconds)),
+                self.sampled(seconds(detail(row))),
                 self.system(seconds(row.self_system_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
                 calls(row.calls),
@@ -208,7 +213,7 @@ impl<'a> Page<'a> {
                 self.inclusive(self.share(row.total_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
                 self.system(seconds(row.total_system_seconds)),
-                seconds(row.self_seconds),
+                self.sampled(seconds(row.self_seconds)),
                 calls(row.calls),
             ];
             table.row(cells, self.names.label("", row.id).styled(STRONG));
@@ -235,9 +240,11 @@ impl<'a> Page<'a> {
             let waits =
                 row.waited.map(|it| [it.blocked_seconds(), it.preempted_seconds].map(seconds));
             let [blocked, preempted] = waits.unwrap_or_default();
+            // Without a sampler, nothing reports the time of a thread that has ended.
+            let is_known = row.cpu_seconds > 0.0 || self.profile[process.run].frequency > 0;
             let mut cells = [
-                percent(row.seconds, whole),
-                seconds(row.cpu_seconds),
+                if_known(percent(row.seconds, whole), is_known),
+                if_known(seconds(row.cpu_seconds), is_known),
                 blocked,
                 preempted,
                 calls(row.calls),

@@ -54,6 +54,11 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
         overview::write(out, profile, &totals, layout.width)?;
         layout.heading(out, &format!("Call tree of {}", totals.metric.noun()))?;
 
+        if !totals.has_times() {
+            writeln!(out, "No sample was taken here, so there is no tree.")?;
+            continue;
+        }
+
         let branches = compact_tree(profile, &selection, view.inlines);
         let (own, shown) = (own_seconds(&branches), costliest(&branches, layout.top));
         let room = layout.width.saturating_sub(FIGURES) * 2 / 5;

@@ -36,6 +36,11 @@ pub fn seconds(seconds: f64) -> String {
     format!("{seconds:.3}")
 }
 
+/// The figure, or `-` where nothing has measured it.
+pub fn if_known(figure: String, is_known: bool) -> String {
+    if is_known { figure } else { "-".into() }
+}
+
 /// Puts `~` before a figure that is an estimate.
 pub fn marked(figure: String, is_estimate: bool) -> String {
     if is_estimate && figure.contains(|it: char| it.is_ascii_digit()) {

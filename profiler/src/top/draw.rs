@@ -13,7 +13,7 @@ use super::rates::{Cost, Name, Rates};
 use super::{Order, Top};
 use crate::profile::printable;
 use crate::report::shorten::Shortener;
-use crate::report::words::{abridge, grouped, latency, percent, quantity, shorten};
+use crate::report::words::{abridge, grouped, if_known, latency, percent, quantity, shorten};
 
 const CALLS: u16 = 13;
 const SHARE: u16 = 7;
@@ -32,6 +32,11 @@ impl Rates {
     /// Of one CPU.
     fn share(&self, seconds: f64) -> String {
         percent(seconds, self.wall_seconds)
+    }
+
+    /// For a time that only samples can tell.
+    fn sampled_share(&self, seconds: f64) -> String {
+        if_known(self.share(seconds), self.has_sampler)
     }
 }
 
@@ -92,9 +97,9 @@ impl Top {
             }
             (_, rate) => format!("{rate} calls/s, exact ({engines})").into(),
         };
-        let [cpu, counting, unsampled] =
-            [rates.whole.total_seconds, rates.whole.own_seconds, rates.unsampled_seconds]
-                .map(|it| rates.share(it));
+        let (cpu, unsampled) =
+            (rates.share(rates.whole.total_seconds), rates.share(rates.unsampled_seconds));
+        let counting = rates.sampled_share(rates.whole.own_seconds);
         lines.push(
             vec![format!("CPU {cpu} (counting {counting}, unsampled {unsampled})  ").into(), calls]
                 .into(),
@@ -150,8 +155,8 @@ impl Top {
         let rows = in_sight.enumerate().map(|(at, (name, cost))| {
             Row::new([
                 right(rates.per_second(cost.calls)),
-                right(rates.share(cost.own_seconds)),
-                right(rates.share(cost.total_seconds)),
+                right(rates.sampled_share(cost.own_seconds)),
+                right(rates.sampled_share(cost.total_seconds)),
                 names.fit(at, room, false).into(),
                 abridge(&name.module, module.into()).dim().into(),
             ])
@@ -203,7 +208,7 @@ impl Top {
             let name = names.fit(at, room, false).into();
             Row::new([
                 right(rates.per_second(cost.calls)),
-                right(rates.share(cost.total_seconds)),
+                right(rates.sampled_share(cost.total_seconds)),
                 name,
             ])
         });

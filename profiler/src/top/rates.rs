@@ -38,6 +38,8 @@ pub struct Rates {
     /// `own_seconds` is the time spent counting.
     pub whole: Cost,
     pub unsampled_seconds: f64,
+    /// Samples could be taken.
+    pub has_sampler: bool,
     pub misses_calls: bool,
     pub lost_samples: u64,
     pub engines: BTreeSet<String>,
@@ -56,6 +58,7 @@ impl Rates {
         self.whole.add(Cost { calls: totals.calls, own_seconds, total_seconds });
         self.unsampled_seconds += totals.unsampled_seconds;
         self.misses_calls |= run.calls_missing || run.lost_calls > 0;
+        self.has_sampler |= run.frequency > 0;
         self.lost_samples += run.lost_samples;
         self.engines.extend(run.engines.iter().cloned());
         self.notes.extend(totals.notes.iter().cloned());

@@ -184,6 +184,7 @@ pub fn write(
         "isWindow": view.selection.window.is_some(),
         "metric": selection.metric.to_possible_value().map(|it| it.get_name().to_owned()),
         "hasWaits": selection.has_waits(profile),
+        "hasSampler": profile.runs.iter().any(|run| run.frequency > 0),
         "inlines": view.inlines,
         "isFiltered": totals.is_filtered,
         "started": selection.origin_unix_ns(profile) as f64 / 1e9,

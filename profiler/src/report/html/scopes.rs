@@ -89,6 +89,7 @@ pub fn of(view: &View, room: usize) -> (Vec<Scope>, usize) {
     let slowest = Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest);
     let slow = FxHashSet::from_iter(slowest.map(|call| call.thread));
     let mut seen = FxHashSet::from_iter([real(profile, &all), Vec::new()]);
+    let has_sampler = profile.runs.iter().any(|run| run.frequency > 0);
     let commands = &Commands::new(profile);
     let (mut scopes, mut possible) = (Vec::new(), 1);
     for (group, by_thread, by_name) in DIVISIONS {
@@ -102,7 +103,10 @@ pub fn of(view: &View, room: usize) -> (Vec<Scope>, usize) {
         let groups = parts.iter().map(|(_, ids)| ids.clone()).collect();
         let selections = selection.parts(profile, groups, by_thread);
         scopes.extend(parts.into_iter().zip(selections).map(|((name, threads), selection)| {
-            let label = format!("{name}: {} s", seconds(cpu_ns(&threads) as f64 / 1e9));
+            let label = match cpu_ns(&threads) {
+                0 if !has_sampler => name,
+                time => format!("{name}: {} s", seconds(time as f64 / 1e9)),
+            };
             Scope { group, label, threads, selection }
         }));
     }

@@ -49,6 +49,7 @@ import { byId, sure } from "#dom";
  *   moreRuns: number, moreScopes: number, truncated: string, metric: string, hasWaits: boolean,
  *   inlines: boolean, isFiltered: boolean, started: number, slices: [start: number, end: number][],
  *   nodes: number, context: number, hiddenCode: number, isFocused: boolean, isWindow: boolean,
+ *   hasSampler: boolean,
  * }}
  */
 export const profile = JSON.parse(byId("profile").textContent);

@@ -66,7 +66,7 @@ function describe(row) {
   const isSampled = figures.metric === "cpu" && row.samples > 0;
   const error = isSampled ? ` ± ${words.seconds((1.96 * row.own) / Math.sqrt(row.samples))}` : "";
   const pairs = [
-    ["Self", `${words.seconds(row.own)} s${error}`],
+    ["Self", words.sampled(`${words.seconds(row.own)} s${error}`)],
     ["Total", words.inclusive(words.secondsAndPercent(row.total))],
     ["Calls", row.calls === null ? "not counted" : words.grouped(row.calls)],
     ...(figures.metric === "cpu" ? [] : [["CPU", `${words.seconds(row.cpu)} s`]]),

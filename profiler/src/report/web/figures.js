@@ -116,6 +116,8 @@ export class Figures {
     /** The counted calls of all that is not hidden, whatever the focus. */
     this.calls = this.#addCalls();
     this.#addEstimates();
+    /** Whether anything gives functions a time of the metric. If not, theirs is unknown. */
+    this.hasTimes = this.samples > 0 || this.metric !== "cpu";
 
     const accounted = this.scope.tracks.map((track) => sure(measured.cpu[track]));
     if (choice.scope === 0) accounted.push(measured.otherCpu);

@@ -35,7 +35,8 @@ function caption({ x, y }, lines) {
 function node(id, loop) {
   const [{ name, short }, row] = [about(id), figures.rows.get(id)];
   const lines = [fit(short, LONGEST_NAME)];
-  if (row) lines.push(`${words.percent(row.own)} of ${words.inclusive(words.percent(row.total))}`);
+  if (row && figures.hasTimes)
+    lines.push(`${words.percent(row.own)} of ${words.inclusive(words.percent(row.total))}`);
   if (loop) lines.push(`↻ ${loop.calls === null ? "recursive" : words.grouped(loop.calls)}`);
   const widths = lines.map((line, at) => line.length * (at === 0 ? NAME_WIDTH : FIGURE_WIDTH));
   const at = box(Math.max(...widths) + 20, lines.length * LINE + 14);

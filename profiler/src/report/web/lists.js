@@ -31,9 +31,11 @@ import * as words from "#words";
  */
 function ownTime(own, greatest) {
   const style = (/** @type {T} */ row) => words.meter(own(row) / greatest());
+  /** @type {(format: (time: number) => string) => (row: T) => string[]} */
+  const cell = (format) => (row) => [words.sampled(format(own(row)))];
   return [
-    { title: "Self", kind: "share", key: own, show: (row) => [words.percent(own(row))], style },
-    { title: "Self s", kind: "time", key: own, show: (row) => [words.seconds(own(row))] },
+    { title: "Self", kind: "share", key: own, show: cell(words.percent), style },
+    { title: "Self s", kind: "time", key: own, show: cell(words.seconds) },
   ];
 }
 
@@ -142,10 +144,11 @@ function count() {
   const listed = found + words.quantity(all, isLines ? "line" : "function");
   const hasOverhead = figures.overhead > 0 && !state.search && figures.metric !== "wait";
   const rest = hasOverhead ? `. Counting took ${words.seconds(figures.overhead)} s more` : "";
+  const time = figures.hasTimes ? `${words.secondsAndPercent(own)} of self time` : "no samples";
   byId("count").textContent = byId("count").title =
     isLines && all === 0
       ? "No line has time. Lines need samples, and a build with -g."
-      : `${listed}, with ${words.secondsAndPercent(own)} of self time${rest}`;
+      : `${listed}, with ${time}${rest}`;
 }
 
 function mark() {

@@ -46,10 +46,9 @@ function timeTile() {
   const { metric, times, overhead, whole } = figures;
   const of = (/** @type {number} */ time, /** @type {string} */ kind) =>
     `${words.percent(time)} ${kind}`;
+  const counting = figures.hasTimes ? `and ${words.seconds(overhead)} s counting` : "not sampled";
   const remarks = {
-    cpu: figures.isEstimated
-      ? "as far as it is known"
-      : `and ${words.seconds(overhead)} s counting`,
+    cpu: figures.isEstimated ? "as far as it is known" : counting,
     wait: `${of(times.blocked, "blocked")}, ${of(times.preempted, "preempted")}`,
     wall: `${of(times.cpu, "CPU")}, ${of(times.blocked, "blocked")}`,
   };
@@ -122,6 +121,8 @@ function threadTable() {
       words.grouped(hasCalls ? calls : null),
       `${name}, ${detail}`,
     ];
+    // Without a sampler, nothing reports the time of a thread that has ended.
+    if (seconds === 0 && !profile.hasSampler) cells.fill("–", 0, 2);
     return { seconds, cells };
   });
   const waits = profile.hasWaits ? ["Blocked s", "Preempted s"] : [];
@@ -147,7 +148,13 @@ export function drawRun() {
   ]);
   const runRows = profile.runs.map(({ command, host, started, wall, status, signal }) => {
     const date = started > 0 ? new Date(started).toISOString().slice(0, 19).replace("T", " ") : "–";
-    return [date, wall > 0 ? words.seconds(wall) : "–", `${signal ?? status ?? "–"}`, host, command];
+    return [
+      date,
+      wall > 0 ? words.seconds(wall) : "–",
+      `${signal ?? status ?? "–"}`,
+      host,
+      command,
+    ];
   });
   const moduleRows = profile.modules.map((it) => [
     it.own ? "yes" : "no",

@@ -181,7 +181,8 @@ function drawLegend(slice) {
   /** @type {(layer: Layer, name: import("#dom").Child, figure: string) => HTMLElement} */
   const key = (layer, name, figure) =>
     html("span", { class: `key ${layer}` }, [name, slice !== undefined && html("b", {}, [figure])]);
-  const time = (/** @type {Layer} */ layer) => `${words.seconds(sum(layer))} s`;
+  const time = (/** @type {Layer} */ layer) =>
+    measured.stacks.length > 0 ? `${words.seconds(sum(layer))} s` : "–";
   const names = { cpu: "CPU", overhead: "counting", blocked: "blocked", preempted: "preempted" };
   const shown = Object.entries(names).filter(([it]) => layers().some((layer) => layer === it));
   const counted = hasCalls && state.selected >= 0 && figures.isCounted(state.selected);

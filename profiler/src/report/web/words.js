@@ -51,8 +51,14 @@ export function secondsAndPercent(time) {
   return `${seconds(time)} s (${percent(time)})`;
 }
 
+/** @param {string} figure One that only samples can tell. */
+export function sampled(figure) {
+  return figures.hasTimes ? figure : "–";
+}
+
 /** @param {string} figure One that needs stacks to be measured, and is otherwise an estimate. */
 export function inclusive(figure) {
+  if (!figures.hasTimes) return "–";
   return figures.isEstimated && /\d/.test(figure) ? `~${figure}` : figure;
 }
 
