@@ -97,3 +97,25 @@ fn system_time_that_no_sample_saw_is_not_piled_on_the_samples() {
         assert!(folder.report("--from 300ms run.arcprof").number("cpu_seconds") > 0.85);
     }
 }
+
+#[test]
+fn no_slice_or_window_holds_more_than_its_threads_can_have_used() {
+    let folder = folder();
+    folder.build("short_threads", "").build("caller_share", "");
+    let cpus: f64 = folder.run("getconf _NPROCESSORS_ONLN").out.trim().parse().unwrap();
+    // At this rate a sample stands for most of a slice.
+    for (command, most) in [("-F 15 ./caller_share", 1.0), ("./short_threads", cpus)] {
+        let report = folder.record(command);
+        let (mut sum, mut last_start) = (0.0, 0.0);
+        for slice in report.rows("timeline") {
+            let [start, end, cpu] = ["start_seconds", "end_seconds", "cpu_seconds"]
+                .map(|field| slice[field].as_f64().unwrap());
+            assert!(cpu <= most * (end - start) + 0.001, "{command}: {slice}");
+            (sum, last_start) = (sum + cpu, start);
+        }
+        assert_near(sum, report.number("cpu_seconds"), 1e-6);
+        let window = folder.report(&format!("--from {last_start} run.arcprof"));
+        let length = window.json["window"]["end_seconds"].as_f64().unwrap() - last_start;
+        assert!(window.number("cpu_seconds") <= most * length + 0.001);
+    }
+}

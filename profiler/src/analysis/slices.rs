@@ -1,9 +1,10 @@
 //! CPU time by slice, where a profile has only its total. The shares always add up to that total.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Selection;
-use crate::profile::{Profile, Run, Stack, ThreadId};
+use crate::profile::{Profile, Run, RunId, Stack, ThreadId};
 
 /// Shares `total` among keys by their weights, whose sum is `whole`.
 fn shared(
@@ -44,31 +45,33 @@ fn own<T>(rows: &[T], id: ThreadId, thread: fn(&T) -> ThreadId) -> &[T] {
 /// One thread's CPU time by slice, as it is being shared out.
 struct Shares {
     given: Vec<u64>,
-    /// How much longer the thread can have run in each slice.
-    room: Vec<u64>,
     left: u64,
 }
 
 impl Shares {
-    fn give(&mut self, (slice, amount): (u64, u64)) {
-        let amount = amount.min(self.left);
-        self.given[slice as usize] += amount;
-        self.room[slice as usize] = self.room[slice as usize].saturating_sub(amount);
+    fn new(run: &Run, cpu_ns: u64) -> Shares {
+        Shares { given: vec![0; run.slices() as usize], left: cpu_ns }
+    }
+
+    fn give(&mut self, slice: usize, amount: u64) {
+        self.given[slice] += amount;
         self.left -= amount;
     }
 
-    /// Shares what is left by these weights, until their slices are full.
-    fn pour(&mut self, weights: &[u64]) {
+    /// Shares what is left by these weights, until their slices have reached their limits.
+    fn pour(&mut self, weights: &[u64], limits: &[u64]) {
         while self.left > 0 {
-            let open = (0..).zip(weights.iter().copied().zip(&self.room));
-            let open = open.filter(|(_, (weight, room))| *weight > 0 && **room > 0);
-            let open = Vec::from_iter(open.map(|(slice, (weight, _))| (slice, weight)));
-            let whole = open.iter().fold(0, |sum: u64, it| sum.saturating_add(it.1));
-            if whole == 0 {
+            let mut open = Vec::from_iter((0..).zip(weights.iter().copied()));
+            open.retain(|&(at, weight)| {
+                weight > 0 && self.given[at as usize] < limits[at as usize]
+            });
+            if open.is_empty() {
                 return;
             }
+            let whole = open.iter().fold(0, |sum: u64, &(_, weight)| sum.saturating_add(weight));
             for (slice, amount) in shared(self.left, whole, open.into_iter()) {
-                self.give((slice, amount.min(self.room[slice as usize])));
+                let slice = slice as usize;
+                self.give(slice, amount.min(self.left).min(limits[slice] - self.given[slice]));
             }
         }
     }
@@ -82,22 +85,98 @@ fn by_slice(run: &Run, amounts: impl Iterator<Item = (u64, u64)>) -> Vec<u64> {
     sums
 }
 
-/// Shares a thread's CPU time among the slices of its run. Its samples, its calls and its waits are by slice.
-///
-/// What was sampled stays where it was seen. The rest, which without root includes all system time, goes
-/// where the thread most likely ran, and no slice gets more than it has room for while another has some.
-/// Each slice is judged by its own figures alone, so a window that is cut out is shared as it was in the whole.
-fn share_cpu(run: &Run, cpu_ns: u64, [seen, calls, waits]: [Vec<u64>; 3]) -> Vec<u64> {
-    let lengths = (0..run.slices()).map(|slice| bounds(run, slice)).map(|it| it.end - it.start);
-    let room = lengths.zip(&waits).map(|(length, &waited)| length.saturating_sub(waited));
-    let mut shares = Shares { given: vec![0; seen.len()], room: room.collect(), left: cpu_ns };
-    let all_seen = seen.iter().fold(0, |sum: u64, &it| sum.saturating_add(it));
-    let sampled = shared(all_seen.min(cpu_ns), all_seen, (0..).zip(seen.iter().copied()));
-    sampled.for_each(|share| shares.give(share));
-    [&seen, &calls, &waits].into_iter().for_each(|weights| shares.pour(weights));
-    shares.pour(&shares.room.clone());
-    evenly(run, shares.left).for_each(|share| shares.give(share));
-    shares.given
+fn lesser(one: &[u64], other: &[u64]) -> Vec<u64> {
+    one.iter().zip(other).map(|(&left, &right)| left.min(right)).collect()
+}
+
+/// What says when a thread ran. Each list is by slice.
+struct Signs {
+    /// Its sampled nanoseconds.
+    seen: Vec<u64>,
+    calls: Vec<u64>,
+    waits: Vec<u64>,
+}
+
+/// The time that the CPUs had in each slice of a run, and how much of that its threads have taken.
+struct Capacity<'a> {
+    run: &'a Run,
+    lengths: Vec<u64>,
+    /// What all CPUs together had.
+    most: Vec<u64>,
+    /// What the samples of all threads ask for.
+    claimed: Vec<u64>,
+    /// What has been given beyond that.
+    estimated: Vec<u64>,
+}
+
+impl<'a> Capacity<'a> {
+    /// `cpu_ns` is all that is to be shared out.
+    fn new(run: &'a Run, cpu_ns: u64) -> Self {
+        let (mut lengths, mut most) = (Vec::new(), Vec::new());
+        for slice in 0..run.slices() {
+            let length = bounds(run, slice).end - bounds(run, slice).start;
+            let cpus = match run.cpus {
+                // An older profile does not say. Its short last slice gets as many as it used on average.
+                0 if length < run.slice_ns / 2 => cpu_ns.div_ceil(run.wall_ns.max(1)),
+                0 => u64::MAX,
+                known => known.into(),
+            };
+            lengths.push(length);
+            most.push(length.saturating_mul(cpus));
+        }
+        let none = vec![0; lengths.len()];
+        Capacity { run, lengths, most, claimed: none.clone(), estimated: none }
+    }
+
+    /// The part of a thread's time that its samples place. A sample stands for a whole period, which may
+    /// be longer than its slice, or than all the time of its thread.
+    fn sampled_part(&self, cpu_ns: u64, seen: &[u64]) -> Vec<u64> {
+        let mut shares = Shares::new(self.run, cpu_ns);
+        shares.pour(seen, &lesser(seen, &self.lengths));
+        shares.given
+    }
+
+    /// Keeps room for a thread's samples. Every thread claims before any is [shared](Capacity::share).
+    fn claim(&mut self, cpu_ns: u64, seen: &[u64]) {
+        for (slice, amount) in self.sampled_part(cpu_ns, seen).into_iter().enumerate() {
+            self.claimed[slice] += amount;
+        }
+    }
+
+    /// Shares a thread's CPU time among the slices.
+    ///
+    /// What was sampled stays where it was seen, if it fits. The rest, which without root includes all system
+    /// time, goes where the thread most likely ran. No slice gets more than the thread or the CPUs had time for,
+    /// while another has room. Each slice is judged by its own figures, so a window that is cut out is shared as
+    /// it was in the whole.
+    fn share(&mut self, cpu_ns: u64, Signs { seen, calls, waits }: &Signs) -> Vec<u64> {
+        let mut shares = Shares::new(self.run, cpu_ns);
+        let (mut on_cpus, mut awake) = (Vec::new(), Vec::new());
+        for (slice, mut amount) in self.sampled_part(cpu_ns, seen).into_iter().enumerate() {
+            let (most, claimed) = (self.most[slice], self.claimed[slice]);
+            if claimed > most {
+                amount = (u128::from(amount) * u128::from(most) / u128::from(claimed)) as u64;
+            }
+            shares.give(slice, amount);
+            let free = most.saturating_sub(claimed).saturating_sub(self.estimated[slice]);
+            on_cpus.push(self.lengths[slice].min(amount.saturating_add(free)));
+            awake.push(self.lengths[slice].saturating_sub(waits[slice]));
+        }
+        let (placed, likely) = (shares.given.clone(), lesser(&awake, &on_cpus));
+        for weights in [seen, calls, waits, &awake] {
+            shares.pour(weights, &likely);
+        }
+        shares.pour(&self.lengths, &on_cpus);
+        // The totals must add up even where the clocks disagree.
+        shares.pour(&self.lengths, &self.lengths);
+        for (slice, amount) in evenly(self.run, shares.left) {
+            shares.give(slice as usize, amount);
+        }
+        for (slice, placed) in placed.into_iter().enumerate() {
+            self.estimated[slice] += shares.given[slice] - placed;
+        }
+        shares.given
+    }
 }
 
 /// Visits each thread's CPU time in each slice. The kernel gives only its total.
@@ -108,16 +187,36 @@ pub fn cpu(profile: &Profile, selection: &Selection, mut visit: impl FnMut(Threa
     waits.sort_by_key(|wait| wait.thread);
     stacks.sort_by_key(|stack| stack.thread);
     arcs.sort_by_key(|arc| arc.thread);
+    let mut by_run = BTreeMap::<RunId, Vec<ThreadId>>::new();
     for id in selection.threads(profile).filter(|&id| profile[id].cpu_ns > 0) {
-        let (thread, run) = (&profile[id], &profile[profile.run_of(id)]);
-        let samples = own(&stacks, id, |it| it.thread).iter().flat_map(|stack| sampled(stack));
-        let signs = [
-            by_slice(run, samples.chain(thread.paused.iter())),
-            by_slice(run, own(&arcs, id, |it| it.thread).iter().flat_map(|it| it.slices.iter())),
-            by_slice(run, own(&waits, id, |it| it.thread).iter().flat_map(|it| it.slices.iter())),
-        ];
-        let shares = (0..).zip(share_cpu(run, thread.cpu_ns, signs)).filter(|it| it.1 > 0);
-        shares.for_each(|(slice, nanoseconds)| visit(id, slice, nanoseconds));
+        by_run.entry(profile.run_of(id)).or_default().push(id);
+    }
+    for (run, threads) in by_run {
+        let run = &profile[run];
+        if run.slices() == 0 {
+            continue;
+        }
+        let seen = |id: ThreadId| {
+            let own = own(&stacks, id, |stack| stack.thread).iter();
+            by_slice(run, own.flat_map(|stack| sampled(stack)).chain(profile[id].paused.iter()))
+        };
+        let mut capacity = Capacity::new(run, threads.iter().map(|&id| profile[id].cpu_ns).sum());
+        capacity.estimated = by_slice(run, evenly(run, run.other_cpu_ns));
+        for &id in &threads {
+            capacity.claim(profile[id].cpu_ns, &seen(id));
+        }
+        for id in threads {
+            let calls = own(&arcs, id, |arc| arc.thread).iter().flat_map(|arc| arc.slices.iter());
+            let waits =
+                own(&waits, id, |wait| wait.thread).iter().flat_map(|wait| wait.slices.iter());
+            let signs =
+                Signs { seen: seen(id), calls: by_slice(run, calls), waits: by_slice(run, waits) };
+            for (slice, nanoseconds) in (0..).zip(capacity.share(profile[id].cpu_ns, &signs)) {
+                if nanoseconds > 0 {
+                    visit(id, slice, nanoseconds);
+                }
+            }
+        }
     }
 }
 
@@ -128,7 +227,33 @@ mod tests {
     /// Each slice is 100 ns long.
     fn shares(cpu_ns: u64, seen: [u64; 5], waits: Option<[u64; 5]>) -> Vec<u64> {
         let run = Run { slice_ns: 100, wall_ns: 500, ..Run::default() };
-        share_cpu(&run, cpu_ns, [seen.into(), vec![0; 5], waits.unwrap_or_default().into()])
+        let waits = waits.unwrap_or_default().into();
+        sums(&run, 1, cpu_ns, Signs { seen: seen.into(), calls: vec![0; 5], waits })
+    }
+
+    /// The time in each slice, of so many threads that are all alike.
+    fn sums(run: &Run, threads: u64, cpu_ns: u64, signs: Signs) -> Vec<u64> {
+        let mut capacity = Capacity::new(run, threads * cpu_ns);
+        (0..threads).for_each(|_| capacity.claim(cpu_ns, &signs.seen));
+        let shares = (0..threads).flat_map(|_| (0..).zip(capacity.share(cpu_ns, &signs)));
+        by_slice(run, shares)
+    }
+
+    #[test]
+    fn a_sliver_holds_no_more_than_its_threads_and_the_cpus_had_time_for() {
+        let last = |cpus, threads, cpu_ns, seen, calls| {
+            let run = Run { slice_ns: 10_000, wall_ns: 20_100, cpus, ..Run::default() };
+            let signs =
+                Signs { seen: vec![0, 0, seen], calls: vec![0, 0, calls], waits: vec![0; 3] };
+            let sums = sums(&run, threads, cpu_ns, signs);
+            assert_eq!(sums.iter().sum::<u64>(), threads * cpu_ns);
+            sums[2]
+        };
+        assert_eq!(last(2, 1, 5000, 1000, 0), 100);
+        assert_eq!(last(2, 1, 30, 1000, 0), 30);
+        assert_eq!(last(2, 50, 300, 1000, 0), 200);
+        assert_eq!(last(2, 50, 300, 0, 9), 200);
+        assert_eq!(last(0, 50, 300, 0, 9), 100);
     }
 
     #[test]

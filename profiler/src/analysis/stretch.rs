@@ -70,7 +70,11 @@ impl Search {
         let differs = rates[0].max(rates[1]) >= CONTRAST * rates[0].min(rates[1])
             && excess >= self.least_seconds
             && best.0 >= LEAST_PART * unusual;
-        (differs && length <= rest).then_some(Find { slices: best.1, rates, excess })
+        (differs && length <= rest && 2.0 * length > longest).then_some(Find {
+            slices: best.1,
+            rates,
+            excess,
+        })
     }
 }
 
@@ -105,7 +109,9 @@ pub fn stretches(
     rows.retain(|row| row.total_seconds >= search.least_seconds);
     rows.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));
     let ids = Vec::from_iter(rows.iter().take(MOST_FUNCTIONS).map(|row| row.id));
-    let burst = |(seconds, &id): (Vec<f64>, _)| {
+    let burst = |(mut seconds, &id): (Vec<f64>, _)| {
+        // A sample stands for a whole period, however little of that was in its slice.
+        seconds.iter_mut().zip(&cpu).for_each(|(own, &all)| *own = own.min(all));
         let find = search.find(&seconds, 1.0)?;
         let all: f64 = cpu[find.slices.clone()].iter().sum();
         (find.excess >= LEAST_SHARE * all).then_some((id, find))
@@ -153,6 +159,12 @@ mod tests {
     fn a_burst_and_a_lull_are_found_with_their_ends() {
         assert_eq!(find("1011019989110101", 1.0), Some(6..10));
         assert_eq!(find("9899000989999899", -1.0), Some(4..7));
+    }
+
+    #[test]
+    fn a_sliver_is_no_stretch() {
+        let search = Search { lengths: vec![0.1, 0.1, 0.1, 0.1, 0.002], least_seconds: 0.03 };
+        assert!(search.find(&[0.0, 0.0, 0.0, 0.0, 0.1], 1.0).is_none());
     }
 
     #[test]

@@ -112,6 +112,7 @@ messages! {
         timed: Vec<String> = (string, repeated, tag = "18"),
         late_readings: Vec<u8> = (bytes = "vec", tag = "19"),
         signal: Option<u32> = (uint32, optional, tag = "20"),
+        cpus: u32 = (uint32, tag = "30"),
     }
     Module {
         path: String = (string, tag = "1"),

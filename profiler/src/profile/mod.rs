@@ -125,6 +125,8 @@ pub struct Run {
     pub has_waits: bool,
     /// The patterns of `--latency`.
     pub timed: Vec<String>,
+    /// How many CPUs the machine had online, or 0 if that is not known.
+    pub cpus: u32,
 }
 
 impl Run {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::unistd::{SysconfVar, sysconf};
 use procfs::{CurrentSI, KernelStats};
 
 use crate::profile::Thread;
@@ -52,6 +53,11 @@ impl Clocks {
 struct Accounts {
     children_ns: u64,
     stolen_ns: u64,
+}
+
+/// How many CPUs are online, or 0 if that is not known.
+pub fn online() -> u32 {
+    sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(0) as u32
 }
 
 fn tick_ns() -> u64 {

@@ -115,6 +115,7 @@ impl<C: Counters> Recorder<C> {
         let run = Run {
             command,
             host: sys::host_name(),
+            cpus: super::cpu::online(),
             frequency: sampler.as_ref().map_or(0, |_| options.frequency),
             has_waits: options.waits && sampler.is_ok(),
             timed: options.timed.patterns.clone(),
@@ -276,6 +277,8 @@ impl<C: Counters> Recorder<C> {
 
         let (mut measurements, losses) = (outcome.measurements, all_losses.since(self.earlier));
         let (run, began) = (&mut measurements.run, self.schedule.axis.began);
+        // Running processes went on while they were read, and their samples and clocks have that time.
+        let now = if self.scope == Scope::Attached && !cuts { sys::now() } else { now };
         measurements.axis.reach(now);
         (run.wall_ns, run.started_unix_ns) =
             (now - began, sys::unix_now().saturating_sub(sys::now() - began));

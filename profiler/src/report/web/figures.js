@@ -61,6 +61,11 @@ export function arcKey(caller, callee) {
   return caller * profile.names.length + callee;
 }
 
+/** @param {import("#data").Kind} kind */
+function isOnCpu(kind) {
+  return kind === "cpu" || kind === "overhead";
+}
+
 export class Figures {
   /** The time in functions, or in the focus. */
   times = { cpu: 0, blocked: 0, preempted: 0 };
@@ -110,8 +115,11 @@ export class Figures {
     this.tree = grown.tree;
     this.origins = grown.origins;
     this.inFocus = focus < 0 ? null : this.tree.below((id) => id === focus);
+    const accounted = this.scope.tracks.map((track) => sure(measured.cpu[track]));
+    if (choice.scope === 0) accounted.push(measured.otherCpu);
+    const nanoseconds = accounted.reduce((sum, series) => sum + this.sum(series), 0);
     /** By node, the seconds of each kind in it and below it. */
-    this.byNode = this.#addStacks();
+    this.byNode = this.#addStacks(this.#worth(nanoseconds));
     this.#addNodes();
     /** The counted calls of all that is not hidden, whatever the focus. */
     this.calls = this.#addCalls();
@@ -119,9 +127,6 @@ export class Figures {
     /** Whether anything gives functions a time of the metric. If not, theirs is unknown. */
     this.hasTimes = this.samples > 0 || this.metric !== "cpu";
 
-    const accounted = this.scope.tracks.map((track) => sure(measured.cpu[track]));
-    if (choice.scope === 0) accounted.push(measured.otherCpu);
-    const nanoseconds = accounted.reduce((sum, series) => sum + this.sum(series), 0);
     // Chance can give one thread more samples than it had time.
     this.unsampled = Math.max(0, nanoseconds / 1e9 - this.allOverhead - this.allTimes.cpu);
     this.cpu = nanoseconds / 1e9;
@@ -245,15 +250,29 @@ export class Figures {
     return arc;
   }
 
-  #addStacks() {
+  /**
+   * What a sampled second is worth. A window's samples can stand for more time than it had.
+   * @param {number} accounted The nanoseconds of CPU time in the window.
+   */
+  #worth(accounted) {
+    if (!this.window) return 1;
+    let sampled = 0;
+    for (const [track, , kind, , nanoseconds] of measured.stacks)
+      if (isOnCpu(kind) && this.tracks.has(track)) sampled += this.sum(nanoseconds);
+    return sampled > accounted ? accounted / sampled : 1;
+  }
+
+  /** @param {number} worth Of a sampled second. */
+  #addStacks(worth) {
     const zeros = () => new Float64Array(this.tree.nodes.length);
     const byNode = { cpu: zeros(), system: zeros(), blocked: zeros(), preempted: zeros() };
     for (const [
       index,
       [track, , kind, , nanoseconds, samples, inherited, isSystem],
     ] of measured.stacks.entries()) {
-      const seconds = this.tracks.has(track) ? this.sum(nanoseconds) / 1e9 : 0;
-      if (seconds === 0) continue;
+      const measure = this.tracks.has(track) ? this.sum(nanoseconds) / 1e9 : 0;
+      if (measure === 0) continue;
+      const seconds = isOnCpu(kind) ? worth * measure : measure;
       const [leaf, count] = [sure(this.tree.leaves[index]), this.sum(samples)];
       if (kind === "overhead") this.allOverhead += seconds;
       else this.allTimes[kind] += seconds;

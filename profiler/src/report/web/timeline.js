@@ -46,6 +46,23 @@ function zeros() {
   };
 }
 
+/**
+ * A sample stands for a whole period, which may be more than its thread can have used in its slice.
+ * @param {Sums} sums
+ * @param {Float64Array} accounted By slice, the seconds of CPU time.
+ */
+function fitSamples(sums, accounted) {
+  for (const [slice, most] of accounted.entries()) {
+    const sampled = sure(sums.cpu[slice]) + sure(sums.overhead[slice]);
+    if (sampled <= most) continue;
+    for (const layer of [sums.cpu, sums.overhead])
+      layer[slice] = (sure(layer[slice]) * most) / sampled;
+    const whole = figures.kinds.reduce((sum, kind) => sum + sure(sums[kind][slice]), 0);
+    for (const layer of [sums.selected, sums.own])
+      layer[slice] = Math.min(sure(layer[slice]), whole);
+  }
+}
+
 /** The chosen threads, the costliest first. */
 function sumLanes() {
   const { tracks } = figures.scope;
@@ -67,6 +84,11 @@ function sumLanes() {
     if (!isChosen || !passes[index] || figures.inFocus?.[index] === 0) continue;
     add(sums.selected, nanoseconds, 1e-9);
     if (id === state.selected) add(sums.own, nanoseconds, 1e-9);
+  }
+  for (const { tracks, sums } of lanes) {
+    const accounted = new Float64Array(slices.length);
+    for (const track of tracks) add(accounted, sure(measured.cpu[track]), 1e-9);
+    fitSamples(sums, accounted);
   }
   for (const [track, , entry, calls] of measured.arcs) {
     const [sums, [callee]] = [sumsOf.get(track), sure(measured.locations[entry])];
