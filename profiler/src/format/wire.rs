@@ -111,7 +111,9 @@ messages! {
         has_waits: bool = (bool, tag = "17"),
         timed: Vec<String> = (string, repeated, tag = "18"),
         late_readings: Vec<u8> = (bytes = "vec", tag = "19"),
+        signal: Option<u32> = (uint32, optional, tag = "20"),
         sampler: String = (string, tag = "21"),
+        cpus: u32 = (uint32, tag = "30"),
     }
     Module {
         path: String = (string, tag = "1"),
@@ -150,6 +152,7 @@ messages! {
         counted: Vec<u32> = (uint32, repeated, tag = "5"),
         first_seen_unix_ns: u64 = (uint64, tag = "6"),
         parent_pid: u32 = (uint32, tag = "7"),
+        command: Vec<String> = (string, repeated, tag = "8"),
     }
     Thread {
         process: u32 = (uint32, tag = "1"),

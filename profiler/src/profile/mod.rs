@@ -6,6 +6,7 @@
 mod address;
 mod builder;
 mod choice;
+mod failure;
 #[cfg(test)]
 pub mod generate;
 mod identity;
@@ -19,6 +20,7 @@ mod validate;
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
 pub use choice::{Choice, CountedOnly};
+pub use failure::{describe_failures, signal_name};
 pub use merge::Merger;
 pub use series::Series;
 pub use text::printable;
@@ -100,6 +102,8 @@ pub struct Run {
     pub sampler: String,
     /// As a shell reports it. `None` in a checkpoint.
     pub exit_status: Option<u32>,
+    /// The signal that killed the command. Older profiles have only the status.
+    pub signal: Option<u32>,
     /// CPU time that the kernel accounted to the run, but that no thread is known to have used.
     pub other_cpu_ns: u64,
     pub lost_samples: u64,
@@ -123,6 +127,8 @@ pub struct Run {
     pub has_waits: bool,
     /// The patterns of `--latency`.
     pub timed: Vec<String>,
+    /// How many CPUs the machine had online, or 0 if that is not known.
+    pub cpus: u32,
 }
 
 impl Run {
@@ -214,6 +220,8 @@ pub struct Process {
     pub first_seen_unix_ns: u64,
     /// The recorded process that forked it, or 0 if there is none or that is not known.
     pub parent_pid: u32,
+    /// Its arguments or its title, as last seen, or nothing. It can hold secrets, so no export has it.
+    pub command: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,10 +1,12 @@
 //! One recording's life, from a command or some running processes to a profile.
 
+mod advice;
 mod attach;
 mod cpu;
 mod crosscheck;
 mod draft;
 mod fileless;
+mod gmon_modules;
 mod launch;
 mod machine;
 mod naming;
@@ -23,6 +25,7 @@ use std::time::Duration;
 
 pub use attach::{Attachment, Targets};
 pub use draft::Draft;
+pub use gmon_modules::GmonModules;
 pub use launch::Launch;
 pub use machine::Machine;
 pub use source::SamplerChoice;

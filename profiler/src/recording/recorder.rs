@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::cpu::Clocks;
 use super::schedule::Schedule;
 use super::source::Source;
-use super::{Draft, Options, crosscheck, notes};
+use super::{Draft, GmonModules, Options, crosscheck, notes};
 use crate::count::{Counters, Scan};
 use crate::instrument::FunctionFilter;
 use crate::profile::{NO_STACK, Run};
@@ -20,6 +20,7 @@ use crate::replay::{
 };
 use crate::sample::{Event, Losses, Mmap, PerfEvent, PolledWaits, Sample, WaitEvent};
 use crate::sys::{self, OrLog};
+use crate::target::command_line::CommandLine;
 use crate::target::files::{Code, Files};
 use crate::target::perf_map::{Exec, PerfMap};
 use crate::target::space::Space;
@@ -29,6 +30,7 @@ use crate::target::{asleep, process};
 /// How long after its timestamp a record may reach its ring.
 const SLACK_NS: u64 = 5_000_000;
 const PEEKS_IN_A_TICK: usize = 256;
+const COMMANDS_IN_A_TICK: usize = 64;
 
 /// Whether the daemon is to record this process, which runs the program at this path.
 pub type Wish = Arc<dyn Fn(u32, &str) -> bool + Send + Sync>;
@@ -115,6 +117,7 @@ impl<C: Counters> Recorder<C> {
         let run = Run {
             command,
             host: sys::host_name(),
+            cpus: super::cpu::online(),
             frequency: source.frequency(options.frequency),
             sampler: source.name().into(),
             has_waits: options.waits,
@@ -192,6 +195,15 @@ impl<C: Counters> Recorder<C> {
         }
         self.replay(now - SLACK_NS, self.stopped);
         self.peek();
+        for pid in self.model.commands_due(now, COMMANDS_IN_A_TICK) {
+            self.read_command(pid);
+        }
+    }
+
+    pub(super) fn read_command(&mut self, pid: u32) {
+        if let Some(line) = CommandLine::of(pid) {
+            self.counters.log().add(pid, EngineEvent::CommandLine(line));
+        }
     }
 
     /// Reads the stacks of the sleeping threads that the kernel has given none for.
@@ -243,6 +255,7 @@ impl<C: Counters> Recorder<C> {
     /// Brings the model up to now, with every call. Returns all that has been lost.
     fn gather(&mut self) -> Losses {
         self.tick();
+        self.model.running_processes().into_iter().for_each(|pid| self.read_command(pid));
         let collected = sys::now();
         self.collect(Scan::All);
         self.source.perf().into_iter().for_each(|perf| perf.survey_waits());
@@ -271,6 +284,8 @@ impl<C: Counters> Recorder<C> {
 
         let (mut measurements, losses) = (outcome.measurements, all_losses.since(self.earlier));
         let (run, began) = (&mut measurements.run, self.schedule.axis.began);
+        // Running processes went on while they were read, and their samples and clocks have that time.
+        let now = if self.scope == Scope::Attached && !cuts { sys::now() } else { now };
         measurements.axis.reach(now);
         (run.wall_ns, run.started_unix_ns) =
             (now - began, sys::unix_now().saturating_sub(sys::now() - began));
@@ -296,6 +311,10 @@ impl<C: Counters> Recorder<C> {
             self.begin_at(now);
         }
         measurements
+    }
+
+    pub fn gmon_modules(&self) -> GmonModules {
+        GmonModules::new(&self.options, &self.files)
     }
 
     pub fn draft(

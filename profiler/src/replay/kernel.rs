@@ -31,6 +31,7 @@ fn moments(sample: &Sample, time: u64, period_ns: u64) -> impl Iterator<Item = u
 impl Model {
     pub(super) fn on_perf_event(&mut self, Event { pid, tid, what, .. }: Event) {
         let is_known = self.state.processes.contains_key(&pid);
+        self.state.rereads.on_activity(pid, self.state.time);
         match what {
             PerfEvent::Born { parent_pid, parent_tid, arena } => {
                 self.on_birth(pid, tid, (parent_pid, parent_tid), arena)
@@ -125,11 +126,12 @@ impl Model {
             let (process, row) = self.process(parent_pid);
             let program = forked.unwrap_or_else(|| process.program.fork());
             let (mut probes, path) = (process.probes.clone(), row.path.clone());
+            let command = row.command.clone();
             probes.retain(|probe| probe.inheritance != Inheritance::None);
             let is_fragile = probes.iter().any(|probe| probe.inheritance == Inheritance::Fragile);
             self.begin_process(pid, Process { program, probes, ..Process::default() });
             let row = self.process(pid).1;
-            (row.path, row.parent_pid) = (path, parent_pid);
+            (row.path, row.parent_pid, row.command) = (path, parent_pid, command);
             if is_fragile {
                 self.state.families.on_birth(pid, parent_pid, parent_tid);
                 self.check_probes(pid);

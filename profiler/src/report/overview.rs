@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use super::words::{grouped, percent, quantity};
 use crate::analysis::{Totals, Waited};
-use crate::profile::{Profile, Run, printable};
+use crate::profile::{Profile, Run, describe_failures, printable};
 
 /// Writes `text` beside `heading`, wrapped to the width.
 pub fn write_fact(out: &mut dyn Write, width: usize, heading: &str, text: &str) -> io::Result<()> {
@@ -26,7 +26,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile, all: &Totals, width: usize)
 /// Each fact, after its heading.
 pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
     let overview = Overview { profile, all };
-    let mut facts = vec![("CPU time", overview.cpu())];
+    let mut facts = Vec::from_iter(describe_failures(overview.runs()).map(|text| ("Failed", text)));
+    facts.extend(overview.command().map(|command| ("Command", command)));
+    facts.push(("CPU time", overview.cpu()));
     facts.extend(all.waited.map(|waited| ("Waiting", overview.waiting(waited))));
     facts.extend([("Calls", overview.calls()), ("Samples", overview.samples())]);
     if all.samples > 0 && !all.is_estimated || all.overhead_seconds > 0.0 {
@@ -57,7 +59,8 @@ pub fn warnings(profile: &Profile, all: &Totals) -> Vec<String> {
     let unsampled = (all.unsampled_seconds > 0.05 * all.cpu_seconds.max(1.0)).then(|| {
         format!("No sample saw {} of the CPU time.", overview.share(all.unsampled_seconds))
     });
-    lost.into_iter().chain(unsampled).chain(overview.notes()).collect()
+    let failed = describe_failures(overview.runs());
+    failed.into_iter().chain(lost).chain(unsampled).chain(overview.notes()).collect()
 }
 
 struct Overview<'a> {
@@ -68,6 +71,15 @@ struct Overview<'a> {
 impl Overview<'_> {
     fn runs(&self) -> impl Iterator<Item = &Run> {
         self.all.runs.iter().map(|&id| &self.profile[id])
+    }
+
+    /// That of the only process, unless it is the one that the recording is named for.
+    fn command(&self) -> Option<String> {
+        let threads = self.all.threads.iter().filter(|_| self.all.process_count == 1);
+        let processes = threads.map(|row| &self.profile[self.profile[row.id].process]);
+        let newest = processes.max_by_key(|process| self.profile[process.run].started_unix_ns)?;
+        let is_news = newest.command != self.profile[newest.run].command;
+        (is_news && !newest.command.is_empty()).then(|| newest.command.join(" "))
     }
 
     fn own_cpu(&self) -> f64 {
@@ -156,6 +168,9 @@ impl Overview<'_> {
         let mut text = format!("{} at {} Hz", grouped(self.all.samples), rates.join(" and "));
         if self.runs().any(|run| run.sampler() == Some("timer")) {
             text += ", by timers";
+        }
+        if self.all.samples == 0 {
+            text += ", so no function has a CPU time";
         }
         if let Some(top) = self.all.functions.first().filter(|top| top.self_samples > 0) {
             let error = top.self_error_seconds;

@@ -7,11 +7,12 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 
+use super::commands::Commands;
 use super::layout::{FAINT, Layout, STRONG, heat};
 use super::names::Names;
 use super::table::{Label, Table};
 use super::when::{self, Rerun};
-use super::words::{calls, duration, marked, percent, seconds};
+use super::words::{calls, duration, if_known, marked, percent, seconds};
 use super::{View, overview};
 use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
 use crate::profile::signature::Signature;
@@ -21,6 +22,7 @@ const FIRST_ROWS: usize = 10;
 
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) -> io::Result<()> {
     let (profile, names) = (view.profile, &Names::new(view.profile));
+    let commands = &Commands::new(profile);
     for (index, (title, selection)) in view.sections().enumerate() {
         if index > 0 {
             writeln!(out, "\n{}", "=".repeat(layout.width.min(80)))?;
@@ -33,7 +35,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) ->
             when.write_timeline(out)?;
         }
         when.write_latency(out)?;
-        Page { profile, totals, layout, names }.write(out)?;
+        Page { profile, totals, layout, names, commands }.write(out)?;
     }
     Ok(())
 }
@@ -43,6 +45,7 @@ struct Page<'a> {
     totals: &'a Totals,
     layout: Layout,
     names: &'a Names<'a>,
+    commands: &'a Commands<'a>,
 }
 
 impl<'a> Page<'a> {
@@ -86,7 +89,12 @@ impl<'a> Page<'a> {
 
     /// A figure that needs stacks to be measured.
     fn inclusive(&self, figure: String) -> String {
-        marked(figure, self.totals.is_estimated)
+        marked(self.sampled(figure), self.totals.is_estimated)
+    }
+
+    /// A figure that needs samples.
+    fn sampled(&self, figure: String) -> String {
+        if_known(figure, self.totals.has_times())
     }
 
     fn share(&self, seconds: f64) -> String {
@@ -125,9 +133,9 @@ impl<'a> Page<'a> {
         let rows: Vec<_> = totals.functions.iter().filter(has_own_cost).collect();
         for row in rows.iter().take(self.layout.top) {
             let cells = [
-                self.share(row.self_seconds),
-                seconds(row.self_seconds),
-                seconds(detail(row)),
+                self.sampled(self.share(row.self_seconds)),
+                self.sampled(seconds(row.self_seconds)),
+                self.sampled(seconds(detail(row))),
                 self.system(seconds(row.self_system_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
                 calls(row.calls),
@@ -205,7 +213,7 @@ impl<'a> Page<'a> {
                 self.inclusive(self.share(row.total_seconds)),
                 self.inclusive(seconds(row.total_seconds)),
                 self.system(seconds(row.total_system_seconds)),
-                seconds(row.self_seconds),
+                self.sampled(seconds(row.self_seconds)),
                 calls(row.calls),
             ];
             table.row(cells, self.names.label("", row.id).styled(STRONG));
@@ -232,9 +240,11 @@ impl<'a> Page<'a> {
             let waits =
                 row.waited.map(|it| [it.blocked_seconds(), it.preempted_seconds].map(seconds));
             let [blocked, preempted] = waits.unwrap_or_default();
+            // Without a sampler, nothing reports the time of a thread that has ended.
+            let is_known = row.cpu_seconds > 0.0 || self.profile[process.run].frequency > 0;
             let mut cells = [
-                percent(row.seconds, whole),
-                seconds(row.cpu_seconds),
+                if_known(percent(row.seconds, whole), is_known),
+                if_known(seconds(row.cpu_seconds), is_known),
                 blocked,
                 preempted,
                 calls(row.calls),
@@ -250,6 +260,9 @@ impl<'a> Page<'a> {
                 label.name = "[calls not split by thread]".into();
             } else if thread.name != process.name {
                 label.after = format!(" ({})", process.name);
+            }
+            if thread.tid != 0 {
+                label.ending = Some(Box::new(|room| self.commands.difference(process, room)));
             }
             table.row(cells, label);
         }

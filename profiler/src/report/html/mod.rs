@@ -31,7 +31,7 @@ use super::source::Sources;
 use super::words::abridge;
 use crate::analysis::HIDDEN;
 use crate::analysis::tree::Step;
-use crate::profile::{FunctionId, Module, Run, printable};
+use crate::profile::{FunctionId, Module, Run, printable, signal_name};
 
 /// The most processes, or threads, or names of either, to choose from.
 const CHOICES: usize = 100;
@@ -123,6 +123,7 @@ fn describe_run(run: &Run) -> Value {
         "started": run.started_unix_ns / 1_000_000,
         "wall": run.wall_ns as f64 / 1e9,
         "status": run.exit_status,
+        "signal": run.signal.map(signal_name),
     })
 }
 
@@ -183,6 +184,7 @@ pub fn write(
         "isWindow": view.selection.window.is_some(),
         "metric": selection.metric.to_possible_value().map(|it| it.get_name().to_owned()),
         "hasWaits": selection.has_waits(profile),
+        "hasSampler": profile.runs.iter().any(|run| run.frequency > 0),
         "inlines": view.inlines,
         "isFiltered": totals.is_filtered,
         "started": selection.origin_unix_ns(profile) as f64 / 1e9,

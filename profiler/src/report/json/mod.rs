@@ -12,7 +12,7 @@ pub(super) use when::{Percentiles, WindowRow};
 use super::View;
 use crate::analysis::latency::Latency;
 use crate::analysis::{FunctionTotals, Metric, Selection, Split, Totals};
-use crate::profile::{Module, Profile, Run};
+use crate::profile::{Module, Profile, Run, signal_name};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -31,6 +31,7 @@ struct Part<'a> {
     pid: u32,
     tid: Option<u32>,
     name: &'a str,
+    command: &'a [String],
     #[serde(flatten)]
     body: Body<'a>,
 }
@@ -103,6 +104,7 @@ struct ThreadRow<'a> {
     tid: u32,
     name: &'a str,
     process: &'a str,
+    command: &'a [String],
     parent_pid: Option<u32>,
     host: &'a str,
     cpu_seconds: f64,
@@ -121,6 +123,7 @@ struct RunRow<'a> {
     frequency: u32,
     sampler: Option<&'a str>,
     exit_status: Option<u32>,
+    signal: Option<String>,
     counted_only: &'a [String],
     slice_seconds: Option<f64>,
     has_waits: bool,
@@ -139,6 +142,7 @@ impl<'a> RunRow<'a> {
             frequency: run.frequency,
             sampler: run.sampler(),
             exit_status: run.exit_status,
+            signal: run.signal.map(signal_name),
             counted_only: &run.chosen,
             slice_seconds: (run.slice_ns > 0).then(|| seconds(run.slice_ns)),
             has_waits: run.has_waits,
@@ -211,6 +215,7 @@ impl<'a> Body<'a> {
                 tid: thread.tid,
                 name: &thread.name,
                 process: &process.name,
+                command: &process.command,
                 host: &profile[process.run].host,
                 parent_pid: Some(process.parent_pid).filter(|&pid| pid != 0),
                 cpu_seconds: row.cpu_seconds,
@@ -263,7 +268,8 @@ pub fn write(out: &mut dyn Write, view: &View) -> io::Result<()> {
                 Split::Process => (None, &process.name),
                 Split::Thread => (Some(thread.tid), &thread.name),
             };
-            Part { pid: process.pid, tid, name, body: Body::new(profile, build_ids, &part, totals) }
+            let body = Body::new(profile, build_ids, &part, totals);
+            Part { pid: process.pid, tid, name, command: &process.command, body }
         };
         view.selection.split(profile, by).map(part).collect()
     };
