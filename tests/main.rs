@@ -12,4 +12,5 @@ mod names;
 mod old_kernel;
 mod plain;
 mod support;
+mod timers;
 mod views;

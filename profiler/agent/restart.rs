@@ -3,7 +3,7 @@
 //! That signal never wakes a thread. But if a tick has met the thread in a call, and something else wakes it, the
 //! kernel delivers our signal first, and goes by our handler when it decides whether the call is to fail.
 
-use crate::abi::{self, IO_URING_ENTER};
+use crate::abi;
 use crate::signal_frame::Registers;
 use crate::{stack_copy, sys};
 
@@ -24,37 +24,39 @@ pub fn interrupt(registers: &mut Registers) {
     }
 }
 
-/// The number of the call that the thread has just made, where its code shows that, and the call is one that any
-/// handler makes fail: a sleep that a stop or a debugger has broken, or a wait in `io_uring_enter`, which
-/// runs the kernel's work for our timer.
-pub fn number_of_sleep(registers: &Registers) -> Option<u32> {
-    const LOAD_EAX: u8 = 0xb8;
-    /// poll, select, pause, nanosleep, rt_sigsuspend, futex, clock_nanosleep, pselect6 and ppoll.
-    const SLEEPS: [u32; 9] = [7, 23, 34, 35, 130, FUTEX, 230, 270, 271];
-    let mut code = [0_u8; 64];
-    let start = registers.rip.wrapping_sub(code.len());
-    if !registers.follow_system_call(registers.rip) || stack_copy::read(start, &mut code)? < 64 {
-        return None;
-    }
-    match code {
-        [.., LOAD_EAX, low, high, 0, 0, 0x0f, 0x05] => {
-            let number = u16::from_le_bytes([low, high]).into();
-            (SLEEPS.contains(&number) || number == IO_URING_ENTER).then_some(number)
-        }
-        // liburing loads the number some way before its call, and always gives the size of a mask or of a timeout's arguments.
-        [.., 0x0f, 0x05] if matches!(registers.r8_to_r15[1], 8 | 24) => {
-            let mut words = code.array_windows().map(|&bytes| u32::from_le_bytes(bytes));
-            words.find(|&word| word == IO_URING_ENTER)
-        }
-        _ => None,
-    }
-}
-
 pub fn has_failed(registers: &Registers) -> bool {
     registers.rax == -sys::EINTR as usize && registers.follow_system_call(registers.rip)
 }
 
-/// Has the thread make that call again.
-pub fn repeat(registers: &mut Registers, number: u32) {
-    (registers.rip, registers.rax) = (registers.rip - SYSCALL_BYTES, number as usize);
+/// A sleep that any handler ends. Without one, the kernel goes on with it after a stop or a debugger's visit.
+pub struct BrokenSleep {
+    /// The address after its `syscall`.
+    pub end: usize,
+    number: u32,
+}
+
+impl BrokenSleep {
+    /// If the thread's call has failed, or is about to, and its code shows which call that is.
+    pub fn of(registers: &Registers) -> Option<BrokenSleep> {
+        /// It fails once a handler has returned, since that makes the kernel forget what to restart.
+        const RESTART_SYSCALL: usize = 219;
+        const LOAD_EAX: u8 = 0xb8;
+        /// poll, select, pause, nanosleep, rt_sigsuspend, futex, clock_nanosleep, pselect6 and ppoll.
+        const SLEEPS: [u32; 9] = [7, 23, 34, 35, 130, FUTEX, 230, 270, 271];
+        let is_resuming = registers.rax == RESTART_SYSCALL
+            && registers.follow_system_call(registers.rip + SYSCALL_BYTES);
+        if !is_resuming && !has_failed(registers) {
+            return None;
+        }
+        let (end, mut code) = (registers.rcx, [0_u8; 7]);
+        stack_copy::read(end.wrapping_sub(code.len()), &mut code)?;
+        let [LOAD_EAX, number @ .., 0x0f, 0x05] = code else { return None };
+        let number = u32::from_le_bytes(number);
+        SLEEPS.contains(&number).then_some(BrokenSleep { end, number })
+    }
+
+    /// Has the thread make the call again.
+    pub fn repeat(self, registers: &mut Registers) {
+        (registers.rip, registers.rax) = (self.end - SYSCALL_BYTES, self.number as usize);
+    }
 }

@@ -58,8 +58,6 @@ pub enum Obstacle {
     NoRoom,
     /// It has an alternate signal stack that the agent can't stand in for.
     OwnStack,
-    /// Its process calls `io_uring_enter` by itself, and a timer's signal can end a wait there.
-    IoUring,
     /// The recorder has not read any samples for a long time.
     Unheard,
     /// Its process has put glibc's code back as it is on disk.

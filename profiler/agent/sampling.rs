@@ -166,6 +166,7 @@ pub fn start() {
     const GAP_BYTES: usize = 64 << 20;
     let (pid, [stack_top]) = (sys::getpid(), status::read_stat([START_OF_STACK]).unwrap_or([0]));
     claim_process(pid);
+    threads::open();
     begin(adopt(pid, stack_top, GAP_BYTES), news(News::STARTED, pid, true));
 }
 

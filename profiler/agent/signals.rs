@@ -9,11 +9,12 @@ use core::ptr::null;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::abi::{self, RT_SIGACTION, SIGALTSTACK};
+use crate::abi::{RT_SIGACTION, SIGALTSTACK};
+use crate::restart::{self, BrokenSleep};
 use crate::sample_abi::Obstacle;
 use crate::signal_frame::{Frame, RED_ZONE, Registers, TIMER_SIGNAL};
 use crate::threads::{Stack, Thread, is_on};
-use crate::{restart, sampling, sys};
+use crate::{sampling, sys};
 
 unsafe extern "C" {
     static arcprof_signal_return: u8;
@@ -223,17 +224,12 @@ fn has_raw_handler() -> bool {
 #[inline(never)]
 fn on_timer(timer: &mut Frame, thread: &Thread) {
     sample(timer, thread);
-    let registers = &mut timer.registers;
-    let Some(number) = restart::number_of_sleep(registers) else { return };
-    if number == abi::IO_URING_ENTER {
-        sampling::stop(Some(Obstacle::IoUring));
-    }
     // A tick can also meet a thread as it returns from a handler, to a call that has failed for that one.
-    if restart::has_failed(registers)
-        && thread.interrupted_at.load(Relaxed) != registers.rip
+    if let Some(sleep) = BrokenSleep::of(&timer.registers)
+        && thread.interrupted_at.load(Relaxed) != sleep.end
         && !has_raw_handler()
     {
-        restart::repeat(registers, number);
+        sleep.repeat(&mut timer.registers);
     }
 }
 

@@ -22,12 +22,16 @@ const SS_ONSTACK: u32 = 1;
 const SS_DISABLE: u32 = 2;
 const SS_AUTODISARM: u32 = 1 << 31;
 
-/// The id of the thread that has each of `THREADS`, or 0.
-static OWNERS: [AtomicU32; MOST_THREADS] = [const { AtomicU32::new(0) }; MOST_THREADS];
-/// They are never unmapped, but used again.
-static THREADS: [AtomicPtr<Thread>; MOST_THREADS] =
-    [const { AtomicPtr::new(core::ptr::null_mut()) }; MOST_THREADS];
-static USED: AtomicUsize = AtomicUsize::new(0);
+struct Registry {
+    /// The id of the thread that has each of `threads`, or 0.
+    owners: [AtomicU32; MOST_THREADS],
+    /// They are never unmapped, but used again.
+    threads: [AtomicPtr<Thread>; MOST_THREADS],
+    used: AtomicUsize,
+}
+
+/// It is mapped, since a program that locks its memory would pay for it even without timers.
+static REGISTRY: AtomicPtr<Registry> = AtomicPtr::new(core::ptr::null_mut());
 
 /// `stack_t`.
 #[repr(C)]
@@ -86,24 +90,40 @@ impl Stack {
     }
 }
 
-fn map() -> Option<*mut Thread> {
+fn map(bytes: usize) -> Option<usize> {
     const MAP_PRIVATE_ANONYMOUS_STACK: usize = 0x2_0022;
-    let request = [0, MAPPING_BYTES, sys::PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS_STACK, usize::MAX];
-    // SAFETY: this makes a new mapping, and changes that alone.
-    unsafe {
-        let base = sys::persist(sys::MMAP, request)?;
-        sys::call(sys::MPROTECT, [base, PAGE, 0]);
-        Some((base + PAGE + STACK_BYTES) as *mut Thread)
-    }
+    let request = [0, bytes, sys::PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS_STACK, usize::MAX];
+    // SAFETY: this makes a new mapping.
+    unsafe { sys::persist(sys::MMAP, request) }
+}
+
+fn map_thread() -> Option<*mut Thread> {
+    let base = map(MAPPING_BYTES)?;
+    // SAFETY: the page is ours, and unused.
+    unsafe { sys::call(sys::MPROTECT, [base, PAGE, 0]) };
+    Some((base + PAGE + STACK_BYTES) as *mut Thread)
+}
+
+/// For a new program.
+pub fn open() {
+    REGISTRY.store(map(size_of::<Registry>()).unwrap_or(0) as *mut Registry, Release);
+}
+
+fn registry() -> Option<&'static Registry> {
+    // SAFETY: it is never unmapped, and zero is valid for all of it.
+    unsafe { REGISTRY.load(Acquire).as_ref() }
 }
 
 /// Each thread that has one, with its id.
 pub fn all() -> impl Iterator<Item = (u32, &'static Thread)> {
-    let owners = OWNERS.iter().take(USED.load(Acquire)).map(|owner| owner.load(Acquire));
-    // SAFETY: only what `map` returns is stored there.
-    let thread = |pointer: &AtomicPtr<Thread>| unsafe { pointer.load(Acquire).as_ref() };
-    let owned = owners.zip(&THREADS).filter(|&(tid, _)| tid != 0);
-    owned.filter_map(move |(tid, pointer)| Some((tid, thread(pointer)?)))
+    registry().into_iter().flat_map(|registry| {
+        let rows = registry.owners.iter().zip(&registry.threads).take(registry.used.load(Acquire));
+        rows.filter_map(|(owner, thread)| {
+            let tid = Some(owner.load(Acquire)).filter(|&tid| tid != 0)?;
+            // SAFETY: only what `map_thread` returns is stored there.
+            Some((tid, unsafe { thread.load(Acquire).as_ref() }?))
+        })
+    })
 }
 
 pub fn find(tid: u32) -> Option<&'static Thread> {
@@ -116,11 +136,12 @@ impl Thread {
         let is_taken = |owner: &AtomicU32| {
             owner.load(Relaxed) == 0 && owner.compare_exchange(0, tid, AcqRel, Relaxed).is_ok()
         };
-        let index = OWNERS.iter().position(is_taken)?;
-        USED.fetch_max(index + 1, AcqRel);
-        let (owner, home) = (OWNERS.get(index)?, THREADS.get(index)?);
+        let Registry { owners, threads, used } = registry()?;
+        let index = owners.iter().position(is_taken)?;
+        used.fetch_max(index + 1, AcqRel);
+        let (owner, home) = (owners.get(index)?, threads.get(index)?);
         if home.load(Acquire).is_null() {
-            home.store(map().unwrap_or_default(), Release);
+            home.store(map_thread().unwrap_or_default(), Release);
         }
         // SAFETY: it is zeroed memory of ours, or an ended thread's.
         let thread = unsafe { home.load(Acquire).as_ref() };
@@ -146,7 +167,7 @@ impl Thread {
     }
 
     fn owner(&self) -> Option<&'static AtomicU32> {
-        OWNERS.get(self.index.load(Relaxed))
+        registry()?.owners.get(self.index.load(Relaxed))
     }
 
     fn set_owner(&self, tid: u32) {

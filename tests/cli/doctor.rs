@@ -29,7 +29,8 @@ fn each_fault_comes_with_its_remedy() {
         ("arcprof doctor calls", 1, "Keep its symbols"),
         ("arcprof doctor clone_names", 0, "Add -g"),
         ("arcprof doctor clone_names", 0, "fold.isra.0"),
-        ("./sandbox perf arcprof doctor", 1, "--cap-add PERFMON"),
+        ("./sandbox perf arcprof doctor", 0, "ok Timers sample a launched program in its place"),
+        ("./sandbox perf ./sandbox timers arcprof doctor", 1, "--cap-add PERFMON"),
         ("arcprof doctor src/calls.c 2>&1", 1, "not an ELF file"),
     ] {
         let ran = folder.attempt(command);

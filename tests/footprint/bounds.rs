@@ -9,7 +9,7 @@ fn no_hook_takes_more_than_a_kibibyte_of_stack_or_leaves_a_trace() {
     for flags in ["-Wl,-z,now", "-static"] {
         let folder = with_program("traces", flags);
         let alone: u32 = folder.run("./traces").out.trim().parse().unwrap();
-        for way in [Way::Launched, Way::Patched, Way::Attached] {
+        for way in [Way::Launched, Way::Patched, Way::Sampled, Way::Attached] {
             let out = run(&folder, way, "./traces").out;
             assert!(
                 out.parse().is_ok_and(|bytes: u32| bytes <= alone + 1024),
@@ -28,7 +28,7 @@ fn spawning_with_a_large_environment_leaks_nothing() {
 #[test]
 fn threads_that_have_ended_keep_no_memory_and_do_keep_their_own_counts() {
     let folder = with_program("churn", "");
-    for way in [Way::Launched, Way::Patched, Way::Attached] {
+    for way in [Way::Launched, Way::Patched, Way::Sampled, Way::Attached] {
         assert_eq!(
             run(&folder, way, "./churn threads 10000").expect_calls(&[("work", 10_000)]).out,
             "0"

@@ -11,6 +11,8 @@ use crate::support::*;
 enum Way {
     Launched,
     Patched,
+    /// Launched, and sampled by timers.
+    Sampled,
     Attached,
     Daemon,
 }
@@ -26,8 +28,13 @@ fn with_program(name: &str, flags: &str) -> Folder {
 /// that it prints. Under the daemon, it must do its work again for each further line.
 #[track_caller]
 fn run(folder: &Folder, way: Way, command: &str) -> Report {
-    if matches!(way, Way::Launched | Way::Patched) {
-        let options = if way == Way::Patched { "--patch-code" } else { "" };
+    let options = match way {
+        Way::Launched => Some(""),
+        Way::Patched => Some("--patch-code"),
+        Way::Sampled => Some("--sampler timer"),
+        Way::Attached | Way::Daemon => None,
+    };
+    if let Some(options) = options {
         let report = folder.record(&format!("{options} {command}"));
         return Report { out: report.out.trim().into(), ..report };
     }

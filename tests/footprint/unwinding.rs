@@ -7,7 +7,7 @@ fn a_backtrace_reaches_main_from_every_instruction_of_ours() {
     for flags in ["", "-static", "-mfentry -static-libgcc"] {
         let folder = with_program("unwound", flags);
         assert_eq!(folder.run("./unwound").out, "0 0\n", "{flags}");
-        for way in [Way::Launched, Way::Patched, Way::Attached] {
+        for way in [Way::Launched, Way::Patched, Way::Sampled, Way::Attached] {
             let out = run(&folder, way, "./unwound").out;
             let (ours, failures) = out.split_once(' ').unwrap();
             assert!(
@@ -41,7 +41,7 @@ fn libunwind_finds_the_agent_too() {
         // It can't get through vfork, even glibc's own, which keeps its return address in a register.
         let folder =
             with_program("unwound", "-DWITHOUT_VFORK -Dbacktrace=unw_backtrace -l:libunwind.so.8");
-        for way in [Way::Launched, Way::Patched, Way::Attached] {
+        for way in [Way::Launched, Way::Patched, Way::Sampled, Way::Attached] {
             let out = run(&folder, way, &format!("env LD_BIND_NOW={binding} ./unwound")).out;
             assert!(out.ends_with(" 0") && out != "0 0", "{binding} {way:?}: {out}");
         }

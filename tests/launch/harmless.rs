@@ -84,3 +84,25 @@ fn signals_that_the_program_ignores_neither_end_its_wait_nor_prolong_it_for_ever
         assert_eq!(folder.record(&format!("--engine {engine} ./patient")).out, "0\n");
     }
 }
+
+#[test]
+fn a_later_seccomp_filter_kills_nothing_for_the_agents_calls() {
+    let folder = folder();
+    for flags in ["", "-static"] {
+        folder.build("confined", flags);
+        for (options, way) in [("", "prctl"), ("", "syscall"), ("--count-all", "syscall")] {
+            let report = folder.record(&format!("{options} ./confined {way}"));
+            assert_eq!(
+                report.expect_calls(&[("work", 4)]).out,
+                "done\n",
+                "{flags} {options} {way}"
+            );
+        }
+    }
+}
+
+#[test]
+fn strict_mode_stops_the_timing_of_calls_and_not_the_program() {
+    let report = folder().build("confined", "").record("--latency work ./confined strict");
+    assert_eq!((&*report.out, &report.json["calls_exact"]), ("done\n", &false.into()));
+}

@@ -41,10 +41,10 @@ fn without_root_system_time_and_short_threads_show_as_unsampled() {
 }
 
 #[test]
-fn where_perf_is_forbidden_calls_are_counted_and_the_report_says_why_it_has_no_time() {
+fn where_perf_and_timers_are_forbidden_calls_are_counted_and_the_report_says_why_it_has_no_time() {
     let folder = folder();
     folder.build("fork_workers", "").run("gcc -O2 src/sandbox.c -o sandbox");
-    folder.run("./sandbox perf arcprof record -o run.arcprof sh -c './fork_workers; true'");
+    folder.run("./sandbox perf ./sandbox timers arcprof record -o run.arcprof sh -c './fork_workers; true'");
     let report = folder.report("run.arcprof");
     report.expect_calls(&[("prepare", 10), ("crunch", 30)]);
     assert_near(report.number("unsampled_seconds"), 0.4, 0.06);

@@ -9,6 +9,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #define UNCOUNTED __attribute__((no_instrument_function))
@@ -62,8 +64,20 @@ UNCOUNTED static void look_up(void) {
   dl_iterate_phdr(visit, 0);
 }
 
+/* These pass through the agent too, and timers give it work there. */
+UNCOUNTED static void call_kernel(void) {
+  static char name[16];
+  static struct sigaction action = {.sa_handler = (void (*)(int))leaf};
+  static stack_t none = {.ss_flags = SS_DISABLE};
+  sigaction(SIGUSR1, &action, 0);
+  sigaltstack(&none, &none);
+  prctl(PR_GET_NAME, name);
+  syscall(SYS_getpid);
+}
+
 static void (*const ACTIONS[])(void) = {
-    count, load, count, execute, execute_by_descriptor, borrow_memory, pause_profile, look_up, 0};
+    count,         load,          count,   execute,     execute_by_descriptor,
+    borrow_memory, pause_profile, look_up, call_kernel, 0};
 
 UNCOUNTED static void prepare(int argc, char **argv) {
   /* glibc's timer would put its frames on any stack. */

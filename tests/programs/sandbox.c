@@ -1,5 +1,6 @@
-/* Run:   sandbox perf|socket|trace|code COMMAND...
- * Runs the command under a seccomp filter that refuses perf_event_open, or kills for socket.
+/* Run:   sandbox perf|timers|peeks|socket|trace|code COMMAND...
+ * Runs the command under a seccomp filter that refuses perf_event_open, timer_create or
+ * process_vm_readv, or kills for socket.
  * Or runs it as a traced child, or where no memory may be both written and executed. */
 #include <errno.h>
 #include <linux/filter.h>
@@ -30,9 +31,13 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "code"))
     return prctl(SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0) ? 99 : execvp(argv[2], argv + 2);
   int kills = !strcmp(argv[1], "socket");
+  int call = kills                        ? SYS_socket
+             : !strcmp(argv[1], "timers") ? SYS_timer_create
+             : !strcmp(argv[1], "peeks")  ? SYS_process_vm_readv
+                                          : SYS_perf_event_open;
   struct sock_filter code[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kills ? SYS_socket : SYS_perf_event_open, 0, 1),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, kills ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };

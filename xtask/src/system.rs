@@ -29,6 +29,8 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("util-linux", "setpriv"),
     ("bsdutils", "script"),
     ("strace", "strace"),
+    ("gdb", "gdb"),
+    ("default-jdk-headless", "javac"),
     ("tmux", "tmux"),
     ("curl", "curl"),
     ("graphviz", "dot"),

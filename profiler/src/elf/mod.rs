@@ -155,6 +155,7 @@ pub struct Image {
     cfi: OnceLock<Cfi>,
     references: OnceLock<references::References>,
     start_up: OnceLock<Option<Range<u64>>>,
+    enters_io_uring: OnceLock<bool>,
     system_calls: OnceLock<Vec<SystemCall>>,
 }
 

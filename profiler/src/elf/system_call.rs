@@ -164,14 +164,18 @@ impl Image {
         (instruction.start - function.start < MOST_BYTES).then_some(function.start..end)
     }
 
-    /// Visits each address of its code that has these bytes, with the function around that.
-    fn search(&self, wanted: &[u8], mut visit: impl FnMut(u64, &Decoded)) {
+    /// Visits each address of its code that has the `wanted` bytes, with the function around that. `earlier` must
+    /// be in the page's worth of code before them.
+    fn search(&self, wanted: &[u8], earlier: &[u8], mut visit: impl FnMut(u64, &Decoded)) {
         self.with_bytes(|file| {
             let segment = self.main_code()?;
             let Range { start, end } = segment.addresses;
             let text = file.get(segment.offset.0 as usize..)?.get(..(end - start) as usize)?;
             let mut decoded = Decoded::new(0, &[]);
             for offset in memmem::find_iter(text, wanted) {
+                if memmem::rfind(&text[offset.saturating_sub(4096)..offset], earlier).is_none() {
+                    continue;
+                }
                 let found = start + offset as u64..start + (offset + wanted.len()) as u64;
                 let function = self.function_around(found.clone());
                 let Some(function) = function.filter(|function| function.start >= start) else {
@@ -192,8 +196,23 @@ impl Image {
     pub fn system_calls(&self) -> &[SystemCall] {
         self.system_calls.get_or_init(|| {
             let mut calls = Vec::new();
-            self.search(&SYSCALL, |address, function| calls.extend(function.system_call(address)));
+            self.search(&SYSCALL, &[], |address, function| {
+                calls.extend(function.system_call(address))
+            });
             calls
+        })
+    }
+
+    /// Whether it has a `syscall` of its own for `io_uring_enter`, as liburing has. This decodes little of a large file.
+    pub fn enters_io_uring(&self) -> bool {
+        const NUMBER: u32 = libc::SYS_io_uring_enter as u32;
+        *self.enters_io_uring.get_or_init(|| {
+            let mut is_found = false;
+            self.search(&SYSCALL, &NUMBER.to_le_bytes(), |address, function| {
+                is_found |=
+                    function.system_call(address).is_some_and(|call| call.number == Some(NUMBER));
+            });
+            is_found
         })
     }
 
@@ -201,7 +220,7 @@ impl Image {
     pub fn sets_gs(&self) -> bool {
         let mut is_found = false;
         for start in [[0xf3, 0x48, 0x0f, 0xae], [0xf3, 0x49, 0x0f, 0xae]] {
-            self.search(&start, |address, function| {
+            self.search(&start, &[], |address, function| {
                 let instruction = function.index_at(address).map(|index| function.code[index]);
                 is_found |= instruction.is_some_and(|found| found.mnemonic() == Mnemonic::Wrgsbase);
             });

@@ -38,7 +38,9 @@ impl Display for Unsampled {
             Unsampled::Go => {
                 "it is written in Go, whose runtime handles signals and stacks by itself"
             }
-            Unsampled::IoUring => "it uses io_uring, where a timer's signal can end a wait early",
+            Unsampled::IoUring => {
+                "it calls io_uring without glibc, and there a timer's signal can end a wait early"
+            }
             Unsampled::Traced => {
                 "a debugger or another tracer has it, and would see each timer's signal"
             }
@@ -65,7 +67,6 @@ fn why_stopped(obstacle: Obstacle) -> &'static str {
         Obstacle::OwnStack => {
             "a thread set its alternate signal stack without glibc, or with SS_AUTODISARM"
         }
-        Obstacle::IoUring => "a process uses io_uring, where their signal can end a wait early",
         Obstacle::Unheard => "arcprof was stopped for a long time",
         Obstacle::Unhooked => {
             "a program made glibc's code writable or took %gs, so arcprof's patches were taken out"
@@ -100,8 +101,8 @@ impl Display for Gap {
             Gap::NoStubs(Cause(why)) => return write!(out, "stubs could not be put in, because {why}"),
             Gap::LoadedUnseen => "it loaded or ran code before arcprof could put stubs in",
             Gap::Undone => {
-                "a program made its code writable, took %gs or called moncontrol from a plugin, so its stubs \
-                 were taken out, and later calls were not counted"
+                "a program made its code writable, took %gs, forbade itself the time-stamp counter or called \
+                 moncontrol from a plugin, so its stubs were taken out, and later calls were not counted"
             }
             Gap::NotGlibc => "its program is not linked with glibc. As root, --count GLOB counts chosen functions",
             Gap::StrippedStatic => {
@@ -209,8 +210,8 @@ impl Display for Note {
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
             Note::TimersMissed => "Timers took the samples, in place of perf. They miss the start and the exit of each \
-                program, the programs that arcprof can't enter, and much of a thread that runs only between the \
-                kernel's ticks.".into(),
+                program, the programs that arcprof can't enter, the time in io_uring_enter, and much of a thread \
+                that runs only between the kernel's ticks.".into(),
             Note::TimerStopped(obstacle) => format!(
                 "Some time is unsampled, because timers had to stop: {}. {USE_PERF}",
                 why_stopped(*obstacle)

@@ -13,7 +13,7 @@ use crate::target::space::Space;
 pub fn ruled_out_by(file: &Code) -> Option<Unsampled> {
     if file.is_go {
         Some(Unsampled::Go)
-    } else if file.name().starts_with("liburing") {
+    } else if file.enters_io_uring() {
         Some(Unsampled::IoUring)
     } else {
         (!thunks::serve_all(file)).then_some(Unsampled::Unhooked)

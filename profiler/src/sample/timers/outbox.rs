@@ -24,12 +24,11 @@ const FRUGAL: Layout = Layout { cells: [1024, 16] };
 /// A cell that has been claimed for this long was left by a thread that was killed.
 const ABANDONED_NS: u64 = 10_000_000_000;
 
-const OBSTACLES: [Obstacle; 7] = [
+const OBSTACLES: [Obstacle; 6] = [
     Obstacle::Confined,
     Obstacle::Traced,
     Obstacle::NoRoom,
     Obstacle::OwnStack,
-    Obstacle::IoUring,
     Obstacle::Unheard,
     Obstacle::Unhooked,
 ];
