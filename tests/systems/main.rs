@@ -5,6 +5,7 @@
 mod glibc;
 mod kernel;
 mod read_only;
+mod stock;
 #[path = "../support.rs"]
 #[allow(dead_code, reason = "much of it is for the other tests")]
 mod support;

@@ -38,7 +38,7 @@ const FULL: Kernel = Kernel {
     parameters: "",
     glibc: "",
     is_in_ci: true,
-    tests: &[LAUNCHING, ON_ANY_KERNEL, LUA],
+    tests: &[LAUNCHING, ON_ANY_KERNEL, TIMERS, LUA],
     own_tests: &["glibc::", "kernel::"],
 };
 
@@ -100,9 +100,28 @@ pub const OF_GLIBC: &[&str] = &[
     "functions_of_libraries_plugins_and_children_are_timed",
     "a_user_gets_each_threads_total",
     "calls_go_straight_to_the_agent",
+    "a_later_seccomp_filter_kills_nothing",
+    "threads_that_block_every_signal_get_their_time",
+    "timers_interrupt_no_system_call",
+    "timers_leave_cancellation",
+    "timers_leave_the_programs_handlers",
+    "timers_need_no_room",
+    "timers_go_on_under_a_later_filter",
+    "a_child_that_asks_to_be_traced",
+    "plugins_at_one_address_keep_their_own_time",
 ];
 
-const LAUNCHING: &[&str] = &["a_family_is_counted", "two_plugins_at_one_address"];
+const LAUNCHING: &[&str] =
+    &["a_family_is_counted", "two_plugins_at_one_address", "the_rate_and_the_error_are_those"];
+
+const TIMERS: &[&str] = &[
+    "threads_that_block_every_signal_get_their_time",
+    "timers_interrupt_no_system_call",
+    "timers_leave_the_programs_handlers",
+    "timers_need_no_room",
+    "no_program_dies_of_a_timer",
+    "without_perf_each_threads_waits",
+];
 
 const ON_ANY_KERNEL: &[&str] = &[
     "without_threads::",
@@ -134,5 +153,5 @@ const ON_ANY_KERNEL: &[&str] = &[
 const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];
 
 pub fn all_tests() -> Vec<&'static str> {
-    [OF_GLIBC, LAUNCHING, ON_ANY_KERNEL, LUA].concat()
+    [OF_GLIBC, LAUNCHING, ON_ANY_KERNEL, TIMERS, LUA].concat()
 }

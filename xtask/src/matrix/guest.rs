@@ -60,8 +60,10 @@ pub fn test(
         "#!/bin/sh
          export '{variables}' TERM=dumb TMPDIR=/run ARCPROF_CYCLES=6 ARCPROF_EMULATED=1
          mount -t proc - /proc; mount -t sysfs - /sys; mount -t devtmpfs - /dev; mount -t tmpfs - /run
-         ln -s /proc/self/fd /dev/fd; echo 2 > /proc/sys/kernel/perf_event_paranoid; uname -r
-         '{ordinary}' {tests}; status=$?
+         ln -s /proc/self/fd /dev/fd; uname -r
+         '{systems}' stock::; status=$?
+         echo 2 > /proc/sys/kernel/perf_event_paranoid
+         '{ordinary}' {tests} || status=1
          '{systems}' --test-threads=1 {own_tests} && test $status = 0 &&
            ! dmesg | grep -A30 -e WARNING: -e BUG: && echo {PASSED}
          sleep 0.2; echo b > /proc/sysrq-trigger"
