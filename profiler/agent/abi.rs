@@ -236,6 +236,10 @@ pub struct StubFile {
     pub witness: u64,
     /// Of that code's file.
     pub inode: u64,
+    /// What was added to that file's addresses.
+    pub bias: u64,
+    /// How much of the stubs is code. Their [`Origins`] follow that.
+    pub code_bytes: u64,
 }
 
 impl StubFile {

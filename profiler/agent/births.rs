@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use crate::abi::{self, PAGE, StubLayout, Table};
 use crate::identity::label;
 use crate::process::PROCESS;
-use crate::{arena, rows, sampling, stubs, sys};
+use crate::{arena, rows, sampling, side_stacks, stubs, sys, table};
 
 const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_GS: usize = 0x1004;
@@ -65,10 +65,12 @@ pub fn open(layout: StubLayout) -> Option<()> {
         label(sys::getpid(), sys::gettid()),
     )?)?;
     PAGES.store(layout.pages, SeqCst);
+    sampling::claim_process(sys::getpid());
+    side_stacks::open();
     Some(())
 }
 
-/// Whether a newcomer must come to [`on_zero`].
+/// Whether a newcomer must come to [`on_zero`]. The agent is then in front of the program's signal handlers too.
 pub fn are_watched() -> bool {
     PAGES.load(Relaxed) != 0 || sampling::is_on()
 }
@@ -82,6 +84,7 @@ pub fn heed(number: u32, [first, second, third]: [usize; 3]) {
     match number {
         abi::ARCH_PRCTL if first as u32 == ARCH_SET_GS as u32 => {
             PAGES.store(0, SeqCst);
+            side_stacks::close();
             stubs::undo(|_| true);
         }
         abi::MPROTECT if third & PROT_WRITE != 0 => {
@@ -97,7 +100,7 @@ pub fn heed(number: u32, [first, second, third]: [usize; 3]) {
 /// The system call of this number has returned 0. A thunk calls every birth a `clone3`.
 pub extern "C" fn on_zero(first: usize, second: usize, third: usize, number: u32) {
     heed(number, [first, second, third]);
-    if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) {
+    if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) || !are_watched() {
         return;
     }
     if PAGES.load(Relaxed) != 0 {
@@ -128,16 +131,8 @@ fn give_table(sets_block: bool) {
 
 /// Counts a new arc in this thread's table. Returns false once that is full.
 pub fn add(caller: u64, callee: u64) -> bool {
-    let page: u32;
-    // SAFETY: only a stub's call comes here, so `%gs` points at a table.
-    unsafe {
-        core::arch::asm!(
-            "mov {page:e}, gs:[{at}]",
-            page = out(reg) page,
-            at = const core::mem::offset_of!(Table, page),
-            options(nostack, readonly, preserves_flags),
-        );
-    }
+    // SAFETY: only a stub's call comes here.
+    let page = unsafe { table::page_at_gs() };
     let find = |header| arena::table_at(header, page as usize * PAGE, HASH_PAGES.load(Relaxed));
     let Some(table) = arena::header().filter(|_| page != 0).and_then(find) else { return false };
     let is_added = table.add(caller, callee);

@@ -203,20 +203,46 @@ arcprof_count_slowly:
     .cfi_offset %rbp, -48
     mov %rsp, %rbp
     .cfi_def_cfa_register %rbp
-    push %rdi
-    push %r8
-    push %r9
-    push %r10
-    push %r11
+    # All the registers stay on the program's stack, where a garbage collector looks for pointers. With the return
+    # address, that makes 128 bytes.
+    .irp register, %rdi,%r8,%r9,%r10,%r11,%r12,%r13,%r14,%r15,%rbx
+    push \register
+    .endr
+    .cfi_offset %rbx, -128
     mov %rsi, %rdi
     mov %rdx, %rsi
-    call_keeping_vectors {count}
-    lea -40(%rbp), %rsp
-    pop %r11
-    pop %r10
-    pop %r9
-    pop %r8
-    pop %rdi
+    # %rbx is the number of the side stack that we go on to, or -1.
+    mov $-1, %rbx
+    cmpb $0, {side_stacks_are_open}(%rip)
+    je 3f
+    mov %gs:{page}, %eax
+    and ${handling_threads} - 1, %eax
+    shl $4, %eax
+    lea {alternate_stacks}(%rip), %rcx
+    mov %rsp, %rdx
+    sub (%rcx,%rax), %rdx
+    cmp 8(%rcx,%rax), %rdx
+    jb 3f
+    mov ${side_stack_count}, %ebx
+2:  dec %rbx
+    js 3f
+    lock bts %rbx, {side_stacks_taken}(%rip)
+    jc 2b
+    lea 1(%rbx), %rax
+    shl ${side_stack_log2}, %rax
+    add {side_stacks}(%rip), %rax
+    mov %rsp, -8(%rax)
+    lea -16(%rax), %rsp
+3:  call_keeping_vectors {count}
+    lea -80(%rbp), %rsp
+    test %rbx, %rbx
+    js 2f
+    lock btr %rbx, {side_stacks_taken}(%rip)
+2:  pop %rbx
+    .cfi_restore %rbx
+    .irp register, %r15,%r14,%r13,%r12,%r11,%r10,%r9,%r8,%rdi
+    pop \register
+    .endr
     pop %rbp
     .cfi_def_cfa %rsp, 40
     .cfi_restore %rbp

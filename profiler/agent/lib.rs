@@ -15,6 +15,7 @@ mod arena;
 mod births;
 mod environment;
 mod exec;
+mod faults;
 mod frames;
 mod identity;
 mod loader;
@@ -29,6 +30,7 @@ mod sample_abi;
 mod sampling;
 mod scratch;
 mod seccomp;
+mod side_stacks;
 mod signal_frame;
 mod signals;
 mod stack_copy;
@@ -67,6 +69,13 @@ core::arch::global_asm!(
     paused = sym rows::PAUSED,
     tls_ready = sym tcb::IS_READY,
     count = sym start::count,
+    side_stacks_are_open = sym side_stacks::ARE_OPEN,
+    side_stacks = sym side_stacks::START,
+    side_stacks_taken = sym side_stacks::TAKEN,
+    side_stack_count = const side_stacks::COUNT,
+    side_stack_log2 = const side_stacks::BYTES_LOG2,
+    alternate_stacks = sym side_stacks::ALTERNATE,
+    handling_threads = const side_stacks::HANDLING_THREADS,
     tid = const tcb::TID_AT,
     tid_shift = const rows::TID_SHIFT,
     owner = const offset_of!(abi::Table, owner),

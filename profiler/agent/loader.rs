@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::abi::{self, Reply};
 use crate::sys::{self, ClockGettime};
-use crate::{arena, births, frames, mappings, patch, recorder, rows, signals, stubs, timing};
+use crate::{arena, births, frames, mappings, patch, recorder, rows, sampling, stubs, timing};
 
 /// Each map version takes new tables. A launched agent begins no more once its arena is this full,
 /// since its recorder may be dead.
@@ -77,7 +77,7 @@ pub extern "C" fn report() {
         mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
         patch::apply_if_asked(&reply);
         if reply.stops_timers != 0 {
-            signals::expose(None);
+            sampling::expose(None);
         }
         update_stubs(&mut reply);
     }

@@ -31,8 +31,8 @@ pub struct Process {
     pub main: AtomicPtr<Table>,
     pub main_tcb: AtomicUsize,
     pub pid: AtomicU32,
-    /// The same, from the moment at which timers began to sample it.
-    pub sampled_pid: AtomicU32,
+    /// The same, but set at each fork. That is only with timers or stubs, which see every birth.
+    pub owner: AtomicU32,
     /// How many threads have had a table, since the one that got `first`.
     pub threads: AtomicU32,
     pub first: AtomicPtr<Table>,

@@ -30,6 +30,8 @@ const MOST_UNHEARD: u64 = 10_000;
 
 /// No timer is to be made any more, in this process or in its children.
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+/// The program may know of the timers' stacks, and its handlers are to run on those.
+pub static IS_EXPOSED: AtomicBool = AtomicBool::new(false);
 /// Unlike [`PROCESS`], a forked child inherits this.
 static LAST_PID: AtomicU32 = AtomicU32::new(0);
 
@@ -55,14 +57,14 @@ pub fn is_on() -> bool {
 
 /// False in a child that shares its parent's memory, as after `vfork`, and so its parent's variables.
 pub fn is_own_memory() -> bool {
-    let (owner, pid) = (PROCESS.sampled_pid.load(Relaxed), sys::getpid());
+    let (owner, pid) = (PROCESS.owner.load(Relaxed), sys::getpid());
     owner == pid || owner == 0 || pid == 0
 }
 
 /// Whether the timers that the variables tell of are the calling process's.
 fn has_timers() -> bool {
-    let owner = PROCESS.sampled_pid.load(Relaxed);
-    owner != 0 && owner == sys::getpid()
+    let owner = PROCESS.owner.load(Relaxed);
+    is_on() && owner != 0 && owner == sys::getpid()
 }
 
 fn news(what: u32, tid: u32, is_caller: bool) -> News {
@@ -71,7 +73,7 @@ fn news(what: u32, tid: u32, is_caller: bool) -> News {
         time: sys::nanoseconds(sys::CLOCK_MONOTONIC),
         cpu_ns: sys::nanoseconds(Clock::Exact.id(tid)),
         ticks_ns: sys::nanoseconds(Clock::Ticks.id(tid)),
-        pid: identity::visible(PROCESS.sampled_pid.load(Relaxed)),
+        pid: identity::visible(PROCESS.owner.load(Relaxed)),
         what,
         tid,
         ..News::default()
@@ -154,8 +156,9 @@ fn adopt(tid: u32, stack_top: usize, stack_reach: usize) -> Option<&'static Thre
     Some(thread)
 }
 
-fn claim_process(pid: u32) -> u32 {
-    PROCESS.sampled_pid.store(pid, Relaxed);
+/// Notes whose memory this is. Returns whose it was before a fork.
+pub fn claim_process(pid: u32) -> u32 {
+    PROCESS.owner.store(pid, Relaxed);
     LAST_PID.swap(pid, Relaxed)
 }
 
@@ -175,12 +178,12 @@ pub fn start() {
 pub fn on_birth() {
     /// More than the agent's frames take, between the thread's first stack pointer and here.
     const OWN_FRAMES: usize = 1024;
+    let (pid, tid, owner) = (sys::getpid(), sys::gettid(), PROCESS.owner.load(Relaxed));
+    let is_fork = owner == 0 && pid == tid;
+    let parent = if is_fork { claim_process(pid) } else { pid };
     if !is_on() {
         return;
     }
-    let (pid, tid, owner) = (sys::getpid(), sys::gettid(), PROCESS.sampled_pid.load(Relaxed));
-    let is_fork = owner == 0 && pid == tid;
-    let parent = if is_fork { claim_process(pid) } else { pid };
     let inherited = is_fork.then(|| Thread::adopt_after_fork(tid)).flatten();
     if IS_STOPPED.load(SeqCst) || !is_fork && owner != pid {
         return;
@@ -229,6 +232,12 @@ pub fn stop(obstacle: Option<Obstacle>) {
         }
         threads::all().for_each(|(_, thread)| disarm(thread));
     }
+}
+
+/// Stops the timers of a process that will no longer go through our hooks for all its signals.
+pub fn expose(obstacle: Option<Obstacle>) {
+    stop(obstacle);
+    IS_EXPOSED.store(true, SeqCst);
 }
 
 /// After [`stop`], gives the other threads time to return from a signal that they have had already.
@@ -287,7 +296,7 @@ fn is_wanted(head: &Head, pid: u32) -> bool {
 ///
 /// Another signal may make the thread leave this at any instruction, and call it again for the same frame.
 pub fn take(timer: &Frame, registers: &Registers, thread: &Thread) {
-    let (Some(head), pid) = (outbox::head(), PROCESS.sampled_pid.load(Relaxed)) else { return };
+    let (Some(head), pid) = (outbox::head(), PROCESS.owner.load(Relaxed)) else { return };
     let Ok(overrun) = u32::try_from(timer.details.overrun.load(SeqCst)) else { return };
     if !is_wanted(head, pid) {
         return;

@@ -85,6 +85,25 @@ impl Frame {
         self.details.number as usize == TIMER_SIGNAL && self.details.code == SI_TIMER
     }
 
+    /// Whether the kernel has sent it for the instruction at which the thread is.
+    pub fn is_of_fault(&self) -> bool {
+        const SIGILL_BUS_FPE_SEGV: [u32; 4] = [4, 7, 8, 11];
+        SIGILL_BUS_FPE_SEGV.contains(&self.details.number) && self.details.code > 0
+    }
+
+    /// Has it say that the fault's instruction is at this address.
+    pub fn move_fault(&mut self, address: usize) {
+        // That is where `si_addr` is, which for some faults is the instruction's.
+        let place = (&raw mut self.details).cast::<usize>().wrapping_add(2);
+        // SAFETY: it is an aligned word of the details.
+        unsafe {
+            if place.read() == self.registers.rip {
+                place.write(address);
+            }
+        }
+        self.registers.rip = address;
+    }
+
     fn vector_bytes(&self) -> usize {
         const LEGACY_BYTES: usize = 512;
         const EXTENSION_AT: usize = 464;

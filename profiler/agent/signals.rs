@@ -1,20 +1,20 @@
-//! Standing in front of the program's signal handlers, so that they notice nothing of the timers.
+//! Standing in front of the program's signal handlers, so that they notice nothing of the timers or the stubs.
 //!
-//! Our handler blocks nothing. If it did, the kernel would wake another thread for a signal that comes at the same
+//! The timers' handler blocks nothing. If it did, the kernel would wake another thread for a signal that comes at the same
 //! tick, such as the program's own `SIGPROF`. So the program's signals can arrive on top of ours, and on our
 //! stack. The kernel has `arcprof_on_signal` for every handler, and that moves each frame to where it would
 //! have been, with the registers that it would have had.
 
 use core::ptr::null;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::abi::{RT_SIGACTION, SIGALTSTACK};
 use crate::restart::{self, BrokenSleep};
-use crate::sample_abi::Obstacle;
+use crate::sampling::IS_EXPOSED;
 use crate::signal_frame::{Frame, RED_ZONE, Registers, TIMER_SIGNAL};
 use crate::threads::{Stack, Thread, is_on};
-use crate::{sampling, sys};
+use crate::{faults, sampling, side_stacks, sys};
 
 unsafe extern "C" {
     static arcprof_signal_return: u8;
@@ -47,8 +47,6 @@ struct Handler(usize);
 
 /// By signal. Each is stored before the kernel is told, and stays when the signal is later ignored.
 static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
-/// The program knows of our stacks, and its handlers are to run on them.
-static IS_EXPOSED: AtomicBool = AtomicBool::new(false);
 
 impl Handler {
     const FLAGS: [usize; 3] = [SA_SIGINFO, SA_ONSTACK, SA_RESTART];
@@ -101,12 +99,6 @@ pub fn open() -> Option<()> {
     Some(())
 }
 
-/// Stops the timers of a process that will no longer go through our hooks for all its signals.
-pub fn expose(obstacle: Option<Obstacle>) {
-    sampling::stop(obstacle);
-    IS_EXPOSED.store(true, SeqCst);
-}
-
 /// Makes an `rt_sigaction` in the program's place, unless that is better left to the kernel.
 ///
 /// # Safety
@@ -121,15 +113,16 @@ pub unsafe fn set_action(&[number, new, old, mask_bytes, ..]: &[usize; 6]) -> Op
         _ => Some(*unsafe { sys::borrow::<Action>(new, 1) }?.first()?),
     };
     let (mut before, mut given) = (Handler::of(number), asked);
+    let is_of_timers = number == TIMER_SIGNAL && sampling::is_on();
     let is_taken = |action: &Action| {
         // The program may have read our entry by a raw system call.
         let is_handler = action.handler > SIG_IGN && action.handler != entry();
-        (is_handler || number == TIMER_SIGNAL) && sampling::is_own_memory()
+        (is_handler || is_of_timers) && sampling::is_own_memory()
     };
     if let Some(action) = asked.filter(is_taken) {
         before = Handler(home.swap(Handler::new(&action).0, SeqCst));
         let ours = Action { handler: entry(), flags: action.flags | SA_SIGINFO, ..action };
-        given = (number != TIMER_SIGNAL).then_some(ours);
+        given = (!is_of_timers).then_some(ours);
     }
     let given = given.as_ref().map_or(0, |action| &raw const *action as usize);
     // SAFETY: the kernel checks `old`, and has then filled it in.
@@ -233,22 +226,26 @@ fn on_timer(timer: &mut Frame, thread: &Thread) {
     }
 }
 
-/// Moves a frame that is on our stack to where it would be without us, and returns it. Any frames under it whose
-/// handlers have yet to begin are moved first.
-fn settle<'a>(frame: &'a Frame, thread: &Thread) -> &'a Frame {
-    let (ours, flags) = (thread.own_stack(), Handler::of(frame.details.number as usize).flags());
-    if !ours.contains(&frame.address()) {
+/// Moves a frame that is on a stack of ours to where it would be without us, and returns it. Any frames under it
+/// whose handlers have yet to begin are moved first. `thread` is given if the timers' stack is to stay hidden.
+fn settle<'a>(frame: &'a Frame, thread: Option<&Thread>) -> &'a Frame {
+    let (ours, asked) =
+        thread.map_or((0..0, 0..0), |thread| (thread.own_stack(), thread.asked_stack()));
+    if !ours.contains(&frame.address()) && !side_stacks::contain(frame.address()) {
         return frame;
     }
     let mut context = frame;
-    while let Some(timer) = interrupted_timer(context, thread) {
+    while let Some(thread) = thread
+        && let Some(timer) = interrupted_timer(context, thread)
+    {
         sample(timer, thread);
         context = timer;
     }
     let earlier = frame_under(&context.registers).map(|earlier| settle(earlier, thread));
-    let stack_pointer = earlier.map_or(context.registers.rsp, Frame::address);
+    let interrupted = earlier.map_or(context.registers.rsp, Frame::address);
+    let Some(stack_pointer) = side_stacks::own_stack_pointer(interrupted) else { return frame };
 
-    let asked = thread.asked_stack();
+    let flags = Handler::of(frame.details.number as usize).flags();
     let enters = flags & SA_ONSTACK != 0 && !asked.is_empty() && !is_on(&asked, stack_pointer);
     let top = if enters { asked.end } else { stack_pointer.wrapping_sub(RED_ZONE) };
     let place = context.place_below(top);
@@ -282,6 +279,16 @@ fn die() {
     }
 }
 
+/// Takes the place of the program's handler, and has its arguments.
+unsafe extern "C" fn on_fault_in_stub(number: u32, details: usize, context: usize) {
+    // SAFETY: the program has given that address as a handler, and a frame has its context after one word.
+    unsafe {
+        let handler: extern "C" fn(u32, usize, usize) =
+            core::mem::transmute(Handler::of(number as usize).address());
+        faults::handle((context - 8) as *mut Frame, || handler(number, details, context));
+    }
+}
+
 /// How `signals.s` goes on.
 #[repr(C)]
 pub struct Delivery {
@@ -305,20 +312,24 @@ pub unsafe extern "C" fn deliver(number: u32, frame: *mut Frame, context: usize)
     }
     // SAFETY: the caller vouches for it.
     let frame = unsafe { &mut *frame };
-    match (frame.is_of_timer(), frame.stack.owner()) {
-        (true, thread) => {
-            thread.map_or_else(sampling::give_up_thread, |thread| on_timer(frame, thread));
-            delivery.handler = 0;
+    let thread = frame.stack.owner();
+    if frame.is_of_timer() {
+        thread.map_or_else(sampling::give_up_thread, |thread| on_timer(frame, thread));
+        delivery.handler = 0;
+    } else if handler == 0 {
+        die();
+    } else if delivery.handler != 0 {
+        let frame = settle(frame, thread.filter(|_| !IS_EXPOSED.load(Relaxed)));
+        if let Some(thread) = thread.filter(|_| restart::has_failed(&frame.registers)) {
+            thread.interrupted_at.store(frame.registers.rip, Relaxed);
         }
-        (false, _) if handler == 0 => die(),
-        (false, Some(thread)) if delivery.handler != 0 && !IS_EXPOSED.load(Relaxed) => {
-            let frame = settle(frame, thread);
-            if restart::has_failed(&frame.registers) {
-                thread.interrupted_at.store(frame.registers.rip, Relaxed);
-            }
-            delivery.frame = frame;
+        if frame.stack.addresses().contains(&frame.address()) {
+            side_stacks::stay_on(frame.stack.addresses());
         }
-        (false, _) => {}
+        if faults::is_in_stub(frame) {
+            delivery.handler = on_fault_in_stub as *const () as usize;
+        }
+        delivery.frame = frame;
     }
     delivery
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::abi::{self, PAGE, Reply, Request, StubFile};
 use crate::sample_abi::Obstacle;
 use crate::sys::{self, Fd};
-use crate::{arena, recorder, signals, status};
+use crate::{arena, recorder, sampling, status};
 
 const MOST_FILES: usize = 256;
 const HEADER_WORDS: usize = 7;
@@ -136,7 +136,7 @@ pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
     // A new thread would count in its creator's table.
     let is_total = chosen().any(|file| file.flags & StubFile::BIRTHS != 0);
     if is_total {
-        signals::expose(Some(Obstacle::Unhooked));
+        sampling::expose(Some(Obstacle::Unhooked));
     }
     for file in all().map(Mapped::file).filter(|it| (is_total || is_chosen(it)) && is_patched(it)) {
         drop_changes(&file);

@@ -175,6 +175,13 @@ pub fn share(file: &Fd, length: usize) -> Result<usize, isize> {
     }
 }
 
+/// Maps private memory, for which the kernel is to use no huge pages.
+pub fn map_stack(bytes: usize) -> Option<usize> {
+    const MAP_PRIVATE_ANONYMOUS_STACK: usize = 0x2_0022;
+    // SAFETY: this makes a new mapping.
+    unsafe { persist(MMAP, [0, bytes, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS_STACK, usize::MAX]) }
+}
+
 /// Whether the page at this address is in memory.
 pub fn is_resident(page: usize) -> bool {
     let mut flags = 0_u8;

@@ -66,6 +66,8 @@ pub unsafe extern "C" fn intercept(rax: usize, arguments: &[usize; 6]) -> Outcom
             None
         }
         // SAFETY: the caller vouches for the arguments.
+        abi::RT_SIGACTION if births::are_watched() => unsafe { signals::set_action(arguments) },
+        // SAFETY: likewise.
         _ if sampling::is_on() => unsafe { mind_timers(number, arguments) },
         _ => None,
     };
@@ -85,7 +87,6 @@ unsafe fn mind_timers(number: u32, arguments: &[usize; 6]) -> Option<isize> {
     // SAFETY: the caller vouches for the arguments.
     unsafe {
         match number {
-            abi::RT_SIGACTION => return signals::set_action(arguments),
             abi::SIGALTSTACK => return signals::set_stack(arguments),
             // This call does the kernel's work for our timer as it waits, and would then end early.
             abi::IO_URING_ENTER => {

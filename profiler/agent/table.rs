@@ -29,6 +29,24 @@ pub struct Label {
     pub since: u64,
 }
 
+/// The first page of the calling thread's table for the stubs.
+///
+/// # Safety
+/// `%gs` must be ours.
+pub unsafe fn page_at_gs() -> u32 {
+    let page;
+    // SAFETY: it then points at a table.
+    unsafe {
+        core::arch::asm!(
+            "mov {page:e}, gs:[{at}]",
+            page = out(reg) page,
+            at = const core::mem::offset_of!(Table, page),
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    page
+}
+
 impl Table {
     pub fn create(pages: u32, label: Label) -> Option<&'static Table> {
         Table::with_counters(pages, pages, label)

@@ -76,6 +76,10 @@ impl Stack {
         (self.bytes == STACK_BYTES).then(|| unsafe { &*((self.start + self.bytes) as *const _) })
     }
 
+    pub fn addresses(&self) -> Range<usize> {
+        self.start..self.start.wrapping_add(self.bytes)
+    }
+
     fn install(&self) -> bool {
         // SAFETY: the kernel only reads it.
         unsafe { sys::call(SIGALTSTACK as usize, [&raw const *self as usize, 0]) == 0 }
@@ -90,15 +94,8 @@ impl Stack {
     }
 }
 
-fn map(bytes: usize) -> Option<usize> {
-    const MAP_PRIVATE_ANONYMOUS_STACK: usize = 0x2_0022;
-    let request = [0, bytes, sys::PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS_STACK, usize::MAX];
-    // SAFETY: this makes a new mapping.
-    unsafe { sys::persist(sys::MMAP, request) }
-}
-
 fn map_thread() -> Option<*mut Thread> {
-    let base = map(MAPPING_BYTES)?;
+    let base = sys::map_stack(MAPPING_BYTES)?;
     // SAFETY: the page is ours, and unused.
     unsafe { sys::call(sys::MPROTECT, [base, PAGE, 0]) };
     Some((base + PAGE + STACK_BYTES) as *mut Thread)
@@ -106,7 +103,7 @@ fn map_thread() -> Option<*mut Thread> {
 
 /// For a new program.
 pub fn open() {
-    REGISTRY.store(map(size_of::<Registry>()).unwrap_or(0) as *mut Registry, Release);
+    REGISTRY.store(sys::map_stack(size_of::<Registry>()).unwrap_or(0) as *mut Registry, Release);
 }
 
 fn registry() -> Option<&'static Registry> {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::abi::{self, Originals, PAGE, Patch, THUNK_BYTES};
 use super::agent::{self, Symbol, symbols};
 use super::lookups;
-use super::thunks::{self, Blocks};
+use super::thunks::{self, Blocks, Duties};
 use super::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
 use crate::elf::{AGENT, Linking};
 use crate::profile::{ElfAddr, RuntimeAddr};
@@ -34,7 +34,7 @@ struct Plan<'a> {
     agent: &'a Mapping,
     base: u64,
     blocks: &'a mut Blocks,
-    has_timers: bool,
+    duties: Duties,
     patches: Vec<Patch>,
     /// How many of the `VFORK_HOOKS` are taken.
     vforks: usize,
@@ -145,7 +145,7 @@ impl Plan<'_> {
 
     fn divert_system_calls(&mut self, glibc: &Mapping) -> Result<()> {
         for (index, site) in thunks::sites(&glibc.code).enumerate() {
-            if site.is_only_for_timers() && !self.has_timers {
+            if !site.is_needed_for(self.duties) {
                 continue;
             }
             let thunk = self.base + self.blocks.claim(glibc)? + (index * THUNK_BYTES) as u64;
@@ -177,7 +177,7 @@ impl Plan<'_> {
             }
         }
         self.replace(mapping, "_dl_debug_state", symbols::LOADER_EVENT)?;
-        if self.has_timers && !mapping.code.is_loader() {
+        if self.duties.has_timers && !mapping.code.is_loader() {
             self.replace(mapping, "_exit", symbols::EXIT)?;
         }
         self.divert_vfork(mapping);
@@ -185,18 +185,17 @@ impl Plan<'_> {
     }
 }
 
-/// The patches for every part of glibc that is in `space` and was not in `before`. With `has_timers`, the
-/// agent is to sample the process.
+/// The patches for every part of glibc that is in `space` and was not in `before`.
 pub fn plan(
     space: &Space,
     before: &Space,
     blocks: &mut Blocks,
-    has_timers: bool,
+    duties: Duties,
 ) -> Result<Vec<Patch>> {
     let vforks = before.mappings().filter(|it| it.code.runtime("vfork").is_some()).count();
     let agent = space.mappings().find(|mapping| mapping.code.path == AGENT);
     let (agent, base) = (agent.context("the agent is not mapped")?, agent::base_in(space)?);
-    let mut plan = Plan { agent, base, blocks, has_timers, patches: Vec::new(), vforks };
+    let mut plan = Plan { agent, base, blocks, duties, patches: Vec::new(), vforks };
     let relays = before.mappings().next().is_none() && space.drives_profiler();
     for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {
         plan.add(mapping, relays)?;

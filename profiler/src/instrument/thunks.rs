@@ -43,9 +43,20 @@ pub struct Site<'a> {
     pub number: Option<u32>,
 }
 
+/// What the agent does in a process besides counting.
+#[derive(Clone, Copy, Default)]
+pub struct Duties {
+    pub has_timers: bool,
+    pub has_stubs: bool,
+}
+
 impl Site<'_> {
-    pub fn is_only_for_timers(&self) -> bool {
-        self.number.is_some_and(|number| FOR_TIMERS.contains(&number))
+    pub fn is_needed_for(&self, duties: Duties) -> bool {
+        match self.number {
+            Some(abi::RT_SIGACTION) => duties.has_timers || duties.has_stubs,
+            Some(number) if FOR_TIMERS.contains(&number) => duties.has_timers,
+            Some(_) | None => true,
+        }
     }
 }
 

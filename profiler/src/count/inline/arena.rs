@@ -14,7 +14,7 @@ use super::tables::Tables;
 use crate::count::Log;
 use crate::instrument::abi::{FIRST_TABLE, Header};
 use crate::instrument::stubs::Plan;
-use crate::instrument::thunks::Blocks;
+use crate::instrument::thunks::{Blocks, Duties};
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys;
 use crate::sys::memory::{Shared, SharedFile};
@@ -29,8 +29,7 @@ pub struct Arena {
     pub thunks: Blocks,
     /// Some of its calls can be counted only by stubs.
     pub needs_stubs: bool,
-    /// Its processes are sampled by timers.
-    pub has_timers: bool,
+    pub duties: Duties,
     /// The process that was greeted.
     first_pid: u32,
     snapshots: Vec<Arc<Space>>,
@@ -59,7 +58,7 @@ impl Arena {
             counters: Counters::default(),
             thunks: Blocks::default(),
             needs_stubs: false,
-            has_timers: false,
+            duties: Duties::default(),
             first_pid,
             snapshots: vec![space],
             spaces: HashMap::new(),

@@ -17,6 +17,7 @@ use super::{inject, open_agent, timers};
 use crate::count::Log;
 use crate::elf::Linking;
 use crate::instrument::stubs::Plans;
+use crate::instrument::thunks::Duties;
 use crate::instrument::{abi, hooks};
 use crate::replay::{Cause, EngineEvent, Gap, Note, Unsampled, WHOLE_RUN};
 use crate::sample::{self, Timers};
@@ -245,12 +246,12 @@ impl LaunchedAgents {
         if let Some(Some(why)) = ruled_out {
             log.not_sampled(&name, why);
         }
-        arena.has_timers = ruled_out == Some(None);
-        let plan = hooks::plan(&space, &Space::default(), &mut arena.thunks, arena.has_timers);
-        if plan.is_err() && std::mem::take(&mut arena.has_timers) {
+        arena.duties = Duties { has_timers: ruled_out == Some(None), has_stubs: self.makes_stubs() };
+        let plan = hooks::plan(&space, &Space::default(), &mut arena.thunks, arena.duties);
+        if plan.is_err() && std::mem::take(&mut arena.duties.has_timers) {
             log.not_sampled(&name, Unsampled::Unhooked);
         }
-        let starts_timers = arena.has_timers.into();
+        let starts_timers = arena.duties.has_timers.into();
         self.patch(&question, tid, plan, log);
         if space.drives_profiler() {
             log.add(pid, EngineEvent::Noted(Note::DrivesProfiler));
@@ -364,13 +365,13 @@ impl LaunchedAgents {
         let before = arena.snapshot(question.request.snapshot);
         let space = Arc::new(Space::read(tid, &self.files)?);
         // dlmopen loads another libc, and so does a static program's dlopen.
-        let plan = hooks::plan(&space, &before, &mut arena.thunks, arena.has_timers);
-        let mut new = space.mappings().filter(|mapping| arena.has_timers && !before.has(mapping));
+        let plan = hooks::plan(&space, &before, &mut arena.thunks, arena.duties);
+        let mut new = space.mappings().filter(|mapping| arena.duties.has_timers && !before.has(mapping));
         let ruled_out =
             new.find_map(|new| Some((new.code.name(), timers::ruled_out_by(&new.code)?)));
         drop(new);
         ruled_out.inspect(|&(name, why)| log.not_sampled(name, why));
-        let stops_timers = (ruled_out.is_some() || plan.is_err() && arena.has_timers).into();
+        let stops_timers = (ruled_out.is_some() || plan.is_err() && arena.duties.has_timers).into();
         self.patch(&question, tid, plan, log);
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };

@@ -129,6 +129,8 @@ impl Stubs {
                 .map_or(0, |(_, at, opcode, _)| (at - text.start) as u32 + opcode.len() as u32),
             witness: witness.map_or(0, |it| u32::from_le_bytes(it.3).into()),
             inode: self.text.code.stamp().inode(),
+            bias: self.bias,
+            code_bytes: plan.assembly.code.len() as u64,
         }
     }
 

@@ -1,0 +1,62 @@
+//! Showing a handler the program's own address for a fault in an instruction that a stub runs in its place.
+
+use crate::abi::{GRANULE, Origins, StubFile};
+use crate::signal_frame::Frame;
+use crate::stubs;
+
+/// What an instruction of a stub stands for.
+struct Origin {
+    address: usize,
+    /// How much more the stub has on the stack.
+    pushed_bytes: usize,
+}
+
+fn origin_in(file: &StubFile, address: usize) -> Option<Origin> {
+    let offset = address.wrapping_sub(file.start as usize);
+    if offset >= file.code_bytes as usize {
+        return None;
+    }
+    let (table, byte) = ((file.start + file.code_bytes) as *const Origins, offset % GRANULE);
+    // SAFETY: the stubs are followed by an entry for each of their granules.
+    let origins = unsafe { table.add(offset / GRANULE).read() };
+    let linked = u64::from(origins.first) + (origins.distances >> (4 * byte) & 0xf);
+    (origins.first != 0).then(|| Origin {
+        address: file.bias.wrapping_add(linked) as usize,
+        pushed_bytes: 8 * usize::from(origins.pushed >> byte & 1),
+    })
+}
+
+fn origin_of(address: usize) -> Option<Origin> {
+    stubs::all().find_map(|mapped| origin_in(&mapped.file(), address))
+}
+
+pub fn is_in_stub(frame: &Frame) -> bool {
+    frame.is_of_fault() && origin_of(frame.registers.rip).is_some()
+}
+
+/// Runs the program's handler for such a fault. It may have the thread try the instruction again, or go on with
+/// the next. A patch may cover both of those, so the thread goes back to the stub for them.
+///
+/// # Safety
+/// The frame must be that of a signal which is being delivered, and nothing else may refer to it.
+pub unsafe fn handle(frame: *mut Frame, handler: impl FnOnce()) {
+    const LONGEST_INSTRUCTION: usize = 15;
+    // SAFETY: the caller vouches for the frame, which the handler has done with when it returns.
+    unsafe {
+        let in_stub = (*frame).registers.rip;
+        let Some(origin) = origin_of(in_stub) else { return handler() };
+        (*frame).move_fault(origin.address);
+        (*frame).registers.rsp += origin.pushed_bytes;
+        handler();
+
+        let registers = &mut (*frame).registers;
+        let skipped = registers.rip.wrapping_sub(origin.address);
+        if skipped <= LONGEST_INSTRUCTION
+            && let Some(next) = origin_of(in_stub + skipped)
+            && next.address == registers.rip
+        {
+            registers.rip = in_stub + skipped;
+            registers.rsp -= next.pushed_bytes;
+        }
+    }
+}
