@@ -269,6 +269,7 @@ pub const SECCOMP: u32 = 317;
 
 /// Those that matter to a thread with a CPU-time timer.
 pub const RT_SIGACTION: u32 = 13;
+pub const RT_SIGPROCMASK: u32 = 14;
 pub const EXIT: u32 = 60;
 pub const PTRACE: u32 = 101;
 pub const SIGALTSTACK: u32 = 131;

@@ -11,9 +11,9 @@ use crate::abi::{PRCTL, SIGALTSTACK};
 use crate::outbox::{self, Cell};
 use crate::process::PROCESS;
 use crate::sample_abi::{Head, Kind, News, Obstacle, STACK_BYTES, SampleHead};
-use crate::signal_frame::{Frame, Registers, TIMER_SIGNAL};
+use crate::signal_frame::{Frame, Registers, SAMPLED, SAMPLED_IN_USER, TIMER_SIGNAL};
 use crate::threads::{self, Thread};
-use crate::{identity, stack_copy, status, sys};
+use crate::{identity, signals, stack_copy, status, sys};
 
 /// What a thread must be allowed to call, in order to be sampled and to end cleanly.
 pub const SYSTEM_CALLS: [usize; 7] = [
@@ -185,9 +185,18 @@ pub fn on_birth() {
         return;
     }
     let inherited = is_fork.then(|| Thread::adopt_after_fork(tid)).flatten();
-    if IS_STOPPED.load(SeqCst) || !is_fork && owner != pid {
+    if IS_STOPPED.load(SeqCst) {
         return;
     }
+    if !is_fork && owner != pid {
+        // It shares its parent's memory, as after vfork, and gets no timer until it calls exec.
+        if pid == tid {
+            let born = news(News::BORN, tid, true);
+            outbox::send(News { pid: identity::visible(pid), detail: owner, cpu_ns: 0, ..born });
+        }
+        return;
+    }
+    let inherited = inherited.filter(|_| signals::open().is_some());
     let stack_top = &raw const parent as usize + OWN_FRAMES;
     let thread = if is_fork { inherited } else { adopt(tid, stack_top, STACK_BYTES) };
     begin(thread, News { detail: parent, ..news(News::BORN, tid, true) });
@@ -304,6 +313,9 @@ pub fn take(timer: &Frame, registers: &Registers, thread: &Thread) {
     let user_ns = sys::nanoseconds(Clock::UserTicks.id(0)) as usize;
     let new_user_ns = user_ns.wrapping_sub(thread.user_ns.load(Relaxed));
     let is_in_kernel = new_user_ns == 0 || registers.follow_system_call(registers.rip);
+    let news = news(if is_in_kernel { News::IN_KERNEL } else { News::IN_USER }, thread.tid(), true);
+    let kernel_ns = (news.ticks_ns as usize).wrapping_sub(user_ns);
+    let has_met_kernel = is_in_kernel || kernel_ns != thread.kernel_ns.load(Relaxed);
     // A long system call has many periods. User code has them only if it has kept the signal blocked, and
     // then it was somewhere else.
     let user_periods = (new_user_ns as u64).checked_div(head.period_ns.load(Relaxed)).unwrap_or(0);
@@ -319,14 +331,14 @@ pub fn take(timer: &Frame, registers: &Registers, thread: &Thread) {
             let sample = cell.address() as *mut SampleHead;
             (&mut *sample, &mut *sample.add(1).cast::<[u8; STACK_BYTES]>())
         };
-        let what = if is_in_kernel { News::IN_KERNEL } else { News::IN_USER };
-        sample.news = News { detail: periods, ..news(what, thread.tid(), true) };
+        sample.news = News { detail: periods, ..news };
         sample.registers = registers.by_dwarf_number();
         stack_copy::fill((sample, stack), registers, thread);
     } else {
         head.unheard.fetch_add(1, Relaxed);
     }
-    timer.details.overrun.store(-1, SeqCst);
+    timer.details.overrun.store(if has_met_kernel { SAMPLED } else { SAMPLED_IN_USER }, SeqCst);
+    thread.kernel_ns.store(kernel_ns, Relaxed);
     thread.user_ns.store(user_ns, Relaxed);
     thread.cell.store(0, SeqCst);
     if let Some(cell) = cell {

@@ -43,14 +43,10 @@ pub fn close() {
 }
 
 /// The top of the one that has this address.
-fn top_of(address: usize) -> Option<usize> {
+pub fn top_of(address: usize) -> Option<usize> {
     let start = START.load(Relaxed);
     let index = address.wrapping_sub(start) >> BYTES_LOG2;
     (start != 0 && index < COUNT).then(|| start + ((index + 1) << BYTES_LOG2))
-}
-
-pub fn contain(address: usize) -> bool {
-    top_of(address).is_some()
 }
 
 /// The program's own stack pointer, for a thread that has this one. `None` if a handler has begun on a side stack.

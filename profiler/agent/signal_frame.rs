@@ -1,5 +1,6 @@
 //! What the kernel puts on a stack when it delivers a signal.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicI32;
 
 use crate::sample_abi::REGISTERS;
@@ -19,10 +20,14 @@ pub struct Details {
     code: i32,
     padding: u32,
     timer: u32,
-    /// How many more periods have passed. We make it -1 once they have been sampled.
+    /// How many more periods have passed. Once they have been sampled, we make it one of the two below.
     pub overrun: AtomicI32,
     rest: [u64; 13],
 }
+
+pub const SAMPLED: i32 = -1;
+/// The tick has met the thread in its own code, and so in no system call.
+pub const SAMPLED_IN_USER: i32 = -2;
 
 /// `struct sigcontext`, up to the address of the vector registers.
 #[repr(C)]
@@ -102,6 +107,28 @@ impl Frame {
             }
         }
         self.registers.rip = address;
+    }
+
+    /// The frame whose address `signals.s` had noted when this signal came, if that is in this part of a stack.
+    pub fn noted_frame(&self, stack: Range<usize>) -> Option<&'static Frame> {
+        const XMM15_AT: usize = 400;
+        let vectors_at = self.registers.vectors - self.address();
+        // SAFETY: the kernel has saved at least the legacy area there.
+        let address = unsafe { ((self.registers.vectors + XMM15_AT) as *const usize).read() };
+        let fits = stack.contains(&address) && stack.contains(&(address + vectors_at));
+        // SAFETY: it is aligned as this one is, and in a stack of ours.
+        let frame = (fits && address % 64 == self.address() % 64)
+            .then(|| unsafe { &*(address as *const Frame) })?;
+        (frame.registers.vectors == address + vectors_at).then_some(frame)
+    }
+
+    /// Has the thread go on at the start of the handler for this other frame.
+    pub fn return_to_handler(&mut self, handler: usize, earlier: &Frame) {
+        let registers = &mut self.registers;
+        (registers.rip, registers.rsp, registers.rax) = (handler, earlier.address(), 0);
+        registers.rdi = earlier.details.number as usize;
+        registers.rsi = &raw const earlier.details as usize;
+        registers.rdx = &raw const earlier.context_flags as usize;
     }
 
     fn vector_bytes(&self) -> usize {

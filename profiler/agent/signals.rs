@@ -9,10 +9,10 @@ use core::ptr::null;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::abi::{RT_SIGACTION, SIGALTSTACK};
+use crate::abi::{RT_SIGACTION, RT_SIGPROCMASK, SIGALTSTACK};
 use crate::restart::{self, BrokenSleep};
 use crate::sampling::IS_EXPOSED;
-use crate::signal_frame::{Frame, RED_ZONE, Registers, TIMER_SIGNAL};
+use crate::signal_frame::{Frame, RED_ZONE, Registers, SAMPLED_IN_USER, TIMER_SIGNAL};
 use crate::threads::{Stack, Thread, is_on};
 use crate::{faults, sampling, side_stacks, sys};
 
@@ -26,10 +26,9 @@ const SA_RESTORER: usize = 0x0400_0000;
 const SA_ONSTACK: usize = 0x0800_0000;
 const SA_RESTART: usize = 0x1000_0000;
 const SA_NODEFER: usize = 0x4000_0000;
+const SA_RESETHAND: usize = 0x8000_0000;
 const MASK_BYTES: usize = 8;
-
-/// Taking a sample uses less stack than this, and a signal's frame more.
-const SAMPLING_BYTES: usize = 1024;
+const TIMER_BIT: u64 = 1 << (TIMER_SIGNAL - 1);
 
 /// The kernel's `struct sigaction`.
 #[repr(C)]
@@ -51,9 +50,12 @@ static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
 impl Handler {
     const FLAGS: [usize; 3] = [SA_SIGINFO, SA_ONSTACK, SA_RESTART];
     const FIRST_FLAG: usize = 61;
+    /// Its mask has the timers' signal, which the kernel's does not.
+    const MASKS_TIMER: usize = 1 << 60;
 
     fn new(action: &Action) -> Handler {
-        let mut word = action.handler;
+        let mut word =
+            action.handler | (Handler::MASKS_TIMER * usize::from(action.mask & TIMER_BIT != 0));
         for (index, flag) in Handler::FLAGS.into_iter().enumerate() {
             word |= usize::from(action.flags & flag != 0) << (Handler::FIRST_FLAG + index);
         }
@@ -65,7 +67,7 @@ impl Handler {
     }
 
     fn address(self) -> usize {
-        self.0 & ((1 << Handler::FIRST_FLAG) - 1)
+        self.0 & (Handler::MASKS_TIMER - 1)
     }
 
     fn flags(self) -> usize {
@@ -86,7 +88,7 @@ fn entry() -> usize {
     address
 }
 
-/// Takes the timers' signal, in a new program.
+/// Takes the timers' signal, in a new program or process. A process can be born without its parent's handlers.
 pub fn open() -> Option<()> {
     let flags = SA_SIGINFO | SA_RESTORER | SA_ONSTACK | SA_RESTART | SA_NODEFER;
     let restorer = &raw const arcprof_signal_return as usize;
@@ -95,7 +97,9 @@ pub fn open() -> Option<()> {
     let arguments = [TIMER_SIGNAL, &raw const ours as usize, &raw mut old as usize, MASK_BYTES];
     // SAFETY: these are two actions.
     unsafe { sys::persist(RT_SIGACTION as usize, arguments) }?;
-    HANDLERS[TIMER_SIGNAL].store(Handler::new(&old).0, SeqCst);
+    if old.handler != entry() {
+        HANDLERS[TIMER_SIGNAL].store(Handler::new(&old).0, SeqCst);
+    }
     Some(())
 }
 
@@ -121,7 +125,8 @@ pub unsafe fn set_action(&[number, new, old, mask_bytes, ..]: &[usize; 6]) -> Op
     };
     if let Some(action) = asked.filter(is_taken) {
         before = Handler(home.swap(Handler::new(&action).0, SeqCst));
-        let ours = Action { handler: entry(), flags: action.flags | SA_SIGINFO, ..action };
+        let mask = if sampling::is_on() { action.mask & !TIMER_BIT } else { action.mask };
+        let ours = Action { handler: entry(), flags: action.flags | SA_SIGINFO, mask, ..action };
         given = (!is_of_timers).then_some(ours);
     }
     let given = given.as_ref().map_or(0, |action| &raw const *action as usize);
@@ -130,14 +135,33 @@ pub unsafe fn set_action(&[number, new, old, mask_bytes, ..]: &[usize; 6]) -> Op
         let result = sys::call_for_program(RT_SIGACTION as usize, [number, given, old, MASK_BYTES]);
         if result == 0 && old != 0 {
             let mut action = (old as *const Action).read_unaligned();
-            if action.handler == entry() {
-                action.handler = before.address();
+            let has_been_reset = action.handler == 0 && action.flags & SA_RESETHAND != 0;
+            if action.handler == entry() || has_been_reset && before.address() > SIG_IGN {
+                action.handler = if has_been_reset { 0 } else { before.address() };
+                action.mask |= TIMER_BIT * u64::from(before.0 & Handler::MASKS_TIMER != 0);
                 action.flags = action.flags & !SA_SIGINFO | before.flags() & SA_SIGINFO;
                 (old as *mut Action).write_unaligned(action);
             }
         }
         Some(result)
     }
+}
+
+/// Makes an `rt_sigprocmask` in the program's place, if it would block the timers' signal. A wait with another mask
+/// would then be ended by that.
+///
+/// # Safety
+/// The arguments must be the program's own.
+#[inline(never)]
+pub unsafe fn set_mask(&[how, new, old, mask_bytes, ..]: &[usize; 6]) -> Option<isize> {
+    const SIG_UNBLOCK: u32 = 1;
+    // SAFETY: the kernel would read it too.
+    let asked = *unsafe { sys::borrow::<u64>(new, 1) }?.first()?;
+    let given = asked & !TIMER_BIT;
+    let arguments = [how, &raw const given as usize, old, mask_bytes];
+    // SAFETY: the kernel checks the rest.
+    (given != asked && how as u32 != SIG_UNBLOCK)
+        .then(|| unsafe { sys::call_for_program(RT_SIGPROCMASK as usize, arguments) })
 }
 
 /// Makes a `sigaltstack` in the program's place, unless that is better left to the kernel.
@@ -176,30 +200,34 @@ pub unsafe fn set_stack(&[new, old, ..]: &[usize; 6]) -> Option<isize> {
 }
 
 /// The frame of the signal whose handler was about to begin, if that is what these registers are of.
-fn frame_under(registers: &Registers) -> Option<&'static Frame> {
+fn frame_at_entry(registers: &Registers) -> Option<&'static Frame> {
     let is_delivered = registers.rip == entry() && registers.rdx == registers.rsp + 8;
     // SAFETY: the kernel enters a handler with its stack pointer at the frame.
     is_delivered.then(|| unsafe { &*(registers.rsp as *const Frame) })
 }
 
+/// The top of the stack of ours that has this address.
+fn top_of(address: usize, thread: Option<&Thread>) -> Option<usize> {
+    let timers = thread.map(Thread::own_stack).filter(|stack| stack.contains(&address));
+    timers.map(|stack| stack.end).or_else(|| side_stacks::top_of(address))
+}
+
+/// The frame of the signal that we were about to deliver, or were delivering on a stack of ours, when this one came.
+/// That can begin again.
+fn frame_under(frame: &Frame, thread: Option<&Thread>) -> Option<&'static Frame> {
+    // The last instructions for a timer have taken the return address off its frame.
+    let lowest = frame.registers.rsp.wrapping_sub(8);
+    frame_at_entry(&frame.registers).or_else(|| frame.noted_frame(lowest..top_of(lowest, thread)?))
+}
+
 fn sample(timer: &Frame, thread: &Thread) {
     let mut registers = &timer.registers;
-    while let Some(earlier) = frame_under(registers) {
+    while let Some(earlier) = frame_at_entry(registers) {
         registers = &earlier.registers;
     }
     if !is_on(&thread.own_stack(), registers.rsp) {
         sampling::take(timer, registers, thread);
     }
-}
-
-/// The frame of the timer's signal whose handler this one has interrupted.
-fn interrupted_timer(frame: &Frame, thread: &Thread) -> Option<&'static Frame> {
-    let first = frame.place_below(thread.own_stack().end);
-    // The handler's last instructions have taken the return address off the frame.
-    let is_in_first = (first - SAMPLING_BYTES..=first + 8).contains(&frame.registers.rsp);
-    // SAFETY: the thread was using our stack, whose first frame is always there.
-    let first = is_in_first.then(|| unsafe { &*(first as *const Frame) });
-    frame_under(&frame.registers).or(first).filter(|earlier| earlier.is_of_timer())
 }
 
 /// Whether the program has a handler that we don't stand in front of, and so would not know to have run.
@@ -228,42 +256,58 @@ fn on_timer(timer: &mut Frame, thread: &Thread) {
 
 /// Moves a frame that is on a stack of ours to where it would be without us, and returns it. Any frames under it
 /// whose handlers have yet to begin are moved first. `thread` is given if the timers' stack is to stay hidden.
-fn settle<'a>(frame: &'a Frame, thread: Option<&Thread>) -> &'a Frame {
-    let (ours, asked) =
-        thread.map_or((0..0, 0..0), |thread| (thread.own_stack(), thread.asked_stack()));
-    if !ours.contains(&frame.address()) && !side_stacks::contain(frame.address()) {
-        return frame;
+fn settle(frame: &Frame, thread: Option<&Thread>) -> *mut Frame {
+    let settled = top_of(frame.address(), thread).and_then(|_| move_out(frame, thread));
+    let settled = settled.map_or(frame.address(), |moved| moved.address()) as *mut Frame;
+    if let Some(thread) = thread {
+        // SAFETY: its handler has yet to begin.
+        let Frame { registers, stack, .. } = unsafe { &mut *settled };
+        if restart::has_failed(registers) {
+            thread.interrupted_at.store(registers.rip, Relaxed);
+        }
+        if !thread.own_stack().contains(&(settled as usize)) {
+            *stack = thread.shown_to_handler();
+        }
     }
+    settled
+}
+
+fn move_out(frame: &Frame, thread: Option<&Thread>) -> Option<&'static Frame> {
     let mut context = frame;
     while let Some(thread) = thread
-        && let Some(timer) = interrupted_timer(context, thread)
+        && let Some(timer) = frame_under(context, Some(thread)).filter(|under| under.is_of_timer())
     {
         sample(timer, thread);
         context = timer;
     }
-    let earlier = frame_under(&context.registers).map(|earlier| settle(earlier, thread));
+    // SAFETY: that is a frame.
+    let earlier = frame_under(context, thread).map(|earlier| unsafe { &*settle(earlier, thread) });
     let interrupted = earlier.map_or(context.registers.rsp, Frame::address);
-    let Some(stack_pointer) = side_stacks::own_stack_pointer(interrupted) else { return frame };
+    let stack_pointer = side_stacks::own_stack_pointer(interrupted)?;
 
-    let flags = Handler::of(frame.details.number as usize).flags();
+    let (flags, asked) = (
+        Handler::of(frame.details.number as usize).flags(),
+        thread.map_or(0..0, Thread::asked_stack),
+    );
     let enters = flags & SA_ONSTACK != 0 && !asked.is_empty() && !is_on(&asked, stack_pointer);
     let top = if enters { asked.end } else { stack_pointer.wrapping_sub(RED_ZONE) };
     let place = context.place_below(top);
     // The kernel would kill the process for a frame that overflows the alternate stack.
     let overflows = (enters || is_on(&asked, stack_pointer)) && !is_on(&asked, place);
-    if is_on(&ours, stack_pointer) || overflows {
-        return frame;
+    if top_of(stack_pointer.wrapping_sub(1), thread).is_some() || overflows {
+        return None;
     }
     // SAFETY: that is where the kernel would have put it.
     let moved = unsafe { context.copy_to(place, frame) };
     if let Some(earlier) = earlier {
-        moved.registers.rsp = earlier.address();
-        moved.registers.rsi = &raw const earlier.details as usize;
-        moved.registers.rdx = &raw const earlier.context_flags as usize;
-    } else if context.is_of_timer() && flags & SA_RESTART == 0 {
+        moved.return_to_handler(entry(), earlier);
+    } else if context.is_of_timer()
+        && context.details.overrun.load(SeqCst) != SAMPLED_IN_USER
+        && flags & SA_RESTART == 0
+    {
         restart::interrupt(&mut moved.registers);
     }
-    moved
+    Some(moved)
 }
 
 /// Someone else has sent the timers' signal, and the process has no handler for it.
@@ -319,10 +363,8 @@ pub unsafe extern "C" fn deliver(number: u32, frame: *mut Frame, context: usize)
     } else if handler == 0 {
         die();
     } else if delivery.handler != 0 {
-        let frame = settle(frame, thread.filter(|_| !IS_EXPOSED.load(Relaxed)));
-        if let Some(thread) = thread.filter(|_| restart::has_failed(&frame.registers)) {
-            thread.interrupted_at.store(frame.registers.rip, Relaxed);
-        }
+        // SAFETY: that is a frame.
+        let frame = unsafe { &*settle(frame, thread.filter(|_| !IS_EXPOSED.load(Relaxed))) };
         if frame.stack.addresses().contains(&frame.address()) {
             side_stacks::stay_on(frame.stack.addresses());
         }

@@ -3,7 +3,11 @@
     .section .text.entry, "ax", @progbits
 
 # The handler that the kernel has for the timers' signal, and for each that the program handles.
+#
+# Until the program's handler begins, %xmm15 has the frame's address, for a signal that comes meanwhile. The compiler
+# takes vector registers from %xmm0 up, and the agent needs few.
     hook arcprof_on_signal
+    movq %rsp, %xmm15
     .irp register, %rdi,%rsi,%rdx
     save \register
     .endr
@@ -22,7 +26,8 @@
     lea {signal_details}(%rax), %rsi
     lea {signal_context}(%rax), %rdx
     xor %eax, %eax
-2:  jmp *%r11
+2:  pxor %xmm15, %xmm15
+    jmp *%r11
 3:  ret
     end arcprof_on_signal
 

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::abi::PAGE;
+use crate::abi::{PAGE, RT_SIGPROCMASK};
 
 pub const READ: usize = 0;
 pub const CLOSE: usize = 3;
@@ -12,7 +12,6 @@ pub const MPROTECT: usize = 10;
 pub const MUNMAP: usize = 11;
 pub const BRK: usize = 12;
 pub const MREMAP: usize = 25;
-const RT_SIGPROCMASK: usize = 14;
 pub const RT_SIGRETURN: usize = 15;
 const MINCORE: usize = 27;
 pub const MADVISE: usize = 28;
@@ -193,7 +192,7 @@ pub fn is_resident(page: usize) -> bool {
 /// The kernel reads the mask before it refuses this way of changing it.
 pub fn is_readable(page: usize) -> bool {
     // SAFETY: nothing is written or changed.
-    page != 0 && unsafe { call(RT_SIGPROCMASK, [usize::MAX, page, 0, 8]) } != -EFAULT
+    page != 0 && unsafe { call(RT_SIGPROCMASK as usize, [usize::MAX, page, 0, 8]) } != -EFAULT
 }
 
 /// The program's memory at this address, unless the kernel would find some of it unreadable.

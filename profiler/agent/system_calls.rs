@@ -27,6 +27,7 @@ pub static WATCHED: [u32; NUMBERS / 32] = {
         abi::PRCTL,
         abi::PTRACE,
         abi::RT_SIGACTION,
+        abi::RT_SIGPROCMASK,
         abi::SECCOMP,
         abi::SIGALTSTACK,
         abi::VFORK,
@@ -87,6 +88,7 @@ unsafe fn mind_timers(number: u32, arguments: &[usize; 6]) -> Option<isize> {
     // SAFETY: the caller vouches for the arguments.
     unsafe {
         match number {
+            abi::RT_SIGPROCMASK => return signals::set_mask(arguments),
             abi::SIGALTSTACK => return signals::set_stack(arguments),
             // This call does the kernel's work for our timer as it waits, and would then end early.
             abi::IO_URING_ENTER => {

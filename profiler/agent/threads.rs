@@ -47,8 +47,9 @@ pub struct Thread {
     index: AtomicUsize,
     /// One more than the id of its timer, or 0.
     pub timer: AtomicUsize,
-    /// Its user time at its last sample.
+    /// The length of the ticks that had met it in its own code and in the kernel, at its last sample.
     pub user_ns: AtomicUsize,
+    pub kernel_ns: AtomicUsize,
     /// One more than the index of the cell that it is filling, or 0.
     pub cell: AtomicUsize,
     /// Its frames on its own stack end below this.
@@ -207,6 +208,14 @@ impl Thread {
         }
         let flags = if is_on(&stack, stack_pointer) { SS_ONSTACK } else { 0 };
         Stack { start: stack.start, flags, bytes: stack.len() }
+    }
+
+    /// What a handler's frame is to have for the alternate stack. The return from a handler installs what is there,
+    /// perhaps in another thread, if a fiber has moved. So this has a flag for which the kernel ignores it.
+    pub fn shown_to_handler(&self) -> Stack {
+        const UNKNOWN_FLAG: u32 = 1 << 30;
+        let asked = self.asked(0);
+        Stack { flags: asked.flags | UNKNOWN_FLAG, ..asked }
     }
 
     /// Does what the kernel would, and returns its result. `None` for a stack that disarms itself, which only the
