@@ -13,7 +13,7 @@ use crate::process::PROCESS;
 use crate::sample_abi::{Head, Kind, News, Obstacle, STACK_BYTES, SampleHead};
 use crate::signal_frame::{Frame, Registers, SAMPLED, SAMPLED_IN_USER, TIMER_SIGNAL};
 use crate::threads::{self, Thread};
-use crate::{identity, signals, stack_copy, status, sys};
+use crate::{identity, stack_copy, status, sys};
 
 /// What a thread must be allowed to call, in order to be sampled and to end cleanly.
 pub const SYSTEM_CALLS: [usize; 7] = [
@@ -173,9 +173,9 @@ pub fn start() {
     begin(adopt(pid, stack_top, GAP_BYTES), news(News::STARTED, pid, true));
 }
 
-/// For the first instructions of a new thread or process.
+/// For the first instructions of a new thread or process. `take_signal` gives the timers' signal its handler.
 #[inline(never)]
-pub fn on_birth() {
+pub fn on_birth(take_signal: impl FnOnce() -> Option<()>) {
     /// More than the agent's frames take, between the thread's first stack pointer and here.
     const OWN_FRAMES: usize = 1024;
     let (pid, tid, owner) = (sys::getpid(), sys::gettid(), PROCESS.owner.load(Relaxed));
@@ -196,7 +196,7 @@ pub fn on_birth() {
         }
         return;
     }
-    let inherited = inherited.filter(|_| signals::open().is_some());
+    let inherited = inherited.filter(|_| take_signal().is_some());
     let stack_top = &raw const parent as usize + OWN_FRAMES;
     let thread = if is_fork { inherited } else { adopt(tid, stack_top, STACK_BYTES) };
     begin(thread, News { detail: parent, ..news(News::BORN, tid, true) });

@@ -95,7 +95,8 @@ fn many_functions_take_one_link_or_are_refused() {
     let folder = folder();
     folder.build_many(2000, 2);
     folder.record("--count 'f*' ./many").expect_calls(&[("f0", 2), ("f1999", 2)]);
-    let singly = "ARCPROF_SINGLE_PROBES=1 arcprof record -o single.arcprof --count";
+    folder.run("gcc -O2 src/sandbox.c -o sandbox");
+    let singly = "./sandbox links arcprof record -o single.arcprof --count";
     folder.run(&format!("{singly} f7 ./many"));
     folder.report("single.arcprof").expect_calls(&[("f7", 2)]);
     let refused = folder.attempt(&format!("{singly} 'f*' ./many"));

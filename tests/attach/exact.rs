@@ -288,17 +288,15 @@ fn a_target_that_ends_leaves_the_profile_so_far() {
 fn without_inherited_probes_a_childs_missing_calls_are_admitted() {
     needs_root();
     let folder = with_puppet("");
+    folder.run("gcc -O2 src/sandbox.c -o sandbox");
     let mut puppet = Puppet::start(&folder, "./puppet");
     for (commands, is_exact) in [
         ("threads 10", true),
         ("threads 10; fork 1", false),
         ("threads 10; thread-exec ./puppet; call 1", false),
     ] {
-        let mut recorder = attach(
-            &folder,
-            "env ARCPROF_SINGLE_PROBES=1 arcprof record --engine uprobe",
-            puppet.pid,
-        );
+        let mut recorder =
+            attach(&folder, "./sandbox links arcprof record --engine uprobe", puppet.pid);
         puppet.obey(commands);
         recorder.interrupt();
         let report = folder.report("run.arcprof");

@@ -131,6 +131,24 @@ fn a_sandboxed_or_traced_process_gets_uprobes_and_is_told_their_cost() {
 }
 
 #[test]
+fn a_program_that_will_add_a_filter_gets_no_agent() {
+    needs_root();
+    let folder = folder();
+    for (flags, way) in [("", "prctl"), ("-fno-plt", "syscall"), ("-static", "prctl")] {
+        folder.build("confined", flags);
+        let mut target = Talk::start(&folder, &format!("./confined {way} wait"));
+        assert_eq!(target.hear(), "ok");
+        let refused =
+            folder.attempt(&format!("arcprof record --engine inline -p {}", target.pid()));
+        assert_says(&refused.err, "confined may yet add a seccomp filter");
+        let mut recorder = attach(&folder, "arcprof record", target.pid());
+        assert_eq!(target.ask(""), "done");
+        assert_eq!((target.finish(), recorder.finish()), (Some(0), Some(0)));
+        assert!(folder.report("run.arcprof").calls("work") >= 3);
+    }
+}
+
+#[test]
 fn a_child_that_confines_itself_is_not_provoked() {
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");

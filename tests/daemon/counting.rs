@@ -93,8 +93,9 @@ fn a_program_that_has_yet_to_load_glibc_has_missed_no_calls() {
     folder.run("mkfifo pipe");
     // The loader opens this before glibc, and waits for as long as a writer has it open.
     let held = |rest| folder.run(&format!("LD_PRELOAD=./pipe ./calls 7 & exec 3> pipe; {rest}"));
-    for probes in ["", "ARCPROF_SINGLE_PROBES=1"] {
-        let daemon = start_as(folder.also("rm -rf out"), &format!("env {probes} {DAEMON}"));
+    folder.run("gcc -O2 src/sandbox.c -o sandbox");
+    for probes in ["", "./sandbox links"] {
+        let daemon = start_as(folder.also("rm -rf out"), &format!("{probes} {DAEMON}"));
         held("arcprof ctl snapshot --socket sock; exec 3>&-; wait");
         held("kill $!; wait");
         stop(&folder, daemon).expect_calls(&[("leaf", 7)]);

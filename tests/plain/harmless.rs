@@ -26,6 +26,21 @@ fn cleanups_run_when_a_thread_is_cancelled_at_any_instruction_of_a_stub() {
 }
 
 #[test]
+fn a_handler_sees_the_programs_own_address_for_a_fault_in_a_stub() {
+    for flags in ["", "-static"] {
+        let report = with_plain("own_faults", flags).record("--count-all ./own_faults");
+        report.expect_calls(&[("left", 1), ("skipped", 1), ("retried", 1), ("trapped", 1)]);
+        assert_eq!(report.out, "0 5 7 1\n", "{flags}");
+    }
+}
+
+#[test]
+fn a_new_arc_is_counted_on_a_stack_that_has_no_room_to_spare() {
+    let report = with_plain("tiny_stack", "").record("--count-all ./tiny_stack");
+    assert_eq!(report.expect_calls(&[("first", 1), ("second", 1)]).out, "0 bytes changed\n");
+}
+
+#[test]
 fn a_fault_in_a_moved_instruction_can_be_caught() {
     let folder = folder();
     folder.write(

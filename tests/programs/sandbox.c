@@ -1,12 +1,15 @@
-/* Run:   sandbox perf|timers|peeks|socket|trace|code COMMAND...
+/* Run:   sandbox perf|timers|peeks|links|socket|trace|code COMMAND...
  * Runs the command under a seccomp filter that refuses perf_event_open, timer_create or
- * process_vm_readv, or kills for socket.
+ * process_vm_readv, or kills for socket. With links, root has neither BPF links nor tracefs.
  * Or runs it as a traced child, or where no memory may be both written and executed. */
+#define _GNU_SOURCE
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -25,7 +28,24 @@ static int trace(char **command) {
     ptrace(PTRACE_CONT, child, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
   return WEXITSTATUS(status);
 }
+static int without_links(char **command) {
+  enum { BPF_CALL = 321, FSOPEN_CALL = 430, LINK_CREATE = 28 };
+  struct sock_filter code[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, FSOPEN_CALL, 3, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, BPF_CALL, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, LINK_CREATE, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  struct sock_fprog filter = {sizeof code / sizeof *code, code};
+  if (unshare(CLONE_NEWNS) || mount(0, "/", 0, MS_REC | MS_PRIVATE, 0)) return 99;
+  umount2("/sys/kernel/tracing", MNT_DETACH);
+  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) ? 99 : execvp(*command, command);
+}
 int main(int argc, char **argv) {
+  if (!strcmp(argv[1], "links")) return without_links(argv + 2);
   if (!strcmp(argv[1], "trace")) return trace(argv + 2);
   enum { SET_MDWE = 65, REFUSE_EXEC_GAIN = 1 };
   if (!strcmp(argv[1], "code"))

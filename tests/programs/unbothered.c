@@ -170,7 +170,8 @@ static void actions(void) {
   sigaction(SIGUSR2, &plain, &old);
   wrong += old.sa_sigaction != on_profile || !(old.sa_flags & SA_SIGINFO);
   raise(SIGUSR1);
-  wrong += signal(SIGUSR1, SIG_IGN) != SIG_DFL;
+  sigaction(SIGUSR1, 0, &old);
+  wrong += old.sa_handler != SIG_DFL || old.sa_flags & SA_SIGINFO;
   sigset_t mask;
   sigprocmask(SIG_BLOCK, 0, &mask);
   wrong += *(long *)&mask != 0;
@@ -272,6 +273,90 @@ static void stops(void) {
   wait(0), wait(0);
 }
 
+static char *first_frame;
+
+static void on_either_timer(int number, siginfo_t *details, void *context) {
+  wrong += (size_t)(first_frame - (char *)__builtin_frame_address(0)) > 1 << 22;
+  wrong += details->si_signo != number;
+  __atomic_add_fetch(&signals, 1, __ATOMIC_RELAXED);
+}
+
+/* One signal often comes as the other is being delivered. Both handlers run on its own stack. */
+static void two_signals(void) {
+  timer_t timers[2];
+  first_frame = (char *)__builtin_frame_address(0) + 4096;
+  for (int at = 0; at < 2; at++) {
+    long period = at ? 200003 : 274001;
+    handle(SIGRTMIN + at, on_either_timer, at ? SA_ONSTACK : 0);
+    timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = SIGRTMIN + at}, timers + at);
+    timer_settime(timers[at], 0, &(struct itimerspec){{0, period}, {0, period}}, 0);
+  }
+  while (signals < 10000) BARRIER();
+  timer_delete(timers[0]), timer_delete(timers[1]);
+}
+
+static ucontext_t fiber, first_home, second_home;
+static void on_preemption(int number) { swapcontext(&fiber, &first_home); }
+
+static void wander(void) {
+  raise(SIGUSR1);
+  setcontext(&second_home);
+}
+
+static void *adopt_fiber(void *unused) {
+  swapcontext(&second_home, &fiber);
+  SPIN(30);
+  return 0;
+}
+
+/* A fiber is put aside in a handler, and returns from that in another thread. */
+static void migration(void) {
+  pthread_t thread;
+  signal(SIGUSR1, on_preemption);
+  getcontext(&fiber);
+  fiber.uc_stack = (stack_t){.ss_sp = area, .ss_size = sizeof area};
+  makecontext(&fiber, wander, 0);
+  swapcontext(&first_home, &fiber);
+  pthread_create(&thread, 0, adopt_fiber, 0);
+  SPIN(30);
+  pthread_join(thread, 0);
+}
+
+/* Its child is born with no handlers, where the kernel can do that. */
+static void cleared_handlers(void) {
+  enum { CLONE3_CALL = 435 };
+  unsigned long arguments[8] = {[0] = 1UL << 32, [4] = SIGCHLD};
+  int status, child = (int)syscall(CLONE3_CALL, arguments, sizeof arguments);
+  if (!child) {
+    SPIN(5);
+    _exit(0);
+  }
+  wrong += child > 0 && (waitpid(child, &status, 0) < 0 || status);
+}
+
+/* Many a tick meets it just before a call that never fails, with the registers of the last one. */
+static void calls_not_yet_made(void) {
+  long pid = getpid(), result;
+  handle(SIGPROF, on_alarm, 0);
+  setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, 0);
+  while (signals < 150) {
+    __asm__ volatile("pause\n syscall" : "=a"(result) : "a"(SYS_getpid) : "rcx", "r11");
+    wrong += result != pid;
+  }
+  setitimer(ITIMER_PROF, &(struct itimerval){{0}}, 0);
+}
+
+/* These masks have even the signals that glibc keeps for itself. */
+static void full_masks(void) {
+  struct sigaction old, masked = {.sa_handler = on_plain};
+  memset(&masked.sa_mask, 0xff, sizeof masked.sa_mask);
+  sigaction(SIGUSR1, &masked, 0), sigaction(SIGUSR1, 0, &old);
+  wrong += !(*(long *)&old.sa_mask >> 32 & 1);
+  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &masked.sa_mask, 0, 8);
+  SPIN(5);
+  wrong += syscall(SYS_rt_sigtimedwait, &masked.sa_mask, 0, &(struct timespec){0}, 8) >= 0;
+}
+
 static const struct scene {
   const char *name;
   void (*play)(void);
@@ -287,6 +372,11 @@ static const struct scene {
               {"tracing", tracing},
               {"interruption", interruption},
               {"stops", stops},
+              {"two_signals", two_signals},
+              {"migration", migration},
+              {"cleared_handlers", cleared_handlers},
+              {"calls_not_yet_made", calls_not_yet_made},
+              {"full_masks", full_masks},
               {0}};
 
 int main(int argc, char **argv) {

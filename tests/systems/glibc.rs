@@ -11,5 +11,5 @@ fn the_portable_executable_does_everything_where_there_is_no_other_glibc() {
         "mount --bind {libraries}/{loader} /lib64/{loader} && LD_LIBRARY_PATH={libraries} arcprof doctor"
     );
     let text = folder().run(&format!("unshare --mount sh -c '{inside}'")).out;
-    assert_eq!(text.matches("  ok  ").count(), 7, "{text}");
+    assert_eq!(text.matches("  ok  ").count(), 8, "{text}");
 }

@@ -7,7 +7,7 @@ use super::*;
 fn assert_unbothered(scenes: &[&str]) {
     let folder = container();
     for flags in ["", "-static"] {
-        folder.run(&format!("gcc -O2 -g -pthread {flags} src/unbothered.c -o unbothered"));
+        folder.run(&format!("gcc -O2 -g -pthread {flags} src/unbothered.c -o unbothered -lrt"));
         for scene in scenes {
             let report = record(&folder, &format!("./unbothered {scene}"));
             assert_eq!(report.out, "0 wrong\n", "{scene} {flags}");
@@ -18,7 +18,7 @@ fn assert_unbothered(scenes: &[&str]) {
 
 #[test]
 fn timers_interrupt_no_system_call_and_restart_none() {
-    assert_unbothered(&["system_calls", "interruption"]);
+    assert_unbothered(&["system_calls", "interruption", "calls_not_yet_made"]);
 }
 
 #[test]
@@ -34,6 +34,28 @@ fn timers_leave_cancellation_and_setgid_alone() {
 #[test]
 fn timers_leave_the_programs_handlers_their_thread_stack_and_registers() {
     assert_unbothered(&["own_profiler", "alternate_stack", "stack_overflow", "actions"]);
+}
+
+#[test]
+fn no_handler_runs_on_the_timers_stack_or_takes_it_to_another_thread() {
+    assert_unbothered(&["two_signals", "migration"]);
+}
+
+#[test]
+fn a_program_can_neither_block_the_timers_signal_nor_lose_its_handler() {
+    assert_unbothered(&["full_masks", "cleared_handlers"]);
+}
+
+#[test]
+fn a_program_that_sets_handlers_by_itself_has_no_timers() {
+    let folder = container();
+    let raw =
+        r#"asm volatile("syscall" : "=a"(r) : "a"(13), "D"(10), "S"(0), "d"(0) : "rcx", "r11")"#;
+    folder.write("raw.c", &format!("int main(void) {{ long r; {raw}; return 0; }}"));
+    for flags in ["", "-static"] {
+        folder.run(&format!("gcc -O2 {flags} raw.c -o raw"));
+        assert_says(&record(&folder, "./raw").notes(), "sets signal handlers without glibc");
+    }
 }
 
 #[test]

@@ -38,6 +38,27 @@ fn children_and_their_programs_are_sampled_by_timers_and_gprof_reads_the_result(
 }
 
 #[test]
+fn a_spawned_child_has_its_parent_and_a_thread_that_never_runs_has_its_name() {
+    let folder = container();
+    folder.write(
+        "quiet.c",
+        r#"#define _GNU_SOURCE
+        #include <pthread.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        static void *rest(void *unused) { for (;;) pause(); }
+        int main(void) {
+          pthread_t thread;
+          pthread_create(&thread, 0, rest, 0);
+          pthread_setname_np(thread, "logger");
+          return system("exec sleep 1"); }"#,
+    );
+    folder.run("gcc -O2 -pthread quiet.c -o quiet");
+    let report = record(&folder, "--waits ./quiet");
+    assert_eq!(thread(&report, "sleep")["parent_pid"], thread(&report, "logger")["pid"]);
+}
+
+#[test]
 fn timers_see_system_time_at_the_call_that_spent_it() {
     let folder = container();
     let report = record(folder.build("system_time", ""), "./system_time");

@@ -68,7 +68,9 @@ const RUNTIME: [&str; 14] = [
 ];
 
 /// What else of glibc's it matters that a file refers to.
-const IMPORTS: [&str; 8] = [
+const IMPORTS: [&str; 10] = [
+    "prctl",
+    "syscall",
     "monstartup",
     "__monstartup",
     "_mcleanup",
@@ -144,6 +146,8 @@ pub struct Image {
     pub defines_counter: bool,
     /// It checks for leaks at exit by tracing itself.
     pub traces_itself: bool,
+    /// It has a sanitizer's runtime.
+    pub is_sanitizer: bool,
     /// How it is `MEDDLING`.
     pub meddling: Option<&'static str>,
     /// The loader writes to its code.
@@ -155,7 +159,8 @@ pub struct Image {
     cfi: OnceLock<Cfi>,
     references: OnceLock<references::References>,
     start_up: OnceLock<Option<Range<u64>>>,
-    enters_io_uring: OnceLock<bool>,
+    own_calls: OnceLock<Vec<u32>>,
+    may_confine: OnceLock<bool>,
     system_calls: OnceLock<Vec<SystemCall>>,
 }
 
@@ -287,6 +292,7 @@ impl Image {
                 self.note_runtime(name, symbol.address(), symbol.size());
             } else {
                 self.defines_counter |= COUNTERS.contains(&name);
+                self.is_sanitizer |= name == "__sanitizer_set_report_path";
             }
         }
         Ok(())
@@ -356,6 +362,13 @@ impl Image {
     }
 
     /// Whether it, or its debug file, has a full symbol table.
+    /// Whether a file that needs this library means this one, whose own name may have more of the version.
+    pub fn answers_to(&self, needed: &str) -> bool {
+        self.name()
+            .strip_prefix(needed)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
     pub fn has_symbols(&self) -> bool {
         let mut found = false;
         self.with_symbol_tables(|elf| found |= elf.symbol_table().is_some());

@@ -1,5 +1,6 @@
 //! Finding a file's system calls, and room for a jump before each.
 
+use std::ffi::c_long;
 use std::ops::Range;
 
 use iced_x86::{
@@ -7,12 +8,16 @@ use iced_x86::{
 };
 use memchr::memmem;
 
-use super::Image;
+use super::{Image, Linking};
+use crate::profile::ElfAddr;
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const JUMP_BYTES: u64 = 5;
 /// A function that is longer than this before an instruction is taken to be data.
 const MOST_BYTES: u64 = 1 << 20;
+/// Each with how far before its call the number is looked for. A small one is all over any code.
+const NOTABLE: [(c_long, usize); 3] =
+    [(libc::SYS_io_uring_enter, 4096), (libc::SYS_seccomp, 4096), (libc::SYS_rt_sigaction, 64)];
 
 pub struct SystemCall {
     /// That of the `syscall` instruction.
@@ -164,16 +169,21 @@ impl Image {
         (instruction.start - function.start < MOST_BYTES).then_some(function.start..end)
     }
 
-    /// Visits each address of its code that has the `wanted` bytes, with the function around that. `earlier` must
-    /// be in the page's worth of code before them.
-    fn search(&self, wanted: &[u8], earlier: &[u8], mut visit: impl FnMut(u64, &Decoded)) {
+    /// Visits each address of its code that has the `wanted` bytes, with the function around that. `may_follow`
+    /// is given all the code before them, and spares the decoding if it says no.
+    fn search(
+        &self,
+        wanted: &[u8],
+        may_follow: impl Fn(&[u8]) -> bool,
+        mut visit: impl FnMut(u64, &Decoded),
+    ) {
         self.with_bytes(|file| {
             let segment = self.main_code()?;
             let Range { start, end } = segment.addresses;
             let text = file.get(segment.offset.0 as usize..)?.get(..(end - start) as usize)?;
             let mut decoded = Decoded::new(0, &[]);
             for offset in memmem::find_iter(text, wanted) {
-                if memmem::rfind(&text[offset.saturating_sub(4096)..offset], earlier).is_none() {
+                if !may_follow(&text[..offset]) {
                     continue;
                 }
                 let found = start + offset as u64..start + (offset + wanted.len()) as u64;
@@ -196,23 +206,67 @@ impl Image {
     pub fn system_calls(&self) -> &[SystemCall] {
         self.system_calls.get_or_init(|| {
             let mut calls = Vec::new();
-            self.search(&SYSCALL, &[], |address, function| {
-                calls.extend(function.system_call(address))
-            });
+            self.search(
+                &SYSCALL,
+                |_| true,
+                |address, function| calls.extend(function.system_call(address)),
+            );
             calls
         })
     }
 
-    /// Whether it has a `syscall` of its own for `io_uring_enter`, as liburing has. This decodes little of a large file.
-    pub fn enters_io_uring(&self) -> bool {
-        const NUMBER: u32 = libc::SYS_io_uring_enter as u32;
-        *self.enters_io_uring.get_or_init(|| {
-            let mut is_found = false;
-            self.search(&SYSCALL, &NUMBER.to_le_bytes(), |address, function| {
-                is_found |=
-                    function.system_call(address).is_some_and(|call| call.number == Some(NUMBER));
+    /// Whether it has a `syscall` of its own for one of the `NOTABLE` calls. This decodes little of a large file.
+    pub fn makes_own_call(&self, number: c_long) -> bool {
+        let has_number = |before: &[u8]| {
+            NOTABLE.iter().any(|&(number, reach)| {
+                let near = &before[before.len().saturating_sub(reach)..];
+                memmem::rfind(near, &(number as u32).to_le_bytes()).is_some()
+            })
+        };
+        let numbers = self.own_calls.get_or_init(|| {
+            let mut numbers = Vec::new();
+            self.search(&SYSCALL, has_number, |address, function| {
+                numbers.extend(function.system_call(address).and_then(|call| call.number));
             });
-            is_found
+            numbers
+        });
+        numbers.contains(&(number as u32))
+    }
+
+    /// Whether it calls this function of glibc's with a constant first argument.
+    fn calls_with(&self, name: &str, argument: u32) -> bool {
+        const LOAD_EDI: u8 = 0xbf;
+        let is_to_it = |branch: &Instruction| {
+            let callee = self.function_at(ElfAddr(branch.near_branch_target()));
+            callee.is_some_and(|callee| {
+                callee.name.trim_start_matches('_').trim_end_matches("@plt") == name
+            }) || self.symbols().slots_of(name).any(|slot| slot.0 == branch.ip_rel_memory_address())
+        };
+        let mut is_found = false;
+        if self.linking == Linking::Static || self.imports(name) {
+            let load = [&[LOAD_EDI][..], &argument.to_le_bytes()].concat();
+            self.search(
+                &load,
+                |_| true,
+                |address, function| {
+                    let rest =
+                        &function.code[function.index_at(address).unwrap_or(function.code.len())..];
+                    let mut branches = rest
+                        .iter()
+                        .filter(|next| matches!(next.mnemonic(), Mnemonic::Call | Mnemonic::Jmp));
+                    is_found |= branches.next().is_some_and(is_to_it);
+                },
+            );
+        }
+        is_found
+    }
+
+    /// Whether it has code that adds a seccomp filter.
+    pub fn may_confine(&self) -> bool {
+        *self.may_confine.get_or_init(|| {
+            self.makes_own_call(libc::SYS_seccomp)
+                || self.calls_with("syscall", libc::SYS_seccomp as u32)
+                || self.calls_with("prctl", libc::PR_SET_SECCOMP as u32)
         })
     }
 
@@ -220,10 +274,15 @@ impl Image {
     pub fn sets_gs(&self) -> bool {
         let mut is_found = false;
         for start in [[0xf3, 0x48, 0x0f, 0xae], [0xf3, 0x49, 0x0f, 0xae]] {
-            self.search(&start, &[], |address, function| {
-                let instruction = function.index_at(address).map(|index| function.code[index]);
-                is_found |= instruction.is_some_and(|found| found.mnemonic() == Mnemonic::Wrgsbase);
-            });
+            self.search(
+                &start,
+                |_| true,
+                |address, function| {
+                    let instruction = function.index_at(address).map(|index| function.code[index]);
+                    is_found |=
+                        instruction.is_some_and(|found| found.mnemonic() == Mnemonic::Wrgsbase);
+                },
+            );
         }
         is_found
     }

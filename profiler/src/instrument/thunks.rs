@@ -96,6 +96,17 @@ pub fn serve_all(file: &Image) -> bool {
     wanted(file).all(|site| site.is_some())
 }
 
+/// Whether the file can give the kernel a signal handler by no thunk. A sanitizer does so only in a task of its own.
+pub fn miss_handlers(file: &Image) -> bool {
+    let is_missed =
+        |call: &SystemCall| call.number == Some(abi::RT_SIGACTION) && !is_wanted(file, call);
+    if file.has_runtime() {
+        file.linking == Linking::Static && file.system_calls().iter().any(is_missed)
+    } else {
+        !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
+    }
+}
+
 /// A block's number tells which kind of file it serves. `dlmopen` can load fifteen more copies of libc.
 fn blocks_for(file: &Image) -> Range<usize> {
     match file.linking {

@@ -80,6 +80,7 @@ impl Gap {
 pub enum Unsampled {
     Go,
     IoUring,
+    OwnHandlers,
     Traced,
     ShadowStack,
     Unhooked,

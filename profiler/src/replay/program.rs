@@ -101,7 +101,7 @@ impl Program {
     fn copied_by(&self, mapping: &Mapping) -> Option<CodeId> {
         let file = self.file.as_ref().filter(|_| mapping.may_be_copy())?;
         let is_loaded = |old: &&Mapping| {
-            let is_needed = |name: &String| old.code.name().starts_with(name);
+            let is_needed = |name: &String| old.code.answers_to(name);
             old.code == *file
                 || file.needed.iter().any(is_needed)
                 || old.code.main_code().is_some()

@@ -41,6 +41,9 @@ impl Display for Unsampled {
             Unsampled::IoUring => {
                 "it calls io_uring without glibc, and there a timer's signal can end a wait early"
             }
+            Unsampled::OwnHandlers => {
+                "it sets signal handlers without glibc, and those could run on the timers' stack"
+            }
             Unsampled::Traced => {
                 "a debugger or another tracer has it, and would see each timer's signal"
             }

@@ -101,11 +101,12 @@ impl Overview<'_> {
             );
         }
         if all.truncated_seconds > 0.01 * all.program_seconds().max(0.5) {
+            let for_perf = ", and for deep recursion raise kernel.perf_event_max_stack";
+            let for_perf = if self.is_by_timers() { "" } else { for_perf };
             notes.push(format!(
                 "{:.3} s ({}) was in stacks that could not be followed to their start, so the \
                  totals of outer callers are too low by up to that much. Build with \
-                 -fno-omit-frame-pointer, and for deep recursion raise \
-                 kernel.perf_event_max_stack.",
+                 -fno-omit-frame-pointer{for_perf}.",
                 all.truncated_seconds,
                 percent(all.truncated_seconds, all.program_seconds())
             ));
@@ -159,6 +160,10 @@ impl Overview<'_> {
         }
     }
 
+    fn is_by_timers(&self) -> bool {
+        self.runs().any(|run| run.sampler() == Some("timer"))
+    }
+
     fn samples(&self) -> String {
         let rates = self.runs().map(|run| run.frequency).filter(|&rate| rate != 0);
         let rates: Vec<_> = BTreeSet::from_iter(rates).iter().map(u32::to_string).collect();
@@ -166,7 +171,7 @@ impl Overview<'_> {
             return "none, so no function has a time".into();
         }
         let mut text = format!("{} at {} Hz", grouped(self.all.samples), rates.join(" and "));
-        if self.runs().any(|run| run.sampler() == Some("timer")) {
+        if self.is_by_timers() {
             text += ", by timers";
         }
         if self.all.samples == 0 {

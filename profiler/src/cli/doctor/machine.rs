@@ -36,7 +36,10 @@ fn uprobes(trial: &Trial) -> Finding {
         Err(error) => (Limited, format!("The uprobe engine does not work: {error:#}")),
     };
     if verdict != Works && !nix::unistd::geteuid().is_root() {
-        text += " To have it, run: sudo arcprof record --engine uprobe";
+        text = format!(
+            "{}. To have it, run: sudo arcprof record --engine uprobe",
+            text.trim_end_matches('.')
+        );
     }
     (verdict, text)
 }

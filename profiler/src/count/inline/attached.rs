@@ -156,10 +156,13 @@ fn address(process: &Running, id: u32) -> Result<Address> {
 
 /// The agent makes system calls, and changes code that a debugger watches.
 fn check_safety(process: &Running) -> Result<()> {
-    ensure!(
-        !process.files().any(|code| code.name().starts_with("libseccomp.so")),
-        "it may yet add a seccomp filter, which might kill it for the inline engine's system calls"
-    );
+    let may_confine = |code: &&Code| code.name().starts_with("libseccomp.so") || code.may_confine();
+    if let Some(code) = process.files().find(may_confine) {
+        bail!(
+            "{} may yet add a seccomp filter, which might kill it for the inline engine's system calls",
+            code.name()
+        );
+    }
     for (_, status) in process.threads() {
         ensure!(
             status.number("Seccomp") == 0,

@@ -246,7 +246,8 @@ impl LaunchedAgents {
         if let Some(Some(why)) = ruled_out {
             log.not_sampled(&name, why);
         }
-        arena.duties = Duties { has_timers: ruled_out == Some(None), has_stubs: self.makes_stubs() };
+        arena.duties =
+            Duties { has_timers: ruled_out == Some(None), has_stubs: self.makes_stubs() };
         let plan = hooks::plan(&space, &Space::default(), &mut arena.thunks, arena.duties);
         if plan.is_err() && std::mem::take(&mut arena.duties.has_timers) {
             log.not_sampled(&name, Unsampled::Unhooked);
@@ -366,7 +367,8 @@ impl LaunchedAgents {
         let space = Arc::new(Space::read(tid, &self.files)?);
         // dlmopen loads another libc, and so does a static program's dlopen.
         let plan = hooks::plan(&space, &before, &mut arena.thunks, arena.duties);
-        let mut new = space.mappings().filter(|mapping| arena.duties.has_timers && !before.has(mapping));
+        let mut new =
+            space.mappings().filter(|mapping| arena.duties.has_timers && !before.has(mapping));
         let ruled_out =
             new.find_map(|new| Some((new.code.name(), timers::ruled_out_by(&new.code)?)));
         drop(new);

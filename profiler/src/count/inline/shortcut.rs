@@ -15,7 +15,7 @@ fn permanent(process: &Running) -> Vec<&Mapping> {
         Vec::from_iter(process.space.mappings().filter(|it| it.code == process.program));
     let mut next = 0;
     while let Some(needed) = found.get(next).map(|it| &it.code.needed) {
-        let is_needed = |it: &&Mapping| needed.iter().any(|name| it.code.name().starts_with(name));
+        let is_needed = |it: &&Mapping| needed.iter().any(|name| it.code.answers_to(name));
         let more = Vec::from_iter(
             process.space.mappings().filter(is_needed).filter(|it| !found.contains(it)),
         );

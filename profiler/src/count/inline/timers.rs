@@ -13,8 +13,10 @@ use crate::target::space::Space;
 pub fn ruled_out_by(file: &Code) -> Option<Unsampled> {
     if file.is_go {
         Some(Unsampled::Go)
-    } else if file.enters_io_uring() {
+    } else if file.makes_own_call(libc::SYS_io_uring_enter) {
         Some(Unsampled::IoUring)
+    } else if thunks::miss_handlers(file) {
+        Some(Unsampled::OwnHandlers)
     } else {
         (!thunks::serve_all(file)).then_some(Unsampled::Unhooked)
     }

@@ -301,14 +301,12 @@ impl Trampoline {
         for call in &self.calls {
             self.set_operand(&mut steps, (call, &call.original[1..]), true)?;
         }
-        if let Some(loader) = &self.loader {
-            // An earlier arcprof may have put its jump over the prefix, and its operand over the `ret`.
-            if self.first_byte(loader.start())? == JUMP {
-                steps[1].push((loader.start(), &[RETURN]));
-            }
-            if ![RETURN, BREAKPOINT].contains(&self.first_byte(loader.address)?) {
-                steps[2].push((loader.address, &[RETURN]));
-            }
+        // Otherwise the byte is a probe's, or part of a jump that is not ours.
+        if let Some(loader) = &self.loader
+            && self.first_byte(loader.address)? == JUMP
+            && (loader.start() == loader.address || self.first_byte(loader.start())? != JUMP)
+        {
+            steps[2].push((loader.address, &[RETURN]));
         }
         self.memory.write_steps(&steps)
     }

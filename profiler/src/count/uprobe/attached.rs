@@ -89,13 +89,11 @@ pub struct AttachedUprobes {
 impl AttachedUprobes {
     pub fn load(filter: &FunctionFilter) -> Result<AttachedUprobes> {
         explain_counting(maps::programs(&[("MAP_VERSIONS", 1 << 14)]).and_then(|programs| {
-            let may_inherit = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
             Ok(AttachedUprobes {
                 filter: filter.clone(),
                 prober: Prober::load(&programs, "count_attached")?,
                 inherited: InheritedProbes::new(&programs, "count_attached")
-                    .or_log("use inherited probes")
-                    .filter(|_| may_inherit),
+                    .or_log("use inherited probes"),
                 _tracepoints: programs
                     .trace("", &[c"sched_process_exec", c"sched_process_exit"])?,
                 maps: ArcMaps::of(&programs)?,

@@ -69,10 +69,7 @@ pub struct Prober {
 
 impl Prober {
     pub fn load(programs: &Arc<Programs>, name: &'static str) -> Result<Prober> {
-        let may_be_multi = std::env::var_os("ARCPROF_SINGLE_PROBES").is_none();
-        let multi = may_be_multi
-            .then(|| programs.load(name, Kind::UprobeMulti).or_log("use uprobe_multi links"))
-            .flatten();
+        let multi = programs.load(name, Kind::UprobeMulti).or_log("use uprobe_multi links");
         let multi = multi.filter(bpf::has_multi_links);
         if multi.is_none() {
             // So that a refusal comes now, and not once the program runs.

@@ -90,6 +90,7 @@ impl State {
         for message in messages {
             self.threads.hear(message, rate, &mut self.inbox);
         }
+        self.threads.look_up_names(began, &mut self.inbox);
         if is_sweep {
             self.swept = began;
             let traced = self.threads.sweep(began, &mut self.inbox);

@@ -14,6 +14,19 @@ struct Thread {
     /// Its CPU time, as far as an event has told of it.
     cpu_ns: u64,
     weights: Weights,
+    first_heard: u64,
+    /// When its name is next to be looked up.
+    name_due: u64,
+}
+
+impl Thread {
+    /// Returns the event, if that name is news.
+    fn rename(&mut self, name: [u8; 16]) -> Option<PerfEvent> {
+        (name[0] != 0 && std::mem::replace(&mut self.name, name) != name).then(|| {
+            let bytes = name.split(|&byte| byte == 0).next().unwrap_or_default();
+            PerfEvent::Named { name: String::from_utf8_lossy(bytes).into_owned(), by_exec: false }
+        })
+    }
 }
 
 #[derive(Default)]
@@ -64,14 +77,13 @@ impl Threads {
             _ => {}
         }
 
-        let thread = process.threads.entry(tid).or_default();
+        let thread =
+            process.threads.entry(tid).or_insert(Thread { first_heard: time, ..Thread::default() });
         if matches!(what, News::STARTED | News::BORN) {
             thread.weights = Weights::new(&message.news);
         }
-        if name[0] != 0 && std::mem::replace(&mut thread.name, name) != name {
-            let bytes = name.split(|&byte| byte == 0).next().unwrap_or_default();
-            let name = String::from_utf8_lossy(bytes).into_owned();
-            add(time, tid, PerfEvent::Named { name, by_exec: false });
+        if let Some(named) = thread.rename(name) {
+            add(time, tid, named);
         }
         // The machine has not been up for longer.
         let cpu_ns = cpu_ns.min(time);
@@ -91,6 +103,25 @@ impl Threads {
             process.threads.remove(&tid);
             if process.threads.is_empty() {
                 self.processes.remove(&pid);
+            }
+        }
+    }
+
+    /// A thread that is never sampled does not tell its name. So each is looked up, whenever its age has doubled.
+    pub fn look_up_names(&mut self, time: u64, inbox: &mut Inbox) {
+        for (&pid, process) in &mut self.processes {
+            for (&tid, thread) in
+                process.threads.iter_mut().filter(|(_, thread)| thread.name_due <= time)
+            {
+                thread.name_due = time + time.saturating_sub(thread.first_heard);
+                let mut name =
+                    std::fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+                name.pop();
+                if let Some(what) =
+                    thread.rename(std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)))
+                {
+                    inbox.add(Event { time, pid, tid, what });
+                }
             }
         }
     }
