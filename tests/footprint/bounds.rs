@@ -93,7 +93,7 @@ fn the_manual_lists_every_system_call_that_the_agent_makes() {
     };
     for options in ["", "--patch-code"] {
         folder.record(&format!("{options} strace -o log ./traces"));
-        check(10);
+        check(9);
     }
 
     let mut target = Puppet::start(&folder, "./traces wait");

@@ -36,3 +36,36 @@ fn the_start_files_alone_are_not_taken_for_such_a_program() {
         );
     }
 }
+
+#[test]
+fn a_program_that_looks_up_mcleanup_gets_its_file() {
+    let folder = folder();
+    folder.write(
+        "late.c",
+        r#"#include <dlfcn.h>
+        #include <stdio.h>
+        __attribute__((noipa)) void step(void) { __asm__ volatile(""); }
+        int main(void) {
+          step();
+          ((void (*)(void))dlsym(0, "_mcleanup"))();
+          return rename("gmon.out", "phase.out"); }"#,
+    );
+    folder.run("gcc -O2 -pg -fno-reorder-functions late.c -o late -ldl");
+    folder.record("./late").expect_calls(&[("step", 1)]);
+    assert_eq!(folder.report("--exe late phase.out").calls("step"), 1);
+}
+
+#[test]
+fn glibcs_timer_kills_no_launched_program_after_an_exec() {
+    needs_root();
+    let folder = folder();
+    folder.write(
+        "leave.c",
+        "#include <unistd.h>\nint main(int count, char **words) { return execv(words[1], words + 1); }",
+    );
+    folder.run("gcc -O2 -pg leave.c -o leave && gcc -O2 -pthread src/thread_time.c -o thread_time");
+    for engine in ENGINES {
+        let report = folder.record(&format!("--engine {engine} ./leave ./thread_time"));
+        report.expect_seconds(&[("render", 0.6)]);
+    }
+}

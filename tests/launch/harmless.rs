@@ -92,11 +92,13 @@ fn a_later_seccomp_filter_kills_nothing_for_the_agents_calls() {
         folder.build("confined", flags);
         for (options, way) in [("", "prctl"), ("", "syscall"), ("--count-all", "syscall")] {
             let report = folder.record(&format!("{options} ./confined {way}"));
-            assert_eq!(
-                report.expect_calls(&[("work", 4)]).out,
-                "done\n",
-                "{flags} {options} {way}"
-            );
+            assert_eq!(report.out, "done\n", "{flags} {options} {way}");
+            // Without that instruction, stubs need a system call for each child, which is forbidden.
+            if options.is_empty() || folder.attempt("grep -q fsgsbase /proc/cpuinfo").status == 0 {
+                report.expect_calls(&[("work", 4)]);
+            } else {
+                assert_says(&report.notes(), "because of a seccomp filter");
+            }
         }
     }
 }

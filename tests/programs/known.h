@@ -10,6 +10,9 @@
 /* Stops the compiler from dropping a call or turning the one before it into a jump. */
 #define BARRIER() __asm__ volatile("" ::: "memory")
 
+/* Enters seccomp's strict mode, in a way that can't be foreseen from the code. */
+#define CONFINE() prctl((volatile int){PR_SET_SECCOMP}, SECCOMP_MODE_STRICT)
+
 /* What to call: the function, or with -DBY_POINTER a pointer that the compiler can't see through.
  */
 #ifdef BY_POINTER

@@ -83,7 +83,7 @@ UNCOUNTED static void family(long calls, int depth) {
 UNCOUNTED static int unusual_child(const char *kind, long calls) {
   int status;
   if (fork()) return wait(&status) < 0 || status;
-  if (!strcmp(kind, "confined-fork")) prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
+  if (!strcmp(kind, "confined-fork")) CONFINE();
   if (!strcmp(kind, "nobody-fork") && setuid(65534)) _exit(1);
   if (!strcmp(kind, "nested-fork") && (unshare(CLONE_NEWPID) || fork() || fork()))
     _exit(wait(&status) < 0 || status);

@@ -53,7 +53,7 @@ int main(int argc, char **argv) {
       }
     }
     if (*line == 's') {
-      failed |= prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
+      failed |= CONFINE();
       TIMES(1000, step());
       continue;
     }

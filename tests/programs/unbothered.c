@@ -242,13 +242,17 @@ static void tracing(void) {
 
 static void on_alarm(int number, siginfo_t *details, void *context) { signals++; }
 
-/* Now and then a tick meets one of these reads before it sleeps. The first alarm must end it. */
+static void on_interruption(int number, siginfo_t *details, void *context) {
+  greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+  wrong += registers[REG_RAX] == SYS_read && registers[REG_RCX] == registers[REG_RIP] + 2;
+}
+
+/* Now and then a tick meets one of these reads before it sleeps. No alarm may restart it. */
 static void interruption(void) {
-  handle(SIGALRM, on_alarm, 0);
+  handle(SIGALRM, on_interruption, 0);
   FOR_SECONDS(0.5) {
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 100000}, {0, 30}}, 0);
-    int before = signals;
-    wrong += read(ends[0], area, 1) >= 0 || errno != EINTR || signals > before + 1;
+    wrong += read(ends[0], area, 1) >= 0 || errno != EINTR;
   }
   setitimer(ITIMER_REAL, &(struct itimerval){{0}}, 0);
 }

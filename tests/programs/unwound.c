@@ -46,6 +46,7 @@ UNCOUNTED static void on_step(int number, siginfo_t *details, void *context) {
   for (int i = backtrace(frames, 64); i--;) reaches_main |= frames[i] == in_main;
 #if __GLIBC_MINOR__ < 20
   /* No unwinder gets past this glibc's own mcount, which calls the agent in a running process. */
+  reaches_main |= next == glibc_mcount;
   for (int i = backtrace(frames, 64); is_attached && i--;)
     reaches_main |= (size_t)((char *)frames[i] - glibc_mcount) < 256;
 #endif

@@ -17,7 +17,7 @@ int main(int argc, char **argv) {
   work();
   for (int i = 0; i < atoi(argv[1]); i++) {
     if (!fork()) {
-      if (argc > 2) prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
+      if (argc > 2) CONFINE();
       work();
       syscall(SYS_exit, 0);
     }

@@ -181,8 +181,11 @@ impl LaunchedCounters {
 
     /// Deals with a tracee that has stopped. Returns true if it did so for job control.
     pub fn on_trap(&mut self, tid: u32, signal: i32, event: i32) -> bool {
-        if (signal, event) == (libc::SIGTRAP, 0)
-            && self.uprobes.as_mut().is_some_and(|it| it.on_breakpoint(tid, &mut self.log))
+        if event == 0
+            && self
+                .uprobes
+                .as_mut()
+                .is_some_and(|uprobes| uprobes.on_signal(tid, signal, &mut self.log))
         {
             self.tracer.resume(tid, Resume::Freely);
             return false;

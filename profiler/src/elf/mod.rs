@@ -68,7 +68,8 @@ const RUNTIME: [&str; 14] = [
 ];
 
 /// What else of glibc's it matters that a file refers to.
-const IMPORTS: [&str; 10] = [
+const IMPORTS: [&str; 11] = [
+    "dlsym",
     "prctl",
     "syscall",
     "monstartup",

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 
-use super::{Image, Linking};
+use super::{Image, Linking, has_own_constant};
 use crate::profile::ElfAddr;
 
 /// The start files of `-pg` refer to each of these once.
@@ -89,7 +89,9 @@ impl Image {
                 true => !self.find_symbols(&["__gmon_start__"]).is_empty(),
                 false => self.imports("__monstartup"),
             };
+            let looks_up = |name| self.file().is_some_and(|file| has_own_constant(file, name));
             let drives_profiler = self.imports("monstartup")
+                || self.imports("dlsym") && ["_mcleanup", "monstartup"].into_iter().any(looks_up)
                 || most > Some(1)
                 || most == Some(1) && !has_start_files();
             References { found, drives_profiler }

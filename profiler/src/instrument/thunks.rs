@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::abi::{self, THUNK_BLOCKS, THUNK_BYTES, THUNK_CODE, THUNK_MOVED, THUNKS_IN_BLOCK};
 use super::agent::symbols;
 use super::x86::{BREAKPOINT, JUMP, SYSCALL, near};
-use crate::elf::{Image, Linking, Room, SystemCall};
+use crate::elf::{AGENT, Image, Linking, Room, SystemCall};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::files::CodeId;
 use crate::target::space::{Mapping, Space};
@@ -103,7 +103,7 @@ pub fn miss_handlers(file: &Image) -> bool {
     if file.has_runtime() {
         file.linking == Linking::Static && file.system_calls().iter().any(is_missed)
     } else {
-        !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
+        file.path != AGENT && !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
     }
 }
 

@@ -56,6 +56,7 @@ pub enum Gap {
     ForeignPid,
     Damaged,
     ArenaFull,
+    SharedTable,
     TooManyArcs(usize),
     AmbiguousCode,
     UnknownCode,

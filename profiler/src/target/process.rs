@@ -66,6 +66,10 @@ impl Status {
     }
 
     /// A set such as `SigBlk`, whose lowest bit is signal 1.
+    pub fn handles(&self, signal: i32) -> bool {
+        self.signals("SigCgt") >> (signal - 1) & 1 != 0
+    }
+
     fn signals(&self, key: &str) -> u64 {
         u64::from_str_radix(self.field(key), 16).unwrap_or(0)
     }

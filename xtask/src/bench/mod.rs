@@ -9,6 +9,7 @@ mod loads;
 mod pace;
 mod peers;
 mod record;
+mod timers;
 mod views;
 mod when;
 
@@ -31,6 +32,7 @@ enum Topic {
     Pace,
     Peers,
     Record,
+    Timers,
     Views,
     When,
 }
@@ -108,6 +110,7 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
             Topic::Daemon => daemon::run(folder, *rounds)?,
             Topic::Gprof => gprof::run(folder, *rounds)?,
             Topic::Record => record::run(folder, *rounds)?,
+            Topic::Timers => timers::run(folder, *rounds),
             Topic::When => {
                 system::install(shell, &when::TOOLS)?;
                 when::run(folder, *rounds)?

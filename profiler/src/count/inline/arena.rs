@@ -178,7 +178,7 @@ impl Arena {
         let has_missed_load =
             self.needs_stubs.then_some((offset_of!(Header, unreported_loads), Gap::LoadedUnseen));
         let flags = [
-            (offset_of!(Header, has_shared_table), Gap::ArenaFull),
+            (offset_of!(Header, has_shared_table), Gap::SharedTable),
             (offset_of!(Header, has_undone), Gap::Undone),
         ];
         for (flag, gap) in flags.into_iter().chain(has_missed_load) {

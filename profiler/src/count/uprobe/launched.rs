@@ -43,6 +43,8 @@ pub struct LaunchedUprobes {
     processes: HashMap<u32, Option<Handles>>,
     /// Children whose parent had profiling off at the fork.
     born_paused: HashMap<u32, bool>,
+    /// The processes that have had `-pg` code, and so glibc's timer.
+    with_timer: HashSet<u32>,
 }
 
 impl LaunchedUprobes {
@@ -51,10 +53,19 @@ impl LaunchedUprobes {
             explain_counting(maps::programs(&[process_table::SIZE]).and_then(|programs| {
                 Ok((Prober::load(&programs, "count_launched")?, ProcessTable::of(&programs)?))
             }))?;
-        let (files, filter, (processes, born_paused)) =
+        let (files, filter, (processes, born_paused, with_timer)) =
             (files.clone(), filter.clone(), Default::default());
         let timers = UprobeTimers::load(&filter)?;
-        Ok(LaunchedUprobes { files, prober, filter, process_table, timers, processes, born_paused })
+        Ok(LaunchedUprobes {
+            files,
+            prober,
+            filter,
+            process_table,
+            timers,
+            processes,
+            born_paused,
+            with_timer,
+        })
     }
 
     /// Refuses a program that would need too many probes.
@@ -106,8 +117,27 @@ impl LaunchedUprobes {
         })
     }
 
-    /// For a tracee that has stopped with `SIGTRAP`. Returns true if the signal is our doing, and is to be dropped.
-    pub fn on_breakpoint(&mut self, tid: u32, log: &mut Log) -> bool {
+    /// For a tracee that has stopped with a signal. Returns true if that is our doing, and is to be dropped.
+    pub fn on_signal(&mut self, tid: u32, signal: i32, log: &mut Log) -> bool {
+        match signal {
+            libc::SIGTRAP => self.on_breakpoint(tid, log),
+            libc::SIGPROF => self.is_of_stale_timer(tid),
+            _ => false,
+        }
+    }
+
+    /// glibc's timer outlives an exec, and its handler does not. The probes use up the time in which the next
+    /// program would have ended, or installed its own.
+    fn is_of_stale_timer(&self, tid: u32) -> bool {
+        let is_unhandled = |status: Status| {
+            self.with_timer.contains(&status.pid()) && !status.handles(libc::SIGPROF)
+        };
+        Status::of(tid).is_ok_and(is_unhandled)
+            && ptrace::getsiginfo(thread(tid))
+                .is_ok_and(|details| details.si_code == libc::SI_KERNEL)
+    }
+
+    fn on_breakpoint(&mut self, tid: u32, log: &mut Log) -> bool {
         let pid = Status::of(tid).map_or(tid, |status| status.pid());
         let counters = self.processes.get(&pid).into_iter().flatten().flat_map(|it| &it.probes);
         let probes = counters.chain(self.timers.iter().flat_map(|timers| timers.probes(pid)));
@@ -120,6 +150,11 @@ impl LaunchedUprobes {
     }
 
     pub fn on_end(&mut self, pid: u32) {
+        self.with_timer.remove(&pid);
+        self.retire(pid);
+    }
+
+    fn retire(&mut self, pid: u32) {
         self.born_paused.remove(&pid);
         self.timers.iter_mut().for_each(|timers| timers.remove(pid));
         if let Some(Some(probed)) = self.processes.remove(&pid) {
@@ -143,7 +178,7 @@ impl LaunchedUprobes {
     }
 
     fn admit(&mut self, pid: u32, paused: bool) -> Result<()> {
-        self.on_end(pid);
+        self.retire(pid);
         self.processes.insert(pid, None);
         let serial = self.process_table.admit(pid, paused)?;
         let (probes, leaving) = Default::default();
@@ -169,6 +204,9 @@ impl LaunchedUprobes {
                     probed.serial,
                 )?);
             }
+        }
+        if space.mappings().any(|mapping| mapping.code.instrumented) {
+            self.with_timer.insert(pid);
         }
         if let Some(timers) = &mut self.timers {
             let files = space.mappings().map(|mapping| &mapping.code);
