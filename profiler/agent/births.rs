@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use crate::abi::{self, PAGE, StubLayout, Table};
 use crate::identity::label;
 use crate::process::PROCESS;
-use crate::{arena, rows, sampling, side_stacks, signals, stubs, sys, table};
+use crate::{arena, handlers, rows, sampling, side_stacks, stubs, sys, table};
 
 const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_GS: usize = 0x1004;
@@ -110,7 +110,7 @@ pub extern "C" fn on_zero(first: usize, second: usize, third: usize, number: u32
             !rows::is_tls_shared()
         });
     }
-    sampling::on_birth(signals::open);
+    sampling::on_birth(handlers::open);
 }
 
 /// `sets_block` says that a new thread has a control block of its own.

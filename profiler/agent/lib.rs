@@ -17,6 +17,7 @@ mod environment;
 mod exec;
 mod faults;
 mod frames;
+mod handlers;
 mod identity;
 mod loader;
 mod mappings;

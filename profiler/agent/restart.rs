@@ -28,6 +28,33 @@ pub fn has_failed(registers: &Registers) -> bool {
     registers.rax == -sys::EINTR as usize && registers.follow_system_call(registers.rip)
 }
 
+fn read<const N: usize>(address: usize) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    (stack_copy::read(address, &mut bytes)? == N).then_some(bytes)
+}
+
+/// That of the call from which the thread has come back, if the code before that shows it. From glibc 2.41 on, the
+/// calls that can be cancelled share two places, and their number is an argument on the stack.
+fn number_of_call(registers: &Registers) -> Option<u32> {
+    const REACH: usize = 32;
+    let on_stack = |offset| read(registers.rsp + offset).map(u32::from_le_bytes);
+    match read::<7>(registers.rcx.wrapping_sub(7))? {
+        // mov $number, %eax
+        [0xb8, number @ .., 0x0f, 0x05] => Some(u32::from_le_bytes(number)),
+        // mov offset(%rsp), %rax
+        [0x48, 0x8b, 0x44, 0x24, offset @ 0..0x80, 0x0f, 0x05] => on_stack(usize::from(offset)),
+        // `__syscall_cancel_arch` ends in mov %r11, 8(%rsp), and its caller has mov offset(%rsp), %rsi.
+        [0x4c, 0x89, 0x5c, 0x24, 0x08, 0x0f, 0x05] => {
+            let caller = usize::from_le_bytes(read(registers.rsp)?);
+            read::<REACH>(caller.wrapping_sub(REACH))?.windows(5).find_map(|code| match *code {
+                [0x48, 0x8b, 0x74, 0x24, offset @ 0..0x80] => on_stack(8 + usize::from(offset)),
+                _ => None,
+            })
+        }
+        _ => None,
+    }
+}
+
 /// A sleep that any handler ends. Without one, the kernel goes on with it after a stop or a debugger's visit.
 pub struct BrokenSleep {
     /// The address after its `syscall`.
@@ -40,7 +67,6 @@ impl BrokenSleep {
     pub fn of(registers: &Registers) -> Option<BrokenSleep> {
         /// It fails once a handler has returned, since that makes the kernel forget what to restart.
         const RESTART_SYSCALL: usize = 219;
-        const LOAD_EAX: u8 = 0xb8;
         /// poll, select, pause, nanosleep, rt_sigsuspend, futex, clock_nanosleep, pselect6 and ppoll.
         const SLEEPS: [u32; 9] = [7, 23, 34, 35, 130, FUTEX, 230, 270, 271];
         let is_resuming = registers.rax == RESTART_SYSCALL
@@ -48,10 +74,7 @@ impl BrokenSleep {
         if !is_resuming && !has_failed(registers) {
             return None;
         }
-        let (end, mut code) = (registers.rcx, [0_u8; 7]);
-        stack_copy::read(end.wrapping_sub(code.len()), &mut code)?;
-        let [LOAD_EAX, number @ .., 0x0f, 0x05] = code else { return None };
-        let number = u32::from_le_bytes(number);
+        let (end, number) = (registers.rcx, number_of_call(registers)?);
         SLEEPS.contains(&number).then_some(BrokenSleep { end, number })
     }
 

@@ -7,8 +7,8 @@ use crate::abi::{self, EntrySlot, Originals, Reply, StubLayout, TrampolineParams
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
 use crate::{
-    arena, births, environment, frames, identity, loader, mappings, outbox, patch, recorder, rows,
-    sampling, signals,
+    arena, births, environment, frames, handlers, identity, loader, mappings, outbox, patch,
+    recorder, rows, sampling,
 };
 
 unsafe extern "C" {
@@ -122,7 +122,7 @@ fn greet() {
 
 fn start_timers(reply: &mut Reply) -> Option<()> {
     let file = recorder::ask(recorder::request(abi::OUTBOX), None, reply)??;
-    signals::open()?;
+    handlers::open()?;
     outbox::open(&file, reply.arena_bytes as usize)?;
     sampling::start();
     Some(())

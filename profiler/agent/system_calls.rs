@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::abi::{self, THUNK_CODE, THUNK_WAY_BACK};
 use crate::sample_abi::{News, Obstacle};
 use crate::seccomp::Confinement;
-use crate::{births, exec, sampling, signals, stubs, sys, timing};
+use crate::{births, exec, handlers, sampling, stubs, sys, timing};
 
 /// Where a thunk has the copy of its call after which a child comes to the agent.
 pub const WAY_OF_BIRTH: usize = THUNK_CODE + 19;
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn intercept(rax: usize, arguments: &[usize; 6]) -> Outcom
             None
         }
         // SAFETY: the caller vouches for the arguments.
-        abi::RT_SIGACTION if births::are_watched() => unsafe { signals::set_action(arguments) },
+        abi::RT_SIGACTION if births::are_watched() => unsafe { handlers::set_action(arguments) },
         // SAFETY: likewise.
         _ if sampling::is_on() => unsafe { mind_timers(number, arguments) },
         _ => None,
@@ -88,8 +88,8 @@ unsafe fn mind_timers(number: u32, arguments: &[usize; 6]) -> Option<isize> {
     // SAFETY: the caller vouches for the arguments.
     unsafe {
         match number {
-            abi::RT_SIGPROCMASK => return signals::set_mask(arguments),
-            abi::SIGALTSTACK => return signals::set_stack(arguments),
+            abi::RT_SIGPROCMASK => return handlers::set_mask(arguments),
+            abi::SIGALTSTACK => return handlers::set_stack(arguments),
             // This call does the kernel's work for our timer as it waits, and would then end early.
             abi::IO_URING_ENTER => {
                 return sampling::pause(|| sys::call_for_program(number as usize, *arguments));

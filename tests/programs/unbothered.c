@@ -268,7 +268,11 @@ static void stops(void) {
     kill(parent, SIGSTOP), usleep(200);
     kill(parent, SIGCONT), usleep(500);
   }
-  FOR_SECONDS(0.1) wrong += poll(waited, COUNT, 1) != 0;
+  /* glibc may have other code for a program with threads. */
+  pthread_t thread;
+  FOR_SECONDS(0.05) wrong += poll(waited, COUNT, 1) != 0;
+  pthread_create(&thread, 0, idle, 0);
+  FOR_SECONDS(0.05) wrong += poll(waited, COUNT, 1) != 0;
   /* It must not end between its two signals. */
   if (!fork()) {
     kill(child, SIGKILL), usleep(100000), kill(parent, SIGCONT);

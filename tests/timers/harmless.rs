@@ -51,7 +51,7 @@ fn a_program_that_sets_handlers_by_itself_has_no_timers() {
     let folder = container();
     let raw =
         r#"asm volatile("syscall" : "=a"(r) : "a"(13), "D"(10), "S"(0), "d"(0) : "rcx", "r11")"#;
-    folder.write("raw.c", &format!("int main(void) {{ long r; {raw}; return 0; }}"));
+    folder.write("raw.c", format!("int main(void) {{ long r; {raw}; return 0; }}"));
     for flags in ["", "-static"] {
         folder.run(&format!("gcc -O2 {flags} raw.c -o raw"));
         assert_says(&record(&folder, "./raw").notes(), "sets signal handlers without glibc");

@@ -103,6 +103,9 @@ pub const OF_GLIBC: &[&str] = &[
     "a_later_seccomp_filter_kills_nothing",
     "threads_that_block_every_signal_get_their_time",
     "timers_interrupt_no_system_call",
+    "timers_do_not_end_a_sleep",
+    "no_handler_runs_on_the_timers_stack",
+    "a_handler_sees_the_programs_own_address",
     "timers_leave_cancellation",
     "timers_leave_the_programs_handlers",
     "timers_need_no_room",
@@ -120,6 +123,7 @@ const TIMERS: &[&str] = &[
     "timers_leave_the_programs_handlers",
     "timers_need_no_room",
     "no_program_dies_of_a_timer",
+    "a_program_can_neither_block_the_timers_signal",
     "without_perf_each_threads_waits",
 ];
 

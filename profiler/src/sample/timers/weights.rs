@@ -45,9 +45,12 @@ impl Weights {
         let drift = lead_ns(sample).saturating_sub(self.settled_ns);
         // A tick counts in full as it comes, for the time after it too. That is what a short thread lives on.
         let beyond_a_tick = drift - drift.clamp(-tick, tick);
-        let correction = (beyond_a_tick / PARTS).max(period / 100 - period);
+        // After a long system call, one sample has many periods, and all the drift that has come with them.
+        let periods = i64::from(sample.detail.max(1));
+        let correction = (beyond_a_tick / PARTS * periods.min(PARTS))
+            .max((period / 100 - period).saturating_mul(periods));
         self.settled_ns += correction;
-        self.samples += 1;
+        self.samples += periods;
         self.corrections_ns += correction;
         correction
     }
@@ -96,6 +99,13 @@ mod tests {
     fn a_thread_that_runs_only_around_each_tick_does_not_get_whole_ticks() {
         let (ticks, is_in_step) = sampled([TICK / 10; 1000]);
         assert!((100.0..=105.0).contains(&ticks) && is_in_step, "{ticks}");
+    }
+
+    #[test]
+    fn a_long_system_call_makes_up_for_its_own_drift() {
+        let (cpu_ns, ticks_ns) = (400 * TICK, 500 * TICK);
+        let news = News { time: u64::MAX, cpu_ns, ticks_ns, detail: 500, ..News::zeroed() };
+        assert_eq!(Weights::default().correction_ns(&news, RATE), -99 * TICK as i64);
     }
 
     #[test]
