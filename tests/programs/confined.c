@@ -30,6 +30,7 @@ static void *beside(void *unused) {
   work();
   has_worked = 1;
   for (;;) BARRIER();
+  return 0;
 }
 
 static int has(char **words, const char *word) {

@@ -70,7 +70,7 @@ UNCOUNTED static void call_kernel(void) {
   static struct sigaction action = {.sa_handler = (void (*)(int))leaf};
   static stack_t none = {.ss_flags = SS_DISABLE};
   sigaction(SIGUSR1, &action, 0);
-  sigaltstack(&none, &none);
+  sigaltstack(&none, &(stack_t){0});
   prctl(PR_GET_NAME, name);
   syscall(SYS_getpid);
 }

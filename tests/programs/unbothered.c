@@ -44,6 +44,7 @@ static void *drain(void *unused) {
 
 static void *idle(void *unused) {
   for (;;) wrong += pause() < 0 && unused;
+  return 0;
 }
 
 /* A signal would interrupt these calls, or cut them short. */
