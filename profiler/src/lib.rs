@@ -24,5 +24,6 @@ mod sys;
 mod target;
 mod top;
 mod unwind;
+mod x86;
 
 pub use cli::main;

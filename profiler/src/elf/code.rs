@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 
 use super::Image;
 use crate::profile::ElfAddr;
+use crate::x86::{decode, is_padding};
 
 /// How far into a function we look. Prologues, and glibc's wrappers, are far shorter.
 const REACH: u64 = 256;
@@ -17,7 +18,7 @@ impl Image {
         }
         let code =
             self.read(function.start..function.end.min(function.start.saturating_add(REACH)));
-        Decoder::with_ip(64, &code, function.start, DecoderOptions::NONE).into_iter().collect()
+        decode(&code, function.start).into_iter().collect()
     }
 
     /// The `ret` of a function that does nothing, with any prefix, if the padding after it has room
@@ -53,10 +54,7 @@ impl Image {
     pub fn room_at(&self, function: Range<u64>) -> u64 {
         let padded =
             function.end..function.end.checked_next_multiple_of(16).unwrap_or(function.end);
-        let pads =
-            |filler: &&Instruction| matches!(filler.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
-        let end =
-            self.instructions(padded).iter().take_while(pads).last().map(Instruction::next_ip);
-        end.unwrap_or(function.end) - function.start
+        let padding = self.instructions(padded).into_iter().take_while(is_padding);
+        padding.last().map_or(function.end, |last| last.next_ip()) - function.start
     }
 }

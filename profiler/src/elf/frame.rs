@@ -1,9 +1,10 @@
 //! Finding a function's frame where its frame pointer is not known.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
+use iced_x86::{Code, FlowControl, Mnemonic, Register};
 
 use super::Image;
 use crate::profile::ElfAddr;
+use crate::x86::decode;
 
 impl Image {
     /// How far below its frame pointer the prologue of the function at this address leaves the stack pointer.
@@ -32,7 +33,7 @@ impl Image {
     pub fn follows_call(&self, ElfAddr(address): ElfAddr) -> bool {
         let before = self.read(address.saturating_sub(7)..address);
         (0..before.len()).any(|skipped| {
-            let it = Decoder::new(64, &before[skipped..], DecoderOptions::NONE).decode();
+            let it = decode(&before[skipped..], 0).decode();
             it.mnemonic() == Mnemonic::Call && skipped + it.len() == before.len()
         })
     }

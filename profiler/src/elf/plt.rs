@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::Mnemonic;
 use object::read::elf::{Rela, SectionHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf};
 use rustc_hash::FxHashMap;
 
 use super::{Elf, Image, Symbol, Symbols};
+use crate::x86::decode;
 
 /// Those that the loader applies.
 fn relocations<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a elf::Rela64<Le>> {
@@ -64,7 +65,7 @@ pub fn read(elf: &Elf, symbols: &Symbols) -> (HashMap<u64, String>, Vec<Symbol>)
         let (start, code) = (section.address(), section.data().unwrap_or_default());
         let end = start.saturating_add(code.len() as u64);
         stubs.push(Symbol::new(name, start..end));
-        for jump in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+        for jump in decode(code, start) {
             let is_stub = jump.mnemonic() == Mnemonic::Jmp && jump.is_ip_rel_memory_operand();
             if let Some(target) = slots.get(&jump.ip_rel_memory_address()).filter(|_| is_stub) {
                 // Stubs are 8 or 16 bytes long, and at most 6 bytes come before the jump.

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 
 use super::{Image, Symbol};
 use crate::profile::ElfAddr;
+use crate::x86::decode;
 
 /// Where the return address is, at some instruction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +73,7 @@ impl Image {
             return None;
         }
         let bytes = self.read(start..end.min(start.saturating_add(MOST_BYTES)));
-        let code = Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
+        let code = Vec::from_iter(decode(&bytes, start));
         let loops_to = |it: &Instruction| {
             code.iter().any(|jump| !jump.is_call_near() && jump.near_branch_target() == it.ip())
         };

@@ -1,10 +1,11 @@
 //! Whether a call can be the one that a function returns to.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
+use iced_x86::Instruction;
 use memchr::{memchr2_iter, memmem};
 
 use super::Image;
 use crate::profile::ElfAddr;
+use crate::x86::decode;
 
 /// How many functions may go on to each other by jumps, between a call and its callee.
 const MOST_JUMPS: usize = 3;
@@ -61,7 +62,7 @@ impl Image {
         }
         let code = self.read(start..end.min(start.saturating_add(MOST_BYTES)));
         let (mut targets, mut lead) = (Vec::new(), Lead::Never);
-        for it in Decoder::with_ip(64, &code, start, DecoderOptions::NONE) {
+        for it in decode(&code, start) {
             // With its frame still there, an indirect jump is a switch and not a tail call.
             let has_no_frame =
                 || self.cfi().rule_at(ElfAddr(it.ip())).is_some_and(|it| it.has_no_frame());

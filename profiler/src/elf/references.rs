@@ -1,9 +1,10 @@
 //! Where a file's code refers to a few of glibc's functions.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
+use iced_x86::{Instruction, OpKind};
 
 use super::{Image, Linking, has_own_constant};
 use crate::profile::ElfAddr;
+use crate::x86::decode;
 
 /// The start files of `-pg` refer to each of these once.
 const OF_PROFILER: [&str; 2] = ["__monstartup", "_mcleanup"];
@@ -67,16 +68,15 @@ impl Image {
                 }
             }
         }
-        let decode = |(at, (name, target)): (u64, (&'static str, u64))| {
+        let confirm = |(at, (name, target)): (u64, (&'static str, u64))| {
             let function = self.function_at(ElfAddr(at)).filter(|it| !it.name.ends_with("@plt"))?;
             let start = Some(function.addresses.start)
                 .filter(|start| at.wrapping_sub(*start) < PIECE_BYTES)?;
             let bytes = self.read(start..at + 4);
-            let last =
-                Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE).into_iter().last()?;
+            let last = decode(&bytes, start).into_iter().last()?;
             refers_to(&last, target).then_some((name, last))
         };
-        candidates.into_iter().filter_map(decode).collect()
+        candidates.into_iter().filter_map(confirm).collect()
     }
 
     fn references(&self) -> &References {

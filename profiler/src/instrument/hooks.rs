@@ -11,10 +11,10 @@ use super::abi::{self, Originals, PAGE, Patch, THUNK_BYTES};
 use super::agent::{self, Symbol, symbols};
 use super::lookups;
 use super::thunks::{self, Blocks, Duties};
-use super::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
 use crate::elf::{AGENT, Linking};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::space::{Mapping, Space};
+use crate::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
 
 /// Functions that the agent replaces whole. A preloaded agent has most of them by name already,
 /// but not for a library that was opened with `RTLD_DEEPBIND`.

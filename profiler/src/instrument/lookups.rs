@@ -32,7 +32,7 @@ impl Link {
     /// The bytes by which it would lead there.
     pub fn to(&self, target: u64) -> Option<Vec<u8>> {
         match self.is_operand {
-            true => super::x86::distance(self.origin, target).map(Vec::from),
+            true => crate::x86::distance(self.origin, target).map(Vec::from),
             false => Some(target.wrapping_sub(self.origin).to_le_bytes().into()),
         }
     }

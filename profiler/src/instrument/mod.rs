@@ -10,7 +10,6 @@ pub mod sites;
 pub mod stubs;
 pub mod thunks;
 mod timed;
-pub mod x86;
 
 pub use sites::FunctionFilter;
 pub use timed::TimedFunctions;

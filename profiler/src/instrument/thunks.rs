@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 
 use super::abi::{self, THUNK_BLOCKS, THUNK_BYTES, THUNK_CODE, THUNK_MOVED, THUNKS_IN_BLOCK};
 use super::agent::symbols;
-use super::x86::{BREAKPOINT, JUMP, SYSCALL, near};
 use crate::elf::{AGENT, Image, Linking, Room, SystemCall};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::files::CodeId;
 use crate::target::space::{Mapping, Space};
+use crate::x86::{BREAKPOINT, JUMP, SYSCALL, near};
 
 const ALWAYS: [u32; 7] =
     [abi::EXECVE, abi::EXECVEAT, abi::CLONE, abi::CLONE3, abi::FORK, abi::MPROTECT, abi::PRCTL];

@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, ensure};
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::FlowControl;
 
 use super::stubs::Plans;
 use crate::elf::Symbol;
 use crate::profile::{Choice, ElfAddr};
 use crate::target::files::{Code, CodeId};
+use crate::x86::decode;
 
 /// Each takes 22 KiB in every thread, all of which is read for each slice of time.
 const MOST: usize = 64;
@@ -103,7 +104,7 @@ impl TimedFunctions {
             found.probes.get(&code.id).and_then(|probes| probes.range(..=address).next_back());
         probe.is_some_and(|&probe| {
             let bytes = code.read(probe..probe + 15);
-            let it = Decoder::with_ip(64, &bytes, probe, DecoderOptions::NONE).decode();
+            let it = decode(&bytes, probe).decode();
             address <= it.next_ip()
                 && (address <= probe + 1 || it.flow_control() != FlowControl::Return)
         })

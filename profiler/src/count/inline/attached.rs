@@ -18,7 +18,6 @@ use crate::instrument::abi::{
     Config, FIRST_TABLE, Header, PAGE, Recording, SMALL_SEGMENT, Welcome,
 };
 use crate::instrument::agent::{self, symbols};
-use crate::instrument::x86::BREAKPOINT;
 use crate::replay::{Cause, Counts, EngineEvent, Gap, Note};
 use crate::sys::memory::Shared;
 use crate::sys::segment::{self, Segment};
@@ -29,6 +28,7 @@ use crate::target::memory::Memory;
 use crate::target::process::{self, Status};
 use crate::target::running::Running;
 use crate::target::space::writable_segment;
+use crate::x86::BREAKPOINT;
 
 /// How much more memory a process can come to hold after we are killed.
 const CREDIT: usize = 64 << 20;

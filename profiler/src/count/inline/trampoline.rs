@@ -15,13 +15,13 @@ use super::shortcut;
 use super::unwinders::Detours;
 use crate::instrument::abi::{Config, EntrySlot, PAGE, Recording, TrampolineParams};
 use crate::instrument::agent::{Symbol, symbols};
-use crate::instrument::x86::{BREAKPOINT, CALL, JUMP, MOVE, RETURN, near};
 use crate::profile::ElfAddr;
 use crate::target::files::Code;
 use crate::target::memory::{Memory, Write};
 use crate::target::process;
 use crate::target::running::Running;
 use crate::target::space::{Mapping, Space};
+use crate::x86::{BREAKPOINT, CALL, JUMP, MOVE, RETURN, near};
 
 /// The call inside mcount or `__fentry__`.
 struct Call {

@@ -3,7 +3,7 @@
 use super::piece::{Origin, Piece, Target};
 use crate::instrument::abi::{GRANULE, Origins};
 use crate::instrument::agent::symbols;
-use crate::instrument::x86::BREAKPOINT;
+use crate::x86::{BREAKPOINT, Link, Memory, Writer};
 
 #[derive(Default)]
 pub struct Assembly {
@@ -52,19 +52,19 @@ impl Assembly {
 
     pub fn add(&mut self, piece: &Piece) {
         let start = self.code.len();
-        self.code.extend(&piece.bytes);
+        self.code.extend(&piece.code.bytes);
         piece.origins.iter().for_each(|&(at, origin)| self.describe(start + at, origin));
         self.timers.extend(piece.timers.iter().map(|at| (start + at) as u32));
-        for &(at, end, target) in &piece.distances {
+        for &Link { at, end, target } in &piece.code.links {
             let to = match target {
-                Target::Text(to) | Target::Site(to, _) => {
+                Target::Text(to) | Target::Site { to, .. } => {
                     self.distances.push((start + at) as u32);
                     to
                 }
                 Target::Stubs(to) => to,
                 Target::Local(to) => start as u64 + to,
             };
-            if let Target::Site(_, site) = target {
+            if let Target::Site { end: site, .. } = target {
                 self.copied_jumps.push(((start + at) as u32, site as u32));
             }
             let distance = to.wrapping_sub((start + end) as u64) as u32;
@@ -83,12 +83,12 @@ impl Assembly {
 
     /// Adds one to the next counter, and goes on with the body of the function that begins here.
     pub fn count(&mut self, function: u64, body: &Piece) {
-        const INCREMENT_AT_GS: [u8; 5] = [0x65, 0x48, 0xff, 0x04, 0x25];
         self.describe(self.code.len(), Origin::at(function).counting());
-        self.code.extend(INCREMENT_AT_GS);
-        let offset = 8 * self.counters.len() as u32;
-        self.counters.push(self.code.len() as u32);
-        self.code.extend(offset.to_le_bytes());
+        let mut writer =
+            Writer::<Target> { bytes: std::mem::take(&mut self.code), links: Vec::new() };
+        writer.increment(Memory::Thread(8 * self.counters.len() as u32));
+        self.code = writer.bytes;
+        self.counters.push(self.code.len() as u32 - 4);
         // A sample shows the instruction after the one that took the time.
         let next = self.code.len();
         self.add(body);

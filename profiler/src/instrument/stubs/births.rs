@@ -6,12 +6,13 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use memchr::memmem;
 
-use super::opening::{JUMP_BYTES, is_in_one_page};
+use super::opening::is_in_one_page;
 use super::survey::Text;
 use crate::elf::{Linking, Segment};
 use crate::instrument::abi::{ARCH_PRCTL, CLONE, CLONE3, FORK, MPROTECT, VFORK};
 use crate::instrument::thunks;
 use crate::profile::ElfAddr;
+use crate::x86::JUMP_BYTES;
 
 const NUMBERS: [u32; 6] = [CLONE, FORK, VFORK, CLONE3, ARCH_PRCTL, MPROTECT];
 

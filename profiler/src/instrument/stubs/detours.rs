@@ -10,9 +10,10 @@ use std::ops::Range;
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashMap;
 
-use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_movable};
+use super::opening::{is_divertible, is_in_one_page};
 use super::survey::{Survey, Text, Way};
 use crate::profile::ElfAddr;
+use crate::x86::{JUMP_BYTES, ends_flow, is_movable, is_padding};
 
 pub const HOP_BYTES: u64 = 2;
 /// How many instructions a detour may have: as a rule, and to take in the short jumps that lead into it.
@@ -128,12 +129,10 @@ impl<'a> Detours<'a> {
         };
         let code =
             self.text.decoder(start..(start + 64).min(self.text.code.addresses.end)).into_iter();
-        let is_padding = |it: &Instruction| {
-            matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && !is_reached(it.ip())
-        };
+        let is_unused = |filler: &Instruction| is_padding(filler) && !is_reached(filler.ip());
         // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
         let mut ends =
-            code.take_while(is_padding).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
+            code.take_while(is_unused).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
         if start.is_multiple_of(16) { start } else { ends.next().unwrap_or(start) }
     }
 

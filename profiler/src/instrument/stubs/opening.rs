@@ -7,10 +7,8 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register, Rflag
 use super::survey::{Function, LONGEST_OPENING, Survey, Text, Way};
 use crate::elf::Return;
 use crate::instrument::abi::PAGE;
-use crate::instrument::x86::{CALL, IDLE_PREFIX};
 use crate::profile::ElfAddr;
-
-pub const JUMP_BYTES: u64 = 5;
+use crate::x86::{CALL, IDLE_PREFIX, JUMP_BYTES, ends_flow, is_movable, is_padding};
 
 pub enum Opening {
     /// These addresses hold instructions that can run elsewhere, so a jump can take their place.
@@ -66,23 +64,6 @@ impl Refusal {
 /// If the recorder is killed, a write can stop between two pages.
 pub fn is_in_one_page(addresses: Range<u64>) -> bool {
     addresses.start / PAGE as u64 == (addresses.end - 1) / PAGE as u64
-}
-
-/// Whether it would do the same at another address, once its distances are corrected.
-pub fn is_movable(it: &Instruction) -> bool {
-    match it.flow_control() {
-        FlowControl::Next | FlowControl::Return | FlowControl::IndirectBranch => true,
-        FlowControl::UnconditionalBranch => it.is_jmp_short_or_near(),
-        FlowControl::ConditionalBranch => it.is_jcc_short_or_near(),
-        _ => it.code() == Code::Syscall,
-    }
-}
-
-pub fn ends_flow(it: &Instruction) -> bool {
-    matches!(
-        it.flow_control(),
-        FlowControl::Return | FlowControl::IndirectBranch | FlowControl::UnconditionalBranch
-    )
 }
 
 /// A call that is as long as a direct one, and whose target a stub can find.
@@ -220,15 +201,14 @@ pub fn without_mcount(
             break;
         }
         if reached < start + JUMP_BYTES && moved.last().is_some_and(ends_flow) {
-            let is_padding =
-                |it: Instruction| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
             let mut rest = text.decoder(reached..start + JUMP_BYTES + 15).into_iter();
-            let is_free =
-                rest.by_ref().take_while(|it| it.ip() < start + JUMP_BYTES).all(is_padding)
-                    && survey.landings(end..start + JUMP_BYTES).is_empty()
-                    && text.code.addresses.end >= start + JUMP_BYTES
-                    && (end..start + JUMP_BYTES)
-                        .all(|address| survey.function_at(address).is_none());
+            let is_free = rest
+                .by_ref()
+                .take_while(|it| it.ip() < start + JUMP_BYTES)
+                .all(|filler| is_padding(&filler))
+                && survey.landings(end..start + JUMP_BYTES).is_empty()
+                && text.code.addresses.end >= start + JUMP_BYTES
+                && (end..start + JUMP_BYTES).all(|address| survey.function_at(address).is_none());
             match is_free && needed == start + JUMP_BYTES {
                 true => break,
                 false => return Err(Refusal::TooShort),

@@ -1,19 +1,22 @@
 //! The stubs' machine code, and what each of its instructions stands for.
 //!
-//! The code is made as if the file of stubs began at address 0 of the file that it serves.
+//! The code is made as if the file of stubs began at address 0 of the file that it serves. Stubs keep every
+//! register. They change the flags and the bytes below the stack pointer, which the ABI gives up at a call and at a
+//! return.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction, OpKind};
+use iced_x86::Register::{ECX, R11, RAX};
+use iced_x86::{Instruction, OpKind};
 
 use super::births::Birth;
-use super::opening::ends_flow;
 use super::survey::Text;
 use crate::elf::Return;
 use crate::instrument::abi::{CALLER_BELOW, GRANULE, RAX_BELOW, RETURN_BELOW, TIMER_BELOW, Timer};
 use crate::instrument::agent::{Symbol, symbols};
-use crate::instrument::x86::{CALL, JUMP, SYSCALL};
+use crate::x86::Memory::{At, Frame, Stack};
+use crate::x86::{JUMP_BYTES, SYSCALL, Writer, ends_flow};
 
 /// The point in the program that an instruction stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +32,10 @@ impl Origin {
         Origin { address, is_pushed: false, is_counting: false }
     }
 
+    fn called_from(call: &Instruction) -> Origin {
+        Origin { is_pushed: true, ..Origin::at(call.ip()) }
+    }
+
     pub fn counting(self) -> Origin {
         Origin { is_counting: true, ..self }
     }
@@ -38,11 +45,17 @@ impl Origin {
 pub enum Target {
     /// An address in the program.
     Text(u64),
-    /// The same, for the jump that ends at the second address. That may have a stub of its own.
-    Site(u64, u64),
-    /// An offset in the file of stubs, or in this piece.
+    /// The same, for the jump that ends at `end`. That may have a stub of its own.
+    Site { to: u64, end: u64 },
+    /// An offset in the file of stubs.
     Stubs(u64),
+    /// An offset in this piece.
     Local(u64),
+}
+
+/// The word that has the address of one of the agent's routines. It is just before this label.
+fn routine(label: Symbol) -> Target {
+    Target::Stubs(label.offset_in(symbols::STUB_HEAD) - 8)
 }
 
 /// The timers that are to be stopped before some instructions, by the addresses of those.
@@ -67,158 +80,112 @@ enum Slot {
     Overwritten(u64),
 }
 
-const STORE_RAX_AT_RSP: [u8; 4] = [0x48, 0x89, 0x44, 0x24];
-
 /// Code that can go anywhere among the stubs.
 #[derive(Default)]
 pub struct Piece {
-    pub bytes: Vec<u8>,
+    pub code: Writer<Target>,
     /// Where each instruction begins.
     pub origins: Vec<(usize, Origin)>,
-    /// Where each distance is, and where its instruction ends.
-    pub distances: Vec<(usize, usize, Target)>,
     /// Where each timer's offset from the file's first is.
     pub timers: Vec<usize>,
 }
 
 impl Piece {
     pub fn len(&self) -> usize {
-        self.bytes.len()
+        self.code.bytes.len()
     }
 
-    fn add(&mut self, origin: Origin, parts: &[&[u8]]) {
+    /// The writer, for one instruction that stands for `origin`.
+    fn at(&mut self, origin: Origin) -> &mut Writer<Target> {
         self.origins.push((self.len(), origin));
-        parts.iter().for_each(|part| self.bytes.extend(*part));
-    }
-
-    /// An instruction that ends in a distance.
-    fn refer(&mut self, origin: Origin, opcode: &[u8], target: Target) {
-        self.add(origin, &[opcode, &[0; 4]]);
-        self.distances.push((self.len() - 4, self.len(), target));
+        &mut self.code
     }
 
     pub fn jump(origin: u64, to: u64) -> Piece {
         let mut piece = Piece::default();
-        piece.refer(Origin::at(origin), &[JUMP], Target::Stubs(to));
+        piece.at(Origin::at(origin)).jump(Target::Stubs(to));
         piece
     }
 
     /// Calls a routine of the agent's for each of these timers.
-    fn time(&mut self, origin: Origin, slot: Slot, timers: &[usize], routine_at: Symbol) {
-        const LOAD: u8 = 0x8b;
-        const LOAD_ADDRESS: u8 = 0x8d;
+    fn time(&mut self, origin: Origin, slot: Slot, timers: &[usize], label: Symbol) {
         let origin = origin.counting();
-        let below = |bytes: u8| [(bytes + 8).wrapping_neg()];
-        let to_rax = |piece: &mut Piece, opcode| match slot {
-            Slot::Overwritten(address) if opcode == LOAD => {
-                piece.refer(origin, &[0x48, LOAD_ADDRESS, 0x05], Target::Text(address))
-            }
-            Slot::Overwritten(_) => piece.add(origin, &[&[0x48, opcode, 0x04, 0x24]]),
-            Slot::OnStack(above) => {
-                piece.add(origin, &[&[0x48, opcode, 0x84, 0x24], &above.to_le_bytes()])
-            }
-            Slot::InFrame => piece.add(origin, &[&[0x48, opcode, 0x45, 0x08]]),
+        // The routine finds its arguments below its own return address.
+        let below = |bytes: u8| -i32::from(bytes) - 8;
+        let place = match slot {
+            Slot::OnStack(above) => Stack(above),
+            Slot::InFrame => Frame(8),
+            Slot::Overwritten(_) => Stack(0),
         };
         for (index, &timer) in timers.iter().enumerate() {
-            self.add(origin, &[&STORE_RAX_AT_RSP, &below(RAX_BELOW)]);
+            self.at(origin).store(Stack(below(RAX_BELOW)), RAX);
             // Past a return, the first of these calls overwrites the return address.
             if index == 0 {
-                to_rax(self, LOAD);
-                self.add(origin, &[&STORE_RAX_AT_RSP, &below(RETURN_BELOW)]);
+                match slot {
+                    Slot::Overwritten(was) => {
+                        self.at(origin).load_address(RAX, At(Target::Text(was)))
+                    }
+                    Slot::OnStack(_) | Slot::InFrame => self.at(origin).load(RAX, place),
+                }
+                self.at(origin).store(Stack(below(RETURN_BELOW)), RAX);
             }
-            to_rax(self, LOAD_ADDRESS);
-            // movq $offset, N(%rsp)
-            let offset = (timer * size_of::<Timer>()) as u32;
-            self.add(
-                origin,
-                &[&[0x48, 0xc7, 0x44, 0x24], &below(TIMER_BELOW), &offset.to_le_bytes()],
-            );
+            self.at(origin).load_address(RAX, place);
+            self.at(origin).store_constant(below(TIMER_BELOW), (timer * size_of::<Timer>()) as i32);
             self.timers.push(self.len() - 4);
-            self.call_agent(origin, routine_at);
+            self.at(origin).call_by(routine(label));
         }
     }
 
     fn stop_before(&mut self, address: u64, stops: &Stops) {
         let origin = Origin::at(address);
-        for (stops, above, routine_at) in [
+        for (stops, above, label) in [
             (&stops.past_returns, -8, symbols::HEAD_STOP_TIMER_ELSEWHERE_AT),
             (&stops.at_other_returns, 0, symbols::HEAD_STOP_TIMER_ELSEWHERE_AT),
             (&stops.at_returns, 0, symbols::HEAD_STOP_TIMER_AT),
         ] {
             if let Some(timers) = stops.get(&address) {
-                self.time(origin, Slot::OnStack(above), timers, routine_at);
+                self.time(origin, Slot::OnStack(above), timers, label);
             }
         }
         if stops.escapes.contains(&address) {
-            self.call_agent(origin.counting(), symbols::HEAD_ESCAPE_AT);
+            self.at(origin.counting()).call_by(routine(symbols::HEAD_ESCAPE_AT));
         }
-    }
-
-    fn call_agent(&mut self, origin: Origin, routine_at: Symbol) {
-        // call *routine(%rip)
-        self.refer(
-            origin,
-            &[0xff, 0x15],
-            Target::Stubs(routine_at.offset_in(symbols::STUB_HEAD) - 8),
-        );
     }
 
     /// Starts the timer, if there is one, of the function that begins here.
     pub fn start(function: u64, timer: Option<usize>) -> Piece {
-        let mut piece = Piece::default();
-        piece.time(
-            Origin::at(function),
-            Slot::OnStack(0),
-            timer.as_slice(),
-            symbols::HEAD_START_TIMER_AT,
-        );
+        let (mut piece, origin) = (Piece::default(), Origin::at(function));
+        piece.time(origin, Slot::OnStack(0), timer.as_slice(), symbols::HEAD_START_TIMER_AT);
         piece
     }
 
     /// Copies these instructions, and returns the last.
     fn copy(&mut self, text: Text, addresses: Range<u64>, stops: &Stops) -> Option<Instruction> {
-        let (mut decoder, mut last, mut inner) =
-            (text.decoder(addresses.clone()), None, Vec::new());
-        let first = self.origins.len();
-        while decoder.can_decode() {
-            let it = decoder.decode();
-            let (origin, bytes) = (Origin::at(it.ip()), &text.from(it.ip())[..it.len()]);
-            self.stop_before(it.ip(), stops);
-            if it.op0_kind() == OpKind::NearBranch64 {
-                let condition = bytes[it.len() - if it.is_jcc_near() { 5 } else { 2 }] & 0xf;
-                let opcode =
-                    if it.is_jmp_short_or_near() { &[JUMP][..] } else { &[0x0f, 0x80 | condition] };
-                inner.extend(
-                    addresses
-                        .contains(&it.near_branch_target())
-                        .then_some((self.distances.len(), it.near_branch_target())),
-                );
-                self.refer(origin, opcode, Target::Site(it.near_branch_target(), it.next_ip()));
-            } else {
-                self.add(origin, &[bytes]);
-                if it.is_ip_rel_memory_operand() {
-                    let at = self.len() - it.len()
-                        + decoder.get_constant_offsets(&it).displacement_offset();
-                    self.distances.push((at, self.len(), Target::Text(it.ip_rel_memory_address())));
-                }
-            }
-            last = Some(it);
+        let (first_origin, first_link) = (self.origins.len(), self.code.links.len());
+        let mut last = None;
+        for original in text.decoder(addresses) {
+            let (address, end) = (original.ip(), original.next_ip());
+            self.stop_before(address, stops);
+            let target = |to| match original.op0_kind() {
+                OpKind::NearBranch64 => Target::Site { to, end },
+                _ => Target::Text(to),
+            };
+            self.at(Origin::at(address)).relocate(&original, text.from(address), target);
+            last = Some(original);
         }
-        for (index, to) in inner {
-            if let Some(&(copy, _)) =
-                self.origins[first..].iter().find(|(_, origin)| origin.address == to)
+        // A jump from one of them to another stays in the copy.
+        let copies = &self.origins[first_origin..];
+        for link in &mut self.code.links[first_link..] {
+            if let Target::Site { to, .. } = link.target
+                && let Some(&(copy, _)) = copies.iter().find(|(_, origin)| origin.address == to)
             {
-                self.distances[index].2 = Target::Local(copy as u64);
+                link.target = Target::Local(copy as u64);
             }
         }
         last
     }
 
     /// Runs these instructions of a function's, and goes on at `resumes`.
-    pub fn moved(text: Text, addresses: Range<u64>, resumes: u64, stops: &Stops) -> Piece {
-        Piece::default().then_moved(text, addresses, resumes, stops)
-    }
-
     pub fn then_moved(
         mut self,
         text: Text,
@@ -227,32 +194,28 @@ impl Piece {
         stops: &Stops,
     ) -> Piece {
         if !self.copy(text, addresses.clone(), stops).is_some_and(|last| ends_flow(&last)) {
-            self.refer(Origin::at(addresses.end), &[JUMP], Target::Text(resumes));
+            self.at(Origin::at(addresses.end)).jump(Target::Text(resumes));
         }
         self
     }
 
     /// Has the near counter count a call of `callee`. With `returns`, that one's `ret` ends the stub.
     fn count(&mut self, origin: Origin, caller: Return, callee: u64, returns: bool) {
-        let (origin, more) = (origin.counting(), if returns { 0 } else { 8 });
-        self.add(origin, &[&STORE_RAX_AT_RSP, &[(RAX_BELOW + more).wrapping_neg()]]);
-        match caller {
-            // mov 8(%rbp), %rax
-            Return::InFrame => self.add(origin, &[&[0x48, 0x8b, 0x45, 0x08]]),
-            // mov N(%rsp), %rax
-            Return::OnStack(above) => {
-                let above = u32::from(above) + 8 * u32::from(origin.is_pushed);
-                match u8::try_from(above) {
-                    Ok(short @ ..0x80) => self.add(origin, &[&[0x48, 0x8b, 0x44, 0x24, short]]),
-                    _ => self.add(origin, &[&[0x48, 0x8b, 0x84, 0x24], &above.to_le_bytes()]),
-                }
-            }
+        let origin = origin.counting();
+        let below = |bytes: u8| Stack(-i32::from(bytes) - if returns { 0 } else { 8 });
+        let caller = match caller {
+            Return::InFrame => Frame(8),
+            Return::OnStack(above) => Stack(i32::from(above) + 8 * i32::from(origin.is_pushed)),
+        };
+        self.at(origin).store(below(RAX_BELOW), RAX);
+        self.at(origin).load(RAX, caller);
+        self.at(origin).store(below(CALLER_BELOW), RAX);
+        self.at(origin).load_address(RAX, At(Target::Text(callee)));
+        let near_counter = Target::Stubs(symbols::NEAR_COUNTER.offset_in(symbols::STUB_HEAD));
+        match returns {
+            true => self.at(origin).jump(near_counter),
+            false => self.at(origin).call(near_counter),
         }
-        self.add(origin, &[&STORE_RAX_AT_RSP, &[(CALLER_BELOW + more).wrapping_neg()]]);
-        // lea callee(%rip), %rax
-        self.refer(origin, &[0x48, 0x8d, 0x05], Target::Text(callee));
-        let near = Target::Stubs(symbols::NEAR_COUNTER.offset_in(symbols::STUB_HEAD));
-        self.refer(origin, &[if returns { JUMP } else { CALL }], near);
     }
 
     /// What the jump at a function's start leads to. Its moved instructions must follow.
@@ -263,20 +226,19 @@ impl Piece {
         piece
     }
 
-    /// Leaves for the stub at `exit`, unless this slot holds this function. No caller expects `%r11` to survive the PLT.
+    /// Leaves for the stub at `exit`, unless this slot holds this function.
     pub fn guard(slot: u64, function: u64, exit: u64) -> Piece {
         let (mut piece, origin) = (Piece::default(), Origin::at(function).counting());
-        // lea function(%rip), %r11; cmp %r11, slot(%rip); jne
-        piece.refer(origin, &[0x4c, 0x8d, 0x1d], Target::Text(function));
-        piece.refer(origin, &[0x4c, 0x39, 0x1d], Target::Text(slot));
-        piece.refer(origin, &[0x0f, 0x85], Target::Stubs(exit));
+        piece.at(origin).load_address(R11, At(Target::Text(function)));
+        piece.at(origin).compare(At(Target::Text(slot)), R11);
+        piece.at(origin).jump_unless_equal(Target::Stubs(exit));
         piece
     }
 
     /// Jumps by this slot, which is expected to hold this function.
     pub fn exit(slot: u64, function: u64) -> Piece {
         let mut piece = Piece::default();
-        piece.refer(Origin::at(function).counting(), &[0xff, 0x25], Target::Text(slot));
+        piece.at(Origin::at(function).counting()).jump_by(Target::Text(slot));
         piece
     }
 
@@ -288,84 +250,68 @@ impl Piece {
         is_of_mcount: bool,
         timer: Option<usize>,
     ) -> Piece {
-        let (mut piece, origin) =
-            (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
+        let (mut piece, origin) = (Piece::default(), Origin::called_from(call));
         let slot = match caller {
             Return::OnStack(above) => Slot::OnStack(i32::from(above) + 8),
             Return::InFrame => Slot::InFrame,
         };
         piece.time(origin, slot, timer.as_slice(), symbols::HEAD_START_TIMER_AT);
-        piece.count(
-            origin,
-            caller,
-            if is_of_mcount { call.next_ip() } else { start + 1 },
-            is_of_mcount,
-        );
-        if !is_of_mcount {
-            piece.go_on_with(origin, call);
+        if is_of_mcount {
+            piece.count(origin, caller, call.next_ip(), true);
+        } else {
+            piece.count(origin, caller, start + 1, false);
+            piece.go_on_with(call);
         }
         piece
     }
 
     /// Jumps to the target of a call that has led to this stub.
-    fn go_on_with(&mut self, origin: Origin, call: &Instruction) {
-        match call.code() {
-            Code::Call_rm64 => {
-                self.refer(origin, &[0xff, 0x25], Target::Text(call.ip_rel_memory_address()))
-            }
-            _ => {
-                self.refer(origin, &[JUMP], Target::Site(call.near_branch_target(), call.next_ip()))
-            }
+    fn go_on_with(&mut self, call: &Instruction) {
+        let writer = self.at(Origin::called_from(call));
+        if call.is_ip_rel_memory_operand() {
+            writer.jump_by(Target::Text(call.ip_rel_memory_address()));
+        } else {
+            writer.jump(Target::Site { to: call.near_branch_target(), end: call.next_ip() });
         }
     }
 
     /// What a call leads to if the calls of these timers return straight to it.
     pub fn next_call(call: &Instruction, timers: &[usize]) -> Piece {
-        let (mut piece, origin) =
-            (Piece::default(), Origin { is_pushed: true, ..Origin::at(call.ip()) });
-        piece.time(
-            origin,
-            Slot::Overwritten(call.ip()),
-            timers,
-            symbols::HEAD_STOP_TIMER_ELSEWHERE_AT,
-        );
-        piece.go_on_with(origin, call);
+        let (mut piece, slot) = (Piece::default(), Slot::Overwritten(call.ip()));
+        piece.time(Origin::called_from(call), slot, timers, symbols::HEAD_STOP_TIMER_ELSEWHERE_AT);
+        piece.go_on_with(call);
         piece
     }
 
-    /// The pieces for a system call, of which each but the last may go on to the next.
+    /// The pieces for a system call, of which each but the last may go on to the next. The kernel overwrites
+    /// `%rcx` and `%r11`, so those are free after it.
     pub fn birth(text: Text, Birth { addresses, numbers }: &Birth) -> Vec<Piece> {
-        let (call, resumes) = (addresses.end - SYSCALL.len() as u64, addresses.end);
-        let (before, after) = (Origin::at(call), Origin::at(resumes));
+        let (call, resumes) = (addresses.end - SYSCALL.len() as u64, Target::Text(addresses.end));
+        let (before, after) = (Origin::at(call), Origin::at(addresses.end));
         let mut first = Piece::default();
         first.copy(text, addresses.start..call, &Stops::default());
         let mut pieces = vec![first];
-        for number in numbers.iter().map(|number| number.to_le_bytes()) {
+        for &number in numbers {
             let mut piece = Piece::default();
-            // cmp $number, %eax; jne to the piece's end
-            piece.add(before, &[&[0x3d], &number]);
-            piece.refer(before, &[0x0f, 0x85], Target::Local(0));
-            piece.add(before, &[&SYSCALL]);
-            // test %rax, %rax; jnz; mov $number, %ecx; lea resumes(%rip), %r11; jmp *on_zero(%rip)
-            piece.add(after, &[&[0x48, 0x85, 0xc0]]);
-            piece.refer(after, &[0x0f, 0x85], Target::Text(resumes));
-            piece.add(after, &[&[0xb9], &number]);
-            piece.refer(after, &[0x4c, 0x8d, 0x1d], Target::Text(resumes));
-            piece.refer(
-                after,
-                &[0xff, 0x25],
-                Target::Stubs(symbols::HEAD_ON_ZERO_AT.offset_in(symbols::STUB_HEAD) - 8),
-            );
+            piece.at(before).compare_eax(number);
+            piece.at(before).jump_unless_equal(Target::Local(0));
+            piece.at(before).syscall();
+            piece.at(after).test(RAX);
+            piece.at(after).jump_unless_equal(resumes);
+            piece.at(after).load_constant(ECX, number);
+            piece.at(after).load_address(R11, At(resumes));
+            piece.at(after).jump_by(routine(symbols::HEAD_ON_ZERO_AT));
             // Origins never go down within a granule, so the next piece begins a new one.
-            piece.distances[0].2 = Target::Local(piece.len().next_multiple_of(GRANULE) as u64);
+            piece.code.links[0].target =
+                Target::Local(piece.len().next_multiple_of(GRANULE) as u64);
             pieces.push(piece);
         }
         let mut last = Piece::default();
-        if call >= addresses.start + super::opening::JUMP_BYTES {
-            last.refer(before, &[JUMP], Target::Text(call));
+        if call >= addresses.start + JUMP_BYTES {
+            last.at(before).jump(Target::Text(call));
         } else {
-            last.add(before, &[&SYSCALL]);
-            last.refer(after, &[JUMP], Target::Text(resumes));
+            last.at(before).syscall();
+            last.at(after).jump(resumes);
         }
         pieces.push(last);
         pieces

@@ -6,14 +6,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::assemble::Assembly;
 use super::births;
-use super::opening::{JUMP_BYTES, Refusal};
+use super::opening::Refusal;
 use super::piece::Piece;
 use super::planner::Planner;
 use super::survey::Text;
 use super::timers::{Reach, Timed, Timer};
 use crate::elf::Image;
-use crate::instrument::x86::JUMP;
 use crate::instrument::{abi, thunks};
+use crate::x86::{JUMP, JUMP_BYTES};
 
 /// Which of a file's functions are to be counted.
 #[derive(Clone, Copy, PartialEq)]

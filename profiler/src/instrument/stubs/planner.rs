@@ -7,14 +7,14 @@ use iced_x86::OpKind;
 use rustc_hash::FxHashMap;
 
 use super::births::Birth;
-use super::opening::{self, JUMP_BYTES, Opening, Refusal, is_in_one_page};
+use super::opening::{self, Opening, Refusal, is_in_one_page};
 use super::piece::Piece;
 use super::plan::{Plan, Purpose, Site, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};
 use crate::elf::Linking;
-use crate::instrument::x86::JUMP;
 use crate::instrument::{lookups, thunks};
+use crate::x86::{JUMP, JUMP_BYTES};
 
 /// A longer opening is not copied into the stub of each call.
 const LONGEST_COPY: usize = 48;

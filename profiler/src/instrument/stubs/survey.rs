@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
-};
+use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use crate::elf::{Image, Segment};
-use crate::instrument::x86::{CALL, IDLE_PREFIX, JUMP};
 use crate::profile::ElfAddr;
+use crate::x86::decode;
+use crate::x86::{CALL, IDLE_PREFIX, JUMP};
 
 /// How far into a function its opening may reach.
 pub const LONGEST_OPENING: u64 = 64;
@@ -51,7 +50,7 @@ impl<'a> Text<'a> {
     pub fn decoder(&self, addresses: Range<u64>) -> Decoder<'a> {
         let bytes = self.from(addresses.start);
         let length = bytes.len().min(addresses.end.saturating_sub(addresses.start) as usize);
-        Decoder::with_ip(64, &bytes[..length], addresses.start, DecoderOptions::NONE)
+        decode(&bytes[..length], addresses.start)
     }
 }
 

@@ -5,12 +5,12 @@ use std::ops::Range;
 use iced_x86::Instruction;
 
 use super::detours::{Detours, HOP_BYTES};
-use super::opening::{JUMP_BYTES, direct_opcode, takes_flags};
+use super::opening::{direct_opcode, takes_flags};
 use super::piece::{Piece, Stops};
 use super::plan::{Plan, Purpose};
 use super::returns::{exits, return_sites};
 use super::survey::{Survey, Text};
-use crate::instrument::x86::{JUMP, SHORT_JUMP};
+use crate::x86::{JUMP, JUMP_BYTES, SHORT_JUMP};
 
 /// How many of a timed function's calls are timed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,7 +131,7 @@ impl Timers {
         }
         for (&start, detour) in &detours.made {
             let stub = plan.assembly.begin();
-            plan.assembly.add(&Piece::moved(
+            plan.assembly.add(&Piece::default().then_moved(
                 text,
                 detour.code.clone(),
                 detour.code.end,

@@ -1,0 +1,162 @@
+//! Writing instructions, and moving the program's own.
+
+use iced_x86::{Code, Encoder, Instruction, MemoryOperand, OpKind, Register};
+
+use super::decode;
+
+/// An operand in memory. `T` is whatever stands for an address until the code has a place.
+#[derive(Clone, Copy)]
+pub enum Memory<T> {
+    /// So many bytes above `%rsp`.
+    Stack(i32),
+    /// So many bytes above `%rbp`.
+    Frame(i32),
+    /// This offset from `%gs`, which takes the instruction's last four bytes.
+    Thread(u32),
+    At(T),
+}
+
+/// A 32-bit distance that has yet to be filled in.
+#[derive(Clone, Copy)]
+pub struct Link<T> {
+    pub at: usize,
+    /// The end of its instruction, from which it counts.
+    pub end: usize,
+    pub target: T,
+}
+
+/// Code that can go anywhere, once its links are filled in.
+pub struct Writer<T> {
+    pub bytes: Vec<u8>,
+    pub links: Vec<Link<T>>,
+}
+
+impl<T> Default for Writer<T> {
+    fn default() -> Self {
+        Writer { bytes: Vec::new(), links: Vec::new() }
+    }
+}
+
+impl<T: Copy> Memory<T> {
+    fn operand(self) -> MemoryOperand {
+        match self {
+            Memory::Stack(above) => MemoryOperand::with_base_displ(Register::RSP, above.into()),
+            Memory::Frame(above) => MemoryOperand::with_base_displ(Register::RBP, above.into()),
+            Memory::Thread(offset) => MemoryOperand {
+                segment_prefix: Register::GS,
+                ..MemoryOperand::with_displ(offset.into(), 8)
+            },
+            Memory::At(_) => MemoryOperand::with_base_displ(Register::RIP, 0),
+        }
+    }
+
+    fn target(self) -> Option<T> {
+        match self {
+            Memory::At(target) => Some(target),
+            Memory::Stack(_) | Memory::Frame(_) | Memory::Thread(_) => None,
+        }
+    }
+}
+
+impl<T: Copy> Writer<T> {
+    /// An instruction with a target ends in the distance to that.
+    fn encode(&mut self, instruction: Result<Instruction, iced_x86::IcedError>, target: Option<T>) {
+        const VALID: &str = "each method passes operands that its instruction takes";
+        let mut encoder = Encoder::new(64);
+        encoder.set_buffer(std::mem::take(&mut self.bytes));
+        encoder.encode(&instruction.expect(VALID), 0).expect(VALID);
+        self.bytes = encoder.take_buffer();
+        if let Some(target) = target {
+            let end = self.bytes.len();
+            self.links.push(Link { at: end - 4, end, target });
+        }
+    }
+
+    pub fn load(&mut self, to: Register, from: Memory<T>) {
+        self.encode(Instruction::with2(Code::Mov_r64_rm64, to, from.operand()), from.target());
+    }
+
+    pub fn load_address(&mut self, to: Register, of: Memory<T>) {
+        self.encode(Instruction::with2(Code::Lea_r64_m, to, of.operand()), of.target());
+    }
+
+    pub fn load_constant(&mut self, to: Register, value: u32) {
+        self.encode(Instruction::with2(Code::Mov_r32_imm32, to, value), None);
+    }
+
+    pub fn store(&mut self, to: Memory<T>, from: Register) {
+        self.encode(Instruction::with2(Code::Mov_rm64_r64, to.operand(), from), to.target());
+    }
+
+    /// Fills a word of the stack. The value takes the instruction's last four bytes.
+    pub fn store_constant(&mut self, above: i32, value: i32) {
+        let to = Memory::<T>::Stack(above).operand();
+        self.encode(Instruction::with2(Code::Mov_rm64_imm32, to, value), None);
+    }
+
+    pub fn increment(&mut self, word: Memory<T>) {
+        self.encode(Instruction::with1(Code::Inc_rm64, word.operand()), word.target());
+    }
+
+    pub fn compare(&mut self, word: Memory<T>, with: Register) {
+        self.encode(Instruction::with2(Code::Cmp_rm64_r64, word.operand(), with), word.target());
+    }
+
+    pub fn compare_eax(&mut self, with: u32) {
+        self.encode(Instruction::with2(Code::Cmp_EAX_imm32, Register::EAX, with), None);
+    }
+
+    pub fn test(&mut self, register: Register) {
+        self.encode(Instruction::with2(Code::Test_rm64_r64, register, register), None);
+    }
+
+    pub fn syscall(&mut self) {
+        self.encode(Ok(Instruction::with(Code::Syscall)), None);
+    }
+
+    pub fn call(&mut self, target: T) {
+        self.encode(Instruction::with_branch(Code::Call_rel32_64, 0), Some(target));
+    }
+
+    pub fn jump(&mut self, target: T) {
+        self.encode(Instruction::with_branch(Code::Jmp_rel32_64, 0), Some(target));
+    }
+
+    pub fn jump_unless_equal(&mut self, target: T) {
+        self.encode(Instruction::with_branch(Code::Jne_rel32_64, 0), Some(target));
+    }
+
+    pub fn call_by(&mut self, slot: T) {
+        self.encode(Instruction::with1(Code::Call_rm64, Memory::At(slot).operand()), Some(slot));
+    }
+
+    pub fn jump_by(&mut self, slot: T) {
+        self.encode(Instruction::with1(Code::Jmp_rm64, Memory::At(slot).operand()), Some(slot));
+    }
+
+    /// Copies a [movable](super::is_movable) instruction, which begins these bytes. `target` is asked for what
+    /// stands for the address that it jumps or refers to. A short jump becomes a near one.
+    pub fn relocate(
+        &mut self,
+        original: &Instruction,
+        bytes: &[u8],
+        target: impl FnOnce(u64) -> T,
+    ) {
+        if original.op0_kind() == OpKind::NearBranch64 {
+            let near = Instruction::with_branch(original.code().as_near_branch(), 0);
+            return self.encode(near, Some(target(original.near_branch_target())));
+        }
+        // Its own bytes are kept, since an encoder may drop a prefix that a newer processor heeds.
+        let start = self.bytes.len();
+        self.bytes.extend(&bytes[..original.len()]);
+        if original.is_ip_rel_memory_operand() {
+            let mut decoder = decode(bytes, original.ip());
+            let decoded = decoder.decode();
+            self.links.push(Link {
+                at: start + decoder.get_constant_offsets(&decoded).displacement_offset(),
+                end: self.bytes.len(),
+                target: target(original.ip_rel_memory_address()),
+            });
+        }
+    }
+}
