@@ -8,7 +8,7 @@ use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolInde
 use rustc_hash::FxHashMap;
 
 use super::{Elf, Image, Symbol, Symbols};
-use crate::x86::decode;
+use crate::x86::{decode, ends_flow, is_padding};
 
 /// Those that the loader applies.
 fn relocations<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a elf::Rela64<Le>> {
@@ -56,7 +56,7 @@ fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
     named.collect()
 }
 
-/// The slots, and the stubs. A stub begins where it jumps through its slot, and runs to the next.
+/// The slots, and the stubs. A stub begins with the instructions that lead up to its slot, and runs to the next.
 pub fn read(elf: &Elf, symbols: &Symbols) -> (HashMap<u64, String>, Vec<Symbol>) {
     let slots = slots(elf, symbols);
     let mut stubs: Vec<Symbol> = Vec::new();
@@ -65,11 +65,17 @@ pub fn read(elf: &Elf, symbols: &Symbols) -> (HashMap<u64, String>, Vec<Symbol>)
         let (start, code) = (section.address(), section.data().unwrap_or_default());
         let end = start.saturating_add(code.len() as u64);
         stubs.push(Symbol::new(name, start..end));
-        for jump in decode(code, start) {
-            let is_stub = jump.mnemonic() == Mnemonic::Jmp && jump.is_ip_rel_memory_operand();
-            if let Some(target) = slots.get(&jump.ip_rel_memory_address()).filter(|_| is_stub) {
-                // Stubs are 8 or 16 bytes long, and at most 6 bytes come before the jump.
-                let begin = jump.ip() - jump.ip().wrapping_sub(start) % 8;
+        // A linker pads an entry after its last jump, or after the trap behind a retpoline.
+        let (mut begin, mut is_between) = (start, true);
+        for instruction in decode(code, start) {
+            if is_between && !is_padding(&instruction) {
+                (begin, is_between) = (instruction.ip(), false);
+            }
+            is_between |= ends_flow(&instruction);
+            let reads_slot = matches!(instruction.mnemonic(), Mnemonic::Jmp | Mnemonic::Mov)
+                && instruction.is_ip_rel_memory_operand();
+            let target = slots.get(&instruction.ip_rel_memory_address()).filter(|_| reads_slot);
+            if let Some(target) = target {
                 if let Some(previous) = stubs.last_mut() {
                     previous.addresses.end = begin;
                 }

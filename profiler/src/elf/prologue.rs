@@ -54,9 +54,24 @@ impl Image {
 
     /// A function's first instructions, and which of them calls mcount.
     fn prologue(&self, function: Range<u64>) -> Option<(Vec<Instruction>, usize)> {
-        let code = self.instrumented.then(|| self.instructions(function))?;
-        let call = code.iter().position(|instruction| instruction.mnemonic() == Mnemonic::Call)?;
-        self.is_call_of_counter(&code[call]).then_some((code, call))
+        self.find_counter_call(self.instrumented.then(|| self.instructions(function))?)
+    }
+
+    /// These instructions up to the one after their first call, and the index of that call, if it is of mcount.
+    pub fn find_counter_call(
+        &self,
+        function: impl IntoIterator<Item = Instruction>,
+    ) -> Option<(Vec<Instruction>, usize)> {
+        let (mut rest, mut code) = (function.into_iter(), Vec::new());
+        loop {
+            let instruction = rest.next()?;
+            code.push(instruction);
+            if instruction.mnemonic() == Mnemonic::Call {
+                let index = code.len() - 1;
+                code.extend(rest.next());
+                return self.is_call_of_counter(&instruction).then_some((code, index));
+            }
+        }
     }
 
     pub fn calls_counter(&self, function: Range<u64>) -> bool {

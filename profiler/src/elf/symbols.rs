@@ -22,7 +22,9 @@ impl Symbol {
 
     /// Whether it is no function of its own, but a PLT stub or code that a compiler has split off.
     pub fn is_part(&self) -> bool {
-        self.name.ends_with("@plt") || self.name.split('.').any(|it| it.is_empty() || it == "cold")
+        self.name.ends_with("@plt")
+            || self.name.starts_with('.')
+            || self.name.split('.').skip(1).any(|suffix| matches!(suffix, "cold" | "__part"))
     }
 }
 

@@ -3,16 +3,13 @@
 use std::ffi::c_long;
 use std::ops::Range;
 
-use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
-};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use memchr::memmem;
 
 use super::{Image, Linking};
 use crate::profile::ElfAddr;
+use crate::x86::{JUMP_BYTES, SYSCALL, decode};
 
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
-const JUMP_BYTES: u64 = 5;
 /// A function that is longer than this before an instruction is taken to be data.
 const MOST_BYTES: u64 = 1 << 20;
 /// Each with how far before its call the number is looked for. A small one is all over any code.
@@ -84,7 +81,7 @@ fn number(before: &[Instruction]) -> Option<u32> {
 
 impl<'a> Decoded<'a> {
     fn new(start: u64, bytes: &'a [u8]) -> Decoded<'a> {
-        let code = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().collect();
+        let code = decode(bytes, start).into_iter().collect();
         Decoded { start, bytes, code }
     }
 
@@ -112,7 +109,7 @@ impl<'a> Decoded<'a> {
         }
         let bytes = self.bytes_at(start..call.ip());
         let (mut distances, mut keeps_frame) = (Vec::new(), true);
-        let mut decoder = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE);
+        let mut decoder = decode(bytes, start);
         while decoder.can_decode() {
             let (at, instruction) = (decoder.position(), decoder.decode());
             if instruction.is_ip_rel_memory_operand() {

@@ -38,6 +38,9 @@ impl Draft {
         files: &Files,
     ) -> Draft {
         let images: Vec<_> = measurements.files().into_iter().map(|id| files.get(id)).collect();
+        if options.has_stubs() {
+            super::twice::keep_one_count(&mut measurements, files);
+        }
         super::timed::sum_up(&mut measurements, filter, &images);
         notes::sum_up(&mut measurements, options, &images);
         let has_all_calls = scope == Scope::Launched

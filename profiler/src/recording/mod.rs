@@ -19,6 +19,7 @@ mod source;
 mod span;
 mod stragglers;
 mod timed;
+mod twice;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -74,6 +74,10 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
 
     let has_pg =
         images.iter().any(|code| code.instrumented) || processes.iter().any(|row| row.has_pg);
+    // gdb, for one, calls monstartup only if it is told to.
+    if !has_pg {
+        caveats.notes.remove(&Note::DrivesProfiler);
+    }
     let has_file = |pattern: &&String| {
         let choice = Choice::new(std::slice::from_ref(pattern));
         images.iter().any(|code| choice.has_module(&code.path))

@@ -1,8 +1,12 @@
 //! Machine code: decoding it, writing it and moving it. Nothing here knows of files or processes.
 
+mod flags;
+mod tables;
 mod writer;
 
+pub use flags::{Fate, fate_of_flags};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+pub use tables::{Dispatch, dispatch, table_targets};
 pub use writer::{Link, Memory, Writer};
 
 // These bytes are for patches, which change an instruction in place.

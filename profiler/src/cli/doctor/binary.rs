@@ -10,7 +10,7 @@ use super::{ALLOW_PTRACE, Finding};
 use crate::count::inline::Route;
 use crate::elf::Linking;
 use crate::format::gmon::is_misread;
-use crate::instrument::stubs::{Plan, Wanted};
+use crate::instrument::stubs::{Plan, Verdict, Wanted};
 use crate::profile::{Choice, ElfAddr, printable};
 use crate::report::words::quantity;
 use crate::symbolize::demangle;
@@ -51,10 +51,13 @@ fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
     };
     let (choice, mut refused, mut counted) =
         (Choice::new(named), BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for &(start, refusal) in plan.verdicts.iter().filter(|it| it.1.is_some() || !named.is_empty()) {
+    for &Verdict { start, refusal } in &plan.verdicts {
+        if refusal.is_none() && named.is_empty() {
+            continue;
+        }
         let symbol = code.function_at(ElfAddr(start)).map(|it| it.name).unwrap_or_default();
         let name = demangle(&symbol);
-        let is_named = choice.has(&symbol, &name);
+        let is_named = choice.has_function(&symbol, &name);
         match refusal {
             Some(refusal) => {
                 refused.entry(refusal).or_default().push((!is_named, printable(&name)))

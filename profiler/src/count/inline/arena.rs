@@ -13,8 +13,8 @@ use super::counters::Counters;
 use super::tables::Tables;
 use crate::count::Log;
 use crate::instrument::abi::{FIRST_TABLE, Header};
-use crate::instrument::stubs::Plan;
 use crate::instrument::thunks::{Blocks, Duties};
+use crate::instrument::stubs::{Claimed, Plan};
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys;
 use crate::sys::memory::{Shared, SharedFile};
@@ -76,7 +76,7 @@ impl Arena {
     }
 
     /// See [`Counters::claim`].
-    pub fn claim_counters(&mut self, text: &Mapping, plan: &Arc<Plan>) -> Option<u32> {
+    pub fn claim_counters(&mut self, text: &Mapping, plan: &Arc<Plan>) -> Claimed {
         let offset = self.counters.claim(text, plan);
         self.tables.memory.set_word(offset_of!(Header, counters), self.counters.used() as u64);
         offset

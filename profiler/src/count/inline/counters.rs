@@ -3,11 +3,12 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::count::middle_of_bucket;
 use crate::instrument::abi::{PAGE, StubLayout, Timer};
-use crate::instrument::stubs::Plan;
+use crate::instrument::stubs::{Claimed, Plan};
 use crate::profile::ElfAddr;
 use crate::replay::{Mappings, RawArc, Returns};
 use crate::sys::ticks::Clock;
@@ -30,7 +31,8 @@ pub struct DirectCalls {
 
 /// A file has the same counters in each process, wherever it is loaded.
 struct Claim {
-    first: usize,
+    /// Those of its timers, and then those of its sites if there was room for them.
+    words: Range<usize>,
     text: Mapping,
     plan: Arc<Plan>,
 }
@@ -69,22 +71,34 @@ impl Counters {
     }
 
     pub fn used(&self) -> usize {
-        self.claims.last().map_or(0, |last| last.first + last.plan.counters())
+        self.claims.last().map_or(0, |last| last.words.end)
     }
 
-    /// The offset of the file's first counter in a table, if there is room for them all.
-    pub fn claim(&mut self, text: &Mapping, plan: &Arc<Plan>) -> Option<u32> {
+    /// A file whose sites find no room is counted at its callees, and may still have its timers.
+    pub fn claim(&mut self, text: &Mapping, plan: &Arc<Plan>) -> Claimed {
         let offset = |counter: usize| self.layout.hash_pages as usize * PAGE + 8 * counter;
-        if let Some(claim) = self.claims.iter().find(|claim| claim.text.code == text.code) {
-            return Some(offset(claim.first) as u32);
+        let words = match self.claims.iter().find(|claim| claim.text.code == text.code) {
+            Some(claim) => claim.words.clone(),
+            None => {
+                let (first, limit) = (self.used(), self.layout.pages as usize * PAGE);
+                let mut sizes = [plan.counters(), plan.timer_words()].into_iter();
+                let Some(size @ 1..) = sizes.find(|size| offset(first + size) <= limit) else {
+                    return Claimed::default();
+                };
+                let words = first..first + size;
+                self.claims.push(Claim {
+                    words: words.clone(),
+                    text: text.clone(),
+                    plan: Arc::clone(plan),
+                });
+                words
+            }
+        };
+        let sites = offset(words.start + plan.timer_words()) as u32;
+        Claimed {
+            timers: Some(offset(words.start) as u32),
+            sites: (words.len() == plan.counters()).then_some(sites),
         }
-        let first = self.used();
-        (plan.counters() > 0
-            && offset(first + plan.counters()) <= self.layout.pages as usize * PAGE)
-            .then_some(())?;
-        let offset = offset(first) as u32;
-        self.claims.push(Claim { first, text: text.clone(), plan: Arc::clone(plan) });
-        Some(offset)
     }
 
     /// What these say of the timed functions.
@@ -93,11 +107,11 @@ impl Counters {
         const FIRST_SLOW: usize = offset_of!(Timer, slowest) / 8;
         const FIRST_BUCKET: usize = offset_of!(Timer, buckets) / 8;
         let (mut all, clock) = (BTreeMap::new(), LazyCell::new(Clock::now));
-        for Claim { first, text, plan } in
+        for Claim { words, text, plan } in
             self.claims.iter().filter(|it| !it.plan.timers.is_empty())
         {
             for &DirectCalls { counter, tid, calls, totals: [end, length] } in direct {
-                let Some(word) = counter.checked_sub(first + plan.sites.len()) else { continue };
+                let Some(word) = counter.checked_sub(words.start) else { continue };
                 let Some(timer) = plan.timers.get(word / WORDS) else { continue };
                 let function = Place { code: text.code.id, address: ElfAddr(timer.start) };
                 let returns =
@@ -118,9 +132,10 @@ impl Counters {
 
     /// For each file, the arcs of these calls and what their addresses refer to.
     pub fn arcs(&self, direct: &[DirectCalls]) -> impl Iterator<Item = (Vec<RawArc>, Mappings)> {
-        self.claims.iter().map(move |Claim { first, text, plan }| {
+        self.claims.iter().map(move |Claim { words, text, plan }| {
             let arc = |&DirectCalls { counter, tid, calls, .. }| {
-                let site = plan.sites.get(counter.checked_sub(*first)?)?;
+                let index = counter.checked_sub(words.start + plan.timer_words())?;
+                let site = plan.sites.get(index).filter(|_| counter < words.end)?;
                 let [caller, callee] =
                     [site.end, site.callee].map(|it| text.runtime(ElfAddr(it.into())));
                 Some(RawArc { tid, caller: caller?, callee: callee?, calls })

@@ -13,7 +13,7 @@ use crate::count::Log;
 use crate::elf::Linking;
 use crate::instrument::abi::{Originals, StubFile, StubLayout};
 use crate::instrument::agent::{self, symbols};
-use crate::instrument::stubs::{Plan, Plans, Stubs, Wanted, served_by};
+use crate::instrument::stubs::{Claimed, Plan, Plans, Stubs, Wanted, served_by};
 use crate::profile::ElfAddr;
 use crate::replay::{Cause, EngineEvent, Gap};
 use crate::sys;
@@ -138,8 +138,9 @@ impl Installer {
             !job.is_first || process::threads(change.tid).count() == 1,
             "it has threads already"
         );
+        // Stubs would take the calls of -pg code past that profiler.
         ensure!(
-            !job.is_first || !change.space.drives_profiler(),
+            !(change.space.is_instrumented() && change.space.drives_profiler()),
             "it drives glibc's profiler itself"
         );
         for &text in if job.is_first { texts } else { new } {
@@ -214,9 +215,13 @@ impl Installer {
         arena: &mut Arena,
     ) -> Result<(StubFile, File)> {
         let has_use = !job.may_pause || !plan.timers.is_empty();
-        let counters = (has_use.then(|| arena.claim_counters(text, plan)).flatten(), job.may_pause);
+        let mut claimed =
+            if has_use { arena.claim_counters(text, plan) } else { Claimed::default() };
+        if job.may_pause {
+            claimed.sites = None;
+        }
         let taken = taken_addresses(tid, process::heap_start(tid).context("it has ended")?)?;
-        let stubs = Stubs::place(text, Arc::clone(plan), counters, &taken)?;
+        let stubs = Stubs::place(text, Arc::clone(plan), claimed, &taken)?;
         let file = constant_file(&stubs.name(), &stubs.file(agent::base_in(&arena.snapshot(0))?))?;
         job.tries += 1;
         Ok((job.offered.insert(stubs).description(), file))

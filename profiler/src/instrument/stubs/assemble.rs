@@ -15,7 +15,7 @@ pub struct Assembly {
     pub copied_jumps: Vec<(u32, u32)>,
     /// Where each counter's offset from `%gs` is. It has the offset from this file's first counter.
     pub counters: Vec<u32>,
-    /// The same for the timers, which follow the counters. Each has the offset from the first timer.
+    /// The same for the timers. Each has the offset from the first timer.
     pub timers: Vec<u32>,
 }
 

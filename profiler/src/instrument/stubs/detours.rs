@@ -77,8 +77,8 @@ impl Listing {
             it.flow_control() == FlowControl::IndirectBranch
                 && !super::returns::may_be_unwound(text, it.ip())
         };
-        let lacks_table =
-            code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
+        let lacks_table = function.has_unread_table
+            || code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
         // The survey does not follow a table of addresses from a part back into its function.
         let others = targets.iter().filter_map(|it| survey.function_at(it.0));
         let has_table_in_part =
@@ -140,7 +140,7 @@ impl<'a> Detours<'a> {
     fn locate(&mut self, address: u64) -> Option<(usize, usize)> {
         let (text, survey) = (self.text, self.survey);
         let index =
-            survey.index_at(address).filter(|&it| !survey.may_hold_data(&survey.functions[it]))?;
+            survey.index_at(address).filter(|&index| survey.functions[index].may_be_patched())?;
         let listing =
             self.listings.entry(index).or_insert_with(|| Listing::of(text, survey, index));
         Some((index, listing.code.binary_search_by_key(&address, Instruction::ip).ok()?))

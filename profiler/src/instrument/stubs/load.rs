@@ -30,6 +30,13 @@ fn shift(bytes: &mut [u8], at: u32, by: u64) {
     }
 }
 
+/// The offsets from `%gs` that a plan has got, in each thread's table.
+#[derive(Clone, Copy, Default)]
+pub struct Claimed {
+    pub timers: Option<u32>,
+    pub sites: Option<u32>,
+}
+
 #[derive(Clone)]
 pub struct Stubs {
     pub text: Mapping,
@@ -44,18 +51,19 @@ pub struct Stubs {
 }
 
 impl Stubs {
-    /// `taken` are the addresses that are in use or must stay free, in order. `first` is the offset from `%gs` of the
-    /// plan's counters, if there is room for them. With `may_pause`, those of the sites go unused.
+    /// `taken` are the addresses that are in use or must stay free, in order.
     pub fn place(
         text: &Mapping,
         plan: Arc<Plan>,
-        (first, may_pause): (Option<u32>, bool),
+        claimed: Claimed,
         taken: &[Range<u64>],
     ) -> Result<Stubs> {
         let bias = text.runtime(ElfAddr(0)).context("its file can't be read")?.0;
-        ensure!(first.is_some() || plan.timers.is_empty(), "there is no room for its timers");
-        let (counters, timers) =
-            (first.filter(|_| !may_pause), first.unwrap_or(0) + 8 * plan.sites.len() as u32);
+        ensure!(
+            claimed.timers.is_some() || plan.timers.is_empty(),
+            "there is no room for its timers"
+        );
+        let (counters, timers) = (claimed.sites, claimed.timers.unwrap_or(0));
         let mut stubs = Stubs { text: text.clone(), plan, bias, start: 0, counters, timers };
         let ends = text.code.segments.iter().map(|it| (it.addresses.start, it.zeroed_end));
         let (low, high) = (

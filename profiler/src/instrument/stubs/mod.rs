@@ -21,8 +21,8 @@ mod timers;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-pub use load::{Stubs, served_by};
-pub use plan::{Plan, Wanted};
+pub use load::{Claimed, Stubs, served_by};
+pub use plan::{Plan, Verdict, Wanted};
 pub use returns::{End, ends_of_calls};
 pub use timers::Reach;
 
@@ -93,7 +93,6 @@ impl Plans {
     pub fn make(&self, code: &Code) -> Outcome {
         let words = |error: anyhow::Error| format!("{error:#}");
         let make = || {
-            self.timed.check([code])?;
             let starts = Vec::from_iter(self.timed.of(code).iter().map(|it| it.addresses.start));
             let timed = timers::Timed {
                 starts,

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::survey::{Function, LONGEST_OPENING, Survey, Text, Way};
+use super::returns::returns_flags;
+use super::survey::{Function, LONGEST_OPENING, Landing, Survey, Text, Way};
 use crate::elf::Return;
 use crate::instrument::abi::PAGE;
 use crate::profile::ElfAddr;
-use crate::x86::{CALL, IDLE_PREFIX, JUMP_BYTES, ends_flow, is_movable, is_padding};
+use crate::x86::{CALL, Fate, IDLE_PREFIX, JUMP_BYTES, ends_flow, is_movable, is_padding};
 
 pub enum Opening {
     /// These addresses hold instructions that can run elsewhere, so a jump can take their place.
@@ -32,6 +33,9 @@ pub enum Refusal {
     Handwritten,
     Garbled,
     Read,
+    Inspected,
+    UnreadTable,
+    Labelled,
     JumpedInto,
     TooShort,
     Unmovable,
@@ -52,10 +56,15 @@ impl Refusal {
             }
             Refusal::Garbled => "some of it is not instructions",
             Refusal::Read => "the program reads its first bytes as data",
+            Refusal::Inspected => "the program may copy its code, or looks at an address inside it",
+            Refusal::UnreadTable => {
+                "it jumps to an address that it works out, which may be anywhere in it"
+            }
+            Refusal::Labelled => "it takes the address of one of its first instructions",
             Refusal::JumpedInto => "a jump leads into its first five bytes",
             Refusal::TooShort => "it is shorter than a jump, and no padding follows it",
             Refusal::Unmovable => "one of its first instructions can't run at another address",
-            Refusal::TakesFlags => "it takes an argument in the processor's flags",
+            Refusal::TakesFlags => "the processor's flags hold a value across its calls",
             Refusal::SpansPages => "its patch would lie across two pages",
         }
     }
@@ -72,22 +81,11 @@ pub fn is_divertible(call: &Instruction) -> bool {
     (call.is_call_near() || is_by_got) && (5..=6).contains(&call.len())
 }
 
-fn first_call(text: Text, function: &Function) -> Option<(Vec<Instruction>, Instruction)> {
-    let Range { start, end } = function.addresses;
-    let mut code = text.decoder(start..end.min(start + 4 * LONGEST_OPENING)).into_iter();
-    let mut before = Vec::new();
-    let call = code.find(|it| {
-        before.extend((it.mnemonic() != Mnemonic::Call).then_some(*it));
-        it.mnemonic() == Mnemonic::Call
-    });
-    Some((before, call?))
-}
-
 /// For a function that was built with `-pg`. Without one, its own call of mcount counts it.
 pub fn with_mcount(text: Text, function: &Function) -> Option<Opening> {
-    let (before, call) =
-        first_call(text, function).filter(|(_, call)| text.image.is_call_of_counter(call))?;
-    let caller = Return::at_counter(&before);
+    let (code, index) = text.image.find_counter_call(text.decoder(function.addresses.clone()))?;
+    let (before, call) = (&code[..index], code[index]);
+    let caller = Return::at_counter(before);
     // Padding is there for some tool to patch.
     let is_plain =
         |it: &Instruction| it.flow_control() == FlowControl::Next && it.mnemonic() != Mnemonic::Nop;
@@ -102,10 +100,14 @@ pub fn with_mcount(text: Text, function: &Function) -> Option<Opening> {
 }
 
 fn with_early_call(
+    text: Text,
     before: &[Instruction],
     call: Instruction,
     function: &Function,
 ) -> Result<Opening, Refusal> {
+    if text.fate_of_flags(call.ip()) == Fate::Read {
+        return Err(Refusal::TakesFlags);
+    }
     let mut pushed = 0_u8;
     for it in before {
         let is_of_stack =
@@ -135,107 +137,116 @@ fn with_early_call(
     }
 }
 
-pub fn takes_flags(text: Text, code: Range<u64>) -> bool {
-    const STATUS: u32 =
-        RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::CF | RflagsBits::PF;
-    let mut unset = STATUS;
-    for it in text.decoder(code).into_iter().take(16) {
-        // `sbb %eax, %eax` and `pushf` read them too, but a system call's only passes them on.
-        if it.rflags_read() & unset != 0 && it.flow_control() != FlowControl::Call {
-            return true;
-        }
-        unset &= !it.rflags_modified();
-        if unset == 0 || it.flow_control() != FlowControl::Next {
-            break;
-        }
+/// What keeps a function from being counted, wherever the count is made.
+fn check(text: Text, survey: &Survey, index: usize) -> Result<(), Refusal> {
+    let function = &survey.functions[index];
+    let Range { start, end } = function.addresses;
+    if text.image.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry()) {
+        return Err(Refusal::NotCalled);
     }
-    false
+    if function.is_handwritten {
+        return Err(Refusal::Handwritten);
+    }
+    if function.is_garbled {
+        return Err(Refusal::Garbled);
+    }
+    if function.is_inspected {
+        return Err(Refusal::Inspected);
+    }
+    // Distances from a label lead to labels after the prologue, as in glibc's `vfprintf`.
+    let has_label =
+        || survey.landings(start + 1..end).iter().any(|inner| inner.way == Way::Address);
+    if function.has_unread_table && !has_label() {
+        return Err(Refusal::UnreadTable);
+    }
+    match text.fate_of_flags(start) {
+        Fate::Read => Err(Refusal::TakesFlags),
+        Fate::Returned if returns_flags(text, survey, index) => Err(Refusal::TakesFlags),
+        Fate::Returned | Fate::Overwritten => Ok(()),
+    }
 }
 
-/// For any other function.
-pub fn without_mcount(
-    text: Text,
-    survey: &Survey,
-    function: &Function,
-) -> Result<Opening, Refusal> {
+/// The ways to its addresses before `until`, but for those that are calls of it. A jump to its start is one if it
+/// comes from another function, and otherwise a loop.
+fn inner_landings<'a>(
+    survey: &'a Survey,
+    function: &'a Function,
+    until: u64,
+) -> impl Iterator<Item = &'a Landing> {
     let Range { start, end } = function.addresses;
-    let refusal = match () {
-        () if text.image.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry()) => {
-            Some(Refusal::NotCalled)
-        }
-        () if function.is_handwritten => Some(Refusal::Handwritten),
-        () if function.is_garbled => Some(Refusal::Garbled),
-        () => takes_flags(text, start..end).then_some(Refusal::TakesFlags),
-    };
-    refusal.map_or(Ok(()), Err)?;
-    // A call of the function itself is a call like any other. A jump from inside it is a loop.
-    let inner_landings = |until: u64| {
-        let is_entry = move |to: u32, from: u32, way| {
-            let is_own = (start + 1..=end).contains(&from.into());
-            u64::from(to) == start
-                && (matches!(way, Way::Call | Way::Address)
-                    || !is_own && !matches!(way, Way::Read | Way::Table))
-        };
-        survey
-            .landings(start..until.min(end))
-            .iter()
-            .filter(move |it| !is_entry(it.to, it.from, it.way))
-    };
+    survey.landings(start..until.min(end)).iter().filter(move |landing| {
+        u64::from(landing.to) != start
+            || match landing.way {
+                Way::Call | Way::Address | Way::Word => false,
+                Way::Jump | Way::Branch => function.has_end(landing.from),
+                Way::Read | Way::Table => true,
+            }
+    })
+}
+
+/// Whether these addresses, at the end of a function, hold only padding that nothing leads to.
+fn is_spare(text: Text, survey: &Survey, function: &Function, addresses: Range<u64>) -> bool {
+    let mut fillers = text.decoder(addresses.start..u64::MAX).into_iter();
+    let mut beyond = function.addresses.end..addresses.end;
+    fillers
+        .by_ref()
+        .take_while(|filler| filler.ip() < addresses.end)
+        .all(|filler| is_padding(&filler))
+        && text.code.addresses.end >= addresses.end
+        && survey.landings(beyond.clone()).is_empty()
+        && beyond.all(|address| survey.function_at(address).is_none())
+}
+
+/// For the function with this index, which does not call mcount.
+pub fn without_mcount(text: Text, survey: &Survey, index: usize) -> Result<Opening, Refusal> {
+    check(text, survey, index)?;
+    let function = &survey.functions[index];
+    let Range { start, end } = function.addresses;
+    let patch_end = start + JUMP_BYTES;
     let (mut code, mut moved) = (text.decoder(start..end).into_iter(), Vec::<Instruction>::new());
-    let mut needed = start + JUMP_BYTES;
+    let (mut reached, mut needed) = (start, patch_end);
     loop {
-        let reached = moved.last().map_or(start, Instruction::next_ip);
         // A loop that leads back into the opening must be moved whole.
-        for landing in inner_landings(reached.max(start + JUMP_BYTES)) {
-            match (landing.way, u64::from(landing.from)) {
-                (Way::Read, _) => return Err(Refusal::Read),
-                (Way::Jump | Way::Branch, from)
-                    if (start + 1..=end.min(start + LONGEST_OPENING)).contains(&from) =>
-                {
-                    needed = needed.max(from);
+        for &Landing { way, from, .. } in inner_landings(survey, function, reached.max(patch_end)) {
+            let is_near = function.has_end(from) && u64::from(from) <= start + LONGEST_OPENING;
+            match way {
+                Way::Read => return Err(Refusal::Read),
+                Way::Address => return Err(Refusal::Labelled),
+                Way::Jump | Way::Branch if is_near => needed = needed.max(from.into()),
+                Way::Jump | Way::Branch | Way::Call | Way::Table | Way::Word => {
+                    return Err(Refusal::JumpedInto);
                 }
-                _ => return Err(Refusal::JumpedInto),
             }
         }
         if reached >= needed {
             break;
         }
-        if reached < start + JUMP_BYTES && moved.last().is_some_and(ends_flow) {
-            let mut rest = text.decoder(reached..start + JUMP_BYTES + 15).into_iter();
-            let is_free = rest
-                .by_ref()
-                .take_while(|it| it.ip() < start + JUMP_BYTES)
-                .all(|filler| is_padding(&filler))
-                && survey.landings(end..start + JUMP_BYTES).is_empty()
-                && text.code.addresses.end >= start + JUMP_BYTES
-                && (end..start + JUMP_BYTES).all(|address| survey.function_at(address).is_none());
-            match is_free && needed == start + JUMP_BYTES {
-                true => break,
-                false => return Err(Refusal::TooShort),
+        if reached < patch_end && moved.last().is_some_and(ends_flow) {
+            if needed > patch_end || !is_spare(text, survey, function, reached..patch_end) {
+                return Err(Refusal::TooShort);
             }
+            break;
         }
-        match code.next() {
-            None => return Err(Refusal::TooShort),
-            Some(it) if is_movable(&it) => moved.push(it),
-            Some(call)
-                if call.mnemonic() == Mnemonic::Call
-                    && inner_landings(call.next_ip()).next().is_none() =>
-            {
-                return with_early_call(&moved, call, function);
+        let next = code.next().ok_or(Refusal::TooShort)?;
+        if !is_movable(&next) {
+            let is_plain = inner_landings(survey, function, next.next_ip()).next().is_none();
+            if next.mnemonic() == Mnemonic::Call && is_plain {
+                return with_early_call(text, &moved, next, function);
             }
-            Some(_) if needed > start + JUMP_BYTES => return Err(Refusal::JumpedInto),
-            Some(_) => return Err(Refusal::Unmovable),
+            return Err(if needed > patch_end { Refusal::JumpedInto } else { Refusal::Unmovable });
+        }
+        reached = next.next_ip();
+        moved.push(next);
+    }
+    for landing in inner_landings(survey, function, reached.max(patch_end)) {
+        if !moved.iter().any(|instruction| instruction.ip() == u64::from(landing.to)) {
+            return Err(Refusal::JumpedInto);
         }
     }
-    let reached = moved.last().map_or(start, Instruction::next_ip);
-    if !inner_landings(reached.max(start + JUMP_BYTES))
-        .all(|landing| moved.iter().any(|it| it.ip() == u64::from(landing.to)))
-    {
-        return Err(Refusal::JumpedInto);
+    if !is_in_one_page(start..patch_end) {
+        return Err(Refusal::SpansPages);
     }
-    is_in_one_page(start..start + JUMP_BYTES)
-        .then_some(Opening::Moved(start..reached))
-        .ok_or(Refusal::SpansPages)
+    Ok(Opening::Moved(start..reached))
 }
 
 /// What comes before the distance, when such a call is led to a stub.

@@ -226,11 +226,14 @@ impl Piece {
         piece
     }
 
-    /// Leaves for the stub at `exit`, unless this slot holds this function.
+    /// Leaves for the stub at `exit`, unless this slot holds this function. Even `%r11` may hold an argument, as
+    /// it does with `preserve_none`.
     pub fn guard(slot: u64, function: u64, exit: u64) -> Piece {
         let (mut piece, origin) = (Piece::default(), Origin::at(function).counting());
-        piece.at(origin).load_address(R11, At(Target::Text(function)));
-        piece.at(origin).compare(At(Target::Text(slot)), R11);
+        piece.at(origin).store(Stack(-8), RAX);
+        piece.at(origin).load_address(RAX, At(Target::Text(function)));
+        piece.at(origin).compare(At(Target::Text(slot)), RAX);
+        piece.at(origin).load(RAX, Stack(-8));
         piece.at(origin).jump_unless_equal(Target::Stubs(exit));
         piece
     }

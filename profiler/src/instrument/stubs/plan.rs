@@ -48,6 +48,13 @@ pub struct Site {
     pub stub: u32,
 }
 
+/// Whether a function that does not call mcount is counted.
+#[derive(Clone, Copy)]
+pub struct Verdict {
+    pub start: u64,
+    pub refusal: Option<Refusal>,
+}
+
 #[derive(Default)]
 pub struct Plan {
     pub assembly: Assembly,
@@ -56,11 +63,11 @@ pub struct Plan {
     pub sites: Vec<Site>,
     /// The code that stubs have copies of. If that is not as the file has it, a breakpoint would be passed by.
     pub copied: Vec<Range<u32>>,
-    /// By its start, each function that does not call mcount, and why it is not counted.
-    pub verdicts: Vec<(u64, Option<Refusal>)>,
+    /// In order of address.
+    pub verdicts: Vec<Verdict>,
     /// How many functions have a stub at their opening.
     pub entries: usize,
-    /// In order of address, which is their order after the counters of the sites.
+    /// In order of address, which is their order before the counters of the sites.
     pub timers: Vec<Timer>,
     /// Short jumps, each to a patch in the same page.
     pub hops: Vec<(u32, [u8; 2])>,
@@ -131,7 +138,11 @@ impl Plan {
 
     /// How many words it needs in each thread's table.
     pub fn counters(&self) -> usize {
-        self.sites.len() + self.timers.len() * size_of::<abi::Timer>() / 8
+        self.timer_words() + self.sites.len()
+    }
+
+    pub fn timer_words(&self) -> usize {
+        self.timers.len() * size_of::<abi::Timer>() / 8
     }
 
     pub fn has(&self, purpose: Purpose) -> bool {
@@ -141,7 +152,7 @@ impl Plan {
     /// Whether it counts the function that begins here, although that does not call mcount.
     pub fn counts(&self, start: u64) -> bool {
         self.verdicts
-            .binary_search_by_key(&start, |it| it.0)
-            .is_ok_and(|at| self.verdicts[at].1.is_none())
+            .binary_search_by_key(&start, |verdict| verdict.start)
+            .is_ok_and(|at| self.verdicts[at].refusal.is_none())
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::births::Birth;
 use super::opening::{self, Opening, Refusal, is_in_one_page};
 use super::piece::Piece;
-use super::plan::{Plan, Purpose, Site, Wanted};
+use super::plan::{Plan, Purpose, Site, Verdict, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};
 use crate::elf::Linking;
@@ -23,9 +23,28 @@ fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
+/// What the stub of a call site needs of the callee.
+struct Body {
+    /// The address by which arcs name it.
+    callee: u64,
+    /// What runs after the count.
+    piece: Piece,
+}
+
+/// A call or a jump that is to have a counter.
+struct Counted<'a> {
+    end: u64,
+    /// What its patch has before the distance. It has no patch if it is made from a stub already.
+    opcode: Option<&'static [u8]>,
+    /// Where the callee begins.
+    start: u64,
+    body: &'a Body,
+    /// The slot of the global offset table that it goes by.
+    slot: Option<u64>,
+}
+
 struct Entered {
-    /// The callee that its arcs name, and what a stub runs of it after counting.
-    body: Option<(u64, Piece)>,
+    body: Option<Body>,
     /// The rest of it after its opening, if calls there may be diverted.
     untouched: Option<Range<u64>>,
 }
@@ -52,7 +71,7 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(text: Text<'a>, births: &[Birth], timed: &Timed) -> Result<Planner<'a>> {
         let survey = Survey::of(text);
-        let uses_gs = |it: &Function| it.uses_gs && !survey.may_hold_data(it);
+        let uses_gs = |function: &Function| function.uses_gs && !function.may_hold_data;
         ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
         // Only the system call in `syscall` is patched.
         let syscall = text.image.runtime("syscall");
@@ -67,10 +86,12 @@ impl<'a> Planner<'a> {
         self.hooked.iter().any(|hooked| overlap(hooked, addresses))
     }
 
-    fn without_mcount(&self, function: &Function) -> Result<Opening, Refusal> {
-        let start = function.addresses.start;
-        (!self.is_hooked(&function.addresses)).then_some(()).ok_or(Refusal::Hooked)?;
-        let opening = opening::without_mcount(self.text, &self.survey, function)?;
+    fn without_mcount(&self, index: usize) -> Result<Opening, Refusal> {
+        let Range { start, end } = self.survey.functions[index].addresses;
+        if self.is_hooked(&(start..end)) {
+            return Err(Refusal::Hooked);
+        }
+        let opening = opening::without_mcount(self.text, &self.survey, index)?;
         let addresses = match &opening {
             Opening::Moved(addresses) => start..addresses.end.max(start + JUMP_BYTES),
             Opening::Call { call, .. } => start..call.next_ip(),
@@ -100,10 +121,11 @@ impl<'a> Planner<'a> {
             Piece::start(start, timer).then_moved(text, addresses, resumes, &self.timers.stops)
         };
         let opening = match function.calls_counter {
+            true if function.is_inspected => None,
             true => opening::with_mcount(text, function),
             false if is_plain && !self.survey.is_part(text.image, function) => {
-                let opening = self.without_mcount(function);
-                plan.verdicts.push((start, opening.as_ref().err().copied()));
+                let opening = self.without_mcount(index);
+                plan.verdicts.push(Verdict { start, refusal: opening.as_ref().err().copied() });
                 opening.ok()
             }
             false => None,
@@ -119,14 +141,16 @@ impl<'a> Planner<'a> {
                 plan.assembly.add(&Piece::entry(start));
                 let shared = Piece::jump(start, plan.assembly.code.len() as u64);
                 plan.assembly.add(&moved);
-                body = Some((start + 1, if moved.len() <= LONGEST_COPY { moved } else { shared }));
+                let piece = if moved.len() <= LONGEST_COPY { moved } else { shared };
+                body = Some(Body { callee: start + 1, piece });
                 taken = addresses.end;
                 plan.patch(Purpose::Entry, &[JUMP], start + JUMP_BYTES, stub);
             }
             Some(Opening::Call { call, caller, is_of_mcount, can_be_copied }) => {
                 plan.assembly.add(&Piece::early_call(start, &call, caller, is_of_mcount, timer));
                 taken = call.next_ip();
-                body = can_be_copied.then(|| (taken, moved(start..call.ip(), taken)));
+                body = can_be_copied
+                    .then(|| Body { callee: taken, piece: moved(start..call.ip(), taken) });
                 plan.patch(Purpose::Entry, opening::direct_opcode(&call), taken, stub);
             }
             None => {}
@@ -135,8 +159,8 @@ impl<'a> Planner<'a> {
         // A function without -pg may be handwritten, and hold data that looks like a call.
         // The calls of a timed function are diverted wherever they are.
         let is_looked_at = is_plain || !plan.timers.is_empty();
-        let is_trusted =
-            function.calls_counter || is_looked_at && !self.survey.may_hold_data(function);
+        let is_trusted = function.calls_counter && !function.is_inspected
+            || is_looked_at && function.may_be_patched();
         Entered {
             body,
             untouched: (is_trusted && !self.is_hooked(&function.addresses)).then_some(taken..end),
@@ -149,13 +173,12 @@ impl<'a> Planner<'a> {
         function: &Function,
         entered: &[Entered],
     ) -> impl Iterator<Item = (u64, Reach)> {
-        let Range { start, end } = function.addresses;
+        let start = function.addresses.start;
         let landings = self.survey.landings(start..start + 1).iter();
-        let is_loop = move |it: &&Landing| {
-            let is_own = (start + 1..=end).contains(&it.from.into());
-            it.way == Way::Table || matches!(it.way, Way::Jump | Way::Branch) && is_own
+        let is_loop = move |&Landing { way, from, .. }: &Landing| {
+            way == Way::Table || matches!(way, Way::Jump | Way::Branch) && function.has_end(from)
         };
-        landings.filter(move |it| !is_loop(it)).map(|landing| {
+        landings.filter(move |landing| !is_loop(landing)).map(|landing| {
             let from = u64::from(landing.from);
             let caller = from.checked_sub(1).and_then(|last| self.survey.index_at(last));
             let reach = match caller.and_then(|index| entered[index].untouched.as_ref()) {
@@ -171,11 +194,12 @@ impl<'a> Planner<'a> {
     /// A function whose opening can't be patched is counted all the same, if every way into it can be.
     fn enter_by_callers(&self, entered: &mut [Entered], plan: &mut Plan) {
         for at in 0..plan.verdicts.len() {
-            let (start, refusal) = plan.verdicts[at];
+            let Verdict { start, refusal } = plan.verdicts[at];
             let is_open_to_it = matches!(
                 refusal,
                 Some(
                     Refusal::JumpedInto
+                        | Refusal::Labelled
                         | Refusal::TooShort
                         | Refusal::Unmovable
                         | Refusal::SpansPages
@@ -205,7 +229,8 @@ impl<'a> Planner<'a> {
             plan.assembly.add(&Piece::entry(start));
             plan.assembly.add(&body);
             ways.iter().for_each(|&(end, _)| plan.patch(Purpose::Entry, &[], end, stub));
-            (entered[index].body, plan.verdicts[at].1) = (Some((start + 1, body)), None);
+            (entered[index].body, plan.verdicts[at].refusal) =
+                (Some(Body { callee: start + 1, piece: body }), None);
         }
     }
 
@@ -217,36 +242,52 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn count(&self, wanted: Wanted, plan: &mut Plan) {
-        let functions = &self.survey.functions;
-        let mut entered =
-            Vec::from_iter((0..functions.len()).map(|it| self.enter(it, wanted, plan)));
-        self.enter_by_callers(&mut entered, plan);
+    /// A library's call of its own function by a slot, if that can be patched.
+    fn linked_site<'e>(&self, linked: &Linked, entered: &'e [Entered]) -> Option<Counted<'e>> {
+        let (end, slot) = (u64::from(linked.end), u64::from(linked.slot));
+        let start = *self.survey.own_slots.get(&slot)?;
+        let body = entered[self.survey.index_of(start)?].body.as_ref()?;
+        let untouched = entered[self.survey.index_at(end - 1)?].untouched.as_ref()?;
+        if end <= untouched.start || !is_in_one_page(end - 6..end) {
+            return None;
+        }
+        Some(Counted { end, opcode: Some(linked.opcode), start, body, slot: Some(slot) })
+    }
+
+    /// In order of address.
+    fn sites<'e>(&self, entered: &'e [Entered]) -> Vec<Counted<'e>> {
         let mut sites = Vec::new();
-        for (function, Entered { body, .. }) in functions.iter().zip(&entered) {
-            if let Some(body) = body {
-                let ways = self.ways_into(function, &entered).filter(|way| way.1 != Reach::None);
-                let opcode = |reach| (reach == Reach::Patchable).then_some(&[][..]);
-                sites.extend(ways.map(|(end, reach)| {
-                    (end, opcode(reach), function.addresses.start, body, None)
-                }));
+        for (function, Entered { body, .. }) in self.survey.functions.iter().zip(entered) {
+            let Some(body) = body else { continue };
+            for (end, reach) in self.ways_into(function, entered) {
+                let opcode = match reach {
+                    Reach::None => continue,
+                    Reach::Patchable => Some(&[][..]),
+                    Reach::Copied => None,
+                };
+                sites.push(Counted {
+                    end,
+                    opcode,
+                    start: function.addresses.start,
+                    body,
+                    slot: None,
+                });
             }
         }
-        let slots = self.text.image.own_slots();
-        sites.extend(self.survey.linked.iter().filter_map(|&Linked { end, slot, opcode }| {
-            let (end, start) = (u64::from(end), *slots.get(&slot.into())?);
-            let callee =
-                self.survey.index_at(start).filter(|&at| functions[at].addresses.start == start)?;
-            let untouched = entered[self.survey.index_at(end - 1)?].untouched.as_ref()?;
-            let body = entered[callee]
-                .body
-                .as_ref()
-                .filter(|_| end > untouched.start && is_in_one_page(end - 6..end))?;
-            Some((end, Some(opcode), start, body, Some(u64::from(slot))))
-        }));
-        sites.sort_unstable_by_key(|site| site.0);
+        for linked in &self.survey.linked {
+            sites.extend(self.linked_site(linked, entered));
+        }
+        sites.sort_unstable_by_key(|site| site.end);
+        sites
+    }
+
+    fn count(&self, wanted: Wanted, plan: &mut Plan) {
+        let indices = 0..self.survey.functions.len();
+        let mut entered = Vec::from_iter(indices.map(|index| self.enter(index, wanted, plan)));
+        self.enter_by_callers(&mut entered, plan);
+        // By slot: the stub that jumps by it, for when another file has taken the function over.
         let mut exits = FxHashMap::default();
-        for (end, opcode, start, (callee, body), slot) in sites {
+        for Counted { end, opcode, start, body, slot } in self.sites(&entered) {
             let guard = slot.map(|slot| {
                 let exit = *exits.entry(slot).or_insert_with(|| {
                     let exit = plan.assembly.begin();
@@ -256,9 +297,11 @@ impl<'a> Planner<'a> {
                 Piece::guard(slot, start, exit.into())
             });
             let stub = plan.assembly.begin();
-            guard.iter().for_each(|guard| plan.assembly.add(guard));
-            plan.assembly.count(start, body);
-            plan.sites.push(Site { end: end as u32, callee: *callee as u32, stub });
+            if let Some(guard) = &guard {
+                plan.assembly.add(guard);
+            }
+            plan.assembly.count(start, &body.piece);
+            plan.sites.push(Site { end: end as u32, callee: body.callee as u32, stub });
             if let Some(opcode) = opcode {
                 plan.patch(Purpose::Site, opcode, end, stub);
             }

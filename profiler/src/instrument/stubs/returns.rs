@@ -3,67 +3,94 @@
 //! A call ends at a `ret` of the function, or of one that it jumps to. Where it may jump to code that is not
 //! known, as through the PLT, the end is seen in its callers instead, at the instruction after the call.
 
-use gimli::{CfaRule, X86_64};
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Code, EncodingKind, FlowControl, Instruction, Mnemonic, Register};
 use indexmap::IndexSet;
 
 use super::survey::{Survey, Text, Way};
 use crate::elf::Image;
 use crate::profile::ElfAddr;
 use crate::sys::bpf::abi::{AT_OTHER_RETURN, AT_RETURN, PAST_RETURN};
+use crate::x86::Fate;
 
 /// No more functions than this are followed from one, by their jumps.
 const MOST_FUNCTIONS: usize = 64;
 
+/// A `ret`.
+pub struct Exit {
+    pub address: u64,
+    /// Only this function's calls end there.
+    pub is_own: bool,
+}
+
 pub struct Returns {
-    /// The address of each `ret`, and whether only this function's calls end there.
-    pub exits: Vec<(u64, bool)>,
+    pub exits: Vec<Exit>,
     /// No call can end anywhere else.
     pub is_whole: bool,
 }
 
-/// Whether the stack may hold nothing of the function's here, as at a tail call.
-pub fn may_be_unwound(text: Text, address: u64) -> bool {
-    let bare = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
-    text.image.cfi().rule_at(ElfAddr(address)).is_none_or(|rule| rule.frame == bare)
+/// Which calls to look for. Each takes in those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Calls {
+    /// The direct calls of the function itself.
+    Own,
+    /// Those of the functions that jump to it.
+    Direct,
+    /// Those through the PLT.
+    Linked,
+    /// Every indirect call, if anything has its address.
+    Any,
 }
 
-/// `function` is an index among the survey's.
-pub fn exits(text: Text, survey: &Survey, function: usize) -> Returns {
+/// Whether the stack may hold nothing of the function's here, as at a tail call.
+pub fn may_be_unwound(text: Text, address: u64) -> bool {
+    text.image.cfi().rule_at(ElfAddr(address)).is_none_or(|rule| rule.has_no_frame())
+}
+
+/// Whether a caller reads the flags that the function returns with. `function` is an index among the survey's.
+pub fn returns_flags(text: Text, survey: &Survey, function: usize) -> bool {
+    let sites = return_sites(text, survey, function, Calls::Direct);
+    sites.into_iter().any(|site| text.fate_of_flags(site) == Fate::Read)
+}
+
+/// Whether a call may be abandoned with no escape that the agent hears of. Its call site may then call another
+/// function at the same depth, so an end is trusted only where that can't be: at a `ret` of the timed function's
+/// own, or after a direct call of it.
+fn may_abandon_calls(text: Text, survey: &Survey) -> bool {
+    text.has(b"\0makecontext\0") || text.has(b"\0jump_fcontext\0") || survey.switches_stacks(text)
+}
+
+fn exits(text: Text, survey: &Survey, function: usize, only_own: bool) -> Returns {
     let (mut reached, mut next) = (IndexSet::<usize>::from([function]), 0);
-    let (mut returns, own_slots) =
-        (Returns { exits: Vec::new(), is_whole: true }, text.image.own_slots());
-    let mut own_parts = Vec::new();
+    let mut returns = Returns { exits: Vec::new(), is_whole: true };
+    let mut own_parts = vec![function];
     while let Some(&index) = reached.get_index(next).filter(|_| next < MOST_FUNCTIONS) {
-        let function = &survey.functions[index];
-        let is_own = next == 0 || own_parts.contains(&index);
+        let (function, is_own) = (&survey.functions[index], own_parts.contains(&index));
         next += 1;
-        if survey.may_hold_data(function) {
+        // Stopping a timer changes the flags.
+        if !function.may_be_patched() || returns_flags(text, survey, index) || only_own && !is_own {
             returns.is_whole = false;
             continue;
         }
         returns.is_whole &= !function.falls_through;
-        for it in text.decoder(function.addresses.clone()) {
-            match it.flow_control() {
-                FlowControl::Return if it.code() == Code::Retnq => {
-                    returns.exits.push((it.ip(), is_own))
+        for instruction in text.decoder(function.addresses.clone()) {
+            let address = instruction.ip();
+            match instruction.flow_control() {
+                FlowControl::Return if instruction.code() == Code::Retnq => {
+                    returns.exits.push(Exit { address, is_own });
                 }
                 FlowControl::Return => returns.is_whole = false,
-                FlowControl::IndirectBranch => returns.is_whole &= !may_be_unwound(text, it.ip()),
+                FlowControl::IndirectBranch => returns.is_whole &= !may_be_unwound(text, address),
                 FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
-                    let target = survey.index_at(it.near_branch_target());
-                    returns.is_whole &= target.is_some();
-                    // Through the PLT, a library usually reaches its own function.
-                    let linked = || {
-                        let linked =
-                            survey.linked.iter().find(|at| u64::from(at.end) == it.next_ip())?;
-                        survey.index_at(*own_slots.get(&linked.slot.into())?)
+                    let Some(target) = survey.index_at(instruction.near_branch_target()) else {
+                        returns.is_whole = false;
+                        // Through the PLT, a library usually reaches its own function.
+                        reached.extend(survey.linked_function(instruction.next_ip()));
+                        continue;
                     };
-                    let is_part = |&at: &usize| {
-                        is_own && at != index && survey.is_part(text.image, &survey.functions[at])
-                    };
-                    own_parts.extend(target.filter(is_part));
-                    reached.extend(target.or_else(linked));
+                    let is_new = reached.insert(target);
+                    if is_new && is_own && survey.is_part(text.image, &survey.functions[target]) {
+                        own_parts.push(target);
+                    }
                 }
                 _ => {}
             }
@@ -73,50 +100,74 @@ pub fn exits(text: Text, survey: &Survey, function: usize) -> Returns {
     returns
 }
 
-/// The addresses in this file that the function's calls may return to. With `by_pointer`, that includes those
-/// after every indirect call, if anything has its address.
-pub fn return_sites(text: Text, survey: &Survey, function: usize, by_pointer: bool) -> Vec<u64> {
+/// The addresses in this file that the function may return to from these calls.
+fn return_sites(text: Text, survey: &Survey, function: usize, calls: Calls) -> Vec<u64> {
     let (mut reached, mut next) = (IndexSet::<usize>::from([function]), 0);
-    let (mut sites, mut has_pointer, own_slots) = (Vec::new(), false, text.image.own_slots());
-    while let Some(&index) = reached.get_index(next).filter(|_| next < MOST_FUNCTIONS) {
+    let (mut sites, mut has_pointer) = (Vec::new(), false);
+    let most = if calls == Calls::Own { 1 } else { MOST_FUNCTIONS };
+    while let Some(&index) = reached.get_index(next).filter(|_| next < most) {
         let start = survey.functions[index].addresses.start;
         next += 1;
-        let direct = survey.landings(start..start + 1).iter().map(|it| (it.from, it.way));
-        let linked =
-            survey.linked.iter().filter(|it| own_slots.get(&it.slot.into()) == Some(&start));
-        let linked = linked.map(|it| {
-            (
-                it.end,
-                if text.image.follows_call(ElfAddr(it.end.into())) { Way::Call } else { Way::Jump },
-            )
-        });
-        for (end, way) in direct.chain(linked) {
-            match way {
-                Way::Call => sites.push(end.into()),
-                Way::Jump | Way::Branch => {
-                    reached.extend(survey.index_at(u64::from(end).wrapping_sub(1)))
-                }
-                Way::Address | Way::Word => has_pointer = true,
-                Way::Table | Way::Read => {}
+        let mut add = |end: u32, way| match way {
+            Way::Call => sites.push(end.into()),
+            Way::Jump | Way::Branch => {
+                reached.extend(survey.index_at(u64::from(end).wrapping_sub(1)));
+            }
+            Way::Address | Way::Word => has_pointer = true,
+            Way::Table | Way::Read => {}
+        };
+        for landing in survey.landings(start..start + 1) {
+            add(landing.from, landing.way);
+        }
+        for linked in if calls >= Calls::Linked { &survey.linked[..] } else { &[] } {
+            if survey.own_slots.get(&linked.slot.into()) == Some(&start) {
+                let is_call = text.image.follows_call(ElfAddr(linked.end.into()));
+                add(linked.end, if is_call { Way::Call } else { Way::Jump });
             }
         }
     }
-    if by_pointer && has_pointer {
-        let is_by_pointer = |it: &Instruction| {
-            it.flow_control() == FlowControl::IndirectCall && !text.image.is_call_of_counter(it)
-        };
-        let code = survey.functions.iter().flat_map(|it| text.decoder(it.addresses.clone()));
-        sites.extend(code.filter(is_by_pointer).map(|it| it.next_ip()));
+    if calls == Calls::Any && has_pointer {
+        for function in &survey.functions {
+            for call in text.decoder(function.addresses.clone()) {
+                if call.flow_control() == FlowControl::IndirectCall
+                    && !text.image.is_call_of_counter(&call)
+                {
+                    sites.push(call.next_ip());
+                }
+            }
+        }
     }
     // A call that does not return may be the last of its function.
     sites.retain(|&site| {
-        survey
-            .function_at(site - 1)
-            .is_some_and(|it| site < it.addresses.end && !survey.may_hold_data(it))
+        let caller = survey.function_at(site - 1);
+        caller.is_some_and(|caller| site < caller.addresses.end && !caller.may_hold_data)
     });
     sites.sort_unstable();
     sites.dedup();
     sites
+}
+
+/// Finds where the calls of a file's timed functions can be trusted to end.
+#[derive(Clone, Copy)]
+pub struct Ends<'a> {
+    text: Text<'a>,
+    survey: &'a Survey,
+    may_abandon_calls: bool,
+}
+
+impl<'a> Ends<'a> {
+    pub fn new(text: Text<'a>, survey: &'a Survey) -> Ends<'a> {
+        Ends { text, survey, may_abandon_calls: may_abandon_calls(text, survey) }
+    }
+
+    pub fn exits(self, function: usize) -> Returns {
+        exits(self.text, self.survey, function, self.may_abandon_calls)
+    }
+
+    pub fn return_sites(self, function: usize, calls: Calls) -> Vec<u64> {
+        let calls = if self.may_abandon_calls { Calls::Own } else { calls };
+        return_sites(self.text, self.survey, function, calls)
+    }
 }
 
 /// An instruction at which a call may end.
@@ -127,38 +178,48 @@ pub struct End {
     pub is_call: bool,
 }
 
-/// For each function that begins at one of these addresses, the places for its probes. Those are too slow
-/// to follow every indirect call.
+/// The kernel refuses to probe some instructions.
+fn can_be_probed(instruction: &Instruction) -> bool {
+    use Mnemonic::{Endbr64, Hlt, Int3, Ud2};
+    !matches!(instruction.mnemonic(), Endbr64 | Int3 | Hlt | Ud2)
+        && !instruction.has_lock_prefix()
+        && matches!(instruction.segment_prefix(), Register::None | Register::FS | Register::GS)
+        && instruction.encoding() == EncodingKind::Legacy
+}
+
+/// Probes are too slow to follow every indirect call.
+fn places_for_probes(ends: Ends, function: usize) -> Vec<End> {
+    let Returns { exits, is_whole } = ends.exits(function);
+    let mut places = Vec::new();
+    for Exit { address, is_own } in exits {
+        let kind = if is_own { AT_RETURN } else { AT_OTHER_RETURN };
+        places.push(End { address, kind, is_call: false });
+    }
+    if is_whole {
+        return places;
+    }
+    for address in ends.return_sites(function, Calls::Linked) {
+        let next = ends.text.decoder(address..u64::MAX).decode();
+        if can_be_probed(&next) {
+            let is_call = next.mnemonic() == Mnemonic::Call;
+            places.push(End { address, kind: PAST_RETURN, is_call });
+        }
+    }
+    places
+}
+
+/// For each function that begins at one of these addresses, the places for its probes.
 pub fn ends_of_calls(image: &Image, starts: &[u64]) -> Vec<Vec<End>> {
-    let find = |file: &[u8]| {
-        let text = Text::of(image, file).ok()?;
+    let mut all = Vec::from_iter(starts.iter().map(|_| Vec::new()));
+    image.with_bytes(|file| {
+        let Ok(text) = Text::of(image, file) else { return };
         let survey = Survey::of(text);
-        let ends = |&start: &u64| {
-            let Some(index) = survey.index_at(start) else { return Vec::new() };
-            let Returns { exits, is_whole } = exits(text, &survey, index);
-            let sites =
-                if is_whole { Vec::new() } else { return_sites(text, &survey, index, false) };
-            let past = sites.into_iter().filter_map(|address| {
-                let it = text.decoder(address..address + 15).decode();
-                // The kernel refuses to probe these.
-                let is_refused = matches!(
-                    it.mnemonic(),
-                    Mnemonic::Endbr64 | Mnemonic::Int3 | Mnemonic::Hlt | Mnemonic::Ud2
-                ) || it.has_lock_prefix()
-                    || it.has_segment_prefix()
-                        && !matches!(it.segment_prefix(), Register::FS | Register::GS)
-                    || it.encoding() != iced_x86::EncodingKind::Legacy;
-                let is_call = it.mnemonic() == Mnemonic::Call;
-                (!is_refused).then_some(End { address, kind: PAST_RETURN, is_call })
-            });
-            let at = exits.into_iter().map(|(address, is_own)| End {
-                address,
-                kind: if is_own { AT_RETURN } else { AT_OTHER_RETURN },
-                is_call: false,
-            });
-            at.chain(past).collect()
-        };
-        Some(starts.iter().map(ends).collect())
-    };
-    image.with_bytes(find).flatten().unwrap_or_else(|| starts.iter().map(|_| Vec::new()).collect())
+        let ends = Ends::new(text, &survey);
+        for (places, &start) in all.iter_mut().zip(starts) {
+            if let Some(function) = survey.index_at(start) {
+                *places = places_for_probes(ends, function);
+            }
+        }
+    });
+    all
 }

@@ -43,7 +43,7 @@ fn each_kind_of_opening_gets_its_verdict() {
         (".cfi_undefined %rip; mov $1, %eax; ret", Some(Refusal::NotCalled)),
     ] {
         let image = library(&[("f", code), ("next", "mov $2, %eax; ret")]);
-        assert_eq!(plan(&image).verdicts[0].1, verdict, "{code}");
+        assert_eq!(plan(&image).verdicts[0].refusal, verdict, "{code}");
     }
 }
 

@@ -1,16 +1,17 @@
 //! Choosing the stubs at which the calls of timed functions end.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use iced_x86::Instruction;
 
 use super::detours::{Detours, HOP_BYTES};
-use super::opening::{direct_opcode, takes_flags};
+use super::opening::direct_opcode;
 use super::piece::{Piece, Stops};
 use super::plan::{Plan, Purpose};
-use super::returns::{exits, return_sites};
+use super::returns::{Calls, Ends, Returns};
 use super::survey::{Survey, Text};
-use crate::x86::{JUMP, JUMP_BYTES, SHORT_JUMP};
+use crate::x86::{Fate, JUMP, JUMP_BYTES, SHORT_JUMP};
 
 /// How many of a timed function's calls are timed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,31 +37,33 @@ pub struct Timed {
     pub escapes: Vec<u64>,
 }
 
+struct TimedFunction {
+    /// Among the survey's functions.
+    index: usize,
+    timer: usize,
+    returns: Returns,
+}
+
 /// The timed functions of a file, and where their calls end.
 pub struct Timers {
-    /// For each: its index among the survey's functions, and its exits if it has no other way to end.
-    functions: Vec<(Option<usize>, Option<Vec<u64>>)>,
+    functions: Vec<TimedFunction>,
     pub stops: Stops,
 }
 
 impl Timers {
     pub fn new(text: Text, survey: &Survey, timed: &Timed) -> Timers {
         let mut stops = Stops { escapes: timed.escapes.clone(), ..Stops::default() };
-        let examine = |(timer, &start): (usize, &u64)| {
-            let index =
-                survey.index_at(start).filter(|&it| survey.functions[it].addresses.start == start);
-            let returns = index.map(|index| exits(text, survey, index));
-            for &(exit, is_own) in returns.iter().flat_map(|it| &it.exits) {
+        let (mut functions, ends) = (Vec::new(), LazyCell::new(|| Ends::new(text, survey)));
+        for (timer, &start) in timed.starts.iter().enumerate() {
+            let Some(index) = survey.index_of(start) else { continue };
+            let returns = ends.exits(index);
+            for exit in &returns.exits {
                 let stops =
-                    if is_own { &mut stops.at_returns } else { &mut stops.at_other_returns };
-                stops.entry(exit).or_default().push(timer);
+                    if exit.is_own { &mut stops.at_returns } else { &mut stops.at_other_returns };
+                stops.entry(exit.address).or_default().push(timer);
             }
-            (
-                index,
-                returns.filter(|it| it.is_whole).map(|it| it.exits.iter().map(|it| it.0).collect()),
-            )
-        };
-        let functions = timed.starts.iter().enumerate().map(examine).collect();
+            functions.push(TimedFunction { index, timer, returns });
+        }
         Timers { functions, stops }
     }
 
@@ -70,7 +73,7 @@ impl Timers {
 
     /// The number of the timer of the function with this index.
     pub fn of(&self, function: usize) -> Option<usize> {
-        self.functions.iter().position(|it| it.0 == Some(function))
+        self.functions.iter().find(|timed| timed.index == function).map(|timed| timed.timer)
     }
 
     /// Makes the stubs, beside those that count. `reserved` is the code that must stay as it is.
@@ -97,20 +100,19 @@ impl Timers {
             ),
         );
 
-        for (timer, (index, exits)) in self.functions.iter().enumerate() {
-            let is_seen =
-                |&exit: &u64| detours.has(exit) || openings.iter().any(|it| it.contains(&exit));
-            if let (Some(index), false) =
-                (*index, exits.as_ref().is_some_and(|it| it.iter().all(is_seen)))
-            {
-                let reach = &mut plan.timers[timer].reach;
-                *reach = if *reach == Reach::All { Reach::Some } else { *reach };
-                let sites = return_sites(text, survey, index, true);
-                // Code that reads the flags follows a call that does not return.
-                for site in sites
-                    .into_iter()
-                    .filter(|&site| !takes_flags(text, site..text.code.addresses.end))
-                {
+        let ends = LazyCell::new(|| Ends::new(text, survey));
+        for &TimedFunction { index, timer, ref returns } in &self.functions {
+            let is_seen = |address| {
+                detours.has(address) || openings.iter().any(|opening| opening.contains(&address))
+            };
+            if returns.is_whole && returns.exits.iter().all(|exit| is_seen(exit.address)) {
+                continue;
+            }
+            if plan.timers[timer].reach == Reach::All {
+                plan.timers[timer].reach = Reach::Some;
+            }
+            for site in ends.return_sites(index, Calls::Any) {
+                if text.fate_of_flags(site) != Fate::Read {
                     self.stops.past_returns.entry(site).or_default().push(timer);
                 }
             }
