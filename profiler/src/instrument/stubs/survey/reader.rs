@@ -146,6 +146,9 @@ impl<'a> Reader<'a> {
         if branch.op0_kind() != OpKind::NearBranch64 {
             function.jumps_by_table |=
                 flow == FlowControl::IndirectBranch && !branch.is_ip_rel_memory_operand();
+            // No pointer is kept among the code, so only a copy that has data beside it can run.
+            function.is_inspected |=
+                slot_of(branch).is_some_and(|slot| self.outline.span.contains(&slot));
             return;
         }
         let way = match flow {
@@ -214,48 +217,68 @@ impl<'a> Reader<'a> {
         !dispatches.is_empty()
     }
 
-    fn is_copier(&self, call: &Instruction) -> bool {
-        let callee = self.outline.text.image.symbols().containing(call.near_branch_target());
-        callee.is_some_and(|callee| COPIERS.contains(&callee.name.trim_end_matches("@plt")))
+    /// The function that a call or a tail call passes to `memcpy`, or passes together with its length.
+    fn passed_template(&self, call: &Instruction, held: &FxHashMap<Register, u64>) -> Option<u64> {
+        use Register::{R8, R9, RCX, RDI, RDX, RSI};
+        let Outline { text, functions, .. } = self.outline;
+        let arguments = [RDI, RSI, RDX, RCX, R8, R9].map(|register| held.get(&register).copied());
+        for start in arguments.into_iter().flatten() {
+            if let Ok(index) = functions.binary_search_by_key(&start, |function| function.start)
+                && arguments.contains(&Some(functions[index].end - start))
+            {
+                return Some(start);
+            }
+        }
+        let source = *held.get(&RSI)?;
+        let callee = text.image.symbols().containing(call.near_branch_target())?;
+        COPIERS.contains(&callee.name.trim_end_matches("@plt")).then_some(source)
     }
 
-    /// Follows addresses of code through the registers, to where the function reads from one, passes one to
-    /// `memcpy`, or takes one from another for a length.
+    /// Follows constants and addresses of code through the registers, to where the function reads code, passes it
+    /// on to be copied, or takes one address from another for a length.
     fn read_inspections(&mut self) {
-        use Register::{R12, R13, R14, R15, RBP, RBX, RSI};
-        let mut held = FxHashMap::<Register, u64>::default();
+        use Register::{R12, R13, R14, R15, RBP, RBX};
+        let (outline, mut held) = (self.outline, FxHashMap::<Register, u64>::default());
+        let mut inspected = Vec::new();
         for instruction in &self.code {
             let (mnemonic, first) =
                 (instruction.mnemonic(), instruction.op0_register().full_register());
-            let second = held.get(&instruction.op1_register().full_register()).copied();
-            let second = second.or_else(|| self.outline.code_operand(instruction));
+            let address = held.get(&instruction.op1_register().full_register()).copied();
+            let second = address.or_else(|| outline.code_operand(instruction));
             if let (Mnemonic::Sub, Some(start), Some(&end)) = (mnemonic, second, held.get(&first))
                 && end.wrapping_sub(start) <= LONGEST_TEMPLATE
             {
-                self.found.inspected.push(start..end);
+                inspected.push(start..end);
             }
             if let Some(base) = held.get(&instruction.memory_base())
                 && instruction.memory_index() == Register::None
                 && !matches!(mnemonic, Mnemonic::Lea | Mnemonic::Nop)
             {
                 let address = base.wrapping_add(instruction.memory_displacement64());
-                self.found.inspected.push(address..address.saturating_add(1));
+                inspected.push(address..address.saturating_add(1));
             }
-            if let Some(&source) = held.get(&RSI).filter(|_| self.is_copier(instruction)) {
-                self.found.inspected.push(source..source + 1);
+            if matches!(mnemonic, Mnemonic::Call | Mnemonic::Jmp)
+                && let Some(start) = self.passed_template(instruction, &held)
+            {
+                inspected.push(start..start + 1);
             }
-            match (mnemonic, second) {
+            // A number that may be taken for an address is of no use.
+            let number = constant_of(instruction).filter(|&number| number < outline.span.start);
+            match (mnemonic, second.or(number)) {
                 _ if ends_flow(instruction) => held.clear(),
                 (Mnemonic::Call, _) => {
                     held.retain(|kept, _| matches!(*kept, RBX | RBP | R12 | R13 | R14 | R15));
                 }
-                (Mnemonic::Mov | Mnemonic::Lea, Some(address)) if first.is_gpr() => {
-                    held.insert(first, address);
+                (Mnemonic::Mov | Mnemonic::Lea, Some(value)) if first.is_gpr() => {
+                    held.insert(first, value);
                 }
                 (Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push, _) => {}
                 _ => _ = held.remove(&first),
             }
         }
+        self.found
+            .inspected
+            .extend(inspected.into_iter().filter(|code| outline.is_code(code.start)));
     }
 
     pub fn read(&mut self, addresses: Range<u64>) -> Function {
