@@ -1,17 +1,14 @@
 //! Which functions have a count of their calls.
 
-use std::collections::BTreeSet;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::profile::{CountedOnly, Function, ModuleId, Process, Profile};
+use crate::profile::{Function, ModuleId, Process, Profile};
 
 #[derive(Default)]
 pub struct Counted {
     pub modules: FxHashSet<ModuleId>,
     /// The patterns of `--count`, if every run had some.
     pub patterns: Vec<String>,
-    only: Option<CountedOnly>,
     /// One run counted calls that another made and did not count.
     pub is_uneven: bool,
 }
@@ -34,26 +31,19 @@ impl Counted {
         }
 
         let counting = processes.iter().filter(|process| !process.counted.is_empty());
-        let patterns = counting.clone().map(|process| &profile[process.run].chosen);
+        let patterns = counting.map(|process| &profile[process.run].chosen);
         if patterns.clone().all(|patterns| !patterns.is_empty()) {
             counted.patterns = patterns.flatten().cloned().collect();
             counted.patterns.sort();
             counted.patterns.dedup();
-            let timed = BTreeSet::from_iter(counting.flat_map(|it| &profile[it.run].timed));
-            let timed = Vec::from_iter(timed.into_iter().cloned());
-            counted.only = Some(CountedOnly::new(&counted.patterns, &timed));
         }
         counted
     }
 
-    /// Whether its calls would be known, were it in a module that was counted.
-    pub fn could_have(&self, function: &Function) -> bool {
-        function.instrumented
-            && !self.modules.is_empty()
-            && self.only.as_ref().is_none_or(|only| only.has(&function.symbol, &function.name))
-    }
-
     pub fn has(&self, function: &Function) -> bool {
-        self.modules.contains(&function.module) && self.could_have(function)
+        let is_chosen = || function.chosen_by.iter().any(|pattern| self.patterns.contains(pattern));
+        self.modules.contains(&function.module)
+            && function.instrumented
+            && (self.patterns.is_empty() || is_chosen())
     }
 }

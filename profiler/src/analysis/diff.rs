@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::latency::Latency;
 use super::spread::{self, Spread};
 use super::{Filter, FunctionTotals, Selection, Steering, Totals, Window, names, sampling_error};
-use crate::profile::{Function, FunctionId, Module, Profile};
+use crate::profile::{Choice, Function, FunctionId, Module, Profile};
 
 /// A function's name, and its module's if both profiles have that.
 type Key = (String, String);
@@ -79,6 +79,8 @@ pub struct Side {
     pub profile: Profile,
     pub totals: Totals,
     pub window: Option<Window>,
+    /// What its `--count` would choose among functions that it does not have.
+    choice: Choice,
     spread: Spread,
     latencies: FxHashMap<FunctionId, Latency>,
     keys: Vec<Key>,
@@ -126,6 +128,7 @@ impl Side {
             Latency::of(&profile, &selection).into_iter().map(|it| (it.id, it)).collect();
         let rows = totals.functions.iter().zip(0..).map(|(row, at)| (row.id, at)).collect();
         Ok(Side {
+            choice: Choice::new(&totals.counted.patterns),
             profile,
             totals,
             window: selection.window,
@@ -147,11 +150,20 @@ impl Side {
         rates.filter(|&rate| rate > 0).min().map(|rate| 1.0 / f64::from(rate))
     }
 
-    /// Whether it would have counted the calls of a function that only the other profile has.
-    fn would_count(&self, function: &Function, (_, module): &Key) -> bool {
-        let mut counted = self.totals.counted.modules.iter();
-        self.totals.counted.could_have(function)
-            && (module.is_empty() || counted.any(|&id| lasting_name(&self.profile[id]) == module))
+    /// Whether it would have counted the calls of a function that only the other profile has measured.
+    fn would_count(&self, function: &Function, key: &Key) -> bool {
+        let (counted, (_, module)) = (&self.totals.counted, key);
+        // A profile lists the functions that could not be counted, even if they never ran.
+        if let Some(own) =
+            self.functions.get(key).map(|&id| &self.profile[id]).filter(|own| !own.inlined)
+        {
+            return counted.has(own);
+        }
+        let is_chosen = counted.patterns.is_empty()
+            || function.chosen_by.iter().any(|pattern| counted.patterns.contains(pattern))
+            || self.choice.has_function(&function.symbol, &function.name);
+        let is_its_module = |&id| module.is_empty() || lasting_name(&self.profile[id]) == module;
+        function.instrumented && is_chosen && counted.modules.iter().any(is_its_module)
     }
 }
 

@@ -79,6 +79,7 @@ fn add_stand_in(profile: &mut Profile) -> LocationId {
         start: ElfAddr(0),
         size: 0,
         instrumented: false,
+        chosen_by: Vec::new(),
         inlined: false,
     });
     add_location(profile, FunctionId::at(profile.functions.len() - 1))

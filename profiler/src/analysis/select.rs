@@ -50,11 +50,9 @@ pub struct Selection {
     pub focus: Option<Arc<[bool]>>,
 }
 
-/// Whether a pattern matches a function in any way, or matches the one that a lambda is in.
+/// Whether a pattern matches a function, or matches the one that a lambda is in.
 pub fn is_named(choice: &Choice, Function { symbol, name, .. }: &Function) -> bool {
-    choice.has(symbol, name)
-        || choice.has_function(symbol, name)
-        || choice.has_function(symbol, &names::plain(name))
+    choice.has_function(symbol, name) || choice.has_function(symbol, &names::plain(name))
 }
 
 fn passes(wanted: &[String], name: &str, number: u32) -> bool {

@@ -24,6 +24,7 @@ const TABLES: [(&str, u64); 13] = [
     ("slow calls", 100),
 ];
 const RUNS: u64 = 1;
+const FUNCTIONS: u64 = 4;
 const LOCATIONS: u64 = 5;
 const PROCESSES: u64 = 7;
 /// The tag of a word of a process's command.
@@ -97,6 +98,8 @@ impl Census {
             count(rows, 1, table)?;
             match tag {
                 RUNS | LOCATIONS => each_field(row, |_, _| count(entries, 1, LISTS)),
+                // Its symbol and its name come first.
+                FUNCTIONS => each_field(row, |tag, _| count(entries, (tag > 3).into(), LISTS)),
                 // Its lists follow its name. All but its command are of numbers that take a byte or more.
                 PROCESSES => each_field(row, |tag, list| match tag {
                     ..=3 => Ok(()),

@@ -110,8 +110,9 @@ pub fn decode(mut input: impl Read) -> Result<Profile> {
 
     let mut payload = Vec::with_capacity(length as usize);
     inflate().read_to_end(&mut payload)?;
-    let profile = wire::decode(&payload).context(MALFORMED)?;
+    let mut profile = wire::decode(&payload).context(MALFORMED)?;
     profile.validate()?;
+    profile.list_chosen_functions()?;
     Ok(profile)
 }
 

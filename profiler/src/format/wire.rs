@@ -106,6 +106,7 @@ messages! {
         calls_missing: bool = (bool, tag = "12"),
         notes: Vec<String> = (string, repeated, tag = "13"),
         chosen: Vec<String> = (string, repeated, tag = "14"),
+        lists_chosen: bool = (bool, tag = "22"),
         estimated: bool = (bool, tag = "15"),
         slice_ns: u64 = (uint64, tag = "16"),
         has_waits: bool = (bool, tag = "17"),
@@ -128,6 +129,7 @@ messages! {
         start: u64 = (uint64, tag = "4"),
         size: u64 = (uint64, tag = "5"),
         instrumented: bool = (bool, tag = "6"),
+        chosen_by: Vec<String> = (string, repeated, tag = "8"),
         inlined: bool = (bool, tag = "7"),
     }
     Location {

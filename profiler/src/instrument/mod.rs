@@ -6,10 +6,12 @@ pub mod abi;
 pub mod agent;
 pub mod hooks;
 pub mod lookups;
+mod selection;
 pub mod sites;
 pub mod stubs;
 pub mod thunks;
 mod timed;
 
+pub use selection::{Selected, Selector};
 pub use sites::FunctionFilter;
 pub use timed::TimedFunctions;

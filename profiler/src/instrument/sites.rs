@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::TimedFunctions;
 use super::stubs::{End, Plans, ends_of_calls};
+use super::{Selected, Selector, TimedFunctions};
 use crate::elf::{Entry, Return, Symbol};
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
@@ -22,10 +22,17 @@ pub struct Site {
 
 /// The functions of `--count`.
 struct Chosen {
-    has_symbol: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    selector: Selector,
     /// Functions without `-pg` are among them.
     takes_any: bool,
-    sites: Mutex<HashMap<CodeId, Arc<[Site]>>>,
+    by_file: Mutex<HashMap<CodeId, Arc<Probed>>>,
+}
+
+/// Those of them in one file that have probes, in order of address.
+#[derive(Default)]
+struct Probed {
+    functions: Vec<Selected>,
+    sites: Arc<[Site]>,
 }
 
 /// Which calls to count: all, or those of some functions.
@@ -79,8 +86,8 @@ pub fn timers(code: &Code, timed: &TimedFunctions) -> Vec<Vec<Site>> {
     if functions.is_empty() {
         return Vec::new();
     }
-    let starts = Vec::from_iter(functions.iter().map(|it| it.addresses.start));
-    let probes = |(function, ends): (&Symbol, Vec<End>)| {
+    let starts = Vec::from_iter(functions.iter().map(|timed| timed.symbol.addresses.start));
+    let probes = |(Selected { symbol: function, .. }, ends): (&Selected, Vec<End>)| {
         let first =
             code.entry(function.addresses.clone()).or_else(|| code.plain_entry(function))?;
         timed.add_probe(code, first.probe);
@@ -110,17 +117,27 @@ pub fn escapes(code: &Code, timed: &TimedFunctions) -> Vec<Site> {
 }
 
 impl Chosen {
-    fn find(&self, code: &Code) -> Arc<[Site]> {
-        let functions = code.symbols().iter().filter(|symbol| (self.has_symbol)(&symbol.name));
-        let sites = functions.filter_map(|function| {
-            let addresses = function.addresses.clone();
-            let found = match code.calls_counter(addresses.clone()) {
-                true => code.entry(addresses),
-                false => code.plain_entry(function).filter(|_| self.takes_any),
+    fn find(&self, code: &Code) -> Probed {
+        let (mut functions, mut sites) = (Vec::new(), Vec::new());
+        for function in self.selector.select(code) {
+            let found = match code.entry(function.symbol.addresses.clone()) {
+                None if self.takes_any => code.plain_entry(&function.symbol),
+                with_mcount => with_mcount,
             };
-            entry(code, &found?)
-        });
-        sites.collect()
+            if let Some(site) = found.and_then(|found| entry(code, &found)) {
+                sites.push(site);
+                functions.push(function);
+            }
+        }
+        Probed { functions, sites: sites.into() }
+    }
+
+    fn of(&self, code: &Code) -> Arc<Probed> {
+        if !(code.instrumented || self.takes_any && Plans::concern(code)) {
+            return Arc::default();
+        }
+        let mut known = self.by_file.lock().unwrap_or_else(PoisonError::into_inner);
+        Arc::clone(known.entry(code.id).or_insert_with(|| Arc::new(self.find(code))))
     }
 }
 
@@ -132,12 +149,12 @@ impl FunctionFilter {
 
     /// Counts some functions. Those without `-pg` are chosen only if `program` has none with it that is.
     pub fn at<'a>(
-        has_symbol: impl Fn(&str) -> bool + Send + Sync + 'static,
+        selector: Selector,
         mut program: impl Iterator<Item = &'a Code>,
     ) -> FunctionFilter {
-        let mut chosen =
-            Chosen { has_symbol: Box::new(has_symbol), takes_any: false, sites: Mutex::default() };
-        chosen.takes_any = !program.any(|code| code.instrumented && !chosen.find(code).is_empty());
+        let mut chosen = Chosen { selector, takes_any: false, by_file: Mutex::default() };
+        chosen.takes_any =
+            !program.any(|code| code.instrumented && !chosen.find(code).sites.is_empty());
         FunctionFilter { chosen: Some(Arc::new(chosen)), ..FunctionFilter::default() }
     }
 
@@ -145,8 +162,13 @@ impl FunctionFilter {
         self.chosen.is_none()
     }
 
-    pub fn has_symbol(&self, symbol: &str) -> bool {
-        self.chosen.as_ref().is_none_or(|chosen| (chosen.has_symbol)(symbol))
+    /// The functions of a file that `--count` or `--latency` has chosen. One that both have is there twice.
+    pub fn selected(&self, code: &Code) -> Vec<Selected> {
+        let mut functions = self.timed.of(code).to_vec();
+        if let Some(chosen) = &self.chosen {
+            functions.extend_from_slice(&chosen.of(code).functions);
+        }
+        functions
     }
 
     /// Whether a thread at this address is entering or leaving the probe in a chosen or a timed function.
@@ -180,10 +202,11 @@ impl FunctionFilter {
 
     /// Whether mcount or a probe of `--count` counts this function.
     pub fn counts(&self, code: &Code, function: &Symbol) -> bool {
-        let has_mcount = code.calls_counter(function.addresses.clone());
-        self.chosen.as_ref().map_or(has_mcount, |chosen| {
-            (chosen.has_symbol)(&function.name) && (has_mcount || chosen.takes_any)
-        })
+        let Some(chosen) = &self.chosen else {
+            return code.calls_counter(function.addresses.clone());
+        };
+        let start = |probed: &Selected| probed.symbol.addresses.start;
+        chosen.of(code).functions.binary_search_by_key(&function.addresses.start, start).is_ok()
     }
 
     /// Whether the file has a place at which calls are counted.
@@ -193,13 +216,7 @@ impl FunctionFilter {
 
     fn counters(&self, code: &Code) -> Result<Arc<[Site]>> {
         match &self.chosen {
-            Some(chosen) if !(code.instrumented || chosen.takes_any && Plans::concern(code)) => {
-                Ok(Arc::default())
-            }
-            Some(chosen) => {
-                let mut known = chosen.sites.lock().unwrap_or_else(PoisonError::into_inner);
-                Ok(known.entry(code.id).or_insert_with(|| chosen.find(code)).clone())
-            }
+            Some(chosen) => Ok(Arc::clone(&chosen.of(code).sites)),
             None if !code.has_mcount() => Ok(Arc::default()),
             None => {
                 let site = code.mcount_probe().and_then(|place| site(code, place, abi::MCOUNT));

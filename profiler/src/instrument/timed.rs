@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use iced_x86::FlowControl;
 
 use super::stubs::Plans;
-use crate::elf::Symbol;
-use crate::profile::{Choice, ElfAddr};
+use super::{Selected, Selector};
+use crate::profile::ElfAddr;
 use crate::target::files::{Code, CodeId};
 use crate::x86::decode;
 
@@ -17,62 +17,55 @@ const MOST: usize = 64;
 
 #[derive(Default)]
 struct Found {
-    by_file: HashMap<CodeId, Arc<[Symbol]>>,
-    /// For each pattern.
-    has_matched: Vec<bool>,
+    by_file: HashMap<CodeId, Arc<[Selected]>>,
+    /// The patterns that have matched.
+    matched: BTreeSet<String>,
     /// The addresses of the uprobes that time them.
     probes: HashMap<CodeId, BTreeSet<u64>>,
 }
 
 pub struct TimedFunctions {
     pub patterns: Vec<String>,
-    choices: Vec<Choice>,
-    demangle: fn(&str) -> String,
+    selector: Selector,
     found: Mutex<Found>,
+}
+
+fn check_count(count: usize) -> Result<()> {
+    ensure!(
+        count <= MOST,
+        "--latency matches {count} functions, and at most {MOST} can be timed\n  Give a narrower pattern."
+    );
+    Ok(())
 }
 
 impl TimedFunctions {
     pub fn new(patterns: &[String], demangle: fn(&str) -> String) -> TimedFunctions {
-        let found = Found { has_matched: vec![false; patterns.len()], ..Found::default() };
-        TimedFunctions {
-            patterns: patterns.into(),
-            choices: patterns.chunks(1).map(Choice::new).collect(),
-            demangle,
-            found: Mutex::new(found),
-        }
+        let selector = Selector::new(patterns, demangle);
+        TimedFunctions { patterns: patterns.into(), selector, found: Mutex::default() }
     }
 
     fn found(&self) -> MutexGuard<'_, Found> {
         self.found.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Those of a file, in order of address.
-    pub fn of(&self, code: &Code) -> Arc<[Symbol]> {
+    /// All in a file that the patterns match, in order of address.
+    fn matches(&self, code: &Code) -> Arc<[Selected]> {
         if self.patterns.is_empty() || !Plans::concern(code) {
             return Arc::default();
         }
-        let Found { by_file, has_matched, .. } = &mut *self.found();
-        if let Some(known) = by_file.get(&code.id) {
-            return Arc::clone(known);
-        }
-        let resolvers = code.ifunc_resolvers();
-        let is_timed = |symbol: &&Symbol| {
-            if symbol.guessed || symbol.is_part() || resolvers.contains(&symbol.addresses.start) {
-                return false;
-            }
-            let names = code.symbols().names_of(symbol).map(|it| (it, (self.demangle)(it)));
-            let names = Vec::from_iter(names);
-            let has =
-                |it: &Choice| names.iter().any(|(symbol, name)| it.has_function(symbol, name));
-            let verdicts = self.choices.iter().map(has);
-            let note = |(is_it, has): (bool, &mut bool)| {
-                *has |= is_it;
-                is_it
-            };
-            verdicts.zip(has_matched.iter_mut()).map(note).fold(false, |any, is_it| any | is_it)
+        let Found { by_file, matched, .. } = &mut *self.found();
+        let select = || {
+            let mut functions = self.selector.select(code);
+            functions.retain(|function| !function.symbol.guessed);
+            matched.extend(functions.iter().flat_map(|function| function.patterns.clone()));
+            functions.into()
         };
-        let functions = code.symbols().iter().filter(is_timed).cloned().collect();
-        Arc::clone(by_file.entry(code.id).or_insert(functions))
+        Arc::clone(by_file.entry(code.id).or_insert_with(select))
+    }
+
+    /// Those of a file, in order of address. One that has too many has none, and is counted as ever.
+    pub fn of(&self, code: &Code) -> Arc<[Selected]> {
+        Some(self.matches(code)).filter(|functions| functions.len() <= MOST).unwrap_or_default()
     }
 
     /// If anything is timed, the first instruction of each function that leaves others without a return.
@@ -117,24 +110,20 @@ impl TimedFunctions {
 
     /// Fails if these files have too many.
     pub fn check<'a>(&self, files: impl IntoIterator<Item = &'a Code>) -> Result<()> {
-        let count: usize = files.into_iter().map(|code| self.of(code).len()).sum();
-        ensure!(
-            count <= MOST,
-            "--latency matches {count} functions, and at most {MOST} can be timed\n  Give a narrower pattern."
-        );
-        Ok(())
+        check_count(files.into_iter().map(|code| self.matches(code).len()).sum())
     }
 
-    /// Fails if a pattern has matched nothing in the files so far.
+    /// Fails if a pattern has matched nothing in the files so far, or if one of those has too many.
     pub fn check_matched(&self) -> Result<()> {
         let found = self.found();
-        let unmatched = self.patterns.iter().zip(&found.has_matched).filter(|it| !it.1);
-        let unmatched = Vec::from_iter(unmatched.map(|it| it.0.as_str()));
+        check_count(found.by_file.values().map(|functions| functions.len()).max().unwrap_or(0))?;
+        let unmatched = self.patterns.iter().filter(|&pattern| !found.matched.contains(pattern));
+        let unmatched = Vec::from_iter(unmatched.map(String::as_str));
         ensure!(
             unmatched.is_empty(),
             "no function matches --latency {}\n  `nm -C` lists a program's functions; one that was inlined \
-             everywhere is not among them, and a stripped program needs its debug file beside it. For \
-             glibc's string and maths functions, name a variant, as in '__strlen_*'. Quote the pattern, so that the shell leaves it alone.",
+             everywhere is not among them, and a stripped program needs its debug file beside it. \
+             Quote the pattern, so that the shell leaves it alone.",
             unmatched.join(" or ")
         );
         Ok(())

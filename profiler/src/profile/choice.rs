@@ -1,8 +1,12 @@
 //! The functions or the modules that some patterns name.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
 use globset::{Glob, GlobSet};
 
-use super::signature::Signature;
+use super::signature::{ANONYMOUS, Signature};
+use super::{Function, Profile};
 
 pub struct Choice {
     globs: GlobSet,
@@ -21,52 +25,84 @@ impl Choice {
     pub fn has_module(&self, path: &str) -> bool {
         let name = path.rsplit('/').next().unwrap_or_default();
         let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
-        self.has(path, name) || stems.any(|stem| self.has(stem, stem))
+        self.is_match(path) || self.is_match(name) || stems.any(|stem| self.is_match(stem))
     }
 
     pub fn is_match(&self, text: &str) -> bool {
         self.globs.is_match(text)
     }
 
-    /// `name` is the symbol demangled, and may be given with or without its parameters.
-    ///
-    /// Profiles keep only the patterns of `--count`, so what this matches must never change.
-    pub fn has(&self, symbol: &str, name: &str) -> bool {
-        let bare = name.split_once('(').map_or(name, |(bare, _)| bare);
-        [symbol, name, bare].iter().any(|it| self.is_match(it))
-    }
-
-    /// A pattern may leave out a name's outer scopes, its types and the suffix of a clone. A return type is
-    /// no part of the name, so that `std::*` does not match a function for returning a `std::string`.
+    /// `name` is the symbol demangled. A pattern may leave out a name's outer scopes, its types and the suffix
+    /// of a clone. A return type is no part of the name, so that `std::*` does not match a function for returning
+    /// a `std::string`.
     pub fn has_function(&self, symbol: &str, name: &str) -> bool {
         let Signature { scopes, qualified, .. } = Signature::of(name);
+        let unsuffixed = symbol.split_once('.').filter(|_| symbol.starts_with("_Z"));
+        if self.patterns.iter().any(|pattern| pattern == name)
+            || self.is_match(symbol)
+            || unsuffixed.is_some_and(|(original, _)| self.is_match(original))
+            || self.is_match(qualified)
+        {
+            return true;
+        }
         let (mut bare, mut typed) = (String::new(), String::new());
-        let mut outwards = scopes.iter().rev();
-        self.patterns.iter().any(|it| it == name)
-            || [symbol, qualified].iter().any(|it| self.is_match(it))
-            || outwards.any(|scope| {
-                let colons = if bare.is_empty() { "" } else { "::" };
-                bare = [scope.stem, colons, &bare].concat();
-                typed = [scope.stem, scope.arguments, colons, &typed].concat();
-                // The standard library of Rust has names like `<std::fs::File as Read>::read`.
-                self.is_match(bare.trim_start_matches('<')) || self.is_match(&typed)
-            })
+        let parameters = scopes.last().map_or("", |function| function.parameters);
+        for scope in scopes.iter().rev() {
+            let colons = if bare.is_empty() { "" } else { "::" };
+            bare = [scope.stem, colons, &bare].concat();
+            typed = [scope.stem, scope.arguments, colons, &typed].concat();
+            // The standard library of Rust has names like `<std::fs::File as Read>::read`.
+            if self.is_match(bare.trim_start_matches('<')) || self.is_match(&typed) {
+                return true;
+            }
+            let is_typed_out = |pattern: &String| pattern.strip_suffix(parameters) == Some(&typed);
+            if self.patterns.iter().any(is_typed_out) {
+                return true;
+            }
+        }
+        // The scopes leave out an anonymous namespace, which a pattern may name all the same.
+        if !qualified.contains(ANONYMOUS) {
+            return false;
+        }
+        let Some(last) = scopes.last() else { return false };
+        let with_arguments =
+            qualified.strip_suffix(last.qualifiers).and_then(|rest| rest.strip_suffix(parameters));
+        let with_arguments = with_arguments.unwrap_or(qualified);
+        let without = with_arguments.strip_suffix(last.arguments).unwrap_or(with_arguments);
+        let outside_brackets = &without[..without.find('<').unwrap_or(without.len())];
+        let starts = outside_brackets.match_indices(ANONYMOUS).map(|(at, _)| at);
+        [0].into_iter()
+            .chain(starts)
+            .any(|at| self.is_match(&without[at..]) || self.is_match(&with_arguments[at..]))
     }
 }
 
-/// The functions that a recording with `--count` has counts for. Those of `--latency` are among them.
-pub struct CountedOnly {
-    chosen: Choice,
-    timed: Choice,
-}
-
-impl CountedOnly {
-    pub fn new(chosen: &[String], timed: &[String]) -> CountedOnly {
-        CountedOnly { chosen: Choice::new(chosen), timed: Choice::new(timed) }
-    }
-
-    pub fn has(&self, symbol: &str, name: &str) -> bool {
-        self.chosen.has(symbol, name) || self.timed.has_function(symbol, name)
+impl Profile {
+    /// Version 0.1 kept only the patterns of `--count`, and its readers matched them again. This does that once, in
+    /// the way that they did.
+    pub fn list_chosen_functions(&mut self) -> Result<()> {
+        const MOST_PAIRS: usize = 32 << 20;
+        let (mut chosen, mut timed) = (BTreeSet::new(), BTreeSet::new());
+        for run in self.runs.iter_mut().filter(|run| !run.lists_chosen && !run.chosen.is_empty()) {
+            run.lists_chosen = true;
+            chosen.extend(run.chosen.iter().cloned());
+            timed.extend(run.timed.iter().cloned());
+        }
+        let pairs = chosen.len().saturating_mul(self.functions.len());
+        ensure!(pairs <= MOST_PAIRS, "it has too many patterns of --count for so many functions");
+        for pattern in chosen {
+            let (choice, is_timed) =
+                (Choice::new(std::slice::from_ref(&pattern)), timed.contains(&pattern));
+            for Function { symbol, name, chosen_by, .. } in &mut self.functions {
+                let bare = name.split_once('(').map_or(&**name, |(bare, _)| bare);
+                if [symbol, name, bare].iter().any(|text| choice.is_match(text))
+                    || is_timed && choice.has_function(symbol, name)
+                {
+                    chosen_by.push(pattern.clone());
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -87,10 +123,13 @@ mod tests {
             "Till<int>::*",
             "shop::Till::add",
             "shop::*",
+            "add<long>(long)",
+            "(anonymous namespace)::Till<int>::add",
+            "shop::(anonymous namespace)::*",
         ] {
             assert!(has(pattern), "{pattern}");
         }
-        for pattern in ["std::*", "ad", "Till", "shop::add", "add<int>", "long"] {
+        for pattern in ["std::*", "ad", "Till", "shop::add", "add<int>", "long", "add<long>(int)"] {
             assert!(!has(pattern), "{pattern}");
         }
     }

@@ -47,6 +47,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     start,
                     size: 0x100,
                     instrumented: true,
+                    chosen_by: Vec::new(),
                     inlined: false,
                 });
                 let lines = vec![Line { function, source, number }];
@@ -156,6 +157,7 @@ pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &
         start,
         size: 0x100,
         instrumented: true,
+        chosen_by: Vec::new(),
         inlined: false,
     });
     let location = code.location(Location { function, address: start, lines: Vec::new() });

@@ -1,5 +1,7 @@
 //! Joining profiles without loss: code is shared, and every run keeps its own threads.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,6 +17,7 @@ pub struct Merger {
     code: Builder,
     /// Kept beside the functions, since a run that never counted one may not have known.
     instrumented: FxHashSet<FunctionId>,
+    chosen_by: FxHashMap<FunctionId, BTreeSet<String>>,
     frames: FxHashMap<Frame, FrameId>,
     /// The frames and measurements that have not been drained.
     pending: Profile,
@@ -92,9 +95,13 @@ impl Merger {
         let modules: Vec<_> = other.modules.drain(..).map(|it| code.copy_of_module(it)).collect();
         let sources: Vec<_> = other.sources.drain(..).map(|it| code.source(it)).collect();
         let mut functions = Vec::with_capacity(other.functions.len());
-        for function in other.functions.drain(..) {
+        for mut function in other.functions.drain(..) {
             let (module, instrumented) = (modules[function.module.index()], function.instrumented);
+            let chosen_by = std::mem::take(&mut function.chosen_by);
             let id = code.function(Function { module, instrumented: false, ..function });
+            if !chosen_by.is_empty() {
+                self.chosen_by.entry(id).or_default().extend(chosen_by);
+            }
             self.instrumented.extend(instrumented.then_some(id));
             functions.push(id);
         }
@@ -132,6 +139,9 @@ impl Merger {
         let frames = std::mem::take(&mut rest.frames);
         let mut sum = Profile { frames, ..self.code.finish(rest) };
         self.instrumented.iter().for_each(|id| sum.functions[id.index()].instrumented = true);
+        for (id, patterns) in self.chosen_by {
+            sum.functions[id.index()].chosen_by = patterns.into_iter().collect();
+        }
         Ok(sum)
     }
 }

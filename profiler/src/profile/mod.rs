@@ -19,7 +19,7 @@ mod validate;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
-pub use choice::{Choice, CountedOnly};
+pub use choice::Choice;
 pub use failure::{describe_failures, signal_name};
 pub use merge::Merger;
 pub use series::Series;
@@ -114,8 +114,11 @@ pub struct Run {
     pub calls_missing: bool,
     /// What a reader must know to trust the numbers.
     pub notes: Vec<String>,
-    /// If there are any, calls were counted only for the [`Choice`] of these patterns.
+    /// If there are any, calls were counted only for the functions that were [chosen by](Function::chosen_by) one of
+    /// these patterns.
     pub chosen: Vec<String>,
+    /// Those functions say so. Reading an older profile [makes that true](Profile::list_chosen_functions).
+    pub lists_chosen: bool,
     /// It comes from a gmon file. Its stacks are leaves alone, so callers' times are estimates.
     pub estimated: bool,
     /// The length of its slices of time, which count from its start. Zero if it has no timeline.
@@ -176,8 +179,10 @@ pub struct Function {
     pub name: String,
     pub start: ElfAddr,
     pub size: u64,
-    /// It calls mcount.
+    /// It calls mcount, or is counted without.
     pub instrumented: bool,
+    /// In order: the [patterns](Run::chosen) for which a run with `--count` has counted it.
+    pub chosen_by: Vec<String>,
     /// It stands for the copies that were inlined into other functions, and has no address.
     pub inlined: bool,
 }

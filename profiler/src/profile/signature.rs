@@ -1,6 +1,6 @@
 //! Taking a demangled name apart, whether it is of C, C++ or Rust.
 
-const ANONYMOUS: &str = "(anonymous namespace)::";
+pub const ANONYMOUS: &str = "(anonymous namespace)::";
 /// The longest first.
 const OPERATORS: [&str; 15] =
     ["<=>", "<<=", ">>=", "->*", "()", "[]", "<<", ">>", "<=", ">=", "->", "<", ">", "\"\" ", ""];

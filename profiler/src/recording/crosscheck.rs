@@ -53,8 +53,8 @@ pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFi
             let is_explained = row.caveats.gaps.keys().any(|gap| *gap != Gap::Contradicted);
             if !is_explained
                 && row.counted.contains(&start.code)
-                && filter.has_symbol(&function.name)
                 && files.get(start.code).calls_counter(function.addresses.clone())
+                && filter.counts(&files.get(start.code), &function)
             {
                 row.caveats.miss(Gap::Contradicted, [&*crate::symbolize::demangle(&function.name)]);
             }

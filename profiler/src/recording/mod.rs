@@ -34,8 +34,7 @@ pub use span::Span;
 
 use crate::count::Engine;
 use crate::instrument::stubs::Plans;
-use crate::instrument::{FunctionFilter, TimedFunctions};
-use crate::profile::Choice;
+use crate::instrument::{FunctionFilter, Selector, TimedFunctions};
 use crate::replay::Scope;
 use crate::sample::Extras;
 use crate::symbolize::demangle;
@@ -93,8 +92,7 @@ impl Options {
             let timed = if by_stubs { Arc::clone(&self.timed) } else { Arc::default() };
             FunctionFilter::with(Plans::new(&self.modules, timed))
         } else {
-            let choice = Choice::new(&self.chosen);
-            FunctionFilter::at(move |symbol| choice.has(symbol, &demangle(symbol)), program)
+            FunctionFilter::at(Selector::new(&self.chosen, demangle), program)
         };
         filter.timed = Arc::clone(&self.timed);
         filter

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::fileless;
-use crate::instrument::FunctionFilter;
+use crate::instrument::{FunctionFilter, Selected};
 use crate::profile::{
-    self, Builder, Calls, ElfAddr, Frame, FrameId, LocationId, Profile, RunId, Series, SlowCall,
-    Stack, Timing,
+    self, Builder, Calls, ElfAddr, Frame, FrameId, Function, LocationId, ModuleId, Profile, RunId,
+    Series, SlowCall, Stack, Timing,
 };
 use crate::replay::{Measurements, Sliced, Timings};
 use crate::symbolize::{Lines, Namer};
@@ -48,6 +48,30 @@ fn locate(
     locations
 }
 
+/// Tells a module's functions which patterns have chosen them, and gives an ifunc's variants the name that was
+/// asked for.
+fn mark_selected(profile: &mut Profile, module: ModuleId, selected: Vec<Selected>) {
+    let mut by_start = FxHashMap::<_, Vec<_>>::default();
+    for function in selected {
+        by_start.entry(ElfAddr(function.symbol.addresses.start)).or_default().push(function);
+    }
+    let is_in_module = |function: &&mut Function| function.module == module && !function.inlined;
+    for function in profile.functions.iter_mut().filter(is_in_module) {
+        for Selected { patterns, asked_as, .. } in
+            by_start.remove(&function.start).unwrap_or_default()
+        {
+            if let Some(name) = asked_as {
+                function.name = name;
+            }
+            if profile.runs[0].lists_chosen {
+                function.chosen_by.extend(patterns);
+            }
+        }
+        function.chosen_by.sort();
+        function.chosen_by.dedup();
+    }
+}
+
 /// `images` are its [`files`](Measurements::files).
 pub fn into_profile(
     mut measurements: Measurements,
@@ -78,6 +102,16 @@ pub fn into_profile(
     measurements.run.notes.extend(notes.iter().map(ToString::to_string));
     let locations = locate(&measurements, names, &mut namers, lines, &mut tables);
     measurements.run.notes.extend(lines.notes());
+    // Without a row, a function that could not be counted would seem to have had no call.
+    for code in images {
+        let (Some(plan), Some(namer)) = (filter.plans.get(code.id), namers.get_mut(&code.id))
+        else {
+            continue;
+        };
+        for verdict in plan.verdicts.iter().filter(|verdict| verdict.refusal.is_some()) {
+            namer.function_at(ElfAddr(verdict.start), false, &mut tables);
+        }
+    }
     // Two copies of one file are one module, so frames that differ here may be the same there.
     let mut frames: Vec<FrameId> = Vec::with_capacity(measurements.frames.len());
     for (place, caller) in &measurements.frames {
@@ -159,7 +193,7 @@ pub fn into_profile(
             duration_ns,
         }));
     }
-    tables.finish(Profile {
+    let mut profile = tables.finish(Profile {
         timings,
         slow_calls,
         waits: waits.collect(),
@@ -169,5 +203,9 @@ pub fn into_profile(
         arcs: arcs.collect(),
         stacks: stacks.collect(),
         ..Profile::default()
-    })
+    });
+    for code in images {
+        mark_selected(&mut profile, namers[&code.id].module, filter.selected(code));
+    }
+    profile
 }

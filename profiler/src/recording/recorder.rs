@@ -122,6 +122,7 @@ impl<C: Counters> Recorder<C> {
             sampler: source.name().into(),
             has_waits: options.waits,
             timed: options.timed.patterns.clone(),
+            lists_chosen: !options.chosen.is_empty(),
             // A timed function is counted too.
             chosen: match options.chosen.is_empty() {
                 true => Vec::new(),

@@ -1,13 +1,12 @@
 //! What a recording must check and say of its timed functions.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 
 use crate::instrument::stubs::Reach;
-use crate::instrument::{FunctionFilter, TimedFunctions};
-use crate::profile::{Choice, CountedOnly, ElfAddr, Function, Profile};
+use crate::instrument::{FunctionFilter, Selected, TimedFunctions};
+use crate::profile::ElfAddr;
 use crate::replay::{Measurements, Note};
 use crate::symbolize::demangle;
 use crate::sys::{self, open_regular};
@@ -41,35 +40,12 @@ pub fn check_program(timed: &TimedFunctions, program: &Code, files: &Files) -> R
     if is_whole { timed.check_matched() } else { Ok(()) }
 }
 
-/// A profile keeps one symbol of a function, by which readers know whether `--count` left it out. So
-/// that symbol is chosen too, where a pattern found the function by another.
-pub fn choose_aliased(profile: &mut Profile, timed: &TimedFunctions, images: &[Code]) {
-    let Profile { runs, functions, .. } = profile;
-    let run = &mut runs[0];
-    if run.chosen.is_empty() {
-        return;
-    }
-    let known = CountedOnly::new(&run.chosen, &run.timed);
-    let mut aliased = Vec::from_iter(images.iter().flat_map(|code| timed.of(code).to_vec()));
-    aliased.retain(|it| !known.has(&it.name, &demangle(&it.name)));
-    let symbols = Vec::from_iter(BTreeSet::from_iter(aliased.iter().map(|it| it.name.to_string())));
-    let added = Choice::new(&symbols);
-    // Another function of such a name was not counted, and must not seem to have had no call.
-    for Function { symbol, name, start, instrumented, .. } in functions {
-        if added.has(symbol, name) && !known.has(symbol, name) {
-            *instrumented &=
-                aliased.iter().any(|it| it.addresses.start == start.0 && *it.name == **symbol);
-        }
-    }
-    run.chosen.extend(symbols);
-}
-
 /// Gives each timed function that was called a row, and says why calls may have gone untimed.
 pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: &[Code]) {
     let Measurements { arcs, timings, caveats, processes, .. } = measurements;
     for code in images {
         let plan = filter.plans.get(code.id);
-        for function in filter.timed.of(code).iter() {
+        for Selected { symbol: function, .. } in filter.timed.of(code).iter() {
             let start = Place { code: code.id, address: ElfAddr(function.addresses.start) };
             let is_it =
                 |it: &Place| it.code == code.id && function.addresses.contains(&it.address.0);

@@ -124,7 +124,8 @@ fn name(profile: &mut Profile, id: LocationId, is_callee: bool, image: &Image) -
     Some(())
 }
 
-/// Drops the functions that no location refers to, and makes rows that are alike into one.
+/// Drops the functions that no location refers to, unless they are there to show that they were not counted, and
+/// makes rows that are alike into one.
 fn tidy(mut profile: Profile) -> Result<Profile> {
     let (old, mut places) = (std::mem::take(&mut profile.functions), HashMap::new());
     for location in &mut profile.locations {
@@ -136,6 +137,8 @@ fn tidy(mut profile: Profile) -> Result<Profile> {
             });
         }
     }
+    let is_uncounted = |function: &Function| !function.instrumented && !function.inlined;
+    profile.functions.extend(old.into_iter().filter(|row| is_uncounted(row) && !is_nameless(row)));
     let mut merger = Merger::default();
     merger.add(profile);
     merger.finish()

@@ -29,6 +29,7 @@ fn inlined_function(module: ModuleId, symbol: String) -> Function {
         start: ElfAddr(0),
         size: 0,
         instrumented: false,
+        chosen_by: Vec::new(),
         inlined: true,
     }
 }
@@ -65,13 +66,12 @@ impl<'a> Namer<'a> {
     }
 
     /// `is_callee` says that the function is known to be counted. Callees must come first.
-    pub fn locate(
+    pub fn function_at(
         &mut self,
         address: ElfAddr,
         is_callee: bool,
-        lines: Vec<SourceLine>,
         tables: &mut Builder,
-    ) -> LocationId {
+    ) -> FunctionId {
         let symbol = self.image.function_at(address);
         let start = symbol.as_ref().map(|symbol| symbol.addresses.start);
         let function = match self.functions.get(&start) {
@@ -79,6 +79,17 @@ impl<'a> Namer<'a> {
             None => tables.function(self.describe(symbol, is_callee)),
         };
         self.functions.insert(start, function);
+        function
+    }
+
+    pub fn locate(
+        &mut self,
+        address: ElfAddr,
+        is_callee: bool,
+        lines: Vec<SourceLine>,
+        tables: &mut Builder,
+    ) -> LocationId {
+        let function = self.function_at(address, is_callee, tables);
         let lines = (lines.into_iter())
             .map(|line| Line {
                 function: line.inlined.map_or(function, |symbol| {

@@ -215,6 +215,7 @@ proptest! {
         old in profiles(), mut new in profiles(),
     ) {
         new.runs[0].chosen = vec!["f[01]".into()];
+        new.list_chosen_functions().unwrap();
         let (sides, filter) = ([(old, None), (new, None)], Filter::default());
         let comparison = diff::Comparison::of(sides, &filter, &Steering::default(), false).unwrap();
         for change in &comparison.functions {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::destination::Destination;
 use super::{Filters, TextOrJson};
@@ -77,13 +77,6 @@ fn regressions(comparison: &Comparison, percent: f64, allowed: u64) -> Result<Ve
              `arcprof report` on it says why."
         );
     }
-    if let Some(half) = comparison.functions.iter().find(|change| change.is_half_counted()) {
-        bail!(
-            "cannot check calls: only one profile counted those of {}\n  Record both in the same \
-             way, or choose the functions to check with --function.",
-            half.name
-        );
-    }
     ensure!(
         comparison.calls().change().is_some(),
         "cannot check calls: none of these functions has a count"
@@ -92,6 +85,25 @@ fn regressions(comparison: &Comparison, percent: f64, allowed: u64) -> Result<Ve
     let mut regressions: Vec<_> = comparison.functions.iter().filter(grew).collect();
     regressions.sort_by_key(|change| std::cmp::Reverse(change.calls.change()));
     Ok(regressions)
+}
+
+/// Names the functions that the check has had to leave out.
+fn warn_of_unchecked(comparison: &Comparison) {
+    let unchecked = comparison.functions.iter().filter(|change| change.is_half_counted());
+    let names = Vec::from_iter(unchecked.map(|change| printable(&change.name)));
+    if names.is_empty() {
+        return;
+    }
+    let functions = quantity(names.len() as u64, "function");
+    let mut text =
+        format!("only one profile counted the calls of {functions}, which the check leaves out:");
+    for name in names.iter().take(ROWS) {
+        text += &format!("\n  {name}");
+    }
+    if names.len() > ROWS {
+        text += &format!("\n  and {} more", names.len() - ROWS);
+    }
+    let _ = writeln!(io::stderr(), "warning: {text}");
 }
 
 fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
@@ -128,6 +140,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         TextOrJson::Text => diff::write_text(out, comparison, layout, arguments.shares),
         TextOrJson::Json => diff::write_json(out, comparison, layout.top, regressions.as_deref()),
     })?;
+    if regressions.is_some() {
+        warn_of_unchecked(comparison);
+    }
     let (Some(regressions @ [_, ..]), Some(percent)) =
         (regressions.as_deref(), arguments.fail_on_calls)
     else {

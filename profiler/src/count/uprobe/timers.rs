@@ -63,10 +63,10 @@ impl UprobeTimers {
     }
 
     fn find_sites(&mut self, code: &Code, log: &mut Log) -> Result<Vec<Site>> {
-        self.filter.timed.check([code])?;
         let (functions, mut all) =
             (self.filter.timed.of(code), sites::escapes(code, &self.filter.timed));
-        for (function, mut sites) in functions.iter().zip(sites::timers(code, &self.filter.timed)) {
+        for (timed, mut sites) in functions.iter().zip(sites::timers(code, &self.filter.timed)) {
+            let function = &timed.symbol;
             let timer = self.functions.len() as u16;
             ensure!(u64::from(timer) < abi::TIMERS, "too many functions are timed");
             self.functions.push((code.clone(), ElfAddr(function.addresses.start)));

@@ -59,6 +59,7 @@ impl Program {
             start: ElfAddr(start),
             size: 256,
             instrumented: true,
+            chosen_by: Vec::new(),
             inlined: false,
         });
         let address = ElfAddr(start + offset as u64);

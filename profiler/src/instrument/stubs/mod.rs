@@ -93,7 +93,9 @@ impl Plans {
     pub fn make(&self, code: &Code) -> Outcome {
         let words = |error: anyhow::Error| format!("{error:#}");
         let make = || {
-            let starts = Vec::from_iter(self.timed.of(code).iter().map(|it| it.addresses.start));
+            let starts = Vec::from_iter(
+                self.timed.of(code).iter().map(|timed| timed.symbol.addresses.start),
+            );
             let timed = timers::Timed {
                 starts,
                 escapes: self.timed.escapes(code).iter().map(|it| it.0).collect(),

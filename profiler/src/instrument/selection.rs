@@ -1,0 +1,84 @@
+//! The functions of a file that the patterns of `--count` or `--latency` name.
+
+use std::collections::BTreeMap;
+
+use crate::elf::{Image, Symbol};
+use crate::profile::{Choice, ElfAddr};
+
+#[derive(Clone)]
+pub struct Selected {
+    pub symbol: Symbol,
+    /// The patterns that match it.
+    pub patterns: Vec<String>,
+    /// If it is a variant of an ifunc, and was asked for only as that: the ifunc's name.
+    pub asked_as: Option<String>,
+}
+
+pub struct Selector {
+    /// Each pattern, with the choice that it makes alone.
+    choices: Vec<(String, Choice)>,
+    any: Choice,
+    demangle: fn(&str) -> String,
+}
+
+impl Selector {
+    pub fn new(patterns: &[String], demangle: fn(&str) -> String) -> Selector {
+        let alone =
+            |pattern: &String| (pattern.clone(), Choice::new(std::slice::from_ref(pattern)));
+        Selector {
+            choices: patterns.iter().map(alone).collect(),
+            any: Choice::new(patterns),
+            demangle,
+        }
+    }
+
+    /// The first of a function's names that a pattern matches, and the patterns that match any of them.
+    fn matches(&self, image: &Image, function: &Symbol) -> Option<(String, Vec<String>)> {
+        let (mut first, mut patterns) = (None, Vec::new());
+        for symbol in image.symbols().names_of(function) {
+            let name = (self.demangle)(symbol);
+            if !self.any.has_function(symbol, &name) {
+                continue;
+            }
+            for (pattern, choice) in &self.choices {
+                if choice.has_function(symbol, &name) && !patterns.contains(pattern) {
+                    patterns.push(pattern.clone());
+                }
+            }
+            first.get_or_insert(name);
+        }
+        Some((first?, patterns))
+    }
+
+    /// In order of address. An ifunc's symbol is that of its resolver, which only tells the loader what to call.
+    /// So it stands for the variants among which that chooses.
+    pub fn select(&self, image: &Image) -> Vec<Selected> {
+        let resolvers = image.ifunc_resolvers();
+        let (mut found, mut variants) = (BTreeMap::new(), Vec::new());
+        for symbol in image.symbols().iter().filter(|symbol| !symbol.is_part()) {
+            let Some((name, patterns)) = self.matches(image, symbol) else { continue };
+            if !resolvers.contains(&symbol.addresses.start) {
+                let selected = Selected { symbol: symbol.clone(), patterns, asked_as: None };
+                found.insert(symbol.addresses.start, selected);
+                continue;
+            }
+            for start in image.ifunc_variants(symbol.addresses.clone()) {
+                let variant = image.function_at(ElfAddr(start));
+                if let Some(symbol) = variant.filter(|variant| variant.addresses.start == start) {
+                    variants.push(Selected {
+                        symbol,
+                        patterns: patterns.clone(),
+                        asked_as: Some(name.clone()),
+                    });
+                }
+            }
+        }
+        for variant in variants {
+            let known = found.entry(variant.symbol.addresses.start).or_insert(variant.clone());
+            known.patterns.extend(variant.patterns);
+            known.patterns.sort();
+            known.patterns.dedup();
+        }
+        found.into_values().filter(|selected| !selected.symbol.is_part()).collect()
+    }
+}
