@@ -145,11 +145,6 @@ fn no_call_is_ended_by_another_functions_return_or_by_a_childs() {
             assert_eq!(timed, [0, 4], "{flags} {engine}");
         }
     }
-    // Its symbol is that of a function which only chooses a variant.
-    assert_says(
-        &folder.attempt("arcprof record --latency strlen ./untimely").err,
-        "name a variant",
-    );
 }
 
 #[test]

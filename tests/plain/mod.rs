@@ -2,9 +2,11 @@
 
 mod advice;
 mod exact;
+mod generated;
 mod gmon;
 mod harmless;
 mod real;
+mod unusual;
 
 use crate::support::*;
 

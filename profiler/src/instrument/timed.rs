@@ -70,7 +70,7 @@ impl TimedFunctions {
 
     /// If anything is timed, the first instruction of each function that leaves others without a return.
     pub fn escapes(&self, code: &Code) -> Vec<ElfAddr> {
-        const NAMES: [&str; 7] = [
+        const NAMES: [&str; 8] = [
             "_Unwind_RaiseException",
             "_Unwind_ForcedUnwind",
             "longjmp",
@@ -78,6 +78,8 @@ impl TimedFunctions {
             "__libc_siglongjmp",
             "__longjmp_chk",
             "setcontext",
+            // It may be given the stack of a coroutine that was abandoned.
+            "makecontext",
         ];
         if self.patterns.is_empty() || !Plans::concern(code) {
             return Vec::new();

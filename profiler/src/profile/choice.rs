@@ -111,6 +111,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_older_profile_keeps_the_functions_that_its_patterns_chose_then() {
+        let mut profile = crate::profile::generate::run_of_one_process(0, 0, &[1]);
+        let named = |name: &str| Function { name: name.into(), ..profile.functions[0].clone() };
+        profile.functions = ["add(int)", "till::add(int)", "till::pay(int)"].map(named).into();
+        profile.runs[0].chosen = vec!["add".into(), "pay".into()];
+        profile.runs[0].timed = vec!["pay".into()];
+        profile.list_chosen_functions().unwrap();
+        let patterns = Vec::from_iter(profile.functions.iter().map(|row| row.chosen_by.concat()));
+        assert_eq!(patterns, ["add", "", "pay"]);
+    }
+
+    #[test]
     fn a_function_is_found_by_each_name_that_one_would_type() {
         let name = "std::string shop::(anonymous namespace)::Till<int>::add<long>(long) const [clone .isra.0]";
         let has = |pattern: &str| Choice::new(&[pattern.into()]).has_function("_ZN4shopE", name);

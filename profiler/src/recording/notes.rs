@@ -75,7 +75,7 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
     let has_pg =
         images.iter().any(|code| code.instrumented) || processes.iter().any(|row| row.has_pg);
     // gdb, for one, calls monstartup only if it is told to.
-    if !has_pg {
+    if !images.iter().any(|code| code.instrumented) {
         caveats.notes.remove(&Note::DrivesProfiler);
     }
     let has_file = |pattern: &&String| {

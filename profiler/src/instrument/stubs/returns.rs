@@ -7,7 +7,7 @@ use iced_x86::{Code, EncodingKind, FlowControl, Instruction, Mnemonic, Register}
 use indexmap::IndexSet;
 
 use super::survey::{Survey, Text, Way};
-use crate::elf::Image;
+use crate::elf::{Image, Linking};
 use crate::profile::ElfAddr;
 use crate::sys::bpf::abi::{AT_OTHER_RETURN, AT_RETURN, PAST_RETURN};
 use crate::x86::Fate;
@@ -56,7 +56,9 @@ pub fn returns_flags(text: Text, survey: &Survey, function: usize) -> bool {
 /// function at the same depth, so an end is trusted only where that can't be: at a `ret` of the timed function's
 /// own, or after a direct call of it.
 fn may_abandon_calls(text: Text, survey: &Survey) -> bool {
-    text.has(b"\0makecontext\0") || text.has(b"\0jump_fcontext\0") || survey.switches_stacks(text)
+    // glibc's own ways to leave a call are escapes.
+    let is_glibc = text.image.has_runtime() && text.image.linking != Linking::Static;
+    !is_glibc && (text.has(b"jump_fcontext\0") || survey.switches_stacks(text))
 }
 
 fn exits(text: Text, survey: &Survey, function: usize, only_own: bool) -> Returns {

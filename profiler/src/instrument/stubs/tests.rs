@@ -1,5 +1,7 @@
 //! Plans for small files of assembly.
 
+use std::ops::Range;
+
 use super::opening::Refusal;
 use super::*;
 use crate::elf::Image;
@@ -38,12 +40,68 @@ fn each_kind_of_opening_gets_its_verdict() {
         ("push %rbx; call *%rax; pop %rbx; ret", Some(Refusal::Unmovable)),
         ("jrcxz 1f; mov $1, %eax; 1: ret", Some(Refusal::Unmovable)),
         ("adc $0, %rax; nop; ret", Some(Refusal::TakesFlags)),
+        ("inc %eax; jmp 1f; ud2; 1: adc $0, %rax; ret", Some(Refusal::TakesFlags)),
+        ("mov $1, %eax; add %rdi, %rsi; jmp *%rsi", Some(Refusal::UnreadTable)),
+        ("nop; 1: lea 1b(%rip), %rax; ret", Some(Refusal::Labelled)),
         ("mov f(%rip), %eax; ret", Some(Refusal::Read)),
         ("mov $1, %eax; ret; .byte 6", Some(Refusal::Garbled)),
         (".cfi_undefined %rip; mov $1, %eax; ret", Some(Refusal::NotCalled)),
     ] {
         let image = library(&[("f", code), ("next", "mov $2, %eax; ret")]);
         assert_eq!(plan(&image).verdicts[0].refusal, verdict, "{code}");
+    }
+}
+
+/// glibc's handler of cancellation asks whether a thread is between two labels of `__syscall_cancel_arch`.
+#[test]
+fn a_function_is_left_alone_if_another_knows_an_address_inside_it() {
+    let cancellable = "mov (%rdi), %eax; test $8, %al; jne next; mov $0, %eax; syscall; 1: ret";
+    let handler = "lea 1b(%rip), %rax; cmp %rax, %rdi; setb %al; ret";
+    let plan = plan(&library(&[("f", cancellable), ("next", handler)]));
+    assert_eq!([0, 1].map(|at| plan.verdicts[at].refusal), [Some(Refusal::Inspected), None]);
+}
+
+/// A function that jumps by a table with these entries, of which `8f` is its last instruction.
+fn switch(check: &str, directive: &str, entries: &str, rest: &str) -> String {
+    let load = if directive == ".long" { "movslq (%rdx,%rdi,4)" } else { "mov (%rdx,%rdi,8)" };
+    format!(
+        "mov $1, %eax; {check}; lea 2f(%rip), %rdx; {load}, %rcx; add %rdx, %rcx; jmp *%rcx
+        7: inc %eax; inc %eax; inc %eax; 8: ret; 9:
+        .pushsection .rodata; 2: {entries}; {directive} 8b - 2b; {rest}; .popsection"
+    )
+}
+
+#[test]
+fn a_jump_table_is_read_to_its_end() {
+    for (directive, entries) in [
+        (".long", ".long 7b - 2b, 9b - 2b"),
+        (".quad", ".quad 7b - 2b"),
+        (".long", ".rept 5000; .long 7b - 2b; .endr"),
+        (".long", ".long 7b - 2b; inside: .long 7b - 2b"),
+    ] {
+        let takes = if entries.contains("inside") { "lea inside(%rip), %rax; ret" } else { "ret" };
+        let image = library(&[("caller", takes), ("f", &switch("", directive, entries, ""))]);
+        let Range { start, end } = image.symbols().named("f").unwrap().addresses;
+        let timed = timers::Timed { starts: vec![start], escapes: Vec::new() };
+        let (plan, _) = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
+        assert_ne!(plan.timers[0].reach, Reach::None, "{entries}");
+        let label = end as u32 - 1;
+        assert!(
+            plan.copied.iter().all(|code| !(code.start + 1..code.end).contains(&label)),
+            "{entries}"
+        );
+    }
+}
+
+#[test]
+fn data_after_a_jump_table_is_not_taken_for_more_of_it() {
+    for (check, taken) in
+        [("cmp $1, %edi; ja 8f", ""), ("and $1, %edi", ""), ("", "lea after(%rip), %rax")]
+    {
+        let code = switch(check, ".long", ".long 7b - 2b", "after: .long next + 1 - 2b");
+        let next = format!("mov $2, %eax; {taken}; ret");
+        let plan = plan(&library(&[("f", &code), ("next", &next)]));
+        assert_eq!(plan.verdicts[1].refusal, None, "{check}{taken}");
     }
 }
 

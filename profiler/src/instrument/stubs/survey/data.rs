@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use object::elf::DT_FINI;
+
 use super::reader::{Candidate, Findings, Outline};
 use super::{Function, Survey, Way};
 use crate::x86::table_targets;
@@ -100,15 +102,18 @@ fn add_words(outline: &Outline, data: &[u8], survey: &Survey, found: &mut Findin
     /// The addresses in a table's relocations are so many words apart.
     const STRIDE: usize = 3;
     let mut pointers = Vec::new();
-    for (index, &word) in data.as_chunks().0.iter().enumerate() {
+    let words = data.as_chunks().0;
+    // The dynamic section has the address of `_fini`, which begins where the last function ends.
+    let is_of_fini = |index: usize| index > 0 && i64::from_le_bytes(words[index - 1]) == DT_FINI;
+    for (index, &word) in words.iter().enumerate() {
         let to = u64::from_le_bytes(word);
         if !outline.is_code(to) {
             continue;
         }
         match survey.function_at(to) {
             Some(function) => pointers.push(Pointer { index, to, function }),
-            None if survey.function_at(to.wrapping_sub(1)).is_some() => found.labels.push(to),
-            None => {}
+            None if is_of_fini(index) => {}
+            None => found.labels.extend(survey.function_at(to.wrapping_sub(1)).map(|_| to)),
         }
     }
     for (at, pointer) in pointers.iter().enumerate() {

@@ -11,7 +11,7 @@ use iced_x86::{Decoder, FlowControl, Mnemonic};
 use reader::{Findings, Outline, Reader};
 use rustc_hash::FxHashMap;
 
-use crate::elf::{Image, Linking, Segment};
+use crate::elf::{Image, Segment};
 use crate::profile::ElfAddr;
 use crate::x86::{self, Fate, decode};
 
@@ -272,13 +272,15 @@ impl Survey {
                 function.is_inspected = true;
             }
         }
-        for label in labels {
+        for &label in labels {
+            let Some(index) = self.index_at(label.wrapping_sub(1)) else { continue };
+            let Range { start, end } = self.functions[index].addresses;
+            // Its end may be only the start of code that has no name, and is of no use without its own start.
+            let mut ways = self.landings(start..start + 1).iter().map(|landing| landing.way);
+            let is_of_use = label < end || ways.any(|way| matches!(way, Way::Address | Way::Word));
             // The labels of a `switch` or a computed `goto` are only for jumping to.
-            if let Some(index) = self.index_at(label.wrapping_sub(1))
-                && !self.functions[index].jumps_by_table
-            {
-                self.functions[index].is_inspected = true;
-            }
+            let function = &mut self.functions[index];
+            function.is_inspected |= is_of_use && !function.jumps_by_table;
         }
     }
 
@@ -312,9 +314,6 @@ impl Survey {
     /// glibc's own code, and the unwinder's, is known by its names.
     pub fn switches_stacks(&self, text: Text) -> bool {
         let image = text.image;
-        if image.has_runtime() && image.linking != Linking::Static {
-            return false;
-        }
         self.stack_loads.iter().any(|&address| {
             let name = image.symbols().containing(address).map_or("", |symbol| &symbol.name);
             let known =
