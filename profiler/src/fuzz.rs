@@ -106,7 +106,7 @@ pub fn counters(bytes: &[u8]) {
 pub fn prologue(bytes: &[u8]) {
     let file = sys::memory::constant_file("fuzz", bytes).unwrap();
     let Ok(image) = Image::open(file, String::new()) else { return };
-    if let Ok((plan, _)) = Plan::of(&image, Wanted::All) {
+    if let Ok(plan) = Plan::of(&image, Wanted::All) {
         assert!(plan.patches.iter().all(|patch| (patch.stub as usize) < plan.assembly.code.len()));
     }
     image.find_object_slot();

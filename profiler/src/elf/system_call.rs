@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::{Image, Linking};
 use crate::profile::ElfAddr;
-use crate::x86::{JUMP_BYTES, SYSCALL, decode};
+use crate::x86::{JUMP_BYTES, SYSCALL, decode, relocate};
 
 /// A function that is longer than this before an instruction is taken to be data.
 const MOST_BYTES: u64 = 1 << 20;
@@ -31,8 +31,6 @@ pub struct Room {
     pub addresses: Range<u64>,
     /// Those before the `syscall`.
     bytes: Vec<u8>,
-    /// Where those have distances from themselves to data.
-    distances: Vec<usize>,
     /// They leave the stack pointer alone, and so the call's unwind rule serves them too.
     pub keeps_frame: bool,
 }
@@ -40,12 +38,7 @@ pub struct Room {
 impl Room {
     /// The instructions before the call, as they must be to run so many bytes further on.
     pub fn moved(&self, by: i64) -> Option<Vec<u8>> {
-        let mut bytes = self.bytes.clone();
-        for &at in &self.distances {
-            let field = bytes[at..].first_chunk_mut()?;
-            *field = i32::try_from(i64::from(i32::from_le_bytes(*field)) - by).ok()?.to_le_bytes();
-        }
-        Some(bytes)
+        relocate(&self.bytes, self.addresses.start, self.addresses.start.wrapping_add_signed(by))
     }
 }
 
@@ -108,18 +101,11 @@ impl<'a> Decoded<'a> {
             return None;
         }
         let bytes = self.bytes_at(start..call.ip());
-        let (mut distances, mut keeps_frame) = (Vec::new(), true);
-        let mut decoder = decode(bytes, start);
-        while decoder.can_decode() {
-            let (at, instruction) = (decoder.position(), decoder.decode());
-            if instruction.is_ip_rel_memory_operand() {
-                distances
-                    .push(at + decoder.get_constant_offsets(&instruction).displacement_offset());
-            }
-            keeps_frame &= !instruction.is_stack_instruction()
-                && instruction.op0_register().full_register() != Register::RSP;
-        }
-        Some(Room { addresses: start..call.next_ip(), bytes: bytes.into(), distances, keeps_frame })
+        let keeps_frame = moved.iter().all(|instruction| {
+            !instruction.is_stack_instruction()
+                && instruction.op0_register().full_register() != Register::RSP
+        });
+        Some(Room { addresses: start..call.next_ip(), bytes: bytes.into(), keeps_frame })
     }
 
     /// The call, if the two bytes at this address are one.

@@ -7,7 +7,7 @@ mod writer;
 pub use flags::{Fate, fate_of_flags};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 pub use tables::{Dispatch, dispatch, table_targets};
-pub use writer::{Link, Memory, Writer};
+pub use writer::{Link, Memory, Writer, relocate};
 
 // These bytes are for patches, which change an instruction in place.
 

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Encoder, Instruction, MemoryOperand, OpKind, Register};
 
-use super::decode;
+use super::{decode, distance};
 
 /// An operand in memory. `T` is whatever stands for an address until the code has a place.
 #[derive(Clone, Copy)]
@@ -159,4 +159,18 @@ impl<T: Copy> Writer<T> {
             });
         }
     }
+}
+
+/// The instructions that are at `from`, as they must be to run at `to`. None may jump to another of them. It is
+/// `None` if something that they refer to is then out of reach.
+pub fn relocate(bytes: &[u8], from: u64, to: u64) -> Option<Vec<u8>> {
+    let mut writer = Writer::default();
+    for original in decode(bytes, from) {
+        writer.relocate(&original, &bytes[(original.ip() - from) as usize..], |target| target);
+    }
+    for Link { at, end, target } in writer.links {
+        let operand = distance(to.wrapping_add(end as u64), target)?;
+        writer.bytes[at..at + operand.len()].copy_from_slice(&operand);
+    }
+    Some(writer.bytes)
 }

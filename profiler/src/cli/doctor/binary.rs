@@ -38,16 +38,13 @@ fn counting(program: &Program) -> Finding {
 /// What `--count-in` would count. All the functions that match `named` get their verdict.
 fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
     const EXAMPLES: usize = 3;
-    let plan = match Plan::of(code, Wanted::All).and_then(|(plan, counted)| counted.map(|()| plan))
-    {
+    let no_stubs =
+        |why| vec![(Limited, format!("It gets no stubs, so --count-in can't count it: {why}."))];
+    let plan = match Plan::of(code, Wanted::All) {
+        Err(why) => return no_stubs(format!("{why:#}")),
+        Ok(Plan { obstacle: Some(why), .. }) => return no_stubs(why),
         Ok(plan) if plan.verdicts.is_empty() => return Vec::new(),
         Ok(plan) => plan,
-        Err(why) => {
-            return vec![(
-                Limited,
-                format!("It gets no stubs, so --count-in can't count it: {why:#}."),
-            )];
-        }
     };
     let (choice, mut refused, mut counted) =
         (Choice::new(named), BTreeMap::<_, Vec<_>>::new(), Vec::new());

@@ -144,7 +144,7 @@ impl Installer {
             "it drives glibc's profiler itself"
         );
         for &text in if job.is_first { texts } else { new } {
-            let (plan, counted) = self
+            let plan = self
                 .plans
                 .make(&text.code)
                 .map_err(|why| anyhow!("{} rules stubs out, since {why}", text.code.name()))?;
@@ -154,8 +154,8 @@ impl Installer {
                 "{} has run without stubs",
                 text.code.name()
             );
-            match counted {
-                Err(why) if is_new => self.report(change.pid, text, Err(&anyhow!("{why}")), log),
+            match plan.obstacle.clone() {
+                Some(why) if is_new => self.report(change.pid, text, Err(&anyhow!("{why}")), log),
                 _ if plan.has_births => job.waiting.push_front((text.clone(), plan)),
                 _ if plan.patches.is_empty() => self.report(change.pid, text, Ok(()), log),
                 _ if counts && is_new => job.waiting.push_back((text.clone(), plan)),

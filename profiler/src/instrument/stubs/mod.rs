@@ -31,9 +31,8 @@ use crate::elf::AGENT;
 use crate::profile::Choice;
 use crate::target::files::{Code, CodeId};
 
-/// A file's plan, and why none of its functions is counted if that is so. Or else why its process can have
-/// no stubs at all.
-pub type Outcome = Result<(Arc<Plan>, Result<(), String>), String>;
+/// A file's plan, or why its process can have no stubs at all.
+pub type Outcome = Result<Arc<Plan>, String>;
 
 /// The plans of one recording, each made once.
 #[derive(Default)]
@@ -91,24 +90,25 @@ impl Plans {
     }
 
     pub fn make(&self, code: &Code) -> Outcome {
-        let words = |error: anyhow::Error| format!("{error:#}");
         let make = || {
-            let starts = Vec::from_iter(
-                self.timed.of(code).iter().map(|timed| timed.symbol.addresses.start),
-            );
             let timed = timers::Timed {
-                starts,
-                escapes: self.timed.escapes(code).iter().map(|it| it.0).collect(),
+                starts: self
+                    .timed
+                    .of(code)
+                    .iter()
+                    .map(|timed| timed.symbol.addresses.start)
+                    .collect(),
+                escapes: self.timed.escapes(code).iter().map(|escape| escape.0).collect(),
             };
-            Plan::timing(code, self.wanted(code), &timed)
-                .map(|(plan, counted)| (Arc::new(plan), counted.map_err(words)))
+            let plan = Plan::timing(code, self.wanted(code), &timed);
+            plan.map(Arc::new).map_err(|error| format!("{error:#}"))
         };
-        self.cell(code.id).get_or_init(|| make().map_err(words)).clone()
+        self.cell(code.id).get_or_init(make).clone()
     }
 
     /// If it has been made.
     pub fn get(&self, id: CodeId) -> Option<Arc<Plan>> {
         let made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
-        Some(Arc::clone(&made.get(&id)?.get()?.as_ref().ok()?.0))
+        made.get(&id)?.get()?.clone().ok()
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::assemble::Assembly;
-use super::births;
+use super::births::{self, Birth};
 use super::opening::Refusal;
 use super::piece::Piece;
 use super::planner::Planner;
@@ -13,7 +13,7 @@ use super::survey::Text;
 use super::timers::{Reach, Timed, Timer};
 use crate::elf::Image;
 use crate::instrument::{abi, thunks};
-use crate::x86::{JUMP, JUMP_BYTES};
+use crate::x86::{JUMP, JUMP_BYTES, SYSCALL};
 
 /// Which of a file's functions are to be counted.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,53 +73,70 @@ pub struct Plan {
     pub hops: Vec<(u32, [u8; 2])>,
     /// Its file makes threads or processes, which come to the agent by stubs or by thunks.
     pub has_births: bool,
+    /// Why none of its code can be patched. Other files of its process may still have stubs.
+    pub obstacle: Option<String>,
 }
 
 impl Plan {
-    /// Fails if the process of this file can't have any stubs. The inner error is why none of this file's
-    /// functions is counted.
-    pub fn of(image: &Image, wanted: Wanted) -> Result<(Plan, Result<()>)> {
+    /// Fails if the process of this file can't have any stubs.
+    pub fn of(image: &Image, wanted: Wanted) -> Result<Plan> {
         Plan::timing(image, wanted, &Timed::default())
     }
 
     /// The same, where some functions are timed, and so counted.
-    pub fn timing(image: &Image, wanted: Wanted, timed: &Timed) -> Result<(Plan, Result<()>)> {
+    pub fn timing(image: &Image, wanted: Wanted, timed: &Timed) -> Result<Plan> {
         ensure!(!image.defines_counter, "it has an mcount of its own");
-        image.meddling.map_or(Ok(()), |how| Err(anyhow!(how)))?;
+        if let Some(how) = image.meddling {
+            bail!(how);
+        }
         let timers =
             timed.starts.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
         let mut plan = Plan { assembly: Assembly::new(), timers, ..Plan::default() };
-        let counted = image.with_bytes(|file| {
-            let text = match Text::of(image, file) {
-                Ok(text) => text,
-                Err(why) => return Ok(Err(why)),
-            };
-            let births = births::find(text)?;
-            plan.has_births = !births.is_empty() || thunks::sites(image).next().is_some();
-            let can_patch = Plan::check(text);
+        let filled = image.with_bytes(|file| plan.fill(image, file, wanted, timed));
+        filled.context("it has changed, or can't be read")??;
+        plan.assembly.begin();
+        Ok(plan)
+    }
+
+    fn fill(&mut self, image: &Image, file: &[u8], wanted: Wanted, timed: &Timed) -> Result<()> {
+        let text = match Text::of(image, file) {
+            Ok(text) => text,
+            Err(why) => {
+                self.obstacle = Some(why.to_string());
+                return Ok(());
+            }
+        };
+        let births = births::find(text)?;
+        self.has_births = !births.is_empty() || thunks::sites(image).next().is_some();
+        if let Err(why) = Plan::check(text) {
             ensure!(
-                can_patch.is_ok() || !plan.has_births,
+                !self.has_births,
                 "it makes threads or processes, and its code can't be patched"
             );
-            for birth in &births {
-                let (stub, end) =
-                    (plan.assembly.begin(), (birth.addresses.start + JUMP_BYTES) as u32);
-                for (index, piece) in Piece::birth(text, birth).iter().enumerate() {
-                    match index {
-                        1 => plan.assembly.run_on(birth.addresses.end - 2),
-                        _ => _ = plan.assembly.begin(),
-                    }
-                    plan.assembly.add(piece);
-                }
-                plan.patches.push(Patch { purpose: Purpose::Birth, opcode: &[JUMP], end, stub });
+            self.obstacle = Some(why.to_string());
+            return Ok(());
+        }
+        for birth in &births {
+            self.add_birth(text, birth);
+        }
+        if wanted != Wanted::None {
+            Planner::new(text, &births, timed)?.plan(wanted, self);
+        }
+        Ok(())
+    }
+
+    fn add_birth(&mut self, text: Text, birth: &Birth) {
+        let Range { start, end } = birth.addresses;
+        let stub = self.assembly.begin();
+        for (index, piece) in Piece::birth(text, birth).iter().enumerate() {
+            // The moved instructions run on into the first comparison. The later pieces are jumped to.
+            if index == 1 {
+                self.assembly.run_on(end - SYSCALL.len() as u64);
             }
-            if wanted != Wanted::None && can_patch.is_ok() {
-                Planner::new(text, &births, timed)?.plan(wanted, &mut plan);
-            }
-            Ok(can_patch)
-        });
-        plan.assembly.begin();
-        Ok((plan, counted.context("it has changed, or can't be read")??))
+            self.assembly.begin();
+            self.assembly.add(piece);
+        }
+        self.patch(Purpose::Birth, &[JUMP], start + JUMP_BYTES, stub);
     }
 
     fn check(text: Text) -> Result<()> {

@@ -20,7 +20,7 @@ fn library(functions: &[(&str, &str)]) -> Image {
 }
 
 fn plan(image: &Image) -> Plan {
-    Plan::of(image, Wanted::All).unwrap().0
+    Plan::of(image, Wanted::All).unwrap()
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_jump_table_is_read_to_its_end() {
         let image = library(&[("caller", takes), ("f", &switch("", directive, entries, ""))]);
         let Range { start, end } = image.symbols().named("f").unwrap().addresses;
         let timed = timers::Timed { starts: vec![start], escapes: Vec::new() };
-        let (plan, _) = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
+        let plan = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
         assert_ne!(plan.timers[0].reach, Reach::None, "{entries}");
         let label = end as u32 - 1;
         assert!(
@@ -138,7 +138,7 @@ fn only_system_calls_that_may_make_a_task_are_births() {
         ("mov $202, %r8d; mov %r8d, %eax; syscall; ret", false),
         ("mov $0x050f, %eax; ret", false),
     ] {
-        let (plan, _) = Plan::of(&library(&[("f", code)]), Wanted::None).unwrap();
+        let plan = Plan::of(&library(&[("f", code)]), Wanted::None).unwrap();
         assert_eq!(plan.has_births, is_birth, "{code}");
     }
 }
@@ -157,7 +157,7 @@ fn timing(code: &str, after_call: &str) -> (Plan, [u64; 2]) {
     let image = library(&[("f", code), ("caller", &caller), ("next", "mov $2, %eax; ret")]);
     let starts = ["f", "caller"].map(|name| image.symbols().named(name).unwrap().addresses.start);
     let timed = timers::Timed { starts: starts[..1].into(), escapes: Vec::new() };
-    (Plan::timing(&image, Wanted::WithMcount, &timed).unwrap().0, starts)
+    (Plan::timing(&image, Wanted::WithMcount, &timed).unwrap(), starts)
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_timer_reaches_all_calls_only_if_every_return_has_a_stub() {
         ("jmp *%rax", Reach::Some),
         ("jmp elsewhere@plt", Reach::Some),
         ("call next; ret", Reach::Some),
-        ("call next; js 1f; call next; inc %eax; inc %ecx; 1: ret", Reach::Some),
+        ("test %edi, %edi; call next; js 1f; call next; inc %eax; inc %ecx; 1: ret", Reach::Some),
     ] {
         let (plan, _) = timing(&format!("mov $1, %eax; mov $1, %ecx; {rest}"), "pop %rbx; ret");
         assert_eq!(plan.timers[0].reach, reach, "{rest}");
@@ -227,7 +227,7 @@ fn no_detour_covers_a_landing_pad_behind_a_nop() {
         let image = library(&[("f", timed), (name, &format!("{lead}; {rest}"))]);
         let [f, g] = ["f", name].map(|it| image.symbols().named(it).unwrap().addresses.start);
         let timed = timers::Timed { starts: vec![f], escapes: Vec::new() };
-        let (plan, _) = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
+        let plan = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
         let pad = (g + pad) as u32;
         assert!(plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&pad)), "{name}");
     }
