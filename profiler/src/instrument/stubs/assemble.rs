@@ -1,9 +1,18 @@
 //! Laying pieces out in a file of stubs, with the table of what each instruction stands for.
 
+use std::sync::LazyLock;
+
 use super::piece::{Origin, Piece, Target};
 use crate::instrument::abi::{GRANULE, Origins};
 use crate::instrument::agent::symbols;
 use crate::x86::{BREAKPOINT, Link, Memory, Writer};
+
+/// A large file has half a million of these, which differ only in their counter.
+static INCREMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut writer = Writer::<Target>::default();
+    writer.increment(Memory::Thread(0));
+    writer.bytes
+});
 
 #[derive(Default)]
 pub struct Assembly {
@@ -84,11 +93,10 @@ impl Assembly {
     /// Adds one to the next counter, and goes on with the body of the function that begins here.
     pub fn count(&mut self, function: u64, body: &Piece) {
         self.describe(self.code.len(), Origin::at(function).counting());
-        let mut writer =
-            Writer::<Target> { bytes: std::mem::take(&mut self.code), links: Vec::new() };
-        writer.increment(Memory::Thread(8 * self.counters.len() as u32));
-        self.code = writer.bytes;
-        self.counters.push(self.code.len() as u32 - 4);
+        self.code.extend(&*INCREMENT);
+        let at = self.code.len() - 4;
+        self.code[at..].copy_from_slice(&(8 * self.counters.len() as u32).to_le_bytes());
+        self.counters.push(at as u32);
         // A sample shows the instruction after the one that took the time.
         let next = self.code.len();
         self.add(body);

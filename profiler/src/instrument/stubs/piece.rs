@@ -81,13 +81,20 @@ enum Slot {
 }
 
 /// Code that can go anywhere among the stubs.
-#[derive(Default)]
 pub struct Piece {
     pub code: Writer<Target>,
     /// Where each instruction begins.
     pub origins: Vec<(usize, Origin)>,
     /// Where each timer's offset from the file's first is.
     pub timers: Vec<usize>,
+}
+
+impl Default for Piece {
+    /// Most have fewer instructions than this makes room for.
+    fn default() -> Piece {
+        let code = Writer { bytes: Vec::with_capacity(64), links: Vec::new() };
+        Piece { code, origins: Vec::with_capacity(8), timers: Vec::new() }
+    }
 }
 
 impl Piece {

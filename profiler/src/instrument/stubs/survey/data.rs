@@ -135,7 +135,7 @@ fn add_words(outline: &Outline, data: &[u8], survey: &Survey, found: &mut Findin
 }
 
 pub fn add_pointers(outline: &Outline, survey: &Survey, found: &mut Findings) {
-    let Outline { text, span, .. } = outline;
+    let (text, span) = (outline.text, outline.span.clone());
     for segment in &text.image.segments {
         let Range { start, end } = segment.addresses;
         for piece in [start..end.min(span.start), start.max(span.end)..end] {
@@ -148,7 +148,7 @@ pub fn add_pointers(outline: &Outline, survey: &Survey, found: &mut Findings) {
             // Without relocations, an address in data may be packed or have only 32 bits.
             for (offset, bytes) in data.array_windows().enumerate() {
                 let to = u32::from_le_bytes(*bytes).into();
-                if offset % 8 != 0 && outline.is_start(to) {
+                if span.contains(&to) && offset % 8 != 0 && outline.is_start(to) {
                     found.land(to, Way::Word);
                 }
             }

@@ -235,7 +235,9 @@ impl Survey {
         let mut survey = Survey { functions, ..Survey::default() };
         data::add_tables(&outline, &mut survey, &mut found);
         data::add_pointers(&outline, &survey, &mut found);
-        found.landings.sort_unstable_by_key(|landing| (landing.to, landing.from));
+        found
+            .landings
+            .sort_unstable_by_key(|landing| u64::from(landing.to) << 32 | u64::from(landing.from));
         found.linked.sort_by_key(|linked| linked.end);
         (survey.landings, survey.linked) = (found.landings, found.linked);
         (survey.own_slots, survey.stack_loads) = (outline.own_slots, found.stack_loads);
@@ -245,22 +247,28 @@ impl Survey {
     }
 
     fn mark_data(&mut self, image: &Image) {
-        let is_unlisted =
-            |function: &Function| image.cfi().function_at(function.addresses.start).is_none();
-        // Where the compiler has given most functions an unwind entry, the rest are not its work.
-        let unlisted = self.functions.iter().filter(|function| is_unlisted(function)).count();
-        let has_handwritten = unlisted > 0 && 2 * unlisted < self.functions.len();
-        for index in 0..self.functions.len() {
-            let Range { start, end } = self.functions[index].addresses;
-            let inner = self.landings(start + 1..end);
-            let has = |way| inner.iter().any(|landing| landing.way == way);
-            let (is_read, has_label) = (has(Way::Read), has(Way::Address));
-            let function = &mut self.functions[index];
-            function.is_handwritten = has_handwritten && is_unlisted(function);
-            function.may_hold_data = function.is_garbled
-                || function.is_handwritten
-                || is_read
-                || has_label && !function.jumps_by_table;
+        // Both are in order of address.
+        let mut listed = image.cfi().functions().peekable();
+        for function in &mut self.functions {
+            let start = function.addresses.start;
+            while listed.next_if(|entry| entry.end <= start).is_some() {}
+            function.is_handwritten = listed.peek().is_none_or(|entry| entry.start > start);
+        }
+        // Only where the compiler has given most functions an unwind entry are the rest not its work.
+        let unlisted = self.functions.iter().filter(|function| function.is_handwritten).count();
+        let is_telling = 2 * unlisted < self.functions.len();
+        let mut landings = self.landings.iter().peekable();
+        for function in &mut self.functions {
+            let Range { start, end } = function.addresses;
+            function.is_handwritten &= is_telling;
+            function.may_hold_data = function.is_garbled || function.is_handwritten;
+            while let Some(&Landing { to, way, .. }) =
+                landings.next_if(|next| u64::from(next.to) < end)
+            {
+                let is_of_data =
+                    way == Way::Read || way == Way::Address && !function.jumps_by_table;
+                function.may_hold_data |= is_of_data && u64::from(to) > start;
+            }
         }
     }
 

@@ -102,13 +102,15 @@ fn constant_of(instruction: &Instruction) -> Option<u64> {
 pub struct Reader<'a> {
     outline: &'a Outline<'a>,
     pub found: Findings,
-    /// The instructions of the function in hand.
+    /// The instructions of the function in hand come first. It never shrinks, so that they are decoded in place.
     code: Vec<Instruction>,
+    /// The indices of those that have an address of code as an operand.
+    takers: Vec<usize>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(outline: &'a Outline) -> Reader<'a> {
-        Reader { outline, found: Findings::default(), code: Vec::new() }
+        Reader { outline, found: Findings::default(), code: Vec::new(), takers: Vec::new() }
     }
 
     fn land(&mut self, to: u64, from: &Instruction, way: Way) {
@@ -165,8 +167,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn read_operands(&mut self, instruction: &Instruction, function: &mut Function) {
-        let Range { start, end } = function.addresses;
+    /// Returns whether one of them may be an address.
+    fn read_operands(&mut self, instruction: &Instruction, function: &mut Function) -> bool {
         function.uses_gs |= instruction.segment_prefix() == Register::GS;
         function.uses_red_zone |= instruction.memory_base() == Register::RSP
             && (instruction.memory_displacement64() as i64) < 0;
@@ -176,6 +178,11 @@ impl<'a> Reader<'a> {
         {
             self.found.stack_loads.push(instruction.ip());
         }
+        instruction.memory_base() == Register::RIP
+            || constant_of(instruction).is_some_and(|value| self.outline.is_code(value))
+    }
+
+    fn read_address(&mut self, instruction: &Instruction, Range { start, end }: Range<u64>) {
         if let Some(value) = constant_of(instruction).filter(|&to| self.outline.is_start(to)) {
             self.found.land(value, Way::Word);
         }
@@ -196,11 +203,11 @@ impl<'a> Reader<'a> {
 
     /// Tells the function's candidates, which begin at this index, what its jumps say of them. Returns
     /// whether any of those goes to an address that it has worked out.
-    fn read_dispatches(&mut self, first_candidate: usize) -> bool {
+    fn read_dispatches(&mut self, code: &[Instruction], first_candidate: usize) -> bool {
         let mut dispatches = Vec::<Dispatch>::new();
-        for (index, jump) in self.code.iter().enumerate() {
+        for (index, jump) in code.iter().enumerate() {
             if jump.flow_control() == FlowControl::IndirectBranch {
-                dispatches.extend(dispatch(&self.code, index));
+                dispatches.extend(dispatch(code, index));
             }
         }
         for candidate in &mut self.found.candidates[first_candidate..] {
@@ -235,12 +242,19 @@ impl<'a> Reader<'a> {
     }
 
     /// Follows constants and addresses of code through the registers, to where the function reads code, passes it
-    /// on to be copied, or takes one address from another for a length.
-    fn read_inspections(&mut self) {
+    /// on to be copied, or takes one address from another for a length. The instruction at `taker` takes
+    /// the first. Returns the index at which no register has one any more.
+    fn read_inspections(&mut self, code: &[Instruction], taker: usize) -> usize {
+        /// A call's other arguments may be set before its function pointer.
+        const ARGUMENTS: usize = 6;
         use Register::{R12, R13, R14, R15, RBP, RBX};
         let (outline, mut held) = (self.outline, FxHashMap::<Register, u64>::default());
-        let mut inspected = Vec::new();
-        for instruction in &self.code {
+        let (mut inspected, mut at) = (Vec::new(), taker.saturating_sub(ARGUMENTS));
+        while let Some(instruction) = code.get(at) {
+            if at > taker && !held.values().any(|&value| outline.is_code(value)) {
+                break;
+            }
+            at += 1;
             let (mnemonic, first) =
                 (instruction.mnemonic(), instruction.op0_register().full_register());
             let address = held.get(&instruction.op1_register().full_register()).copied();
@@ -276,38 +290,48 @@ impl<'a> Reader<'a> {
                 _ => _ = held.remove(&first),
             }
         }
-        self.found
-            .inspected
-            .extend(inspected.into_iter().filter(|code| outline.is_code(code.start)));
+        inspected.retain(|addresses| outline.is_code(addresses.start));
+        self.found.inspected.extend(inspected);
+        at
     }
 
     pub fn read(&mut self, addresses: Range<u64>) -> Function {
         let mut decoder = self.outline.text.decoder(addresses.clone());
         let mut function = Function { addresses, ..Function::default() };
-        let (first_candidate, mut has_code_operand) = (self.found.candidates.len(), false);
-        let mut instruction = Instruction::default();
-        self.code.clear();
+        let first_candidate = self.found.candidates.len();
+        let (mut code, mut count) = (std::mem::take(&mut self.code), 0);
+        self.takers.clear();
         while decoder.can_decode() {
-            decoder.decode_out(&mut instruction);
-            self.code.push(instruction);
-            let flow = instruction.flow_control();
+            if count == code.len() {
+                code.push(Instruction::default());
+            }
+            decoder.decode_out(&mut code[count]);
+            let (instruction, flow) = (&code[count], code[count].flow_control());
             function.is_garbled |= instruction.is_invalid();
             if instruction.mnemonic() != Mnemonic::Nop {
                 function.falls_through =
                     matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch);
             }
             if flow != FlowControl::Next {
-                self.read_branch(&instruction, &mut function);
+                self.read_branch(instruction, &mut function);
             }
-            self.read_operands(&instruction, &mut function);
-            has_code_operand =
-                has_code_operand || self.outline.code_operand(&instruction).is_some();
+            if self.read_operands(instruction, &mut function) {
+                self.read_address(instruction, function.addresses.clone());
+                if self.outline.code_operand(instruction).is_some() {
+                    self.takers.push(count);
+                }
+            }
+            count += 1;
         }
         function.has_unread_table =
-            function.jumps_by_table && self.read_dispatches(first_candidate);
-        if has_code_operand && !function.is_garbled {
-            self.read_inspections();
+            function.jumps_by_table && self.read_dispatches(&code[..count], first_candidate);
+        let mut followed = 0;
+        for index in 0..self.takers.len() {
+            if self.takers[index] >= followed && !function.is_garbled {
+                followed = self.read_inspections(&code[..count], self.takers[index]);
+            }
         }
+        self.code = code;
         function
     }
 }
