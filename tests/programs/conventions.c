@@ -20,8 +20,7 @@ int across(int), in_flags(int), by_r11(void);
 
 int main(void) {
   int sums[3] = {0};
-  for (int i = 0; i < 1000; i++)
-    sums[0] += across(i), sums[1] += in_flags(i), sums[2] += by_r11();
+  for (int i = 0; i < 1000; i++) sums[0] += across(i), sums[1] += in_flags(i), sums[2] += by_r11();
   printf("%d %d %d\n", sums[0], sums[1], sums[2]);
 }
 #endif
