@@ -109,12 +109,8 @@ fn every_option_finds_a_function_by_the_same_names() {
     assert_eq!(listed.status, 1, "{}", listed.out);
 }
 
-#[test]
-fn a_plugin_with_too_many_timed_functions_takes_no_count_away() {
-    let folder = folder();
-    let functions =
-        (0..70).map(|number| format!("int is_{number}(int x) {{ return x > {number}; }}\n"));
-    folder.write("many.c", String::from_iter(functions));
+/// The host calls `is_9` of `many.c` 30 times.
+fn build_host_and_plugin(folder: &Folder) {
     folder.write(
         "host.c",
         "#include <dlfcn.h>
@@ -123,6 +119,28 @@ fn a_plugin_with_too_many_timed_functions_takes_no_count_away() {
           for (int i = 0; i < 30; i++) is_9(i); }",
     );
     folder.run("gcc -O2 -shared -fPIC many.c -o many.so && gcc -O2 host.c -o host");
+}
+
+#[test]
+fn a_plugin_with_more_call_sites_than_counters_is_counted_and_timed() {
+    let folder = folder();
+    folder.write(
+        "many.c",
+        r#"__attribute__((visibility("protected"))) int is_9(int x) { return x * 1000 > 9; }
+        void unused(void) { __asm__(".rept 300000; call is_9; .endr"); }"#,
+    );
+    build_host_and_plugin(&folder);
+    let report = folder.record("--count-all --latency is_9 ./host");
+    assert_eq!(report.expect_calls(&[("is_9", 30)]).function("is_9")["latency"]["calls"], 30);
+}
+
+#[test]
+fn a_plugin_with_too_many_timed_functions_takes_no_count_away() {
+    let folder = folder();
+    let functions =
+        (0..70).map(|number| format!("int is_{number}(int x) {{ return x > {number}; }}\n"));
+    folder.write("many.c", String::from_iter(functions));
+    build_host_and_plugin(&folder);
     let ran = folder.attempt("arcprof record -o run.arcprof --count-all --latency 'is_*' ./host");
     assert_says(&ran.err, "--latency matches 70 functions");
     folder.report("run.arcprof").expect_calls(&[("is_9", 30), ("main", 1)]);
