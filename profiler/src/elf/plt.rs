@@ -8,6 +8,7 @@ use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolInde
 use rustc_hash::FxHashMap;
 
 use super::{Elf, Image, Symbol, Symbols};
+use crate::profile::ElfAddr;
 use crate::x86::{decode, ends_flow, is_padding};
 
 /// Those that the loader applies.
@@ -33,7 +34,21 @@ impl Image {
                 }
                 _ => None,
             };
-            relocations(elf).filter_map(|it| Some((it.r_offset(Le), target(it)?))).collect()
+            let mut slots = FxHashMap::default();
+            for relocation in relocations(elf) {
+                slots.extend(target(relocation).map(|to| (relocation.r_offset(Le), to)));
+            }
+            // A packed relocation leaves its address in the slot itself.
+            let word_at = |slot| {
+                let offset = self.offset_of(ElfAddr(slot))?.0 as usize;
+                Some(u64::from_le_bytes(*elf.data().get(offset..)?.first_chunk()?))
+            };
+            for header in elf.elf_section_table().iter() {
+                for slot in header.relr(Le, elf.data()).ok().flatten().into_iter().flatten() {
+                    slots.extend(word_at(slot).map(|to| (slot, to)));
+                }
+            }
+            slots
         };
         self.with_elf(read).unwrap_or_default()
     }

@@ -14,7 +14,7 @@ fn library(functions: &[(&str, &str)]) -> Image {
         format!(".protected {name}\n.globl {name}\n.type {name}, @function\n{name}: .cfi_startproc\n{code}\n.cfi_endproc\n.size {name}, . - {name}\n")
     });
     folder.write("f.s", String::from_iter(text));
-    folder.run("gcc -shared -nostdlib f.s -o f.so");
+    folder.run("gcc -shared -nostdlib -Wl,-z,pack-relative-relocs f.s -o f.so");
     let file = constant_file("f", &std::fs::read(folder.path("f.so")).unwrap()).unwrap();
     Image::open(file, "/f.so".into()).unwrap()
 }
@@ -56,9 +56,13 @@ fn each_kind_of_opening_gets_its_verdict() {
 #[test]
 fn a_function_is_left_alone_if_another_knows_an_address_inside_it() {
     let cancellable = "mov (%rdi), %eax; test $8, %al; jne next; mov $0, %eax; syscall; 1: ret";
-    let handler = "lea 1b(%rip), %rax; cmp %rax, %rdi; setb %al; ret";
-    let plan = plan(&library(&[("f", cancellable), ("next", handler)]));
-    assert_eq!([0, 1].map(|at| plan.verdicts[at].refusal), [Some(Refusal::Inspected), None]);
+    let by_slot = "cmp 2f(%rip), %rdi; .pushsection .data; .p2align 3; 2: .quad 1b; .popsection";
+    for comparison in ["lea 1b(%rip), %rax; cmp %rax, %rdi", by_slot] {
+        let handler = format!("{comparison}; setb %al; ret");
+        let plan = plan(&library(&[("f", cancellable), ("next", &handler)]));
+        let refusals = [0, 1].map(|at| plan.verdicts[at].refusal);
+        assert_eq!(refusals, [Some(Refusal::Inspected), None], "{comparison}");
+    }
 }
 
 /// A function that jumps by a table with these entries, of which `8f` is its last instruction.

@@ -187,16 +187,21 @@ impl<'a> Reader<'a> {
             self.found.land(value, Way::Word);
         }
         let Some(to) = slot_of(instruction) else { return };
+        let outline = self.outline;
+        let is_label =
+            |to| outline.is_code(to) && !(start..=end).contains(&to) && !outline.is_start(to);
         if instruction.mnemonic() != Mnemonic::Lea {
+            // glibc compares a thread's address with labels that it has in its global offset table.
+            if let Some(&held) = self.outline.own_slots.get(&to).filter(|&&held| is_label(held)) {
+                self.found.labels.push(held);
+            }
             return self.land(to, instruction, Way::Read);
         }
         self.land(to, instruction, Way::Address);
         if self.outline.is_start(to) {
             return;
         }
-        if self.outline.is_code(to) && !(start..=end).contains(&to) {
-            self.found.labels.push(to);
-        }
+        self.found.labels.extend(is_label(to).then_some(to));
         let candidate = Candidate { table: to, owner: start, is_certain: false, entries: None };
         self.found.candidates.push(candidate);
     }
