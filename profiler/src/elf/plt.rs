@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use iced_x86::Mnemonic;
 use object::read::elf::{Rela, SectionHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf};
 use rustc_hash::FxHashMap;
 
 use super::{Elf, Image, Symbol, Symbols};
+use crate::profile::ElfAddr;
+use crate::x86::{decode, ends_flow, is_padding};
 
 /// Those that the loader applies.
 fn relocations<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a elf::Rela64<Le>> {
@@ -32,7 +34,21 @@ impl Image {
                 }
                 _ => None,
             };
-            relocations(elf).filter_map(|it| Some((it.r_offset(Le), target(it)?))).collect()
+            let mut slots = FxHashMap::default();
+            for relocation in relocations(elf) {
+                slots.extend(target(relocation).map(|to| (relocation.r_offset(Le), to)));
+            }
+            // A packed relocation leaves its address in the slot itself.
+            let word_at = |slot| {
+                let offset = self.offset_of(ElfAddr(slot))?.0 as usize;
+                Some(u64::from_le_bytes(*elf.data().get(offset..)?.first_chunk()?))
+            };
+            for header in elf.elf_section_table().iter() {
+                for slot in header.relr(Le, elf.data()).ok().flatten().into_iter().flatten() {
+                    slots.extend(word_at(slot).map(|to| (slot, to)));
+                }
+            }
+            slots
         };
         self.with_elf(read).unwrap_or_default()
     }
@@ -55,7 +71,7 @@ fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
     named.collect()
 }
 
-/// The slots, and the stubs. A stub begins where it jumps through its slot, and runs to the next.
+/// The slots, and the stubs. A stub begins with the instructions that lead up to its slot, and runs to the next.
 pub fn read(elf: &Elf, symbols: &Symbols) -> (HashMap<u64, String>, Vec<Symbol>) {
     let slots = slots(elf, symbols);
     let mut stubs: Vec<Symbol> = Vec::new();
@@ -64,11 +80,17 @@ pub fn read(elf: &Elf, symbols: &Symbols) -> (HashMap<u64, String>, Vec<Symbol>)
         let (start, code) = (section.address(), section.data().unwrap_or_default());
         let end = start.saturating_add(code.len() as u64);
         stubs.push(Symbol::new(name, start..end));
-        for jump in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
-            let is_stub = jump.mnemonic() == Mnemonic::Jmp && jump.is_ip_rel_memory_operand();
-            if let Some(target) = slots.get(&jump.ip_rel_memory_address()).filter(|_| is_stub) {
-                // Stubs are 8 or 16 bytes long, and at most 6 bytes come before the jump.
-                let begin = jump.ip() - jump.ip().wrapping_sub(start) % 8;
+        // A linker pads an entry after its last jump, or after the trap behind a retpoline.
+        let (mut begin, mut is_between) = (start, true);
+        for instruction in decode(code, start) {
+            if is_between && !is_padding(&instruction) {
+                (begin, is_between) = (instruction.ip(), false);
+            }
+            is_between |= ends_flow(&instruction);
+            let reads_slot = matches!(instruction.mnemonic(), Mnemonic::Jmp | Mnemonic::Mov)
+                && instruction.is_ip_rel_memory_operand();
+            let target = slots.get(&instruction.ip_rel_memory_address()).filter(|_| reads_slot);
+            if let Some(target) = target {
                 if let Some(previous) = stubs.last_mut() {
                     previous.addresses.end = begin;
                 }

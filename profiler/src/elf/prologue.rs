@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 
 use super::{Image, Symbol};
 use crate::profile::ElfAddr;
+use crate::x86::decode;
 
 /// Where the return address is, at some instruction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,9 +54,24 @@ impl Image {
 
     /// A function's first instructions, and which of them calls mcount.
     fn prologue(&self, function: Range<u64>) -> Option<(Vec<Instruction>, usize)> {
-        let code = self.instrumented.then(|| self.instructions(function))?;
-        let call = code.iter().position(|instruction| instruction.mnemonic() == Mnemonic::Call)?;
-        self.is_call_of_counter(&code[call]).then_some((code, call))
+        self.find_counter_call(self.instrumented.then(|| self.instructions(function))?)
+    }
+
+    /// These instructions up to the one after their first call, and the index of that call, if it is of mcount.
+    pub fn find_counter_call(
+        &self,
+        function: impl IntoIterator<Item = Instruction>,
+    ) -> Option<(Vec<Instruction>, usize)> {
+        let (mut rest, mut code) = (function.into_iter(), Vec::new());
+        loop {
+            let instruction = rest.next()?;
+            code.push(instruction);
+            if instruction.mnemonic() == Mnemonic::Call {
+                let index = code.len() - 1;
+                code.extend(rest.next());
+                return self.is_call_of_counter(&instruction).then_some((code, index));
+            }
+        }
     }
 
     pub fn calls_counter(&self, function: Range<u64>) -> bool {
@@ -72,7 +88,7 @@ impl Image {
             return None;
         }
         let bytes = self.read(start..end.min(start.saturating_add(MOST_BYTES)));
-        let code = Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
+        let code = Vec::from_iter(decode(&bytes, start));
         let loops_to = |it: &Instruction| {
             code.iter().any(|jump| !jump.is_call_near() && jump.near_branch_target() == it.ip())
         };

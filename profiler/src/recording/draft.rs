@@ -38,6 +38,9 @@ impl Draft {
         files: &Files,
     ) -> Draft {
         let images: Vec<_> = measurements.files().into_iter().map(|id| files.get(id)).collect();
+        if options.has_stubs() {
+            super::twice::keep_one_count(&mut measurements, files);
+        }
         super::timed::sum_up(&mut measurements, filter, &images);
         notes::sum_up(&mut measurements, options, &images);
         let has_all_calls = scope == Scope::Launched
@@ -49,7 +52,6 @@ impl Draft {
     pub fn finish(self, lines: &mut Lines) -> Profile {
         let mut profile =
             naming::into_profile(self.measurements, &self.images, &self.filter, lines);
-        super::timed::choose_aliased(&mut profile, &self.filter.timed, &self.images);
         let is_cut = profile.stacks.iter().chain(&profile.waits).any(|stack| stack.kind.truncated);
         let may_pause = |code: &Code| code.uses("moncontrol") || code.drives_profiler();
         if is_cut && self.has_all_calls && !self.images.iter().any(may_pause) {

@@ -10,7 +10,7 @@ use super::{ALLOW_PTRACE, Finding};
 use crate::count::inline::Route;
 use crate::elf::Linking;
 use crate::format::gmon::is_misread;
-use crate::instrument::stubs::{Plan, Wanted};
+use crate::instrument::stubs::{Plan, Verdict, Wanted};
 use crate::profile::{Choice, ElfAddr, printable};
 use crate::report::words::quantity;
 use crate::symbolize::demangle;
@@ -38,23 +38,23 @@ fn counting(program: &Program) -> Finding {
 /// What `--count-in` would count. All the functions that match `named` get their verdict.
 fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
     const EXAMPLES: usize = 3;
-    let plan = match Plan::of(code, Wanted::All).and_then(|(plan, counted)| counted.map(|()| plan))
-    {
+    let no_stubs =
+        |why| vec![(Limited, format!("It gets no stubs, so --count-in can't count it: {why}."))];
+    let plan = match Plan::of(code, Wanted::All) {
+        Err(why) => return no_stubs(format!("{why:#}")),
+        Ok(Plan { obstacle: Some(why), .. }) => return no_stubs(why),
         Ok(plan) if plan.verdicts.is_empty() => return Vec::new(),
         Ok(plan) => plan,
-        Err(why) => {
-            return vec![(
-                Limited,
-                format!("It gets no stubs, so --count-in can't count it: {why:#}."),
-            )];
-        }
     };
     let (choice, mut refused, mut counted) =
         (Choice::new(named), BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for &(start, refusal) in plan.verdicts.iter().filter(|it| it.1.is_some() || !named.is_empty()) {
+    for &Verdict { start, refusal } in &plan.verdicts {
+        if refusal.is_none() && named.is_empty() {
+            continue;
+        }
         let symbol = code.function_at(ElfAddr(start)).map(|it| it.name).unwrap_or_default();
         let name = demangle(&symbol);
-        let is_named = choice.has(&symbol, &name);
+        let is_named = choice.has_function(&symbol, &name);
         match refusal {
             Some(refusal) => {
                 refused.entry(refusal).or_default().push((!is_named, printable(&name)))

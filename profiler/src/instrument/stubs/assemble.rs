@@ -1,9 +1,18 @@
 //! Laying pieces out in a file of stubs, with the table of what each instruction stands for.
 
+use std::sync::LazyLock;
+
 use super::piece::{Origin, Piece, Target};
 use crate::instrument::abi::{GRANULE, Origins};
 use crate::instrument::agent::symbols;
-use crate::instrument::x86::BREAKPOINT;
+use crate::x86::{BREAKPOINT, Link, Memory, Writer};
+
+/// A large file has half a million of these, which differ only in their counter.
+static INCREMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut writer = Writer::<Target>::default();
+    writer.increment(Memory::Thread(0));
+    writer.bytes
+});
 
 #[derive(Default)]
 pub struct Assembly {
@@ -15,7 +24,7 @@ pub struct Assembly {
     pub copied_jumps: Vec<(u32, u32)>,
     /// Where each counter's offset from `%gs` is. It has the offset from this file's first counter.
     pub counters: Vec<u32>,
-    /// The same for the timers, which follow the counters. Each has the offset from the first timer.
+    /// The same for the timers. Each has the offset from the first timer.
     pub timers: Vec<u32>,
 }
 
@@ -52,19 +61,19 @@ impl Assembly {
 
     pub fn add(&mut self, piece: &Piece) {
         let start = self.code.len();
-        self.code.extend(&piece.bytes);
+        self.code.extend(&piece.code.bytes);
         piece.origins.iter().for_each(|&(at, origin)| self.describe(start + at, origin));
         self.timers.extend(piece.timers.iter().map(|at| (start + at) as u32));
-        for &(at, end, target) in &piece.distances {
+        for &Link { at, end, target } in &piece.code.links {
             let to = match target {
-                Target::Text(to) | Target::Site(to, _) => {
+                Target::Text(to) | Target::Site { to, .. } => {
                     self.distances.push((start + at) as u32);
                     to
                 }
                 Target::Stubs(to) => to,
                 Target::Local(to) => start as u64 + to,
             };
-            if let Target::Site(_, site) = target {
+            if let Target::Site { end: site, .. } = target {
                 self.copied_jumps.push(((start + at) as u32, site as u32));
             }
             let distance = to.wrapping_sub((start + end) as u64) as u32;
@@ -83,12 +92,11 @@ impl Assembly {
 
     /// Adds one to the next counter, and goes on with the body of the function that begins here.
     pub fn count(&mut self, function: u64, body: &Piece) {
-        const INCREMENT_AT_GS: [u8; 5] = [0x65, 0x48, 0xff, 0x04, 0x25];
         self.describe(self.code.len(), Origin::at(function).counting());
-        self.code.extend(INCREMENT_AT_GS);
-        let offset = 8 * self.counters.len() as u32;
-        self.counters.push(self.code.len() as u32);
-        self.code.extend(offset.to_le_bytes());
+        self.code.extend(&*INCREMENT);
+        let at = self.code.len() - 4;
+        self.code[at..].copy_from_slice(&(8 * self.counters.len() as u32).to_le_bytes());
+        self.counters.push(at as u32);
         // A sample shows the instruction after the one that took the time.
         let next = self.code.len();
         self.add(body);

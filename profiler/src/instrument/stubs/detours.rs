@@ -10,9 +10,10 @@ use std::ops::Range;
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 use rustc_hash::FxHashMap;
 
-use super::opening::{JUMP_BYTES, ends_flow, is_divertible, is_in_one_page, is_movable};
+use super::opening::{is_divertible, is_in_one_page};
 use super::survey::{Survey, Text, Way};
 use crate::profile::ElfAddr;
+use crate::x86::{JUMP_BYTES, ends_flow, is_movable, is_padding};
 
 pub const HOP_BYTES: u64 = 2;
 /// How many instructions a detour may have: as a rule, and to take in the short jumps that lead into it.
@@ -76,8 +77,8 @@ impl Listing {
             it.flow_control() == FlowControl::IndirectBranch
                 && !super::returns::may_be_unwound(text, it.ip())
         };
-        let lacks_table =
-            code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
+        let lacks_table = function.has_unread_table
+            || code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
         // The survey does not follow a table of addresses from a part back into its function.
         let others = targets.iter().filter_map(|it| survey.function_at(it.0));
         let has_table_in_part =
@@ -128,12 +129,10 @@ impl<'a> Detours<'a> {
         };
         let code =
             self.text.decoder(start..(start + 64).min(self.text.code.addresses.end)).into_iter();
-        let is_padding = |it: &Instruction| {
-            matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) && !is_reached(it.ip())
-        };
+        let is_unused = |filler: &Instruction| is_padding(filler) && !is_reached(filler.ip());
         // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
         let mut ends =
-            code.take_while(is_padding).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
+            code.take_while(is_unused).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
         if start.is_multiple_of(16) { start } else { ends.next().unwrap_or(start) }
     }
 
@@ -141,7 +140,7 @@ impl<'a> Detours<'a> {
     fn locate(&mut self, address: u64) -> Option<(usize, usize)> {
         let (text, survey) = (self.text, self.survey);
         let index =
-            survey.index_at(address).filter(|&it| !survey.may_hold_data(&survey.functions[it]))?;
+            survey.index_at(address).filter(|&index| survey.functions[index].may_be_patched())?;
         let listing =
             self.listings.entry(index).or_insert_with(|| Listing::of(text, survey, index));
         Some((index, listing.code.binary_search_by_key(&address, Instruction::ip).ok()?))

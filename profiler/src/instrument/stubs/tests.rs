@@ -1,5 +1,7 @@
 //! Plans for small files of assembly.
 
+use std::ops::Range;
+
 use super::opening::Refusal;
 use super::*;
 use crate::elf::Image;
@@ -12,13 +14,13 @@ fn library(functions: &[(&str, &str)]) -> Image {
         format!(".protected {name}\n.globl {name}\n.type {name}, @function\n{name}: .cfi_startproc\n{code}\n.cfi_endproc\n.size {name}, . - {name}\n")
     });
     folder.write("f.s", String::from_iter(text));
-    folder.run("gcc -shared -nostdlib f.s -o f.so");
+    folder.run("gcc -shared -nostdlib -Wl,-z,pack-relative-relocs f.s -o f.so");
     let file = constant_file("f", &std::fs::read(folder.path("f.so")).unwrap()).unwrap();
     Image::open(file, "/f.so".into()).unwrap()
 }
 
 fn plan(image: &Image) -> Plan {
-    Plan::of(image, Wanted::All).unwrap().0
+    Plan::of(image, Wanted::All).unwrap()
 }
 
 #[test]
@@ -38,12 +40,72 @@ fn each_kind_of_opening_gets_its_verdict() {
         ("push %rbx; call *%rax; pop %rbx; ret", Some(Refusal::Unmovable)),
         ("jrcxz 1f; mov $1, %eax; 1: ret", Some(Refusal::Unmovable)),
         ("adc $0, %rax; nop; ret", Some(Refusal::TakesFlags)),
+        ("inc %eax; jmp 1f; ud2; 1: adc $0, %rax; ret", Some(Refusal::TakesFlags)),
+        ("mov $1, %eax; add %rdi, %rsi; jmp *%rsi", Some(Refusal::UnreadTable)),
+        ("nop; 1: lea 1b(%rip), %rax; ret", Some(Refusal::Labelled)),
         ("mov f(%rip), %eax; ret", Some(Refusal::Read)),
         ("mov $1, %eax; ret; .byte 6", Some(Refusal::Garbled)),
         (".cfi_undefined %rip; mov $1, %eax; ret", Some(Refusal::NotCalled)),
     ] {
         let image = library(&[("f", code), ("next", "mov $2, %eax; ret")]);
-        assert_eq!(plan(&image).verdicts[0].1, verdict, "{code}");
+        assert_eq!(plan(&image).verdicts[0].refusal, verdict, "{code}");
+    }
+}
+
+/// glibc's handler of cancellation asks whether a thread is between two labels of `__syscall_cancel_arch`.
+#[test]
+fn a_function_is_left_alone_if_another_knows_an_address_inside_it() {
+    let cancellable = "mov (%rdi), %eax; test $8, %al; jne next; mov $0, %eax; syscall; 1: ret";
+    let by_slot = "cmp 2f(%rip), %rdi; .pushsection .data; .p2align 3; 2: .quad 1b; .popsection";
+    for comparison in ["lea 1b(%rip), %rax; cmp %rax, %rdi", by_slot] {
+        let handler = format!("{comparison}; setb %al; ret");
+        let plan = plan(&library(&[("f", cancellable), ("next", &handler)]));
+        let refusals = [0, 1].map(|at| plan.verdicts[at].refusal);
+        assert_eq!(refusals, [Some(Refusal::Inspected), None], "{comparison}");
+    }
+}
+
+/// A function that jumps by a table with these entries, of which `8f` is its last instruction.
+fn switch(check: &str, directive: &str, entries: &str, rest: &str) -> String {
+    let load = if directive == ".long" { "movslq (%rdx,%rdi,4)" } else { "mov (%rdx,%rdi,8)" };
+    format!(
+        "mov $1, %eax; {check}; lea 2f(%rip), %rdx; {load}, %rcx; add %rdx, %rcx; jmp *%rcx
+        7: inc %eax; inc %eax; inc %eax; 8: ret; 9:
+        .pushsection .rodata; 2: {entries}; {directive} 8b - 2b; {rest}; .popsection"
+    )
+}
+
+#[test]
+fn a_jump_table_is_read_to_its_end() {
+    for (directive, entries) in [
+        (".long", ".long 7b - 2b, 9b - 2b"),
+        (".quad", ".quad 7b - 2b"),
+        (".long", ".rept 5000; .long 7b - 2b; .endr"),
+        (".long", ".long 7b - 2b; inside: .long 7b - 2b"),
+    ] {
+        let takes = if entries.contains("inside") { "lea inside(%rip), %rax; ret" } else { "ret" };
+        let image = library(&[("caller", takes), ("f", &switch("", directive, entries, ""))]);
+        let Range { start, end } = image.symbols().named("f").unwrap().addresses;
+        let timed = timers::Timed { starts: vec![start], escapes: Vec::new() };
+        let plan = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
+        assert_ne!(plan.timers[0].reach, Reach::None, "{entries}");
+        let label = end as u32 - 1;
+        assert!(
+            plan.copied.iter().all(|code| !(code.start + 1..code.end).contains(&label)),
+            "{entries}"
+        );
+    }
+}
+
+#[test]
+fn data_after_a_jump_table_is_not_taken_for_more_of_it() {
+    for (check, taken) in
+        [("cmp $1, %edi; ja 8f", ""), ("and $1, %edi", ""), ("", "lea after(%rip), %rax")]
+    {
+        let code = switch(check, ".long", ".long 7b - 2b", "after: .long next + 1 - 2b");
+        let next = format!("mov $2, %eax; {taken}; ret");
+        let plan = plan(&library(&[("f", &code), ("next", &next)]));
+        assert_eq!(plan.verdicts[1].refusal, None, "{check}{taken}");
     }
 }
 
@@ -80,7 +142,7 @@ fn only_system_calls_that_may_make_a_task_are_births() {
         ("mov $202, %r8d; mov %r8d, %eax; syscall; ret", false),
         ("mov $0x050f, %eax; ret", false),
     ] {
-        let (plan, _) = Plan::of(&library(&[("f", code)]), Wanted::None).unwrap();
+        let plan = Plan::of(&library(&[("f", code)]), Wanted::None).unwrap();
         assert_eq!(plan.has_births, is_birth, "{code}");
     }
 }
@@ -99,7 +161,7 @@ fn timing(code: &str, after_call: &str) -> (Plan, [u64; 2]) {
     let image = library(&[("f", code), ("caller", &caller), ("next", "mov $2, %eax; ret")]);
     let starts = ["f", "caller"].map(|name| image.symbols().named(name).unwrap().addresses.start);
     let timed = timers::Timed { starts: starts[..1].into(), escapes: Vec::new() };
-    (Plan::timing(&image, Wanted::WithMcount, &timed).unwrap().0, starts)
+    (Plan::timing(&image, Wanted::WithMcount, &timed).unwrap(), starts)
 }
 
 #[test]
@@ -112,7 +174,7 @@ fn a_timer_reaches_all_calls_only_if_every_return_has_a_stub() {
         ("jmp *%rax", Reach::Some),
         ("jmp elsewhere@plt", Reach::Some),
         ("call next; ret", Reach::Some),
-        ("call next; js 1f; call next; inc %eax; inc %ecx; 1: ret", Reach::Some),
+        ("test %edi, %edi; call next; js 1f; call next; inc %eax; inc %ecx; 1: ret", Reach::Some),
     ] {
         let (plan, _) = timing(&format!("mov $1, %eax; mov $1, %ecx; {rest}"), "pop %rbx; ret");
         assert_eq!(plan.timers[0].reach, reach, "{rest}");
@@ -169,7 +231,7 @@ fn no_detour_covers_a_landing_pad_behind_a_nop() {
         let image = library(&[("f", timed), (name, &format!("{lead}; {rest}"))]);
         let [f, g] = ["f", name].map(|it| image.symbols().named(it).unwrap().addresses.start);
         let timed = timers::Timed { starts: vec![f], escapes: Vec::new() };
-        let (plan, _) = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
+        let plan = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
         let pad = (g + pad) as u32;
         assert!(plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&pad)), "{name}");
     }
