@@ -66,7 +66,9 @@ pub struct Welcome {
     /// Nonzero if that pid means nothing to the recorder.
     pub foreign: u16,
     /// Nonzero if glibc is to get each call too.
-    pub relays: u16,
+    pub relays: u8,
+    /// Nonzero if two of its threads may have one control block.
+    pub shares_tls: u8,
 }
 
 /// Unused, zeroed memory of such a process. Only the process writes to it. Every release has its
@@ -270,6 +272,7 @@ pub const SECCOMP: u32 = 317;
 /// Those that matter to a thread with a CPU-time timer.
 pub const RT_SIGACTION: u32 = 13;
 pub const RT_SIGPROCMASK: u32 = 14;
+pub const MADVISE: u32 = 28;
 pub const EXIT: u32 = 60;
 pub const PTRACE: u32 = 101;
 pub const SIGALTSTACK: u32 = 131;

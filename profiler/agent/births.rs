@@ -75,7 +75,7 @@ pub fn are_watched() -> bool {
     PAGES.load(Relaxed) != 0 || sampling::is_on()
 }
 
-/// Acts on a system call that takes `%gs` from the stubs, makes code writable, or makes two threads that look
+/// Acts on a system call that takes `%gs` from the stubs, may change code, or makes two threads that look
 /// like one. `arguments` are its first three.
 pub fn heed(number: u32, [first, second, third]: [usize; 3]) {
     const PROT_WRITE: usize = 2;
@@ -88,7 +88,10 @@ pub fn heed(number: u32, [first, second, third]: [usize; 3]) {
             stubs::undo(|_| true);
         }
         abi::MPROTECT if third & PROT_WRITE != 0 => {
-            stubs::before_writing(first as u64, second as u64)
+            stubs::before_change(first as u64, second as u64)
+        }
+        abi::MADVISE if sys::MADV_DONTNEED.contains(&(third as u32 as usize)) => {
+            stubs::before_change(first as u64, second as u64)
         }
         abi::CLONE if first & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM => {
             rows::share_tls()

@@ -142,6 +142,9 @@ pub extern "C" fn arrive(params: &TrampolineParams) -> i32 {
     arcprof_originals.inner_mcount.store(params.inner_mcount, Relaxed);
     mappings::begin_first_version(sys::monotonic_microseconds(None));
     identity::open(welcome.foreign != 0, welcome.pid);
+    if welcome.shares_tls != 0 {
+        rows::share_tls();
+    }
     rows::open();
     let entry =
         if welcome.relays == 0 { &raw const arcprof_attached } else { &raw const arcprof_relay };

@@ -103,12 +103,10 @@ pub fn install(reply: &mut Reply) -> Option<()> {
 /// Has the kernel bring back those pages of the code that are still the file's. A program may have put a copy
 /// in their place, as for huge pages, and that would come back as zeros.
 fn drop_changes(file: &StubFile) {
-    const MADV_DONTNEED: usize = 4;
-    const MADV_DONTNEED_LOCKED: usize = 24;
     let text = file.text_start..file.text_start + u64::from(file.text_bytes);
     let drop = |start: u64, end: u64| {
         let (start, end) = (start.max(text.start) as usize, end.min(text.end) as usize);
-        for advice in [MADV_DONTNEED, MADV_DONTNEED_LOCKED] {
+        for advice in sys::MADV_DONTNEED {
             // SAFETY: only we have changed those pages, and the kernel brings each back whole.
             if start >= end || unsafe { sys::call(sys::MADVISE, [start, end - start, advice]) } == 0
             {
@@ -146,9 +144,9 @@ pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
     }
 }
 
-/// The program makes this memory writable. It may mean to patch its own functions.
+/// The program discards this memory, or makes it writable and may mean to patch its own functions.
 #[inline(never)]
-pub fn before_writing(start: u64, length: u64) {
+pub fn before_change(start: u64, length: u64) {
     undo(|file| {
         start < file.text_start + u64::from(file.text_bytes)
             && file.text_start < start.wrapping_add(length)

@@ -14,7 +14,7 @@ pub const BRK: usize = 12;
 pub const MREMAP: usize = 25;
 pub const RT_SIGRETURN: usize = 15;
 const MINCORE: usize = 27;
-pub const MADVISE: usize = 28;
+pub const MADVISE: usize = crate::abi::MADVISE as usize;
 pub const SHMAT: usize = 30;
 pub const SOCKET: usize = 41;
 pub const CONNECT: usize = 42;
@@ -53,6 +53,8 @@ pub const EIDRM: isize = 43;
 pub const AT_FDCWD: usize = -100_isize as usize;
 pub const O_CLOEXEC: usize = 0o2000000;
 pub const PROT_READ_WRITE: usize = 3;
+/// Either drops the changes to private pages. The second is for locked ones too.
+pub const MADV_DONTNEED: [usize; 2] = [4, 24];
 pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
 

@@ -23,6 +23,7 @@ pub static WATCHED: [u32; NUMBERS / 32] = {
         abi::EXIT,
         abi::FORK,
         abi::IO_URING_ENTER,
+        abi::MADVISE,
         abi::MPROTECT,
         abi::PRCTL,
         abi::PTRACE,

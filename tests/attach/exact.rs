@@ -49,6 +49,19 @@ fn the_way_into_the_agent_is_charged_to_counting() {
 }
 
 #[test]
+fn threads_of_a_running_process_that_share_their_storage_lose_no_call() {
+    let folder = folder();
+    for flags in ["", "-static"] {
+        let mut target = Talk::start(folder.build("raw_clone", flags), "./raw_clone wait");
+        assert_eq!(target.hear(), "ok");
+        let mut recorder = attach(&folder, "arcprof record --engine inline", target.pid());
+        target.say("\n");
+        assert_eq!((target.finish(), recorder.finish()), (Some(0), Some(0)));
+        folder.report("run.arcprof").expect_calls(&[("step", 4_000_000)]);
+    }
+}
+
+#[test]
 fn calls_go_straight_to_the_agent_until_the_recording_ends() {
     let folder = with_puppet("");
     let mut puppet = Puppet::start(&folder, "./puppet");

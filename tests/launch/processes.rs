@@ -111,6 +111,20 @@ fn a_clone_without_its_own_thread_storage_is_counted() {
 }
 
 #[test]
+fn an_auditor_with_a_glibc_of_its_own_changes_no_count() {
+    let folder = folder();
+    folder.write(
+        "audit.c",
+        "int getpid(void);\nint la_version(int version) { return getpid() ? version : 0; }",
+    );
+    folder.build("fork_workers", "").run("gcc -shared -fPIC audit.c -o audit.so");
+    for options in ["", "--patch-code", "--sampler timer"] {
+        let report = folder.record(&format!("{options} env LD_AUDIT=./audit.so ./fork_workers"));
+        report.expect_calls(&[("prepare", 10), ("crunch", 30)]).expect_seconds(&[("crunch", 0.3)]);
+    }
+}
+
+#[test]
 fn a_program_in_a_new_pid_namespace_is_counted() {
     needs_root();
     let folder = folder();

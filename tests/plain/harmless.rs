@@ -35,6 +35,25 @@ fn a_handler_sees_the_programs_own_address_for_a_fault_in_a_stub() {
 }
 
 #[test]
+fn a_program_that_discards_its_code_is_said_to_have_missing_calls() {
+    let folder = folder();
+    folder.write(
+        "discard.c",
+        r#"#include <sys/mman.h>
+        __attribute__((noipa)) int step(int value) { return value * 1000 + 1; }
+        int main(void) {
+          step(1);
+          madvise((void *)((long)step & -4096), 4096, MADV_DONTNEED);
+          return step(2) != 2001; }"#,
+    );
+    for flags in ["", "-static"] {
+        folder.run(&format!("gcc -O2 {flags} discard.c -o discard"));
+        let report = folder.record("--count-in discard ./discard");
+        assert_eq!(report.json["calls_exact"], false, "{flags}");
+    }
+}
+
+#[test]
 fn a_new_arc_is_counted_on_a_stack_that_has_no_room_to_spare() {
     let report = with_plain("tiny_stack", "").record("--count-all ./tiny_stack");
     assert_eq!(report.expect_calls(&[("first", 1), ("second", 1)]).out, "0 bytes changed\n");

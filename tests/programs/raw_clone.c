@@ -1,7 +1,9 @@
-/* Truth: two tasks that share memory and thread-local storage call step 2,000,000 times each. */
+/* Truth: two tasks that share memory and thread-local storage call step 2,000,000 times each.
+ * With an argument, it first says "ok" and waits for a line. */
 #define _GNU_SOURCE
 #include "known.h"
 #include <sched.h>
+#include <stdio.h>
 #include <sys/wait.h>
 static char stack[1 << 16] __attribute__((aligned(16)));
 KEEP void step(void) { BARRIER(); }
@@ -9,7 +11,8 @@ KEEP int work(void *unused) {
   for (int i = 0; i < 2000000; i++) step();
   return 0;
 }
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1 && puts("ok") && !fflush(stdout)) getchar();
   int child = clone(work, stack + sizeof stack, CLONE_VM | SIGCHLD, 0);
   work(0);
   return waitpid(child, 0, 0) != child;

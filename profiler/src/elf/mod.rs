@@ -50,7 +50,7 @@ pub const STUBS: &str = "[stubs]";
 pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 /// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 14] = [
+const RUNTIME: [&str; 15] = [
     "__mcount_internal",
     "__monstartup",
     "_mcleanup",
@@ -59,6 +59,7 @@ const RUNTIME: [&str; 14] = [
     "_exit",
     "vfork",
     "clone",
+    "madvise",
     "mprotect",
     "syscall",
     "_dl_debug_state",
@@ -68,7 +69,8 @@ const RUNTIME: [&str; 14] = [
 ];
 
 /// What else of glibc's it matters that a file refers to.
-const IMPORTS: [&str; 11] = [
+const IMPORTS: [&str; 12] = [
+    "clone",
     "dlsym",
     "prctl",
     "syscall",
@@ -162,6 +164,7 @@ pub struct Image {
     start_up: OnceLock<Option<Range<u64>>>,
     own_calls: OnceLock<Vec<u32>>,
     may_confine: OnceLock<bool>,
+    may_share_tls: OnceLock<bool>,
     system_calls: OnceLock<Vec<SystemCall>>,
 }
 

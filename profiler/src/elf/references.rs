@@ -8,7 +8,7 @@ use crate::x86::decode;
 
 /// The start files of `-pg` refer to each of these once.
 const OF_PROFILER: [&str; 2] = ["__monstartup", "_mcleanup"];
-const OTHERS: [&str; 4] = ["moncontrol", "mprotect", "_dl_find_object", "dl_iterate_phdr"];
+const OTHERS: [&str; 5] = ["clone", "moncontrol", "mprotect", "_dl_find_object", "dl_iterate_phdr"];
 const PIECE_BYTES: u64 = 1 << 20;
 /// A made-up file could have one at every byte.
 const MOST_CANDIDATES: usize = 1000;

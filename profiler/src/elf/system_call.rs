@@ -216,41 +216,49 @@ impl Image {
         numbers.contains(&(number as u32))
     }
 
-    /// Whether it calls this function of glibc's with a constant first argument.
-    fn calls_with(&self, name: &str, argument: u32) -> bool {
-        const LOAD_EDI: u8 = 0xbf;
+    /// Whether it calls this function of glibc's after a load of a constant that `is_wanted`, whose bytes begin so.
+    fn calls_with(&self, name: &str, load: &[u8], is_wanted: impl Fn(u32) -> bool) -> bool {
         let is_to_it = |branch: &Instruction| {
             let callee = self.function_at(ElfAddr(branch.near_branch_target()));
             callee.is_some_and(|callee| {
                 callee.name.trim_start_matches('_').trim_end_matches("@plt") == name
             }) || self.symbols().slots_of(name).any(|slot| slot.0 == branch.ip_rel_memory_address())
         };
+        let is_branch =
+            |next: &&Instruction| matches!(next.mnemonic(), Mnemonic::Call | Mnemonic::Jmp);
         let mut is_found = false;
+        let check = |address, function: &Decoded| {
+            let Ok(index) = function.code.binary_search_by_key(&address, Instruction::ip) else {
+                return;
+            };
+            is_found |= is_wanted(function.code[index].immediate32())
+                && function.code[index..].iter().find(is_branch).is_some_and(is_to_it);
+        };
         if self.linking == Linking::Static || self.imports(name) {
-            let load = [&[LOAD_EDI][..], &argument.to_le_bytes()].concat();
-            self.search(
-                &load,
-                |_| true,
-                |address, function| {
-                    let rest =
-                        &function.code[function.index_at(address).unwrap_or(function.code.len())..];
-                    let mut branches = rest
-                        .iter()
-                        .filter(|next| matches!(next.mnemonic(), Mnemonic::Call | Mnemonic::Jmp));
-                    is_found |= branches.next().is_some_and(is_to_it);
-                },
-            );
+            self.search(load, |_| true, check);
         }
         is_found
     }
 
     /// Whether it has code that adds a seccomp filter.
     pub fn may_confine(&self) -> bool {
+        let calls_with_first = |name, argument: u32| {
+            self.calls_with(name, &[&[LOAD_EDI][..], &argument.to_le_bytes()].concat(), |_| true)
+        };
         *self.may_confine.get_or_init(|| {
             self.makes_own_call(libc::SYS_seccomp)
-                || self.calls_with("syscall", libc::SYS_seccomp as u32)
-                || self.calls_with("prctl", libc::PR_SET_SECCOMP as u32)
+                || calls_with_first("syscall", libc::SYS_seccomp as u32)
+                || calls_with_first("prctl", libc::PR_SET_SECCOMP as u32)
         })
+    }
+
+    /// Whether it has code that makes a thread with no thread-local storage of its own.
+    pub fn may_share_tls(&self) -> bool {
+        const OF_MEMORY: i32 = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_SETTLS;
+        let shares = |flags| flags as i32 & OF_MEMORY == libc::CLONE_VM;
+        *self
+            .may_share_tls
+            .get_or_init(|| self.uses("clone") && self.calls_with("clone", &[LOAD_EDX], shares))
     }
 
     /// Whether it has a `wrgsbase`.

@@ -17,7 +17,7 @@ const ALWAYS: [u32; 7] =
 const FOR_TIMERS: [u32; 4] = [abi::RT_SIGACTION, abi::SIGALTSTACK, abi::EXIT, abi::PTRACE];
 
 /// glibc's functions that have such calls, and whose names in a static program don't begin with `__`.
-const PLAIN_NAMES: [&str; 16] = [
+const PLAIN_NAMES: [&str; 17] = [
     "_Fork",
     "clone",
     "clone3",
@@ -27,6 +27,7 @@ const PLAIN_NAMES: [&str; 16] = [
     "fexecve",
     "fork",
     "generic_start_main",
+    "madvise",
     "mprotect",
     "prctl",
     "ptrace",
@@ -54,6 +55,7 @@ impl Site<'_> {
     pub fn is_needed_for(&self, duties: Duties) -> bool {
         match self.number {
             Some(abi::RT_SIGACTION) => duties.has_timers || duties.has_stubs,
+            Some(abi::MADVISE) => duties.has_stubs,
             Some(number) if FOR_TIMERS.contains(&number) => duties.has_timers,
             Some(_) | None => true,
         }
@@ -65,6 +67,7 @@ fn is_wanted(file: &Image, call: &SystemCall) -> bool {
     let has_number = match call.number {
         // That is replaced whole, if at all.
         _ if is_in("_exit") => false,
+        Some(abi::MADVISE) => is_in("madvise"),
         Some(number) => ALWAYS.contains(&number) || FOR_TIMERS.contains(&number),
         None => is_in("syscall"),
     };

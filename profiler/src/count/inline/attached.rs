@@ -294,11 +294,19 @@ impl AttachedAgents {
             (sys::random::<[u64; 2]>()?, sizes(process, &status, user)?);
         let (foreign, relays) =
             (process.is_foreign().into(), process.space.drives_profiler().into());
+        let shares_tls = process.files().any(|code| code.may_share_tls()).into();
         let create = || {
             let arena = |segment_bytes: u64| {
                 let (view_bytes, pid) = (view_bytes.min(segment_bytes), status.inner_pid());
-                let welcome =
-                    Welcome { secret: secret[0], segment_bytes, view_bytes, pid, foreign, relays };
+                let welcome = Welcome {
+                    secret: secret[0],
+                    segment_bytes,
+                    view_bytes,
+                    pid,
+                    foreign,
+                    relays,
+                    shares_tls,
+                };
                 Segment::create(segment_bytes as usize, user, 0o600, bytemuck::bytes_of(&welcome))
             };
             let arena = arena(capacity).or_else(|_| arena(SMALL_SEGMENT.min(capacity)))?;
