@@ -10,6 +10,8 @@ use super::{Image, Linking};
 use crate::profile::ElfAddr;
 use crate::x86::{JUMP_BYTES, SYSCALL, decode, relocate};
 
+const LOAD_EDX: u8 = 0xba;
+const LOAD_EDI: u8 = 0xbf;
 /// A function that is longer than this before an instruction is taken to be data.
 const MOST_BYTES: u64 = 1 << 20;
 /// Each with how far before its call the number is looked for. A small one is all over any code.
