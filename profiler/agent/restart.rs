@@ -3,23 +3,27 @@
 //! That signal never wakes a thread. But if a tick has met the thread in a call, and something else wakes it, the
 //! kernel delivers our signal first, and goes by our handler when it decides whether the call is to fail.
 
-use crate::abi;
 use crate::signal_frame::Registers;
 use crate::{stack_copy, sys};
 
 const SYSCALL_BYTES: usize = 2;
 const FUTEX: u32 = 202;
 
-/// For a handler without `SA_RESTART`: makes the call fail that the kernel was about to restart for ours, unless it is
-/// one that always restarts.
+/// For a handler without `SA_RESTART`: makes the call fail that the kernel was about to restart for ours, if it is one
+/// that can wait without end. Any other is made again, as if the signal had come just before it.
 pub fn interrupt(registers: &mut Registers) {
+    /// Those that open, read, write, splice, control or lock a file, use a socket or a message queue, or wait for a
+    /// child, for entropy or for several futexes.
+    const WAITS: [u16; 36] = [
+        0, 1, 2, 16, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 61, 72, 73, 85, 242, 243, 247,
+        257, 275, 276, 278, 288, 295, 296, 299, 307, 318, 327, 328, 437, 449,
+    ];
     const WAITS_FOR_PRIORITY_LOCK: [usize; 3] = [6, 11, 13];
-    let always_restarts = match registers.rax as u32 {
-        abi::CLONE | abi::CLONE3 | abi::FORK | abi::VFORK | abi::EXECVE | abi::EXECVEAT => true,
-        FUTEX => WAITS_FOR_PRIORITY_LOCK.contains(&(registers.rsi & 0x7f)),
-        _ => false,
+    let can_fail = match registers.rax as u32 {
+        FUTEX => !WAITS_FOR_PRIORITY_LOCK.contains(&(registers.rsi & 0x7f)),
+        number => WAITS.iter().any(|&wait| u32::from(wait) == number),
     };
-    if registers.follow_system_call(registers.rip + SYSCALL_BYTES) && !always_restarts {
+    if can_fail && registers.follow_system_call(registers.rip + SYSCALL_BYTES) {
         (registers.rip, registers.rax) = (registers.rip + SYSCALL_BYTES, -sys::EINTR as usize);
     }
 }

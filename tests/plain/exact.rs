@@ -149,6 +149,22 @@ fn the_callers_of_malloc_are_known_also_beside_a_pg_program_and_without_root() {
 }
 
 #[test]
+fn a_function_is_not_taken_for_a_template_because_of_its_neighbour() {
+    let folder = folder();
+    // lld puts `_init` straight after the last function.
+    folder.run("clang-19 -O2 -pthread -fuse-ld=lld src/calls.c -o calls");
+    folder.record("--count-in calls ./calls 9").expect_calls(&[("main", 1)]);
+    folder.write(
+        "place.c",
+        "__attribute__((noipa)) int before(int value) { return value * 1000 + 7; }
+        __attribute__((noipa)) long place(void) { return (char *)place - (char *)before; }
+        int main(void) { return !before(1) || !place(); }",
+    );
+    folder.run("gcc -O2 -fno-toplevel-reorder place.c -o place");
+    folder.record("--count-in place ./place").expect_calls(&[("before", 1)]);
+}
+
+#[test]
 fn awkward_openings_are_counted_rightly_or_not_at_all() {
     let folder = with_plain("awkward", "");
     let report = folder.record("--count-all ./awkward");

@@ -50,7 +50,7 @@ pub const STUBS: &str = "[stubs]";
 pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
 
 /// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 15] = [
+const RUNTIME: [&str; 16] = [
     "__mcount_internal",
     "__monstartup",
     "_mcleanup",
@@ -66,6 +66,8 @@ const RUNTIME: [&str; 15] = [
     "_dl_find_object",
     "dl_iterate_phdr",
     "_r_debug",
+    // Before glibc 2.34, this makes libpthread known, which has system calls of its own.
+    "__pthread_initialize_minimal",
 ];
 
 /// What else of glibc's it matters that a file refers to.

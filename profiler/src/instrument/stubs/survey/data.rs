@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use object::elf::DT_FINI;
+use object::elf::{DT_FINI, DT_INIT};
 
 use super::reader::{Candidate, Findings, Outline};
 use super::{Function, Survey, Way};
@@ -103,8 +103,10 @@ fn add_words(outline: &Outline, data: &[u8], survey: &Survey, found: &mut Findin
     const STRIDE: usize = 3;
     let mut pointers = Vec::new();
     let words = data.as_chunks().0;
-    // The dynamic section has the address of `_fini`, which begins where the last function ends.
-    let is_of_fini = |index: usize| index > 0 && i64::from_le_bytes(words[index - 1]) == DT_FINI;
+    // The dynamic section has the addresses of `_init` and `_fini`, either of which may begin where a function ends.
+    let is_of_loader = |index: usize| {
+        index > 0 && matches!(i64::from_le_bytes(words[index - 1]), DT_INIT | DT_FINI)
+    };
     for (index, &word) in words.iter().enumerate() {
         let to = u64::from_le_bytes(word);
         if !outline.is_code(to) {
@@ -112,7 +114,7 @@ fn add_words(outline: &Outline, data: &[u8], survey: &Survey, found: &mut Findin
         }
         match survey.function_at(to) {
             Some(function) => pointers.push(Pointer { index, to, function }),
-            None if is_of_fini(index) => {}
+            None if is_of_loader(index) => {}
             None => found.labels.extend(survey.function_at(to.wrapping_sub(1)).map(|_| to)),
         }
     }

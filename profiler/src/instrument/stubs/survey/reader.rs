@@ -266,6 +266,8 @@ impl<'a> Reader<'a> {
             let second = address.or_else(|| outline.code_operand(instruction));
             if let (Mnemonic::Sub, Some(start), Some(&end)) = (mnemonic, second, held.get(&first))
                 && end.wrapping_sub(start) <= LONGEST_TEMPLATE
+                // A function that subtracts from its own address is finding its place.
+                && end != code[0].ip()
             {
                 inspected.push(start..end);
             }
