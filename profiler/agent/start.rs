@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::abi::{self, EntrySlot, Originals, Reply, StubLayout, TrampolineParams};
+use crate::process::PROCESS;
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
 use crate::{
@@ -143,6 +144,8 @@ pub extern "C" fn arrive(params: &TrampolineParams) -> i32 {
     mappings::begin_first_version(sys::monotonic_microseconds(None));
     identity::open(welcome.foreign != 0, welcome.pid);
     if welcome.shares_tls != 0 {
+        // Otherwise all its calls would go to a child that shares its memory, if that made the first.
+        let _ = PROCESS.pid.compare_exchange(0, welcome.pid, Relaxed, Relaxed);
         rows::share_tls();
     }
     rows::open();
