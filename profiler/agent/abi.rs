@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 pub const PAGE: usize = 4096;
+pub const MOST_ARENA_BYTES: u64 = 64 << 30;
 
 /// The agent's `.config` section, filled in once for each recording.
 #[repr(C)]
@@ -59,7 +60,7 @@ pub struct Recording {
 pub struct Welcome {
     pub secret: u64,
     pub segment_bytes: u64,
-    /// How much of it stays mapped at first: a power of two.
+    /// How much of it stays mapped at first.
     pub view_bytes: u64,
     /// The pid of the process that the recorder attached to, in that process's own namespace.
     pub pid: u32,
@@ -169,7 +170,7 @@ pub struct Reply {
     /// The number of the recorder's copy of the process's mappings. Tables are stamped with it.
     pub snapshot: u32,
     pub arena_bytes: u64,
-    /// How much of the arena to map at first: a power of two.
+    /// How much of the arena to map at first.
     pub view_bytes: u64,
     /// The address of the loader's `r_debug`, or 0.
     pub r_debug: u64,

@@ -4,20 +4,44 @@
 //! address space, or `mlockall`, sees little of it.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::abi::{self, Cell, Entry, FIRST_TABLE, Header, PAGE, Recording, Table, Welcome};
 use crate::sys::{self, Fd};
 
-/// The longest mapping of the arena: its address, with the log2 of its length in the low bits.
-/// Shorter ones stay mapped, since threads hold tables in them.
-static VIEW: AtomicUsize = AtomicUsize::new(0);
+/// The arena is mapped in stretches of this length.
+const STRETCH: usize = 32 << 20;
+/// A stretch's view reaches so far into the next, for the table that lies across the boundary.
+const OVERLAP: usize = 4 << 20;
+
+/// The longest [`View`] of each stretch. Shorter ones stay mapped, since threads hold tables in them.
+static VIEWS: [AtomicU64; abi::MOST_ARENA_BYTES as usize / STRETCH] =
+    [const { AtomicU64::new(0) }; _];
 static CAPACITY: AtomicU64 = AtomicU64::new(0);
 
-pub fn open(file: &Fd, capacity: u64, length: usize) -> Result<(), isize> {
-    let base = sys::share(file, length)?;
+/// A mapping that begins where a stretch does.
+struct View {
+    base: usize,
+    bytes: usize,
+}
+
+impl View {
+    const LENGTH_BITS: u32 = 28;
+
+    fn of(word: u64) -> View {
+        let (page, pages) = (word >> View::LENGTH_BITS, word % (1 << View::LENGTH_BITS));
+        View { base: page as usize * PAGE, bytes: pages as usize * PAGE }
+    }
+
+    fn word(&self) -> u64 {
+        (((self.base / PAGE) << View::LENGTH_BITS) | (self.bytes / PAGE)) as u64
+    }
+}
+
+pub fn open(file: &Fd, capacity: u64, bytes: usize) -> Result<(), isize> {
+    let base = sys::share(file, bytes)?;
     CAPACITY.store(capacity, Relaxed);
-    VIEW.store(base | length.trailing_zeros() as usize, Release);
+    VIEWS[0].store(View { base, bytes }.word(), Release);
     Ok(())
 }
 
@@ -26,7 +50,7 @@ pub fn open_segment(recording: &Recording) -> Result<Welcome, isize> {
     #[repr(align(4096))]
     struct Page(#[allow(dead_code, reason = "it is never touched")] AtomicU64);
     static UNTOUCHED: Page = Page(AtomicU64::new(0));
-    let before = VIEW.load(Acquire);
+    let before = VIEWS[0].load(Acquire);
     if let Some(header) = header().filter(|it| it.welcome.secret == recording.secret) {
         return Ok(header.welcome);
     }
@@ -46,8 +70,8 @@ pub fn open_segment(recording: &Recording) -> Result<Welcome, isize> {
         sys::call(sys::MUNMAP, [base + length, welcome.segment_bytes as usize - length]);
         sys::call(sys::MADVISE, [base, length, sys::MADV_DONTDUMP]);
         CAPACITY.store(welcome.segment_bytes, Relaxed);
-        let view = base | length.trailing_zeros() as usize;
-        if VIEW.compare_exchange(before, view, AcqRel, Acquire).is_err() {
+        let view = View { base, bytes: length }.word();
+        if VIEWS[0].compare_exchange(before, view, AcqRel, Acquire).is_err() {
             sys::call(sys::MUNMAP, [base, length]);
         }
         Ok(welcome)
@@ -56,34 +80,58 @@ pub fn open_segment(recording: &Recording) -> Result<Welcome, isize> {
 
 /// `None` if the agent found no recorder.
 pub fn header() -> Option<&'static Header> {
-    let base = VIEW.load(Acquire) & !(PAGE - 1);
-    // SAFETY: a view begins with the header, and is never unmapped.
+    let base = View::of(VIEWS[0].load(Acquire)).base;
+    // SAFETY: that view begins with the header, and is never unmapped.
     unsafe { (base as *const Header).as_ref() }
 }
 
-/// The address of a view that is at least `length` bytes long.
-fn view(length: usize) -> Option<usize> {
+/// The address of a view of this stretch that has at least so many bytes. If the stretch has no view yet,
+/// `known` is an address at which its first page is mapped.
+fn view(stretch: usize, bytes: usize, known: usize) -> Option<usize> {
     const MREMAP_MAYMOVE: usize = 1;
-    let current = VIEW.load(Acquire);
-    let base = current & !(PAGE - 1);
-    if length as u64 > CAPACITY.load(Relaxed) {
-        return None;
-    }
-    if length <= 1 << (current % 64) {
-        return Some(base);
-    }
-    let length = length.next_power_of_two();
+    const MOST_PAUSES: usize = 50;
+    static IS_BEING_MAPPED: AtomicBool = AtomicBool::new(false);
+    let home = VIEWS.get(stretch)?;
+    let mut pauses = 0;
+    // A crowd of new threads must not each map one. But the thread that is at it may have been interrupted by
+    // this one's signal, or left behind by a fork.
+    let current = loop {
+        let current = View::of(home.load(Acquire));
+        if bytes <= current.bytes {
+            return Some(current.base);
+        } else if !IS_BEING_MAPPED.swap(true, AcqRel) || pauses == MOST_PAUSES {
+            break current;
+        }
+        pauses += 1;
+        sys::sleep_a_millisecond();
+    };
+    let is_small = stretch == 0 && bytes <= STRETCH / 4;
+    let bytes = if is_small { bytes.next_power_of_two() } else { bytes.max(STRETCH + OVERLAP) };
+    let start = if current.bytes == 0 { known } else { current.base };
     // SAFETY: with an old length of 0, mremap adds a mapping and leaves the old one.
-    let base = unsafe { sys::persist(sys::MREMAP, [base, 0, length, MREMAP_MAYMOVE]) }?;
-    VIEW.store(base | length.trailing_zeros() as usize, Release);
-    Some(base)
+    let base = unsafe { sys::persist(sys::MREMAP, [start, 0, bytes, MREMAP_MAYMOVE]) };
+    if let Some(base) = base {
+        home.store(View { base, bytes }.word(), Release);
+    }
+    IS_BEING_MAPPED.store(false, Release);
+    base
 }
 
 pub fn table_at(header: &Header, offset: usize, pages: u32) -> Option<&'static Table> {
-    let (limit, end) = (header.limit.load(Relaxed), offset.checked_add(pages as usize * PAGE)?);
-    let base = view(Some(end).filter(|&end| limit == 0 || end as u64 <= limit)?)?;
+    let (limit, bytes) = (header.limit.load(Relaxed), pages as usize * PAGE);
+    let end = offset.checked_add(bytes)? as u64;
+    if end > CAPACITY.load(Relaxed) || limit != 0 && end > limit {
+        return None;
+    }
+    // The file's descriptor is closed, so each stretch is reached by the overlap of the one before.
+    let (last, within) = (offset / STRETCH, offset % STRETCH);
+    let mapped = VIEWS.get(..=last)?.iter().rposition(|view| view.load(Relaxed) != 0)?;
+    let mut known = 0;
+    for stretch in mapped..last {
+        known = view(stretch, STRETCH + PAGE, known)? + STRETCH;
+    }
     // SAFETY: the view covers these pages, and any bytes are a valid table.
-    Some(unsafe { &*((base + offset) as *const Table) })
+    Some(unsafe { &*((view(last, within + bytes, known)? + within) as *const Table) })
 }
 
 /// Reuses what an ended process has left, so that a server which forks does not use up the arena.

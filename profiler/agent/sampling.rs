@@ -251,16 +251,13 @@ pub fn expose(obstacle: Option<Obstacle>) {
 
 /// After [`stop`], gives the other threads time to return from a signal that they have had already.
 pub fn wait_for_handlers() {
-    const PAUSE_NS: usize = 1_000_000;
     const MOST_PAUSES: usize = 100;
     if !has_timers() || threads::all().nth(1).is_none() {
         return;
     }
     for _ in 0..MOST_PAUSES {
         let was_quiet = threads::all().all(|(_, thread)| thread.cell.load(SeqCst) == 0);
-        let mut left = [0, PAUSE_NS];
-        // SAFETY: that is a `timespec`, in which the kernel keeps the time that is left.
-        unsafe { sys::persist(sys::PPOLL, [0, 0, &raw mut left as usize]) };
+        sys::sleep_a_millisecond();
         if was_quiet {
             return;
         }

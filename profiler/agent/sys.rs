@@ -253,3 +253,9 @@ pub fn monotonic_microseconds(vdso: Option<ClockGettime>) -> u64 {
     unsafe { clock_gettime(CLOCK_MONOTONIC, &raw mut time) };
     time[0] * 1_000_000 + time[1] / 1000
 }
+
+pub fn sleep_a_millisecond() {
+    let mut left = [0, 1_000_000_usize];
+    // SAFETY: that is a `timespec`, in which the kernel keeps the time that is left.
+    unsafe { persist(PPOLL, [0, 0, &raw mut left as usize]) };
+}

@@ -182,3 +182,21 @@ fn glibcs_own_gmon_file_lacks_the_calls_that_the_inline_engine_took() {
     assert_eq!(puppet.talk.finish(), Some(0));
     assert_eq!(folder.gprof("puppet")["step"].calls, 3104);
 }
+
+#[test]
+fn without_uprobes_a_static_programs_unwinder_is_patched_only_on_request() {
+    needs_root();
+    let folder = with_puppet("-static");
+    let mut puppet = Puppet::start(&folder, &format!("{AS_NOBODY} ./puppet"));
+    for (options, calls) in [("", None), ("--engine inline", Some(7))] {
+        let command = format!("{AS_NOBODY} arcprof record --no-gmon {options}");
+        let mut recorder = attach(&folder, &command, puppet.pid);
+        puppet.obey("call 7; spin 5");
+        recorder.interrupt();
+        let report = folder.report("run.arcprof");
+        match calls {
+            Some(calls) => _ = report.expect_calls(&[("step", calls)]),
+            None => assert_says(&report.notes(), "only root can patch safely"),
+        }
+    }
+}

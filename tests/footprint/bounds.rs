@@ -66,6 +66,17 @@ fn a_program_that_locks_its_memory_or_has_little_gives_up_less_than_a_mebibyte()
 }
 
 #[test]
+fn five_hundred_threads_with_stubs_take_little_of_a_limited_address_space() {
+    let folder = folder();
+    folder.run("gcc -O2 -pthread src/crowd.c -o crowd -ldl");
+    let alone: u64 = folder.run("./crowd").out.trim().parse().unwrap();
+    for limit in [((alone + 330_000) << 10).to_string(), "unlimited".into()] {
+        let report = folder.record(&format!("--count-all prlimit --as={limit} ./crowd"));
+        report.expect_calls(&[("work", 500)]);
+    }
+}
+
+#[test]
 fn the_loader_lists_no_library_of_ours() {
     let folder = folder();
     for command in ["ldd /bin/true", "sh -c '/lib64/ld-linux-x86-64.so.2 --list /bin/true'"] {

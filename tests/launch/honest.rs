@@ -116,3 +116,13 @@ fn the_log_shows_what_was_tried_and_why_it_failed() {
     assert_says(&log, "a program has started");
     assert!(log.lines().any(|it| it.contains("DEBUG") && it.contains("ulimit -f")), "{log}");
 }
+
+#[test]
+fn a_fork_in_generated_code_is_exact_by_default_and_is_reported_with_stubs() {
+    let folder = folder();
+    folder.build("generated_fork", "");
+    folder.record("./generated_fork").expect_calls(&[("work", 200_000_000)]);
+    let report = folder.record("--patch-code ./generated_fork");
+    assert_eq!(report.json["calls_exact"], false);
+    assert_says(&report.notes(), "generated code");
+}

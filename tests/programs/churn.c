@@ -38,14 +38,16 @@ UNCOUNTED int main(int argc, char **argv) {
     pid_t child;
     pthread_t thread;
     if (i == 10) before = size();
-    if (*argv[1] == 's') posix_spawn(&child, "/bin/true", 0, 0, (char *[]){"true", 0}, environ);
+    /* A launched program's exec waits for the recorder, so the forks can't outrun one that is kept off the CPU. */
+    int keeps_step = *argv[1] == 'f' && i % 50 == 0;
+    if (*argv[1] == 's' || keeps_step) posix_spawn(&child, "/bin/true", 0, 0, (char *[]){"true", 0}, environ);
     if (*argv[1] == 't' && !pthread_create(&thread, 0, work, 0)) pthread_join(thread, 0);
     if (*argv[1] == 'f' && !usleep(500) && !fork()) {
       work(0);
       if (i == rounds - 1) dprintf(1, "%ld\n", size() - before);
       _exit(0);
     }
-    wait(0);
+    while (wait(0) > 0) continue;
   }
   if (*argv[1] != 'f') printf("%ld\n", size() - before);
   return 0;

@@ -13,7 +13,12 @@ KEEP int work(void *unused) {
 }
 int main(int argc, char **argv) {
   if (argc > 1 && puts("ok") && !fflush(stdout)) getchar();
-  int child = clone(work, stack + sizeof stack, CLONE_VM | SIGCHLD, 0);
+#ifdef COMPUTED
+  static volatile int flags = CLONE_VM | SIGCHLD;
+#else
+  const int flags = CLONE_VM | SIGCHLD;
+#endif
+  int child = clone(work, stack + sizeof stack, flags, 0);
   work(0);
   return waitpid(child, 0, 0) != child;
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{Code, Instruction, Mnemonic, Register};
 
-use super::Image;
+use super::{Glibc, Image};
 use crate::profile::ElfAddr;
 use crate::x86::{decode, is_padding};
 
@@ -40,7 +40,7 @@ impl Image {
     /// libc's `_dl_find_object` only jumps to the loader's. That one's address is in a structure: so
     /// many bytes after where the pointer at this address points.
     pub fn find_object_slot(&self) -> Option<(ElfAddr, u64)> {
-        let mut code = self.instructions(self.runtime("_dl_find_object")?);
+        let mut code = self.instructions(self.runtime(Glibc::FindObject)?);
         code.retain(|instruction| instruction.mnemonic() != Mnemonic::Endbr64);
         let [load, jump] = code[..] else { return None };
         let is_plain = load.code() == Code::Mov_r64_rm64

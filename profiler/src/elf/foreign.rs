@@ -8,11 +8,11 @@ use object::{
     SegmentFlags, SymbolKind, elf,
 };
 
-use super::{COUNTERS, Image, Segment, Stamp, limits};
+use super::{Image, Segment, Stamp, is_counter, limits};
 use crate::profile::FileOffset;
 use crate::sys::memory::with_contents;
 
-/// What `-pg` makes a function call on other machines, besides `COUNTERS`.
+/// What `-pg` makes a function call on other machines, besides the names of x86_64.
 const OTHER_COUNTERS: [&str; 2] = ["__gnu_mcount_nc", "__mcount"];
 
 /// A machine other than x86_64.
@@ -98,8 +98,7 @@ impl Image {
             if foreign.is_none() && has_code {
                 return anyhow::Ok(None);
             }
-            let is_counter =
-                |name: &str| COUNTERS.iter().chain(&OTHER_COUNTERS).any(|it| *it == name);
+            let is_counter = |name: &str| is_counter(name) || OTHER_COUNTERS.contains(&name);
             let mut symbols = elf.dynamic_symbols().chain(elf.symbols());
             Ok(Some(Image {
                 build_id: super::build_id(&elf),

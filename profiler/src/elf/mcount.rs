@@ -3,9 +3,11 @@
 //! mcount and `__fentry__` save the registers, and call one inner function with the caller in `%rdi`
 //! and the callee in `%rsi`.
 
+use std::ops::Range;
+
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, OpAccess, Register};
 
-use super::Image;
+use super::{Glibc, Image};
 use crate::profile::ElfAddr;
 
 fn keeps_arguments(instruction: &Instruction) -> bool {
@@ -17,10 +19,15 @@ fn keeps_arguments(instruction: &Instruction) -> bool {
 }
 
 impl Image {
+    /// Where it has glibc's mcount and `__fentry__`.
+    pub(super) fn counters(&self) -> impl Iterator<Item = Range<u64>> {
+        [Glibc::Mcount, Glibc::Fentry].into_iter().filter_map(|counter| self.runtime(counter))
+    }
+
     /// The call of the inner function, in each of the two that the file has.
     pub fn inner_calls(&self) -> impl Iterator<Item = Option<Instruction>> {
-        let functions = ["_mcount", "__fentry__"].into_iter().filter_map(|name| self.runtime(name));
-        functions.map(|it| self.instructions(it).into_iter().find(Instruction::is_call_near))
+        self.counters()
+            .map(|counter| self.instructions(counter).into_iter().find(Instruction::is_call_near))
     }
 
     /// The inner function's first branch. The kernel emulates that, where it would single-step most

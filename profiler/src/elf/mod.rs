@@ -5,6 +5,7 @@ mod code;
 mod debug_file;
 mod foreign;
 mod frame;
+mod glibc;
 mod limits;
 mod mcount;
 mod others;
@@ -29,6 +30,7 @@ pub use cfi::{Cfi, Rule};
 pub use debug_file::{debug_roots, has_build_id, has_names, hex, paths_by_build_id};
 use foreign::parse_any;
 pub use foreign::{Foreign, code_address, described_code, is_code};
+pub use glibc::{Glibc, is_counter, is_glibcs};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, elf};
 pub use prologue::{Entry, Return};
@@ -45,46 +47,6 @@ type Elf<'data> = ElfFile64<'data, Le>;
 pub const AGENT: &str = "[arcprof]";
 /// How the names of files of stubs begin.
 pub const STUBS: &str = "[stubs]";
-
-/// What `-pg` makes a function call.
-pub const COUNTERS: [&str; 3] = ["mcount", "_mcount", "__fentry__"];
-
-/// The other parts of glibc that an engine takes over or watches.
-const RUNTIME: [&str; 16] = [
-    "__mcount_internal",
-    "__monstartup",
-    "_mcleanup",
-    "moncontrol",
-    "execve",
-    "_exit",
-    "vfork",
-    "clone",
-    "madvise",
-    "mprotect",
-    "syscall",
-    "_dl_debug_state",
-    "_dl_find_object",
-    "dl_iterate_phdr",
-    "_r_debug",
-    // Before glibc 2.34, this makes libpthread known, which has system calls of its own.
-    "__pthread_initialize_minimal",
-];
-
-/// What else of glibc's it matters that a file refers to.
-const IMPORTS: [&str; 12] = [
-    "clone",
-    "dlsym",
-    "prctl",
-    "syscall",
-    "monstartup",
-    "__monstartup",
-    "_mcleanup",
-    "dl_iterate_phdr",
-    "mlockall",
-    "moncontrol",
-    "dlopen",
-    "program_invocation_name",
-];
 
 /// By these a file can patch code unseen, or use `%gs`. Sanitizers do both.
 const MEDDLING: [(&str, &str); 5] = [
@@ -140,8 +102,8 @@ pub struct Image {
     /// Its machine, if that is not x86_64. Only [`Image::open_for_names`] opens such a file.
     pub foreign: Option<Foreign>,
     entry_point: u64,
-    /// Those of `IMPORTS` that it takes from glibc.
-    imports: Vec<&'static str>,
+    /// What it takes from glibc.
+    imports: Vec<Glibc>,
     /// The path of its loader.
     pub interpreter: Option<PathBuf>,
     pub needed: Vec<String>,
@@ -158,15 +120,14 @@ pub struct Image {
     /// The loader writes to its code.
     pub has_text_relocations: bool,
     pub is_go: bool,
-    /// Where it has glibc's own `COUNTERS` and `RUNTIME`.
-    runtime: HashMap<&'static str, Range<u64>>,
+    /// Where it has glibc's own functions and variables.
+    runtime: HashMap<Glibc, Range<u64>>,
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
     references: OnceLock<references::References>,
     start_up: OnceLock<Option<Range<u64>>>,
     own_calls: OnceLock<Vec<u32>>,
-    may_confine: OnceLock<bool>,
-    may_share_tls: OnceLock<bool>,
+    intentions: OnceLock<references::Intentions>,
     system_calls: OnceLock<Vec<SystemCall>>,
 }
 
@@ -191,7 +152,7 @@ pub fn has_own_constant(file: &File, text: &str) -> bool {
     let search = |bytes: &[u8]| {
         let elf = parse(bytes).ok()?;
         elf.dynamic_symbols()
-            .find(|it| it.is_undefined() && it.name().is_ok_and(|name| COUNTERS.contains(&name)))?;
+            .find(|symbol| symbol.is_undefined() && symbol.name().is_ok_and(is_counter))?;
         memchr::memmem::find(elf.section_by_name(".rodata")?.data().ok()?, text.as_bytes())
     };
     with_contents(file, search).is_ok_and(|found| found.is_some())
@@ -214,7 +175,7 @@ impl Image {
         let (addresses, offset) = (0..1 << 16, FileOffset(0));
         let text =
             Segment { addresses, offset, zeroed_end: 1 << 16, executable: true, writable: false };
-        let runtime = has_mcount.then_some(("_mcount", 0..1)).into_iter().collect();
+        let runtime = has_mcount.then_some((Glibc::Mcount, 0..1)).into_iter().collect();
         Image { segments: vec![text], instrumented, runtime, ..Image::missing(path.into()) }
     }
 
@@ -292,35 +253,29 @@ impl Image {
             self.meddling = self.meddling.or(meddling.map(|it| it.1));
             self.traces_itself |= matches!(name, "__asan_init" | "__lsan_init");
             if symbol.is_undefined() {
-                self.instrumented |= COUNTERS.contains(&name);
-                self.imports.extend(IMPORTS.iter().find(|&&known| known == name));
+                self.instrumented |= is_counter(name);
+                self.imports.extend(Glibc::named(name));
             } else if is_glibc {
-                self.note_runtime(name, symbol.address(), symbol.size());
+                let addresses = symbol.address()..symbol.address().saturating_add(symbol.size());
+                self.runtime.extend(Glibc::named(name).map(|known| (known, addresses)));
             } else {
-                self.defines_counter |= COUNTERS.contains(&name);
+                self.defines_counter |= is_counter(name);
                 self.is_sanitizer |= name == "__sanitizer_set_report_path";
             }
         }
         Ok(())
     }
 
-    fn note_runtime(&mut self, name: &str, start: u64, size: u64) {
-        if let Some(name) = COUNTERS.iter().chain(&RUNTIME).find(|&&known| known == name) {
-            self.runtime.insert(name, start..start.saturating_add(size));
-        }
-    }
-
     fn read_static_runtime(&mut self) {
-        let names = COUNTERS.iter().chain(&RUNTIME).chain(&["mlockall"]);
-        for (name, place) in self.find_symbols(&names.copied().collect::<Vec<_>>()) {
-            self.imports.extend(IMPORTS.iter().find(|&&known| known == name));
-            self.note_runtime(&name, place.start, place.end - place.start);
+        // These are linked in whether or not the program calls them.
+        const ALWAYS: [Glibc; 3] = [Glibc::Dlopen, Glibc::Dlsym, Glibc::MonstartupAlias];
+        for (name, addresses) in self.find_symbols(Glibc::NAMES) {
+            self.runtime.extend(Glibc::named(&name).map(|known| (known, addresses)));
         }
         // Without glibc's inner half, a function of that name is the program's own business.
-        self.instrumented = self.runtime.contains_key("__mcount_internal");
-        if !self.instrumented {
-            self.runtime.retain(|name, _| !COUNTERS.contains(name));
-        }
+        self.instrumented = self.runtime.contains_key(&Glibc::InnerMcount);
+        self.runtime.retain(|symbol, _| self.instrumented || !symbol.is_counter());
+        self.imports.extend(self.runtime.keys().filter(|symbol| !ALWAYS.contains(symbol)));
     }
 
     /// The addresses of those of these symbols that the file, or its debug file, defines.
@@ -367,7 +322,6 @@ impl Image {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Whether it, or its debug file, has a full symbol table.
     /// Whether a file that needs this library means this one, whose own name may have more of the version.
     pub fn answers_to(&self, needed: &str) -> bool {
         self.name()
@@ -375,6 +329,7 @@ impl Image {
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 
+    /// Whether it, or its debug file, has a full symbol table.
     pub fn has_symbols(&self) -> bool {
         let mut found = false;
         self.with_symbol_tables(|elf| found |= elf.symbol_table().is_some());
@@ -389,17 +344,17 @@ impl Image {
         self.with_any_elf(|elf| elf.has_debug_symbols()).unwrap_or(false)
     }
 
-    pub fn imports(&self, name: &str) -> bool {
-        self.imports.contains(&name)
+    pub fn imports(&self, symbol: Glibc) -> bool {
+        self.imports.contains(&symbol)
     }
 
-    pub fn runtime(&self, name: &str) -> Option<Range<u64>> {
-        self.runtime.get(name).cloned()
+    pub fn runtime(&self, symbol: Glibc) -> Option<Range<u64>> {
+        self.runtime.get(&symbol).cloned()
     }
 
     /// The functions of glibc's that an engine takes over or looks for.
     pub fn runtime_functions(&self) -> impl Iterator<Item = &Range<u64>> {
-        self.runtime.values()
+        self.runtime.iter().filter(|(symbol, _)| symbol.is_hooked()).map(|(_, addresses)| addresses)
     }
 
     /// Whether it is glibc's loader.
@@ -409,11 +364,11 @@ impl Image {
 
     /// Whether it holds glibc's own mcount.
     pub fn has_mcount(&self) -> bool {
-        self.runtime.contains_key("_mcount")
+        self.runtime.contains_key(&Glibc::Mcount)
     }
 
     pub fn has_runtime(&self) -> bool {
-        !self.runtime.is_empty()
+        self.runtime_functions().next().is_some()
     }
 
     pub fn symbols(&self) -> &Symbols {

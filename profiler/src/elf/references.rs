@@ -1,22 +1,58 @@
-//! Where a file's code refers to a few of glibc's functions.
+//! What a file's code does with a few of glibc's functions.
 
-use iced_x86::{Instruction, OpKind};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
-use super::{Image, Linking, has_own_constant};
+use super::{Glibc, Image, Linking, has_own_constant, is_glibcs};
 use crate::profile::ElfAddr;
-use crate::x86::decode;
+use crate::x86::{constant_in, decode};
 
 /// The start files of `-pg` refer to each of these once.
-const OF_PROFILER: [&str; 2] = ["__monstartup", "_mcleanup"];
-const OTHERS: [&str; 5] = ["clone", "moncontrol", "mprotect", "_dl_find_object", "dl_iterate_phdr"];
+const OF_PROFILER: [Glibc; 2] = [Glibc::Monstartup, Glibc::Mcleanup];
+/// These are hooked at their callers in a static program.
+const WRAPPED: [Glibc; 3] = [Glibc::Moncontrol, Glibc::FindObject, Glibc::IteratePhdr];
 const PIECE_BYTES: u64 = 1 << 20;
 /// A made-up file could have one at every byte.
-const MOST_CANDIDATES: usize = 1000;
+const MOST_CANDIDATES: usize = 10_000;
+
+/// An address by which a file can name a function: its start, its PLT entry or its GOT slot.
+#[derive(Clone, Copy)]
+struct Target {
+    function: Glibc,
+    address: u64,
+}
+
+struct Reference {
+    function: Glibc,
+    /// The instructions of the function that has it, of which it is the last.
+    code: Vec<Instruction>,
+    /// It is in glibc's part of a static program.
+    is_glibcs: bool,
+}
+
+impl Reference {
+    /// The constant that a call passes in this register.
+    fn argument(&self, register: Register) -> Option<u32> {
+        let (call, before) = self.code.split_last()?;
+        let is_call = matches!(call.mnemonic(), Mnemonic::Call | Mnemonic::Jmp);
+        constant_in(register, before).filter(|_| is_call)
+    }
+}
 
 #[derive(Default)]
 pub struct References {
-    found: Vec<(&'static str, Instruction)>,
+    /// The direct calls and jumps of a static program, each with its function.
+    branches: Vec<(Glibc, Instruction)>,
     drives_profiler: bool,
+    may_pause: bool,
+}
+
+/// What a process may yet do that the agent hears of only if it has launched that process.
+#[derive(Clone, Copy)]
+pub struct Intentions {
+    /// To add a seccomp filter.
+    pub may_confine: bool,
+    /// To make a thread with no thread-local storage of its own.
+    pub may_share_tls: bool,
 }
 
 fn refers_to(instruction: &Instruction, target: u64) -> bool {
@@ -28,74 +64,99 @@ fn refers_to(instruction: &Instruction, target: u64) -> bool {
 }
 
 impl Image {
-    /// The addresses by which it can name those functions.
-    fn targets(&self) -> Vec<(&'static str, u64)> {
-        if self.linking == Linking::Static {
-            let names = OF_PROFILER.into_iter().chain(OTHERS);
-            return names.filter_map(|name| Some((name, self.runtime(name)?.start))).collect();
+    fn targets(&self, functions: &[Glibc]) -> Vec<Target> {
+        let mut targets = Vec::new();
+        for &function in functions.iter().filter(|&&function| self.imports(function)) {
+            let entry = self.symbols().named(&format!("{}@plt", function.name()));
+            let entry = entry.map(|entry| entry.addresses.clone());
+            let start = self.runtime(function).or(entry).map(|addresses| addresses.start);
+            for address in self.symbols().slots_of(function).map(|slot| slot.0).chain(start) {
+                targets.push(Target { function, address });
+            }
         }
-        let of = |name: &'static str| {
-            let stub = self.symbols().named(&format!("{name}@plt")).map(|it| it.addresses.start);
-            self.symbols().slots_of(name).map(|slot| slot.0).chain(stub).map(move |it| (name, it))
-        };
-        OF_PROFILER.into_iter().filter(|name| self.imports(name)).flat_map(of).collect()
+        targets
     }
 
-    /// Finds each four bytes that could be such an operand, and decodes only the functions that have those.
-    fn find_references(&self) -> Vec<(&'static str, Instruction)> {
-        let (targets, mut candidates) = (self.targets(), Vec::new());
-        let lowest = targets.iter().map(|it| it.1).min().unwrap_or(0);
-        let span = targets.iter().map(|it| it.1 - lowest).max();
-        let texts = self.segments.iter().filter(|it| it.executable && span.is_some());
-        for text in texts.map(|it| &it.addresses) {
-            for start in text.clone().step_by(PIECE_BYTES as usize) {
-                let bytes = self.read(start..text.end.min(start.saturating_add(PIECE_BYTES + 3)));
+    /// Each four bytes of code that could be an operand for one of these.
+    fn operands_for(&self, targets: &[Target]) -> Vec<(u64, Target)> {
+        let mut found = Vec::new();
+        let Some(lowest) = targets.iter().map(|target| target.address).min() else { return found };
+        let span = targets.iter().map(|target| target.address - lowest).max().unwrap_or(0);
+        for text in self.segments.iter().filter(|segment| segment.executable) {
+            for start in text.addresses.clone().step_by(PIECE_BYTES as usize) {
+                let end = text.addresses.end.min(start.saturating_add(PIECE_BYTES + 3));
+                let bytes = self.read(start..end);
                 if bytes.is_empty() {
                     break;
                 }
-                for (offset, &operand) in bytes.array_windows().enumerate() {
-                    let (at, value) =
-                        (start + offset as u64, i64::from(i32::from_le_bytes(operand)));
-                    for target in [(at + 4).wrapping_add_signed(value), value as u64] {
-                        if Some(target.wrapping_sub(lowest)) <= span
-                            && candidates.len() < MOST_CANDIDATES
-                        {
-                            candidates.extend(
-                                targets.iter().find(|it| it.1 == target).map(|&it| (at, it)),
-                            );
+                for (at, &operand) in (start..).zip(bytes.array_windows()) {
+                    let value = i64::from(i32::from_le_bytes(operand));
+                    for address in [(at + 4).wrapping_add_signed(value), value as u64] {
+                        if address.wrapping_sub(lowest) <= span && found.len() < MOST_CANDIDATES {
+                            let target = targets.iter().find(|target| target.address == address);
+                            found.extend(target.map(|&target| (at, target)));
                         }
                     }
                 }
             }
         }
-        let confirm = |(at, (name, target)): (u64, (&'static str, u64))| {
-            let function = self.function_at(ElfAddr(at)).filter(|it| !it.name.ends_with("@plt"))?;
-            let start = Some(function.addresses.start)
-                .filter(|start| at.wrapping_sub(*start) < PIECE_BYTES)?;
-            let bytes = self.read(start..at + 4);
-            let last = decode(&bytes, start).into_iter().last()?;
-            refers_to(&last, target).then_some((name, last))
-        };
-        candidates.into_iter().filter_map(confirm).collect()
+        found
+    }
+
+    /// This decodes only the functions that have such an operand.
+    fn references_to(&self, functions: &[Glibc]) -> impl Iterator<Item = Reference> {
+        self.operands_for(&self.targets(functions)).into_iter().filter_map(|(at, target)| {
+            let caller = self.function_at(ElfAddr(at))?;
+            let start = caller.addresses.start;
+            if caller.name.ends_with("@plt") || at.wrapping_sub(start) >= PIECE_BYTES {
+                return None;
+            }
+            let code = Vec::from_iter(decode(&self.read(start..at + 4), start));
+            let is_glibcs = self.linking == Linking::Static && is_glibcs(&caller.name);
+            let is_true = refers_to(code.last()?, target.address);
+            is_true.then_some(Reference { function: target.function, code, is_glibcs })
+        })
     }
 
     fn references(&self) -> &References {
         self.references.get_or_init(|| {
-            let found = self.find_references();
-            let count = |name| found.iter().filter(|it| it.0 == name).count();
-            let (most, is_static) =
-                (OF_PROFILER.map(count).into_iter().max(), self.linking == Linking::Static);
+            let is_static = self.linking == Linking::Static;
+            let wanted = [&OF_PROFILER[..], if is_static { &WRAPPED } else { &[] }].concat();
+            let mut found = References {
+                may_pause: !is_static && self.imports(Glibc::Moncontrol),
+                ..References::default()
+            };
+            let mut counts = [0; OF_PROFILER.len()];
+            for Reference { function, code, is_glibcs } in self.references_to(&wanted) {
+                if let Some(index) = OF_PROFILER.iter().position(|&known| known == function) {
+                    counts[index] += 1;
+                }
+                let last = code[code.len() - 1];
+                if last.op0_kind() == OpKind::NearBranch64 {
+                    found.branches.push((function, last));
+                    found.may_pause |= function == Glibc::Moncontrol && !is_glibcs;
+                }
+            }
             let has_start_files = || match is_static {
                 true => !self.find_symbols(&["__gmon_start__"]).is_empty(),
-                false => self.imports("__monstartup"),
+                false => self.imports(Glibc::Monstartup),
             };
-            let looks_up = |name| self.file().is_some_and(|file| has_own_constant(file, name));
-            let drives_profiler = self.imports("monstartup")
-                || self.imports("dlsym") && ["_mcleanup", "monstartup"].into_iter().any(looks_up)
-                || most > Some(1)
-                || most == Some(1) && !has_start_files();
-            References { found, drives_profiler }
+            let most = counts.into_iter().max().unwrap_or(0);
+            found.drives_profiler = most > 1
+                || most == 1 && !has_start_files()
+                || self.imports(Glibc::MonstartupAlias)
+                || self.looks_up_profiler();
+            found
         })
+    }
+
+    fn looks_up_profiler(&self) -> bool {
+        let has_name = |function: Glibc| {
+            self.file().is_some_and(|file| has_own_constant(file, function.name()))
+        };
+        self.instrumented
+            && self.imports(Glibc::Dlsym)
+            && (has_name(Glibc::Mcleanup) || has_name(Glibc::MonstartupAlias))
     }
 
     /// Whether its own code starts glibc's profiler, or has that write its file.
@@ -103,52 +164,63 @@ impl Image {
         self.references().drives_profiler
     }
 
-    /// Whether code that is not glibc's calls this function of glibc's.
-    pub fn uses(&self, name: &str) -> bool {
-        const GLIBCS_OWN: [&str; 8] = [
-            "monstartup",
-            "pthread_create",
-            "allocate_stack",
-            "sysmalloc",
-            "new_heap",
-            "alloc_new_heap",
-            "grow_heap",
-            "heap_trim",
-        ];
-        let is_glibcs = |caller: &str| {
-            caller.starts_with('_') && !caller.starts_with("_Z")
-                || GLIBCS_OWN.iter().any(|it| caller.starts_with(it))
-        };
-        match self.linking {
-            Linking::Static => self
-                .branches_to(name)
-                .any(|at| self.function_at(at).is_none_or(|it| !is_glibcs(&it.name))),
-            _ => self.imports(name),
-        }
+    /// Whether code that is not glibc's calls `moncontrol`.
+    pub fn may_pause(&self) -> bool {
+        self.references().may_pause
     }
 
-    /// In a static program: where each direct call or jump to this function has its operand.
-    pub fn branches_to(&self, name: &str) -> impl Iterator<Item = ElfAddr> {
-        let found = self.references().found.iter().filter(move |it| it.0 == name);
-        let branches = found.filter(|(_, it)| it.op0_kind() == OpKind::NearBranch64);
-        branches.map(|(_, it)| ElfAddr(it.next_ip() - 4))
+    /// In a static program: the direct calls and jumps to this function. Each ends in a 32-bit distance.
+    pub fn branches_to(&self, wanted: Glibc) -> impl Iterator<Item = &Instruction> {
+        let branches = self.references().branches.iter();
+        branches.filter(move |(function, _)| *function == wanted).map(|(_, branch)| branch)
+    }
+
+    pub fn intentions(&self) -> Intentions {
+        const OF_MEMORY: i32 = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_SETTLS;
+        // Flags that are computed could be any.
+        let shares = |flags: Option<u32>| {
+            flags.is_none_or(|flags| flags as i32 & OF_MEMORY == libc::CLONE_VM)
+        };
+        *self.intentions.get_or_init(|| {
+            let mut found = Intentions {
+                // That library chooses the number of its system call as it runs.
+                may_confine: self.answers_to("libseccomp.so")
+                    || self.makes_own_call(libc::SYS_seccomp),
+                may_share_tls: self.makes_own_call(libc::SYS_clone),
+            };
+            let calls = self.references_to(&[Glibc::Clone, Glibc::Prctl, Glibc::Syscall]);
+            for call in calls.filter(|call| !call.is_glibcs) {
+                let first = call.argument(Register::RDI).map(i64::from);
+                if call.function == Glibc::Clone {
+                    found.may_share_tls |= shares(call.argument(Register::RDX));
+                } else if call.function == Glibc::Prctl {
+                    found.may_confine |= first == Some(libc::PR_SET_SECCOMP.into());
+                } else {
+                    found.may_confine |= first == Some(libc::SYS_seccomp);
+                    found.may_share_tls |=
+                        first == Some(libc::SYS_clone) && shares(call.argument(Register::RSI));
+                }
+            }
+            found
+        })
     }
 
     /// Where its dynamic symbol table has the address of a function that it defines.
-    pub fn exported_at(&self, name: &str) -> Vec<ElfAddr> {
+    pub fn exported_at(&self, function: Glibc) -> Vec<ElfAddr> {
         use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf::Sym64};
         let (size, value) =
             (size_of::<Sym64<LittleEndian>>(), std::mem::offset_of!(Sym64<LittleEndian>, st_value));
-        let places = self.with_elf(|elf| {
+        let mut places = Vec::new();
+        self.with_elf(|elf| {
             let table = elf.section_by_name(".dynsym")?.address();
-            let symbols =
-                elf.dynamic_symbols().filter(|it| !it.is_undefined() && it.name() == Ok(name));
-            Some(
-                symbols
-                    .map(|it| ElfAddr(table.wrapping_add((it.index().0 * size + value) as u64)))
-                    .collect(),
-            )
+            for symbol in elf.dynamic_symbols() {
+                if !symbol.is_undefined() && symbol.name() == Ok(function.name()) {
+                    let offset = symbol.index().0 * size + value;
+                    places.push(ElfAddr(table.wrapping_add(offset as u64)));
+                }
+            }
+            Some(())
         });
-        places.flatten().unwrap_or_default()
+        places
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::Instruction;
 
-use super::{Image, Linking};
+use super::{Glibc, Image, Linking};
 
 impl Image {
     /// The loader's `_dl_start`, which has no symbol, or a static program's `_dl_non_dynamic_init`. Both
@@ -16,7 +16,7 @@ impl Image {
                     self.find_symbols(&["_dl_non_dynamic_init"]).into_values().next()?.start
                 }
                 _ => {
-                    self.runtime("_dl_debug_state")?;
+                    self.runtime(Glibc::DebugState)?;
                     let mut entry =
                         self.instructions(self.entry_point..u64::MAX).into_iter().take(4);
                     entry.find(Instruction::is_call_near)?.near_branch_target()

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::{COUNTERS, IMPORTS, Image, code_address, is_code, plt};
+use super::{Glibc, Image, code_address, is_code, is_counter, plt};
 use crate::profile::ElfAddr;
 
 #[derive(Clone)]
@@ -36,8 +36,8 @@ pub struct Symbols {
     aliases: Vec<(u64, Box<str>)>,
     /// The slots and stubs through which this file calls mcount.
     pub(super) counter_targets: Vec<u64>,
-    /// The slots of the global offset table that hold one of `IMPORTS` or `COUNTERS`.
-    slots: Vec<(u64, String)>,
+    /// The slots of the global offset table that hold something of glibc's.
+    slots: Vec<(u64, Glibc)>,
     /// `_init`, which no program's own function shares.
     pub init: Option<ElfAddr>,
 }
@@ -78,13 +78,12 @@ impl Symbols {
         symbols.init = symbols.named("_init").map(|init| ElfAddr(init.addresses.start));
 
         let (slots, stubs) = image.with_elf(|elf| plt::read(elf, &symbols)).unwrap_or_default();
-        let imports =
-            slots.iter().filter(|(_, name)| IMPORTS.iter().chain(&COUNTERS).any(|it| it == name));
-        symbols.slots = imports.map(|(&slot, name)| (slot, name.clone())).collect();
-        let is_counter = |name: &str| COUNTERS.contains(&name.trim_end_matches("@plt"));
+        symbols.slots =
+            slots.iter().filter_map(|(&slot, name)| Some((slot, Glibc::named(name)?))).collect();
+        let is_counter = |name: &str| is_counter(name.trim_end_matches("@plt"));
         let slots = slots.into_iter().filter(|(_, name)| is_counter(name)).map(|(slot, _)| slot);
         let entries = stubs.iter().filter(|stub| is_counter(&stub.name));
-        let own = COUNTERS.iter().filter_map(|name| image.runtime(name));
+        let own = image.counters();
         let starts = entries.map(|stub| stub.addresses.clone()).chain(own).map(|place| place.start);
         symbols.counter_targets = slots.chain(starts).collect();
 
@@ -146,8 +145,8 @@ impl Symbols {
         [&*symbol.name].into_iter().chain(aliases)
     }
 
-    pub fn slots_of(&self, name: &str) -> impl Iterator<Item = ElfAddr> {
-        self.slots.iter().filter(move |it| it.1 == name).map(|it| ElfAddr(it.0))
+    pub fn slots_of(&self, symbol: Glibc) -> impl Iterator<Item = ElfAddr> {
+        self.slots.iter().filter(move |slot| slot.1 == symbol).map(|slot| ElfAddr(slot.0))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Symbol> {
@@ -192,10 +191,9 @@ impl Image {
 
     /// Whether the address is in glibc's mcount, or in this file's stub for it.
     pub fn is_counting(&self, ElfAddr(address): ElfAddr) -> bool {
-        let inside = |name: &&str| self.runtime(name).is_some_and(|place| place.contains(&address));
         let is_stub =
             |stub: &Symbol| self.symbols().counter_targets.contains(&stub.addresses.start);
-        COUNTERS.iter().any(inside)
+        self.counters().any(|counter| counter.contains(&address))
             || self.instrumented && self.symbols().containing(address).is_some_and(is_stub)
     }
 }

@@ -3,20 +3,22 @@
 use std::ffi::c_long;
 use std::ops::Range;
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
 use memchr::memmem;
 
-use super::{Image, Linking};
+use super::{Image, Linking, is_glibcs};
 use crate::profile::ElfAddr;
-use crate::x86::{JUMP_BYTES, SYSCALL, decode, relocate};
+use crate::x86::{JUMP_BYTES, SYSCALL, constant_in, decode, relocate};
 
-const LOAD_EDX: u8 = 0xba;
-const LOAD_EDI: u8 = 0xbf;
 /// A function that is longer than this before an instruction is taken to be data.
 const MOST_BYTES: u64 = 1 << 20;
 /// Each with how far before its call the number is looked for. A small one is all over any code.
-const NOTABLE: [(c_long, usize); 3] =
-    [(libc::SYS_io_uring_enter, 4096), (libc::SYS_seccomp, 4096), (libc::SYS_rt_sigaction, 64)];
+const NOTABLE: [(c_long, usize); 4] = [
+    (libc::SYS_clone, 64),
+    (libc::SYS_io_uring_enter, 4096),
+    (libc::SYS_seccomp, 4096),
+    (libc::SYS_rt_sigaction, 64),
+];
 
 pub struct SystemCall {
     /// That of the `syscall` instruction.
@@ -49,29 +51,6 @@ struct Decoded<'a> {
     start: u64,
     bytes: &'a [u8],
     code: Vec<Instruction>,
-}
-
-/// The number that a `syscall` after these instructions is for, if they have it as a constant.
-fn number(before: &[Instruction]) -> Option<u32> {
-    let mut register = Register::RAX;
-    for instruction in before.iter().rev() {
-        if instruction.op0_kind() != OpKind::Register
-            || instruction.op0_register().full_register() != register
-        {
-            continue;
-        }
-        let is_copy = instruction.op1_kind() == OpKind::Register;
-        match instruction.mnemonic() {
-            Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => {}
-            Mnemonic::Xor if instruction.op0_register() == instruction.op1_register() => {
-                return Some(0);
-            }
-            Mnemonic::Mov if is_copy => register = instruction.op1_register().full_register(),
-            Mnemonic::Mov => return instruction.try_immediate(1).ok().map(|number| number as u32),
-            _ => return None,
-        }
-    }
-    None
 }
 
 impl<'a> Decoded<'a> {
@@ -116,7 +95,11 @@ impl<'a> Decoded<'a> {
         if self.code[index].code() != Code::Syscall || self.code[index].ip() != address {
             return None;
         }
-        Some(SystemCall { address, number: number(&self.code[..index]), room: self.room(index) })
+        Some(SystemCall {
+            address,
+            number: constant_in(Register::RAX, &self.code[..index]),
+            room: self.room(index),
+        })
     }
 
     /// After data, or an instruction that is newer than the decoder, the bytes are taken for a call if a load
@@ -200,7 +183,15 @@ impl Image {
         })
     }
 
-    /// Whether it has a `syscall` of its own for one of the `NOTABLE` calls. This decodes little of a large file.
+    /// Whether a function of this file is glibc's. That is told only of those that make a hooked call.
+    pub fn is_glibcs_at(&self, address: u64) -> bool {
+        let is_named =
+            || self.function_at(ElfAddr(address)).is_some_and(|function| is_glibcs(&function.name));
+        self.has_runtime() && (self.linking != Linking::Static || is_named())
+    }
+
+    /// Whether code that is not glibc's has a `syscall` for one of the `NOTABLE` calls. This decodes little of a
+    /// large file.
     pub fn makes_own_call(&self, number: c_long) -> bool {
         let has_number = |before: &[u8]| {
             NOTABLE.iter().any(|&(number, reach)| {
@@ -211,56 +202,12 @@ impl Image {
         let numbers = self.own_calls.get_or_init(|| {
             let mut numbers = Vec::new();
             self.search(&SYSCALL, has_number, |address, function| {
-                numbers.extend(function.system_call(address).and_then(|call| call.number));
+                let call = function.system_call(address).filter(|_| !self.is_glibcs_at(address));
+                numbers.extend(call.and_then(|call| call.number));
             });
             numbers
         });
         numbers.contains(&(number as u32))
-    }
-
-    /// Whether it calls this function of glibc's after a load of a constant that `is_wanted`, whose bytes begin so.
-    fn calls_with(&self, name: &str, load: &[u8], is_wanted: impl Fn(u32) -> bool) -> bool {
-        let is_to_it = |branch: &Instruction| {
-            let callee = self.function_at(ElfAddr(branch.near_branch_target()));
-            callee.is_some_and(|callee| {
-                callee.name.trim_start_matches('_').trim_end_matches("@plt") == name
-            }) || self.symbols().slots_of(name).any(|slot| slot.0 == branch.ip_rel_memory_address())
-        };
-        let is_branch =
-            |next: &&Instruction| matches!(next.mnemonic(), Mnemonic::Call | Mnemonic::Jmp);
-        let mut is_found = false;
-        let check = |address, function: &Decoded| {
-            let Ok(index) = function.code.binary_search_by_key(&address, Instruction::ip) else {
-                return;
-            };
-            is_found |= is_wanted(function.code[index].immediate32())
-                && function.code[index..].iter().find(is_branch).is_some_and(is_to_it);
-        };
-        if self.linking == Linking::Static || self.imports(name) {
-            self.search(load, |_| true, check);
-        }
-        is_found
-    }
-
-    /// Whether it has code that adds a seccomp filter.
-    pub fn may_confine(&self) -> bool {
-        let calls_with_first = |name, argument: u32| {
-            self.calls_with(name, &[&[LOAD_EDI][..], &argument.to_le_bytes()].concat(), |_| true)
-        };
-        *self.may_confine.get_or_init(|| {
-            self.makes_own_call(libc::SYS_seccomp)
-                || calls_with_first("syscall", libc::SYS_seccomp as u32)
-                || calls_with_first("prctl", libc::PR_SET_SECCOMP as u32)
-        })
-    }
-
-    /// Whether it has code that makes a thread with no thread-local storage of its own.
-    pub fn may_share_tls(&self) -> bool {
-        const OF_MEMORY: i32 = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_SETTLS;
-        let shares = |flags| flags as i32 & OF_MEMORY == libc::CLONE_VM;
-        *self
-            .may_share_tls
-            .get_or_init(|| self.uses("clone") && self.calls_with("clone", &[LOAD_EDX], shares))
     }
 
     /// Whether it has a `wrgsbase`.

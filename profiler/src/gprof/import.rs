@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::Program;
+use crate::elf::Glibc;
 use crate::format::gmon::{Gmon, Layout, Origin, UNIT};
 use crate::profile::*;
 use crate::symbolize::{Lines, Namer};
@@ -91,7 +92,7 @@ impl Importer<'_> {
                 let [samples, nanoseconds] = [ticks.into(), nanoseconds]
                     .map(|all: u128| (all * after / whole - all * before / whole) as u64);
                 done = after;
-                let inner = image.runtime("__mcount_internal").unwrap_or_default();
+                let inner = image.runtime(Glibc::InnerMcount).unwrap_or_default();
                 let overhead = image.is_counting(ElfAddr(address)) || inner.contains(&address);
                 let location = self.locate(ElfAddr(address), false);
                 let leaf = self.tables.frame(Frame { location, caller: None });

@@ -11,20 +11,20 @@ use super::abi::{self, Originals, PAGE, Patch, THUNK_BYTES};
 use super::agent::{self, Symbol, symbols};
 use super::lookups;
 use super::thunks::{self, Blocks, Duties};
-use crate::elf::{AGENT, Linking};
+use crate::elf::{AGENT, Glibc, Linking};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::space::{Mapping, Space};
 use crate::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
 
 /// Functions that the agent replaces whole. A preloaded agent has most of them by name already,
 /// but not for a library that was opened with `RTLD_DEEPBIND`.
-const COUNTERS: [(&str, Symbol); 2] =
-    [("_mcount", symbols::STATIC_MCOUNT), ("__fentry__", symbols::STATIC_FENTRY)];
+const COUNTERS: [(Glibc, Symbol); 2] =
+    [(Glibc::Mcount, symbols::STATIC_MCOUNT), (Glibc::Fentry, symbols::STATIC_FENTRY)];
 /// Likewise. Each has a field of [`Originals`], for a program that needs glibc's too.
-const CONTROLS: [(&str, Symbol, usize); 3] = [
-    ("moncontrol", symbols::MONCONTROL, offset_of!(Originals, moncontrol)),
-    ("__monstartup", symbols::MONSTARTUP, offset_of!(Originals, monstartup)),
-    ("_mcleanup", symbols::MCLEANUP, offset_of!(Originals, mcleanup)),
+const CONTROLS: [(Glibc, Symbol, usize); 3] = [
+    (Glibc::Moncontrol, symbols::MONCONTROL, offset_of!(Originals, moncontrol)),
+    (Glibc::Monstartup, symbols::MONSTARTUP, offset_of!(Originals, monstartup)),
+    (Glibc::Mcleanup, symbols::MCLEANUP, offset_of!(Originals, mcleanup)),
 ];
 
 /// Each is jumped to from one `vfork`. An old libpthread has its own, and so has a second libc.
@@ -83,14 +83,14 @@ impl Plan<'_> {
         self.push_code(mapping, from, &jump)
     }
 
-    fn replace(&mut self, mapping: &Mapping, name: &str, hook: Symbol) -> Result<()> {
+    fn replace(&mut self, mapping: &Mapping, name: Glibc, hook: Symbol) -> Result<()> {
         let Some(function) = mapping.code.runtime(name) else { return Ok(()) };
         let done = self.jump(mapping, function, self.base + hook.address);
-        done.with_context(|| format!("{name} has no room for a jump"))
+        done.with_context(|| format!("{} has no room for a jump", name.name()))
     }
 
     /// Has the hook go on to a function. In a static program, that function's callers go to the hook.
-    fn wrap(&mut self, glibc: &Mapping, name: &str, hook: Symbol, original: usize) -> Option<()> {
+    fn wrap(&mut self, glibc: &Mapping, name: Glibc, hook: Symbol, original: usize) -> Option<()> {
         let Some(function) = start_of(glibc, name) else { return Some(()) };
         self.set_original(original, function)?;
         // glibc's own calls of moncontrol are not the program's.
@@ -119,7 +119,7 @@ impl Plan<'_> {
                 &near(CALL, from?.0, self.base + symbols::RELAY.address)?,
             )?;
         }
-        for (name, own) in [("_mcount", symbols::MCOUNT), ("__fentry__", symbols::FENTRY)] {
+        for (name, own) in [(Glibc::Mcount, symbols::MCOUNT), (Glibc::Fentry, symbols::FENTRY)] {
             if let Some(theirs) = start_of(glibc, name) {
                 self.jump(self.agent, own.address..own.address + own.size, theirs)?;
             }
@@ -128,7 +128,7 @@ impl Plan<'_> {
     }
 
     fn divert_vfork(&mut self, glibc: &Mapping) -> Option<()> {
-        let (hook, function) = (*VFORK_HOOKS.get(self.vforks)?, glibc.code.runtime("vfork")?);
+        let (hook, function) = (*VFORK_HOOKS.get(self.vforks)?, glibc.code.runtime(Glibc::Vfork)?);
         let call =
             glibc.code.system_calls().iter().find(|call| function.contains(&call.address))?;
         let room = call.room.as_ref()?;
@@ -176,9 +176,9 @@ impl Plan<'_> {
                 self.replace(mapping, name, hook)?;
             }
         }
-        self.replace(mapping, "_dl_debug_state", symbols::LOADER_EVENT)?;
+        self.replace(mapping, Glibc::DebugState, symbols::LOADER_EVENT)?;
         if self.duties.has_timers && !mapping.code.is_loader() {
-            self.replace(mapping, "_exit", symbols::EXIT)?;
+            self.replace(mapping, Glibc::Exit, symbols::EXIT)?;
         }
         self.divert_vfork(mapping);
         self.divert_system_calls(mapping)
@@ -192,7 +192,7 @@ pub fn plan(
     blocks: &mut Blocks,
     duties: Duties,
 ) -> Result<Vec<Patch>> {
-    let vforks = before.mappings().filter(|it| it.code.runtime("vfork").is_some()).count();
+    let vforks = before.mappings().filter(|it| it.code.runtime(Glibc::Vfork).is_some()).count();
     let agent = space.mappings().find(|mapping| mapping.code.path == AGENT);
     let (agent, base) = (agent.context("the agent is not mapped")?, agent::base_in(space)?);
     let mut plan = Plan { agent, base, blocks, duties, patches: Vec::new(), vforks };
@@ -203,13 +203,13 @@ pub fn plan(
     Ok(plan.patches)
 }
 
-fn start_of(glibc: &Mapping, name: &str) -> Option<u64> {
+fn start_of(glibc: &Mapping, name: Glibc) -> Option<u64> {
     Some(glibc.runtime(ElfAddr(glibc.code.runtime(name)?.start))?.0)
 }
 
 /// Where the loader lists the libraries, and says whether that list is consistent.
 pub fn r_debug(space: &Space) -> Option<u64> {
-    space.mappings().find_map(|mapping| start_of(mapping, "_r_debug"))
+    space.mappings().find_map(|mapping| start_of(mapping, Glibc::RDebug))
 }
 
 /// The vDSO's `clock_gettime`.

@@ -1,37 +1,39 @@
 //! How a program's unwinder reaches the two functions of glibc's that find unwind tables.
 //!
-//! Each link is one pointer or operand, so it can be changed by one write while threads use it.
+//! Each link is one pointer, or the operand of one call.
 
 use anyhow::{Context, Result};
+use iced_x86::Instruction;
 
-use crate::elf::Linking;
+use crate::elf::{Glibc, Linking};
 use crate::profile::ElfAddr;
 use crate::target::space::{Mapping, Space};
 
 /// In the order of [`Originals::lookups`](super::abi::Originals::lookups).
-pub const NAMES: [&str; 2] = ["_dl_find_object", "dl_iterate_phdr"];
+pub const NAMES: [Glibc; 2] = [Glibc::FindObject, Glibc::IteratePhdr];
 
 /// Bytes that say where a function is.
 pub struct Link {
     pub address: u64,
     /// What they are added to.
     origin: u64,
-    is_operand: bool,
+    /// The instruction whose operand they are, unless they are a pointer.
+    pub call: Option<ElfAddr>,
 }
 
 impl Link {
     fn pointer(address: u64, origin: u64) -> Link {
-        Link { address, origin, is_operand: false }
+        Link { address, origin, call: None }
     }
 
     /// Where it leads, given the eight bytes at its address.
     pub fn target(&self, word: u64) -> u64 {
-        self.origin.wrapping_add(if self.is_operand { word as i32 as u64 } else { word })
+        self.origin.wrapping_add(if self.call.is_some() { word as i32 as u64 } else { word })
     }
 
     /// The bytes by which it would lead there.
     pub fn to(&self, target: u64) -> Option<Vec<u8>> {
-        match self.is_operand {
+        match self.call.is_some() {
             true => crate::x86::distance(self.origin, target).map(Vec::from),
             false => Some(target.wrapping_sub(self.origin).to_le_bytes().into()),
         }
@@ -39,9 +41,12 @@ impl Link {
 }
 
 /// The direct calls of a function in a static program.
-pub fn calls(program: &Mapping, name: &str) -> Vec<Link> {
-    let operands = program.code.branches_to(name).filter_map(|operand| program.runtime(operand));
-    operands.map(|it| Link { address: it.0, origin: it.0 + 4, is_operand: true }).collect()
+pub fn calls(program: &Mapping, function: Glibc) -> Vec<Link> {
+    let link = |call: &Instruction| {
+        let end = program.runtime(ElfAddr(call.next_ip()))?.0;
+        Some(Link { address: end - 4, origin: end, call: Some(ElfAddr(call.ip())) })
+    };
+    program.code.branches_to(function).filter_map(link).collect()
 }
 
 /// libc's `_dl_find_object` only jumps to the loader's, by this pointer. `read` reads the process's memory.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::stubs::{End, Plans, ends_of_calls};
 use super::{Selected, Selector, TimedFunctions};
-use crate::elf::{Entry, Return, Symbol};
+use crate::elf::{Entry, Glibc, Return, Symbol};
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
 use crate::target::files::{Code, CodeId};
@@ -48,22 +48,21 @@ fn site(code: &Code, address: ElfAddr, kind: u8) -> Option<Site> {
     Some(Site { offset: code.offset_of(address)?, cookie, is_call: false })
 }
 
-/// The calls inside mcount and `__fentry__`, with probes that do nothing.
-pub fn inner_calls(code: &Code) -> Vec<Site> {
-    let idle = |call| Some(Site { is_call: true, ..site(code, call, abi::IDLE)? });
-    code.inner_calls().flatten().filter_map(|call| idle(ElfAddr(call.ip()))).collect()
+/// A probe that does nothing, on a call.
+pub fn idle(code: &Code, call: ElfAddr) -> Option<Site> {
+    Some(Site { is_call: true, ..site(code, call, abi::IDLE)? })
 }
 
-fn start_of(code: &Code, function: &str, kind: u8) -> Option<Site> {
+fn start_of(code: &Code, function: Glibc, kind: u8) -> Option<Site> {
     site(code, ElfAddr(code.runtime(function)?.start), kind)
 }
 
 /// Where glibc switches profiling on and off.
 pub fn switches(code: &Code) -> impl Iterator<Item = Site> {
     let functions = [
-        ("moncontrol", abi::MONCONTROL),
-        ("__monstartup", abi::MONSTARTUP),
-        ("_mcleanup", abi::MCLEANUP),
+        (Glibc::Moncontrol, abi::MONCONTROL),
+        (Glibc::Monstartup, abi::MONSTARTUP),
+        (Glibc::Mcleanup, abi::MCLEANUP),
     ];
     functions.into_iter().filter_map(|(name, kind)| start_of(code, name, kind))
 }
@@ -229,7 +228,7 @@ impl FunctionFilter {
     /// The places at which calls are counted, and at which the loader reports.
     pub fn sites(&self, code: &Code) -> Result<Vec<Site>> {
         let mut sites = self.counters(code)?.to_vec();
-        sites.extend(start_of(code, "_dl_debug_state", abi::LOADER));
+        sites.extend(start_of(code, Glibc::DebugState, abi::LOADER));
         Ok(sites)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::abi::{self, THUNK_BLOCKS, THUNK_BYTES, THUNK_CODE, THUNK_MOVED, THUNKS_IN_BLOCK};
 use super::agent::symbols;
-use crate::elf::{AGENT, Image, Linking, Room, SystemCall};
+use crate::elf::{AGENT, Glibc, Image, Linking, Room, SystemCall};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::files::CodeId;
 use crate::target::space::{Mapping, Space};
@@ -15,27 +15,6 @@ use crate::x86::{BREAKPOINT, JUMP, SYSCALL, near};
 const ALWAYS: [u32; 7] =
     [abi::EXECVE, abi::EXECVEAT, abi::CLONE, abi::CLONE3, abi::FORK, abi::MPROTECT, abi::PRCTL];
 const FOR_TIMERS: [u32; 4] = [abi::RT_SIGACTION, abi::SIGALTSTACK, abi::EXIT, abi::PTRACE];
-
-/// glibc's functions that have such calls, and whose names in a static program don't begin with `__`.
-const PLAIN_NAMES: [&str; 17] = [
-    "_Fork",
-    "clone",
-    "clone3",
-    "do_system",
-    "execve",
-    "execveat",
-    "fexecve",
-    "fork",
-    "generic_start_main",
-    "madvise",
-    "mprotect",
-    "prctl",
-    "ptrace",
-    "sigaction",
-    "sigaltstack",
-    "start_thread",
-    "syscall",
-];
 
 /// A system call that has a thunk.
 pub struct Site<'a> {
@@ -66,17 +45,12 @@ fn is_wanted(file: &Image, call: &SystemCall) -> bool {
     let is_in = |name| file.runtime(name).is_some_and(|function| function.contains(&call.address));
     let has_number = match call.number {
         // That is replaced whole, if at all.
-        _ if is_in("_exit") => false,
-        Some(abi::MADVISE) => is_in("madvise"),
+        _ if is_in(Glibc::Exit) => false,
+        Some(abi::MADVISE) => is_in(Glibc::Madvise),
         Some(number) => ALWAYS.contains(&number) || FOR_TIMERS.contains(&number),
-        None => is_in("syscall"),
+        None => is_in(Glibc::Syscall),
     };
-    let is_glibcs = || {
-        file.function_at(ElfAddr(call.address)).is_some_and(|function| {
-            function.name.starts_with("__") || PLAIN_NAMES.contains(&&*function.name)
-        })
-    };
-    has_number && (file.linking != Linking::Static || is_glibcs())
+    has_number && file.is_glibcs_at(call.address)
 }
 
 /// The calls that ought to have thunks. Those that can't are `None`.
@@ -101,20 +75,14 @@ pub fn serve_all(file: &Image) -> bool {
 
 /// Whether the file can give the kernel a signal handler by no thunk. A sanitizer does so only in a task of its own.
 pub fn miss_handlers(file: &Image) -> bool {
-    let is_missed =
-        |call: &SystemCall| call.number == Some(abi::RT_SIGACTION) && !is_wanted(file, call);
-    if file.has_runtime() {
-        file.linking == Linking::Static && file.system_calls().iter().any(is_missed)
-    } else {
-        file.path != AGENT && !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
-    }
+    file.path != AGENT && !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
 }
 
 /// A block's number tells which kind of file it serves. `dlmopen` can load fifteen more copies of libc.
 fn blocks_for(file: &Image) -> Range<usize> {
     match file.linking {
         Linking::Static => 0..1,
-        Linking::Glibc | Linking::Other if file.runtime("execve").is_none() => 1..3,
+        Linking::Glibc | Linking::Other if file.runtime(Glibc::Execve).is_none() => 1..3,
         Linking::Glibc | Linking::Other => 3..THUNK_BLOCKS,
     }
 }

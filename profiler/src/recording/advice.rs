@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use crate::elf::Linking;
+use crate::elf::{Glibc, Linking};
 use crate::instrument::stubs::Plans;
 use crate::profile::FrameId;
 use crate::replay::{Measurements, Note};
@@ -92,7 +92,7 @@ pub fn without_pg(measurements: &Measurements, images: &[Code]) -> Note {
     if let Some(note) = obstacle(program) {
         return note;
     }
-    if program.imports("__monstartup") {
+    if program.imports(Glibc::Monstartup) {
         return Note::NopMcount(program.name().into());
     }
     let mut names = hot_files(measurements, &images);

@@ -1,17 +1,40 @@
 //! Holding the counts against the samples, which come by another way. This finds calls that were
 //! lost for a reason that nothing else knows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::elf::Symbol;
 use crate::instrument::FunctionFilter;
-use crate::profile::ElfAddr;
+use crate::profile::{ElfAddr, Thread};
 use crate::replay::{Gap, Measurements, Note};
 use crate::target::files::Files;
 use crate::target::space::Place;
 
 /// A thread can be sampled once in the one call that its end, or the interval's, cuts short.
 const ENOUGH_SAMPLES: u32 = 2;
+
+/// With stubs, a thread whose birth the agent has not seen counts in its creator's table, where the two can lose each
+/// other's calls. Notes a gap for each thread that was seen counting, and has no call of its own.
+pub fn check_threads(measurements: &mut Measurements) {
+    let Measurements { threads, processes, arcs, .. } = measurements;
+    // The calls of a process's later threads bear no tid.
+    let mut with_calls = HashSet::new();
+    for (thread, ..) in arcs.keys() {
+        with_calls.insert((threads[thread.index()].process, threads[thread.index()].tid));
+    }
+    for (thread, &samples) in &measurements.counting_samples {
+        let Thread { process, tid, .. } = threads[thread.index()];
+        let has_calls = with_calls.contains(&(process, tid)) || with_calls.contains(&(process, 0));
+        let caveats = &mut processes[process.index()].caveats;
+        if samples >= ENOUGH_SAMPLES
+            && !has_calls
+            && !measurements.has_pooled_calls
+            && caveats.gaps.is_empty()
+        {
+            caveats.miss(Gap::SharedTable, []);
+        }
+    }
+}
 
 /// Notes a gap for each function that samples show to have been called, and that has no call.
 pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFilter) {

@@ -53,7 +53,7 @@ impl Draft {
         let mut profile =
             naming::into_profile(self.measurements, &self.images, &self.filter, lines);
         let is_cut = profile.stacks.iter().chain(&profile.waits).any(|stack| stack.kind.truncated);
-        let may_pause = |code: &Code| code.uses("moncontrol") || code.drives_profiler();
+        let may_pause = |code: &Code| code.may_pause() || code.drives_profiler();
         if is_cut && self.has_all_calls && !self.images.iter().any(may_pause) {
             only_callers::complete_stacks(&mut profile);
         }

@@ -300,6 +300,9 @@ impl<C: Counters> Recorder<C> {
             };
         }
         crosscheck::check(&mut measurements, &self.files, &self.filter);
+        if self.options.has_stubs() {
+            crosscheck::check_threads(&mut measurements);
+        }
         notes::about_samples(
             &mut measurements,
             &self.source,

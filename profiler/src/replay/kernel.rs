@@ -226,6 +226,9 @@ impl Model {
                 if self.state.time < self.state.horizon
                     && program.modules.iter().any(|it| it.id == place.code)
                 {
+                    if kind.overhead {
+                        *self.measurements.counting_samples.entry(thread).or_default() += 1;
+                    }
                     let process = (!in_any_process).then_some(program.row);
                     self.measurements
                         .entries

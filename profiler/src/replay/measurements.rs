@@ -76,6 +76,8 @@ pub struct Measurements {
     pub timings: IndexMap<(ThreadId, Place), Timings, FxBuildHasher>,
     /// Each with a process in which it was sampled, and the number of samples.
     pub entries: FxHashMap<Entry, (ProcessId, u32)>,
+    /// How often each thread was sampled while a call was being counted.
+    pub counting_samples: FxHashMap<ThreadId, u32>,
     /// Some calls were given to a relative of the process that made them.
     pub has_pooled_calls: bool,
     pub period_ns: u64,

@@ -141,7 +141,7 @@ impl Display for Gap {
             Gap::ProbesMoved => "it runs a copy of the probed code in anonymous memory, which uprobes don't reach",
             Gap::ForeignPid => "uprobes can't follow a process into a new pid namespace from this one",
             Gap::Damaged => "the program overwrote the memory in which its calls were counted",
-            Gap::SharedTable => "a thread or a child got no counters of its own, for want of room or because of a seccomp filter",
+            Gap::SharedTable => "a thread or a child got no counters of its own, for want of room, because of a seccomp filter, or because generated code made it",
             Gap::ArenaFull => "the inline engine ran out of room, and has not counted new arcs or threads since",
             Gap::TooManyArcs(most) => return write!(out, "a process had more than {most} arcs"),
             Gap::AmbiguousCode => {

@@ -5,7 +5,9 @@ mod tables;
 mod writer;
 
 pub use flags::{Fate, fate_of_flags};
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
+};
 pub use tables::{Dispatch, dispatch, table_targets};
 pub use writer::{Link, Memory, Writer, relocate};
 
@@ -54,6 +56,33 @@ pub fn ends_flow(instruction: &Instruction) -> bool {
 /// Whether assemblers and linkers fill the space between functions with it.
 pub fn is_padding(instruction: &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+}
+
+/// What a register holds after these instructions, if they load it with a constant.
+pub fn constant_in(mut register: Register, before: &[Instruction]) -> Option<u32> {
+    const KEPT_BY_CALLS: [Register; 6] =
+        [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+    for instruction in before.iter().rev() {
+        if instruction.mnemonic() == Mnemonic::Call && !KEPT_BY_CALLS.contains(&register) {
+            return None;
+        }
+        if instruction.op0_kind() != OpKind::Register
+            || instruction.op0_register().full_register() != register
+        {
+            continue;
+        }
+        let is_copy = instruction.op1_kind() == OpKind::Register;
+        match instruction.mnemonic() {
+            Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => {}
+            Mnemonic::Xor if instruction.op0_register() == instruction.op1_register() => {
+                return Some(0);
+            }
+            Mnemonic::Mov if is_copy => register = instruction.op1_register().full_register(),
+            Mnemonic::Mov => return instruction.try_immediate(1).ok().map(|number| number as u32),
+            _ => return None,
+        }
+    }
+    None
 }
 
 /// The operand by which an instruction that ends at `end` refers to `to`.

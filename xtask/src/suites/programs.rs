@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use arcprof_testkit::root;
+use arcprof_testkit::{root, tool};
 use clap::ValueEnum;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
+use super::ways::Way;
 use crate::{downloads, system};
 
 /// The scripts know the tests of the versions in this release.
@@ -18,6 +19,12 @@ pub enum Program {
     Leveldb,
     /// C with forks, execs, pipes and plugins
     Gawk,
+    /// OCaml 5, whose fibers have tiny stacks
+    Ocaml,
+    /// .NET, which copies and patches its own functions
+    Dotnet,
+    /// A Java virtual machine, which handles its own faults
+    Java,
 }
 
 pub struct Suite {
@@ -27,10 +34,28 @@ pub struct Suite {
     /// Takes that folder and one for logs. For each test it prints `passed`, `failed` or `skipped`,
     /// a space and the name.
     pub script: PathBuf,
+    pub ways: &'static [Way],
+}
+
+fn script(name: &str) -> PathBuf {
+    root().join(format!("xtask/src/suites/{name}.sh"))
+}
+
+/// A language's compiler and runtime as conda-forge has built them, without `-pg`.
+fn runtime(shell: &Shell, name: &'static str, packages: &[&str]) -> Result<Suite> {
+    let folder = tool(name);
+    if !folder.join("conda-meta/history").exists() {
+        cmd!(shell, "micromamba create -qy -p {folder} -c conda-forge {packages...}").run()?;
+    }
+    let ways = &[Way::Alone, Way::Counted, Way::Timed];
+    Ok(Suite { name, folder: folder.canonicalize()?, script: script(name), ways })
 }
 
 pub fn build(shell: &Shell, program: Program) -> Result<Suite> {
     let (name, packages, build): (_, &[system::Package], _) = match program {
+        Program::Ocaml => return runtime(shell, "ocaml", &["ocaml=5.3", "gcc_impl_linux-64"]),
+        Program::Dotnet => return runtime(shell, "dotnet", &["dotnet-sdk=8", "dotnet-runtime=8"]),
+        Program::Java => return runtime(shell, "java", &["openjdk=21"]),
         Program::Leveldb => (
             "leveldb",
             &[
@@ -60,6 +85,7 @@ pub fn build(shell: &Shell, program: Program) -> Result<Suite> {
     Ok(Suite {
         name,
         folder: downloads::built_source(shell, RELEASE, name, build)?.canonicalize()?,
-        script: root().join(format!("xtask/src/suites/{name}.sh")),
+        script: script(name),
+        ways: &[Way::Alone, Way::Launched, Way::Patched, Way::Counted, Way::Daemon],
     })
 }

@@ -13,6 +13,10 @@ pub enum Way {
     Alone,
     Launched,
     Patched,
+    /// Every function of every file has a stub.
+    Counted,
+    /// Some have timers too.
+    Timed,
     Daemon,
 }
 
@@ -22,6 +26,8 @@ impl Way {
             Way::Alone => "alone",
             Way::Launched => "launched",
             Way::Patched => "patched",
+            Way::Counted => "counted",
+            Way::Timed => "timed",
             Way::Daemon => "daemon",
         }
     }
@@ -58,10 +64,15 @@ fn quoted(path: &Path) -> String {
 pub fn run(folder: &Folder, suite: &Suite, way: Way, logs: &Path) -> Run {
     let [script, built, logs] = [&suite.script, &suite.folder, logs].map(quoted);
     let (profile, mut line) = (format!("{logs}/profile"), format!("sh {script} {built} {logs}"));
-    match way {
-        Way::Launched => line = format!("arcprof record -o {profile} -- {line}"),
-        Way::Patched => line = format!("arcprof record --patch-code -o {profile} -- {line}"),
-        Way::Alone | Way::Daemon => {}
+    let options = match way {
+        Way::Alone | Way::Daemon => None,
+        Way::Launched => Some(""),
+        Way::Patched => Some("--patch-code"),
+        Way::Counted => Some("--count-all"),
+        Way::Timed => Some("--count-all --latency '{malloc,caml_alloc_shr,CodeBlob::is_*}'"),
+    };
+    if let Some(options) = options {
+        line = format!("arcprof record {options} -o {profile} -- {line}");
     }
     let daemon = (way == Way::Daemon).then(|| {
         let line =

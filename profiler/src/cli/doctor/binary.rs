@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Verdict::{Fails, Limited, Works};
 use super::{ALLOW_PTRACE, Finding};
 use crate::count::inline::Route;
-use crate::elf::Linking;
+use crate::elf::{Glibc, Linking};
 use crate::format::gmon::is_misread;
 use crate::instrument::stubs::{Plan, Verdict, Wanted};
 use crate::profile::{Choice, ElfAddr, printable};
@@ -29,7 +29,7 @@ fn counting(program: &Program) -> Finding {
             "It is static and stripped, so arcprof can't find what it must patch. Keep its symbols or its debug file.".into()),
         (_, Linking::Other) if code.interpreter.is_some() => (Fails,
             "It is not linked with glibc, but with another C library such as musl, so neither -pg nor --count-in can count its calls. As root, --count GLOB counts chosen functions.".into()),
-        _ if code.imports("__monstartup") => (Fails,
+        _ if code.imports(Glibc::Monstartup) => (Fails,
             format!("It was linked with -pg, but none of its functions calls mcount, as with -mnop-mcount. To count its calls, give: --count-in {}", code.name())),
         _ => (Fails, format!("It was not built with -pg, so its calls are counted only if you ask: arcprof record --count-in {}", code.name())),
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use handles::Handles;
 
-use super::inline::{self, AttachedAgents, NoRoom};
+use super::inline::{self, AttachedAgents, NoRoom, Shield, Unshielded};
 use super::uprobe::{AttachedUprobes, UprobeTimers};
 use super::{Counters, Engine, Log, Scan};
 use crate::instrument::FunctionFilter;
@@ -70,8 +70,7 @@ impl AttachedCounters {
             promotion,
             files: files.clone(),
             members: HashMap::new(),
-            agents: AttachedAgents::new(files, engine == Engine::Inline)
-                .context("cannot set up the inline engine")?,
+            agents: AttachedAgents::new(files).context("cannot set up the inline engine")?,
             uprobes,
             timers: UprobeTimers::load(filter)?,
             checked: 0,
@@ -188,7 +187,10 @@ impl AttachedCounters {
             (Err(_), _) if is_auto && !has_pg => Ok(None),
             (Err(error), None) => Err(error),
             (Err(_), Some(why))
-                if is_auto && (why.is::<CodeIsReadOnly>() || why.is::<NoRoom>()) =>
+                if is_auto
+                    && (why.is::<CodeIsReadOnly>()
+                        || why.is::<NoRoom>()
+                        || why.is::<Unshielded>()) =>
             {
                 Ok(Some(Note::OnlySampled(Cause::of(why))))
             }
@@ -247,10 +249,14 @@ impl AttachedCounters {
         if member.claim.is_none() {
             return self.fail(process.pid, &anyhow!("another arcprof is counting its calls"));
         }
-        let probed = self.uprobes.as_ref().ok().filter(|_| !member.placements.is_empty());
-        let shield = || probed.map(|uprobes| uprobes.shield_inner_calls(process)).transpose();
+        let shield = match &self.uprobes {
+            Ok(uprobes) => Shield::Uprobes(uprobes),
+            Err(_) if self.engine == Engine::Inline => Shield::Waived,
+            Err(_) => Shield::Missing,
+        };
+        let is_probed = !member.placements.is_empty();
         let began = sys::now();
-        match self.agents.enter(process, shield, &mut self.log) {
+        match self.agents.enter(process, shield, is_probed, &mut self.log) {
             Ok(arena) => {
                 (member.arena, member.awaits_agent, member.entered) = (Some(arena), true, began);
                 member.is_unprobed = false;

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::open_agent;
 use super::segment_size::sizes;
+use super::shield::Shield;
 use super::tables::Tables;
 use super::trampoline::Trampoline;
 use crate::count::Log;
@@ -144,8 +145,6 @@ impl Drop for Arena {
 pub struct AttachedAgents {
     files: Files,
     agent: Code,
-    /// To enter a process even where some of its unwinders will not find the agent.
-    insists: bool,
     arenas: HashMap<u32, Arena>,
     made: u32,
 }
@@ -156,8 +155,7 @@ fn address(process: &Running, id: u32) -> Result<Address> {
 
 /// The agent makes system calls, and changes code that a debugger watches.
 fn check_safety(process: &Running) -> Result<()> {
-    let may_confine = |code: &&Code| code.name().starts_with("libseccomp.so") || code.may_confine();
-    if let Some(code) = process.files().find(may_confine) {
+    if let Some(code) = process.files().find(|code| code.intentions().may_confine) {
         bail!(
             "{} may yet add a seccomp filter, which might kill it for the inline engine's system calls",
             code.name()
@@ -175,10 +173,10 @@ fn check_safety(process: &Running) -> Result<()> {
 }
 
 impl AttachedAgents {
-    pub fn new(files: &Files, insists: bool) -> Result<AttachedAgents> {
+    pub fn new(files: &Files) -> Result<AttachedAgents> {
         segment::sweep();
         let (_, agent) = open_agent(&bytemuck::Zeroable::zeroed(), files)?;
-        Ok(AttachedAgents { files: files.clone(), agent, insists, arenas: HashMap::new(), made: 0 })
+        Ok(AttachedAgents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
     }
 
     fn trampoline(&self, process: &Running) -> Result<Trampoline> {
@@ -219,21 +217,18 @@ impl AttachedAgents {
 
     /// Has the process count its own calls from now on. Returns the number of its arena.
     ///
-    /// If uprobes have counted so far, `shield` must put breakpoints on the calls inside mcount, which
-    /// last until its result is dropped. No call is then lost in between.
-    pub fn enter<T>(
+    /// If uprobes have counted so far, no call is lost in between.
+    pub fn enter(
         &mut self,
         process: &Running,
-        shield: impl FnOnce() -> Result<Option<T>>,
+        shield: Shield,
+        is_probed: bool,
         log: &mut Log,
     ) -> Result<u32> {
         let trampoline = self.trampoline(process)?;
         check_safety(process)?;
-        let shield = shield()?;
-        ensure!(
-            shield.is_some() || !trampoline.is_probed(),
-            "another tool has probes in its mcount"
-        );
+        ensure!(is_probed || !trampoline.is_probed(), "another tool has probes in its mcount");
+        let _probes = is_probed.then(|| Trampoline::shield_calls(process, shield)).transpose()?;
         let (slot, id) = (trampoline.slot()?, Self::segment_of(process, &trampoline)?);
         let known =
             id.map(|id| address(process, id)).transpose()?.and_then(|it| self.number_of(&it));
@@ -249,7 +244,7 @@ impl AttachedAgents {
                         self.evict_others(process, id)?;
                         Arena::new(address(process, id)?, memory, None, claim, process.pid)?
                     }
-                    None => self.build(process, &trampoline)?,
+                    None => self.build(process, &trampoline, shield)?,
                 };
                 self.made += 1;
                 self.arenas.insert(self.made, arena);
@@ -287,14 +282,14 @@ impl AttachedAgents {
         Ok(())
     }
 
-    fn build(&self, process: &Running, trampoline: &Trampoline) -> Result<Arena> {
+    fn build(&self, process: &Running, trampoline: &Trampoline, shield: Shield) -> Result<Arena> {
         let status = Status::of(process.tid)?;
         let (_, user) = status.ids("Uid").context("it has ended")?;
         let (secret, (capacity, view_bytes)) =
             (sys::random::<[u64; 2]>()?, sizes(process, &status, user)?);
         let (foreign, relays) =
             (process.is_foreign().into(), process.space.drives_profiler().into());
-        let shares_tls = process.files().any(|code| code.may_share_tls()).into();
+        let shares_tls = process.files().any(|code| code.intentions().may_share_tls).into();
         let create = || {
             let arena = |segment_bytes: u64| {
                 let (view_bytes, pid) = (view_bytes.min(segment_bytes), status.inner_pid());
@@ -331,7 +326,7 @@ impl AttachedAgents {
         let claim = Claim::segment(process.tid, memory.id).context(TAKEN)?;
         let arena =
             Arena::new(address(process, memory.id)?, memory, Some(agent), claim, process.pid)?;
-        trampoline.write(process, recording, self.insists)?;
+        trampoline.write(process, recording, shield)?;
         Ok(arena)
     }
 

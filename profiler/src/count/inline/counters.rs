@@ -17,8 +17,16 @@ use crate::target::space::{Mapping, Place, Space};
 /// A hash table has room for about one arc in this many bytes.
 const BYTES_FOR_AN_ARC: usize = 96;
 const MOST_HASH_PAGES: usize = 128;
-/// How many counters are kept for plugins: as a rule, and if the user has asked for code without `-pg`.
-const SPARE: [usize; 2] = [1 << 14, 1 << 18];
+/// The most that either part of a table takes where address space is short, apart from the timers.
+const FEW_PAGES: usize = 16;
+
+/// What the size of a table depends on besides its files.
+pub struct Room {
+    /// How many counters are kept for plugins.
+    pub spare: usize,
+    /// The process has a limit on its address space, or locks its memory.
+    pub is_short: bool,
+}
 
 /// The new calls of one counter.
 pub struct DirectCalls {
@@ -46,19 +54,20 @@ pub struct Counters {
 
 impl Counters {
     /// Sizes the tables for these plans, the first time.
-    pub fn lay_out<'a>(
-        &mut self,
-        plans: impl Iterator<Item = &'a Plan>,
-        may_load: bool,
-        is_asked: bool,
-    ) -> StubLayout {
+    pub fn lay_out<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>, room: Room) -> StubLayout {
         if self.layout.pages == 0 {
-            let spare = if may_load { SPARE[usize::from(is_asked)] } else { 0 };
-            let (sites, entries) = plans.fold((spare, spare / 32), |(sites, entries), it| {
-                (sites + it.counters(), entries + it.entries)
-            });
-            let hash_pages = (1 + entries * BYTES_FOR_AN_ARC / PAGE).min(MOST_HASH_PAGES);
-            let pages = (hash_pages + (8 * sites).div_ceil(PAGE).max(1)) | 1;
+            let (mut counters, mut entries, mut timer_words) = (room.spare, room.spare / 32, 0);
+            for plan in plans {
+                counters += plan.counters();
+                entries += plan.entries;
+                timer_words += plan.timer_words();
+            }
+            let mut hash_pages = (1 + entries * BYTES_FOR_AN_ARC / PAGE).min(MOST_HASH_PAGES);
+            if room.is_short {
+                hash_pages = hash_pages.min(FEW_PAGES);
+                counters = counters.min(timer_words + FEW_PAGES * PAGE / 8);
+            }
+            let pages = (hash_pages + (8 * counters).div_ceil(PAGE).max(1)) | 1;
             let has_fsgsbase = crate::sys::has_fsgsbase().into();
             self.layout = StubLayout {
                 pages: pages as u32,

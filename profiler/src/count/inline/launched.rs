@@ -15,7 +15,7 @@ use super::socket::{AgentSocket, Question};
 use super::stubs::{Change, Installer};
 use super::{inject, open_agent, timers};
 use crate::count::Log;
-use crate::elf::Linking;
+use crate::elf::{Glibc, Linking};
 use crate::instrument::stubs::Plans;
 use crate::instrument::thunks::Duties;
 use crate::instrument::{abi, hooks};
@@ -107,7 +107,7 @@ pub struct LaunchedAgents {
 /// Whether the process must not be given much address space.
 fn is_frugal(tid: u32, space: &Space) -> bool {
     process::address_space_limit(tid) < AMPLE_ADDRESS_SPACE
-        || space.mappings().any(|it| it.code.imports("mlockall"))
+        || space.mappings().any(|it| it.code.imports(Glibc::Mlockall))
 }
 
 fn failed(error: anyhow::Error) -> EngineEvent {

@@ -7,6 +7,7 @@ mod inject;
 mod journal;
 mod launched;
 mod segment_size;
+mod shield;
 mod shortcut;
 mod socket;
 mod spares;
@@ -25,6 +26,7 @@ pub use arena::Arena;
 pub use attached::AttachedAgents;
 pub use launched::{Launch, LaunchedAgents, Route};
 pub use segment_size::NoRoom;
+pub use shield::{Shield, Unshielded};
 pub use trampoline::{check_mcount, unprobe};
 
 use crate::elf::AGENT;
@@ -34,7 +36,7 @@ use crate::sys::memory::{check_wipe_on_fork, constant_file};
 use crate::target::files::{Code, Files};
 
 /// The size of an arena. Only the pages in use take memory.
-const CAPACITY: u64 = 64 << 30;
+const CAPACITY: u64 = crate::instrument::abi::MOST_ARENA_BYTES;
 
 /// The agent's file for one recording, which `files` knows for as long as its code is held.
 fn open_agent(config: &Config, files: &Files) -> Result<(File, Code)> {

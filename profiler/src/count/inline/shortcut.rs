@@ -2,7 +2,7 @@
 //!
 //! Both ways end in the same counter, so it does not matter when a thread sees a slot change.
 
-use crate::elf::{AGENT, COUNTERS};
+use crate::elf::{AGENT, Glibc};
 use crate::instrument::agent::symbols;
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::memory::Memory;
@@ -37,11 +37,11 @@ pub fn writes(
     let is_agent =
         |address| process.space.at(RuntimeAddr(address)).is_some_and(|it| it.code.path == AGENT);
     for file in permanent(process).into_iter().filter(|it| it.code.instrumented) {
-        for (name, ours) in COUNTERS.into_iter().zip([
-            symbols::STATIC_MCOUNT,
-            symbols::STATIC_MCOUNT,
-            symbols::STATIC_FENTRY,
-        ]) {
+        for (name, ours) in [
+            (Glibc::Mcount, symbols::STATIC_MCOUNT),
+            (Glibc::McountAlias, symbols::STATIC_MCOUNT),
+            (Glibc::Fentry, symbols::STATIC_FENTRY),
+        ] {
             let Some(RuntimeAddr(theirs)) =
                 glibc.code.runtime(name).and_then(|it| glibc.runtime(ElfAddr(it.start)))
             else {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::arena::Arena;
+use super::counters::Room;
 use super::socket::Question;
-use super::unwinders::Detours;
+use super::unwinders::{Hook, Redirection};
 use crate::count::Log;
-use crate::elf::Linking;
+use crate::elf::{Glibc, Linking};
 use crate::instrument::abi::{Originals, StubFile, StubLayout};
 use crate::instrument::agent::{self, symbols};
 use crate::instrument::stubs::{Claimed, Plan, Plans, Stubs, Wanted, served_by};
@@ -27,6 +28,9 @@ use crate::target::space::{Mapping, Space, taken_addresses};
 const MOST_TRIES: u32 = 5;
 /// How many timed calls can be under way: as a rule, and where address space is short.
 const OPEN_CALLS: [u64; 2] = [1 << 20, 1 << 14];
+/// How many counters are kept for plugins: as a rule, and if the user has asked for code without `-pg`.
+const FEW_SPARE: usize = 1 << 14;
+const MANY_SPARE: usize = 1 << 18;
 
 /// What is yet to be done for one process.
 #[derive(Default)]
@@ -85,7 +89,7 @@ impl Installer {
 
     /// Plans what the process is to get. Returns what its agent needs to know first.
     pub fn prepare(&mut self, change: Change, arena: &mut Arena, log: &mut Log) -> StubLayout {
-        let Change { pid, space, before, is_frugal, .. } = change;
+        let Change { pid, tid, space, before, is_frugal, .. } = change;
         let mut texts = Vec::from_iter(space.mappings().filter(|it| Plans::concern(&it.code)));
         let served =
             Vec::from_iter(space.mappings().filter_map(|it| Some((served_by(it)?, it.start().0))));
@@ -93,7 +97,7 @@ impl Installer {
         let mut job = Job {
             stale: served.iter().filter(|it| !is_loaded(it.0)).map(|it| it.1).collect(),
             is_first: served.is_empty(),
-            may_pause: texts.iter().any(|text| text.code.uses("moncontrol")),
+            may_pause: texts.iter().any(|text| text.code.may_pause()),
             ..Job::default()
         };
         texts.retain(|text| text.is_whole());
@@ -105,12 +109,17 @@ impl Installer {
             new.iter().for_each(|text| self.report(pid, text, Err(&error), log));
         }
         if !job.waiting.is_empty() || !job.stale.is_empty() {
-            let may_load = texts.iter().any(|text| text.code.imports("dlopen"));
+            let may_load = texts.iter().any(|text| text.code.imports(Glibc::Dlopen));
+            let spare = if self.plans.are_essential() { MANY_SPARE } else { FEW_SPARE };
+            let room = Room {
+                spare: if may_load { spare } else { 0 },
+                is_short: is_frugal || process::address_space_limit(tid) != u64::MAX,
+            };
             let plans = job.waiting.iter().map(|(_, plan)| &**plan);
             layout = StubLayout {
                 undoes: layout.undoes,
                 open_calls: u64::from(self.plans.time_any()) * OPEN_CALLS[usize::from(is_frugal)],
-                ..arena.counters.lay_out(plans, may_load, self.plans.are_essential())
+                ..arena.counters.lay_out(plans, room)
             };
             self.jobs.retain(|&pid, _| process::exists(pid));
             self.jobs.insert(pid, job);
@@ -129,7 +138,7 @@ impl Installer {
     ) -> Result<()> {
         let counts = new.iter().any(|text| self.plans.wanted(&text.code) != Wanted::None);
         // Births can't be patched once there are threads, so they are made ready for a plugin.
-        let awaits_plugin = new.iter().any(|text| text.code.imports("dlopen"));
+        let awaits_plugin = new.iter().any(|text| text.code.imports(Glibc::Dlopen));
         if job.is_first && !counts && !awaits_plugin {
             return Ok(());
         }
@@ -251,15 +260,16 @@ fn reveal(space: &Space, memory: &Memory) -> Result<Vec<(u64, Vec<u8>)>> {
     if space.mappings().any(|it| it.code.linking == Linking::Static) {
         return Ok(Vec::new());
     }
-    let glibc = space.mappings().filter(|it| it.code.runtime("dl_iterate_phdr").is_some()).last();
+    let glibc = space.mappings().filter(|it| it.code.runtime(Glibc::IteratePhdr).is_some()).last();
     let Some(glibc) = glibc else { return Ok(Vec::new()) };
     let base = agent::base_in(space)?;
-    let hooks = [symbols::FIND_OBJECT, symbols::ITERATE_PHDR].map(|hook| base + hook.address);
     let originals =
         base + symbols::ORIGINALS.address + std::mem::offset_of!(Originals, lookups) as u64;
-    let detours = Detours::plan(space, glibc, memory, (hooks, memory.read(originals)?), false)?;
-    Ok([(originals, bytemuck::bytes_of(&detours.originals).into())]
-        .into_iter()
-        .chain(detours.writes)
-        .collect())
+    let [find_object, iterate] = memory.read::<[u64; 2]>(originals)?;
+    let hooks = [
+        Hook { address: base + symbols::FIND_OBJECT.address, original: find_object },
+        Hook { address: base + symbols::ITERATE_PHDR.address, original: iterate },
+    ];
+    let plan = Redirection::plan(space, glibc, memory, hooks)?;
+    Ok([vec![(originals, bytemuck::bytes_of(&plan.originals).into())], plan.writes].concat())
 }

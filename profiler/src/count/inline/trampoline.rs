@@ -1,7 +1,7 @@
 //! Pointing a running process's mcount at the agent's `trampoline.s`, and back.
 //!
 //! No thread is stopped. An instruction that a thread may be running changes only by its first
-//! byte, or by one store within a cache line. Each state in between is one that the process can stay
+//! byte, or behind a [`Shield`]. Each state in between is one that the process can stay
 //! in for ever.
 
 use std::io;
@@ -11,8 +11,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::shield::Shield;
 use super::shortcut;
-use super::unwinders::Detours;
+use super::unwinders::{Hook, Redirection};
+use crate::count::uprobe::Probes;
+use crate::elf::Glibc;
 use crate::instrument::abi::{Config, EntrySlot, PAGE, Recording, TrampolineParams};
 use crate::instrument::agent::{Symbol, symbols};
 use crate::profile::ElfAddr;
@@ -80,14 +83,17 @@ fn calls(glibc: &Mapping) -> Result<Vec<Call>> {
     glibc.code.inner_calls().map(call).collect::<Option<_>>().context("its mcount is not glibc's")
 }
 
+fn borrowed(writes: &[(u64, impl AsRef<[u8]>)]) -> Vec<Write<'_>> {
+    writes.iter().map(|(address, bytes)| (*address, bytes.as_ref())).collect()
+}
+
 /// Whether glibc has done with the function that the trampoline replaces.
 fn has_started(glibc: &Mapping, memory: &Memory) -> Option<bool> {
-    const NAME: &str = "program_invocation_name";
     let read = |address| memory.read::<u64>(address).ok();
     // A dynamic program may have a copy of the variable, which libc then uses.
-    let variable = match glibc.code.symbols().slots_of(NAME).next() {
+    let variable = match glibc.code.symbols().slots_of(Glibc::ProgramName).next() {
         Some(slot) => read(glibc.runtime(slot)?.0)?,
-        None => glibc.runtime(ElfAddr(glibc.code.find_symbols(&[NAME]).get(NAME)?.start))?.0,
+        None => glibc.runtime(ElfAddr(glibc.code.runtime(Glibc::ProgramName)?.start))?.0,
     };
     Some(memory.read::<u8>(read(variable)?).ok()? != 0)
 }
@@ -113,7 +119,7 @@ impl Trampoline {
         let (start, host) = host.context("its glibc has no start-up code to spare")?;
         let glibc = glibc(space)?;
         let loader = space.mappings().find_map(|mapping| {
-            let function = mapping.code.runtime("_dl_debug_state")?;
+            let function = mapping.code.runtime(Glibc::DebugState)?;
             Some(Return::of(mapping, function))
         });
         let mut trampoline = Trampoline {
@@ -189,8 +195,8 @@ impl Trampoline {
         Some((host.runtime(place)?.0, [ours, &nothing].concat()))
     }
 
-    /// Writes the trampoline, and sends the process's unwinders through it. See [`Detours::plan`] for `insists`.
-    pub fn write(&self, process: &Running, recording: Recording, insists: bool) -> Result<()> {
+    /// Writes the trampoline, and sends the process's unwinders through it.
+    pub fn write(&self, process: &Running, recording: Recording, shield: Shield) -> Result<()> {
         let ((host, function), earlier) = (&self.host, self.params());
         let is_untouched = !self.is_open
             && self.memory.read::<[u8; 8]>(self.start)?[..]
@@ -207,11 +213,15 @@ impl Trampoline {
             "it has not finished starting, or has erased its own name"
         );
 
-        let hooks = [symbols::TRAMPOLINE_FIND_OBJECT, symbols::TRAMPOLINE_ITERATE_PHDR]
-            .map(|it| self.address_of(it));
-        let earlier = earlier.map_or([0; 2], |params| params.lookups);
-        let detours =
-            Detours::plan(&process.space, glibc, &self.memory, (hooks, earlier), insists)?;
+        let [find_object, iterate] = earlier.map_or([0; 2], |params| params.lookups);
+        let hooks = [
+            Hook {
+                address: self.address_of(symbols::TRAMPOLINE_FIND_OBJECT),
+                original: find_object,
+            },
+            Hook { address: self.address_of(symbols::TRAMPOLINE_ITERATE_PHDR), original: iterate },
+        ];
+        let unwinders = Redirection::plan(&process.space, glibc, &self.memory, hooks)?;
         let Call { address, original: [_, distance @ ..] } = self.calls[0];
         let params = TrampolineParams {
             build: self.build(),
@@ -221,7 +231,7 @@ impl Trampoline {
             size: symbols::ALL.size as u32,
             own_offset: symbols::TRAMPOLINE.address,
             secret_at: symbols::CONFIG.address + offset_of!(Config, secret) as u64,
-            lookups: detours.originals,
+            lookups: unwinders.originals,
             recording,
         };
         let (head, code) =
@@ -233,10 +243,21 @@ impl Trampoline {
         let after = |bytes: &[u8]| self.start + bytes.len() as u64;
         let trampoline =
             vec![(self.start, first), (after(head), code), (place, &rules), (after(first), id)];
-        self.memory.write_steps(&[
-            trampoline,
-            detours.writes.iter().map(|(at, it)| (*at, &it[..])).collect(),
-        ])
+        let _probes = shield.put_on(process, &glibc.code, &unwinders.calls)?;
+        // The kernel may take a while to remove those probes, and would make the old calls until then.
+        let mut opcodes = Vec::new();
+        for &call in &unwinders.calls {
+            let address = glibc.runtime(call).context("its code is mapped only in part")?.0;
+            opcodes.push((address, glibc.code.read(call.0..call.0 + 1)));
+        }
+        self.memory.write_steps(&[trampoline, borrowed(&unwinders.writes), borrowed(&opcodes)])
+    }
+
+    /// Puts breakpoints on the calls inside mcount, so that [`Trampoline::open`] loses no call.
+    pub fn shield_calls(process: &Running, shield: Shield) -> Result<Option<Probes>> {
+        let glibc = &glibc(&process.space)?.code;
+        let calls = Vec::from_iter(glibc.inner_calls().flatten().map(|call| ElfAddr(call.ip())));
+        shield.put_on(process, glibc, &calls)
     }
 
     /// Has an agent that gave up for want of room try again.
@@ -290,14 +311,14 @@ impl Trampoline {
             .filter(|agent| slot.entry == agent.wrapping_add(symbols::ATTACHED.address));
         let Some(agent) = agent.filter(|_| self.params().is_some()) else { return Ok(()) };
         let writes = shortcut::writes(process, glibc(&process.space)?, &self.memory, Some(agent));
-        self.memory.write_steps(&[writes.iter().map(|(at, word)| (*at, &word[..])).collect()])
+        self.memory.write_steps(&[borrowed(&writes)])
     }
 
     /// The trampoline and the agent stay, since a thread may be inside them right now.
     pub fn close(&self, process: &Running) -> Result<()> {
         let slots = shortcut::writes(process, glibc(&process.space)?, &self.memory, None);
         let mut steps = <[Vec<Write>; 3]>::default();
-        steps[0].extend(slots.iter().map(|(at, word)| (*at, &word[..])));
+        steps[0].extend(borrowed(&slots));
         for call in &self.calls {
             self.set_operand(&mut steps, (call, &call.original[1..]), true)?;
         }

@@ -1,60 +1,57 @@
-//! Sending a running process's unwinders through the trampoline, so that they find the agent.
+//! Sending a process's unwinders through the agent or the trampoline, so that they find our code.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::instrument::lookups::{self, NAMES};
-use crate::profile::ElfAddr;
+use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::memory::Memory;
 use crate::target::space::{Mapping, Space};
 
-const CACHE_LINE: u64 = 64;
-
 /// These are never undone, since a thread may be inside the agent at any time.
-pub struct Detours {
+pub struct Redirection {
     /// Where each hook is to go on to.
     pub originals: [u64; 2],
     pub writes: Vec<(u64, Vec<u8>)>,
+    /// The instructions of a static program that those change.
+    pub calls: Vec<ElfAddr>,
 }
 
-impl Detours {
-    /// `earlier` are the originals that the hooks have, if they are in already. Fails for a link that
-    /// can't be changed safely, unless `insists`. The agent is then unknown to that one unwinder.
+/// Where one of [`NAMES`] is to be led.
+pub struct Hook {
+    pub address: u64,
+    /// Where it goes on to, if it is in already.
+    pub original: u64,
+}
+
+impl Redirection {
     pub fn plan(
         space: &Space,
         glibc: &Mapping,
         memory: &Memory,
-        (hooks, earlier): ([u64; 2], [u64; 2]),
-        insists: bool,
-    ) -> Result<Detours> {
-        let mut detours = Detours { originals: earlier, writes: Vec::new() };
+        hooks: [Hook; 2],
+    ) -> Result<Redirection> {
+        let mut plan = Redirection { originals: [0; 2], writes: Vec::new(), calls: Vec::new() };
         let links = lookups::links(space, glibc, |address| memory.read(address).ok())?;
         for (at, links) in links.into_iter().enumerate() {
-            let (hook, mut original) = (hooks[at], None);
-            let own = glibc.code.runtime(NAMES[at]).and_then(|it| glibc.runtime(ElfAddr(it.start)));
+            let (hook, mut original) = (&hooks[at], None);
+            let own = glibc.code.runtime(NAMES[at]);
+            let own = own.and_then(|function| glibc.runtime(ElfAddr(function.start)));
             for link in links {
-                let now: [u8; 8] = memory.read(link.address)?;
-                let target = link.target(u64::from_le_bytes(now));
+                let target = link.target(memory.read(link.address)?);
                 // Only the first is sure to lead to the function. Another may have yet to be bound.
-                if target == hook || original.is_some() && Some(target) != own.map(|it| it.0) {
-                    original.get_or_insert(earlier[at]);
+                let is_other = original.is_some() && Some(RuntimeAddr(target)) != own;
+                if is_other || target == hook.address {
+                    original.get_or_insert(hook.original);
                     continue;
                 }
-                detours.originals[at] = *original.get_or_insert(target);
-                let bytes =
-                    link.to(hook).context("its unwinder is too far from the inline engine")?;
-                let changes = (link.address..)
-                    .zip(bytes.iter().zip(now))
-                    .filter(|(_, (new, old))| *new != old);
-                let lines = Vec::from_iter(changes.map(|(address, _)| address / CACHE_LINE));
-                let is_atomic = lines.first() == lines.last();
-                ensure!(
-                    is_atomic || insists,
-                    "its unwinder can't be told of the inline engine while it runs, so an exception from a \
-                     signal handler could abort it"
-                );
-                detours.writes.extend(is_atomic.then_some((link.address, bytes)));
+                original.get_or_insert(target);
+                let bytes = link.to(hook.address);
+                let bytes = bytes.context("its unwinder is too far from the inline engine")?;
+                plan.writes.push((link.address, bytes));
+                plan.calls.extend(link.call);
             }
+            plan.originals[at] = original.unwrap_or(hook.original);
         }
-        Ok(detours)
+        Ok(plan)
     }
 }

@@ -11,6 +11,7 @@ use super::maps::{self, ArcMaps, SWEEP_NS};
 use super::probes::{Prober, Probes};
 use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
+use crate::profile::ElfAddr;
 use crate::replay::{Counts, EngineEvent, Gap, Inheritance, Mappings, Moment, Probe, WHOLE_RUN};
 use crate::sys::bpf::abi::{self, Notice, PID_BITS};
 use crate::sys::{self, OrLog, bpf};
@@ -151,12 +152,10 @@ impl AttachedUprobes {
     }
 
     /// Probes that do nothing, on the calls that the inline engine is about to change. The kernel
-    /// then makes those calls from its own copy, so they go on reaching the probe that counts.
-    pub fn shield_inner_calls(&self, process: &Running) -> Result<Vec<Probes>> {
-        let shield = |code| {
-            self.prober.place(code, &sites::inner_calls(code), (process.pid, process.tid), 0)
-        };
-        process.files().filter(|code| code.has_mcount()).map(shield).collect()
+    /// then makes those calls from its own copy, so they go on as they did.
+    pub fn shield(&self, process: &Running, code: &Code, calls: &[ElfAddr]) -> Result<Probes> {
+        let sites = Vec::from_iter(calls.iter().filter_map(|&call| sites::idle(code, call)));
+        self.prober.place(code, &sites, (process.pid, process.tid), 0)
     }
 
     /// Removes the probes of files that have been rewritten, or else of those that nobody runs.

@@ -15,6 +15,7 @@ mod timers;
 use anyhow::{Context, Result, anyhow};
 pub use attached::{AttachedUprobes, Placement};
 pub use launched::LaunchedUprobes;
+pub use probes::Probes;
 use rustix::thread::CapabilitySet;
 pub use timers::UprobeTimers;
 

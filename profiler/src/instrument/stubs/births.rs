@@ -8,10 +8,9 @@ use memchr::memmem;
 
 use super::opening::is_in_one_page;
 use super::survey::Text;
-use crate::elf::{Linking, Segment};
+use crate::elf::{Glibc, Segment};
 use crate::instrument::abi::{ARCH_PRCTL, CLONE, CLONE3, FORK, MPROTECT, VFORK};
 use crate::instrument::thunks;
-use crate::profile::ElfAddr;
 use crate::x86::JUMP_BYTES;
 
 const NUMBERS: [u32; 6] = [CLONE, FORK, VFORK, CLONE3, ARCH_PRCTL, MPROTECT];
@@ -21,17 +20,6 @@ pub struct Birth {
     pub addresses: Range<u64>,
     /// Those of `NUMBERS` that it can be for.
     pub numbers: Vec<u32>,
-}
-
-/// Whether a system call with any number there may be one of ours. glibc's own don't make threads, and
-/// one of them must not move, since its cancellation goes by the address.
-fn may_be_any(text: Text, address: u64) -> bool {
-    let name = || text.image.function_at(ElfAddr(address)).map(|function| function.name);
-    match text.image.linking {
-        _ if !text.image.has_runtime() => true,
-        Linking::Static => name().is_some_and(|name| !name.starts_with("__")),
-        Linking::Glibc | Linking::Other => false,
-    }
 }
 
 /// Fails if a thread could be made there unseen, or if the file may set `%gs` or change code without a system
@@ -47,14 +35,16 @@ pub fn find(text: Text) -> Result<Vec<Birth>> {
     let hooked = Vec::from_iter(thunks::sites(text.image).map(|site| &site.room.addresses));
     let mut births = Vec::<Birth>::new();
     for call in text.image.system_calls() {
-        let is_in_vfork = text.image.runtime("vfork").is_some_and(|it| it.contains(&call.address));
+        let is_in_vfork =
+            text.image.runtime(Glibc::Vfork).is_some_and(|it| it.contains(&call.address));
         // The agent's own hooks see these.
         if is_in_vfork || hooked.iter().any(|addresses| addresses.contains(&call.address)) {
             continue;
         }
         let numbers = match call.number {
             Some(number) if NUMBERS.contains(&number) => vec![number],
-            None if may_be_any(text, call.address) => NUMBERS.into(),
+            // glibc's own don't make threads, and one must not move, since its cancellation goes by the address.
+            None if !text.image.is_glibcs_at(call.address) => NUMBERS.into(),
             Some(_) | None => continue,
         };
         let is_free = |addresses: &Range<u64>| {

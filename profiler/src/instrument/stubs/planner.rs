@@ -12,7 +12,7 @@ use super::piece::Piece;
 use super::plan::{Plan, Purpose, Site, Verdict, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};
-use crate::elf::Linking;
+use crate::elf::{Glibc, Linking};
 use crate::instrument::{lookups, thunks};
 use crate::x86::{JUMP, JUMP_BYTES};
 
@@ -74,7 +74,7 @@ impl<'a> Planner<'a> {
         let uses_gs = |function: &Function| function.uses_gs && !function.may_hold_data;
         ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
         // Only the system call in `syscall` is patched.
-        let syscall = text.image.runtime("syscall");
+        let syscall = text.image.runtime(Glibc::Syscall);
         let hooked = text.image.runtime_functions().filter(|&it| Some(it) != syscall.as_ref());
         let timers = Timers::new(text, &survey, timed);
         let mut system_calls = Vec::from_iter(births.iter().map(|birth| birth.addresses.clone()));
@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
 
     fn is_wrapped(&self, address: u64) -> bool {
         let image = self.text.image;
-        let starts = lookups::NAMES.iter().filter_map(|name| image.runtime(name));
+        let starts = lookups::NAMES.into_iter().filter_map(|name| image.runtime(name));
         image.linking == Linking::Static && starts.map(|it| it.start).any(|start| start == address)
     }
 
