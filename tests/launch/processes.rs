@@ -133,6 +133,7 @@ fn a_program_in_a_new_pid_namespace_is_counted() {
         let report = folder
             .record(&format!("--engine {engine} unshare --pid --fork --mount-proc ./fork_workers"));
         report.expect_calls(&[("prepare", 10), ("crunch", 30)]).expect_seconds(&[("crunch", 0.3)]);
+        assert_eq!(report.notes().contains("listed under its parent"), engine == "inline");
     }
 }
 

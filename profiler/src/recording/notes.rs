@@ -1,5 +1,7 @@
 //! The notes that follow from a recording as a whole.
 
+use std::collections::{BTreeSet, HashSet};
+
 use super::source::Source;
 use super::{Options, advice};
 use crate::count::Engine;
@@ -66,11 +68,15 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
     let engine = options.engine;
     let Measurements { run, processes, caveats, .. } = measurements;
     processes.iter().for_each(|row| caveats.add(&row.caveats));
-    let engines: std::collections::BTreeSet<_> =
-        processes.iter().flat_map(|row| &row.engines).collect();
+    let engines: BTreeSet<_> = processes.iter().flat_map(|row| &row.engines).collect();
     run.engines = engines.into_iter().map(|engine| engine.name()).collect();
     run.other_cpu_ns += processes.iter().map(|row| row.other_cpu_ns).sum::<u64>();
     run.calls_missing = !caveats.gaps.is_empty();
+    let hosts = processes.iter().filter(|row| row.counts_for_children);
+    let hosts = HashSet::<_>::from_iter(hosts.map(|row| row.pid));
+    if processes.iter().any(|row| hosts.contains(&row.parent_pid)) {
+        caveats.notes.insert(Note::CallsWithParent);
+    }
 
     let has_pg =
         images.iter().any(|code| code.instrumented) || processes.iter().any(|row| row.has_pg);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::history::{Ambiguous, MapHistory};
 use super::program::Program;
 use super::{Counts, Engine, Gap, Mappings, Measurements, Model, Sliced};
+use crate::elf::Glibc;
 use crate::profile::RuntimeAddr;
 use crate::target::space::{Mapping, Space};
 
@@ -140,7 +141,12 @@ impl Model {
             row.counted.insert(key.2.code);
         }
         self.measurements.has_pooled_calls |= counts.is_pooled;
+        // Only a launched agent hears of a vfork.
+        let misses_vfork = counts.arena.is_some()
+            && !self.is_launched()
+            && program.modules.iter().any(|code| code.imports(Glibc::Vfork));
         let row = &mut self.measurements.processes[id.index()];
+        row.counts_for_children |= counts.is_pooled || misses_vfork;
         row.engines.insert(if counts.arena.is_some() { Engine::Inline } else { Engine::Uprobe });
         gaps.into_iter().for_each(|gap| row.caveats.miss(gap, []));
     }

@@ -105,6 +105,7 @@ pub enum Note {
     /// The name of the program.
     PrivilegedParent(String),
     KeptWaiting,
+    CallsWithParent,
     DrivesProfiler,
     SwitchesDropped,
     NothingChosen,

@@ -32,6 +32,8 @@ pub struct ProcessRow {
     pub caveats: Caveats,
     /// CPU time that none of its threads is known to have used.
     pub other_cpu_ns: u64,
+    /// Its counters may have had calls of a child's.
+    pub counts_for_children: bool,
     /// How many distinct arcs it has.
     pub arcs: usize,
     /// Where its program is, if someone has asked for that program.

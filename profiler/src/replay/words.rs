@@ -188,6 +188,8 @@ impl Display for Note {
             ),
             Note::KeptWaiting => "arcprof was stopped or stalled for a while, and processes went on without it. \
                 Programs that they started meanwhile were not counted.".into(),
+            Note::CallsWithParent => "Calls that a child made in another pid namespace, or after a vfork in a running \
+                process, may be listed under its parent. The totals of functions are right.".into(),
             Note::DrivesProfiler => "A program calls monstartup or _mcleanup itself. So glibc went on profiling it \
                 as well, and [counting calls] includes that work.".into(),
             Note::SwitchesDropped => "moncontrol was called too often to follow, so some time may be on the \

@@ -13,7 +13,7 @@ use xshell::Shell;
 
 use crate::system;
 use programs::Program;
-use ways::{Run, Way};
+use ways::Run;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -89,7 +89,7 @@ pub fn run(shell: &Shell, Arguments { programs, arcprof }: &Arguments) -> Result
         let suite = programs::build(shell, program)?;
         shell.remove_path(logs.join(suite.name))?;
         let mut runs = Vec::new();
-        for way in [Way::Alone, Way::Launched, Way::Patched, Way::Daemon] {
+        for &way in suite.ways {
             eprintln!("Testing {} ({})", suite.name, way.name());
             let logs = shell.create_dir(logs.join(suite.name).join(way.name()))?;
             runs.push(ways::run(&Folder::new(&arcprof), &suite, way, &logs));
