@@ -13,6 +13,8 @@ pub struct Config {
     pub socket: [u8; 32],
     /// Anyone can bind that name once the recorder is gone, so every reply must repeat this.
     pub secret: [u8; 16],
+    /// Anyone can connect to it, so every request must repeat this.
+    pub password: [u8; 16],
     /// The path of the recorder's status in `/proc`, padded with zeros.
     pub status: [u8; 32],
 }
@@ -138,6 +140,11 @@ pub const WILL_WRITE: [u8; 1] = [0];
 #[derive(Default)]
 #[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Request {
+    pub password: [u8; 16],
+    /// With `LOADED`: if libraries have only been added, an address in the highest of those. Otherwise 0.
+    pub newest: u64,
+    /// With `LOADED`: nonzero if the process has stubs.
+    pub has_stubs: u64,
     pub kind: u32,
     /// Process and thread, as the process's own pid namespace numbers them.
     pub pid: u32,
@@ -165,7 +172,9 @@ pub struct Reply {
     /// Nonzero if the agent is to ask for an `OUTBOX`, and sample by timers.
     pub starts_timers: u32,
     /// Nonzero if a new library can't be sampled by those.
-    pub stops_timers: u32,
+    pub stops_timers: u16,
+    /// Nonzero if the process has code by which two of its threads may come to have one control block.
+    pub shares_tls: u16,
     pub arena: u32,
     /// The number of the recorder's copy of the process's mappings. Tables are stamped with it.
     pub snapshot: u32,
@@ -198,7 +207,9 @@ pub struct StubLayout {
     /// Nonzero if a new file could be upset by stubs, so that all must be taken out.
     pub undoes: u32,
     /// How many timed calls the process can have under way: 0, or a power of two.
-    pub open_calls: u64,
+    pub open_calls: u32,
+    /// Nonzero if it must not be given much address space.
+    pub is_frugal: u32,
 }
 
 /// The counters of one timed function, in a thread's table for the stubs. Each only ever goes up. Times are
@@ -244,6 +255,10 @@ pub struct StubFile {
     /// How much of the stubs is code. Their [`Origins`] follow that.
     pub code_bytes: u64,
 }
+
+/// A process can have stubs for so many files at a time. Beyond that, its agent reports the error `ERANGE`.
+pub const MOST_STUB_FILES: usize = 8192;
+pub const TOO_MANY_STUB_FILES: i32 = 34;
 
 impl StubFile {
     /// They count calls.

@@ -4,20 +4,22 @@
 //! address space, or `mlockall`, sees little of it.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::abi::{self, Cell, Entry, FIRST_TABLE, Header, PAGE, Recording, Table, Welcome};
 use crate::sys::{self, Fd};
 
 /// The arena is mapped in stretches of this length.
-const STRETCH: usize = 32 << 20;
+const STRETCH: usize = 8 << 20;
 /// A stretch's view reaches so far into the next, for the table that lies across the boundary.
-const OVERLAP: usize = 4 << 20;
+const OVERLAP: usize = 1 << 20;
 
 /// The longest [`View`] of each stretch. Shorter ones stay mapped, since threads hold tables in them.
 static VIEWS: [AtomicU64; abi::MOST_ARENA_BYTES as usize / STRETCH] =
     [const { AtomicU64::new(0) }; _];
 static CAPACITY: AtomicU64 = AtomicU64::new(0);
+/// The length of all the views but the first.
+static GROWTH: AtomicUsize = AtomicUsize::new(0);
 
 /// A mapping that begins where a stretch does.
 struct View {
@@ -85,32 +87,59 @@ pub fn header() -> Option<&'static Header> {
     unsafe { (base as *const Header).as_ref() }
 }
 
-/// The address of a view of this stretch that has at least so many bytes. If the stretch has no view yet,
-/// `known` is an address at which its first page is mapped.
-fn view(stretch: usize, bytes: usize, known: usize) -> Option<usize> {
+/// Whether the views may take so many bytes more. What a limit on address space allows is the program's own.
+fn may_grow(bytes: usize) -> bool {
+    let limit = sys::address_space_limit();
+    GROWTH.load(Relaxed).saturating_add(bytes) <= (limit / 8).min((56 << 20) + limit / 64)
+}
+
+/// A new mapping that begins with the page which is at this address.
+fn map_again(page: usize, bytes: usize) -> Option<usize> {
     const MREMAP_MAYMOVE: usize = 1;
+    // SAFETY: with an old length of 0, mremap adds a mapping and leaves the old one.
+    unsafe { sys::persist(sys::MREMAP, [page, 0, bytes, MREMAP_MAYMOVE]) }
+}
+
+/// The file's descriptor is closed, so a stretch is reached from the nearest one that is mapped. Those in between
+/// have other processes' tables.
+fn map(stretch: usize, bytes: usize) -> Option<usize> {
+    let views = VIEWS.get(..=stretch)?.iter().map(|view| View::of(view.load(Acquire)));
+    let (nearest, view) = views.enumerate().rfind(|(_, view)| view.bytes != 0)?;
+    let (mut page, mut step) = (Some(view.base), None);
+    for at in nearest..=stretch {
+        let next = map_again(page?, if at == stretch { bytes } else { STRETCH + PAGE });
+        if let Some(last) = core::mem::replace(&mut step, next) {
+            // SAFETY: nothing else knows of that mapping.
+            unsafe { sys::call(sys::MUNMAP, [last, STRETCH + PAGE]) };
+        }
+        page = next.map(|base| base + STRETCH);
+    }
+    step
+}
+
+/// The address of a view of this stretch that has at least so many bytes.
+fn view(stretch: usize, bytes: usize) -> Option<usize> {
     const MOST_PAUSES: usize = 50;
     static IS_BEING_MAPPED: AtomicBool = AtomicBool::new(false);
     let home = VIEWS.get(stretch)?;
     let mut pauses = 0;
     // A crowd of new threads must not each map one. But the thread that is at it may have been interrupted by
     // this one's signal, or left behind by a fork.
-    let current = loop {
+    loop {
         let current = View::of(home.load(Acquire));
         if bytes <= current.bytes {
             return Some(current.base);
         } else if !IS_BEING_MAPPED.swap(true, AcqRel) || pauses == MOST_PAUSES {
-            break current;
+            break;
         }
         pauses += 1;
         sys::sleep_a_millisecond();
-    };
-    let is_small = stretch == 0 && bytes <= STRETCH / 4;
+    }
+    let is_small = stretch == 0 && bytes <= STRETCH / 2;
     let bytes = if is_small { bytes.next_power_of_two() } else { bytes.max(STRETCH + OVERLAP) };
-    let start = if current.bytes == 0 { known } else { current.base };
-    // SAFETY: with an old length of 0, mremap adds a mapping and leaves the old one.
-    let base = unsafe { sys::persist(sys::MREMAP, [start, 0, bytes, MREMAP_MAYMOVE]) };
+    let base = if may_grow(bytes) { map(stretch, bytes) } else { None };
     if let Some(base) = base {
+        GROWTH.fetch_add(bytes, Relaxed);
         home.store(View { base, bytes }.word(), Release);
     }
     IS_BEING_MAPPED.store(false, Release);
@@ -123,15 +152,9 @@ pub fn table_at(header: &Header, offset: usize, pages: u32) -> Option<&'static T
     if end > CAPACITY.load(Relaxed) || limit != 0 && end > limit {
         return None;
     }
-    // The file's descriptor is closed, so each stretch is reached by the overlap of the one before.
-    let (last, within) = (offset / STRETCH, offset % STRETCH);
-    let mapped = VIEWS.get(..=last)?.iter().rposition(|view| view.load(Relaxed) != 0)?;
-    let mut known = 0;
-    for stretch in mapped..last {
-        known = view(stretch, STRETCH + PAGE, known)? + STRETCH;
-    }
+    let (stretch, within) = (offset / STRETCH, offset % STRETCH);
     // SAFETY: the view covers these pages, and any bytes are a valid table.
-    Some(unsafe { &*((view(last, within + bytes, known)? + within) as *const Table) })
+    Some(unsafe { &*((view(stretch, within + bytes)? + within) as *const Table) })
 }
 
 /// Reuses what an ended process has left, so that a server which forks does not use up the arena.

@@ -66,7 +66,7 @@ pub fn open(layout: StubLayout) -> Option<()> {
     )?)?;
     PAGES.store(layout.pages, SeqCst);
     sampling::claim_process(sys::getpid());
-    side_stacks::open();
+    side_stacks::open(layout.is_frugal != 0);
     Some(())
 }
 

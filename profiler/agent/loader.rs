@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use crate::abi::{self, Reply};
+use crate::abi::{self, Reply, Request};
 use crate::sys::{self, ClockGettime};
 use crate::{arena, births, frames, mappings, patch, recorder, rows, sampling, stubs, timing};
 
@@ -33,17 +33,38 @@ static R_DEBUG: AtomicUsize = AtomicUsize::new(0);
 /// of a change for good.
 static IS_STATE_STALE: AtomicBool = AtomicBool::new(false);
 static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
+/// A bit for each state that the loader has passed through since the last report.
+static CHANGES: AtomicU32 = AtomicU32::new(0);
+/// The last [`Library`] that the recorder has heard of, or 0.
+static LAST_REPORTED: AtomicUsize = AtomicUsize::new(0);
+
+const RT_CONSISTENT: u32 = 0;
+const RT_ADD: u32 = 1;
 
 pub fn open(greeting: &Reply) {
     mappings::SNAPSHOT.store(greeting.snapshot, Relaxed);
     R_DEBUG.store(greeting.r_debug as usize, Relaxed);
     CLOCK_GETTIME.store(greeting.clock_gettime as usize, Relaxed);
-    IS_STATE_STALE.store(is_changing(), Relaxed);
+    IS_STATE_STALE.store(state() != RT_CONSISTENT, Relaxed);
 }
 
-fn is_changing() -> bool {
-    const RT_CONSISTENT: u32 = 0;
-    debug().is_some_and(|debug| debug.state.load(Relaxed) != RT_CONSISTENT)
+fn state() -> u32 {
+    debug().map_or(RT_CONSISTENT, |debug| debug.state.load(Relaxed))
+}
+
+/// The [`Request::newest`], and the address of the loader's last library. The loader adds to the end of its list.
+fn additions() -> (u64, usize) {
+    let has_only_added = CHANGES.swap(0, Relaxed) == 1 << RT_ADD;
+    let known = if has_only_added { LAST_REPORTED.load(Relaxed) } else { 0 };
+    // SAFETY: no library has been unloaded since that was in the list.
+    let known = unsafe { (known as *const Library).as_ref() };
+    let (mut next, mut newest, mut last) =
+        (known.map_or(debug().and_then(|debug| debug.first), |known| known.next), 0, 0);
+    while let Some(library) = next {
+        (next, newest, last) =
+            (library.next, newest.max(library.dynamic), &raw const *library as usize);
+    }
+    (if known.is_some() { newest as u64 } else { 0 }, last)
 }
 
 fn debug() -> Option<&'static Debug> {
@@ -67,15 +88,23 @@ pub fn rename_agent() {
 /// unloaded library was until the recorder has collected that library's calls.
 pub extern "C" fn report() {
     let Some(header) = arena::header() else { return };
-    if is_changing() && !IS_STATE_STALE.load(Relaxed) {
+    if state() != RT_CONSISTENT && !IS_STATE_STALE.load(Relaxed) {
+        CHANGES.fetch_or(1 << (state() % 32), Relaxed);
         return;
     }
-    let (request, mut reply) = (recorder::request(abi::LOADED), Reply::default());
+    let (newest, last) = additions();
+    let has_stubs = stubs::all().next().is_some().into();
+    let request = Request { newest, has_stubs, ..recorder::request(abi::LOADED) };
+    let mut reply = Reply::default();
     let is_answered =
         recorder::is_safe_to_ask() && recorder::ask(request, None, &mut reply).is_some();
+    LAST_REPORTED.store(if is_answered { last } else { 0 }, Relaxed);
     if is_answered {
         mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
         patch::apply_if_asked(&reply);
+        if reply.shares_tls != 0 {
+            rows::share_tls();
+        }
         if reply.stops_timers != 0 {
             sampling::expose(None);
         }

@@ -11,13 +11,16 @@ use crate::{arena, status};
 
 /// The agent looks this often at a recorder that keeps it waiting.
 const PAUSE_NS: usize = 100_000_000;
-/// It waits for so many of those if the recorder is not stopped. That may be reading a huge program.
-const MOST_PAUSES: u32 = 200;
+/// It waits for so many of those in which the recorder sleeps, and for so many in all. One that runs may be reading
+/// a huge program.
+const MOST_IDLE_PAUSES: u32 = 200;
+const MOST_PAUSES: u32 = 6000;
 
 #[used]
 #[unsafe(link_section = ".config")]
 #[unsafe(export_name = "arcprof_config")]
-static CONFIG: Config = Config { socket: [0; 32], secret: [0; 16], status: [0; 32] };
+static CONFIG: Config =
+    Config { socket: [0; 32], secret: [0; 16], password: [0; 16], status: [0; 32] };
 
 fn config() -> &'static Config {
     // The recorder has changed the file, so the compiler must not know what is there.
@@ -88,6 +91,7 @@ pub fn is_safe_to_ask() -> bool {
 struct Connection {
     socket: Fd,
     pauses: u32,
+    idle_pauses: u32,
     was_stopped: bool,
 }
 
@@ -104,9 +108,12 @@ impl Connection {
             result => return result.is_some(),
         }
         // After Ctrl-Z and `fg`, we may run a moment before the recorder does.
-        let is_stopped = status::is_stopped(config().status.as_ptr());
+        let state = status::state(config().status.as_ptr());
+        let is_stopped = state == b'T';
+        self.idle_pauses += u32::from(state != b'R');
         let stays_stopped = core::mem::replace(&mut self.was_stopped, is_stopped) && is_stopped;
-        let is_over = stays_stopped || self.pauses >= MOST_PAUSES;
+        let is_over =
+            stays_stopped || self.idle_pauses >= MOST_IDLE_PAUSES || self.pauses >= MOST_PAUSES;
         if let Some(header) = arena::header().filter(|_| is_over) {
             header.gave_up.store(header.clock.load(Relaxed).wrapping_add(1), Relaxed);
         }
@@ -188,11 +195,12 @@ pub fn ask(mut request: Request, mut file: Option<usize>, reply: &mut Reply) -> 
     {
         return None;
     }
-    (request.pid, request.tid) = (sys::getpid(), sys::gettid());
+    (request.password, request.pid, request.tid) =
+        (config().password, sys::getpid(), sys::gettid());
     let kind = SOCK_SEQPACKET_NONBLOCK | sys::O_CLOEXEC;
     // SAFETY: this only makes a descriptor.
     let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
-    let mut connection = Connection { socket, pauses: 0, was_stopped: false };
+    let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
     while let Err(error) = connection.connect() {
         (error == sys::EAGAIN && connection.wait(false)).then_some(())?;
     }

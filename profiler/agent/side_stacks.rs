@@ -12,14 +12,16 @@ use crate::{sys, table};
 
 /// A thread that finds none free stays on its own stack.
 pub const COUNT: usize = 64;
+const FEW: usize = 4;
 /// Each has room for the frames of two signals.
 pub const BYTES_LOG2: u32 = 15;
 /// Counting uses less than this, and a signal's frame more.
 const COUNTING_BYTES: usize = 1024;
 
 pub static ARE_OPEN: AtomicBool = AtomicBool::new(false);
-/// 0 unless there have been any.
 pub static START: AtomicUsize = AtomicUsize::new(0);
+/// How many there are, or have been.
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
 /// A bit for each that is in use.
 pub static TAKEN: AtomicU64 = AtomicU64::new(0);
 
@@ -29,9 +31,13 @@ pub const HANDLING_THREADS: usize = 256;
 pub static ALTERNATE: [[AtomicUsize; 2]; HANDLING_THREADS] =
     [const { [const { AtomicUsize::new(0) }; 2] }; HANDLING_THREADS];
 
-/// For when `%gs` has become ours.
-pub fn open() {
-    if let Some(start) = sys::map_stack(COUNT << BYTES_LOG2) {
+/// For when `%gs` has become ours. A process that must not be given much memory gets only a few.
+pub fn open(is_frugal: bool) {
+    let count = if is_frugal { FEW } else { COUNT };
+    if let Some(start) = sys::map_stack(count << BYTES_LOG2) {
+        // The others are taken for good.
+        TAKEN.store(u64::MAX.unbounded_shl(count as u32), Relaxed);
+        MAPPED.store(count, Relaxed);
         START.store(start, Relaxed);
         ARE_OPEN.store(true, SeqCst);
     }
@@ -46,7 +52,7 @@ pub fn close() {
 pub fn top_of(address: usize) -> Option<usize> {
     let start = START.load(Relaxed);
     let index = address.wrapping_sub(start) >> BYTES_LOG2;
-    (start != 0 && index < COUNT).then(|| start + ((index + 1) << BYTES_LOG2))
+    (index < MAPPED.load(Relaxed)).then(|| start + ((index + 1) << BYTES_LOG2))
 }
 
 /// The program's own stack pointer, for a thread that has this one. `None` if a handler has begun on a side stack.

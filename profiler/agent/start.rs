@@ -21,7 +21,8 @@ unsafe extern "C" {
 static STARTED: AtomicBool = AtomicBool::new(false);
 static ENVIRONMENT_RESTORED: AtomicBool = AtomicBool::new(false);
 /// The layout in the greeting, until the program is ready for stubs.
-static LAYOUT: [AtomicU32; 4] = [const { AtomicU32::new(0) }; 4];
+static LAYOUT: [AtomicU32; LAYOUT_WORDS] = [const { AtomicU32::new(0) }; LAYOUT_WORDS];
+const LAYOUT_WORDS: usize = size_of::<StubLayout>() / 4;
 /// `count.s` sets this bit in a callee that is to go into the table for the stubs.
 pub const FROM_STUB: u32 = 63;
 
@@ -48,10 +49,9 @@ pub unsafe extern "C" fn preloaded(_: i32, _: usize, environment: *mut *const u8
 }
 
 fn install_stubs() {
-    let [pages, hash_pages, has_fsgsbase, open_calls] =
-        LAYOUT.each_ref().map(|word| word.load(Relaxed));
-    let layout =
-        StubLayout { pages, hash_pages, has_fsgsbase, undoes: 0, open_calls: open_calls.into() };
+    // SAFETY: any bytes are valid for it.
+    let layout: StubLayout =
+        unsafe { core::mem::transmute(LAYOUT.each_ref().map(|word| word.load(Relaxed))) };
     loader::update_stubs(&mut Reply { layout, ..Reply::default() });
 }
 
@@ -107,11 +107,12 @@ fn greet() {
     identity::open(reply.foreign != 0, sys::getpid());
     rows::open();
     identity::pid();
-    let StubLayout { pages, hash_pages, has_fsgsbase, open_calls, .. } = reply.layout;
-    LAYOUT
-        .iter()
-        .zip([pages, hash_pages, has_fsgsbase, open_calls as u32])
-        .for_each(|(to, word)| to.store(word, Relaxed));
+    // SAFETY: it has no padding.
+    let layout: [u32; LAYOUT_WORDS] = unsafe { core::mem::transmute(reply.layout) };
+    LAYOUT.iter().zip(layout).for_each(|(to, word)| to.store(word, Relaxed));
+    if reply.shares_tls != 0 {
+        rows::share_tls();
+    }
     let is_hooked = patch::apply_if_asked(&reply);
     if let Some(header) = arena::header() {
         header.is_mapped.store(1, SeqCst);

@@ -38,11 +38,15 @@ pub fn filters() -> Option<u64> {
     Some(if seccomp == FILTERED_BUT_NOT_COUNTED { no_new_privileges << 32 } else { seccomp })
 }
 
-/// Whether a signal has stopped the process that has this status file.
-pub fn is_stopped(path: *const u8) -> bool {
-    let (mut state, mut is_stopped) = (Field { key: b"\nState:\t", matched: 0 }, false);
-    sys::read_file(path, &mut |byte| is_stopped |= state.has(byte) && byte == b'T');
-    is_stopped
+/// The letter for the state of the process that has this status file, or 0.
+pub fn state(path: *const u8) -> u8 {
+    let (mut field, mut letter) = (Field { key: b"\nState:\t", matched: 0 }, 0);
+    sys::read_file(path, &mut |byte| {
+        if field.has(byte) && letter == 0 {
+            letter = byte;
+        }
+    });
+    letter
 }
 
 /// These fields of our own `stat`, which are numbered from 1.

@@ -1,14 +1,16 @@
 //! Mapping the stubs of each program and library, and taking them out again.
 
+use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
-use crate::abi::{self, PAGE, Reply, Request, StubFile};
+use crate::abi::{self, MOST_STUB_FILES, PAGE, Reply, Request, StubFile};
 use crate::sample_abi::Obstacle;
 use crate::sys::{self, Fd};
 use crate::{arena, recorder, sampling, status};
 
-const MOST_FILES: usize = 256;
+/// So many files fit in the agent's own memory. The rest go into a mapping that is made when it is needed.
+const FEW_FILES: usize = 64;
 const HEADER_WORDS: usize = 7;
 
 /// Another thread's unwinder may read one at any time, so none of this is in the stubs' own mapping.
@@ -21,7 +23,8 @@ pub struct Mapped {
 }
 
 // SAFETY: every field is an atomic, for which zero is valid.
-static FILES: [Mapped; MOST_FILES] = unsafe { core::mem::zeroed() };
+static FILES: [Mapped; FEW_FILES] = unsafe { core::mem::zeroed() };
+static MORE_FILES: AtomicPtr<[Mapped; MOST_STUB_FILES - FEW_FILES]> = AtomicPtr::new(null_mut());
 /// How many of those have ever been used.
 static USED: AtomicUsize = AtomicUsize::new(0);
 /// While this is set, the near counter passes its calls on to the agent.
@@ -51,16 +54,30 @@ impl Mapped {
     }
 }
 
+fn rows() -> impl Iterator<Item = &'static Mapped> {
+    // SAFETY: that mapping stays for good, and zero is valid for it.
+    FILES.iter().chain(unsafe { MORE_FILES.load(SeqCst).as_ref() }.into_iter().flatten())
+}
+
+/// A free row, with its index. The loader's lock is held.
+fn free_row() -> Result<(usize, &'static Mapped), isize> {
+    let find = || rows().enumerate().find(|(_, row)| row.start.load(SeqCst) == 0);
+    if find().is_none() && MORE_FILES.load(SeqCst).is_null() {
+        let more = sys::map_stack((MOST_STUB_FILES - FEW_FILES) * size_of::<Mapped>());
+        MORE_FILES.store(more.ok_or(sys::ENOMEM)? as *mut _, SeqCst);
+    }
+    find().ok_or(abi::TOO_MANY_STUB_FILES as isize)
+}
+
 pub fn all() -> impl Iterator<Item = &'static Mapped> {
-    FILES.iter().take(USED.load(SeqCst)).filter(|it| it.start.load(SeqCst) != 0)
+    rows().take(USED.load(SeqCst)).filter(|it| it.start.load(SeqCst) != 0)
 }
 
 fn map(stubs: StubFile, file: &Fd) -> Result<(), isize> {
     const PROT_READ_EXEC: usize = 5;
     const MAP_PRIVATE_FIXED_NOREPLACE: usize = 0x10_0002;
     let (start, bytes) = (stubs.start as usize, stubs.bytes as usize);
-    let (index, free) =
-        FILES.iter().enumerate().find(|(_, it)| it.start.load(SeqCst) == 0).ok_or(sys::EMFILE)?;
+    let (index, free) = free_row()?;
     // SAFETY: the mapping replaces nothing. Linux before 4.17 may put it elsewhere.
     unsafe {
         let place = sys::attempt(

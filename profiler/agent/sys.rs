@@ -38,6 +38,7 @@ pub const TIMER_DELETE: usize = 226;
 pub const CLOCK_GETTIME: usize = 228;
 pub const TGKILL: usize = 234;
 pub const PROCESS_VM_READV: usize = 310;
+const PRLIMIT: usize = 302;
 pub const OPENAT: usize = 257;
 
 pub const EPERM: isize = 1;
@@ -252,6 +253,15 @@ pub fn monotonic_microseconds(vdso: Option<ClockGettime>) -> u64 {
     // SAFETY: it writes two words.
     unsafe { clock_gettime(CLOCK_MONOTONIC, &raw mut time) };
     time[0] * 1_000_000 + time[1] / 1000
+}
+
+/// As `ulimit -v` sets it, in bytes.
+pub fn address_space_limit() -> usize {
+    const RLIMIT_AS: usize = 9;
+    let mut limits = [usize::MAX; 2];
+    // SAFETY: the kernel writes the two limits.
+    unsafe { call(PRLIMIT, [0, RLIMIT_AS, 0, &raw mut limits as usize]) };
+    limits[0]
 }
 
 pub fn sleep_a_millisecond() {

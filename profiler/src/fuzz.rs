@@ -112,7 +112,7 @@ pub fn prologue(bytes: &[u8]) {
     image.find_object_slot();
     image.system_calls();
     image.drives_profiler();
-    image.exported_at("dl_iterate_phdr");
+    image.exported_at(crate::elf::Glibc::IteratePhdr);
     image.start_up_function();
     for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
         if let Some(entry) = image.entry(function.clone()) {

@@ -51,7 +51,7 @@ fn the_way_into_the_agent_is_charged_to_counting() {
 #[test]
 fn threads_of_a_running_process_that_share_their_storage_lose_no_call() {
     let folder = folder();
-    for flags in ["", "-static", "-DCOMPUTED", "-DCOMPUTED -static"] {
+    for flags in ["", "-static", "-DCOMPUTED", "-DCOMPUTED -static", "-DOWN_INSTRUCTION"] {
         let mut target = Talk::start(folder.build("raw_clone", flags), "./raw_clone wait");
         assert_eq!(target.hear(), "ok");
         let mut recorder = attach(&folder, "arcprof record --engine inline", target.pid());

@@ -70,10 +70,33 @@ fn five_hundred_threads_with_stubs_take_little_of_a_limited_address_space() {
     let folder = folder();
     folder.run("gcc -O2 -pthread src/crowd.c -o crowd -ldl");
     let alone: u64 = folder.run("./crowd").out.trim().parse().unwrap();
-    for limit in [((alone + 330_000) << 10).to_string(), "unlimited".into()] {
+    let tight = ((alone + 330_000) << 10).to_string();
+    // The tables are large by then, so the later threads get none.
+    let late = folder.record(&format!("--count-all ./crowd {tight}"));
+    assert_says(&late.notes(), "no counters of its own");
+    for limit in [&tight, "unlimited"] {
         let report = folder.record(&format!("--count-all prlimit --as={limit} ./crowd"));
         report.expect_calls(&[("work", 500)]);
     }
+}
+
+#[test]
+fn a_child_maps_none_of_its_siblings_tables() {
+    let folder = folder();
+    folder.run("gcc -O2 src/brood.c -o brood");
+    let alone: u64 = folder.run("./brood").out.trim().parse().unwrap();
+    let report = folder.record("--count-all ./brood");
+    let largest: u64 = report.expect_calls(&[("work", 600)]).out.trim().parse().unwrap();
+    // All the tables take over 150 MiB.
+    assert!(largest < alone + 40_000, "{largest} KiB, and {alone} alone");
+}
+
+#[test]
+fn with_stubs_a_program_that_locks_its_memory_gives_up_little_more_than_those() {
+    let folder = with_program("churn", "-DLOCK");
+    let alone: u32 = folder.run("./churn lock 0").out.trim().parse().unwrap();
+    let recorded: u32 = folder.record("--count-all ./churn lock 0").out.trim().parse().unwrap();
+    assert!(recorded < alone + 3500, "{recorded} KiB, and {alone} alone");
 }
 
 #[test]

@@ -126,3 +126,12 @@ fn a_fork_in_generated_code_is_exact_by_default_and_is_reported_with_stubs() {
     assert_eq!(report.json["calls_exact"], false);
     assert_says(&report.notes(), "generated code");
 }
+
+#[test]
+fn a_thread_that_a_programs_own_instruction_makes_loses_no_call() {
+    let folder = folder();
+    for flags in ["", "-DCOMPUTED", "-static"] {
+        folder.build("raw_clone", &format!("-DOWN_INSTRUCTION {flags}"));
+        folder.record("./raw_clone").expect_calls(&[("step", 4_000_000)]);
+    }
+}

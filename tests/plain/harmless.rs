@@ -91,7 +91,7 @@ fn a_program_that_patches_itself_gets_its_own_code_back_and_the_report_says_so()
         folder.run(&format!("gcc -O2 -shared -fPIC -DWAY={way} src/mocker.c -o mocker.so"));
         let report = folder.record("--count-in mock ./mock");
         assert_eq!((&*report.out, &report.json["calls_exact"]), ("1 2\n", &false.into()), "{way}");
-        assert_says(&report.notes(), "made its code writable");
+        assert_says(&report.notes(), "discarded its code or made it writable");
     }
 }
 

@@ -6,6 +6,7 @@ mod generated;
 mod gmon;
 mod harmless;
 mod real;
+mod scale;
 mod unusual;
 
 use crate::support::*;

@@ -18,7 +18,16 @@ int main(int argc, char **argv) {
 #else
   const int flags = CLONE_VM | SIGCHLD;
 #endif
+#ifdef OWN_INSTRUCTION
+  long child = 56;
+  __asm__ volatile("syscall\n test %%eax, %%eax\n jnz 1f\n call work\n"
+                   "mov $60, %%eax\n xor %%edi, %%edi\n syscall\n 1:"
+                   : "+a"(child)
+                   : "D"((long)flags), "S"(stack + sizeof stack)
+                   : "rcx", "r11", "memory");
+#else
   int child = clone(work, stack + sizeof stack, flags, 0);
+#endif
   work(0);
   return waitpid(child, 0, 0) != child;
 }

@@ -126,7 +126,7 @@ pub struct Image {
     cfi: OnceLock<Cfi>,
     references: OnceLock<references::References>,
     start_up: OnceLock<Option<Range<u64>>>,
-    own_calls: OnceLock<Vec<u32>>,
+    own_calls: OnceLock<Vec<SystemCall>>,
     intentions: OnceLock<references::Intentions>,
     system_calls: OnceLock<Vec<SystemCall>>,
 }

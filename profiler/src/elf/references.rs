@@ -2,6 +2,7 @@
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
+use super::system_call::shares_tls;
 use super::{Glibc, Image, Linking, has_own_constant, is_glibcs};
 use crate::profile::ElfAddr;
 use crate::x86::{constant_in, decode};
@@ -176,29 +177,24 @@ impl Image {
     }
 
     pub fn intentions(&self) -> Intentions {
-        const OF_MEMORY: i32 = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_SETTLS;
-        // Flags that are computed could be any.
-        let shares = |flags: Option<u32>| {
-            flags.is_none_or(|flags| flags as i32 & OF_MEMORY == libc::CLONE_VM)
-        };
         *self.intentions.get_or_init(|| {
             let mut found = Intentions {
                 // That library chooses the number of its system call as it runs.
                 may_confine: self.answers_to("libseccomp.so")
                     || self.makes_own_call(libc::SYS_seccomp),
-                may_share_tls: self.makes_own_call(libc::SYS_clone),
+                may_share_tls: self.clones_without_tls(),
             };
             let calls = self.references_to(&[Glibc::Clone, Glibc::Prctl, Glibc::Syscall]);
             for call in calls.filter(|call| !call.is_glibcs) {
                 let first = call.argument(Register::RDI).map(i64::from);
                 if call.function == Glibc::Clone {
-                    found.may_share_tls |= shares(call.argument(Register::RDX));
+                    found.may_share_tls |= shares_tls(call.argument(Register::RDX));
                 } else if call.function == Glibc::Prctl {
                     found.may_confine |= first == Some(libc::PR_SET_SECCOMP.into());
                 } else {
                     found.may_confine |= first == Some(libc::SYS_seccomp);
                     found.may_share_tls |=
-                        first == Some(libc::SYS_clone) && shares(call.argument(Register::RSI));
+                        first == Some(libc::SYS_clone) && shares_tls(call.argument(Register::RSI));
                 }
             }
             found

@@ -25,7 +25,16 @@ pub struct SystemCall {
     pub address: u64,
     /// `None` unless its function has it as a constant.
     pub number: Option<u32>,
+    /// Likewise.
+    first_argument: Option<u32>,
     pub room: Option<Room>,
+}
+
+/// Whether a `clone` with these flags makes a thread that has its creator's thread-local storage. Flags that are
+/// computed could be any.
+pub(super) fn shares_tls(flags: Option<u32>) -> bool {
+    const OF_MEMORY: i32 = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_SETTLS;
+    flags.is_none_or(|flags| flags as i32 & OF_MEMORY == libc::CLONE_VM)
 }
 
 /// Instructions that end in a `syscall`, and that a jump can replace: they run in a straight line, and no jump
@@ -98,6 +107,7 @@ impl<'a> Decoded<'a> {
         Some(SystemCall {
             address,
             number: constant_in(Register::RAX, &self.code[..index]),
+            first_argument: constant_in(Register::RDI, &self.code[..index]),
             room: self.room(index),
         })
     }
@@ -112,7 +122,12 @@ impl<'a> Decoded<'a> {
                 && (load.code(), load.op0_register()) == (Code::Mov_r32_imm32, Register::EAX)
                 && call.code() == Code::Syscall
             {
-                return Some(SystemCall { address, number: Some(load.immediate32()), room: None });
+                return Some(SystemCall {
+                    address,
+                    number: Some(load.immediate32()),
+                    first_argument: None,
+                    room: None,
+                });
             }
         }
         None
@@ -190,24 +205,38 @@ impl Image {
         self.has_runtime() && (self.linking != Linking::Static || is_named())
     }
 
-    /// Whether code that is not glibc's has a `syscall` for one of the `NOTABLE` calls. This decodes little of a
+    /// Some of the calls of code that is not glibc's, among which are the `NOTABLE` ones. This decodes little of a
     /// large file.
-    pub fn makes_own_call(&self, number: c_long) -> bool {
+    fn own_calls(&self) -> &[SystemCall] {
+        if self.has_runtime() && self.linking != Linking::Static {
+            return &[];
+        }
         let has_number = |before: &[u8]| {
             NOTABLE.iter().any(|&(number, reach)| {
                 let near = &before[before.len().saturating_sub(reach)..];
                 memmem::rfind(near, &(number as u32).to_le_bytes()).is_some()
             })
         };
-        let numbers = self.own_calls.get_or_init(|| {
-            let mut numbers = Vec::new();
+        self.own_calls.get_or_init(|| {
+            let mut calls = Vec::new();
             self.search(&SYSCALL, has_number, |address, function| {
-                let call = function.system_call(address).filter(|_| !self.is_glibcs_at(address));
-                numbers.extend(call.and_then(|call| call.number));
+                calls.extend(function.system_call(address).filter(|_| !self.is_glibcs_at(address)));
             });
-            numbers
-        });
-        numbers.contains(&(number as u32))
+            calls
+        })
+    }
+
+    pub fn makes_own_call(&self, number: c_long) -> bool {
+        self.own_calls().iter().any(|call| call.number == Some(number as u32))
+    }
+
+    /// Whether it has a `syscall` of its own that may make such a thread. A sanitizer's thread runs none of the
+    /// program's code.
+    pub fn clones_without_tls(&self) -> bool {
+        let is_it = |call: &SystemCall| {
+            call.number == Some(libc::SYS_clone as u32) && shares_tls(call.first_argument)
+        };
+        !self.is_sanitizer && self.own_calls().iter().any(is_it)
     }
 
     /// Whether it has a `wrgsbase`.

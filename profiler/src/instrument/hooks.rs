@@ -13,7 +13,7 @@ use super::lookups;
 use super::thunks::{self, Blocks, Duties};
 use crate::elf::{AGENT, Glibc, Linking};
 use crate::profile::{ElfAddr, RuntimeAddr};
-use crate::target::space::{Mapping, Space};
+use crate::target::space::{Mapping, Space, Update};
 use crate::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
 
 /// Functions that the agent replaces whole. A preloaded agent has most of them by name already,
@@ -185,20 +185,24 @@ impl Plan<'_> {
     }
 }
 
-/// The patches for every part of glibc that is in `space` and was not in `before`.
+/// The patches for every part of glibc that has been added to `before`, and is in `space`.
 pub fn plan(
-    space: &Space,
     before: &Space,
+    Update { space, added, .. }: &Update,
     blocks: &mut Blocks,
     duties: Duties,
 ) -> Result<Vec<Patch>> {
-    let vforks = before.mappings().filter(|it| it.code.runtime(Glibc::Vfork).is_some()).count();
+    let is_first = before.mappings().next().is_none();
+    let mut parts = added.iter().filter(|mapping| mapping.code.has_runtime()).peekable();
+    if !is_first && parts.peek().is_none() {
+        return Ok(Vec::new());
+    }
+    let vforks = before.mappings().filter(|old| old.code.runtime(Glibc::Vfork).is_some()).count();
     let agent = space.mappings().find(|mapping| mapping.code.path == AGENT);
     let (agent, base) = (agent.context("the agent is not mapped")?, agent::base_in(space)?);
     let mut plan = Plan { agent, base, blocks, duties, patches: Vec::new(), vforks };
-    let relays = before.mappings().next().is_none() && space.drives_profiler();
-    for mapping in space.mappings().filter(|it| it.code.has_runtime() && !before.has(it)) {
-        plan.add(mapping, relays)?;
+    for mapping in parts {
+        plan.add(mapping, is_first && space.drives_profiler())?;
     }
     Ok(plan.patches)
 }

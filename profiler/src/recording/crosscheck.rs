@@ -6,26 +6,28 @@ use std::collections::{BTreeMap, HashSet};
 use crate::elf::Symbol;
 use crate::instrument::FunctionFilter;
 use crate::profile::{ElfAddr, Thread};
-use crate::replay::{Gap, Measurements, Note};
+use crate::replay::{Gap, Measurements, Note, ProcessRow};
 use crate::target::files::Files;
 use crate::target::space::Place;
 
 /// A thread can be sampled once in the one call that its end, or the interval's, cuts short.
 const ENOUGH_SAMPLES: u32 = 2;
 
-/// With stubs, a thread whose birth the agent has not seen counts in its creator's table, where the two can lose each
+/// A launched thread whose birth the agent has not seen may count in its creator's table, where the two can lose each
 /// other's calls. Notes a gap for each thread that was seen counting, and has no call of its own.
 pub fn check_threads(measurements: &mut Measurements) {
     let Measurements { threads, processes, arcs, .. } = measurements;
-    // The calls of a process's later threads bear no tid.
+    // The calls of a process's later threads bear no tid, and nor do those of a child that shares its memory.
     let mut with_calls = HashSet::new();
     for (thread, ..) in arcs.keys() {
-        with_calls.insert((threads[thread.index()].process, threads[thread.index()].tid));
+        let Thread { process, tid, .. } = threads[thread.index()];
+        with_calls.insert((processes[process.index()].pid, tid));
     }
     for (thread, &samples) in &measurements.counting_samples {
         let Thread { process, tid, .. } = threads[thread.index()];
-        let has_calls = with_calls.contains(&(process, tid)) || with_calls.contains(&(process, 0));
-        let caveats = &mut processes[process.index()].caveats;
+        let ProcessRow { pid, parent_pid, caveats, .. } = &mut processes[process.index()];
+        let has_calls =
+            [(*pid, tid), (*pid, 0), (*parent_pid, 0)].iter().any(|ids| with_calls.contains(ids));
         if samples >= ENOUGH_SAMPLES
             && !has_calls
             && !measurements.has_pooled_calls

@@ -11,7 +11,7 @@ use super::cpu::Clocks;
 use super::schedule::Schedule;
 use super::source::Source;
 use super::{Draft, GmonModules, Options, crosscheck, notes};
-use crate::count::{Counters, Scan};
+use crate::count::{Counters, Engine, Scan};
 use crate::instrument::FunctionFilter;
 use crate::profile::{NO_STACK, Run};
 use crate::replay::{
@@ -300,7 +300,7 @@ impl<C: Counters> Recorder<C> {
             };
         }
         crosscheck::check(&mut measurements, &self.files, &self.filter);
-        if self.options.has_stubs() {
+        if self.scope == Scope::Launched && self.options.engine != Engine::Uprobe {
             crosscheck::check_threads(&mut measurements);
         }
         notes::about_samples(

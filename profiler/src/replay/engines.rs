@@ -66,6 +66,14 @@ impl Model {
                 self.program(pid).snapshot = Some(Arc::clone(&space));
                 space.mappings().for_each(|mapping| self.map(pid, mapping))
             }
+            EngineEvent::Loaded { before, now, added } => {
+                let known = self.program(pid).snapshot.replace(Arc::clone(&now));
+                if known.is_some_and(|known| Arc::ptr_eq(&known, &before)) {
+                    added.iter().for_each(|mapping| self.map(pid, mapping))
+                } else {
+                    now.mappings().for_each(|mapping| self.map(pid, mapping))
+                }
+            }
             EngineEvent::Offered(arena) => {
                 let counts = self.settings.engine != Engine::None;
                 let (Process { program, .. }, row) = self.process(pid);

@@ -6,7 +6,7 @@ use super::{Gap, Note, Unsampled};
 use crate::profile::RuntimeAddr;
 use crate::target::command_line::{CommandLine, Words};
 use crate::target::files::{Code, CodeId};
-use crate::target::space::{Place, Space};
+use crate::target::space::{Mapping, Place, Space};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Deserialize,
@@ -132,6 +132,12 @@ pub enum EngineEvent {
     CommandLine(CommandLine),
     /// A launched process waits for us, and has these mappings.
     Mapped(Arc<Space>),
+    /// The same after its loader has run, with what is new.
+    Loaded {
+        before: Arc<Space>,
+        now: Arc<Space>,
+        added: Vec<Mapping>,
+    },
     /// A launched process has been given this arena, and every glibc in it has been patched.
     Offered(u32),
     /// The agent has mapped this arena, whichever of its processes are left.

@@ -104,7 +104,7 @@ impl Display for Gap {
             Gap::NoStubs(Cause(why)) => return write!(out, "stubs could not be put in, because {why}"),
             Gap::LoadedUnseen => "it loaded or ran code before arcprof could put stubs in",
             Gap::Undone => {
-                "a program made its code writable, took %gs, forbade itself the time-stamp counter or called \
+                "a program discarded its code or made it writable, took %gs, forbade itself the time-stamp counter or called \
                  moncontrol from a plugin, so its stubs were taken out, and later calls were not counted"
             }
             Gap::NotGlibc => "its program is not linked with glibc. As root, --count GLOB counts chosen functions",
@@ -188,8 +188,8 @@ impl Display for Note {
             ),
             Note::KeptWaiting => "arcprof was stopped or stalled for a while, and processes went on without it. \
                 Programs that they started meanwhile were not counted.".into(),
-            Note::CallsWithParent => "Calls that a child made in another pid namespace, or after a vfork in a running \
-                process, may be listed under its parent. The totals of functions are right.".into(),
+            Note::CallsWithParent => "Calls that a child made in another pid namespace, under a seccomp filter, or after a vfork in a running \
+                process may be listed under its parent. The totals of functions are right.".into(),
             Note::DrivesProfiler => "A program calls monstartup or _mcleanup itself. So glibc went on profiling it \
                 as well, and [counting calls] includes that work.".into(),
             Note::SwitchesDropped => "moncontrol was called too often to follow, so some time may be on the \

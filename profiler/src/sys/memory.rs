@@ -2,14 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SeekFrom, memfd_create, seek};
 
 /// Lends the file's contents. Callers copy what they need, since the file may be rewritten later.
 pub fn with_contents<T>(file: &File, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
@@ -17,6 +18,12 @@ pub fn with_contents<T>(file: &File, read: impl FnOnce(&[u8]) -> T) -> io::Resul
     // loan without breaking the programs that run it. The mapping is private, since Linux before
     // 6.7 refuses a shared one of a sealed file, even to read.
     Ok(read(&unsafe { MmapOptions::new().map_copy_read_only(file) }?))
+}
+
+/// Maps a file for as long as arcprof runs. It must be one that is only ever replaced, and never rewritten.
+pub fn map_for_good(file: &File) -> io::Result<&'static [u8]> {
+    // SAFETY: the caller vouches that the contents stay as they are.
+    Ok(Box::leak(Box::new(unsafe { MmapOptions::new().populate().map_copy_read_only(file) }?)))
 }
 
 /// Has a mapped file read as zeros beyond where its owner has cut it short, and not kill us.
@@ -56,32 +63,45 @@ fn seal(file: &File, more: SealFlag) -> io::Result<()> {
 
 /// A file in memory that nobody can change.
 pub fn constant_file(name: &str, contents: &[u8]) -> io::Result<File> {
-    let mut file = anonymous_file(name)?;
-    file.write_all(contents)?;
+    constant_file_by(name, |mut file| file.write_all(contents))
+}
+
+pub fn constant_file_by(
+    name: &str,
+    fill: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<File> {
+    let file = anonymous_file(name)?;
+    fill(&file)?;
     seal(&file, SealFlag::F_SEAL_WRITE)?;
     Ok(file)
 }
 
-/// Bytes that another process can take away, by emptying their file.
+/// A buffer that another process can take away for good, by emptying its file.
 pub struct Revocable {
     pub file: File,
     view: MmapRaw,
 }
 
 impl Revocable {
-    pub fn new(contents: &[u8]) -> io::Result<Revocable> {
-        let mut file = anonymous_file("arcprof-writes")?;
-        file.write_all(contents)?;
+    pub const BYTES: usize = 1 << 16;
+
+    pub fn new() -> io::Result<Revocable> {
+        let file = anonymous_file("arcprof-writes")?;
+        file.set_len(Revocable::BYTES as u64)?;
+        fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_GROW))?;
         Ok(Revocable {
-            view: MmapOptions::new().len(contents.len()).map_raw_read_only(&file)?,
+            view: MmapOptions::new().len(Revocable::BYTES).map_raw_read_only(&file)?,
             file,
         })
     }
 
-    /// Only for a system call to read, which fails once they are gone. We would get `SIGBUS`.
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the view has that length.
-        unsafe { std::slice::from_raw_parts(self.view.as_ptr(), self.view.len()) }
+    /// A copy that is only for a system call to read, which fails once it is gone. We would get `SIGBUS`.
+    pub fn hold(&self, bytes: &[u8]) -> io::Result<&[u8]> {
+        self.file.write_all_at(bytes, 0)?;
+        // SAFETY: the view has at least that length.
+        Ok(unsafe {
+            std::slice::from_raw_parts(self.view.as_ptr(), bytes.len().min(self.view.len()))
+        })
     }
 }
 
@@ -92,6 +112,11 @@ pub trait Shared: Send {
     /// The most bytes that can have been touched.
     fn resident(&self) -> usize {
         self.capacity()
+    }
+
+    /// The parts of these bytes that may have been written to. Reading the others would make their pages real.
+    fn touched(&self, bytes: Range<usize>) -> Vec<Range<usize>> {
+        vec![bytes]
     }
 
     /// `count` words from a byte offset, or `None` if they are past the end.
@@ -151,6 +176,21 @@ impl Shared for SharedFile {
 
     fn resident(&self) -> usize {
         self.file.metadata().map_or(self.capacity, |it| it.blocks() as usize * 512)
+    }
+
+    fn touched(&self, Range { mut start, end }: Range<usize>) -> Vec<Range<usize>> {
+        let find = |place| seek(&self.file, place).map(|offset| offset as usize);
+        let mut parts = Vec::new();
+        while start < end {
+            let data = match find(SeekFrom::Data(start as u64)) {
+                Ok(data) if data < end => data,
+                Ok(_) | Err(rustix::io::Errno::NXIO) => break,
+                Err(_) => start,
+            };
+            start = find(SeekFrom::Hole(data as u64)).unwrap_or(end).clamp(data + 1, end);
+            parts.push(data..start);
+        }
+        parts
     }
 
     fn words(&mut self, offset: usize, count: usize) -> Option<&[AtomicU64]> {

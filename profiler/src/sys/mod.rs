@@ -134,6 +134,12 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
+/// The folder for the user's caches.
+pub fn cache_home() -> PathBuf {
+    let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+    chosen.map_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from)
+}
+
 /// A file that has no name until it is committed, and then replaces whatever has this one.
 pub fn draft(path: &Path, mode: u32) -> io::Result<AtomicWriteFile> {
     AtomicWriteFile::options().mode(mode).preserve_mode(false).preserve_owner(false).open(path)

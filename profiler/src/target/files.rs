@@ -116,16 +116,20 @@ impl Files {
     }
 
     pub fn open(&self, file: File, path: String) -> Result<Code> {
-        let metadata = file.metadata()?;
+        self.identify(&file.metadata()?, path, Some(file))
+    }
+
+    /// Without the file, this finds only one that is known.
+    fn identify(&self, metadata: &Metadata, path: String, file: Option<File>) -> Result<Code> {
         let mut known = self.known();
-        let code = match known.by_stamp.get(&Stamp::of(&metadata)) {
+        let code = match known.by_stamp.get(&Stamp::of(metadata)) {
             Some(code) => code.clone(),
-            None => known.add(Image::open(file, path.clone())?),
+            None => known.add(Image::open(file.context("it is new")?, path.clone())?),
         };
-        known.by_stamp.insert(Stamp::of(&metadata), code.clone());
+        known.by_stamp.insert(Stamp::of(metadata), code.clone());
         let versions = known.by_name.entry(key(&path, metadata.ino())).or_default();
         let same = versions.pop_if(|last| last.code == code);
-        let since = same.map_or_else(|| changed(&metadata), |same| *same.times.start());
+        let since = same.map_or_else(|| changed(metadata), |same| *same.times.start());
         versions.push(Version { code: code.clone(), times: since..=sys::unix_now() });
         Ok(code)
     }
@@ -204,14 +208,22 @@ impl Files {
         let places: [&OsStr; 4] =
             [exact.as_ref(), &inside, OsStr::from_bytes(name), program.as_ref()];
         // Only the inode is compared: overlayfs and btrfs tell stat of another device.
-        let file = (places.into_iter().filter_map(|place| open_regular(place.as_ref()).ok()))
-            .find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode));
-        let opened = (file.as_ref().context("it is gone or out of reach"))
-            .and_then(|it| self.open(it.try_clone()?, path.clone()));
+        let mut looks = places.into_iter().filter_map(|place| std::fs::metadata(place).ok());
+        let Some(metadata) = looks.find(|metadata| metadata.ino() == inode) else {
+            return self.recall(key(&path, inode), time, || Image::refused(None, path.clone()));
+        };
+        let open = || {
+            (places.into_iter().filter_map(|place| open_regular(place.as_ref()).ok()))
+                .find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode))
+        };
+        // Most files have been seen before, and need not be opened.
+        let opened = self
+            .identify(&metadata, path.clone(), None)
+            .or_else(|_| self.open(open().context("it is gone or out of reach")?, path.clone()));
         let opened = opened.or_log(format_args!("read {path:?}"));
         // It may have been rewritten since, or another file have got its inode.
         opened.filter(|_| age == 0).unwrap_or_else(|| {
-            self.recall(key(&path, inode), time, || Image::refused(file, path.clone()))
+            self.recall(key(&path, inode), time, || Image::refused(open(), path.clone()))
         })
     }
 

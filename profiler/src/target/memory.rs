@@ -1,6 +1,7 @@
 //! Reading and writing another process's memory, code included, without stopping it.
 
 use std::fs::{File, OpenOptions};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 use std::{fmt, io};
@@ -15,6 +16,11 @@ const SETTLE: Duration = Duration::from_micros(50);
 
 /// An address, and the bytes for it.
 pub type Write<'a> = (u64, &'a [u8]);
+
+/// Writes bytes at an address.
+pub type Pen<'a> = dyn FnMut(u64, &[u8]) -> io::Result<()> + 'a;
+/// Makes some writes, in order.
+pub type Script<'a> = dyn Fn(&mut Pen) -> io::Result<()> + Sync + 'a;
 
 /// The kernel lets nobody write to the code of another process, unless that is stopped.
 #[derive(Debug)]
@@ -89,33 +95,53 @@ impl Memory {
     /// Writes at each address in turn, even where the process itself may not. Every CPU sees one step
     /// before the next begins.
     pub fn write_steps(&self, steps: &[Vec<Write>]) -> anyhow::Result<()> {
-        match self.write_directly(steps) {
+        self.write_by(&|pen| {
+            for (index, step) in steps.iter().filter(|step| !step.is_empty()).enumerate() {
+                if index > 0 {
+                    std::thread::sleep(SETTLE);
+                }
+                step.iter().try_for_each(|&(address, bytes)| pen(address, bytes))?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The same for writes that are made as they are worked out. The script may have to begin again.
+    pub fn write_by(&self, script: &Script) -> anyhow::Result<()> {
+        let mut last = 0;
+        let written = script(&mut |address, bytes| {
+            last = address;
+            self.file.write_all_at(bytes, address)
+        });
+        match written {
             // From Linux 7.1, only a tracer may write to read-only pages.
-            Err(error) if is_refusal(&error) => self.write_as_tracer(steps),
+            Err(error) if is_refusal(&error) => self.write_as_tracer(script, last),
             result => Ok(result?),
         }
     }
 
-    fn write_directly(&self, steps: &[Vec<Write>]) -> io::Result<()> {
-        for (index, step) in steps.iter().filter(|step| !step.is_empty()).enumerate() {
-            if index > 0 {
-                std::thread::sleep(SETTLE);
-            }
-            step.iter().try_for_each(|&(address, bytes)| self.file.write_all_at(bytes, address))?;
-        }
-        Ok(())
+    /// Which of these pages may differ from their file, since they have been written to.
+    pub fn changed_pages(&self, addresses: &Range<u64>) -> Vec<bool> {
+        const PAGE: u64 = 4096;
+        const IS_OF_FILE: u64 = 1 << 61;
+        const IS_SWAPPED: u64 = 1 << 62;
+        const IS_PRESENT: u64 = 1 << 63;
+        let mut entries = vec![0_u64; ((addresses.end - addresses.start) / PAGE) as usize];
+        let read = File::open(format!("/proc/{}/pagemap", self.tid)).and_then(|map| {
+            map.read_exact_at(bytemuck::cast_slice_mut(&mut entries), addresses.start / PAGE * 8)
+        });
+        let is_own = |entry: u64| entry & (IS_PRESENT | IS_SWAPPED) != 0 && entry & IS_OF_FILE == 0;
+        entries.into_iter().map(|entry| read.is_err() || is_own(entry)).collect()
     }
 
-    fn write_as_tracer(&self, steps: &[Vec<Write>]) -> anyhow::Result<()> {
+    fn write_as_tracer(&self, script: &Script, refused: u64) -> anyhow::Result<()> {
         let mut failure = io::Error::from(io::ErrorKind::NotFound);
         for tid in self.threads_to_trace() {
             let Ok(traced) = Memory::of_thread(tid) else { continue };
             // Our first descriptor reads nothing after an exec, so this shows that the addresses still hold.
-            steps
-                .iter()
-                .flatten()
-                .try_for_each(|&(address, _)| self.read::<u8>(address).map(drop))?;
-            match trace::briefly(tid, || traced.write_directly(steps)) {
+            self.read::<u8>(refused)?;
+            let write = || script(&mut |address, bytes| traced.file.write_all_at(bytes, address));
+            match trace::briefly(tid, write) {
                 Ok(()) => return Ok(()),
                 // A thread that has begun to end has no memory.
                 Err(error) if is_refusal(&error) && process::executable_path(tid).is_ok() => {

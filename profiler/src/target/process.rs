@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use procfs::process::{Limit, LimitValue, Limits};
@@ -65,11 +66,15 @@ impl Status {
         ids.next().zip(ids.next())
     }
 
-    /// A set such as `SigBlk`, whose lowest bit is signal 1.
     pub fn handles(&self, signal: i32) -> bool {
-        self.signals("SigCgt") >> (signal - 1) & 1 != 0
+        self.has_signal("SigCgt", signal)
     }
 
+    fn has_signal(&self, key: &str, signal: i32) -> bool {
+        self.signals(key) >> (signal - 1) & 1 != 0
+    }
+
+    /// A set such as `SigBlk`, whose lowest bit is signal 1.
     fn signals(&self, key: &str) -> u64 {
         u64::from_str_radix(self.field(key), 16).unwrap_or(0)
     }
@@ -78,8 +83,7 @@ impl Status {
     pub fn ignores(&self, signal: i32) -> bool {
         let by_default =
             matches!(signal, libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH);
-        let has = |key| self.signals(key) >> (signal - 1) & 1 != 0;
-        has("SigIgn") || by_default && !has("SigCgt")
+        self.has_signal("SigIgn", signal) || by_default && !self.handles(signal)
     }
 
     /// Whether the thread is about to take such a signal.
@@ -120,10 +124,14 @@ pub fn descriptors(pid: u32) -> impl Iterator<Item = u32> {
 }
 
 /// Our id for the thread that knows itself as `inner_tid`.
-pub fn find_thread(pid: u32, inner_tid: u32) -> Option<u32> {
+pub fn find_thread(pid: u32, inner_pid: u32, inner_tid: u32) -> Option<u32> {
+    // The two are the same unless the process is in a pid namespace of its own.
+    if pid == inner_pid && Path::new(&format!("/proc/{pid}/task/{inner_tid}")).exists() {
+        return Some(inner_tid);
+    }
     let is_it =
         |&tid: &u32| Status::of(tid).is_ok_and(|s| (s.pid(), s.inner_tid()) == (pid, inner_tid));
-    [inner_tid].into_iter().find(is_it).or_else(|| threads(pid).find(is_it))
+    threads(pid).find(is_it)
 }
 
 /// Orphans are among them, since arcprof adopts those.
@@ -235,6 +243,18 @@ pub fn may_have_shadow_stack(tid: u32) -> bool {
     Status::of(tid).is_ok_and(|status| {
         has_or_asks_for_shadow_stack(status.field("x86_Thread_features"), &environment(tid))
     })
+}
+
+/// The addresses that its heap and its stack may grow into, and those that nothing may be mapped at.
+pub fn reserved_addresses(tid: u32) -> Option<Vec<Range<u64>>> {
+    const LOWEST: u64 = 1 << 20;
+    const HEAP_BYTES: u64 = 3 << 29;
+    const STACK_BYTES: Range<u64> = 1 << 27..1 << 40;
+    let stat = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?;
+    let heap = stat.start_brk?;
+    let stack = soft_limit(tid, |limits| limits.max_stack_size).saturating_add(STACK_BYTES.start);
+    let stack = stat.startstack.saturating_sub(stack.min(STACK_BYTES.end));
+    Some(vec![0..LOWEST, heap..heap + HEAP_BYTES, stack..u64::MAX / 2])
 }
 
 /// Where `brk` begins to give it memory.

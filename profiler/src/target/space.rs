@@ -1,8 +1,10 @@
 //! A process's executable mappings.
 
-use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
+
+use immutable_chunkmap::map::Map;
 
 use super::files::{ANONYMOUS, Code, CodeId, Files, is_anonymous};
 use super::moved_text::{MOST_GAP, Neighbour};
@@ -87,9 +89,17 @@ impl Mapping {
     }
 }
 
+/// Copies share most of their memory, so that one can be kept for each plugin that a process loads.
 #[derive(Clone, Default, PartialEq)]
 pub struct Space {
-    by_start: BTreeMap<u64, Mapping>,
+    by_start: Map<u64, Mapping, 16>,
+}
+
+/// A process's mappings, and how they differ from those that it had.
+pub struct Update {
+    pub space: Space,
+    pub added: Vec<Mapping>,
+    pub has_removed: bool,
 }
 
 /// The range, file offset, inode and name in a line of `/proc/PID/maps`, if it has this access.
@@ -113,33 +123,20 @@ pub fn writable_segment(tid: u32) -> io::Result<Option<u32>> {
     Ok(ours.map(|(_, _, id, _)| id as u32))
 }
 
-/// The addresses that a process has mapped, or that its heap and its stack may grow into, in order.
-pub fn taken_addresses(tid: u32, heap_start: u64) -> io::Result<Vec<Range<u64>>> {
-    const LOWEST: u64 = 1 << 20;
-    const HEAP_BYTES: u64 = 3 << 29;
-    const STACK_BYTES: u64 = 1 << 27;
-    let text = std::fs::read(format!("/proc/{tid}/maps"))?;
-    let mut taken = vec![0..LOWEST, heap_start..heap_start + HEAP_BYTES];
-    for (range, _, _, name) in text.split(|&b| b == b'\n').filter_map(|line| mapping_with("", line))
-    {
-        taken.push(if name == b"[stack]" {
-            range.start.saturating_sub(STACK_BYTES)..u64::MAX / 2
-        } else {
-            range
-        });
-    }
-    taken.sort_by_key(|range| range.start);
-    Ok(taken)
+/// All the addresses that a process has mapped.
+pub fn taken_addresses(tid: u32) -> io::Result<Vec<Range<u64>>> {
+    let lines = lines_up_to(tid, u64::MAX)?;
+    Ok(lines.iter().filter_map(|line| Some(mapping_with("", line)?.0)).collect())
 }
 
 /// The file whose code belongs at these addresses, by the nearest of `lines` that has another file.
 fn moved_from<'a>(
     (addresses, own_name): (&Range<u64>, &[u8]),
-    lines: impl Iterator<Item = &'a &'a [u8]>,
+    lines: impl Iterator<Item = &'a Vec<u8>>,
     (tid, files): (u32, &Files),
 ) -> Option<Mapping> {
     // There may be a gap, or another piece of the copy, in between.
-    let mut parsed = lines.take(3).filter_map(|line| Some((*line, mapping_with("", line)?)));
+    let mut parsed = lines.take(3).filter_map(|line| Some((line, mapping_with("", line)?)));
     let is_file = |name: &[u8]| {
         name.starts_with(b"/") && name != own_name && !is_anonymous(&String::from_utf8_lossy(name))
     };
@@ -154,31 +151,89 @@ fn moved_from<'a>(
     Some(Mapping { addresses: addresses.clone(), code: neighbour.code, bias, is_moved: true })
 }
 
+/// The lines of the maps, up to the end of the file that has this address. The kernel makes them as they are read.
+fn lines_up_to(tid: u32, address: u64) -> io::Result<Vec<Vec<u8>>> {
+    let (mut lines, mut last_inode) = (Vec::new(), None);
+    for line in BufReader::new(File::open(format!("/proc/{tid}/maps"))?).split(b'\n') {
+        let line = line?;
+        if let Some((range, _, inode, _)) = mapping_with("", &line) {
+            if range.start <= address {
+                last_inode = Some(inode);
+            } else if last_inode != Some(inode) {
+                break;
+            }
+        }
+        lines.push(line);
+    }
+    Ok(lines)
+}
+
 impl Space {
     /// The process's mappings as they are now. `tid` is any of its threads that is still alive.
     pub fn read(tid: u32, files: &Files) -> io::Result<Space> {
-        let text = std::fs::read(format!("/proc/{tid}/maps"))?;
-        let mut space = Space::default();
-        let lines = Vec::from_iter(text.split(|&b| b == b'\n'));
-        for (index, line) in lines.iter().enumerate() {
-            let Some((range, offset, inode, name)) = mapping_with("x", line) else { continue };
-            let code = files.mapped(tid, (range.start, range.end), name, inode, 0);
-            let moved = || {
-                moved_from((&range, name), lines[..index].iter().rev(), (tid, files))
-                    .or_else(|| moved_from((&range, name), lines[index + 1..].iter(), (tid, files)))
-            };
-            let plain = Mapping::new(range.clone(), FileOffset(offset), code);
-            // A patch in a shared and writable file would reach other processes.
-            let is_exposed = plain.code.path != ANONYMOUS && mapping_with("wxs", line).is_some();
-            space.insert(match plain.may_be_copy().then(moved).flatten() {
-                Some(copy) if !is_exposed => copy,
-                None if mapping_with("s", line).is_some() => {
-                    Mapping { code: files.shared(plain.code), ..plain }
-                }
-                _ => plain,
-            });
+        Ok(Space::default().update(tid, files, None)?.space)
+    }
+
+    /// The same for a process that had these when its loader last ran. With `newest`, nothing has changed beyond
+    /// the file that has that address. The kernel puts a new library below the others, so little is then read.
+    pub fn update(&self, tid: u32, files: &Files, newest: Option<u64>) -> io::Result<Update> {
+        let lines = lines_up_to(tid, newest.unwrap_or(u64::MAX))?;
+        let last = lines.last().and_then(|line| mapping_with("", line));
+        let end = last.ok_or(io::ErrorKind::NotFound)?.0.end;
+        let mut now = Space::default();
+        for index in 0..lines.len() {
+            if let Some(mapping) = self.mapping_at(&lines, index, tid, files) {
+                now.by_start.insert_cow(mapping.addresses.start, mapping);
+            }
         }
-        if space.by_start.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(space) }
+        let end = if newest.is_some() { end } else { u64::MAX };
+        let mut update = Update { space: self.clone(), added: Vec::new(), has_removed: false };
+        for (start, old) in self.by_start.range(..end) {
+            if now.by_start.get(start) != Some(old) {
+                update.space.by_start.remove_cow(start);
+                update.has_removed |= !now.has(old);
+            }
+        }
+        for (start, new) in &now.by_start {
+            if self.by_start.get(start) != Some(new) {
+                update.space.insert(new.clone());
+                update.added.extend((!self.has(new)).then(|| new.clone()));
+            }
+        }
+        Ok(update)
+    }
+
+    /// What one of the lines stands for, if it is code.
+    fn mapping_at(
+        &self,
+        lines: &[Vec<u8>],
+        index: usize,
+        tid: u32,
+        files: &Files,
+    ) -> Option<Mapping> {
+        let line = &lines[index];
+        let (range, offset, inode, name) = mapping_with("x", line)?;
+        let is_same = |old: &&Mapping| {
+            old.addresses == range && inode != 0 && old.code.stamp().inode() == inode
+        };
+        let code = match self.by_start.get(&range.start).filter(is_same) {
+            Some(old) => old.code.clone(),
+            None => files.mapped(tid, (range.start, range.end), name, inode, 0),
+        };
+        let moved = || {
+            moved_from((&range, name), lines[..index].iter().rev(), (tid, files))
+                .or_else(|| moved_from((&range, name), lines[index + 1..].iter(), (tid, files)))
+        };
+        let plain = Mapping::new(range.clone(), FileOffset(offset), code);
+        // A patch in a shared and writable file would reach other processes.
+        let is_exposed = plain.code.path != ANONYMOUS && mapping_with("wxs", line).is_some();
+        Some(match plain.may_be_copy().then(moved).flatten() {
+            Some(copy) if !is_exposed => copy,
+            None if mapping_with("s", line).is_some() => {
+                Mapping { code: files.shared(plain.code), ..plain }
+            }
+            _ => plain,
+        })
     }
 
     /// Adds a mapping in place of whatever was there. Returns the pieces of other code that it replaces.
@@ -188,10 +243,10 @@ impl Space {
         let covered: Vec<_> = before.take_while(|old| old.addresses.end > start).cloned().collect();
         let mut replaced = Vec::new();
         for old in covered {
-            self.by_start.remove(&old.addresses.start);
+            self.by_start.remove_cow(&old.addresses.start);
             for addresses in [old.addresses.start..start, end..old.addresses.end] {
                 if !addresses.is_empty() {
-                    self.by_start.insert(addresses.start, Mapping { addresses, ..old.clone() });
+                    self.by_start.insert_cow(addresses.start, Mapping { addresses, ..old.clone() });
                 }
             }
             if !old.is_same_code(&mapping) {
@@ -199,7 +254,7 @@ impl Space {
                 replaced.push(Mapping { addresses, ..old });
             }
         }
-        self.by_start.insert(start, mapping);
+        self.by_start.insert_cow(start, mapping);
         replaced
     }
 
@@ -208,8 +263,8 @@ impl Space {
         mapping.addresses.contains(&address).then_some(mapping)
     }
 
-    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> + Clone {
-        self.by_start.values()
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.by_start.into_iter().map(|(_, mapping)| mapping)
     }
 
     /// Whether the same code is loaded at the same place here.

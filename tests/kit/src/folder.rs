@@ -51,6 +51,7 @@ impl Folder {
         command.args(["-c", line]).current_dir(self.path("")).stdin(Stdio::null());
         command.env("PATH", path).env("LC_ALL", "C").env_remove("COLUMNS");
         command.env_remove("DEBUGINFOD_URLS").env_remove("GMON_OUT_PREFIX");
+        command.env("XDG_CACHE_HOME", self.path("bin/cache"));
         command.env_remove("SUDO_UID").env_remove("SUDO_GID");
         command
     }

@@ -29,6 +29,8 @@ pub struct Arena {
     pub thunks: Blocks,
     /// Some of its calls can be counted only by stubs.
     pub needs_stubs: bool,
+    /// No call is to be counted in a way that `moncontrol` can't pause.
+    pub may_pause: bool,
     pub duties: Duties,
     /// The process that was greeted.
     first_pid: u32,
@@ -58,6 +60,7 @@ impl Arena {
             counters: Counters::default(),
             thunks: Blocks::default(),
             needs_stubs: false,
+            may_pause: false,
             duties: Duties::default(),
             first_pid,
             snapshots: vec![space],
@@ -92,11 +95,12 @@ impl Arena {
     }
 
     /// Takes note of a process's new mappings, and returns the number of their snapshot.
-    pub fn remap(&mut self, label: u32, before: &Space, now: Arc<Space>, log: &mut Log) -> u32 {
+    pub fn remap(&mut self, label: u32, now: Arc<Space>, has_removed: bool, log: &mut Log) -> u32 {
         self.find_tables();
-        if !before.mappings().all(|mapping| now.has(mapping)) {
+        if has_removed {
             self.read(label, log);
         }
+        // A plugin that is loaded and unloaded again and again needs only two.
         let mut recent = self.snapshots.iter().enumerate().rev().take(64);
         let number = recent.find(|(_, space)| **space == now).map(|(index, _)| index);
         let number = number.unwrap_or_else(|| {

@@ -110,30 +110,32 @@ impl Counters {
         }
     }
 
+    /// The claim that has this counter, with its index.
+    fn claim_of(&self, counter: usize) -> Option<(usize, &Claim)> {
+        let index = self.claims.partition_point(|claim| claim.words.end <= counter);
+        Some((index, self.claims.get(index)?))
+    }
+
     /// What these say of the timed functions.
     pub fn returns(&self, direct: &[DirectCalls]) -> Vec<Returns> {
         const WORDS: usize = size_of::<Timer>() / 8;
         const FIRST_SLOW: usize = offset_of!(Timer, slowest) / 8;
         const FIRST_BUCKET: usize = offset_of!(Timer, buckets) / 8;
         let (mut all, clock) = (BTreeMap::new(), LazyCell::new(Clock::now));
-        for Claim { words, text, plan } in
-            self.claims.iter().filter(|it| !it.plan.timers.is_empty())
-        {
-            for &DirectCalls { counter, tid, calls, totals: [end, length] } in direct {
-                let Some(word) = counter.checked_sub(words.start) else { continue };
-                let Some(timer) = plan.timers.get(word / WORDS) else { continue };
-                let function = Place { code: text.code.id, address: ElfAddr(timer.start) };
-                let returns =
-                    all.entry((tid, function)).or_insert_with(|| Returns::new(tid, function));
-                match word % WORDS {
-                    word @ FIRST_BUCKET.. => returns
-                        .durations
-                        .push((clock.nanoseconds(middle_of_bucket(word - FIRST_BUCKET)), calls)),
-                    word @ FIRST_SLOW.. if (word - FIRST_SLOW) % 2 == 1 => {
-                        returns.slowest.push((clock.nanoseconds(length), clock.time_of(end)))
-                    }
-                    _ => {}
+        for &DirectCalls { counter, tid, calls, totals: [end, length] } in direct {
+            let Some((_, Claim { words, text, plan })) = self.claim_of(counter) else { continue };
+            let word = counter - words.start;
+            let Some(timer) = plan.timers.get(word / WORDS) else { continue };
+            let function = Place { code: text.code.id, address: ElfAddr(timer.start) };
+            let returns = all.entry((tid, function)).or_insert_with(|| Returns::new(tid, function));
+            match word % WORDS {
+                word @ FIRST_BUCKET.. => returns
+                    .durations
+                    .push((clock.nanoseconds(middle_of_bucket(word - FIRST_BUCKET)), calls)),
+                word @ FIRST_SLOW.. if (word - FIRST_SLOW) % 2 == 1 => {
+                    returns.slowest.push((clock.nanoseconds(length), clock.time_of(end)))
                 }
+                _ => {}
             }
         }
         all.into_values().collect()
@@ -141,17 +143,22 @@ impl Counters {
 
     /// For each file, the arcs of these calls and what their addresses refer to.
     pub fn arcs(&self, direct: &[DirectCalls]) -> impl Iterator<Item = (Vec<RawArc>, Mappings)> {
-        self.claims.iter().map(move |Claim { words, text, plan }| {
-            let arc = |&DirectCalls { counter, tid, calls, .. }| {
-                let index = counter.checked_sub(words.start + plan.timer_words())?;
-                let site = plan.sites.get(index).filter(|_| counter < words.end)?;
-                let [caller, callee] =
-                    [site.end, site.callee].map(|it| text.runtime(ElfAddr(it.into())));
-                Some(RawArc { tid, caller: caller?, callee: callee?, calls })
+        let mut by_claim = BTreeMap::<usize, Vec<RawArc>>::new();
+        for &DirectCalls { counter, tid, calls, .. } in direct {
+            let Some((index, Claim { words, text, plan })) = self.claim_of(counter) else {
+                continue;
             };
+            let site = counter.checked_sub(words.start + plan.timer_words());
+            let Some(site) = site.and_then(|site| plan.sites.get(site)) else { continue };
+            let runtime = |address: u32| text.runtime(ElfAddr(address.into()));
+            if let (Some(caller), Some(callee)) = (runtime(site.end), runtime(site.callee)) {
+                by_claim.entry(index).or_default().push(RawArc { tid, caller, callee, calls });
+            }
+        }
+        by_claim.into_iter().map(|(index, arcs)| {
             let mut space = Space::default();
-            space.insert(text.clone());
-            (direct.iter().filter_map(arc).collect(), Mappings::Snapshot(Arc::new(space)))
+            space.insert(self.claims[index].text.clone());
+            (arcs, Mappings::Snapshot(Arc::new(space)))
         })
     }
 }

@@ -15,7 +15,7 @@ use super::socket::{AgentSocket, Question};
 use super::stubs::{Change, Installer};
 use super::{inject, open_agent, timers};
 use crate::count::Log;
-use crate::elf::{Glibc, Linking};
+use crate::elf::{AGENT, Glibc, Linking};
 use crate::instrument::stubs::Plans;
 use crate::instrument::thunks::Duties;
 use crate::instrument::{abi, hooks};
@@ -26,15 +26,15 @@ use crate::sys::{self, OrLog, open_regular, spawn};
 use crate::target::command::Program;
 use crate::target::files::{Code, Files};
 use crate::target::gmon_prefix::GmonPrefixes;
-use crate::target::memory::Memory;
+use crate::target::memory::{Memory, Pen};
 use crate::target::process;
-use crate::target::space::Space;
+use crate::target::space::{Mapping, Space, Update};
 
 /// How much of its arena a program maps at first. The larger one lets hundreds of threads and children
 /// begin with no system call.
 const VIEW_BYTES: u64 = 2 << 20;
-const MOST_VIEW_BYTES: u64 = 16 << 20;
-const FRUGAL_VIEW_BYTES: u64 = abi::FIRST_TABLE.next_power_of_two() as u64;
+const MOST_VIEW_BYTES: u64 = 9 << 20;
+const FRUGAL_ROOM_BYTES: u64 = 96 << 10;
 /// Under a lower limit on address space, a program gets the smaller view.
 const AMPLE_ADDRESS_SPACE: u64 = 256 << 20;
 
@@ -129,7 +129,7 @@ impl LaunchedAgents {
             socket,
             arenas: HashMap::new(),
             arenas_made: 0,
-            installer: plans.map(|plans| Installer::new(plans, files)),
+            installer: plans.map(Installer::new),
             needs_stubs: plans.is_some_and(|plans| plans.are_essential()),
             delegated: HashMap::new(),
         })
@@ -183,7 +183,10 @@ impl LaunchedAgents {
                 }
                 continue;
             }
-            let Some(tid) = process::find_thread(pid, question.request.tid) else { continue };
+            let Some(tid) = process::find_thread(pid, question.request.pid, question.request.tid)
+            else {
+                continue;
+            };
             let answered = match kind {
                 abi::HELLO => {
                     self.greet(question, tid, log)
@@ -238,7 +241,9 @@ impl LaunchedAgents {
         let name =
             log.start(pid, &self.files).map(|code| code.name().to_owned()).unwrap_or_default();
         self.gmon_prefixes.look_at(pid, tid);
-        let space = Arc::new(Space::read(tid, &self.files).context("cannot read its mappings")?);
+        let update =
+            Space::default().update(tid, &self.files, None).context("cannot read its mappings")?;
+        let space = Arc::new(update.space.clone());
         let mut arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
         let arena_bytes = arena.capacity();
         let theirs = arena.lend().context("cannot share the memory for its counts")?;
@@ -248,7 +253,7 @@ impl LaunchedAgents {
         }
         arena.duties =
             Duties { has_timers: ruled_out == Some(None), has_stubs: self.makes_stubs() };
-        let plan = hooks::plan(&space, &Space::default(), &mut arena.thunks, arena.duties);
+        let plan = hooks::plan(&Space::default(), &update, &mut arena.thunks, arena.duties);
         if plan.is_err() && std::mem::take(&mut arena.duties.has_timers) {
             log.not_sampled(&name, Unsampled::Unhooked);
         }
@@ -261,17 +266,20 @@ impl LaunchedAgents {
         arena.needs_stubs = self.needs_stubs;
         self.arenas_made += 1;
         self.arenas.insert(self.arenas_made, arena);
-        let layout =
-            self.prepare_stubs((pid, tid), self.arenas_made, &space, &Space::default(), log);
-        let view_bytes = match u64::from(layout.pages) * abi::PAGE as u64 {
-            0 if !space.is_instrumented() || is_frugal(tid, &space) => FRUGAL_VIEW_BYTES,
-            table => (64 * table).next_power_of_two().clamp(VIEW_BYTES, MOST_VIEW_BYTES),
+        let layout = self.prepare_stubs(&question, tid, self.arenas_made, &update, log);
+        let table_bytes = u64::from(layout.pages) * abi::PAGE as u64;
+        let view_bytes = if table_bytes == 0 && !space.is_instrumented() || is_frugal(tid, &space) {
+            (abi::FIRST_TABLE as u64 + table_bytes + FRUGAL_ROOM_BYTES)
+                .next_multiple_of(abi::PAGE as u64)
+        } else {
+            (64 * table_bytes).clamp(VIEW_BYTES, MOST_VIEW_BYTES)
         };
         let reply = abi::Reply {
             foreign: u32::from(question.is_foreign()),
             arena: self.arenas_made,
             arena_bytes,
             starts_timers,
+            shares_tls: self.may_share_tls_unseen(&update).into(),
             layout,
             has_patches: self.delegated.contains_key(&pid).into(),
             view_bytes,
@@ -283,6 +291,19 @@ impl LaunchedAgents {
         };
         log.add(pid, EngineEvent::Offered(self.arenas_made));
         self.socket.answer(question, reply, Some(theirs.as_fd())).context("cannot answer its agent")
+    }
+
+    /// Whether `-pg` code may come to run in a thread that has no storage of its own, and that no hook or stub sees born.
+    fn may_share_tls_unseen(&self, Update { space, added, .. }: &Update) -> bool {
+        let is_the_one =
+            |mapping: &Mapping| mapping.code.path != AGENT && mapping.code.clones_without_tls();
+        match self.makes_stubs() {
+            true => false,
+            false if added.iter().any(|new| new.code.instrumented) => {
+                space.mappings().any(is_the_one)
+            }
+            false => space.is_instrumented() && added.iter().any(is_the_one),
+        }
     }
 
     /// Patches glibc. If we may not write to it, the agent is asked to, since that needs no right to another
@@ -301,9 +322,12 @@ impl LaunchedAgents {
             Ok(patches) => patches,
             Err(error) => return log.miss(WHOLE_RUN, Gap::NoHooks(Cause::of(error))),
         };
-        let writes = patches.iter().map(|it| (it.address, &it.bytes[..it.length as usize]));
-        let written =
-            Memory::open(tid).and_then(|memory| question.write(&memory, &Vec::from_iter(writes)));
+        let write = |pen: &mut Pen| {
+            patches
+                .iter()
+                .try_for_each(|patch| pen(patch.address, &patch.bytes[..patch.length as usize]))
+        };
+        let written = Memory::open(tid).and_then(|memory| question.write(&memory, &write));
         let Err(error) = written else { return };
         tracing::debug!(pid, "its agent is to patch glibc, because {error:#}");
         self.delegated.retain(|&pid, _| process::exists(pid));
@@ -325,19 +349,22 @@ impl LaunchedAgents {
 
     fn prepare_stubs(
         &mut self,
-        (pid, tid): (u32, u32),
+        question: &Question,
+        tid: u32,
         arena: u32,
-        space: &Space,
-        before: &Space,
+        Update { space, added, has_removed }: &Update,
         log: &mut Log,
     ) -> abi::StubLayout {
+        let (pid, has_stubs) = (question.pid, question.request.has_stubs != 0);
         let (Some(installer), Some(arena)) = (&mut self.installer, self.arenas.get_mut(&arena))
         else {
             return abi::StubLayout::default();
         };
         let obstacle = self.delegated.get(&pid).map(|(_, why)| anyhow!("{why:#}"));
         let is_frugal = is_frugal(tid, space) || arena.capacity() < super::CAPACITY / 64;
-        installer.prepare(Change { pid, tid, space, before, obstacle, is_frugal }, arena, log)
+        let has_removed = *has_removed;
+        let change = Change { pid, tid, space, added, has_removed, has_stubs, obstacle, is_frugal };
+        installer.prepare(change, arena, log)
     }
 
     fn on_outbox(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
@@ -357,35 +384,42 @@ impl LaunchedAgents {
         let (stubs, file) =
             self.installer.as_mut().context("it gets no stubs")?.step(&question, tid, arena, log);
         let reply = abi::Reply { stubs, ..abi::Reply::default() };
-        Ok(self.socket.answer(question, reply, file.as_ref().map(File::as_fd))?)
+        Ok(self.socket.answer(question, reply, file.as_ref().map(AsFd::as_fd))?)
     }
 
     fn on_load(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
         let number = question.request.arena;
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let before = arena.snapshot(question.request.snapshot);
-        let space = Arc::new(Space::read(tid, &self.files)?);
+        let newest = Some(question.request.newest).filter(|&address| address != 0);
+        let update = before.update(tid, &self.files, newest)?;
         // dlmopen loads another libc, and so does a static program's dlopen.
-        let plan = hooks::plan(&space, &before, &mut arena.thunks, arena.duties);
-        let mut new =
-            space.mappings().filter(|mapping| arena.duties.has_timers && !before.has(mapping));
+        let plan = hooks::plan(&before, &update, &mut arena.thunks, arena.duties);
+        let mut new = update.added.iter().filter(|_| arena.duties.has_timers);
         let ruled_out =
             new.find_map(|new| Some((new.code.name(), timers::ruled_out_by(&new.code)?)));
-        drop(new);
         ruled_out.inspect(|&(name, why)| log.not_sampled(name, why));
         let stops_timers = (ruled_out.is_some() || plan.is_err() && arena.duties.has_timers).into();
         self.patch(&question, tid, plan, log);
         let arena = self.arenas.get_mut(&number).context("no such arena")?;
         let label = if question.is_foreign() { 0 } else { question.pid };
-        let snapshot = arena.remap(label, &before, Arc::clone(&space), log);
+        let snapshot = arena.remap(label, Arc::new(update.space.clone()), update.has_removed, log);
+        let now = arena.snapshot(snapshot);
         let (pid, time) = (question.pid, sys::now());
-        let layout = self.prepare_stubs((pid, tid), number, &space, &before, log);
+        let layout = self.prepare_stubs(&question, tid, number, &update, log);
         let has_patches = self.delegated.contains_key(&pid).into();
-        let reply =
-            abi::Reply { snapshot, layout, has_patches, stops_timers, ..abi::Reply::default() };
+        let shares_tls = self.may_share_tls_unseen(&update).into();
+        let reply = abi::Reply {
+            snapshot,
+            layout,
+            has_patches,
+            stops_timers,
+            shares_tls,
+            ..abi::Reply::default()
+        };
         // This fails unless the agent has waited all along.
         self.socket.answer(question, reply, None)?;
-        log.add_at(time, pid, EngineEvent::Mapped(space));
+        log.add_at(time, pid, EngineEvent::Loaded { before, now, added: update.added });
         log.add_at(time, pid, EngineEvent::Offered(number));
         Ok(())
     }

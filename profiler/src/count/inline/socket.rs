@@ -10,8 +10,11 @@ use nix::poll::{PollFd, PollFlags, poll};
 use crate::instrument::abi::{Config, Reply, Request, WILL_WRITE};
 use crate::sys::memory::Revocable;
 use crate::sys::{self, socket};
-use crate::target::memory::{Memory, Write};
+use crate::target::memory::{Memory, Script};
 use crate::target::process;
+
+/// So many connections are tried in a row, so that a flood of them can't starve the rest.
+const MOST_AT_ONCE: usize = 64;
 
 pub struct Question {
     connection: OwnedFd,
@@ -34,12 +37,16 @@ impl Question {
 
     /// Writes to the process in this order, for as long as its agent waits. We may be stopped at any
     /// point, and the program be running by the time that we go on.
-    pub fn write(&self, memory: &Memory, writes: &[Write]) -> Result<()> {
-        let source = Revocable::new(&Vec::from_iter(writes.iter().flat_map(|it| it.1).copied()))?;
+    pub fn write(&self, memory: &Memory, script: &Script) -> Result<()> {
+        let source = Revocable::new()?;
         socket::send(&self.connection, &WILL_WRITE, Some(source.file.as_fd()))?;
-        let mut rest = source.bytes();
-        let copy = |&(address, bytes): &Write| Some((address, rest.split_off(..bytes.len())?));
-        memory.write_steps(&[writes.iter().map_while(copy).collect()])
+        memory.write_by(&|pen| {
+            script(&mut |address, bytes| {
+                let mut pieces =
+                    (address..).step_by(Revocable::BYTES).zip(bytes.chunks(Revocable::BYTES));
+                pieces.try_for_each(|(address, piece)| pen(address, source.hold(piece)?))
+            })
+        })
     }
 }
 
@@ -52,7 +59,11 @@ pub struct AgentSocket {
 
 impl AgentSocket {
     pub fn open() -> io::Result<AgentSocket> {
-        let mut config = Config { secret: sys::random()?, ..bytemuck::Zeroable::zeroed() };
+        let mut config = Config {
+            secret: sys::random()?,
+            password: sys::random()?,
+            ..bytemuck::Zeroable::zeroed()
+        };
         let name = format!("arcprof-{:032x}", sys::random::<u128>()?);
         config.socket.copy_from_slice(&name.as_bytes()[..32]);
         let status = format!("/proc/{}/status", std::process::id());
@@ -70,21 +81,35 @@ impl AgentSocket {
 
     /// The next question from one of our own processes, without waiting.
     pub fn next(&mut self) -> Option<Question> {
-        let accepted = std::iter::from_fn(|| socket::accept(&self.listener).ok()).take(64);
-        self.waiting.extend(accepted.filter(|&(_, pid)| process::is_descendant(pid)));
         for _ in 0..self.waiting.len() {
             let (connection, pid) = self.waiting.pop_front()?;
-            match socket::receive(&connection) {
-                Ok((bytes, file)) => {
-                    if let Ok(request) = bytemuck::try_pod_read_unaligned(&bytes) {
-                        return Some(Question { connection, pid, request, file });
-                    }
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.waiting.push_back((connection, pid));
-                }
-                Err(error) => tracing::debug!(pid, "cannot hear an agent: {error}"),
+            if let Some(question) = self.hear(connection, pid) {
+                return Some(question);
             }
+        }
+        for _ in 0..MOST_AT_ONCE {
+            let (connection, pid) = socket::accept(&self.listener).ok()?;
+            if let Some(question) = self.hear(connection, pid) {
+                return Some(question);
+            }
+            // Anyone can connect, and a stranger's silence must not use up our descriptors.
+            self.waiting.pop_back_if(|&mut (_, last)| last == pid && !process::is_descendant(pid));
+        }
+        None
+    }
+
+    /// Keeps the connection waiting if its question has yet to come.
+    fn hear(&mut self, connection: OwnedFd, pid: u32) -> Option<Question> {
+        match socket::receive(&connection) {
+            Ok((bytes, file)) => {
+                let request: Request = bytemuck::try_pod_read_unaligned(&bytes).ok()?;
+                let is_ours = request.password == self.config.password;
+                return is_ours.then_some(Question { connection, pid, request, file });
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.waiting.push_back((connection, pid));
+            }
+            Err(error) => tracing::debug!(pid, "cannot hear an agent: {error}"),
         }
         None
     }

@@ -1,7 +1,8 @@
 //! Giving a launched process its stubs, for each file before any of that file's code has run.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,22 +13,28 @@ use super::socket::Question;
 use super::unwinders::{Hook, Redirection};
 use crate::count::Log;
 use crate::elf::{Glibc, Linking};
-use crate::instrument::abi::{Originals, StubFile, StubLayout};
+use crate::instrument::abi::{
+    MOST_STUB_FILES, Originals, StubFile, StubLayout, TOO_MANY_STUB_FILES,
+};
 use crate::instrument::agent::{self, symbols};
-use crate::instrument::stubs::{Claimed, Plan, Plans, Stubs, Wanted, served_by};
+use crate::instrument::stubs::{Claimed, Patching, Plan, Plans, Setting, Stubs, Wanted, served_by};
 use crate::profile::ElfAddr;
 use crate::replay::{Cause, EngineEvent, Gap};
 use crate::sys;
-use crate::sys::memory::constant_file;
-use crate::target::files::Files;
+use crate::sys::memory::constant_file_by;
+use crate::target::files::CodeId;
 use crate::target::memory::Memory;
 use crate::target::process;
 use crate::target::space::{Mapping, Space, taken_addresses};
 
 /// Another thread may map something where stubs were to go.
 const MOST_TRIES: u32 = 5;
+/// Files of stubs are kept for later processes, up to so many and so large in all.
+const MOST_SHARED_FILES: usize = 256;
+const MOST_SHARED_BYTES: usize = 256 << 20;
+const EVERYWHERE: Range<u64> = 0..u64::MAX;
 /// How many timed calls can be under way: as a rule, and where address space is short.
-const OPEN_CALLS: [u64; 2] = [1 << 20, 1 << 14];
+const OPEN_CALLS: [u32; 2] = [1 << 20, 1 << 14];
 /// How many counters are kept for plugins: as a rule, and if the user has asked for code without `-pg`.
 const FEW_SPARE: usize = 1 << 14;
 const MANY_SPARE: usize = 1 << 18;
@@ -44,16 +51,19 @@ struct Job {
     tries: u32,
     /// The process has had no stubs so far.
     is_first: bool,
-    /// No call is to be counted in a way that `moncontrol` can't pause.
-    may_pause: bool,
+    /// Where no stubs may go.
+    reserved: Vec<Range<u64>>,
 }
 
-/// A process that waits for us, and its mappings now and when we last saw it.
+/// A process that waits for us, and its mappings.
 pub struct Change<'a> {
     pub pid: u32,
     pub tid: u32,
     pub space: &'a Space,
-    pub before: &'a Space,
+    /// Those that it did not have when we last saw it.
+    pub added: &'a [Mapping],
+    pub has_removed: bool,
+    pub has_stubs: bool,
     /// Why it can have no stubs.
     pub obstacle: Option<anyhow::Error>,
     /// It must not be given much address space.
@@ -62,18 +72,36 @@ pub struct Change<'a> {
 
 pub struct Installer {
     plans: Arc<Plans>,
-    files: Files,
     jobs: HashMap<u32, Job>,
+    /// The latest file of stubs for each file.
+    shared: HashMap<CodeId, SharedStubs>,
 }
 
-fn identity(text: &Mapping) -> Option<(crate::target::files::CodeId, u64)> {
+struct SharedStubs {
+    setting: Setting,
+    file: Arc<File>,
+    bytes: usize,
+}
+
+fn identity(text: &Mapping) -> Option<(CodeId, u64)> {
     Some((text.code.id, text.runtime(ElfAddr(0))?.0))
 }
 
+fn is_patchable(text: &Mapping) -> bool {
+    Plans::concern(&text.code) && text.is_whole()
+}
+
+/// The starts of the stubs whose files have been unloaded.
+fn stale_stubs(space: &Space) -> Vec<u64> {
+    let loaded = HashSet::<_>::from_iter(space.mappings().filter_map(identity));
+    let is_stale = |stubs: &&Mapping| served_by(stubs).is_some_and(|file| !loaded.contains(&file));
+    space.mappings().filter(is_stale).map(|stubs| stubs.start().0).collect()
+}
+
 impl Installer {
-    pub fn new(plans: &Arc<Plans>, files: &Files) -> Installer {
+    pub fn new(plans: &Arc<Plans>) -> Installer {
         sys::ticks::prepare();
-        Installer { plans: Arc::clone(plans), files: files.clone(), jobs: HashMap::new() }
+        Installer { plans: Arc::clone(plans), jobs: HashMap::new(), shared: HashMap::new() }
     }
 
     /// Tells the model of a file whose calls only stubs can count.
@@ -89,27 +117,19 @@ impl Installer {
 
     /// Plans what the process is to get. Returns what its agent needs to know first.
     pub fn prepare(&mut self, change: Change, arena: &mut Arena, log: &mut Log) -> StubLayout {
-        let Change { pid, tid, space, before, is_frugal, .. } = change;
-        let mut texts = Vec::from_iter(space.mappings().filter(|it| Plans::concern(&it.code)));
-        let served =
-            Vec::from_iter(space.mappings().filter_map(|it| Some((served_by(it)?, it.start().0))));
-        let is_loaded = |file| texts.iter().any(|text| identity(text) == Some(file));
-        let mut job = Job {
-            stale: served.iter().filter(|it| !is_loaded(it.0)).map(|it| it.1).collect(),
-            is_first: served.is_empty(),
-            may_pause: texts.iter().any(|text| text.code.may_pause()),
-            ..Job::default()
-        };
-        texts.retain(|text| text.is_whole());
-        let new = Vec::from_iter(texts.iter().copied().filter(|text| !before.has(text)));
+        let Change { pid, tid, space, added, is_frugal, .. } = change;
+        let new = Vec::from_iter(added.iter().filter(|text| is_patchable(text)));
+        let stale = if change.has_removed { stale_stubs(space) } else { Vec::new() };
+        let mut job = Job { stale, is_first: !change.has_stubs, ..Job::default() };
+        arena.may_pause |= new.iter().any(|text| text.code.may_pause());
         let mut layout = StubLayout::default();
-        if let Err(error) = self.choose(change, &texts, &new, &mut job, log) {
+        if let Err(error) = self.choose(change, &new, &mut job, log) {
             job.waiting.clear();
             layout.undoes = (!job.is_first).into();
             new.iter().for_each(|text| self.report(pid, text, Err(&error), log));
         }
         if !job.waiting.is_empty() || !job.stale.is_empty() {
-            let may_load = texts.iter().any(|text| text.code.imports(Glibc::Dlopen));
+            let may_load = space.mappings().any(|text| text.code.imports(Glibc::Dlopen));
             let spare = if self.plans.are_essential() { MANY_SPARE } else { FEW_SPARE };
             let room = Room {
                 spare: if may_load { spare } else { 0 },
@@ -118,9 +138,11 @@ impl Installer {
             let plans = job.waiting.iter().map(|(_, plan)| &**plan);
             layout = StubLayout {
                 undoes: layout.undoes,
-                open_calls: u64::from(self.plans.time_any()) * OPEN_CALLS[usize::from(is_frugal)],
+                is_frugal: is_frugal.into(),
+                open_calls: u32::from(self.plans.time_any()) * OPEN_CALLS[usize::from(is_frugal)],
                 ..arena.counters.lay_out(plans, room)
             };
+            job.reserved = process::reserved_addresses(tid).unwrap_or_else(|| vec![EVERYWHERE]);
             self.jobs.retain(|&pid, _| process::exists(pid));
             self.jobs.insert(pid, job);
         }
@@ -128,14 +150,7 @@ impl Installer {
     }
 
     /// Fails if the process can have no stubs at all.
-    fn choose(
-        &self,
-        change: Change,
-        texts: &[&Mapping],
-        new: &[&Mapping],
-        job: &mut Job,
-        log: &mut Log,
-    ) -> Result<()> {
+    fn choose(&self, change: Change, new: &[&Mapping], job: &mut Job, log: &mut Log) -> Result<()> {
         let counts = new.iter().any(|text| self.plans.wanted(&text.code) != Wanted::None);
         // Births can't be patched once there are threads, so they are made ready for a plugin.
         let awaits_plugin = new.iter().any(|text| text.code.imports(Glibc::Dlopen));
@@ -152,7 +167,8 @@ impl Installer {
             !(change.space.is_instrumented() && change.space.drives_profiler()),
             "it drives glibc's profiler itself"
         );
-        for &text in if job.is_first { texts } else { new } {
+        let all = || Vec::from_iter(change.space.mappings().filter(|text| is_patchable(text)));
+        for text in if job.is_first { all() } else { new.to_vec() } {
             let plan = self
                 .plans
                 .make(&text.code)
@@ -181,7 +197,7 @@ impl Installer {
         tid: u32,
         arena: &mut Arena,
         log: &mut Log,
-    ) -> (StubFile, Option<File>) {
+    ) -> (StubFile, Option<Arc<File>>) {
         let pid = question.pid;
         let Some(mut job) = self.jobs.remove(&pid) else { return Default::default() };
         if let Some(start) = job.stale.pop() {
@@ -192,7 +208,10 @@ impl Installer {
             let error = std::io::Error::from_raw_os_error(question.request.error);
             let done = match job.offered.take() {
                 Some(stubs) if question.request.error == 0 => {
-                    self.divert(&stubs, question, tid, &mut job)
+                    self.divert(&stubs, question, tid, &mut job, arena)
+                }
+                Some(_) if question.request.error == TOO_MANY_STUB_FILES => {
+                    Err(anyhow!("a process can have stubs for only {MOST_STUB_FILES} files"))
                 }
                 Some(_) if job.tries == MOST_TRIES => Err(anyhow!("cannot map its stubs: {error}")),
                 _ => match self.offer(&text, &plan, tid, &mut job, arena) {
@@ -216,39 +235,65 @@ impl Installer {
     }
 
     fn offer(
-        &self,
+        &mut self,
         text: &Mapping,
         plan: &Arc<Plan>,
         tid: u32,
         job: &mut Job,
         arena: &mut Arena,
-    ) -> Result<(StubFile, File)> {
-        let has_use = !job.may_pause || !plan.timers.is_empty();
+    ) -> Result<(StubFile, Arc<File>)> {
+        let has_use = !arena.may_pause || !plan.timers.is_empty();
         let mut claimed =
             if has_use { arena.claim_counters(text, plan) } else { Claimed::default() };
-        if job.may_pause {
+        if arena.may_pause {
             claimed.sites = None;
         }
-        let taken = taken_addresses(tid, process::heap_start(tid).context("it has ended")?)?;
-        let stubs = Stubs::place(text, Arc::clone(plan), claimed, &taken)?;
-        let file = constant_file(&stubs.name(), &stubs.file(agent::base_in(&arena.snapshot(0))?))?;
+        let mut stubs = Stubs::new(text, Arc::clone(plan), claimed)?;
+        stubs.start = match stubs.usual_place(&job.reserved).filter(|_| job.tries == 0) {
+            Some(start) => start,
+            None => {
+                let taken = [taken_addresses(tid)?, job.reserved.clone()].concat();
+                stubs.free_place(taken).context("no addresses near it are free")?
+            }
+        };
+        let file = self.file_of(&stubs)?;
         job.tries += 1;
         Ok((job.offered.insert(stubs).description(), file))
     }
 
-    fn divert(&self, stubs: &Stubs, question: &Question, tid: u32, job: &mut Job) -> Result<()> {
-        let memory = Memory::open(tid)?;
-        let mut writes = Vec::new();
+    fn file_of(&mut self, stubs: &Stubs) -> Result<Arc<File>> {
+        let (id, setting, bytes) = (stubs.text.code.id, stubs.setting(), stubs.bytes());
+        if let Some(shared) = self.shared.get(&id).filter(|shared| shared.setting == setting) {
+            return Ok(Arc::clone(&shared.file));
+        }
+        let kept: usize = self.shared.values().map(|shared| shared.bytes).sum();
+        if self.shared.len() >= MOST_SHARED_FILES || kept + bytes > MOST_SHARED_BYTES {
+            self.shared.clear();
+        }
+        let file = Arc::new(constant_file_by(&stubs.name(), |file| stubs.write_file(file))?);
+        self.shared.insert(id, SharedStubs { setting, file: Arc::clone(&file), bytes });
+        Ok(file)
+    }
+
+    fn divert(
+        &self,
+        stubs: &Stubs,
+        question: &Question,
+        tid: u32,
+        job: &mut Job,
+        arena: &Arena,
+    ) -> Result<()> {
+        let (memory, space) = (Memory::open(tid)?, arena.snapshot(question.request.snapshot));
+        let mut links = Vec::new();
         if job.is_first {
             ensure!(process::threads(tid).count() == 1, "it has threads already");
-            writes = reveal(&Space::read(tid, &self.files)?, &memory)?;
+            links = reveal(&space, &memory)?;
         }
-        writes.extend(stubs.writes(|addresses| {
-            let mut live = vec![0; (addresses.end - addresses.start) as usize];
-            Ok(memory.read_into(addresses.start, &mut live).map(|()| live)?)
-        })?);
-        question
-            .write(&memory, &Vec::from_iter(writes.iter().map(|(at, bytes)| (*at, &bytes[..]))))?;
+        let patching = Patching::new(stubs, &memory, agent::base_in(&arena.snapshot(0))?)?;
+        question.write(&memory, &|pen| {
+            links.iter().try_for_each(|(address, bytes)| pen(*address, bytes))?;
+            patching.write(pen)
+        })?;
         job.is_first = false;
         Ok(())
     }

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Acquire;
 
+use rustc_hash::FxHashMap;
+
 use super::counters::DirectCalls;
 use super::journal::Journal;
 use super::spares::Spares;
@@ -18,6 +20,9 @@ use crate::target::process;
 
 /// Tables of this many bytes are believed, even if all their pages are untouched.
 const UNQUESTIONED: usize = 256 << 20;
+
+/// A table of no more pages is read whole, which is quicker than asking which of them were used.
+const FEW_PAGES: usize = 4;
 
 /// With more marks than this, it is time to read the tables.
 const MOST_MARKS: usize = 1 << 18;
@@ -33,8 +38,8 @@ struct Mark {
 struct Table {
     offset: usize,
     pages: usize,
-    /// The calls that have been read already: of each slot, and then of each of the stubs' counters.
-    taken: Vec<u64>,
+    /// The calls that have been read already: of each counter that has had any, by its offset in the table.
+    taken: FxHashMap<usize, u64>,
 }
 
 /// One table's new calls.
@@ -61,6 +66,14 @@ impl NewCalls {
             may_have_loaded,
         }
     }
+}
+
+/// Where the slot begins whose calls are at this offset in a table, if there is one.
+fn slot_of(offset: usize, hash_pages: usize) -> Option<usize> {
+    let within = offset.checked_sub(size_of::<abi::Table>() + offset_of!(Slot, calls))?;
+    let is_slot =
+        within % size_of::<Slot>() == 0 && within / size_of::<Slot>() < abi::slots_in(hash_pages);
+    is_slot.then_some(offset - offset_of!(Slot, calls))
 }
 
 pub struct Tables<M> {
@@ -185,7 +198,11 @@ impl<M: Shared> Tables<M> {
                 continue;
             }
             let pid = field(offset_of!(abi::Table, pid));
-            self.owners.entry(pid).or_default().push(Table { offset, pages, taken: Vec::new() });
+            self.owners.entry(pid).or_default().push(Table {
+                offset,
+                pages,
+                taken: FxHashMap::default(),
+            });
             self.marks.insert(offset, Vec::new());
         }
     }
@@ -244,20 +261,28 @@ impl<M: Shared> Tables<M> {
     /// A mark for each counter that has new calls, as if the table's present thread ended now.
     fn latest_marks(&mut self, table: &Table) -> Vec<Mark> {
         let (hash_pages, counters) = self.shape(table.pages);
-        let of_slot =
-            |slot| size_of::<abi::Table>() + slot * size_of::<Slot>() + offset_of!(Slot, calls);
-        let offsets = (0..abi::slots_in(hash_pages))
-            .map(of_slot)
-            .chain((hash_pages * PAGE..).step_by(8).take(counters));
-        let Some(words) = self.memory.words(table.offset, hash_pages * PAGE / 8 + counters) else {
-            self.is_damaged = true;
-            return Vec::new();
-        };
-        let taken = table.taken.iter().copied().chain(std::iter::repeat(0));
-        let calls = offsets.map(|offset| (offset, words[offset / 8].load(Acquire)));
-        let new = Vec::from_iter(calls.zip(taken).filter(|&((_, calls), taken)| calls > taken));
-        let tid = self.half_word(table.offset + offset_of!(abi::Table, tid));
-        new.into_iter().map(|((offset, calls), _)| Mark { offset, calls, tid }).collect()
+        let (first_counter, start) = (hash_pages * PAGE, table.offset);
+        let whole = start..start + first_counter + 8 * counters;
+        let parts = if table.pages <= FEW_PAGES { vec![whole] } else { self.memory.touched(whole) };
+        let mut new = Vec::new();
+        for part in parts {
+            let Some(words) = self.memory.words(part.start, part.len() / 8) else {
+                self.is_damaged = true;
+                return Vec::new();
+            };
+            for (index, word) in words.iter().enumerate() {
+                let (offset, calls) = (part.start - start + 8 * index, word.load(Acquire));
+                if calls != 0
+                    && (offset >= first_counter || slot_of(offset, hash_pages).is_some())
+                    && table.taken.get(&offset).is_none_or(|&taken| taken < calls)
+                {
+                    new.push(Mark { offset, calls, tid: 0 });
+                }
+            }
+        }
+        let tid = self.half_word(start + offset_of!(abi::Table, tid));
+        new.iter_mut().for_each(|mark| mark.tid = tid);
+        new
     }
 
     fn read_table(&mut self, table: &mut Table, latest: Vec<Mark>) -> NewCalls {
@@ -265,30 +290,27 @@ impl<M: Shared> Tables<M> {
         let map_version = self.half_word(table.offset + offset_of!(abi::Table, map_version));
         let since = self.memory.word(table.offset + offset_of!(abi::Table, since));
         let (hash_pages, counters) = self.shape(table.pages);
-        let (slots, mut arcs, mut direct) = (abi::slots_in(hash_pages), Vec::new(), Vec::new());
-        table.taken.resize(slots + counters, 0);
+        let (mut arcs, mut direct) = (Vec::new(), Vec::new());
         let marks = self.marks.insert(table.offset, Vec::new());
-        for Mark { offset, calls, tid } in marks.into_iter().flatten().chain(latest) {
+        for Mark { offset, calls: total, tid } in marks.into_iter().flatten().chain(latest) {
+            let slot = slot_of(offset, hash_pages);
             let counter = offset.checked_sub(hash_pages * PAGE).map(|offset| offset / 8);
-            let slot = offset.wrapping_sub(size_of::<abi::Table>()) / size_of::<Slot>();
-            let index = counter.map_or(slot, |counter| slots + counter);
-            let Some(taken) = table.taken.get_mut(index).filter(|taken| **taken < calls) else {
-                continue;
-            };
-            let (total, calls) = (calls, calls - std::mem::replace(taken, calls));
-            if let Some(counter) = counter {
-                direct.push(DirectCalls {
-                    counter,
-                    tid,
-                    calls,
-                    totals: [table.taken[index - 1], total],
-                });
+            let counter = counter.filter(|&counter| counter < counters && offset % 8 == 0);
+            if slot.is_none() && counter.is_none() {
                 continue;
             }
-            let at = table.offset + size_of::<abi::Table>() + slot * size_of::<Slot>();
-            let fields = [offset_of!(Slot, caller), offset_of!(Slot, callee)];
-            let [caller, callee] = fields.map(|field| RuntimeAddr(self.memory.word(at + field)));
-            arcs.push(RawArc { tid, caller, callee, calls });
+            let taken = table.taken.entry(offset).or_default();
+            let calls @ 1.. = total.saturating_sub(*taken) else { continue };
+            *taken = total;
+            if let Some(counter) = counter {
+                let before = table.taken.get(&(offset - 8)).copied().unwrap_or(0);
+                direct.push(DirectCalls { counter, tid, calls, totals: [before, total] });
+            } else if let Some(slot) = slot {
+                let mut field = |at| RuntimeAddr(self.memory.word(table.offset + slot + at));
+                let (caller, callee) =
+                    (field(offset_of!(Slot, caller)), field(offset_of!(Slot, callee)));
+                arcs.push(RawArc { tid, caller, callee, calls });
+            }
         }
         NewCalls { arcs, direct, snapshot, map_version, since, until: 0 }
     }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::piece::{Origin, Piece, Target};
+use super::plan::Column;
 use crate::instrument::abi::{GRANULE, Origins};
 use crate::instrument::agent::symbols;
 use crate::x86::{BREAKPOINT, Link, Memory, Writer};
@@ -14,18 +15,19 @@ static INCREMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     writer.bytes
 });
 
+/// Each list of offsets is in order.
 #[derive(Default)]
 pub struct Assembly {
-    pub code: Vec<u8>,
-    pub origins: Vec<Origins>,
+    pub code: Column<u8>,
+    pub origins: Column<Origins>,
     /// Where the distances to the program are, which depend on where the stubs go.
-    pub distances: Vec<u32>,
+    pub distances: Column<u32>,
     /// Those of them that are a copied jump's, with the end of that jump.
-    pub copied_jumps: Vec<(u32, u32)>,
+    pub copied_jumps: Column<[u32; 2]>,
     /// Where each counter's offset from `%gs` is. It has the offset from this file's first counter.
-    pub counters: Vec<u32>,
+    pub counters: Column<u32>,
     /// The same for the timers. Each has the offset from the first timer.
-    pub timers: Vec<u32>,
+    pub timers: Column<u32>,
 }
 
 impl Assembly {
@@ -35,8 +37,9 @@ impl Assembly {
 
     /// Ends a stub, and returns the offset of the next.
     pub fn begin(&mut self) -> u32 {
-        self.code.resize(self.code.len().next_multiple_of(GRANULE), BREAKPOINT);
-        self.origins.resize(self.code.len() / GRANULE, Origins::default());
+        let end = self.code.len().next_multiple_of(GRANULE);
+        self.code.to_mut().resize(end, BREAKPOINT);
+        self.origins.to_mut().resize(end / GRANULE, Origins::default());
         self.code.len() as u32
     }
 
@@ -48,9 +51,10 @@ impl Assembly {
         let from = if index >= self.origins.len() { 0 } else { byte };
         if index >= self.origins.len() {
             self.origins
+                .to_mut()
                 .resize(index + 1, Origins { first: origin.address as u32, ..Origins::default() });
         }
-        let Origins { first, pushed, counting, distances } = &mut self.origins[index];
+        let Origins { first, pushed, counting, distances } = &mut self.origins.to_mut()[index];
         let distance = origin.address - u64::from(*first);
         debug_assert!(distance < 16, "a copy is never shorter than its original");
         let (bits, nibbles) = (u16::MAX << from, u64::MAX << (4 * from));
@@ -61,23 +65,23 @@ impl Assembly {
 
     pub fn add(&mut self, piece: &Piece) {
         let start = self.code.len();
-        self.code.extend(&piece.code.bytes);
+        self.code.to_mut().extend(&piece.code.bytes);
         piece.origins.iter().for_each(|&(at, origin)| self.describe(start + at, origin));
-        self.timers.extend(piece.timers.iter().map(|at| (start + at) as u32));
+        self.timers.to_mut().extend(piece.timers.iter().map(|at| (start + at) as u32));
         for &Link { at, end, target } in &piece.code.links {
             let to = match target {
                 Target::Text(to) | Target::Site { to, .. } => {
-                    self.distances.push((start + at) as u32);
+                    self.distances.to_mut().push((start + at) as u32);
                     to
                 }
                 Target::Stubs(to) => to,
                 Target::Local(to) => start as u64 + to,
             };
             if let Target::Site { end: site, .. } = target {
-                self.copied_jumps.push(((start + at) as u32, site as u32));
+                self.copied_jumps.to_mut().push([(start + at) as u32, site as u32]);
             }
             let distance = to.wrapping_sub((start + end) as u64) as u32;
-            self.code[start + at..][..4].copy_from_slice(&distance.to_le_bytes());
+            self.code.to_mut()[start + at..][..4].copy_from_slice(&distance.to_le_bytes());
         }
     }
 
@@ -86,21 +90,21 @@ impl Assembly {
         const NOP: u8 = 0x90;
         while !self.code.len().is_multiple_of(GRANULE) {
             self.describe(self.code.len(), Origin::at(origin));
-            self.code.push(NOP);
+            self.code.to_mut().push(NOP);
         }
     }
 
     /// Adds one to the next counter, and goes on with the body of the function that begins here.
     pub fn count(&mut self, function: u64, body: &Piece) {
         self.describe(self.code.len(), Origin::at(function).counting());
-        self.code.extend(&*INCREMENT);
+        self.code.to_mut().extend(&*INCREMENT);
         let at = self.code.len() - 4;
-        self.code[at..].copy_from_slice(&(8 * self.counters.len() as u32).to_le_bytes());
-        self.counters.push(at as u32);
+        self.code.to_mut()[at..].copy_from_slice(&(8 * self.counters.len() as u32).to_le_bytes());
+        self.counters.to_mut().push(at as u32);
         // A sample shows the instruction after the one that took the time.
         let next = self.code.len();
         self.add(body);
-        self.origins[next / GRANULE].counting |= 1 << (next % GRANULE);
+        self.origins.to_mut()[next / GRANULE].counting |= 1 << (next % GRANULE);
     }
 
     pub fn origin(&self, offset: usize) -> Option<Origin> {

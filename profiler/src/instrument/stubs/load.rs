@@ -1,11 +1,12 @@
 //! A plan as it applies to one mapping of its file.
 
+use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::plan::{Plan, Purpose};
+use super::plan::{Patch, Plan, Purpose};
 use crate::elf::STUBS;
 use crate::instrument::abi::{PAGE, StubFile};
 use crate::instrument::agent::{Symbol, symbols};
@@ -16,25 +17,32 @@ use crate::target::space::Mapping;
 /// Left unmapped on each side, so that an overrun faults as it would have.
 const GUARD_BYTES: u64 = 1 << 16;
 const REACH: u64 = i32::MAX as u64 - (1 << 20);
+/// The kernel puts libraries side by side and maps nothing above them, so each one's stubs can go so far up.
+const USUAL_DISTANCE: u64 = 1 << 30;
+/// A file is made, and code is patched, in pieces that stay in the processor's cache.
+pub(super) const PIECE_BYTES: usize = 1 << 16;
 
-/// Stubs are named for the file that they serve, and for what was added to its addresses.
+/// The file that some stubs serve, and what was added to its addresses. They are named for it, and for how far
+/// from that they are.
 pub fn served_by(stubs: &Mapping) -> Option<(CodeId, u64)> {
-    let (id, bias) = stubs.code.path.strip_prefix(STUBS)?.strip_prefix('-')?.split_once('-')?;
-    Some((CodeId(id.parse().ok()?), u64::from_str_radix(bias, 16).ok()?))
-}
-
-/// Adds to the four bytes at this offset.
-fn shift(bytes: &mut [u8], at: u32, by: u64) {
-    if let Some(field) = bytes[at as usize..].first_chunk_mut() {
-        *field = u32::from_le_bytes(*field).wrapping_add(by as u32).to_le_bytes();
-    }
+    let (id, distance) = stubs.code.path.strip_prefix(STUBS)?.strip_prefix('-')?.split_once('-')?;
+    let bias = stubs.addresses.start.wrapping_sub(u64::from_str_radix(distance, 16).ok()?);
+    Some((CodeId(id.parse().ok()?), bias))
 }
 
 /// The offsets from `%gs` that a plan has got, in each thread's table.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Claimed {
     pub timers: Option<u32>,
     pub sites: Option<u32>,
+}
+
+/// All that a file of stubs depends on besides its plan. Processes share one for which this is the same.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Setting {
+    /// From address 0 of the file that they serve.
+    distance: u64,
+    claimed: Claimed,
 }
 
 #[derive(Clone)]
@@ -44,81 +52,92 @@ pub struct Stubs {
     pub bias: u64,
     /// Where they go.
     pub start: u64,
-    /// The offset from `%gs` of their first counter. Without one, every call is counted at its callee.
-    pub counters: Option<u32>,
-    /// That of their first timer.
-    timers: u32,
+    /// Without counters for the sites, every call is counted at its callee.
+    claimed: Claimed,
 }
 
 impl Stubs {
-    /// `taken` are the addresses that are in use or must stay free, in order.
-    pub fn place(
-        text: &Mapping,
-        plan: Arc<Plan>,
-        claimed: Claimed,
-        taken: &[Range<u64>],
-    ) -> Result<Stubs> {
+    /// They have no place yet.
+    pub fn new(text: &Mapping, plan: Arc<Plan>, claimed: Claimed) -> Result<Stubs> {
         let bias = text.runtime(ElfAddr(0)).context("its file can't be read")?.0;
         ensure!(
             claimed.timers.is_some() || plan.timers.is_empty(),
             "there is no room for its timers"
         );
-        let (counters, timers) = (claimed.sites, claimed.timers.unwrap_or(0));
-        let mut stubs = Stubs { text: text.clone(), plan, bias, start: 0, counters, timers };
-        let ends = text.code.segments.iter().map(|it| (it.addresses.start, it.zeroed_end));
-        let (low, high) = (
-            bias + ends.clone().map(|it| it.0).min().unwrap_or(0),
-            bias + ends.map(|it| it.1).max().unwrap_or(0),
-        );
-        let (bytes, mut reached) = (stubs.bytes() as u64, 0);
-        let places = taken.iter().filter_map(|next| {
-            let first = reached + GUARD_BYTES;
-            reached = next.end.max(reached);
-            let gap = first..next.start.checked_sub(GUARD_BYTES + bytes)?;
-            let start = if gap.end < low { gap.end } else { gap.start };
-            (!gap.is_empty()).then_some((high.max(start + bytes) - low.min(start), start))
-        });
-        stubs.start = places
-            .min()
-            .filter(|(span, _)| *span < REACH)
-            .context("no addresses near it are free")?
-            .1;
-        Ok(stubs)
+        Ok(Stubs { text: text.clone(), plan, bias, start: 0, claimed })
     }
 
-    fn bytes(&self) -> usize {
+    /// The addresses of the whole file that they serve.
+    fn served(&self) -> Range<u64> {
+        let segments = self.text.code.segments.iter();
+        let low = segments.clone().map(|segment| segment.addresses.start).min().unwrap_or(0);
+        let high = segments.map(|segment| segment.zeroed_end).max().unwrap_or(0);
+        (self.bias + low) / PAGE as u64 * PAGE as u64..self.bias + high
+    }
+
+    /// How far apart the furthest bytes of the stubs and their file would be.
+    fn span_at(&self, start: u64) -> u64 {
+        let served = self.served();
+        served.end.max(start + self.bytes() as u64) - served.start.min(start)
+    }
+
+    /// A place that is free as a rule, and at the same distance in every process.
+    pub fn usual_place(&self, reserved: &[Range<u64>]) -> Option<u64> {
+        let (low, bytes) = (self.served().start, self.bytes() as u64);
+        let places = [Some(low + USUAL_DISTANCE), low.checked_sub(GUARD_BYTES + bytes)];
+        places.into_iter().flatten().find(|&start| {
+            self.span_at(start) < REACH
+                && reserved.iter().all(|kept| start + bytes <= kept.start || kept.end <= start)
+        })
+    }
+
+    /// The nearest place that is clear of these addresses.
+    pub fn free_place(&self, mut taken: Vec<Range<u64>>) -> Option<u64> {
+        taken.sort_by_key(|range| range.start);
+        let (low, bytes) = (self.served().start, self.bytes() as u64);
+        let (mut places, mut reached) = (Vec::new(), 0);
+        for next in taken {
+            let gap = reached + GUARD_BYTES..next.start.saturating_sub(GUARD_BYTES + bytes);
+            if !gap.is_empty() {
+                places.push(if gap.end < low { gap.end } else { gap.start });
+            }
+            reached = next.end.max(reached);
+        }
+        let nearest = places.into_iter().min_by_key(|&start| self.span_at(start));
+        nearest.filter(|&start| self.span_at(start) < REACH)
+    }
+
+    pub fn bytes(&self) -> usize {
         (2 * self.plan.assembly.code.len()).next_multiple_of(PAGE)
     }
 
-    pub fn name(&self) -> String {
-        format!("{STUBS_FILE}-{}-{:x}", self.text.code.id.0, self.bias)
+    pub fn setting(&self) -> Setting {
+        Setting { distance: self.start.wrapping_sub(self.bias), claimed: self.claimed }
     }
 
-    fn patches(&self) -> impl Iterator<Item = (Purpose, u64, &'static [u8], [u8; 4])> {
-        let wanted = self
-            .plan
-            .patches
-            .iter()
-            .filter(|it| it.purpose != Purpose::Site || self.counters.is_some());
-        wanted.map(|patch| {
-            let end = self.bias + u64::from(patch.end);
-            let distance = (self.start + u64::from(patch.stub)).wrapping_sub(end) as u32;
-            (
-                patch.purpose,
-                end - 4 - patch.opcode.len() as u64,
-                patch.opcode,
-                distance.to_le_bytes(),
-            )
-        })
+    pub fn name(&self) -> String {
+        format!("{STUBS_FILE}-{}-{:x}", self.text.code.id.0, self.setting().distance)
+    }
+
+    pub(super) fn applies(&self, patch: &Patch) -> bool {
+        patch.purpose != Purpose::Site || self.claimed.sites.is_some()
+    }
+
+    /// The last four bytes of a patch.
+    pub(super) fn distance_of(&self, patch: &Patch) -> u32 {
+        (self.setting().distance as u32).wrapping_add(patch.stub).wrapping_sub(patch.end)
     }
 
     /// What the agent needs to know.
     pub fn description(&self) -> StubFile {
         let (plan, text) = (&self.plan, &self.text.addresses);
-        let witness = self.patches().filter(|it| it.0 != Purpose::Birth).last();
+        let witness = plan
+            .patches
+            .iter()
+            .rfind(|patch| patch.purpose != Purpose::Birth && self.applies(patch));
         let flags = [
             (StubFile::COUNTS, witness.is_some()),
-            (StubFile::DIRECT, self.counters.is_some()),
+            (StubFile::DIRECT, self.claimed.sites.is_some()),
             (StubFile::BIRTHS, plan.has_births),
             (
                 StubFile::ESSENTIAL,
@@ -134,18 +153,17 @@ impl Stubs {
             text_start: text.start,
             text_bytes: (text.end - text.start) as u32,
             witness_at: witness
-                .map_or(0, |(_, at, opcode, _)| (at - text.start) as u32 + opcode.len() as u32),
-            witness: witness.map_or(0, |it| u32::from_le_bytes(it.3).into()),
+                .map_or(0, |patch| (self.bias + u64::from(patch.end) - 4 - text.start) as u32),
+            witness: witness.map_or(0, |patch| self.distance_of(patch).into()),
             inode: self.text.code.stamp().inode(),
             bias: self.bias,
             code_bytes: plan.assembly.code.len() as u64,
         }
     }
 
-    /// What the agent maps, if it is at this address itself.
-    pub fn file(&self, agent: u64) -> Vec<u8> {
-        let (assembly, mut bytes) = (&self.plan.assembly, Vec::with_capacity(self.bytes()));
-        bytes.extend(&assembly.code);
+    /// What goes at their start in one process, whose agent is at this address.
+    pub(super) fn head(&self, agent: u64) -> Vec<u8> {
+        let (assembly, mut bytes) = (&self.plan.assembly, symbols::STUB_HEAD.bytes().to_vec());
         let (length, head) = (assembly.code.len() as u32, symbols::STUB_HEAD);
         let mut fill = |end: Symbol, value: &[u8]| {
             bytes[..end.offset_in(head) as usize]
@@ -170,72 +188,54 @@ impl Stubs {
         ] {
             fill(field, &(agent + place.address).to_le_bytes());
         }
-        assembly
-            .distances
-            .iter()
-            .for_each(|&at| shift(&mut bytes, at, self.bias.wrapping_sub(self.start)));
-        assembly.timers.iter().for_each(|&at| shift(&mut bytes, at, self.timers.into()));
-        if let Some(first) = self.counters {
-            assembly.counters.iter().for_each(|&at| shift(&mut bytes, at, first.into()));
-            for &(at, end) in &assembly.copied_jumps {
-                if let Ok(index) = self.plan.sites.binary_search_by_key(&end, |site| site.end) {
-                    let distance = self.plan.sites[index].stub.wrapping_sub(at + 4);
-                    bytes[at as usize..][..4].copy_from_slice(&distance.to_le_bytes());
-                }
-            }
-        }
-        bytes.extend(bytemuck::cast_slice(&assembly.origins));
-        bytes.resize(self.bytes(), 0);
         bytes
     }
 
-    /// The writes that send the program there. It is whole after any of them, if they are made in this
-    /// order. `read` gives its code as it is now, which only a plan that counts calls needs.
-    pub fn writes(
-        &self,
-        read: impl FnOnce(&Range<u64>) -> Result<Vec<u8>>,
-    ) -> Result<Vec<(u64, Vec<u8>)>> {
-        let births = self.patches().filter(|it| it.0 == Purpose::Birth);
-        let mut writes = Vec::from_iter(
-            births.map(|(_, at, opcode, distance)| (at, [opcode, &distance].concat())),
-        );
-        if !self.plan.has(Purpose::Entry) {
-            return Ok(writes);
+    /// Writes the file that the agent maps. Its [head](Stubs::head) is filled in after that.
+    pub fn write_file(&self, mut file: impl Write) -> io::Result<()> {
+        let (assembly, mut piece) = (&self.plan.assembly, Vec::new());
+        for start in (0..assembly.code.len()).step_by(PIECE_BYTES) {
+            // A field may lie across either end.
+            let (first, end) =
+                (start.saturating_sub(3), assembly.code.len().min(start + PIECE_BYTES));
+            piece.clear();
+            piece.extend_from_slice(&assembly.code[first..assembly.code.len().min(end + 3)]);
+            self.relocate(&mut piece, first as u32..end as u32);
+            file.write_all(&piece[start - first..end - first])?;
         }
-        let (start, mut live) = (self.text.addresses.start, read(&self.text.addresses)?);
-        let linked = start.wrapping_sub(self.bias);
-        let segment = self.text.code.main_code().context("it has no code")?;
-        let original = self.text.code.read(segment.addresses.clone());
-        let sites = self.plan.sites.iter().map(|site| site.end - 4..site.end);
-        let is_unchanged = |Range { start, end }: Range<u32>| {
-            let within = |first: u64| {
-                (u64::from(start).wrapping_sub(first)) as usize
-                    ..(u64::from(end).wrapping_sub(first)) as usize
-            };
-            live.get(within(linked))
-                .is_some_and(|now| original.get(within(segment.addresses.start)) == Some(now))
-        };
-        let is_intact = self.plan.copied.iter().cloned().chain(sites).all(is_unchanged);
-        ensure!(
-            is_intact,
-            "its code is not as its file has it, as when it has a breakpoint or a probe"
-        );
-        let mut is_changed = vec![false; live.len() / PAGE];
-        for (_, at, opcode, distance) in self.patches() {
-            let at = (at - start) as usize;
-            live[at..][..opcode.len()].copy_from_slice(opcode);
-            live[at + opcode.len()..][..4].copy_from_slice(&distance);
-            is_changed[at / PAGE] = true;
-        }
-        for (at, hop) in &self.plan.hops {
-            live[(self.bias + u64::from(*at) - start) as usize..][..hop.len()].copy_from_slice(hop);
-        }
-        let mut at = 0;
-        for pages in is_changed.chunk_by(|one, next| one == next) {
-            let piece = &live[at..at + pages.len() * PAGE];
-            writes.extend(pages[0].then(|| (start + at as u64, piece.into())));
-            at += piece.len();
-        }
-        Ok(writes)
+        file.write_all(bytemuck::cast_slice(&assembly.origins))?;
+        file.write_all(&vec![0; self.bytes() - 2 * assembly.code.len()])
     }
+
+    /// Corrects the fields that begin at these offsets, with the first of which the piece begins.
+    fn relocate(&self, piece: &mut [u8], offsets: Range<u32>) {
+        let (Plan { assembly, sites, .. }, Claimed { timers, sites: counters }) =
+            (&*self.plan, self.claimed);
+        let mut change = |at: u32, to: &dyn Fn(u32) -> u32| {
+            if let Some(field) = piece[(at - offsets.start) as usize..].first_chunk_mut() {
+                *field = to(u32::from_le_bytes(*field)).to_le_bytes();
+            }
+        };
+        for (fields, by) in [
+            (&assembly.distances, (self.setting().distance as u32).wrapping_neg()),
+            (&assembly.timers, timers.unwrap_or(0)),
+            (&assembly.counters, counters.unwrap_or(0)),
+        ] {
+            for &at in within(fields, &offsets, |&at| at) {
+                change(at, &|old| old.wrapping_add(by));
+            }
+        }
+        let jumps = within(&assembly.copied_jumps, &offsets, |&[at, _]| at);
+        for &[at, end] in jumps.iter().filter(|_| counters.is_some()) {
+            if let Ok(index) = sites.binary_search_by_key(&end, |site| site.end) {
+                change(at, &|_| sites[index].stub.wrapping_sub(at + 4));
+            }
+        }
+    }
+}
+
+/// The part of a list, which is in order of some key, that has those keys.
+pub(super) fn within<'a, T>(list: &'a [T], keys: &Range<u32>, key: impl Fn(&T) -> u32) -> &'a [T] {
+    let rest = &list[list.partition_point(|item| key(item) < keys.start)..];
+    &rest[..rest.partition_point(|item| key(item) < keys.end)]
 }

@@ -6,13 +6,16 @@
 
 mod assemble;
 mod births;
+mod cache;
 mod detours;
 mod load;
 mod opening;
+mod patching;
 mod piece;
 mod plan;
 mod planner;
 mod returns;
+mod stored;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -21,7 +24,8 @@ mod timers;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-pub use load::{Claimed, Stubs, served_by};
+pub use load::{Claimed, Setting, Stubs, served_by};
+pub use patching::Patching;
 pub use plan::{Plan, Verdict, Wanted};
 pub use returns::{End, ends_of_calls};
 pub use timers::Reach;
@@ -29,10 +33,26 @@ pub use timers::Reach;
 use super::TimedFunctions;
 use crate::elf::AGENT;
 use crate::profile::Choice;
+use crate::sys::OrLog;
 use crate::target::files::{Code, CodeId};
 
 /// A file's plan, or why its process can have no stubs at all.
 pub type Outcome = Result<Arc<Plan>, String>;
+
+fn recall_or_make(code: &Code, wanted: Wanted) -> anyhow::Result<Plan> {
+    let Some(entry) = cache::Entry::of(code, wanted).or_log("use the cache of plans").flatten()
+    else {
+        return Plan::of(code, wanted);
+    };
+    if let Some(plan) = entry.read().or_log(format_args!("recall the plan for {}", code.path)) {
+        return Ok(plan);
+    }
+    let plan = Plan::of(code, wanted)?;
+    if plan.obstacle.is_none() && code.file().is_some() {
+        entry.write(&plan).or_log(format_args!("keep the plan for {}", code.path));
+    }
+    Ok(plan)
+}
 
 /// The plans of one recording, each made once.
 #[derive(Default)]
@@ -100,7 +120,10 @@ impl Plans {
                     .collect(),
                 escapes: self.timed.escapes(code).iter().map(|escape| escape.0).collect(),
             };
-            let plan = Plan::timing(code, self.wanted(code), &timed);
+            let plan = match timed.starts.is_empty() && timed.escapes.is_empty() {
+                true => recall_or_make(code, self.wanted(code)),
+                false => Plan::timing(code, self.wanted(code), &timed),
+            };
             plan.map(Arc::new).map_err(|error| format!("{error:#}"))
         };
         self.cell(code.id).get_or_init(make).clone()

@@ -26,7 +26,8 @@ pub enum Opening {
 }
 
 /// Why a function is not counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bytemuck::CheckedBitPattern)]
+#[repr(u32)]
 pub enum Refusal {
     Hooked,
     NotCalled,

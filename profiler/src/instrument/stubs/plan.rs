@@ -1,8 +1,11 @@
 //! All the stubs of one file, and the patches that lead to them.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
+
+use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use super::assemble::Assembly;
 use super::births::{self, Birth};
@@ -23,7 +26,8 @@ pub enum Wanted {
     All,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, CheckedBitPattern, NoUninit)]
+#[repr(u8)]
 pub enum Purpose {
     Birth,
     Entry,
@@ -32,15 +36,30 @@ pub enum Purpose {
 }
 
 /// An instruction that is to lead to a stub.
+#[derive(Clone, Copy, CheckedBitPattern, NoUninit)]
+#[repr(C)]
 pub struct Patch {
     pub purpose: Purpose,
-    /// What comes before the distance, if that changes too.
-    pub opcode: &'static [u8],
+    opcode_length: u8,
+    opcode: [u8; 2],
     pub end: u32,
     pub stub: u32,
 }
 
+impl Patch {
+    /// What comes before the distance, if that changes too.
+    pub fn opcode(&self) -> &[u8] {
+        &self.opcode[..self.opcode_length.into()]
+    }
+
+    pub fn start(&self) -> u32 {
+        self.end - 4 - u32::from(self.opcode_length)
+    }
+}
+
 /// A call or a jump that a stub counts.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub struct Site {
     /// The end of its instruction.
     pub end: u32,
@@ -55,12 +74,16 @@ pub struct Verdict {
     pub refusal: Option<Refusal>,
 }
 
+/// A list that is made here, or mapped from the cache.
+pub type Column<T> = Cow<'static, [T]>;
+
 #[derive(Default)]
 pub struct Plan {
     pub assembly: Assembly,
-    pub patches: Vec<Patch>,
+    /// In order of address, once it is finished.
+    pub patches: Column<Patch>,
     /// In order of address, which is that of their counters.
-    pub sites: Vec<Site>,
+    pub sites: Column<Site>,
     /// The code that stubs have copies of. If that is not as the file has it, a breakpoint would be passed by.
     pub copied: Vec<Range<u32>>,
     /// In order of address.
@@ -91,10 +114,12 @@ impl Plan {
         }
         let timers =
             timed.starts.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
+        tracing::debug!(file = image.path, "making the plan");
         let mut plan = Plan { assembly: Assembly::new(), timers, ..Plan::default() };
         let filled = image.with_bytes(|file| plan.fill(image, file, wanted, timed));
         filled.context("it has changed, or can't be read")??;
         plan.assembly.begin();
+        plan.patches.to_mut().sort_by_key(|patch| patch.end);
         Ok(plan)
     }
 
@@ -149,8 +174,10 @@ impl Plan {
     }
 
     /// A later patch of an instruction takes the place of an earlier one.
-    pub(super) fn patch(&mut self, purpose: Purpose, opcode: &'static [u8], end: u64, stub: u32) {
-        self.patches.push(Patch { purpose, opcode, end: end as u32, stub });
+    pub(super) fn patch(&mut self, purpose: Purpose, bytes: &[u8], end: u64, stub: u32) {
+        let (mut opcode, opcode_length) = ([0; 2], bytes.len() as u8);
+        opcode[..bytes.len()].copy_from_slice(bytes);
+        self.patches.to_mut().push(Patch { purpose, opcode_length, opcode, end: end as u32, stub });
     }
 
     /// How many words it needs in each thread's table.

@@ -301,7 +301,7 @@ impl<'a> Planner<'a> {
                 plan.assembly.add(guard);
             }
             plan.assembly.count(start, &body.piece);
-            plan.sites.push(Site { end: end as u32, callee: body.callee as u32, stub });
+            plan.sites.to_mut().push(Site { end: end as u32, callee: body.callee as u32, stub });
             if let Some(opcode) = opcode {
                 plan.patch(Purpose::Site, opcode, end, stub);
             }

@@ -82,8 +82,8 @@ impl Timers {
         let openings = Vec::from_iter(plan.copied.iter().map(widen));
         // A direct jump may be moved, since its copy leads to its stub too.
         let fixed =
-            plan.patches.iter().filter(|it| it.purpose != Purpose::Site || !it.opcode.is_empty());
-        let fixed = fixed.map(|it| widen(&(it.end - 4 - it.opcode.len() as u32..it.end)));
+            plan.patches.iter().filter(|it| it.purpose != Purpose::Site || !it.opcode().is_empty());
+        let fixed = fixed.map(|it| widen(&(it.start()..it.end)));
         let mut taken = Vec::from_iter(openings.iter().chain(reserved).cloned().chain(fixed));
         // The kernel restarts such a sequence by the address that a thread has reached.
         taken.extend(text.has(b"__rseq_cs\0").then(|| text.code.addresses.clone()));
@@ -124,6 +124,7 @@ impl Timers {
 
         let is_replaced = |end| calls.binary_search_by_key(&end, Instruction::next_ip).is_ok();
         plan.patches
+            .to_mut()
             .retain(|it| !detours.has(u64::from(it.end) - 1) && !is_replaced(it.end.into()));
         for call in &calls {
             let stub = plan.assembly.begin();
