@@ -22,10 +22,10 @@ use crate::profile::{ModuleId, ProcessId, Profile, printable};
 use crate::recording::{Attachment, GmonModules, Launch, Options, SamplerChoice, Span, Targets};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
+use crate::symbolize::Kernel;
 use crate::sys;
 use crate::sys::account::{Account, give_to_caller};
 use crate::target::gmon_prefix::GmonPrefixes;
-use crate::target::kallsyms;
 
 /// How calls and time are measured.
 #[derive(Clone, clap::Args)]
@@ -290,7 +290,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
     }
     if options.kernel_stacks {
-        kallsyms::names(Default::default()).context("cannot record the kernel's stacks")?;
+        Kernel::running().context("cannot record the kernel's stacks")?;
     }
     if !arguments.pids.is_empty() {
         return attach(&arguments, &options);

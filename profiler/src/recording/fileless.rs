@@ -1,22 +1,47 @@
 //! Names for the code that has no file: the kernel's, and what a process generates.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use crate::replay::{Cause, Measurements, Note};
+use crate::symbolize::{KALLSYMS, Kernel, Named};
 use crate::target::files::{Code, CodeId, KERNEL};
-use crate::target::kallsyms;
+use crate::target::perf_map::PerfMap;
 use crate::target::space::Place;
 
 /// Generated code that has no name gets a note if it has more than this share of the samples.
 const NOTABLE_SHARE: f64 = 0.02;
 
+fn of_kernel(
+    addresses: BTreeSet<u64>,
+    with_lines: bool,
+    notes: &mut BTreeSet<Note>,
+) -> Result<HashMap<u64, Named>> {
+    let found = Kernel::running()?.names(addresses, with_lines)?;
+    notes.extend(found.fault.map(|why| Note::NoKernelLines(Cause::of(why))));
+    Ok(found.by_address)
+}
+
+/// `None` if the process has written no map.
+fn of_generated_code(
+    map: &PerfMap,
+    addresses: BTreeSet<u64>,
+    notes: &mut BTreeSet<Note>,
+) -> Result<Option<HashMap<u64, Named>>> {
+    let Some(found) = map.names(addresses)? else { return Ok(None) };
+    notes.extend(found.is_ambiguous.then_some(Note::ReusedAddresses));
+    let names = found.by_address.into_iter();
+    Ok(Some(names.map(|(address, name)| (address, Named::without_lines(name))).collect()))
+}
+
 /// The names of those places that have one. `images` are the files that the measurements refer to.
 pub fn names(
     measurements: &Measurements,
     images: &[Code],
-) -> (FxHashMap<Place, String>, BTreeSet<Note>) {
+    with_lines: bool,
+) -> (FxHashMap<Place, Named>, BTreeSet<Note>) {
     let fileless = images.iter().filter(|code| code.perf_map.is_some() || code.path == KERNEL);
     let mut wanted: BTreeMap<CodeId, (&Code, BTreeSet<u64>)> =
         fileless.map(|code| (code.id, (code, BTreeSet::new()))).collect();
@@ -27,15 +52,8 @@ pub fn names(
         (FxHashMap::default(), BTreeSet::new(), BTreeSet::new());
     for (code, addresses) in wanted.into_values().filter(|(_, addresses)| !addresses.is_empty()) {
         let (path, found) = match &code.perf_map {
-            None => ("/proc/kallsyms".into(), kallsyms::names(addresses).map(Some)),
-            Some(map) => (
-                map.path(),
-                map.names(addresses).map(|found| {
-                    let found = found?;
-                    notes.extend(found.is_ambiguous.then_some(Note::ReusedAddresses));
-                    Some(found.by_address)
-                }),
-            ),
+            None => (KALLSYMS.into(), of_kernel(addresses, with_lines, &mut notes).map(Some)),
+            Some(map) => (map.path(), of_generated_code(map, addresses, &mut notes)),
         };
         let place = |address| Place { code: code.id, address: crate::profile::ElfAddr(address) };
         match found {

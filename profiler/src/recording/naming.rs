@@ -11,14 +11,14 @@ use crate::profile::{
     Series, SlowCall, Stack, Timing,
 };
 use crate::replay::{Measurements, Sliced, Timings};
-use crate::symbolize::{Lines, Namer};
+use crate::symbolize::{Lines, Named, Namer};
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
 
 /// Names each of its places, callees first.
 fn locate(
     measurements: &Measurements,
-    mut fileless: FxHashMap<Place, String>,
+    mut fileless: FxHashMap<Place, Named>,
     namers: &mut BTreeMap<CodeId, Namer>,
     lines: &mut Lines,
     tables: &mut Builder,
@@ -98,7 +98,7 @@ pub fn into_profile(
     let mut namers: BTreeMap<_, _> = images.iter().map(namer).collect();
     // In the order of a hash table, every lookup from here on would miss the cache.
     measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
-    let (names, notes) = fileless::names(&measurements, images);
+    let (names, notes) = fileless::names(&measurements, images, lines.is_wanted());
     measurements.run.notes.extend(notes.iter().map(ToString::to_string));
     let locations = locate(&measurements, names, &mut namers, lines, &mut tables);
     measurements.run.notes.extend(lines.notes());

@@ -134,6 +134,7 @@ pub enum Note {
     ReusedAddresses,
     /// The path of the file that has them.
     NamesIgnored(String, Cause),
+    NoKernelLines(Cause),
     MissedCpus,
     LostRecords(u64),
     TimedByUprobes,

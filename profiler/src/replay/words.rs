@@ -244,6 +244,7 @@ impl Display for Note {
             Note::ReusedAddresses => "A perf map gives one address to several generated functions in turn. All \
                 the time there is under the last of them.".into(),
             Note::NamesIgnored(path, Cause(why)) => format!("The names in {path} were not used: {why}."),
+            Note::NoKernelLines(Cause(why)) => format!("The kernel's functions have no source lines: {why}."),
             Note::LateCpu => "A CPU came online, as they do after a suspend. Some of the time on it is \
                 unsampled, or under [unknown].".into(),
             Note::MissedCpus => "The program changed its affinity, and was not sampled on its new CPUs. Start \

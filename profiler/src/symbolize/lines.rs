@@ -83,6 +83,10 @@ impl Lines {
         Lines { is_wanted: false, ..Lines::default() }
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted
+    }
+
     /// Forgets the files that have been rewritten in place, which must not be read again.
     pub fn check(&mut self, image: &Image) {
         if let Some(reading) = self.readings.get_mut(&image.stamp())

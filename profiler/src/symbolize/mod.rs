@@ -4,12 +4,14 @@ mod complete;
 mod debuginfod;
 mod demangle;
 mod dwarf;
+mod kernel;
 mod lines;
 
 pub use complete::{Completer, Gain, Want, worth_fetching};
 pub use debuginfod::{Occasion, Servers};
 pub use demangle::{Style, demangle};
 pub use dwarf::SourceLine;
+pub use kernel::{KALLSYMS, Kernel};
 pub use lines::Lines;
 use rustc_hash::FxHashMap;
 
@@ -31,6 +33,18 @@ fn inlined_function(module: ModuleId, symbol: String) -> Function {
         instrumented: false,
         chosen_by: Vec::new(),
         inlined: true,
+    }
+}
+
+/// An instruction in code that has no file.
+pub struct Named {
+    pub symbol: String,
+    pub lines: Vec<SourceLine>,
+}
+
+impl Named {
+    pub fn without_lines(symbol: String) -> Named {
+        Named { symbol, lines: Vec::new() }
     }
 }
 
@@ -90,6 +104,16 @@ impl<'a> Namer<'a> {
         tables: &mut Builder,
     ) -> LocationId {
         let function = self.function_at(address, is_callee, tables);
+        self.add_location(function, address, lines, tables)
+    }
+
+    fn add_location(
+        &self,
+        function: FunctionId,
+        address: ElfAddr,
+        lines: Vec<SourceLine>,
+        tables: &mut Builder,
+    ) -> LocationId {
         let lines = (lines.into_iter())
             .map(|line| Line {
                 function: line.inlined.map_or(function, |symbol| {
@@ -103,10 +127,11 @@ impl<'a> Namer<'a> {
     }
 
     /// For code that has no file. All of one name is one function, wherever and however often it was made.
-    pub fn locate_by_name(&self, symbol: String, tables: &mut Builder) -> LocationId {
+    pub fn locate_by_name(&self, named: Named, tables: &mut Builder) -> LocationId {
+        let Named { symbol, lines } = named;
         let function =
             tables.function(Function { inlined: false, ..inlined_function(self.module, symbol) });
-        tables.location(Location { function, address: ElfAddr(0), lines: Vec::new() })
+        self.add_location(function, ElfAddr(0), lines, tables)
     }
 
     fn describe(&self, symbol: Option<Symbol>, is_callee: bool) -> Function {

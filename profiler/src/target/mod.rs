@@ -7,7 +7,6 @@ pub mod command_line;
 pub mod files;
 pub mod gmon_prefix;
 pub mod job;
-pub mod kallsyms;
 pub mod memory;
 mod moved_text;
 pub mod perf_map;
