@@ -3,6 +3,7 @@
 mod debug_info;
 mod debuginfod;
 mod fileless;
+mod folded;
 mod large_frames;
 mod symbolize;
 

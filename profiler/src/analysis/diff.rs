@@ -161,7 +161,7 @@ impl Side {
         }
         let is_chosen = counted.patterns.is_empty()
             || function.chosen_by.iter().any(|pattern| counted.patterns.contains(pattern))
-            || self.choice.has_function(&function.symbol, &function.name);
+            || self.choice.has_any_name(function);
         let is_its_module = |&id| module.is_empty() || lasting_name(&self.profile[id]) == module;
         function.instrumented && is_chosen && counted.modules.iter().any(is_its_module)
     }

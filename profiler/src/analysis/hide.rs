@@ -80,6 +80,7 @@ fn add_stand_in(profile: &mut Profile) -> LocationId {
         size: 0,
         instrumented: false,
         chosen_by: Vec::new(),
+        aliases: Vec::new(),
         inlined: false,
     });
     add_location(profile, FunctionId::at(profile.functions.len() - 1))

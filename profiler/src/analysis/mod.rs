@@ -36,6 +36,7 @@ use estimate::Shares;
 use graph::{Graph, Tally};
 pub use hide::{HIDDEN, hide};
 pub use metric::{Metric, Waited};
+pub use names::lasting as lasting_name;
 pub use outline::Outline;
 pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -51,8 +51,9 @@ pub struct Selection {
 }
 
 /// Whether a pattern matches a function, or matches the one that a lambda is in.
-pub fn is_named(choice: &Choice, Function { symbol, name, .. }: &Function) -> bool {
-    choice.has_function(symbol, name) || choice.has_function(symbol, &names::plain(name))
+pub fn is_named(choice: &Choice, function: &Function) -> bool {
+    choice.has_any_name(function)
+        || function.names().any(|(symbol, name)| choice.has_function(symbol, &names::plain(name)))
 }
 
 fn passes(wanted: &[String], name: &str, number: u32) -> bool {

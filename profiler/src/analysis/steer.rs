@@ -22,7 +22,7 @@ pub struct Steering {
 /// By function, whether a pattern matches it.
 pub fn matching(profile: &Profile, patterns: &[String]) -> Vec<bool> {
     let choice = Choice::new(patterns);
-    profile.functions.iter().map(|it| choice.has_function(&it.symbol, &it.name)).collect()
+    profile.functions.iter().map(|function| choice.has_any_name(function)).collect()
 }
 
 /// The error for patterns that match nothing.

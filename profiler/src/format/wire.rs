@@ -131,6 +131,11 @@ messages! {
         instrumented: bool = (bool, tag = "6"),
         chosen_by: Vec<String> = (string, repeated, tag = "8"),
         inlined: bool = (bool, tag = "7"),
+        aliases: Vec<Alias> = (message, repeated, tag = "9"),
+    }
+    Alias {
+        symbol: String = (string, tag = "1"),
+        name: String = (string, tag = "2"),
     }
     Location {
         function: u32 = (uint32, tag = "1"),

@@ -32,6 +32,11 @@ impl Choice {
         self.globs.is_match(text)
     }
 
+    /// Whether it has the function by any of its names.
+    pub fn has_any_name(&self, function: &Function) -> bool {
+        function.names().any(|(symbol, name)| self.has_function(symbol, name))
+    }
+
     /// `name` is the symbol demangled. A pattern may leave out a name's outer scopes, its types and the suffix
     /// of a clone. A return type is no part of the name, so that `std::*` does not match a function for returning
     /// a `std::string`.

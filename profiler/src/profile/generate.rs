@@ -48,6 +48,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     size: 0x100,
                     instrumented: true,
                     chosen_by: Vec::new(),
+                    aliases: Vec::new(),
                     inlined: false,
                 });
                 let lines = vec![Line { function, source, number }];
@@ -158,6 +159,7 @@ pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &
         size: 0x100,
         instrumented: true,
         chosen_by: Vec::new(),
+        aliases: Vec::new(),
         inlined: false,
     });
     let location = code.location(Location { function, address: start, lines: Vec::new() });

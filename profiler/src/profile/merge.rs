@@ -18,6 +18,8 @@ pub struct Merger {
     /// Kept beside the functions, since a run that never counted one may not have known.
     instrumented: FxHashSet<FunctionId>,
     chosen_by: FxHashMap<FunctionId, BTreeSet<String>>,
+    /// Kept beside them too, since an older profile has none.
+    aliases: FxHashMap<FunctionId, BTreeSet<Alias>>,
     frames: FxHashMap<Frame, FrameId>,
     /// The frames and measurements that have not been drained.
     pending: Profile,
@@ -98,9 +100,13 @@ impl Merger {
         for mut function in other.functions.drain(..) {
             let (module, instrumented) = (modules[function.module.index()], function.instrumented);
             let chosen_by = std::mem::take(&mut function.chosen_by);
+            let aliases = std::mem::take(&mut function.aliases);
             let id = code.function(Function { module, instrumented: false, ..function });
             if !chosen_by.is_empty() {
                 self.chosen_by.entry(id).or_default().extend(chosen_by);
+            }
+            if !aliases.is_empty() {
+                self.aliases.entry(id).or_default().extend(aliases);
             }
             self.instrumented.extend(instrumented.then_some(id));
             functions.push(id);
@@ -141,6 +147,9 @@ impl Merger {
         self.instrumented.iter().for_each(|id| sum.functions[id.index()].instrumented = true);
         for (id, patterns) in self.chosen_by {
             sum.functions[id.index()].chosen_by = patterns.into_iter().collect();
+        }
+        for (id, aliases) in self.aliases {
+            sum.functions[id.index()].aliases = aliases.into_iter().collect();
         }
         Ok(sum)
     }

@@ -177,6 +177,8 @@ pub struct Function {
     pub symbol: String,
     /// The symbol, demangled.
     pub name: String,
+    /// In order: the other symbols at its address. They may be functions that the linker has folded into it.
+    pub aliases: Vec<Alias>,
     pub start: ElfAddr,
     pub size: u64,
     /// It calls mcount, or is counted without.
@@ -185,6 +187,21 @@ pub struct Function {
     pub chosen_by: Vec<String>,
     /// It stands for the copies that were inlined into other functions, and has no address.
     pub inlined: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Alias {
+    pub symbol: String,
+    /// The symbol, demangled.
+    pub name: String,
+}
+
+impl Function {
+    /// Its symbol with its name, and then those of its aliases.
+    pub fn names(&self) -> impl Iterator<Item = (&str, &str)> {
+        let aliases = self.aliases.iter().map(|alias| (&*alias.symbol, &*alias.name));
+        [(&*self.symbol, &*self.name)].into_iter().chain(aliases)
+    }
 }
 
 /// An instruction. That of a call is given by an address inside it, never by the return address.

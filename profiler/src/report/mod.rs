@@ -1,5 +1,6 @@
 //! Reports, for people and for scripts.
 
+mod aliases;
 pub mod annotate;
 mod commands;
 pub mod diff;

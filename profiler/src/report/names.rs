@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::aliases;
 use super::shorten::Shortener;
 use super::table::Label;
 use crate::profile::{FunctionId, Profile};
@@ -46,6 +47,15 @@ impl<'a> Names<'a> {
 
     /// What to say after a function's name. That is nothing for most of the program's own.
     pub fn qualifier(&self, id: FunctionId) -> String {
+        let place = self.place(id);
+        match aliases::mention(self.profile, id) {
+            None => place,
+            Some(others) if place.is_empty() => others,
+            Some(others) => format!("{others}, {place}"),
+        }
+    }
+
+    fn place(&self, id: FunctionId) -> String {
         let function = &self.profile[id];
         let module = &self.modules[function.module.index()];
         let program = self.profile.processes.first().and_then(|it| it.executables.last());
@@ -65,7 +75,7 @@ impl<'a> Names<'a> {
         Label {
             before,
             after: qualifier.map(|it| format!(" ({it})")).unwrap_or_default(),
-            needs_after: self.profile[id].inlined,
+            needs_after: self.profile[id].inlined || !aliases::others(self.profile, id).is_empty(),
             has_namesake: self.namesakes[id.index()],
             among: Some((&self.shortener, id.index())),
             ..Label::plain(&self.profile[id].name)

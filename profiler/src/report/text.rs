@@ -13,7 +13,7 @@ use super::names::Names;
 use super::table::{Label, Table};
 use super::when::{self, Rerun};
 use super::words::{calls, duration, if_known, marked, percent, seconds};
-use super::{View, overview};
+use super::{View, aliases, overview};
 use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
 use crate::profile::signature::Signature;
 use crate::profile::{FunctionId, Profile, ThreadId};
@@ -56,6 +56,7 @@ impl<'a> Page<'a> {
             other => layout.heading(out, &format!("Flat profile of {}", other.noun()))?,
         }
         self.flat().write(out, layout)?;
+        self.write_aliases(out)?;
         if self.is_mostly_library() {
             let advice = "To charge the C++ library's time to your own functions, add:";
             writeln!(
@@ -71,6 +72,34 @@ impl<'a> Page<'a> {
         }
         layout.heading(out, "Threads")?;
         self.threads().write(out, layout)
+    }
+
+    /// Explains the rows that stand for several functions. Whoever asks for some functions gets all their names.
+    fn write_aliases(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.flat_rows().into_iter().take(self.layout.top);
+        let mut shared = Vec::from_iter(rows.map(|row| row.id));
+        shared.retain(|&id| !aliases::others(self.profile, id).is_empty());
+        if shared.is_empty() {
+            return Ok(());
+        }
+        let words = "A row with \"or\" has the figures of all the functions at one address, as when the linker has \
+                     folded identical code.";
+        if !self.totals.is_filtered {
+            let words = format!("{words} --function NAME lists them.");
+            return writeln!(out, "{}", textwrap::fill(&words, self.layout.width));
+        }
+        writeln!(out, "{}", textwrap::fill(words, self.layout.width))?;
+        for id in shared {
+            let others = aliases::others(self.profile, id);
+            let mut list = Table::new([], "");
+            list.row([], Label { before: "  ", ..Label::plain(&self.profile[id].name) });
+            for &name in others.iter().take(self.layout.top) {
+                list.row([], Label { before: "    or ", ..Label::plain(name) });
+            }
+            list.rest("    or ", others.len(), self.layout.top);
+            list.write(out, self.layout)?;
+        }
+        Ok(())
     }
 
     /// Whether most of the first rows are of the C++ library, which `--hide` could fold away.
@@ -113,6 +142,18 @@ impl<'a> Page<'a> {
         if matters { cell } else { String::new() }
     }
 
+    fn flat_rows(&self) -> Vec<&'a FunctionTotals> {
+        let totals = self.totals;
+        let has_own_cost = |row: &&FunctionTotals| {
+            let is_called = row.calls.is_some_and(|calls| calls > 0);
+            row.self_seconds > 0.0
+                || row.self_samples > 0
+                || is_called && (self.lists_calls() || row.total_seconds > 0.0)
+                || totals.is_filtered
+        };
+        totals.functions.iter().filter(has_own_cost).collect()
+    }
+
     fn flat(&self) -> Table<'_, 7> {
         let totals = self.totals;
         let (heading, detail): (_, fn(&FunctionTotals) -> f64) = match totals.metric {
@@ -123,14 +164,7 @@ impl<'a> Page<'a> {
         let system = self.system("system".into());
         let headings = ["self", "self s", heading, &system, "total s", "calls", "per call"];
         let mut table = Table::new(headings, "function").with_optional(&[2, 3, 6]);
-        let has_own_cost = |row: &&FunctionTotals| {
-            let is_called = row.calls.is_some_and(|calls| calls > 0);
-            row.self_seconds > 0.0
-                || row.self_samples > 0
-                || is_called && (self.lists_calls() || row.total_seconds > 0.0)
-                || totals.is_filtered
-        };
-        let rows: Vec<_> = totals.functions.iter().filter(has_own_cost).collect();
+        let rows = self.flat_rows();
         for row in rows.iter().take(self.layout.top) {
             let cells = [
                 self.sampled(self.share(row.self_seconds)),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::lines::note_start;
-use super::{Lines, Servers, UNKNOWN, demangle, inlined_function};
+use super::{Lines, Servers, UNKNOWN, aliases_of, demangle, inlined_function};
 use crate::elf::{Image, has_build_id};
 use crate::profile::*;
 use crate::sys::open_regular;
@@ -107,6 +107,7 @@ fn name(profile: &mut Profile, id: LocationId, is_callee: bool, image: &Image) -
     let new = Function {
         symbol: symbol.name.to_string(),
         name: demangle(&symbol.name),
+        aliases: aliases_of(image, symbol),
         start: ElfAddr(symbol.addresses.start),
         size,
         instrumented: is_callee || old.instrumented && old.symbol != UNKNOWN,

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 
 use crate::elf::{Image, Symbol};
 use crate::profile::{
-    Builder, ElfAddr, Function, FunctionId, Line, Location, LocationId, Module, ModuleId,
+    Alias, Builder, ElfAddr, Function, FunctionId, Line, Location, LocationId, Module, ModuleId,
 };
 
 /// The name of the code that no symbol or unwind table covers.
@@ -32,8 +32,14 @@ fn inlined_function(module: ModuleId, symbol: String) -> Function {
         size: 0,
         instrumented: false,
         chosen_by: Vec::new(),
+        aliases: Vec::new(),
         inlined: true,
     }
+}
+
+fn aliases_of(image: &Image, function: &Symbol) -> Vec<Alias> {
+    let others = image.symbols().names_of(function).filter(|&symbol| symbol != &*function.name);
+    others.map(|symbol| Alias { symbol: symbol.into(), name: demangle(symbol) }).collect()
 }
 
 /// An instruction in code that has no file.
@@ -135,7 +141,7 @@ impl<'a> Namer<'a> {
     }
 
     fn describe(&self, symbol: Option<Symbol>, is_callee: bool) -> Function {
-        let Some(Symbol { name, addresses, .. }) = symbol else {
+        let Some(symbol) = symbol else {
             let name = if self.image.path.starts_with('[') { &self.image.path } else { UNKNOWN };
             return Function {
                 instrumented: is_callee,
@@ -143,7 +149,10 @@ impl<'a> Namer<'a> {
                 ..inlined_function(self.module, name.into())
             };
         };
+        let aliases = aliases_of(self.image, &symbol);
+        let Symbol { name, addresses, .. } = symbol;
         Function {
+            aliases,
             start: ElfAddr(addresses.start),
             size: addresses.end - addresses.start,
             instrumented: is_callee

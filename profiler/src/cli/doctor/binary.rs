@@ -52,9 +52,11 @@ fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
         if refusal.is_none() && named.is_empty() {
             continue;
         }
-        let symbol = code.function_at(ElfAddr(start)).map(|it| it.name).unwrap_or_default();
-        let name = demangle(&symbol);
-        let is_named = choice.has_function(&symbol, &name);
+        let function = code.function_at(ElfAddr(start));
+        let mut symbols = function.iter().flat_map(|function| code.symbols().names_of(function));
+        let asked_as = symbols.find(|symbol| choice.has_function(symbol, &demangle(symbol)));
+        let own = function.as_ref().map_or("", |function| &function.name);
+        let (name, is_named) = (demangle(asked_as.unwrap_or(own)), asked_as.is_some());
         match refusal {
             Some(refusal) => {
                 refused.entry(refusal).or_default().push((!is_named, printable(&name)))

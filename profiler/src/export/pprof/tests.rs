@@ -60,6 +60,7 @@ impl Program {
             size: 256,
             instrumented: true,
             chosen_by: Vec::new(),
+            aliases: Vec::new(),
             inlined: false,
         });
         let address = ElfAddr(start + offset as u64);

@@ -131,8 +131,9 @@ fn describe_module(module: &Module) -> Value {
     json!({"path": printable(&module.path), "build": module.build(), "own": module.instrumented})
 }
 
-/// A function's name, its label and its symbol where those differ, its qualifier, module and flags.
-type NameRow = (String, String, String, String, u32, u8);
+/// A function's name, its label and its symbol where those differ, its qualifier, module and flags, and
+/// the names and symbols of its aliases.
+type NameRow = (String, String, String, String, u32, u8, Vec<String>);
 
 /// They end with the stand-in for hidden code.
 fn describe_functions(view: &View, layout: Layout) -> Vec<NameRow> {
@@ -147,10 +148,22 @@ fn describe_functions(view: &View, layout: Layout) -> Vec<NameRow> {
             (unless_same(labels.of(id)), unless_same(printable(&function.symbol)));
         let is_focus = selection.focus.as_ref().is_some_and(|focus| focus[id.index()]);
         let flags = bits([function.instrumented, selection.shows(id), mine[id.index()], is_focus]);
-        (name, label, symbol, printable(&labels.names.qualifier(id)), function.module.0, flags)
+        let aliases = function.aliases.iter().flat_map(|alias| [&alias.name, &alias.symbol]);
+        let mut aliases = Vec::from_iter(aliases.map(|text| printable(text)));
+        aliases.dedup();
+        (
+            name,
+            label,
+            symbol,
+            printable(&labels.names.qualifier(id)),
+            function.module.0,
+            flags,
+            aliases,
+        )
     };
     let flags = bits([false, selection.functions.is_none(), true, false]);
-    let stand_in = (HIDDEN.into(), String::new(), String::new(), String::new(), 0, flags);
+    let stand_in =
+        (HIDDEN.into(), String::new(), String::new(), String::new(), 0, flags, Vec::new());
     (0..profile.functions.len()).map(FunctionId::at).map(describe).chain([stand_in]).collect()
 }
 

@@ -39,6 +39,7 @@ import { byId, sure } from "#dom";
  * @type {{
  *   names: [
  *     name: string, short: string, symbol: string, qualifier: string, module: number, flags: number,
+ *     aliases: string[],
  *   ][],
  *   modules: { path: string, build: string, own: boolean }[],
  *   files: { path: string, warning: string | null, lines: Record<number, string> }[],
@@ -88,11 +89,13 @@ export function each(series, visit) {
 
 /** @param {number} id */
 export function about(id) {
-  const [name, short, symbol, qualifier, module, flags] = sure(profile.names[id]);
+  const [name, short, symbol, qualifier, module, flags, aliases] = sure(profile.names[id]);
   return {
     name,
     short: short || name,
     symbol: symbol || name,
+    /** The other names and symbols at its address. */
+    aliases,
     qualifier,
     module,
     isInstrumented: (flags & 1) !== 0,

@@ -169,8 +169,8 @@ export function chooseScope(scope) {
 export function finder() {
   const isMatch = matcher(state.search);
   return (/** @type {number} */ id) => {
-    const { name, short, symbol, qualifier } = about(id);
-    return isMatch(name, short, symbol, qualifier);
+    const { name, short, symbol, qualifier, aliases } = about(id);
+    return isMatch(name, short, symbol, qualifier, ...aliases);
   };
 }
 
