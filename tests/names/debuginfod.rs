@@ -175,3 +175,46 @@ fn a_stripped_file_is_refused_and_the_next_server_is_asked() {
     folder.attempt(&format!("{} symbolize", arcprof(&format!("{url}/bare {url}"))));
     expect_inlines(folder.also(&format!("cmp cache/{ID}/debuginfo {DEBUG_FILE}")), "run.arcprof");
 }
+
+#[test]
+fn a_folder_and_a_bare_host_serve_too_and_a_negative_timeout_is_none() {
+    let folder = with_stripped_program();
+    let (_server, url) = serve(&folder, "");
+    folder.record("./inlined");
+    folder.run("ln -s served 'my files'");
+    let files = format!("file://{0}/none file://{0}/my%20files", folder.path("").display());
+    for urls in [&*files, url.trim_start_matches("http://")] {
+        folder.run("rm -rf cache && cp run.arcprof copy.arcprof");
+        folder.run(&format!("DEBUGINFOD_TIMEOUT=-1 {} symbolize copy.arcprof", arcprof(urls)));
+        expect_inlines(&folder, "copy.arcprof");
+    }
+    assert_eq!(requests(&folder), 1);
+}
+
+#[test]
+fn the_headers_of_a_file_go_with_each_request() {
+    let folder = with_stripped_program();
+    let (_server, url) = serve(&folder, "");
+    folder.record("./inlined");
+    folder.write("headers", "\nX-Token: sesame\n");
+    folder.run(&format!("DEBUGINFOD_HEADERS_FILE=headers {} symbolize", arcprof(&url)));
+    assert_says(&folder.run("cat requests").out, &format!("{ID}/debuginfo sesame"));
+    let ran = folder.attempt(&format!("DEBUGINFOD_HEADERS_FILE=lost {} symbolize", arcprof(&url)));
+    assert_says(&ran.err, "cannot read lost (DEBUGINFOD_HEADERS_FILE)");
+}
+
+#[test]
+fn a_server_whose_signatures_must_be_checked_is_not_asked() {
+    let folder = with_stripped_program();
+    let (_server, url) = serve(&folder, "");
+    folder.record("./inlined");
+    let ran = folder.attempt(&format!("{} symbolize", arcprof(&format!("ima:enforcing {url}"))));
+    assert_says(&ran.err, "arcprof can't check signatures");
+    assert_eq!((ran.status, requests(&folder)), (1, 0));
+    assert!(!folder.path(&format!("cache/{ID}/debuginfo")).exists());
+
+    let urls = format!("ima:enforcing {url}/signed ima:ignore {url}");
+    folder.attempt(&format!("{} symbolize", arcprof(&urls)));
+    expect_inlines(&folder, "run.arcprof");
+    assert_eq!(requests(&folder), 1);
+}

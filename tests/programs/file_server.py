@@ -1,4 +1,5 @@
-"""Serves the folder `served` on loopback, and prints its port. Each request is noted in `requests`.
+"""Serves the folder `served` on loopback, and prints its port. Each request is noted in `requests`,
+with its header X-Token.
 
 With the path of a file that holds a key and its certificate, it speaks TLS.
 """
@@ -12,7 +13,7 @@ import sys
 class Handler(http.server.SimpleHTTPRequestHandler):
     def log_request(self, code: object = "", size: object = "") -> None:
         with open("requests", "a", encoding="utf-8") as log:
-            print(self.path, file=log)
+            print(self.path, self.headers.get("X-Token", ""), file=log)
 
 
 server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory="served"))

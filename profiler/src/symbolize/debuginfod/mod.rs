@@ -2,6 +2,7 @@
 
 mod cache;
 mod download;
+mod settings;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -11,8 +12,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cache::Cache;
-use download::{Client, limit, seconds};
+use download::{Client, seconds};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use settings::{Urls, limit};
 use tracing::warn;
 
 use crate::elf::{has_build_id, has_names, hex};
@@ -40,11 +42,13 @@ struct State {
     failed: HashSet<String>,
     /// The places in the cache for which they have been asked.
     asked: HashSet<PathBuf>,
+    /// The user has been told of the servers that need their signatures checked.
+    has_told_of_signatures: bool,
     problems: Vec<String>,
 }
 
 pub struct Servers {
-    urls: Vec<String>,
+    urls: Urls,
     cache: Cache,
     client: Client,
     occasion: Occasion,
@@ -73,29 +77,32 @@ impl Servers {
     /// Those in `DEBUGINFOD_URLS`, if it names any.
     pub fn from_environment(occasion: Occasion) -> Result<Option<Servers>> {
         let text = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        // Fedora puts its policy for signatures among them.
-        let urls = text.split_whitespace().filter(|word| !word.starts_with("ima:"));
-        let urls = Vec::from_iter(urls.map(String::from));
-        (!urls.is_empty()).then(|| Servers::new(urls, occasion)).transpose()
+        let urls = Urls::of(&Vec::from_iter(text.split_whitespace().map(String::from)));
+        (urls != Urls::default()).then(|| Servers::new(urls, occasion)).transpose()
     }
 
-    fn new(urls: Vec<String>, occasion: Occasion) -> Result<Servers> {
+    fn new(urls: Urls, occasion: Occasion) -> Result<Servers> {
         let usual = if matches!(occasion, Occasion::InPassing { .. }) { 60 } else { 1800 };
+        let mut state = State::default();
+        let headers = settings::headers().unwrap_or_else(|error| {
+            state.problems.push(format!("{error:#}."));
+            Vec::new()
+        });
         Ok(Servers {
             urls,
             cache: Cache::of_user(),
-            client: Client::new()?,
+            client: Client::new(headers)?,
             occasion,
             time_limit: seconds(limit("DEBUGINFOD_MAXTIME")?.unwrap_or(usual)),
             background: None,
-            state: Mutex::default(),
+            state: Mutex::new(state),
         })
     }
 
     /// These never wait for the network: a thread fetches what the cache lacks, for the next time.
     pub fn in_background(urls: Vec<String>) -> Result<Servers> {
         let (wishes, inbox) = mpsc::sync_channel::<(Vec<u8>, String)>(64);
-        let fetcher = Servers::new(urls.clone(), Occasion::Background)?;
+        let fetcher = Servers::new(Urls::of(&urls), Occasion::Background)?;
         std::thread::Builder::new().name("debuginfod".into()).spawn(move || {
             let mut last = Vec::new();
             for (build_id, name) in inbox {
@@ -105,7 +112,10 @@ impl Servers {
                 last = problems;
             }
         })?;
-        Ok(Servers { background: Some(wishes), ..Servers::new(urls, Occasion::Background)? })
+        Ok(Servers {
+            background: Some(wishes),
+            ..Servers::new(Urls::of(&urls), Occasion::Background)?
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -157,7 +167,7 @@ impl Servers {
             return;
         }
         let mut misses = 0;
-        for url in &self.urls {
+        for url in &self.urls.usable {
             if state.failed.contains(url) || state.spent >= self.time_limit {
                 continue;
             }
@@ -182,7 +192,16 @@ impl Servers {
             }
             state.problems.push(format!("cannot fetch {name} from {}: {error:#}.", shown(url)));
         }
-        if misses == self.urls.len() {
+        if let Some(url) = self.urls.enforcing.first() {
+            // No miss is marked, since that would keep gdb from asking this server.
+            if !std::mem::replace(&mut state.has_told_of_signatures, true) {
+                state.problems.push(format!(
+                    "{} was not asked for {name}: it comes after ima:enforcing, and arcprof can't check \
+                     signatures. elfutils' `debuginfod-find debuginfo FILE` can, and arcprof uses what that fetches.",
+                    shown(url)
+                ));
+            }
+        } else if misses == self.urls.usable.len() {
             // Without this mark, the servers are only asked again.
             let _ = draft(place, 0o600).and_then(|empty| empty.commit());
         }
