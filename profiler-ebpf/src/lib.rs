@@ -13,6 +13,7 @@ mod arcs;
 mod attached;
 mod filter;
 mod launched;
+mod nested;
 mod timers;
 mod waits;
 

@@ -22,8 +22,8 @@ use aya_ebpf::programs::RawTracePointContext;
 
 use crate::abi::{self, WAIT_PAGES, Wait, WaitStack, Waiter};
 use crate::arcs::{add_to, now};
-use crate::current_ids;
 use crate::filter::is_wanted;
+use crate::nested::{descendant_ids, learn_home_level};
 
 const PAGE: u64 = 4096;
 const FIRST_PERIOD_NS: u64 = 32_000;
@@ -36,7 +36,7 @@ static WAIT_STACKS: HashMap<u64, WaitStack> = HashMap::with_max_entries(1, BPF_F
 #[map]
 static BLANK_STACK: Array<WaitStack> = Array::with_max_entries(1, 0);
 #[map]
-static WAIT_CELLS: Array<u64> = Array::with_max_entries(3, 0);
+static WAIT_CELLS: Array<u64> = Array::with_max_entries(4, 0);
 #[map]
 static WAITS: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// When each CPU last switched.
@@ -107,8 +107,11 @@ fn save_stack(context: *mut c_void, saved: &mut WaitStack) {
 
 #[inline(always)]
 fn send(wait: &Wait) {
-    if wait.pid == 0 || WAITS.output::<Wait>(wait, BPF_RB_NO_WAKEUP.into()).is_err() {
-        add_to(WAIT_CELLS.get_ptr_mut(abi::LOST_WAITS), wait.amounts[0] + wait.amounts[1]);
+    let amount = wait.amounts[0] + wait.amounts[1];
+    if wait.pid == 0 {
+        add_to(WAIT_CELLS.get_ptr_mut(abi::NAMELESS_WAITS), amount);
+    } else if WAITS.output::<Wait>(wait, BPF_RB_NO_WAKEUP.into()).is_err() {
+        add_to(WAIT_CELLS.get_ptr_mut(abi::LOST_WAITS), amount);
     }
 }
 
@@ -144,7 +147,7 @@ fn send_with_stack(task: u64, wait: &Wait) -> Option<()> {
 #[inline(always)]
 fn introduce(task: u64, time: u64, switched: u64) {
     if WAITERS.get_ptr(task).is_none() {
-        let (pid, tid) = current_ids();
+        let (pid, tid) = descendant_ids();
         send(&Wait { time, pid, tid, first_run: switched | 1, ..Wait::default() });
         let waiter = Waiter { period: FIRST_PERIOD_NS, pid, tid, ..Waiter::default() };
         if WAITERS.insert(task, waiter, 0).is_err() {
@@ -168,7 +171,7 @@ fn leave(context: *mut c_void, task: u64, [time, switched, woken]: [u64; 3]) -> 
     let waiter = unsafe { &mut *waiter };
     end_unseen_wait(task, waiter, time);
     // An exec can give a thread another id.
-    (waiter.pid, waiter.tid) = current_ids();
+    (waiter.pid, waiter.tid) = descendant_ids();
     (waiter.since, waiter.woken) = (time, woken);
     let saved = WAIT_STACKS.get_ptr_mut(task).or_else(|| {
         let _ = WAIT_STACKS.insert(task, BLANK_STACK.get(0)?, BPF_NOEXIST.into());
@@ -227,7 +230,9 @@ fn come_back(task: u64, waiter: &mut Waiter, time: u64, now: u64) -> Option<()> 
     if wait.amounts[0] | wait.amounts[1] != 0 {
         waiter.period = 2 * period;
         if send_with_stack(task, &wait).is_none() {
-            add_to(WAIT_CELLS.get_ptr_mut(abi::BARE_WAITS), wait.amounts[0] + wait.amounts[1]);
+            if pid != 0 {
+                add_to(WAIT_CELLS.get_ptr_mut(abi::BARE_WAITS), wait.amounts[0] + wait.amounts[1]);
+            }
             send(&wait);
         }
     }
@@ -237,6 +242,7 @@ fn come_back(task: u64, waiter: &mut Waiter, time: u64, now: u64) -> Option<()> 
 #[inline(always)]
 fn switch(context: &RawTracePointContext, is_blocked: bool) -> Option<()> {
     let (time, next) = (now(), context.arg(2));
+    learn_home_level();
     // SAFETY: a map's value lives until the program returns.
     unsafe {
         let switched = SWITCHED.get_ptr_mut(0)?.replace(time);

@@ -173,3 +173,26 @@ fn without_the_option_waits_are_not_known() {
     folder.build("calls", "");
     assert!(folder.record("./calls 1").function("leaf")["wait_seconds"].is_null());
 }
+
+#[test]
+fn in_a_container_a_child_in_a_further_pid_namespace_has_its_waits_or_the_reason_why_not() {
+    needs_root();
+    let folder = folder();
+    let container = "unshare --pid --fork --mount --mount-proc";
+    let record = "arcprof record --waits -o run.arcprof unshare --pid --fork sleep 0.5";
+    let of_sleep = |report: &Report| -> f64 {
+        let threads = report.rows("threads").filter(|thread| thread["name"] == "sleep");
+        threads.filter_map(|thread| thread["wait_seconds"].as_f64()).sum()
+    };
+    let mut hide_types = "";
+    if std::path::Path::new("/sys/kernel/btf/vmlinux").exists() {
+        let report = folder.also(&format!("{container} {record}")).report("run.arcprof");
+        assert!(of_sleep(&report) > 0.4, "{}", report.json["threads"]);
+        assert!(!report.notes().contains("waiting is missing"), "{}", report.notes());
+        hide_types = "mount -t tmpfs none /sys/kernel/btf &&";
+    }
+    folder.run(&format!("{container} sh -c '{hide_types} {record}'"));
+    let notes = folder.report("run.arcprof").notes();
+    assert_says(&notes, "of threads in a pid namespace below arcprof's");
+    assert!(!notes.contains("too many threads"), "{notes}");
+}

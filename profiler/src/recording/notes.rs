@@ -32,6 +32,7 @@ pub fn about_samples(
                 (switches_only && losses.samples > 0).then_some(Note::LostSwitches),
                 (losses.wait_stacks_ns > 20_000_000).then_some(Note::LostWaitStacks),
                 (losses.waits_ns > 0).then_some(Note::LostWaits(losses.waits_ns)),
+                (losses.nested_waits_ns > 0).then_some(Note::NestedWaits(losses.nested_waits_ns)),
                 (perf.reach == Reach::UserTime && is_notable).then_some(Note::NoSystemTime),
                 (perf.reach == Reach::LongThreads && is_notable).then_some(Note::NoShortThreads),
                 (losses.late_cpus > 0).then_some(Note::LateCpu),

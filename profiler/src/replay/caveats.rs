@@ -154,6 +154,8 @@ pub enum Note {
     LostSlowCalls,
     /// In nanoseconds.
     LostWaits(u64),
+    /// In nanoseconds.
+    NestedWaits(u64),
 }
 
 #[derive(Clone, Default)]

@@ -276,8 +276,12 @@ impl Display for Note {
                 those lists may lack some. The percentiles have every call.".into(),
             Note::TimedInPause => "Uprobes went on timing calls while moncontrol had profiling off.".into(),
             Note::LostWaits(nanoseconds) => format!(
-                "At least {:.3} s of waiting is missing: there were too many threads or waits, or some were in \
-                 another pid namespace.",
+                "At least {:.3} s of waiting is missing: there were too many threads or waits.",
+                *nanoseconds as f64 / 1e9
+            ),
+            Note::NestedWaits(nanoseconds) => format!(
+                "At least {:.3} s of waiting is missing, of threads in a pid namespace below arcprof's. From inside a \
+                 container, those can be told apart only with /sys/kernel/btf/vmlinux. Run arcprof on the host.",
                 *nanoseconds as f64 / 1e9
             ),
             Note::LostRecords(count) => format!(

@@ -41,6 +41,8 @@ pub struct Losses {
     /// Time off the CPU that eBPF could not report, and whose stacks it could not.
     pub waits_ns: u64,
     pub wait_stacks_ns: u64,
+    /// That of threads in a pid namespace below ours, whose ids eBPF could not tell.
+    pub nested_waits_ns: u64,
 }
 
 impl Losses {
@@ -52,6 +54,7 @@ impl Losses {
             late_cpus: self.late_cpus - earlier.late_cpus,
             wait_stacks_ns: self.wait_stacks_ns - earlier.wait_stacks_ns,
             waits_ns: self.waits_ns - earlier.waits_ns,
+            nested_waits_ns: self.nested_waits_ns - earlier.nested_waits_ns,
             has_missed_cpus: self.has_missed_cpus,
         }
     }

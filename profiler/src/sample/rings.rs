@@ -253,7 +253,9 @@ impl Rings {
     pub fn lost(&mut self) -> Losses {
         let mut sum = self.earlier;
         self.cpus.values_mut().for_each(|cpu| cpu.add_losses(&mut sum));
-        [sum.waits_ns, sum.wait_stacks_ns] = self.waits().map_or([0; 2], |waits| waits.lost_ns());
+        if let Some(waits) = self.waits() {
+            waits.tell_losses(&mut sum);
+        }
         Losses { has_missed_cpus: self.missed_cpus.as_mut().is_some_and(MissedCpus::exist), ..sum }
     }
 }

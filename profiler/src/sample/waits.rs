@@ -8,6 +8,7 @@ use anyhow::Result;
 use aya::maps::{Array, HashMap, MapData, RingBuf};
 use bytemuck::Zeroable;
 
+use super::Losses;
 use super::event::{Event, PerfEvent, Sample, WaitEvent};
 use crate::sys::bpf::abi::{self, Wait, WaitStack, Waiter};
 use crate::sys::bpf::{self, Programs};
@@ -60,6 +61,11 @@ impl Waits {
     pub fn load(programs: &Programs, period_ns: u64) -> Result<Waits> {
         let mut cells: Array<_, _> = programs.map("WAIT_CELLS")?;
         cells.set(abi::WAIT_PERIOD, period_ns, 0)?;
+        if !bpf::knows_every_pid()
+            && let Some(layout) = abi::PidLayout::of_kernel()
+        {
+            programs.map::<Array<_, _>>("PID_LAYOUT")?.set(0, layout, 0)?;
+        }
         let others = programs
             .trace("waits_", &[c"sched_process_free", c"sched_process_exit", c"sched_waking"])?;
         let switches = |prefix| programs.trace(prefix, &[c"sched_switch"]);
@@ -126,8 +132,11 @@ impl Waits {
         }
     }
 
-    /// How much waiting could not be reported, and how much was reported without its stack.
-    pub fn lost_ns(&self) -> [u64; 2] {
-        [abi::LOST_WAITS, abi::BARE_WAITS].map(|cell| self.cells.get(&cell, 0).unwrap_or(0))
+    /// Fills in what concerns waits.
+    pub fn tell_losses(&self, losses: &mut Losses) {
+        let cell = |index| self.cells.get(&index, 0).unwrap_or(0);
+        losses.waits_ns = cell(abi::LOST_WAITS);
+        losses.wait_stacks_ns = cell(abi::BARE_WAITS);
+        losses.nested_waits_ns = cell(abi::NAMELESS_WAITS);
     }
 }

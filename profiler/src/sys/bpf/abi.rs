@@ -90,11 +90,24 @@ pub struct Notice {
     pub value: u32,
 }
 
-/// Cells of the `WAIT_CELLS` map: how much waiting a stack stands for, how much found no room, and how much
-/// found none for its stack.
+/// Cells of the `WAIT_CELLS` map: how much waiting a stack stands for, how much found no room, how much found none
+/// for its stack, and how much was of threads whose ids could not be told.
 pub const WAIT_PERIOD: u32 = 0;
 pub const LOST_WAITS: u32 = 1;
 pub const BARE_WAITS: u32 = 2;
+pub const NAMELESS_WAITS: u32 = 3;
+
+/// The offsets of some members of the kernel's `task_struct` and `struct pid`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PidLayout {
+    pub thread_pid: u64,
+    pub group_leader: u64,
+    pub level: u64,
+    pub numbers: u64,
+    /// How many pid namespaces lie above the recorder's. The program fills this in.
+    pub home_level: u64,
+}
 
 /// A thread that has been seen to leave the CPU.
 #[repr(C)]

@@ -1,6 +1,7 @@
 //! Loading the eBPF programs and their maps.
 
 pub mod abi;
+mod btf;
 mod cookie;
 mod raw;
 
@@ -35,6 +36,8 @@ unsafe impl bytemuck::Zeroable for abi::Notice {}
 // SAFETY: as above.
 unsafe impl bytemuck::AnyBitPattern for abi::Notice {}
 // SAFETY: as above.
+unsafe impl aya::Pod for abi::PidLayout {}
+// SAFETY: as above.
 unsafe impl aya::Pod for abi::Waiter {}
 // SAFETY: as above.
 unsafe impl aya::Pod for abi::WaitStack {}
@@ -57,6 +60,21 @@ impl abi::Identity {
         // The kernel compares with its own encoding of the device, not with stat's.
         let namespace_device = u64::from(major) << 20 | u64::from(minor);
         Ok(Self { namespace_device, namespace_inode: namespace.ino(), pid: inner_pid.into() })
+    }
+}
+
+impl abi::PidLayout {
+    /// `None` if the kernel was built without type information.
+    pub fn of_kernel() -> Option<Self> {
+        let file = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
+        let types = btf::Btf::parse(&file)?;
+        Some(Self {
+            thread_pid: types.offset_of("task_struct", "thread_pid")?.into(),
+            group_leader: types.offset_of("task_struct", "group_leader")?.into(),
+            level: types.offset_of("pid", "level")?.into(),
+            numbers: types.offset_of("pid", "numbers")?.into(),
+            home_level: 0,
+        })
     }
 }
 
