@@ -33,9 +33,14 @@ fn cold_parts_and_inlined_code_are_named() {
 #[test]
 fn plt_entries_are_named() {
     let folder = folder();
-    for flags in ["", "-fcf-protection -Wl,-z,ibtplt"] {
+    for flags in ["", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"] {
         folder.build("in_plt", &format!("-fno-builtin -Wl,-z,norelro {flags}"));
-        folder.record("./in_plt").expect_seconds(&[("labs@plt", 0.2), ("main", 0.2)]);
+        let report = folder.record("./in_plt");
+        report.expect_seconds(&[("labs@plt", 0.2)]);
+        assert_eq!(report.function("labs@plt")["aliases"], serde_json::json!([]));
+        if !flags.starts_with("-fuse-ld") {
+            report.expect_seconds(&[("main", 0.2)]);
+        }
     }
 }
 
@@ -83,4 +88,15 @@ fn a_program_that_is_deleted_or_replaced_keeps_its_names() {
     let report =
         folder.record("sh -c 'cp calls x && ./x 5 && rm x && cp caller_share x && ./x && rm x'");
     report.expect_calls(&[("leaf", 5), ("scan", 100)]).expect_seconds(&[("scan", 0.4)]);
+}
+
+#[test]
+fn a_pattern_that_finds_nothing_is_not_said_to_have_been_counted() {
+    needs_root();
+    let folder = folder();
+    let report = folder.build("calls", "").record("--count leaf --count lief ./calls 5");
+    assert_says(&folder.run("arcprof report run.arcprof").out, "that match leaf, exact");
+    report.expect_calls(&[("leaf", 5)]);
+    assert_says(&report.notes(), "Only calls of leaf were counted");
+    assert_says(&report.notes(), "No function that can be counted matches --count lief.");
 }

@@ -4,7 +4,9 @@ mod debug_info;
 mod debuginfod;
 mod fileless;
 mod folded;
+mod go;
 mod large_frames;
+mod sectionless;
 mod symbolize;
 
 use crate::support::*;

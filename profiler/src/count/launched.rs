@@ -114,6 +114,7 @@ impl LaunchedCounters {
             (_, Some(Program { code, privileged: true, .. })) => {
                 self.prepare_privileged(pid, tid, code)
             }
+            (_, Some(Program { code, .. })) if route == Route::None && code.is_go => Some(Gap::Go),
             (_, Some(Program { code, .. }))
                 if route == Route::None && code.linking == Linking::Other =>
             {

@@ -95,7 +95,7 @@ impl Image {
             let elf = parse_any(bytes)?;
             let foreign = Foreign::of(&elf);
             let has_code = elf.sections().any(|it| is_code(&it) && it.file_range().is_some());
-            if foreign.is_none() && has_code {
+            if foreign.is_none() && (has_code || elf.sections().next().is_none()) {
                 return anyhow::Ok(None);
             }
             let is_counter = |name: &str| is_counter(name) || OTHER_COUNTERS.contains(&name);
@@ -124,6 +124,6 @@ impl Image {
 
     /// Lends its file, whatever machine that is for.
     pub fn with_any_elf<T>(&self, read: impl FnOnce(&object::File) -> T) -> Option<T> {
-        self.with_bytes(|bytes| object::File::parse(bytes).ok().map(|elf| read(&elf)))?
+        self.with_tables(|bytes| object::File::parse(bytes).ok().map(|elf| read(&elf)))?
     }
 }

@@ -6,6 +6,7 @@ mod debug_file;
 mod foreign;
 mod frame;
 mod glibc;
+mod go;
 mod limits;
 mod mcount;
 mod others;
@@ -13,6 +14,7 @@ mod plt;
 mod prologue;
 mod reach;
 mod references;
+mod sectionless;
 mod start_up;
 mod symbols;
 mod system_call;
@@ -95,6 +97,8 @@ impl Stamp {
 pub struct Image {
     pub path: String,
     file: Option<File>,
+    /// If the file has no section headers: a copy that has, from which its tables are read.
+    with_sections: Option<Vec<u8>>,
     stamp: Stamp,
     pub build_id: Vec<u8>,
     pub segments: Vec<Segment>,
@@ -182,7 +186,15 @@ impl Image {
     pub fn open(file: File, path: String) -> Result<Image> {
         let stamp = Stamp::of(&file.metadata()?);
         let mut image = Image { path, stamp, ..Image::default() };
-        with_contents(&file, |bytes| image.read_headers(&parse(bytes)?))??;
+        with_contents(&file, |bytes| {
+            let elf = parse(bytes)?;
+            let Some(copy) = sectionless::with_sections(&elf)? else {
+                return image.read_headers(&elf);
+            };
+            image.read_headers(&parse(&copy)?)?;
+            image.with_sections = Some(copy);
+            Ok(())
+        })??;
         image.file = Some(file);
         if image.linking == Linking::Static {
             image.read_static_runtime();
@@ -294,7 +306,15 @@ impl Image {
 
     /// Lends its file, if that is for x86_64.
     fn with_elf<T>(&self, read: impl FnOnce(&Elf) -> T) -> Option<T> {
-        with_contents(self.file()?, |bytes| parse(bytes).ok().map(|elf| read(&elf))).ok()?
+        self.with_tables(|bytes| parse(bytes).ok().map(|elf| read(&elf)))?
+    }
+
+    /// Lends the bytes in which to look for sections.
+    fn with_tables<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        match &self.with_sections {
+            Some(copy) => Some(read(copy)),
+            None => self.with_bytes(read),
+        }
     }
 
     /// The largest of its segments of code. Few files have more than one.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use iced_x86::{Instruction, Mnemonic, Register};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::{Glibc, Image, code_address, is_code, is_counter, plt};
@@ -62,6 +63,10 @@ fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
         if (symbol.kind() == SymbolKind::Text || is_untyped) && start < end && !name.is_empty() {
             let name = String::from_utf8_lossy(name);
             let name = name.split_once('@').map_or(&*name, |(unversioned, _)| unversioned);
+            // mold has symbols for its PLT entries.
+            let entry = name.strip_suffix("$plt").or(name.strip_suffix("$pltgot"));
+            let entry = entry.map(|target| format!("{target}@plt"));
+            let name = entry.as_deref().unwrap_or(name);
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
             let rank = (guessed, underscores, symbol.is_local(), name.len());
             found.push((rank, Symbol { name: name.into(), addresses: start..end, guessed }));
@@ -73,6 +78,8 @@ impl Symbols {
     pub(super) fn read(image: &Image) -> Symbols {
         let mut found = Vec::new();
         image.with_symbol_tables(|elf| functions(elf, &mut found));
+        let of_go = image.stripped_go_functions().into_iter();
+        found.extend(of_go.map(|symbol| (Rank::default(), symbol)));
         let mut symbols = Symbols::default();
         symbols.extend(found);
         symbols.init = symbols.named("_init").map(|init| ElfAddr(init.addresses.start));
@@ -187,6 +194,41 @@ impl Image {
             .or_else(outer)
             .cloned()
             .or_else(|| Some(Symbol::new(format!("{}+{start:#x}", self.name()), bounds.addresses)))
+    }
+
+    /// Where a program's `main` is: what its entry point passes first to `__libc_start_main`.
+    fn main_address(&self) -> Option<u64> {
+        let start = self.instructions(self.entry_point..u64::MAX);
+        let call = start.iter().position(|instruction| instruction.mnemonic() == Mnemonic::Call)?;
+        let sets_argument = |instruction: &&Instruction| {
+            matches!(instruction.op0_register(), Register::RDI | Register::EDI)
+        };
+        let load = start[..call].iter().rfind(sets_argument)?;
+        match (load.mnemonic(), load.is_ip_rel_memory_operand()) {
+            (Mnemonic::Lea, true) => Some(load.ip_rel_memory_address()),
+            (Mnemonic::Mov, true) => self.own_slots().get(&load.ip_rel_memory_address()).copied(),
+            (Mnemonic::Mov, false) => load.try_immediate(1).ok(),
+            _ => None,
+        }
+    }
+
+    /// Whether neither symbols nor unwind tables say where its own functions are. A program has the entries of the
+    /// C library's start-up code in any case, so there `main` decides.
+    pub fn has_no_known_functions(&self) -> bool {
+        let is_known = |address| {
+            self.function_at(ElfAddr(address))
+                .is_some_and(|function| !function.guessed && !function.is_part())
+        };
+        let is_in_code =
+            |address: &u64| self.main_code().is_some_and(|code| code.addresses.contains(address));
+        let main = self.interpreter.as_ref().and_then(|_| self.main_address()).filter(is_in_code);
+        let is_entry_of_plt =
+            |address| self.symbols().containing(address).is_some_and(Symbol::is_part);
+        if let Some(main) = main.filter(|&main| !is_entry_of_plt(main)) {
+            return !is_known(main) && self.symbols().containing(main).is_none();
+        }
+        let symbols = self.symbols().iter().map(|symbol| symbol.addresses.start);
+        !symbols.chain(self.cfi().functions().map(|function| function.start)).any(is_known)
     }
 
     /// Whether the address is in glibc's mcount, or in this file's stub for it.

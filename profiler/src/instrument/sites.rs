@@ -170,6 +170,14 @@ impl FunctionFilter {
         functions
     }
 
+    /// Whether a pattern of `--count` has found a function that can be counted, in any file so far.
+    pub fn has_found(&self, pattern: &String) -> bool {
+        let Some(chosen) = &self.chosen else { return false };
+        let known = chosen.by_file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut functions = known.values().flat_map(|probed| &probed.functions);
+        functions.any(|function| function.patterns.contains(pattern))
+    }
+
     /// Whether a thread at this address is entering or leaving the probe in a chosen or a timed function.
     pub fn is_at_probe(&self, code: &Code, address: ElfAddr) -> bool {
         // The kernel leaves the thread after the breakpoint, or after the push that it has emulated.

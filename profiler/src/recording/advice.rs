@@ -24,6 +24,10 @@ type Images<'a> = FxHashMap<CodeId, &'a Code>;
 /// Why `--count-in` can't count anything in the processes of this program.
 fn obstacle(program: &Code) -> Option<Note> {
     match program.linking {
+        _ if program.is_go => Some(Note::Go(program.name().into())),
+        Linking::Static if !program.has_runtime() && program.has_symbols() => {
+            Some(Note::NotGlibc(program.name().into()))
+        }
         Linking::Static if !program.has_runtime() => {
             Some(Note::StaticWithoutPg(program.name().into()))
         }

@@ -42,7 +42,7 @@ impl Draft {
             super::twice::keep_one_count(&mut measurements, files);
         }
         super::timed::sum_up(&mut measurements, filter, &images);
-        notes::sum_up(&mut measurements, options, &images);
+        notes::sum_up(&mut measurements, options, filter, &images);
         let has_all_calls = scope == Scope::Launched
             && !measurements.run.calls_missing
             && measurements.run.lost_calls == 0;

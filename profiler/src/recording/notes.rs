@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::source::Source;
 use super::{Options, advice};
 use crate::count::Engine;
+use crate::instrument::FunctionFilter;
 use crate::profile::Choice;
 use crate::replay::{Gap, Measurements, Note, Scope};
 use crate::sample::{Losses, Reach};
@@ -65,7 +66,12 @@ pub fn about_samples(
 }
 
 /// Tells the run what is known of its processes, in words. `images` are the files that it refers to.
-pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code]) {
+pub fn sum_up(
+    measurements: &mut Measurements,
+    options: &Options,
+    filter: &FunctionFilter,
+    images: &[Code],
+) {
     let engine = options.engine;
     let Measurements { run, processes, caveats, .. } = measurements;
     processes.iter().for_each(|row| caveats.add(&row.caveats));
@@ -103,7 +109,12 @@ pub fn sum_up(measurements: &mut Measurements, options: &Options, images: &[Code
     };
     let Measurements { run, caveats, .. } = measurements;
     caveats.notes.extend(why_uncounted);
-    caveats.notes.extend((!run.chosen.is_empty()).then(|| Note::OnlyChosen(run.chosen.clone())));
+    let is_idle = |pattern: &String| !filter.has_found(pattern) && !run.timed.contains(pattern);
+    let (idle, found): (Vec<_>, Vec<_>) = run.chosen.iter().cloned().partition(is_idle);
+    if !found.is_empty() {
+        caveats.notes.insert(Note::OnlyChosen(found));
+        caveats.notes.extend((!idle.is_empty()).then_some(Note::NotChosen(idle)));
+    }
     let demangled = |note| match note {
         Note::LateCallers(symbol) => Note::LateCallers(demangle(&symbol)),
         other => other,

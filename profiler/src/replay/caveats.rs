@@ -37,6 +37,7 @@ pub enum Gap {
     LoadedUnseen,
     Undone,
     NotGlibc,
+    Go,
     StrippedStatic,
     Unpatched,
     Privileged,
@@ -117,6 +118,9 @@ pub enum Note {
     StaticWithoutPg(String),
     NopMcount(String),
     NotGlibc(String),
+    Go(String),
+    /// The patterns of `--count` that found nothing, while others did.
+    NotChosen(Vec<String>),
     OnlyChosen(Vec<String>),
     ChildrenNeedPerf,
     NoSamples(Cause),

@@ -108,6 +108,7 @@ impl Display for Gap {
                  moncontrol from a plugin, so its stubs were taken out, and later calls were not counted"
             }
             Gap::NotGlibc => "its program is not linked with glibc. As root, --count GLOB counts chosen functions",
+            Gap::Go => "its program is written in Go, whose runtime walks its own stacks and so can't be patched",
             Gap::StrippedStatic => {
                 "its program is static and stripped, or has no glibc, so arcprof can't find what it must \
                  patch. Keep its symbols or its debug file"
@@ -212,6 +213,10 @@ impl Display for Note {
                 "Calls were not counted: {name} is not linked with glibc, but with another C library such as \
                  musl, so neither -pg nor --count-in can help. As root, --count GLOB counts chosen functions."
             ),
+            Note::Go(name) => format!(
+                "Calls were not counted: {name} is written in Go, whose runtime walks its own stacks and so can't be patched."
+            ),
+            Note::NotChosen(patterns) => format!("No function that can be counted matches --count {}.", patterns.join(" or ")),
             Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),

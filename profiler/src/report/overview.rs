@@ -148,7 +148,16 @@ impl Overview<'_> {
             one => format!("{} engine", one.concat()),
         };
         let mut calls = grouped(calls);
-        if let patterns @ [_, ..] = &self.all.counted.patterns[..] {
+        let mut patterns = self.all.counted.patterns.clone();
+        // One that has chosen none of the profile's functions may match only some that could not be counted.
+        let fruitful = BTreeSet::from_iter(
+            self.profile.functions.iter().flat_map(|function| &function.chosen_by),
+        );
+        let has_chosen = |pattern: &String| fruitful.contains(pattern);
+        if patterns.iter().any(has_chosen) {
+            patterns.retain(has_chosen);
+        }
+        if !patterns.is_empty() {
             calls += &format!(" of the functions that match {}", patterns.join(" or "));
         }
         if self.all.misses_calls(self.profile) {

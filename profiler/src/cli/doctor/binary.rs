@@ -25,6 +25,8 @@ fn counting(program: &Program) -> Finding {
     match (code.instrumented, code.linking) {
         (true, _) if functions == 0 => (Works, "It was built with -pg.".into()),
         (true, _) => (Works, format!("It was built with -pg: mcount is called by {}.", quantity(functions as u64, "function"))),
+        _ if code.is_go => (Fails,
+            "It is written in Go, whose runtime walks its own stacks, so --count-in can't count its calls.".into()),
         (_, Linking::Static) if !code.has_symbols() => (Fails,
             "It is static and stripped, so arcprof can't find what it must patch. Keep its symbols or its debug file.".into()),
         (_, Linking::Other) if code.interpreter.is_some() => (Fails,

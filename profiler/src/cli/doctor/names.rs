@@ -62,6 +62,13 @@ fn remedy(code: &Image) -> String {
 }
 
 pub fn examine(code: &Image) -> Finding {
+    if code.is_go
+        && !code.has_symbols()
+        && code.symbols().iter().any(|symbol| symbol.name.starts_with("runtime."))
+    {
+        let words = "It is stripped. Its Go functions have their names from the runtime's table, but no source lines.";
+        return (Limited, words.into());
+    }
     if !code.has_symbols() {
         return (
             Limited,

@@ -119,6 +119,11 @@ impl Plan {
         for birth in &births {
             self.add_birth(text, birth);
         }
+        if wanted == Wanted::All && !image.instrumented && image.has_no_known_functions() {
+            self.obstacle =
+                Some("neither symbols nor unwind tables say where its functions are".into());
+            return Ok(());
+        }
         if wanted != Wanted::None {
             Planner::new(text, &births, timed)?.plan(wanted, self);
         }
