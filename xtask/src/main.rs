@@ -31,7 +31,7 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Install arcprof from git, from its crate and from its Debian package, and run each
+    /// Install arcprof from git, from its crates and from its Debian package, and run each
     InstallTest,
     /// Test the portable executable with other glibcs, and with other kernels in QEMU
     Matrix(matrix::Arguments),

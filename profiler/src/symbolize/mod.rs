@@ -2,14 +2,13 @@
 
 mod complete;
 mod debuginfod;
-mod demangle;
 mod dwarf;
 mod kernel;
 mod lines;
 
 pub use complete::{Completer, Gain, Want, worth_fetching};
 pub use debuginfod::{Occasion, Servers};
-pub use demangle::{Style, demangle};
+pub use arcprof_demangle::{Style, demangle};
 pub use dwarf::SourceLine;
 pub use kernel::{KALLSYMS, Kernel};
 pub use lines::Lines;

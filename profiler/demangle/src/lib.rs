@@ -1,4 +1,6 @@
-//! Symbols as their programmers wrote them.
+//! Symbols as their programmers wrote them, in the spelling of GNU's `c++filt` and gprof.
+//!
+//! Any text is safe to give. A symbol that is malformed, or nests or grows without end, stays as it is.
 
 mod ada;
 mod cpp;
@@ -13,8 +15,11 @@ pub enum Style {
     /// C++ and Rust.
     #[default]
     Auto,
+    /// D alone.
     D,
+    /// Ada alone. Any other symbol is put in angle brackets.
     Ada,
+    /// Symbols stay as they are.
     None,
 }
 
