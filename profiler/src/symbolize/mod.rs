@@ -6,9 +6,9 @@ mod dwarf;
 mod kernel;
 mod lines;
 
+pub use arcprof_demangle::{Style, demangle};
 pub use complete::{Completer, Gain, Want, worth_fetching};
 pub use debuginfod::{Occasion, Servers};
-pub use arcprof_demangle::{Style, demangle};
 pub use dwarf::SourceLine;
 pub use kernel::{KALLSYMS, Kernel};
 pub use lines::Lines;
