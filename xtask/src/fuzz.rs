@@ -47,7 +47,7 @@ fn sow(folder: &Folder, parser: Parser) {
         Parser::Prologue => {
             "for flags in -O0 -mfentry '-fno-pie -no-pie' '-fno-plt -fcf-protection'; do
                gcc -O2 -pg -Wl,-z,noseparate-code $flags src/live_regs.c -o \"seeds/$flags\" || exit
-             done"
+             done; llvm-objcopy-19 --strip-sections seeds/-O0 seeds/sectionless"
         }
         Parser::Dwarf => {
             "for flags in -gdwarf-4 -gdwarf-5 -gz -gsplit-dwarf -flto; do
@@ -67,6 +67,7 @@ pub fn run(shell: &Shell, Arguments { seconds, parsers }: &Arguments) -> Result<
     let (tools, store) = (tool("cargo-fuzz"), system::target_folder(shell).join("fuzz"));
     cmd!(shell, "cargo install --quiet --locked --root {tools} cargo-fuzz --version=^0.13")
         .run()?;
+    system::install(shell, &[("llvm-19", "llvm-objcopy-19")])?;
     let folder = system::folder_with_arcprof(shell)?;
     folder.build("fork_workers", "");
     for &parser in if parsers.is_empty() { Parser::value_variants() } else { parsers } {

@@ -11,6 +11,9 @@ use crate::profile::{ElfAddr, FileOffset};
 const SIGNATURE: [u8; 7] = [0xff, 0xff, 0xff, 0, 0, 1, 8];
 /// So many places with that signature are tried, in a file that does not say where the table is.
 const MOST_TRIES: usize = 16;
+/// So many places that hold its address are tried as `moduledata`. The file's headers have that address too.
+const MOST_POINTERS: usize = 64;
+const MOST_FUNCTIONS: u64 = 10_000_000;
 const LONGEST_NAME: usize = 16 << 10;
 /// For all names together, since they may overlap in a damaged file.
 const MOST_NAME_BYTES: usize = 256 << 20;
@@ -71,7 +74,7 @@ impl Layout {
     /// `base` is added to each start. `None` if anything in the table is wrong.
     fn functions(&self, table: &[u8], base: u64) -> Option<Vec<Symbol>> {
         let (mut functions, mut name_bytes) = (Vec::new(), 0);
-        for function in 0..number(table, 8, 8)? as usize {
+        for function in 0..number(table, 8, 8).filter(|&count| count <= MOST_FUNCTIONS)? as usize {
             let start = base.checked_add(self.start_of(table, function)?)?;
             let end = base.checked_add(self.start_of(table, function + 1)?)?;
             let name = self.name_of(table, function)?;
@@ -104,7 +107,8 @@ impl Image {
             }
             pointer_at(module.checked_add(MINPC_OFFSET)?)
         };
-        let mut written = memchr::memmem::find_iter(file, &table.to_le_bytes()).into_owned();
+        let mut written =
+            memchr::memmem::find_iter(file, &table.to_le_bytes()).into_owned().take(MOST_POINTERS);
         written.find_map(|offset| first_function(self.data_address(offset)?)).or_else(|| {
             let mut slots = relocated.iter().filter(|&(_, &target)| target == table);
             slots.find_map(|(&slot, _)| first_function(slot))

@@ -21,7 +21,7 @@ type Segment = elf::ProgramHeader64<Le>;
 const DYNSTR: u32 = 1;
 const DYNSYM: u32 = 2;
 /// No linker writes more, and each address is looked up in all of them.
-const MOST_SEGMENTS: usize = 256;
+const MOST_SEGMENTS: usize = 32;
 
 struct Section {
     name: &'static str,
@@ -255,7 +255,7 @@ pub fn with_sections(elf: &Elf) -> Result<Option<Vec<u8>>> {
     }
     ensure!(
         file.len() as u64 <= MOST_TABLE_BYTES && segments.len() <= MOST_SEGMENTS,
-        "it has no section headers, and is past the limit of 256 MiB and 256 segments for such a file"
+        "it has no section headers, and is past the limit of 256 MiB and 32 segments for such a file"
     );
     let dynamic = segments.iter().find_map(|segment| segment.dynamic(Le, file).ok()?);
     let loaded = Loaded { file, segments, dynamic: dynamic.unwrap_or_default() };
