@@ -9,7 +9,7 @@ use crate::analysis::diff::Comparison;
 use crate::analysis::{Filter, Metric, Moment, Selection, Split, Steering, WindowFilter};
 use crate::count::Log;
 use crate::count::inline::Arena;
-use crate::elf::Image;
+use crate::elf::{Glibc, Image};
 use crate::export::{callgrind, folded, pprof, speedscope};
 use crate::format::{gmon, native};
 use crate::gprof::text::Text;
@@ -112,7 +112,7 @@ pub fn prologue(bytes: &[u8]) {
     image.find_object_slot();
     image.system_calls();
     image.drives_profiler();
-    image.exported_at("dl_iterate_phdr");
+    image.exported_at(Glibc::IteratePhdr);
     image.start_up_function();
     for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
         if let Some(entry) = image.entry(function.clone()) {
