@@ -107,11 +107,14 @@ fn save_stack(context: *mut c_void, saved: &mut WaitStack) {
 
 #[inline(always)]
 fn send(wait: &Wait) {
+    if wait.pid != 0 && WAITS.output::<Wait>(wait, BPF_RB_NO_WAKEUP.into()).is_ok() {
+        return;
+    }
+    let cell = if wait.pid == 0 { abi::NAMELESS_WAITS } else { abi::LOST_WAITS };
     let amount = wait.amounts[0] + wait.amounts[1];
-    if wait.pid == 0 {
-        add_to(WAIT_CELLS.get_ptr_mut(abi::NAMELESS_WAITS), amount);
-    } else if WAITS.output::<Wait>(wait, BPF_RB_NO_WAKEUP.into()).is_err() {
-        add_to(WAIT_CELLS.get_ptr_mut(abi::LOST_WAITS), amount);
+    // LLVM turns the addition of a constant zero into an atomic `or`, which Linux before 5.12 refuses.
+    if amount != 0 {
+        add_to(WAIT_CELLS.get_ptr_mut(cell), amount);
     }
 }
 

@@ -193,3 +193,20 @@ impl Programs {
         Ok(Map::from_map_data(map)?.try_into()?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::OBJECT;
+
+    #[test]
+    fn the_programs_have_no_atomic_operation_that_linux_before_5_12_refuses() {
+        /// The opcodes for 32 and 64 bits. An operand of 0 makes them plain additions.
+        const ATOMIC: [u8; 2] = [0xc3, 0xdb];
+        let object = aya_obj::Object::parse(OBJECT).unwrap();
+        let code = object.functions.values().flat_map(|function| &function.instructions);
+        let atomic = code.filter(|instruction| ATOMIC.contains(&instruction.code));
+        let operations =
+            std::collections::BTreeSet::from_iter(atomic.map(|instruction| instruction.imm));
+        assert_eq!(operations, [0].into());
+    }
+}
