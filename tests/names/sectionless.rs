@@ -52,3 +52,12 @@ fn code_whose_functions_cannot_be_found_is_not_said_to_have_no_calls() {
         expect_doubt();
     }
 }
+
+#[test]
+fn a_library_of_data_alone_casts_no_doubt_on_the_counts() {
+    let folder = folder();
+    folder.write("data.c", "int table[9] = {1};");
+    folder.run("gcc -shared -s data.c -o libdata.so");
+    folder.run("gcc -O2 src/twins.c -Wl,--no-as-needed ./libdata.so -o program");
+    folder.record("--count-in program --count-in libdata ./program").expect_calls(&[("leaf", 600)]);
+}

@@ -227,6 +227,13 @@ impl Image {
         if let Some(main) = main.filter(|&main| !is_entry_of_plt(main)) {
             return !is_known(main) && self.symbols().containing(main).is_none();
         }
+        // A library of data alone still has this much of the compiler's start-up code.
+        const START_UP_BYTES: u64 = 256;
+        let text_bytes =
+            self.with_elf(|elf| elf.section_by_name(".text").map_or(0, |text| text.size()));
+        if text_bytes.is_some_and(|bytes| bytes <= START_UP_BYTES) {
+            return false;
+        }
         let symbols = self.symbols().iter().map(|symbol| symbol.addresses.start);
         !symbols.chain(self.cfi().functions().map(|function| function.start)).any(is_known)
     }
