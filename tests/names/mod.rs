@@ -3,7 +3,10 @@
 mod debug_info;
 mod debuginfod;
 mod fileless;
+mod folded;
+mod go;
 mod large_frames;
+mod sectionless;
 mod symbolize;
 
 use crate::support::*;

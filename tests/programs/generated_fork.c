@@ -11,7 +11,8 @@ KEEP void work(void) { BARRIER(); }
 int main(void) {
   /* mov $57, %eax; syscall; ret */
   static const char code[] = "\xb8\x39\0\0\0\x0f\x05\xc3";
-  void *room = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void *room =
+      mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   memcpy(room, code, sizeof code);
   int child = ((int (*)(void))room)();
   for (int i = 0; i < 100000000; i++) work();

@@ -37,6 +37,7 @@ pub enum Gap {
     LoadedUnseen,
     Undone,
     NotGlibc,
+    Go,
     StrippedStatic,
     Unpatched,
     Privileged,
@@ -117,6 +118,9 @@ pub enum Note {
     StaticWithoutPg(String),
     NopMcount(String),
     NotGlibc(String),
+    Go(String),
+    /// The patterns of `--count` that found nothing, while others did.
+    NotChosen(Vec<String>),
     OnlyChosen(Vec<String>),
     ChildrenNeedPerf,
     NoSamples(Cause),
@@ -134,6 +138,7 @@ pub enum Note {
     ReusedAddresses,
     /// The path of the file that has them.
     NamesIgnored(String, Cause),
+    NoKernelLines(Cause),
     MissedCpus,
     LostRecords(u64),
     TimedByUprobes,
@@ -153,6 +158,8 @@ pub enum Note {
     LostSlowCalls,
     /// In nanoseconds.
     LostWaits(u64),
+    /// In nanoseconds.
+    NestedWaits(u64),
 }
 
 #[derive(Clone, Default)]

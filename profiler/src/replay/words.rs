@@ -108,6 +108,7 @@ impl Display for Gap {
                  moncontrol from a plugin, so its stubs were taken out, and later calls were not counted"
             }
             Gap::NotGlibc => "its program is not linked with glibc. As root, --count GLOB counts chosen functions",
+            Gap::Go => "its program is written in Go, whose runtime walks its own stacks and so can't be patched",
             Gap::StrippedStatic => {
                 "its program is static and stripped, or has no glibc, so arcprof can't find what it must \
                  patch. Keep its symbols or its debug file"
@@ -212,6 +213,10 @@ impl Display for Note {
                 "Calls were not counted: {name} is not linked with glibc, but with another C library such as \
                  musl, so neither -pg nor --count-in can help. As root, --count GLOB counts chosen functions."
             ),
+            Note::Go(name) => format!(
+                "Calls were not counted: {name} is written in Go, whose runtime walks its own stacks and so can't be patched."
+            ),
+            Note::NotChosen(patterns) => format!("No function that can be counted matches --count {}.", patterns.join(" or ")),
             Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
@@ -244,6 +249,7 @@ impl Display for Note {
             Note::ReusedAddresses => "A perf map gives one address to several generated functions in turn. All \
                 the time there is under the last of them.".into(),
             Note::NamesIgnored(path, Cause(why)) => format!("The names in {path} were not used: {why}."),
+            Note::NoKernelLines(Cause(why)) => format!("The kernel's functions have no source lines: {why}."),
             Note::LateCpu => "A CPU came online, as they do after a suspend. Some of the time on it is \
                 unsampled, or under [unknown].".into(),
             Note::MissedCpus => "The program changed its affinity, and was not sampled on its new CPUs. Start \
@@ -275,8 +281,12 @@ impl Display for Note {
                 those lists may lack some. The percentiles have every call.".into(),
             Note::TimedInPause => "Uprobes went on timing calls while moncontrol had profiling off.".into(),
             Note::LostWaits(nanoseconds) => format!(
-                "At least {:.3} s of waiting is missing: there were too many threads or waits, or some were in \
-                 another pid namespace.",
+                "At least {:.3} s of waiting is missing: there were too many threads or waits.",
+                *nanoseconds as f64 / 1e9
+            ),
+            Note::NestedWaits(nanoseconds) => format!(
+                "At least {:.3} s of waiting is missing, of threads in a pid namespace below arcprof's. From inside a \
+                 container, those can be told apart only with /sys/kernel/btf/vmlinux. Run arcprof on the host.",
                 *nanoseconds as f64 / 1e9
             ),
             Note::LostRecords(count) => format!(

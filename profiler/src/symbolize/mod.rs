@@ -2,20 +2,21 @@
 
 mod complete;
 mod debuginfod;
-mod demangle;
 mod dwarf;
+mod kernel;
 mod lines;
 
+pub use arcprof_demangle::{Style, demangle};
 pub use complete::{Completer, Gain, Want, worth_fetching};
 pub use debuginfod::{Occasion, Servers};
-pub use demangle::{Style, demangle};
 pub use dwarf::SourceLine;
+pub use kernel::{KALLSYMS, Kernel};
 pub use lines::Lines;
 use rustc_hash::FxHashMap;
 
 use crate::elf::{Image, Symbol};
 use crate::profile::{
-    Builder, ElfAddr, Function, FunctionId, Line, Location, LocationId, Module, ModuleId,
+    Alias, Builder, ElfAddr, Function, FunctionId, Line, Location, LocationId, Module, ModuleId,
 };
 
 /// The name of the code that no symbol or unwind table covers.
@@ -30,7 +31,25 @@ fn inlined_function(module: ModuleId, symbol: String) -> Function {
         size: 0,
         instrumented: false,
         chosen_by: Vec::new(),
+        aliases: Vec::new(),
         inlined: true,
+    }
+}
+
+fn aliases_of(image: &Image, function: &Symbol) -> Vec<Alias> {
+    let others = image.symbols().names_of(function).filter(|&symbol| symbol != &*function.name);
+    others.map(|symbol| Alias { symbol: symbol.into(), name: demangle(symbol) }).collect()
+}
+
+/// An instruction in code that has no file.
+pub struct Named {
+    pub symbol: String,
+    pub lines: Vec<SourceLine>,
+}
+
+impl Named {
+    pub fn without_lines(symbol: String) -> Named {
+        Named { symbol, lines: Vec::new() }
     }
 }
 
@@ -90,6 +109,16 @@ impl<'a> Namer<'a> {
         tables: &mut Builder,
     ) -> LocationId {
         let function = self.function_at(address, is_callee, tables);
+        self.add_location(function, address, lines, tables)
+    }
+
+    fn add_location(
+        &self,
+        function: FunctionId,
+        address: ElfAddr,
+        lines: Vec<SourceLine>,
+        tables: &mut Builder,
+    ) -> LocationId {
         let lines = (lines.into_iter())
             .map(|line| Line {
                 function: line.inlined.map_or(function, |symbol| {
@@ -103,14 +132,15 @@ impl<'a> Namer<'a> {
     }
 
     /// For code that has no file. All of one name is one function, wherever and however often it was made.
-    pub fn locate_by_name(&self, symbol: String, tables: &mut Builder) -> LocationId {
+    pub fn locate_by_name(&self, named: Named, tables: &mut Builder) -> LocationId {
+        let Named { symbol, lines } = named;
         let function =
             tables.function(Function { inlined: false, ..inlined_function(self.module, symbol) });
-        tables.location(Location { function, address: ElfAddr(0), lines: Vec::new() })
+        self.add_location(function, ElfAddr(0), lines, tables)
     }
 
     fn describe(&self, symbol: Option<Symbol>, is_callee: bool) -> Function {
-        let Some(Symbol { name, addresses, .. }) = symbol else {
+        let Some(symbol) = symbol else {
             let name = if self.image.path.starts_with('[') { &self.image.path } else { UNKNOWN };
             return Function {
                 instrumented: is_callee,
@@ -118,7 +148,10 @@ impl<'a> Namer<'a> {
                 ..inlined_function(self.module, name.into())
             };
         };
+        let aliases = aliases_of(self.image, &symbol);
+        let Symbol { name, addresses, .. } = symbol;
         Function {
+            aliases,
             start: ElfAddr(addresses.start),
             size: addresses.end - addresses.start,
             instrumented: is_callee

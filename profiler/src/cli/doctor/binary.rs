@@ -25,6 +25,8 @@ fn counting(program: &Program) -> Finding {
     match (code.instrumented, code.linking) {
         (true, _) if functions == 0 => (Works, "It was built with -pg.".into()),
         (true, _) => (Works, format!("It was built with -pg: mcount is called by {}.", quantity(functions as u64, "function"))),
+        _ if code.is_go => (Fails,
+            "It is written in Go, whose runtime walks its own stacks, so --count-in can't count its calls.".into()),
         (_, Linking::Static) if !code.has_symbols() => (Fails,
             "It is static and stripped, so arcprof can't find what it must patch. Keep its symbols or its debug file.".into()),
         (_, Linking::Other) if code.interpreter.is_some() => (Fails,
@@ -52,9 +54,11 @@ fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
         if refusal.is_none() && named.is_empty() {
             continue;
         }
-        let symbol = code.function_at(ElfAddr(start)).map(|it| it.name).unwrap_or_default();
-        let name = demangle(&symbol);
-        let is_named = choice.has_function(&symbol, &name);
+        let function = code.function_at(ElfAddr(start));
+        let mut symbols = function.iter().flat_map(|function| code.symbols().names_of(function));
+        let asked_as = symbols.find(|symbol| choice.has_function(symbol, &demangle(symbol)));
+        let own = function.as_ref().map_or("", |function| &function.name);
+        let (name, is_named) = (demangle(asked_as.unwrap_or(own)), asked_as.is_some());
         match refusal {
             Some(refusal) => {
                 refused.entry(refusal).or_default().push((!is_named, printable(&name)))

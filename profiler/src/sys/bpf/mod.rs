@@ -1,6 +1,7 @@
 //! Loading the eBPF programs and their maps.
 
 pub mod abi;
+mod btf;
 mod cookie;
 mod raw;
 
@@ -35,6 +36,8 @@ unsafe impl bytemuck::Zeroable for abi::Notice {}
 // SAFETY: as above.
 unsafe impl bytemuck::AnyBitPattern for abi::Notice {}
 // SAFETY: as above.
+unsafe impl aya::Pod for abi::PidLayout {}
+// SAFETY: as above.
 unsafe impl aya::Pod for abi::Waiter {}
 // SAFETY: as above.
 unsafe impl aya::Pod for abi::WaitStack {}
@@ -57,6 +60,21 @@ impl abi::Identity {
         // The kernel compares with its own encoding of the device, not with stat's.
         let namespace_device = u64::from(major) << 20 | u64::from(minor);
         Ok(Self { namespace_device, namespace_inode: namespace.ino(), pid: inner_pid.into() })
+    }
+}
+
+impl abi::PidLayout {
+    /// `None` if the kernel was built without type information.
+    pub fn of_kernel() -> Option<Self> {
+        let file = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
+        let types = btf::Btf::parse(&file)?;
+        Some(Self {
+            thread_pid: types.offset_of("task_struct", "thread_pid")?.into(),
+            group_leader: types.offset_of("task_struct", "group_leader")?.into(),
+            level: types.offset_of("pid", "level")?.into(),
+            numbers: types.offset_of("pid", "numbers")?.into(),
+            home_level: 0,
+        })
     }
 }
 
@@ -173,5 +191,22 @@ impl Programs {
         let map = self.maps.get(name).with_context(|| format!("no eBPF map {name}"))?;
         let map = MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?;
         Ok(Map::from_map_data(map)?.try_into()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::OBJECT;
+
+    #[test]
+    fn the_programs_have_no_atomic_operation_that_linux_before_5_12_refuses() {
+        /// The opcodes for 32 and 64 bits. An operand of 0 makes them plain additions.
+        const ATOMIC: [u8; 2] = [0xc3, 0xdb];
+        let object = aya_obj::Object::parse(OBJECT).unwrap();
+        let code = object.functions.values().flat_map(|function| &function.instructions);
+        let atomic = code.filter(|instruction| ATOMIC.contains(&instruction.code));
+        let operations =
+            std::collections::BTreeSet::from_iter(atomic.map(|instruction| instruction.imm));
+        assert_eq!(operations, [0].into());
     }
 }
