@@ -112,7 +112,8 @@ pub fn prologue(bytes: &[u8]) {
     image.find_object_slot();
     image.system_calls();
     image.drives_profiler();
-    image.exported_at(Glibc::IteratePhdr);
+    image.exported_at(Glibc::IteratePhdr).count();
+    image.intentions();
     image.start_up_function();
     for function in image.symbols().iter().map(|symbol| &symbol.addresses) {
         if let Some(entry) = image.entry(function.clone()) {

@@ -129,6 +129,7 @@ pub struct Image {
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
     references: OnceLock<references::References>,
+    links: OnceLock<plt::Links>,
     start_up: OnceLock<Option<Range<u64>>>,
     own_calls: OnceLock<Vec<SystemCall>>,
     intentions: OnceLock<references::Intentions>,

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use iced_x86::Mnemonic;
-use object::read::elf::{Rela, SectionHeader};
+use object::read::elf::{Rela, SectionHeader, Sym};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf};
 use rustc_hash::FxHashMap;
 
-use super::{Elf, Image, Symbol, Symbols};
+use super::{Elf, Glibc, Image, Symbol, Symbols};
 use crate::profile::ElfAddr;
 use crate::x86::{decode, ends_flow, is_padding};
 
@@ -20,7 +20,62 @@ fn relocations<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a elf::Rela64<Le>> {
         .flat_map(|(relocations, _)| relocations)
 }
 
+/// Where a file's dynamic tables have the names of glibc's.
+#[derive(Default)]
+pub(super) struct Links {
+    /// The slots of the global offset table that will hold their addresses.
+    slots: Vec<(Glibc, ElfAddr)>,
+    /// The fields of the symbol table that have the addresses of those that it defines.
+    exports: Vec<(Glibc, ElfAddr)>,
+}
+
+impl Links {
+    fn read(elf: &Elf) -> Links {
+        const VALUE_AT: usize = std::mem::offset_of!(elf::Sym64<Le>, st_value);
+        let (mut links, mut known) = (Links::default(), FxHashMap::default());
+        let table = elf.elf_dynamic_symbol_table();
+        let start = elf.section_by_name(".dynsym").map_or(0, |section| section.address());
+        for (SymbolIndex(index), symbol) in table.enumerate() {
+            let name =
+                symbol.name(Le, table.strings()).ok().and_then(|name| str::from_utf8(name).ok());
+            let Some(name) = name.and_then(Glibc::named) else { continue };
+            known.insert(index as u32, name);
+            if !symbol.is_undefined(Le) {
+                let field = start.wrapping_add((index * size_of_val(symbol) + VALUE_AT) as u64);
+                links.exports.push((name, ElfAddr(field)));
+            }
+        }
+        for relocation in relocations(elf) {
+            if matches!(
+                relocation.r_type(Le, false),
+                elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT
+            ) && let Some(&name) = known.get(&relocation.r_sym(Le, false))
+            {
+                links.slots.push((name, ElfAddr(relocation.r_offset(Le))));
+            }
+        }
+        links
+    }
+}
+
+fn places_of(wanted: Glibc, places: &[(Glibc, ElfAddr)]) -> impl Iterator<Item = ElfAddr> {
+    places.iter().filter(move |(name, _)| *name == wanted).map(|&(_, place)| place)
+}
+
 impl Image {
+    fn links(&self) -> &Links {
+        self.links.get_or_init(|| self.with_elf(Links::read).unwrap_or_default())
+    }
+
+    pub fn slots_of(&self, symbol: Glibc) -> impl Iterator<Item = ElfAddr> {
+        places_of(symbol, &self.links().slots)
+    }
+
+    /// Where its dynamic symbol table has the address of a function that it defines.
+    pub fn exported_at(&self, function: Glibc) -> impl Iterator<Item = ElfAddr> {
+        places_of(function, &self.links().exports)
+    }
+
     /// Each slot that will hold an address in this file, unless another file takes over the symbol.
     pub fn own_slots(&self) -> FxHashMap<u64, u64> {
         use object::ObjectSymbolTable;

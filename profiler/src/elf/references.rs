@@ -71,7 +71,7 @@ impl Image {
             let entry = self.symbols().named(&format!("{}@plt", function.name()));
             let entry = entry.map(|entry| entry.addresses.clone());
             let start = self.runtime(function).or(entry).map(|addresses| addresses.start);
-            for address in self.symbols().slots_of(function).map(|slot| slot.0).chain(start) {
+            for address in self.slots_of(function).map(|slot| slot.0).chain(start) {
                 targets.push(Target { function, address });
             }
         }
@@ -199,24 +199,5 @@ impl Image {
             }
             found
         })
-    }
-
-    /// Where its dynamic symbol table has the address of a function that it defines.
-    pub fn exported_at(&self, function: Glibc) -> Vec<ElfAddr> {
-        use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, elf::Sym64};
-        let (size, value) =
-            (size_of::<Sym64<LittleEndian>>(), std::mem::offset_of!(Sym64<LittleEndian>, st_value));
-        let mut places = Vec::new();
-        self.with_elf(|elf| {
-            let table = elf.section_by_name(".dynsym")?.address();
-            for symbol in elf.dynamic_symbols() {
-                if !symbol.is_undefined() && symbol.name() == Ok(function.name()) {
-                    let offset = symbol.index().0 * size + value;
-                    places.push(ElfAddr(table.wrapping_add(offset as u64)));
-                }
-            }
-            Some(())
-        });
-        places
     }
 }

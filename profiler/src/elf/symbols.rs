@@ -5,7 +5,7 @@ use std::ops::Range;
 use iced_x86::{Instruction, Mnemonic, Register};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::{Glibc, Image, code_address, is_code, is_counter, plt};
+use super::{Image, code_address, is_code, is_counter, plt};
 use crate::profile::ElfAddr;
 
 #[derive(Clone)]
@@ -37,8 +37,6 @@ pub struct Symbols {
     aliases: Vec<(u64, Box<str>)>,
     /// The slots and stubs through which this file calls mcount.
     pub(super) counter_targets: Vec<u64>,
-    /// The slots of the global offset table that hold something of glibc's.
-    slots: Vec<(u64, Glibc)>,
     /// `_init`, which no program's own function shares.
     pub init: Option<ElfAddr>,
 }
@@ -85,8 +83,6 @@ impl Symbols {
         symbols.init = symbols.named("_init").map(|init| ElfAddr(init.addresses.start));
 
         let (slots, stubs) = image.with_elf(|elf| plt::read(elf, &symbols)).unwrap_or_default();
-        symbols.slots =
-            slots.iter().filter_map(|(&slot, name)| Some((slot, Glibc::named(name)?))).collect();
         let is_counter = |name: &str| is_counter(name.trim_end_matches("@plt"));
         let slots = slots.into_iter().filter(|(_, name)| is_counter(name)).map(|(slot, _)| slot);
         let entries = stubs.iter().filter(|stub| is_counter(&stub.name));
@@ -150,10 +146,6 @@ impl Symbols {
         let rest = &self.aliases[self.aliases.partition_point(|it| it.0 < start)..];
         let aliases = rest.iter().take_while(move |it| it.0 == start).map(|it| &*it.1);
         [&*symbol.name].into_iter().chain(aliases)
-    }
-
-    pub fn slots_of(&self, symbol: Glibc) -> impl Iterator<Item = ElfAddr> {
-        self.slots.iter().filter(move |slot| slot.1 == symbol).map(|slot| ElfAddr(slot.0))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Symbol> {

@@ -69,10 +69,10 @@ pub fn links(
     let pointer = glibc.code.runtime(find_object).map(|_| pointer()).transpose()?;
     // The symbol comes first. It serves the files that have yet to be loaded, or to look it up.
     let base = glibc.runtime(ElfAddr(0)).context("its glibc can't be read")?.0;
-    let symbols = glibc.code.exported_at(iterate).into_iter();
+    let symbols = glibc.code.exported_at(iterate);
     let mut links = Vec::from_iter(symbols.map(|it| Link::pointer(base.wrapping_add(it.0), base)));
     for file in space.mappings().filter(|it| it.code.imports(iterate)) {
-        let slots = file.code.symbols().slots_of(iterate).filter_map(|slot| file.runtime(slot));
+        let slots = file.code.slots_of(iterate).filter_map(|slot| file.runtime(slot));
         links.extend(slots.map(|slot| Link::pointer(slot.0, 0)));
     }
     Ok([pointer.into_iter().collect(), links])

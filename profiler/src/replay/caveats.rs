@@ -153,6 +153,8 @@ pub enum Note {
     WaitsWithoutRoot,
     WaitsWithoutPerf,
     LostSwitches,
+    /// The number of frames that were kept.
+    TooManyStacks(usize),
     LostWaitStacks,
     TimedInPause,
     LostSlowCalls,

@@ -251,7 +251,7 @@ impl Model {
         if !kind.overhead {
             self.add_kernel_frames(sample, &mut stack);
         }
-        if let Some(leaf) = self.measurements.stack(&stack) {
+        if let Some(leaf) = self.measurements.bounded_stack(&stack, &mut kind) {
             let Measurements { samples, corrections_ns, axis, period_ns, .. } =
                 &mut self.measurements;
             if sample.correction_ns != 0 {

@@ -6,11 +6,14 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::slices::{Axis, Sliced};
-use super::{Caveats, Engine, Gap, Timings};
+use super::{Caveats, Engine, Gap, Note, Timings};
 use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
 use crate::target::command_line::Words;
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
+
+/// So many take about 250 MiB.
+const MOST_FRAMES: usize = 4_000_000;
 
 /// A process as the profile will show it.
 #[derive(Clone, Default)]
@@ -99,6 +102,34 @@ impl Measurements {
     pub(super) fn stack(&mut self, places: &[Place]) -> Option<FrameId> {
         let push = |caller, &place| Some(FrameId::at(self.frames.insert_full((place, caller)).0));
         places.iter().rev().fold(None, push)
+    }
+
+    /// The same for a new sample or wait. Once the tree of frames is full, a stack that it lacks keeps only its leaf.
+    pub(super) fn bounded_stack(
+        &mut self,
+        places: &[Place],
+        kind: &mut StackKind,
+    ) -> Option<FrameId> {
+        self.stack_within(MOST_FRAMES, places, kind)
+    }
+
+    fn stack_within(
+        &mut self,
+        most: usize,
+        places: &[Place],
+        kind: &mut StackKind,
+    ) -> Option<FrameId> {
+        let find =
+            |caller, &place| Some(Some(FrameId::at(self.frames.get_index_of(&(place, caller))?)));
+        if self.frames.len() < most
+            || places.len() < 2
+            || places.iter().rev().try_fold(None, find).is_some()
+        {
+            return self.stack(places);
+        }
+        kind.truncated = true;
+        self.caveats.notes.insert(Note::TooManyStacks(most));
+        self.stack(&places[..1])
     }
 
     /// The nanoseconds that a stack's samples stand for.
@@ -199,5 +230,25 @@ impl Measurements {
     pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
         let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
         loaded.copied().chain(self.places().map(|(place, _)| place.code)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::ElfAddr;
+
+    #[test]
+    fn once_the_frames_are_full_a_new_stack_keeps_its_leaf_and_a_known_one_its_callers() {
+        let places =
+            [1, 2, 3, 4].map(|address| Place { code: CodeId(0), address: ElfAddr(address) });
+        let (mut all, mut kind) = (Measurements::default(), StackKind::default());
+        let known = all.stack_within(3, &places[1..], &mut kind);
+        assert!(all.stack_within(3, &places[1..], &mut kind) == known);
+        assert!(!kind.truncated && all.caveats.notes.is_empty());
+
+        let leaf = all.stack_within(3, &places, &mut kind).unwrap();
+        assert!(all.frames[leaf.index()] == (places[0], None));
+        assert!(kind.truncated && all.caveats.notes.contains(&Note::TooManyStacks(3)));
     }
 }

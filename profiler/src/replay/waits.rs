@@ -65,8 +65,10 @@ impl Measurements {
             [false, true].into_iter().zip(ends.into_iter().zip(amounts))
         {
             let since = end.saturating_sub(amount).max(self.axis.began);
-            if let Some(leaf) = (since < end).then(|| self.stack(places)).flatten() {
-                let kind = StackKind { truncated, preempted, ..StackKind::default() };
+            let mut kind = StackKind { truncated, preempted, ..StackKind::default() };
+            if since < end
+                && let Some(leaf) = self.bounded_stack(places, &mut kind)
+            {
                 let (stacks, time) = self.waits.entry((thread, leaf, kind)).or_default();
                 time.spread(&self.axis, since, end);
                 *stacks += 1;

@@ -273,6 +273,10 @@ impl Display for Note {
             Note::WaitsWithoutPerf => "Without perf, each thread's waiting is worked out from /proc twenty times a \
                 second. Only sleeps of more than about 50 ms have stacks, and the others are under [no stack]. Waiting \
                 for a CPU counts as blocked in a thread's last 50 ms. With perf or root, each wait would be measured.".into(),
+            Note::TooManyStacks(most) => format!(
+                "So many stacks differed that arcprof kept only their first {most} frames. Later ones that were new \
+                 have their time and their own function, and are truncated."
+            ),
             Note::LostSwitches => "Threads switched faster than arcprof could follow, so some waits are missing or \
                 too long. As root, the kernel adds them up itself.".into(),
             Note::LostWaitStacks => "There were too many threads or waits to keep all their stacks, so some \

@@ -134,6 +134,14 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
+/// That of another process.
+pub fn soft_limit(tid: u32, resource: nix::sys::resource::Resource) -> io::Result<u64> {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the kernel fills in that one structure.
+    check(unsafe { libc::prlimit(tid as i32, resource as _, std::ptr::null(), &mut limits) })?;
+    Ok(limits.rlim_cur)
+}
+
 /// The folder for the user's caches.
 pub fn cache_home() -> PathBuf {
     let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());

@@ -6,10 +6,11 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use nix::sys::resource::Resource;
 use procfs::process::{Limit, LimitValue, Limits};
 
 use super::files::{Code, Files};
-use crate::sys::{open_regular, path_of};
+use crate::sys::{self, open_regular, path_of};
 
 /// `/proc/TID/status`. procfs can't be used, as it refuses a name that is not UTF-8.
 pub struct Status(String);
@@ -213,7 +214,11 @@ pub fn environment(tid: u32) -> Vec<u8> {
     fs::read(format!("/proc/{tid}/environ")).unwrap_or_default()
 }
 
-fn soft_limit(tid: u32, which: fn(Limits) -> Limit) -> u64 {
+fn soft_limit(tid: u32, resource: Resource, which: fn(Limits) -> Limit) -> u64 {
+    // This is twenty times as quick, but is refused for another user's process.
+    if let Ok(limit) = sys::soft_limit(tid, resource) {
+        return limit;
+    }
     let limits = procfs::process::Process::new(tid as i32).and_then(|process| process.limits());
     match limits.map(|limits| which(limits).soft_limit) {
         Ok(LimitValue::Value(most)) => most,
@@ -223,12 +228,12 @@ fn soft_limit(tid: u32, which: fn(Limits) -> Limit) -> u64 {
 
 /// In bytes, as `ulimit -v` sets it.
 pub fn address_space_limit(tid: u32) -> u64 {
-    soft_limit(tid, |limits| limits.max_address_space)
+    soft_limit(tid, Resource::RLIMIT_AS, |limits| limits.max_address_space)
 }
 
 /// As `ulimit -i` sets it.
 pub fn pending_signal_limit(tid: u32) -> u64 {
-    soft_limit(tid, |limits| limits.max_pending_signals)
+    soft_limit(tid, Resource::RLIMIT_SIGPENDING, |limits| limits.max_pending_signals)
 }
 
 /// glibc switches it on only after the loader has mapped the libraries, and only if it is asked to.
@@ -252,7 +257,8 @@ pub fn reserved_addresses(tid: u32) -> Option<Vec<Range<u64>>> {
     const STACK_BYTES: Range<u64> = 1 << 27..1 << 40;
     let stat = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?;
     let heap = stat.start_brk?;
-    let stack = soft_limit(tid, |limits| limits.max_stack_size).saturating_add(STACK_BYTES.start);
+    let stack = soft_limit(tid, Resource::RLIMIT_STACK, |limits| limits.max_stack_size)
+        .saturating_add(STACK_BYTES.start);
     let stack = stat.startstack.saturating_sub(stack.min(STACK_BYTES.end));
     Some(vec![0..LOWEST, heap..heap + HEAP_BYTES, stack..u64::MAX / 2])
 }

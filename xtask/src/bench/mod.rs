@@ -9,6 +9,7 @@ mod loads;
 mod pace;
 mod peers;
 mod record;
+mod scale;
 mod timers;
 mod views;
 mod when;
@@ -32,6 +33,7 @@ enum Topic {
     Pace,
     Peers,
     Record,
+    Scale,
     Timers,
     Views,
     When,
@@ -110,6 +112,10 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
             Topic::Daemon => daemon::run(folder, *rounds)?,
             Topic::Gprof => gprof::run(folder, *rounds)?,
             Topic::Record => record::run(folder, *rounds)?,
+            Topic::Scale => {
+                system::install(shell, &[("clang-19", "clang-19")])?;
+                scale::run(folder, *rounds)
+            }
             Topic::Timers => timers::run(folder, *rounds),
             Topic::When => {
                 system::install(shell, &when::TOOLS)?;

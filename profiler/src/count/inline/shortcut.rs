@@ -47,8 +47,7 @@ pub fn writes(
             else {
                 continue;
             };
-            for RuntimeAddr(slot) in
-                file.code.symbols().slots_of(name).filter_map(|slot| file.runtime(slot))
+            for RuntimeAddr(slot) in file.code.slots_of(name).filter_map(|slot| file.runtime(slot))
             {
                 let target = match (memory.read(slot), agent) {
                     (Ok(now), Some(agent)) if now == theirs => agent + ours.address,

@@ -91,7 +91,7 @@ fn borrowed(writes: &[(u64, impl AsRef<[u8]>)]) -> Vec<Write<'_>> {
 fn has_started(glibc: &Mapping, memory: &Memory) -> Option<bool> {
     let read = |address| memory.read::<u64>(address).ok();
     // A dynamic program may have a copy of the variable, which libc then uses.
-    let variable = match glibc.code.symbols().slots_of(Glibc::ProgramName).next() {
+    let variable = match glibc.code.slots_of(Glibc::ProgramName).next() {
         Some(slot) => read(glibc.runtime(slot)?.0)?,
         None => glibc.runtime(ElfAddr(glibc.code.runtime(Glibc::ProgramName)?.start))?.0,
     };

@@ -18,7 +18,7 @@ impl Cache {
         let chosen = |name| var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
         let home = home_dir().unwrap_or_default();
         let old = Some(home.join(".debuginfod_client_cache")).filter(|it| it.is_dir());
-        let usual = chosen("XDG_CACHE_HOME").unwrap_or(home.join(".cache"));
+        let usual = crate::sys::cache_home();
         Cache(chosen("DEBUGINFOD_CACHE_PATH").or(old).unwrap_or(usual.join("debuginfod_client")))
     }
 
