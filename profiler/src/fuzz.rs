@@ -125,7 +125,12 @@ pub fn prologue(bytes: &[u8]) {
         image.room_at(function.clone());
         image.function_at(ElfAddr(function.end));
         image.cfi().plain_rules(function.start);
-        image.cfi().rule_at(ElfAddr(function.start));
+        image.unwind_rule(ElfAddr(function.start));
+        let resume = crate::elf::Resume { address: function.end, is_after_call: true };
+        image.exits(resume);
+        image.frame_bytes(resume);
+        image.call_before(ElfAddr(function.end));
+        image.reach_of_call(ElfAddr(function.start));
     }
 }
 

@@ -11,7 +11,7 @@ use object::{Object, ObjectSection};
 use super::Elf;
 use crate::profile::ElfAddr;
 
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub(super) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 #[derive(Default)]
 pub struct Cfi {
@@ -37,6 +37,8 @@ pub struct Rule {
     pub frame: CfaRule<usize>,
     pub registers: Vec<(Register, RegisterRule<usize>)>,
     pub is_signal_return: bool,
+    /// Its expressions are in `.debug_frame`.
+    pub(super) is_of_debug_frame: bool,
 }
 
 impl Rule {
@@ -113,10 +115,18 @@ impl Cfi {
         let row =
             function.ok()?.unwind_info_for_address(&table, bases, &mut scratch, address).ok()?;
         let registers = row.registers().cloned().collect();
-        Some(Rule { frame: row.cfa().clone(), registers, is_signal_return })
+        Some(Rule {
+            frame: row.cfa().clone(),
+            registers,
+            is_signal_return,
+            is_of_debug_frame: false,
+        })
     }
 
-    pub fn expression(&self, expression: UnwindExpression<usize>) -> Option<Expression<Bytes<'_>>> {
+    pub(super) fn expression(
+        &self,
+        expression: UnwindExpression<usize>,
+    ) -> Option<Expression<Bytes<'_>>> {
         expression.get(&self.table()).ok()
     }
 }

@@ -1,40 +1,90 @@
-//! Finding a function's frame where its frame pointer is not known.
+//! Finding a function's frame from its code, where the unwind tables or the registers fall short.
 
-use iced_x86::{Code, FlowControl, Mnemonic, Register};
+use std::ops::Range;
+
+use iced_x86::Instruction;
+use rustc_hash::FxHashMap;
 
 use super::Image;
 use crate::profile::ElfAddr;
-use crate::x86::decode;
+use crate::x86::{self, Exits, Resume, Text, decode};
 
-impl Image {
-    /// How far below its frame pointer the prologue of the function at this address leaves the stack pointer.
-    pub fn frame_bytes(&self, address: ElfAddr) -> Option<u64> {
-        let function = self.cfi().function_at(address.0)?.addresses;
-        let mut bytes = None;
-        for it in self.instructions(function) {
-            let operands = (it.mnemonic(), it.op0_register(), it.op1_register());
-            bytes = match (it.code(), operands) {
-                _ if it.flow_control() != FlowControl::Next && bytes.is_some() => break,
-                (_, (Mnemonic::Mov, Register::RBP, Register::RSP)) => Some(0),
-                (Code::Push_r64, _) => bytes.map(|bytes| bytes + 8),
-                (Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32, (_, Register::RSP, _)) => {
-                    bytes.map(|bytes| it.immediate(1).wrapping_add(bytes))
-                }
-                (Code::Add_rm64_imm8, (_, Register::RSP, _)) => {
-                    bytes.map(|bytes: u64| bytes.wrapping_sub(it.immediate(1)))
-                }
-                _ => bytes,
-            };
-        }
-        bytes.filter(|&bytes| bytes < 1 << 32)
+const CHUNK_BYTES: u64 = 2048;
+const LONGEST_INSTRUCTION: u64 = 15;
+
+/// A file's code, read as it is asked for.
+pub(super) struct Reader<'a> {
+    image: &'a Image,
+    /// By first address. Each runs on far enough to hold its last instruction.
+    chunks: FxHashMap<u64, Vec<u8>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(image: &'a Image) -> Self {
+        Reader { image, chunks: FxHashMap::default() }
+    }
+}
+
+impl Text for Reader<'_> {
+    fn instruction_at(&mut self, address: u64) -> Option<Instruction> {
+        let segment = self.image.code_around(address)?;
+        let start = (address - address % CHUNK_BYTES).max(segment.start);
+        let end = start.saturating_add(CHUNK_BYTES + LONGEST_INSTRUCTION).min(segment.end);
+        let chunk = self.chunks.entry(start).or_insert_with(|| self.image.read(start..end));
+        let instruction = decode(chunk.get((address - start) as usize..)?, address).decode();
+        (!instruction.is_invalid()).then_some(instruction)
     }
 
-    /// Whether this could be a return address.
-    pub fn follows_call(&self, ElfAddr(address): ElfAddr) -> bool {
-        let before = self.read(address.saturating_sub(7)..address);
-        (0..before.len()).any(|skipped| {
-            let it = decode(&before[skipped..], 0).decode();
-            it.mnemonic() == Mnemonic::Call && skipped + it.len() == before.len()
-        })
+    fn starts_function(&self, address: u64) -> bool {
+        self.image.bounds_at(address).is_some_and(|bounds| bounds.start == address)
+    }
+
+    fn is_entry(&self, address: u64) -> bool {
+        let cfi = self.image.cfi();
+        cfi.function_at(address).is_some_and(|function| function.addresses.start == address)
+            && cfi.rule_at(ElfAddr(address)).is_some_and(|rule| rule.is_of_entry())
+    }
+}
+
+impl Image {
+    /// The segment of code that has this address.
+    pub(super) fn code_around(&self, address: u64) -> Option<Range<u64>> {
+        let mut code = self.segments.iter().filter(|segment| segment.executable);
+        code.find(|segment| segment.addresses.contains(&address))
+            .map(|segment| segment.addresses.clone())
+    }
+
+    /// The function at an address, if a symbol with a size or an unwind entry gives its bounds.
+    pub(super) fn bounds_at(&self, address: u64) -> Option<Range<u64>> {
+        match self.symbols().containing(address) {
+            Some(symbol) if !symbol.guessed => Some(symbol.addresses.clone()),
+            Some(_) | None => Some(self.cfi().function_at(address)?.addresses),
+        }
+    }
+
+    /// Where calls enter the function that a thread is in.
+    fn entry_for(&self, resume: Resume) -> Option<u64> {
+        let inside = resume.address.wrapping_sub(u64::from(resume.is_after_call));
+        let start = self.bounds_at(inside)?.start;
+        let is_entry = match self.cfi().rule_at(ElfAddr(start)) {
+            Some(rule) => rule.is_of_entry(),
+            None => !self.symbols().containing(start)?.is_part(),
+        };
+        is_entry.then_some(start)
+    }
+
+    /// The ways to the caller that the function's code shows.
+    pub fn exits(&self, resume: Resume) -> Exits {
+        x86::exits(&mut Reader::new(self), resume, self.entry_for(resume))
+    }
+
+    pub fn never_returns(&self, ElfAddr(address): ElfAddr) -> bool {
+        let mut reader = Reader::new(self);
+        reader.instruction_at(address).is_some() && x86::never_returns(&mut reader, address)
+    }
+
+    /// How far the frame pointer is above the stack pointer.
+    pub fn frame_bytes(&self, resume: Resume) -> Option<u64> {
+        x86::frame_bytes(&mut Reader::new(self), self.entry_for(resume)?, resume.address)
     }
 }

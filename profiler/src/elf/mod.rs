@@ -3,6 +3,7 @@
 mod cfi;
 mod code;
 mod debug_file;
+mod debug_frame;
 mod foreign;
 mod frame;
 mod glibc;
@@ -36,12 +37,13 @@ pub use glibc::{Glibc, is_counter, is_glibcs};
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, elf};
 pub use prologue::{Entry, Return};
-pub use reach::{Callee, Lead};
+pub use reach::{Call, CallReach, Lead};
 pub use symbols::{Symbol, Symbols};
 pub use system_call::{Room, SystemCall};
 
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::memory::with_contents;
+pub use crate::x86::{Exit, Exits, Resume};
 
 type Elf<'data> = ElfFile64<'data, Le>;
 
@@ -128,6 +130,7 @@ pub struct Image {
     runtime: HashMap<Glibc, Range<u64>>,
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
+    debug_frames: OnceLock<debug_frame::DebugFrames>,
     references: OnceLock<references::References>,
     links: OnceLock<plt::Links>,
     start_up: OnceLock<Option<Range<u64>>>,

@@ -1,23 +1,23 @@
 //! Whether a call can be the one that a function returns to.
 
-use iced_x86::Instruction;
+use std::ops::Range;
+
+use iced_x86::{Instruction, Mnemonic};
 use memchr::{memchr2_iter, memmem};
 
 use super::Image;
+use super::frame::Reader;
 use crate::profile::ElfAddr;
-use crate::x86::decode;
+use crate::x86::{JUMP, JUMP_BYTES, Text, decode, ends_flow, is_padding};
 
-/// How many functions may go on to each other by jumps, between a call and its callee.
-const MOST_JUMPS: usize = 3;
-/// How many of a function's jumps are followed.
-const MOST_BRANCHES: usize = 16;
-const MOST_BYTES: u64 = 64 << 10;
-const DIRECT_CALL_BYTES: u64 = 5;
+/// How many instructions are read to find where one call can lead.
+const MOST_INSTRUCTIONS: usize = 50_000;
+/// An indirect call with a REX prefix, an index and a distance of 32 bits.
+const LONGEST_CALL: u64 = 8;
 const LEA: u8 = 0x8d;
-const JUMP: u8 = 0xe9;
 
 /// How a call leads to a function.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lead {
     Never,
     /// The code does not show where it goes.
@@ -25,58 +25,150 @@ pub enum Lead {
     Surely,
 }
 
-pub struct Callee<'a> {
-    pub name: &'a str,
-    /// `None` if it is in another file than the call.
-    pub start: Option<ElfAddr>,
+/// The call before a return address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Call {
+    Direct(ElfAddr),
+    Indirect,
+    /// An indirect call of mcount.
+    OfCounter,
+}
+
+/// The code that can be running, with no further return address on the stack, after a direct call.
+#[derive(Default)]
+pub struct CallReach {
+    /// In the file of the call.
+    code: Vec<Range<u64>>,
+    /// The functions that it goes on to through the PLT.
+    imports: Vec<Box<str>>,
+    /// It may go on to anywhere.
+    is_open: bool,
+}
+
+impl CallReach {
+    fn covers(&self, address: u64) -> bool {
+        self.code.iter().any(|range| range.contains(&address))
+    }
+
+    /// `is_same_file` says whether the callee's file is that of the call.
+    pub fn lead(&self, callee: &Image, ElfAddr(address): ElfAddr, is_same_file: bool) -> Lead {
+        if is_same_file && self.covers(address) {
+            return Lead::Surely;
+        }
+        let symbols = callee.symbols();
+        let symbol = symbols.containing(address);
+        if let Some(symbol) = symbol
+            && symbols.names_of(symbol).any(|name| self.imports.iter().any(|own| **own == *name))
+        {
+            return Lead::Surely;
+        }
+        // An entry of the PLT leads on to its head, and a function of another file to any other.
+        let is_in_plt = symbol
+            .is_some_and(|symbol| symbol.name.starts_with(".plt") || symbol.name.ends_with("@plt"));
+        if self.is_open || !self.imports.is_empty() && (is_in_plt || !is_same_file) {
+            return Lead::Unknown;
+        }
+        Lead::Never
+    }
 }
 
 impl Image {
-    pub fn lead_of_call(&self, return_address: ElfAddr, callee: &Callee) -> Lead {
-        let ending_here = |length: u64| {
-            let code = self.instructions(return_address.0.saturating_sub(length)..return_address.0);
-            code.first().copied().filter(|it| it.len() as u64 == length)
-        };
-        let direct = ending_here(DIRECT_CALL_BYTES).filter(Instruction::is_call_near);
-        let target = direct.map(|call| ElfAddr(call.near_branch_target()));
-        if let Some(target) = target.filter(|&it| self.offset_of(it).is_some()) {
-            return self.lead_of_function(target, callee, MOST_JUMPS);
-        }
-        let mut calls = (2..=7).filter_map(ending_here).filter(Instruction::is_call_near_indirect);
-        match calls.any(|it| !(it.is_ip_rel_memory_operand() && self.is_call_of_counter(&it))) {
-            true => Lead::Unknown,
-            false => Lead::Never,
-        }
+    /// Whether this could be a return address.
+    pub fn follows_call(&self, address: ElfAddr) -> bool {
+        !self.calls_ending_at(address).is_empty()
     }
 
-    fn lead_of_function(&self, address: ElfAddr, callee: &Callee, jumps: usize) -> Lead {
-        let Some(function) = self.function_at(address) else { return Lead::Never };
-        let (start, end) = (function.addresses.start, function.addresses.end);
-        match (function.name.strip_suffix("@plt"), callee.start) {
-            (Some(name), _) if name == callee.name => return Lead::Surely,
-            (Some(_), None) => return Lead::Unknown,
-            (Some(_), Some(_)) => return Lead::Never,
-            (None, Some(own)) if (start..end).contains(&own.0) => return Lead::Surely,
-            _ if jumps == 0 => return Lead::Never,
-            _ => {}
-        }
-        let code = self.read(start..end.min(start.saturating_add(MOST_BYTES)));
-        let (mut targets, mut lead) = (Vec::new(), Lead::Never);
-        for it in decode(&code, start) {
-            // With its frame still there, an indirect jump is a switch and not a tail call.
-            let has_no_frame =
-                || self.cfi().rule_at(ElfAddr(it.ip())).is_some_and(|it| it.has_no_frame());
-            if it.is_jmp_near_indirect() && has_no_frame() {
-                lead = Lead::Unknown;
-            } else if it.is_jmp_short_or_near() || it.is_jcc_short_or_near() {
-                targets.push(it.near_branch_target());
+    /// Code can't be decoded backwards, so there may be several readings.
+    fn calls_ending_at(&self, ElfAddr(end): ElfAddr) -> Vec<Instruction> {
+        let Some(segment) = self.code_around(end.wrapping_sub(1)) else { return Vec::new() };
+        let start = end.saturating_sub(LONGEST_CALL).max(segment.start);
+        let (bytes, mut calls) = (self.read(start..end), Vec::new());
+        for skipped in 0..bytes.len() {
+            let instruction = decode(&bytes[skipped..], start + skipped as u64).decode();
+            if instruction.mnemonic() == Mnemonic::Call && instruction.next_ip() == end {
+                calls.push(instruction);
             }
         }
-        targets.retain(|target| !(start..end).contains(target));
-        targets.sort_unstable();
-        targets.dedup();
-        let targets = targets.into_iter().take(MOST_BRANCHES).map(ElfAddr);
-        targets.map(|it| self.lead_of_function(it, callee, jumps - 1)).fold(lead, Lead::max)
+        calls
+    }
+
+    pub fn call_before(&self, return_address: ElfAddr) -> Option<Call> {
+        let mut found = None;
+        for call in self.calls_ending_at(return_address) {
+            if call.is_call_near() && call.len() as u64 == JUMP_BYTES {
+                if self.code_around(call.near_branch_target()).is_some() {
+                    return Some(Call::Direct(ElfAddr(call.near_branch_target())));
+                }
+            } else if call.is_ip_rel_memory_operand() && self.is_call_of_counter(&call) {
+                found = found.or(Some(Call::OfCounter));
+            } else if call.is_call_near_indirect() {
+                found = Some(Call::Indirect);
+            }
+        }
+        found
+    }
+
+    /// Follows the jumps from a call's target. That needs no symbols.
+    pub fn reach_of_call(&self, ElfAddr(target): ElfAddr) -> CallReach {
+        let (mut reach, mut reader) = (CallReach::default(), Reader::new(self));
+        let (mut targets, mut budget) = (vec![target], MOST_INSTRUCTIONS);
+        while let Some(target) = targets.pop() {
+            if reach.covers(target) {
+                continue;
+            }
+            if let Some(entry) = self.symbols().containing(target)
+                && let Some(name) = entry.name.strip_suffix("@plt")
+            {
+                // The file's own function may be an ifunc, whose choice is not known.
+                reach.is_open |= self.defines(name);
+                reach.imports.push(name.into());
+                reach.code.push(entry.addresses.clone());
+                continue;
+            }
+            // A whole function, or else one straight run of instructions.
+            let bounds = self.bounds_at(target);
+            let start = bounds.as_ref().map_or(target, |bounds| bounds.start);
+            let (mut address, mut runs_on) = (start, true);
+            while bounds.as_ref().map_or(runs_on, |bounds| address < bounds.end) {
+                let Some(instruction) = reader.instruction_at(address).filter(|_| budget > 0)
+                else {
+                    reach.is_open = true;
+                    break;
+                };
+                (address, budget) = (instruction.next_ip(), budget - 1);
+                if instruction.is_jmp_near_indirect() {
+                    // With its frame still there, an indirect jump is a switch and not a tail call.
+                    let rule = self.cfi().rule_at(ElfAddr(instruction.ip()));
+                    reach.is_open |= rule.is_none_or(|rule| rule.has_no_frame());
+                } else if instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near() {
+                    targets.push(instruction.near_branch_target());
+                }
+                runs_on = match instruction.mnemonic() {
+                    Mnemonic::Int3 | Mnemonic::Hlt | Mnemonic::Ud2 => false,
+                    Mnemonic::Call => bounds.is_none(),
+                    _ if is_padding(&instruction) => runs_on,
+                    _ => !ends_flow(&instruction),
+                };
+                if bounds.is_none() && self.bounds_at(address).is_some() {
+                    break;
+                }
+            }
+            // Assembly may run on into the next function.
+            if runs_on && address > start {
+                targets.push(address);
+            }
+            reach.code.push(bounds.unwrap_or(start..address));
+            if budget == 0 {
+                reach.is_open = true;
+                break;
+            }
+        }
+        reach
+    }
+
+    fn defines(&self, name: &str) -> bool {
+        let symbols = self.symbols();
+        symbols.iter().any(|symbol| symbols.names_of(symbol).any(|own| own == name))
     }
 
     /// Whether a call through a pointer or from another file may reach this function: its address is

@@ -1,5 +1,5 @@
-//! What to tell a user whose recording has counted nothing. It goes by where the time was, since the
-//! first program is often only a shell, a `make` or the front of a library.
+//! What to tell a user whose recording has counted nothing, or has truncated stacks. It goes by where
+//! the time was, since the first program is often only a shell, a `make` or the front of a library.
 
 use std::cmp::Reverse;
 
@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::elf::{Glibc, Linking};
 use crate::instrument::stubs::Plans;
-use crate::profile::FrameId;
-use crate::replay::{Measurements, Note};
+use crate::profile::{FrameId, Profile, Stack};
+use crate::replay::{Measurements, Note, Truncation};
 use crate::target::files::{Code, CodeId};
 
 /// The most files that are named.
@@ -104,4 +104,41 @@ pub fn without_pg(measurements: &Measurements, images: &[Code]) -> Note {
         names.push(program.name().into());
     }
     Note::WithoutPg(names)
+}
+
+/// Whether over 1% of the CPU time or of the waits is in truncated stacks, and more than a few samples.
+pub fn is_much_truncated(profile: &Profile) -> bool {
+    const LEAST_NS: u64 = 5_000_000;
+    let is_much = |stacks: &[Stack]| {
+        let (mut all, mut truncated) = (0, 0);
+        for stack in stacks.iter().filter(|stack| !stack.kind.overhead) {
+            all += stack.nanoseconds;
+            truncated += if stack.kind.truncated { stack.nanoseconds } else { 0 };
+        }
+        truncated > LEAST_NS.max(all / 100)
+    };
+    is_much(&profile.stacks) || is_much(&profile.waits)
+}
+
+/// A note for each of the main causes of truncated stacks.
+pub fn for_truncated_stacks(measurements: &Measurements, images: &[Code]) -> Vec<String> {
+    let all: u64 = measurements.truncations.values().sum();
+    let mut notes = Vec::new();
+    for (&cause, &stacks) in &measurements.truncations {
+        if stacks < all / SHARE {
+            continue;
+        }
+        let note = match cause {
+            Truncation::PastCopy => Note::CutPastCopy,
+            Truncation::PastChain => Note::CutPastChain,
+            Truncation::GeneratedCode => Note::CutInGeneratedCode,
+            Truncation::OtherStack => Note::CutAtOtherStack,
+            Truncation::NoRule(id) => match images.iter().find(|code| code.id == id) {
+                Some(code) => Note::CutWithNoRule(code.name().into()),
+                None => continue,
+            },
+        };
+        notes.push(note.to_string());
+    }
+    notes
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Options, naming, notes, only_callers};
+use super::{Options, advice, naming, notes, only_callers};
 use crate::instrument::FunctionFilter;
 use crate::profile::Profile;
 use crate::replay::{Measurements, Scope};
@@ -50,12 +50,16 @@ impl Draft {
     }
 
     pub fn finish(self, lines: &mut Lines) -> Profile {
+        let remedies = advice::for_truncated_stacks(&self.measurements, &self.images);
         let mut profile =
             naming::into_profile(self.measurements, &self.images, &self.filter, lines);
         let is_cut = profile.stacks.iter().chain(&profile.waits).any(|stack| stack.kind.truncated);
         let may_pause = |code: &Code| code.may_pause() || code.drives_profiler();
         if is_cut && self.has_all_calls && !self.images.iter().any(may_pause) {
             only_callers::complete_stacks(&mut profile);
+        }
+        if advice::is_much_truncated(&profile) {
+            profile.add_notes(&remedies);
         }
         profile
     }

@@ -134,6 +134,12 @@ pub enum Note {
     LateCpu,
     /// A function with a large frame.
     LateCallers(String),
+    /// These five say why stacks were truncated. The last has the name of a file.
+    CutPastCopy,
+    CutPastChain,
+    CutInGeneratedCode,
+    CutAtOtherStack,
+    CutWithNoRule(String),
     NoPerfMap,
     ReusedAddresses,
     /// The path of the file that has them.

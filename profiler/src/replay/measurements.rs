@@ -11,6 +11,7 @@ use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
 use crate::target::command_line::Words;
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
+use crate::unwind::Truncation;
 
 /// So many take about 250 MiB.
 const MOST_FRAMES: usize = 4_000_000;
@@ -85,6 +86,8 @@ pub struct Measurements {
     pub counting_samples: FxHashMap<ThreadId, u32>,
     /// Some calls were given to a relative of the process that made them.
     pub has_pooled_calls: bool,
+    /// How many stacks were truncated for each cause.
+    pub truncations: BTreeMap<Truncation, u64>,
     pub period_ns: u64,
 }
 

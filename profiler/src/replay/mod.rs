@@ -44,6 +44,7 @@ use crate::target::files::Code;
 use crate::target::perf_map::Exec;
 use crate::target::space::{Mapping, Place, Space};
 use crate::target::stack_watch::Reading;
+pub use crate::unwind::Truncation;
 use crate::unwind::Unwinder;
 
 /// Which processes are recorded.

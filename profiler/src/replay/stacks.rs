@@ -88,12 +88,18 @@ impl Model {
         sample: &Sample,
         places: &mut Vec<Place>,
     ) -> StackKind {
-        let kind = self.unwind_in_known_code(ids, sample, places);
+        let mut kind = self.unwind_in_known_code(ids, sample, places);
         if !self.settings.has_perf
             && self.unwinder.has_left_known_code
             && self.look_for_new_code(ids, places.is_empty())
         {
-            return self.unwind_in_known_code(ids, sample, places);
+            kind = self.unwind_in_known_code(ids, sample, places);
+        }
+        if kind.truncated
+            && !kind.overhead
+            && let Some(cause) = self.unwinder.truncation
+        {
+            *self.measurements.truncations.entry(cause).or_default() += 1;
         }
         kind
     }

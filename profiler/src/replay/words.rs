@@ -239,6 +239,18 @@ impl Display for Note {
             Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period. \
                 The timeline only estimates when that time was spent.".into(),
             Note::NoShortThreads => "Without eBPF, samples miss threads shorter than a sampling period.".into(),
+            Note::CutPastCopy => "Stacks were deeper than a sample's copy of them, in code with no frame pointers. \
+                Build with -fno-omit-frame-pointer.".into(),
+            Note::CutPastChain => "Stacks were deeper than a sample's copy of them, and than its walk of frame pointers. \
+                With perf, raising kernel.perf_event_max_stack makes that walk longer.".into(),
+            Note::CutInGeneratedCode => "Stacks end in generated code that keeps no frame pointer. Have the runtime keep one, \
+                as Java does with -XX:+PreserveFramePointer.".into(),
+            Note::CutAtOtherStack => "Stacks end where a thread had changed to another stack, as for a signal's handler \
+                or Go's runtime. A sample has a copy of only one stack.".into(),
+            Note::CutWithNoRule(file) => format!(
+                "Stacks end in {file}, where neither an unwind table nor the code shows the caller. Build it with \
+                 -fasynchronous-unwind-tables, and give its assembly .cfi directives."
+            ),
             Note::LateCallers(symbol) => format!(
                 "{symbol} has a frame that is larger than a sample's copy of the stack. Its callers were read \
                  a moment before or after each sample, so some time may be under the wrong one of them. For \

@@ -101,12 +101,9 @@ impl Overview<'_> {
             );
         }
         if all.truncated_seconds > 0.01 * all.program_seconds().max(0.5) {
-            let for_perf = ", and for deep recursion raise kernel.perf_event_max_stack";
-            let for_perf = if self.is_by_timers() { "" } else { for_perf };
             notes.push(format!(
                 "{:.3} s ({}) was in stacks that could not be followed to their start, so the \
-                 totals of outer callers are too low by up to that much. Build with \
-                 -fno-omit-frame-pointer{for_perf}.",
+                 totals of outer callers are too low by up to that much.",
                 all.truncated_seconds,
                 percent(all.truncated_seconds, all.program_seconds())
             ));

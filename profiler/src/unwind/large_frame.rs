@@ -7,8 +7,10 @@
 use gimli::CfaRule;
 use rustc_hash::FxHashMap;
 
-use super::{Frame, IP, Registers, SP, Unwinder};
-use crate::elf::{Callee, Lead};
+use super::Unwinder;
+use super::frame::{Frame, IP, Registers, SP};
+use super::step::Role;
+use crate::elf::Lead;
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::space::{Place, Space};
 use crate::target::stack_watch::Reading;
@@ -48,8 +50,6 @@ enum Fit {
 pub(super) struct LargeFrames {
     /// The last sound reading, with the functions in it, by thread, address and function.
     sound: FxHashMap<(u32, u64, Place), (Reading, Vec<Place>)>,
-    /// By call and function.
-    leads: FxHashMap<(Place, Place), Lead>,
     /// By function: whether a call can reach it that does not name it.
     pointed_at: FxHashMap<Place, bool>,
     /// A function that has just been found with other callers than before, at the same depth.
@@ -78,7 +78,8 @@ impl Unwinder {
     }
 
     fn frame_end(&mut self, cut: Cut, space: &Space) -> Option<u64> {
-        match self.step(space.at(cut.address)?, cut.address).1.rule.as_ref()?.frame {
+        let site = self.site(space.at(cut.address)?, cut.address, false);
+        match self.step(site).rule.as_ref()?.frame {
             CfaRule::RegisterAndOffset { register, offset } => cut
                 .registers
                 .get(usize::from(register.0))?
@@ -131,7 +132,7 @@ impl Unwinder {
     /// Between the function's calls, its return address gives way to those of whatever else runs at
     /// that depth. So the first call of a reading gets a closer look than the others.
     fn fit(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<Fit> {
-        if self.lead(call, callee, space)? == Lead::Surely {
+        if self.lead_between(call, callee, space)? == Lead::Surely {
             return Some(Fit::Good);
         }
         let (code, function) = (&space.at(callee)?.code, function_at(space, callee)?);
@@ -154,9 +155,10 @@ impl Unwinder {
         let (mut returns, mut has_root) = (Vec::new(), false);
         while returns.len() < MOST_FRAMES {
             let mapping = space.at(address)?;
-            let (_, step) = self.step(mapping, address);
-            has_root |= step.is_root;
-            if step.is_outermost() {
+            let site = self.site(mapping, address, !returns.is_empty());
+            let step = self.step(site);
+            has_root |= step.role == Role::Root;
+            if step.is_outermost() || self.starts_context(site) {
                 return Some(returns);
             }
             let caller = frame.caller_by_rule(&mapping.code, step.rule.as_ref()?)?;
@@ -168,7 +170,7 @@ impl Unwinder {
                 return rest.or(has_root.then(Vec::new)).map(|rest| [returns, rest].concat());
             };
             let call = RuntimeAddr(next.checked_sub(1)?);
-            self.lead(call, address, space).filter(|&lead| lead != Lead::Never)?;
+            self.lead_between(call, address, space).filter(|&lead| lead != Lead::Never)?;
             returns.push(next);
             (frame.registers, address) = (caller, call);
         }
@@ -176,19 +178,14 @@ impl Unwinder {
     }
 
     /// `call` is the last byte of what may be a call.
-    fn lead(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<Lead> {
-        let (mapping, function) = (space.at(call)?, function_at(space, callee)?);
-        let (site, leads) = (mapping.place(call), &mut self.large_frames.leads);
-        if leads.len() >= 64 * MOST_REMEMBERED {
-            leads.clear();
-        }
-        let code = &space.at(callee)?.code;
-        Some(*leads.entry((site, function)).or_insert_with(|| {
-            let name = &code.function_at(function.address).map(|it| it.name).unwrap_or_default();
-            let start = (function.code == site.code).then_some(function.address);
-            mapping
-                .code
-                .lead_of_call(ElfAddr(site.address.0.wrapping_add(1)), &Callee { name, start })
-        }))
+    fn lead_between(
+        &mut self,
+        call: RuntimeAddr,
+        callee: RuntimeAddr,
+        space: &Space,
+    ) -> Option<Lead> {
+        let call = self.site(space.at(call)?, call, true);
+        let callee = self.site(space.at(callee)?, callee, false);
+        Some(self.lead(call, callee))
     }
 }

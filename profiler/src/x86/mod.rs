@@ -1,6 +1,8 @@
 //! Machine code: decoding it, writing it and moving it. Nothing here knows of files or processes.
 
 mod flags;
+mod paths;
+mod stack;
 mod tables;
 mod writer;
 
@@ -8,6 +10,8 @@ pub use flags::{Fate, fate_of_flags};
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register,
 };
+pub use paths::{Exits, Resume, Text, exits, frame_bytes, never_returns};
+pub use stack::Exit;
 pub use tables::{Dispatch, dispatch, table_targets};
 pub use writer::{Link, Memory, Writer, relocate};
 

@@ -1,0 +1,206 @@
+//! Finding a frame's caller, by the best evidence that gives one which can be right.
+
+use super::Unwinder;
+use super::frame::{BP, Frame, IP, Registers, SP};
+use super::step::{Role, Site};
+use crate::elf::{Call, Lead};
+use crate::profile::RuntimeAddr;
+use crate::target::space::{Place, Space};
+
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub registers: Registers,
+    pub site: Site<'a>,
+}
+
+/// Why a frame has no caller.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failure {
+    /// The way to it is known, and leads out of the copy of the stack.
+    OutOfCopy,
+    NoEvidence,
+}
+
+impl Unwinder {
+    pub(super) fn caller<'a>(
+        &mut self,
+        frame: &Frame,
+        callee: Site,
+        space: &'a Space,
+    ) -> Result<Caller<'a>, Failure> {
+        let step = self.step(callee);
+        if step.is_bare {
+            let registers = frame.caller_above(0).ok_or(Failure::NoEvidence)?;
+            return self.locate(registers, true, space)?.ok_or(Failure::NoEvidence);
+        }
+        if step.role == Role::Switch && callee.is_call {
+            return self.by_frame_pointer(frame, callee, space);
+        }
+        if let Some(caller) = self.by_tables(frame, callee, space)? {
+            return Ok(caller);
+        }
+        if let Some(caller) = self.by_code(frame, callee, space)? {
+            return Ok(caller);
+        }
+        self.by_frame_pointer(frame, callee, space)
+    }
+
+    /// `None` if the registers lead to no code.
+    pub(super) fn locate<'a>(
+        &mut self,
+        registers: Registers,
+        is_call: bool,
+        space: &'a Space,
+    ) -> Result<Option<Caller<'a>>, Failure> {
+        let next = registers[IP].ok_or(Failure::OutOfCopy)?;
+        let address = RuntimeAddr(next.wrapping_sub(u64::from(is_call)));
+        let Some(mapping) = space.at(address) else {
+            self.has_left_known_code = true;
+            return Ok(None);
+        };
+        Ok(Some(Caller { registers, site: self.site(mapping, address, is_call) }))
+    }
+
+    /// Tables are seldom wrong, and calls go on through more jumps than can be followed. So any call
+    /// before the return address will do here.
+    fn by_tables<'a>(
+        &mut self,
+        frame: &Frame,
+        callee: Site,
+        space: &'a Space,
+    ) -> Result<Option<Caller<'a>>, Failure> {
+        let step = self.step(callee);
+        let Some(rule) = &step.rule else { return Ok(None) };
+        let registers =
+            frame.caller_by_rule(&callee.mapping.code, rule).ok_or(Failure::OutOfCopy)?;
+        if (registers[SP], registers[IP]) == (frame.registers[SP], frame.registers[IP]) {
+            return Ok(None);
+        }
+        // A return address is past its call, but a signal returns to where it struck.
+        let (is_call, is_ours) = (!rule.is_signal_return, step.is_ours());
+        let caller = self.locate(registers, is_call, space)?;
+        Ok(caller.filter(|caller| !is_call || is_ours || self.may_be_return(caller.site)))
+    }
+
+    pub(super) fn may_be_return(&self, site: Site) -> bool {
+        let step = self.step(site);
+        !site.has_file() || step.call(site).is_some() || step.is_ours() || self.is_set_by_hand(site)
+    }
+
+    /// Whether it is a return address that no call has pushed.
+    fn is_set_by_hand(&self, site: Site) -> bool {
+        let step = self.step(site);
+        step.is_signal_return() || step.is_planted(site)
+    }
+
+    fn by_code<'a>(
+        &mut self,
+        frame: &Frame,
+        callee: Site,
+        space: &'a Space,
+    ) -> Result<Option<Caller<'a>>, Failure> {
+        let exits = self.step(callee).exits(callee);
+        if let Some(exit) = &exits.sure {
+            let Some(registers) = frame.caller_by_exit(exit) else { return Ok(None) };
+            let Some(caller) = self.locate(registers, true, space)? else { return Ok(None) };
+            return Ok(self.can_lead(caller.site, callee).then_some(caller));
+        }
+        let guesses =
+            Vec::from_iter(exits.guesses.iter().filter_map(|exit| frame.caller_by_exit(exit)));
+        let mut nearest: Option<Caller> = None;
+        for registers in guesses {
+            if let Ok(Some(caller)) = self.locate(registers, true, space)
+                && nearest.is_none_or(|nearest| registers[SP] < nearest.registers[SP])
+                && self.is_next_frame(frame, caller, callee, space)
+            {
+                nearest = Some(caller);
+            }
+        }
+        Ok(nearest)
+    }
+
+    fn by_frame_pointer<'a>(
+        &mut self,
+        frame: &Frame,
+        callee: Site,
+        space: &'a Space,
+    ) -> Result<Caller<'a>, Failure> {
+        let registers = frame.caller_by_frame_pointer().ok_or(Failure::NoEvidence)?;
+        let caller = self.locate(registers, true, space)?.ok_or(Failure::NoEvidence)?;
+        let is_sound = if self.step(callee).is_probed && !callee.has_file() {
+            // The kernel's copy of a probed instruction stands for a function that is not known.
+            self.may_be_return(caller.site)
+        } else if callee.has_file() && self.step(callee).role != Role::Switch {
+            self.is_next_frame(frame, caller, callee, space)
+        } else {
+            self.can_lead(caller.site, callee)
+        };
+        if is_sound { Ok(caller) } else { Err(Failure::NoEvidence) }
+    }
+
+    /// For a caller that is only a guess. If a frame had been skipped, the true return address would
+    /// lie between the two. A call that names the function is proof enough without that search.
+    fn is_next_frame(
+        &mut self,
+        frame: &Frame,
+        caller: Caller,
+        callee: Site,
+        space: &Space,
+    ) -> bool {
+        match self.lead(caller.site, callee) {
+            Lead::Surely => return true,
+            Lead::Never if !self.is_set_by_hand(caller.site) => return false,
+            Lead::Never | Lead::Unknown => {}
+        }
+        let (Some(bottom), Some(top)) = (frame.registers[SP], caller.registers[SP]) else {
+            return false;
+        };
+        for slot in (bottom..top.saturating_sub(8)).step_by(8) {
+            let Some(word) = frame.word(slot) else { return false };
+            let address = RuntimeAddr(word.wrapping_sub(1));
+            if let Some(mapping) = space.at(address) {
+                let other = self.site(mapping, address, true);
+                if other.has_file() && self.lead(other, callee) != Lead::Never {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    pub(super) fn can_lead(&mut self, call: Site, callee: Site) -> bool {
+        self.lead(call, callee) != Lead::Never || self.is_set_by_hand(call)
+    }
+
+    pub(super) fn lead(&mut self, call: Site, callee: Site) -> Lead {
+        if !call.has_file() || self.step(call).is_ours() {
+            return Lead::Unknown;
+        }
+        match self.step(call).call(call) {
+            None => Lead::Never,
+            Some(Call::Indirect) => Lead::Unknown,
+            Some(Call::OfCounter) if self.step(callee).is_counting => Lead::Surely,
+            Some(Call::OfCounter) => Lead::Never,
+            Some(Call::Direct(target)) => {
+                let reach = self.reaches.entry(Place { address: target, ..call.place });
+                let reach = reach.or_insert_with(|| call.mapping.code.reach_of_call(target));
+                let is_same_file = call.place.code == callee.place.code;
+                reach.lead(&callee.mapping.code, callee.place.address, is_same_file)
+            }
+        }
+    }
+
+    /// Where the function's code says that its frame pointer is, if a return address is there.
+    pub(super) fn likely_frame_pointer(
+        &mut self,
+        frame: &Frame,
+        site: Site,
+        space: &Space,
+    ) -> Option<u64> {
+        let base = frame.registers[SP]?.checked_add(self.step(site).frame_bytes(site)?)?;
+        let mut framed = Frame { ..*frame };
+        framed.registers[BP] = Some(base);
+        let caller = self.locate(framed.caller_by_frame_pointer()?, true, space).ok()??;
+        self.may_be_return(caller.site).then_some(base)
+    }
+}
