@@ -45,7 +45,9 @@ fn a_deep_stack_is_followed_or_reported_as_cut() {
     assert_near(cut.number("truncated_seconds"), 0.2, 0.06);
     let text = folder.run("arcprof report").out;
     assert_says(&text, "could not be followed to their start");
-    assert_says(&text, "Build with -fno-omit-frame-pointer");
+    assert_says(&text, "raising kernel.perf_event_max_stack");
+    folder.build("deep", "-mfentry").record("--engine none ./deep 1000");
+    assert_says(&folder.run("arcprof report").out, "Build with -fno-omit-frame-pointer");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Every function has its name and its callers, however the program was built and shipped.
 
+mod callers;
 mod debug_info;
 mod debuginfod;
 mod fileless;

@@ -40,6 +40,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("dwz", "dwz"),
     ("csmith", "csmith"),
     ("libcsmith-dev", "/usr/include/csmith/csmith.h"),
+    ("libgmp-dev", "/usr/lib/x86_64-linux-gnu/libgmp.so"),
     ("lld", "ld.lld"),
     ("mold", "mold"),
     ("bolt-16", "llvm-bolt-16"),

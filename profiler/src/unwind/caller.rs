@@ -34,7 +34,8 @@ impl Unwinder {
             return self.locate(registers, true, space)?.ok_or(Failure::NoEvidence);
         }
         if step.role == Role::Switch && callee.is_call {
-            return self.by_frame_pointer(frame, callee, space);
+            // The frame pointer leads to the other stack, which the kernel's walk can reach.
+            return self.by_frame_pointer(frame, callee, space).or(Err(Failure::OutOfCopy));
         }
         if let Some(caller) = self.by_tables(frame, callee, space)? {
             return Ok(caller);
@@ -71,8 +72,9 @@ impl Unwinder {
     ) -> Result<Option<Caller<'a>>, Failure> {
         let step = self.step(callee);
         let Some(rule) = &step.rule else { return Ok(None) };
-        let registers =
-            frame.caller_by_rule(&callee.mapping.code, rule).ok_or(Failure::OutOfCopy)?;
+        let Some(registers) = frame.caller_by_rule(&callee.mapping.code, rule) else {
+            return self.by_copy_of_red_zone(frame, callee, space);
+        };
         if (registers[SP], registers[IP]) == (frame.registers[SP], frame.registers[IP]) {
             return Ok(None);
         }
@@ -80,6 +82,44 @@ impl Unwinder {
         let (is_call, is_ours) = (!rule.is_signal_return, step.is_ours());
         let caller = self.locate(registers, is_call, space)?;
         Ok(caller.filter(|caller| !is_call || is_ours || self.may_be_return(caller.site)))
+    }
+
+    /// OpenSSL's SHA-2 keeps its first stack pointer in the red zone, which samples lack, and also in its
+    /// frame. So each word that points up the stack is tried, and just one must lead to a call of the function.
+    fn by_copy_of_red_zone<'a>(
+        &mut self,
+        frame: &Frame,
+        callee: Site,
+        space: &'a Space,
+    ) -> Result<Option<Caller<'a>>, Failure> {
+        const MOST_BYTES: u64 = 4096;
+        let suppose = |unwinder: &Unwinder, word| {
+            let rule = unwinder.step(callee).rule.as_ref()?;
+            frame.caller_supposing(&callee.mapping.code, rule, Some(word))
+        };
+        suppose(self, frame.stack_start).ok_or(Failure::OutOfCopy)?;
+        let mut found: Option<Caller> = None;
+        for slot in (frame.stack_start..frame.stack_start.saturating_add(MOST_BYTES)).step_by(8) {
+            if let Some(word) = frame.word(slot)
+                && word > slot
+                && frame.word(word).is_some()
+                && let Some(registers) = suppose(self, word)
+                && let Some(site) = registers[IP].and_then(|word| self.as_return(word, space))
+                && self.lead(site, callee) == Lead::Surely
+            {
+                if found.is_some_and(|other| other.registers[SP] != registers[SP]) {
+                    return Ok(None);
+                }
+                found = Some(Caller { registers, site });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Where a word would return to, if it is an address of code.
+    pub(super) fn as_return<'a>(&mut self, word: u64, space: &'a Space) -> Option<Site<'a>> {
+        let address = RuntimeAddr(word.wrapping_sub(1));
+        Some(self.site(space.at(address)?, address, true))
     }
 
     pub(super) fn may_be_return(&self, site: Site) -> bool {
@@ -157,12 +197,11 @@ impl Unwinder {
         };
         for slot in (bottom..top.saturating_sub(8)).step_by(8) {
             let Some(word) = frame.word(slot) else { return false };
-            let address = RuntimeAddr(word.wrapping_sub(1));
-            if let Some(mapping) = space.at(address) {
-                let other = self.site(mapping, address, true);
-                if other.has_file() && self.lead(other, callee) != Lead::Never {
-                    return false;
-                }
+            if let Some(other) = self.as_return(word, space)
+                && other.has_file()
+                && self.lead(other, callee) != Lead::Never
+            {
+                return false;
             }
         }
         true

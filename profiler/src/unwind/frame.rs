@@ -30,6 +30,10 @@ impl Frame<'_> {
         Some(u64::from_le_bytes(*rest.first_chunk()?))
     }
 
+    fn is_in_red_zone(&self, address: u64) -> bool {
+        (self.stack_start.saturating_sub(RED_ZONE)..self.stack_start).contains(&address)
+    }
+
     fn register(&self, register: gimli::Register) -> Option<u64> {
         *self.registers.get(usize::from(register.0))?
     }
@@ -38,6 +42,7 @@ impl Frame<'_> {
         &self,
         expression: Expression<EndianSlice<LittleEndian>>,
         start: Option<u64>,
+        in_red_zone: Option<u64>,
     ) -> Option<u64> {
         let encoding =
             gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
@@ -53,7 +58,9 @@ impl Frame<'_> {
                     evaluation.resume_with_register(Value::Generic(self.register(register)?))
                 }
                 EvaluationResult::RequiresMemory { address, .. } => {
-                    evaluation.resume_with_memory(Value::Generic(self.word(address)?))
+                    let word =
+                        if self.is_in_red_zone(address) { in_red_zone } else { self.word(address) };
+                    evaluation.resume_with_memory(Value::Generic(word?))
                 }
                 EvaluationResult::Complete => break,
                 _ => return None,
@@ -68,16 +75,26 @@ impl Frame<'_> {
     /// A register that is saved at this address. An epilogue has popped what is just below the
     /// stack pointer, though the rule may not say so.
     fn saved(&self, register: gimli::Register, address: u64) -> Option<u64> {
-        let popped = self.stack_start.saturating_sub(RED_ZONE)..self.stack_start;
-        if register != X86_64::RA && popped.contains(&address) {
+        if register != X86_64::RA && self.is_in_red_zone(address) {
             return self.register(register);
         }
         self.word(address)
     }
 
     pub fn caller_by_rule(&self, code: &Image, rule: &Rule) -> Option<Registers> {
-        let evaluate =
-            |expression, start| self.evaluate(code.unwind_expression(rule, expression)?, start);
+        self.caller_supposing(code, rule, None)
+    }
+
+    /// The copy begins at the stack pointer. `in_red_zone` stands for any word just below that.
+    pub fn caller_supposing(
+        &self,
+        code: &Image,
+        rule: &Rule,
+        in_red_zone: Option<u64>,
+    ) -> Option<Registers> {
+        let evaluate = |expression, start| {
+            self.evaluate(code.unwind_expression(rule, expression)?, start, in_red_zone)
+        };
         let base = match rule.frame {
             CfaRule::RegisterAndOffset { register, offset } => {
                 self.register(register)?.wrapping_add_signed(offset)

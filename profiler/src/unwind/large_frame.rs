@@ -161,7 +161,10 @@ impl Unwinder {
             if step.is_outermost() || self.starts_context(site) {
                 return Some(returns);
             }
-            let caller = frame.caller_by_rule(&mapping.code, step.rule.as_ref()?)?;
+            let caller = match &step.rule {
+                Some(rule) => frame.caller_by_rule(&mapping.code, rule)?,
+                None => frame.caller_by_exit(step.exits(site).sure.as_ref()?)?,
+            };
             let Some(next) = caller[IP] else {
                 // The reading has ended too.
                 let cut = Some(Cut { registers: frame.registers, address })

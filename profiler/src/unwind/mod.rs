@@ -252,22 +252,20 @@ impl Unwinder {
         space: &'a Space,
         path: &mut Path,
     ) -> Site<'a> {
-        for address in returns.iter().take(MAX_DEPTH / 2) {
-            let address = RuntimeAddr(address.wrapping_sub(1));
+        for &address in returns.iter().take(MAX_DEPTH / 2) {
             let step = self.step(callee);
             if step.is_outermost() || !step.may_have_frame_pointer(callee) {
                 break;
             }
             let is_by_table = step.rule.is_some() && step.role != Role::Switch;
-            let Some(mapping) = space.at(address) else { break };
-            let site = self.site(mapping, address, true);
+            let Some(site) = self.as_return(address, space) else { break };
             let is_sound =
                 if is_by_table { self.may_be_return(site) } else { self.can_lead(site, callee) };
             if !is_sound {
                 break;
             }
             path.push(site.place, self.step(site));
-            path.has_root |= self.starts_context(site);
+            path.has_root |= self.step(site).is_outermost() || self.starts_context(site);
             callee = site;
         }
         callee
@@ -285,10 +283,8 @@ impl Unwinder {
         let cut = Cut { registers: end.frame.registers, address: end.site.address };
         let Some(returns) = self.beyond_large_frame(cut, space, beyond) else { return };
         path.places.truncate(found);
-        for address in returns.iter().take(MAX_DEPTH - found) {
-            let address = RuntimeAddr(address - 1);
-            let Some(mapping) = space.at(address) else { break };
-            let site = self.site(mapping, address, true);
+        for &address in returns.iter().take(MAX_DEPTH - found) {
+            let Some(site) = self.as_return(address, space) else { break };
             path.push(site.place, self.step(site));
         }
         path.has_root = true;

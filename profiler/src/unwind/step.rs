@@ -29,16 +29,20 @@ const SWITCHES: [&str; 2] = ["runtime.systemstack", "runtime.asmcgocall"];
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Ordinary,
+    /// A stack that has it counts as whole, whatever else is found.
     Root,
+    /// Nothing has called it.
     Start,
+    /// It calls on another stack.
     Switch,
 }
 
 impl Role {
     fn of(code: &Code, address: ElfAddr, has_rule: bool) -> Role {
-        // The loader's entry point has no rule.
+        // The loader's entry point has no rule. Nor has the end of `clone`, where a new thread begins
+        // and its parent returns.
         if !has_rule && code.linking == Linking::Glibc && code.has_runtime() {
-            return Role::Start;
+            return if code.is_loader() { Role::Start } else { Role::Root };
         }
         let Some(function) = code.function_at(address) else { return Role::Ordinary };
         let name = function.name.strip_suffix(".abi0").unwrap_or(&function.name);

@@ -137,9 +137,6 @@ impl<'a, T: Text> Search<'a, T> {
 
     /// Follows a path to its next call, jump or return.
     fn follow(&mut self, mut path: Path) -> Option<Event> {
-        if !path.is_after_call && self.goal.is_none() && self.text.is_entry(path.address) {
-            return leave(&path, 0, 0);
-        }
         loop {
             if Some(path.address) == self.goal {
                 return Some(Event::Arrives(path));
@@ -169,6 +166,9 @@ impl<'a, T: Text> Search<'a, T> {
                 FlowControl::IndirectBranch => return self.jump_indirectly(path, &instruction),
                 FlowControl::UnconditionalBranch => {
                     path.address = instruction.near_branch_target();
+                    if self.text.is_entry(path.address) {
+                        return leave(&path, 0, 0);
+                    }
                     self.paths.push_front(path);
                     return None;
                 }
