@@ -10,7 +10,7 @@ fn each_caller_gets_its_own_share_with_or_without_frame_pointers_or_root() {
         folder.run(&format!("{user} arcprof record -o run.arcprof ./big_frame 20"));
         let report = folder.report("run.arcprof");
         report.expect_seconds(&[("slurp", 0.8), ("main", 0.8), ("first", 0.6), ("second", 0.2)]);
-        assert_says(&report.notes(), "slurp has a frame that is larger than a sample's copy");
+        assert_says(&report.notes(), "the callers of slurp beyond a sample's copy");
     }
 }
 

@@ -8,7 +8,7 @@ use memchr::{memchr2_iter, memmem};
 use super::Image;
 use super::frame::Reader;
 use crate::profile::ElfAddr;
-use crate::x86::{JUMP, JUMP_BYTES, Text, decode, ends_flow, is_padding};
+use crate::x86::{JUMP, Text, decode, ends_flow, is_padding};
 
 /// How many instructions are read to find where one call can lead.
 const MOST_INSTRUCTIONS: usize = 50_000;
@@ -92,17 +92,16 @@ impl Image {
         calls
     }
 
+    /// Where the bytes can be read as either kind of call, they count as the kind that rules nothing out.
     pub fn call_before(&self, return_address: ElfAddr) -> Option<Call> {
         let mut found = None;
         for call in self.calls_ending_at(return_address) {
-            if call.is_call_near() && call.len() as u64 == JUMP_BYTES {
-                if self.code_around(call.near_branch_target()).is_some() {
-                    return Some(Call::Direct(ElfAddr(call.near_branch_target())));
-                }
+            if call.is_call_near() && self.code_around(call.near_branch_target()).is_some() {
+                found = Some(Call::Direct(ElfAddr(call.near_branch_target())));
             } else if call.is_ip_rel_memory_operand() && self.is_call_of_counter(&call) {
-                found = found.or(Some(Call::OfCounter));
+                return Some(Call::OfCounter);
             } else if call.is_call_near_indirect() {
-                found = Some(Call::Indirect);
+                return Some(Call::Indirect);
             }
         }
         found

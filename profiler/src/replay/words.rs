@@ -252,9 +252,9 @@ impl Display for Note {
                  -fasynchronous-unwind-tables, and give its assembly .cfi directives."
             ),
             Note::LateCallers(symbol) => format!(
-                "{symbol} has a frame that is larger than a sample's copy of the stack. Its callers were read \
+                "Large frames put the callers of {symbol} beyond a sample's copy of the stack. They were read \
                  a moment before or after each sample, so some time may be under the wrong one of them. For \
-                 exact shares, take its large variables off the stack."
+                 exact shares, take the large variables off the stack."
             ),
             Note::NoPerfMap => "[anonymous] is generated code, and no /tmp/perf-PID.map names it. To get that \
                 file, run node with --perf-basic-prof, python with -X perf, or java with -XX:+DumpPerfMapAtExit.".into(),

@@ -8,7 +8,7 @@ use gimli::CfaRule;
 use rustc_hash::FxHashMap;
 
 use super::Unwinder;
-use super::frame::{Frame, IP, Registers, SP};
+use super::frame::{BP, Frame, IP, Registers, SP};
 use super::step::Role;
 use crate::elf::Lead;
 use crate::profile::{ElfAddr, RuntimeAddr};
@@ -65,15 +65,17 @@ fn function_at(space: &Space, address: RuntimeAddr) -> Option<Place> {
 }
 
 impl Unwinder {
-    /// The return addresses beyond a large frame.
+    /// The return addresses beyond a large frame. `mean_bytes` is the mean size of the frames within it.
     pub(super) fn beyond_large_frame(
         &mut self,
         cut: Cut,
+        mean_bytes: u64,
         space: &Space,
         beyond: &Beyond,
     ) -> Option<Vec<u64>> {
         let (end, mut walks) = (self.frame_end(cut, space)?, MOST_WALKS);
-        let is_large = end.checked_sub(cut.registers[SP]?)? >= LARGE_BYTES;
+        let own_bytes = end.checked_sub(cut.registers[SP]?)?;
+        let is_large = own_bytes.max(mean_bytes) >= LARGE_BYTES;
         is_large.then(|| self.read_on(cut, space, beyond, &mut walks))?
     }
 
@@ -84,7 +86,8 @@ impl Unwinder {
                 .registers
                 .get(usize::from(register.0))?
                 .and_then(|it| it.checked_add_signed(offset)),
-            CfaRule::Expression(_) => None,
+            // gcc's functions that realign the stack save all that the caller needs below their frame pointer.
+            CfaRule::Expression(_) => cut.registers[BP]?.checked_add(16),
         }
     }
 

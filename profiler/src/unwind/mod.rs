@@ -158,7 +158,9 @@ impl Unwinder {
             }
             if !path.has_root {
                 self.truncation = self.cause(&end, last, sample);
-                self.read_beyond(&end, found, space, beyond, &mut path);
+                if end.failure == Failure::OutOfCopy {
+                    self.read_beyond(&end, found, space, beyond, &mut path);
+                }
             }
         }
         StackKind { truncated: !path.has_root, ..path.kind }
@@ -281,7 +283,8 @@ impl Unwinder {
         path: &mut Path,
     ) {
         let cut = Cut { registers: end.frame.registers, address: end.site.address };
-        let Some(returns) = self.beyond_large_frame(cut, space, beyond) else { return };
+        let mean_bytes = (end.frame.stack.len() / found.max(1)) as u64;
+        let Some(returns) = self.beyond_large_frame(cut, mean_bytes, space, beyond) else { return };
         path.places.truncate(found);
         for &address in returns.iter().take(MAX_DEPTH - found) {
             let Some(site) = self.as_return(address, space) else { break };

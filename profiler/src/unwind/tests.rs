@@ -119,7 +119,7 @@ impl Thread {
 #[test]
 fn a_leaf_with_no_rule_keeps_its_caller() {
     for program in Program::with_and_without_symbols() {
-        for call in ["after_leaf", "after_forwarder", "after_pointer"] {
+        for call in ["after_leaf", "after_forwarder", "after_pointer", "after_ambiguous"] {
             program.expect_under_framed("in_leaf", &[], call);
         }
     }

@@ -38,6 +38,10 @@ after_\callee:
     .endr
     call *%rax
 after_pointer:
+    # With the last byte of this, the next instruction also reads as a direct call into `filler`.
+    lea (%rax,%r13,8), %r13
+    call *(%r13)
+after_ambiguous:
     leave
     .cfi_def_cfa %rsp, 8
     ret
@@ -165,6 +169,9 @@ function _PyEval_EvalFrameDefault
 in_evaluator:
     ret
 end _PyEval_EvalFrameDefault
+
+filler:
+    .skip 0x560000, 0xcc
 
     .data
 slots:
