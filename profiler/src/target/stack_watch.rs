@@ -1,6 +1,6 @@
 //! Reading the parts of running threads' stacks that samples do not reach.
 //!
-//! A sample is replayed long after it was taken. So a place that has been asked for once is read
+//! A sample is replayed long after it was taken. So a place that has been asked for twice is read
 //! again and again for a while, and each later sample gets the readings from nearest its own time.
 
 use std::collections::{HashMap, VecDeque};
@@ -59,7 +59,9 @@ fn keep_reading(state: &Weak<Mutex<State>>) {
         std::thread::sleep(Duration::from_nanos(PERIOD_NS));
         let State { places, has_reader } = &mut *lock(&state);
         places.retain(|_, place| sys::now() - place.asked < LIFE_NS);
-        places.iter_mut().for_each(|(&key, place)| place.read(key));
+        for (&key, place) in places.iter_mut().filter(|(_, place)| place.readings.len() > 1) {
+            place.read(key);
+        }
         *has_reader = !places.is_empty();
         if !*has_reader {
             return;

@@ -13,6 +13,8 @@ use super::{ends_flow, is_padding};
 
 /// How many instructions one search may go through.
 const MOST_INSTRUCTIONS: usize = 20_000;
+/// The same for a first search for a return, where the function's entry may be nearer.
+const NEARBY_INSTRUCTIONS: usize = 200;
 /// How many instructions after an indirect jump are searched for its targets.
 const MOST_SWEPT: usize = 2_000;
 const MOST_GUESSES: usize = 4;
@@ -87,20 +89,22 @@ enum Event {
     Leaves { exit: Exit, is_guess: bool },
 }
 
-struct Search<'a, T> {
-    text: &'a mut T,
+struct Search {
     goal: Option<u64>,
     /// Those that have passed the fewest calls are first.
     paths: VecDeque<Path>,
+    /// The paths that have come to an indirect jump. They wait until the search may guess.
+    jumps: Vec<Path>,
+    may_guess: bool,
     /// These wait until no other is left.
     guessed_paths: VecDeque<Path>,
-    seen: FxHashSet<(u64, Value)>,
+    seen: FxHashSet<(u64, Option<Value>)>,
     budget: usize,
     factory: InstructionInfoFactory,
 }
 
-impl<'a, T: Text> Search<'a, T> {
-    fn new(text: &'a mut T, start: Resume, goal: Option<u64>) -> Self {
+impl Search {
+    fn new(start: Resume, goal: Option<u64>) -> Self {
         let mut path = Path {
             address: start.address,
             state: State::new(),
@@ -113,9 +117,10 @@ impl<'a, T: Text> Search<'a, T> {
             path.note_call();
         }
         Search {
-            text,
             goal,
             paths: VecDeque::from([path]),
+            jumps: Vec::new(),
+            may_guess: false,
             guessed_paths: VecDeque::new(),
             seen: FxHashSet::default(),
             budget: MOST_INSTRUCTIONS,
@@ -123,11 +128,24 @@ impl<'a, T: Text> Search<'a, T> {
         }
     }
 
-    fn next_event(&mut self) -> Option<Event> {
-        while self.budget > 0 {
-            let path = self.paths.pop_front().or_else(|| self.guessed_paths.pop_front())?;
-            if self.seen.insert((path.address, path.state.stack_pointer()))
-                && let Some(event) = self.follow(path)
+    fn from_entry(entry: u64, goal: u64) -> Self {
+        Search::new(Resume { address: entry, is_after_call: false }, Some(goal))
+    }
+
+    /// `None` once no path is left, or the budget is down to `reserve`. A later call can go on from there.
+    fn next_event(&mut self, text: &mut impl Text, reserve: usize) -> Option<Event> {
+        while self.budget > reserve {
+            let Some(path) = self.paths.pop_front().or_else(|| self.guessed_paths.pop_front())
+            else {
+                let jump = self.jumps.pop_if(|_| self.may_guess)?;
+                self.guess_cases(text, &jump);
+                continue;
+            };
+            // From the entry, the first path to a block has passed the fewest calls, and so has its
+            // true frame. From elsewhere, a wrong path may come first, and must not shut out the others.
+            let depth = self.goal.is_none().then(|| path.state.stack_pointer());
+            if self.seen.insert((path.address, depth))
+                && let Some(event) = self.follow(text, path)
             {
                 return Some(event);
             }
@@ -135,17 +153,37 @@ impl<'a, T: Text> Search<'a, T> {
         None
     }
 
+    /// Adds the exits that it finds, until one is sure.
+    fn find_exits(&mut self, text: &mut impl Text, reserve: usize, exits: &mut Exits) {
+        while exits.sure.is_none()
+            && let Some(event) = self.next_event(text, reserve)
+        {
+            match event {
+                Event::Arrives(path) => {
+                    if let Some(exit) = path.state.exit_at_end() {
+                        exits.add(exit, path.is_guess);
+                    }
+                    return;
+                }
+                Event::Leaves { exit, is_guess } if self.goal.is_none() => {
+                    exits.add(exit, is_guess)
+                }
+                Event::Leaves { .. } => {}
+            }
+        }
+    }
+
     /// Follows a path to its next call, jump or return.
-    fn follow(&mut self, mut path: Path) -> Option<Event> {
+    fn follow(&mut self, text: &mut impl Text, mut path: Path) -> Option<Event> {
         loop {
             if Some(path.address) == self.goal {
                 return Some(Event::Arrives(path));
             }
-            if path.is_after_call && self.text.starts_function(path.address) {
+            if path.is_after_call && text.starts_function(path.address) {
                 return None;
             }
             self.budget = self.budget.checked_sub(1)?;
-            let instruction = self.text.instruction_at(path.address)?;
+            let instruction = text.instruction_at(path.address)?;
             path.address = instruction.next_ip();
             path.is_after_call &= is_padding(&instruction);
             if path.is_after_call && !path.padded_calls.contains(&path.state.stack_pointer()) {
@@ -163,10 +201,12 @@ impl<'a, T: Text> Search<'a, T> {
                     return leave(&path, 0, instruction.stack_pointer_increment() - 8);
                 }
                 FlowControl::Return => return None,
-                FlowControl::IndirectBranch => return self.jump_indirectly(path, &instruction),
+                FlowControl::IndirectBranch => {
+                    return self.jump_indirectly(text, path, &instruction);
+                }
                 FlowControl::UnconditionalBranch => {
                     path.address = instruction.near_branch_target();
-                    if self.text.is_entry(path.address) {
+                    if text.is_entry(path.address) {
                         return leave(&path, 0, 0);
                     }
                     self.paths.push_front(path);
@@ -183,11 +223,16 @@ impl<'a, T: Text> Search<'a, T> {
         }
     }
 
-    fn jump_indirectly(&mut self, mut path: Path, jump: &Instruction) -> Option<Event> {
+    fn jump_indirectly(
+        &mut self,
+        text: &mut impl Text,
+        mut path: Path,
+        jump: &Instruction,
+    ) -> Option<Event> {
         if jump.is_ip_rel_memory_operand() {
             // The first entry of a PLT pushes the slot before the one that it jumps through. The
             // loader takes that word off the stack, and the index of the symbol too.
-            let before = self.text.instruction_at(jump.ip().wrapping_sub(PUSH_BYTES));
+            let before = text.instruction_at(jump.ip().wrapping_sub(PUSH_BYTES));
             let binds = before.is_some_and(|push| {
                 push.code() == Code::Push_rm64
                     && push.is_ip_rel_memory_operand()
@@ -199,18 +244,18 @@ impl<'a, T: Text> Search<'a, T> {
         let is_first_guess = !path.is_guess;
         path.is_guess = true;
         if is_first_guess {
-            self.guess_cases(&path);
+            self.jumps.push(path.clone());
         }
         leave(&path, 0, 0)
     }
 
-    fn guess_cases(&mut self, path: &Path) {
+    fn guess_cases(&mut self, text: &mut impl Text, path: &Path) {
         let (mut address, mut starts_block) = (path.address, true);
         for _ in 0..MOST_SWEPT.min(self.budget / 2) {
-            let Some(instruction) = self.text.instruction_at(address) else { return };
+            let Some(instruction) = text.instruction_at(address) else { return };
             self.budget -= 1;
             if starts_block && !is_padding(&instruction) {
-                if self.text.starts_function(address) {
+                if text.starts_function(address) {
                     return;
                 }
                 self.guessed_paths.push_back(Path { address, ..path.clone() });
@@ -238,42 +283,32 @@ fn leave(path: &Path, dropped: i32, arguments: i32) -> Option<Event> {
     Some(Event::Leaves { exit, is_guess })
 }
 
-fn path_from_entry(text: &mut impl Text, entry: u64, goal: u64) -> Option<Path> {
-    let mut search = Search::new(text, Resume { address: entry, is_after_call: false }, Some(goal));
-    loop {
-        if let Event::Arrives(path) = search.next_event()? {
-            return Some(path);
-        }
-    }
-}
-
-/// `entry` is the first instruction of the function, if that is known.
+/// `entry` is the first instruction of the function, if that is known. The cheap and sure searches go first.
 pub fn exits(text: &mut impl Text, resume: Resume, entry: Option<u64>) -> Exits {
-    let (mut exits, mut search) = (Exits::default(), Search::new(text, resume, None));
-    while let Some(Event::Leaves { exit, is_guess }) = search.next_event() {
-        exits.add(exit, is_guess);
-        if !is_guess {
-            return exits;
+    let (mut exits, mut onward) = (Exits::default(), Search::new(resume, None));
+    let mut inward = entry.map(|entry| Search::from_entry(entry, resume.address));
+    onward.find_exits(text, MOST_INSTRUCTIONS - NEARBY_INSTRUCTIONS, &mut exits);
+    for may_guess in [false, true] {
+        for search in inward.iter_mut().chain([&mut onward]) {
+            search.may_guess = may_guess;
+            search.find_exits(text, 0, &mut exits);
         }
-    }
-    if let Some(path) = entry.and_then(|entry| path_from_entry(text, entry, resume.address))
-        && let Some(exit) = path.state.exit_at_end()
-    {
-        if path.is_guess {
-            exits.guesses.truncate(MOST_GUESSES - 1);
-        }
-        exits.add(exit, path.is_guess);
     }
     exits
 }
 
 /// Whether every path from here ends in a trap, a loop or a call that does not come back.
 pub fn never_returns(text: &mut impl Text, address: u64) -> bool {
-    let mut search = Search::new(text, Resume { address, is_after_call: false }, None);
-    search.next_event().is_none() && search.budget > 0
+    let mut search = Search::new(Resume { address, is_after_call: false }, None);
+    search.next_event(text, 0).is_none() && search.budget > 0 && search.jumps.is_empty()
 }
 
 /// How far the frame pointer is above the stack pointer, at an address in the function with this entry.
 pub fn frame_bytes(text: &mut impl Text, entry: u64, address: u64) -> Option<u64> {
-    path_from_entry(text, entry, address)?.state.frame_bytes()
+    let mut search = Search { may_guess: true, ..Search::from_entry(entry, address) };
+    loop {
+        if let Event::Arrives(path) = search.next_event(text, 0)? {
+            return path.state.frame_bytes();
+        }
+    }
 }
