@@ -84,7 +84,7 @@ impl Path {
 /// What a search meets.
 enum Event {
     /// The path has come to the address that was sought.
-    Arrives(Path),
+    Arrives(Box<Path>),
     /// The function may leave in this way.
     Leaves { exit: Exit, is_guess: bool },
 }
@@ -177,7 +177,7 @@ impl Search {
     fn follow(&mut self, text: &mut impl Text, mut path: Path) -> Option<Event> {
         loop {
             if Some(path.address) == self.goal {
-                return Some(Event::Arrives(path));
+                return Some(Event::Arrives(Box::new(path)));
             }
             if path.is_after_call && text.starts_function(path.address) {
                 return None;
