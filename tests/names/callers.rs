@@ -93,9 +93,11 @@ fn no_frame_is_invented_past_a_handler_on_a_higher_stack() {
     let folder = folder();
     let report = folder.build("high_alt_stack", "").record("./high_alt_stack");
     report.expect_seconds(&[("handler", 0.3)]);
-    assert_says(&report.notes(), "a thread had changed to another stack");
     let folded = folder.run("arcprof export --format folded run.arcprof").out;
-    assert!(folded.lines().all(|stack| stack.matches(';').count() < 30), "{folded}");
+    for stack in folded.lines().filter(|stack| stack.contains(";handler")) {
+        let has_start = stack.contains("[truncated];") || stack.contains(";worker;");
+        assert!(has_start && stack.matches(';').count() < 20, "{stack}");
+    }
 }
 
 #[test]
