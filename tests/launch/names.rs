@@ -36,11 +36,8 @@ fn plt_entries_are_named() {
     for flags in ["", "-fcf-protection -Wl,-z,ibtplt", "-fuse-ld=lld", "-fuse-ld=mold"] {
         folder.build("in_plt", &format!("-fno-builtin -Wl,-z,norelro {flags}"));
         let report = folder.record("./in_plt");
-        report.expect_seconds(&[("labs@plt", 0.2)]);
+        report.expect_seconds(&[("labs@plt", 0.2), ("main", 0.2)]);
         assert_eq!(report.function("labs@plt")["aliases"], serde_json::json!([]));
-        if !flags.starts_with("-fuse-ld") {
-            report.expect_seconds(&[("main", 0.2)]);
-        }
     }
 }
 

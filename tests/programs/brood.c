@@ -11,7 +11,7 @@
 KEEP long work(void) {
   long pages = 0;
   FILE *sizes = fopen("/proc/self/statm", "r");
-  return fscanf(sizes, "%ld", &pages) == 1 ? 4 * pages : -1;
+  return sizes && fscanf(sizes, "%ld", &pages) == 1 ? 4 * pages : -1;
 }
 
 int main(void) {

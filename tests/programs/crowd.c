@@ -28,7 +28,7 @@ int main(int argc, char **argv) {
     if (pthread_create(threads + i, 0, work, 0)) return 1;
   pthread_barrier_wait(&all_here);
   FILE *sizes = fopen("/proc/self/statm", "r");
-  if (fscanf(sizes, "%ld", &pages) != 1) return 2;
+  if (!sizes || fscanf(sizes, "%ld", &pages) != 1) return 2;
   if (mmap(0, 150 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED) return 3;
   pthread_barrier_wait(&all_here);
   for (int i = 0; i < THREADS; i++) pthread_join(threads[i], 0);

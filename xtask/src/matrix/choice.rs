@@ -112,6 +112,8 @@ pub const OF_GLIBC: &[&str] = &[
     "timers_go_on_under_a_later_filter",
     "a_child_that_asks_to_be_traced",
     "plugins_at_one_address_keep_their_own_time",
+    "a_child_maps_none_of_its_siblings_tables",
+    "a_thread_that_a_programs_own_instruction_makes",
 ];
 
 const LAUNCHING: &[&str] =
