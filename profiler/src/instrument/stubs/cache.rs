@@ -81,7 +81,11 @@ impl Entry {
         let ours = identity(&std::fs::metadata("/proc/self/exe")?);
         let symbols = image.debug_file().map(|file| file.metadata()).transpose()?;
         let symbols = symbols.as_ref().map(identity).unwrap_or_default();
-        let key = [&ours[..], &file, &symbols, &[wanted as u64]].concat();
+        // Two builds of a read-only image, such as a squashfs, can give their files the same inodes and whole seconds.
+        let has_true_times = changed % 1_000_000_000 != 0;
+        let checksum = if has_true_times { Some(0) } else { image.with_bytes(crc32fast::hash) };
+        let rest = [checksum.context("it has changed")?.into(), wanted as u64];
+        let key = [&ours[..], &file, &symbols, &rest].concat();
         Ok(Some(Entry { folder: open_folder()?, key }))
     }
 
