@@ -96,6 +96,8 @@ pub struct Originals {
     pub monstartup: AtomicU64,
     pub moncontrol: AtomicU64,
     pub mcleanup: AtomicU64,
+    /// 0 unless a debugger has a breakpoint there.
+    pub debug_state: AtomicU64,
     /// `_dl_find_object` and `dl_iterate_phdr`.
     pub lookups: [AtomicU64; 2],
     /// What follows the system call in each `vfork`.

@@ -124,6 +124,12 @@ arcprof_relocations:
     loader_hook arcprof_loader_event, {loader_event}
     loader_hook arcprof_attached_loader_event, {attached_loader_event}
 
+# The loader calls this in place of a _dl_debug_state that has a debugger's breakpoint.
+    hook arcprof_debugged_loader_event
+    call arcprof_loader_event
+    jmp *arcprof_originals+{original_debug_state}(%rip)
+    end arcprof_debugged_loader_event
+
 # Called by the trampoline. In: %rdi is its parameters. Out: %eax is 0 or a negated error number.
 # Keeps the vector registers, which hold the arguments of the function that called mcount.
     hook arcprof_arrive

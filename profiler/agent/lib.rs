@@ -95,6 +95,7 @@ core::arch::global_asm!(
     original_monstartup = const offset_of!(Originals, monstartup),
     original_moncontrol = const offset_of!(Originals, moncontrol),
     original_mcleanup = const offset_of!(Originals, mcleanup),
+    original_debug_state = const offset_of!(Originals, debug_state),
     original_lookups = const offset_of!(Originals, lookups),
     original_vforks = const offset_of!(Originals, vforks),
     originals_bytes = const size_of::<Originals>(),

@@ -108,3 +108,29 @@ fn strict_mode_stops_the_timing_of_calls_and_not_the_program() {
     let report = folder().build("confined", "").record("--latency work ./confined strict");
     assert_eq!((&*report.out, &report.json["calls_exact"]), ("done\n", &false.into()));
 }
+
+#[test]
+fn a_debugger_and_arcprof_both_hear_of_each_plugin() {
+    let folder = folder();
+    folder.write("plugin.c", "int enter(int x) { return x + 1; }");
+    folder.write(
+        "host.c",
+        "#include <dlfcn.h>
+         int main(int count, char **paths) {
+           for (int i = 1; i < count; i++) {
+             void *plugin = dlopen(paths[i], RTLD_NOW);
+             for (int call = 0; call < 3; call++) ((int (*)(int))dlsym(plugin, \"enter\"))(i);
+             dlclose(plugin);
+           }
+         }",
+    );
+    folder.run("gcc -pg host.c -o host -ldl && gcc -pg -shared -fPIC plugin.c -o one.so");
+    folder.run("gcc -pg -shared -fPIC -O1 plugin.c -o two.so");
+    let report = folder.record(
+        "gdb -nx -q -batch -ex 'set breakpoint pending on' -ex 'break enter' -ex 'ignore 1 100' \
+         -ex run -ex 'info breakpoints' --args ./host ./one.so ./two.so",
+    );
+    assert_says(&report.out, "already hit 6 times");
+    let rows = report.rows("functions").filter(|row| row["name"] == "enter");
+    assert_eq!(Vec::from_iter(rows.map(|row| row["calls"].as_u64())), [Some(3); 2]);
+}

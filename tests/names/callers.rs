@@ -117,6 +117,24 @@ fn a_goroutines_stack_is_whole_and_its_leaf_has_its_caller() {
 }
 
 #[test]
+fn a_stripped_go_program_keeps_its_callers_while_it_reads_the_clock_on_the_system_stack() {
+    let Some(go) = conda_tool("go") else { return };
+    let folder = folder();
+    folder.write(
+        "a.go",
+        "package main\nimport \"time\"
+         //go:noinline\nfunc work() { for i := 0; i < 5000000; i++ { time.Now() } }
+         func main() { work() }\n",
+    );
+    let cache = arcprof_testkit::tool("go-cache");
+    folder.run(&format!(
+        "GOCACHE='{}' CGO_ENABLED=0 HOME=$PWD {go} build -ldflags='-s -w' a.go",
+        cache.display()
+    ));
+    expect_whole_under(&folder.record("./a"), "main.work", 0.5, "Go");
+}
+
+#[test]
 fn pythons_functions_keep_their_callers_through_its_trampolines() {
     let Some(python) = conda_tool("python3") else { return };
     let folder = folder();

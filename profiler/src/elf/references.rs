@@ -31,6 +31,10 @@ struct Reference {
 }
 
 impl Reference {
+    fn branch(&self) -> Option<Instruction> {
+        self.code.last().copied().filter(|last| last.op0_kind() == OpKind::NearBranch64)
+    }
+
     /// The constant that a call passes in this register.
     fn argument(&self, register: Register) -> Option<u32> {
         let (call, before) = self.code.split_last()?;
@@ -67,10 +71,13 @@ fn refers_to(instruction: &Instruction, target: u64) -> bool {
 impl Image {
     fn targets(&self, functions: &[Glibc]) -> Vec<Target> {
         let mut targets = Vec::new();
-        for &function in functions.iter().filter(|&&function| self.imports(function)) {
-            let entry = self.symbols().named(&format!("{}@plt", function.name()));
-            let entry = entry.map(|entry| entry.addresses.clone());
-            let start = self.runtime(function).or(entry).map(|addresses| addresses.start);
+        for &function in functions.iter().filter(|&&function| {
+            self.imports(function) || self.is_loader() && self.runtime(function).is_some()
+        }) {
+            let entry = || {
+                Some(self.symbols().named(&format!("{}@plt", function.name()))?.addresses.clone())
+            };
+            let start = self.runtime(function).or_else(entry).map(|addresses| addresses.start);
             for address in self.slots_of(function).map(|slot| slot.0).chain(start) {
                 targets.push(Target { function, address });
             }
@@ -128,13 +135,12 @@ impl Image {
                 ..References::default()
             };
             let mut counts = [0; OF_PROFILER.len()];
-            for Reference { function, code, is_glibcs } in self.references_to(&wanted) {
+            for reference @ Reference { function, is_glibcs, .. } in self.references_to(&wanted) {
                 if let Some(index) = OF_PROFILER.iter().position(|&known| known == function) {
                     counts[index] += 1;
                 }
-                let last = code[code.len() - 1];
-                if last.op0_kind() == OpKind::NearBranch64 {
-                    found.branches.push((function, last));
+                if let Some(branch) = reference.branch() {
+                    found.branches.push((function, branch));
                     found.may_pause |= function == Glibc::Moncontrol && !is_glibcs;
                 }
             }
@@ -170,10 +176,17 @@ impl Image {
         self.references().may_pause
     }
 
-    /// In a static program: the direct calls and jumps to this function. Each ends in a 32-bit distance.
-    pub fn branches_to(&self, wanted: Glibc) -> impl Iterator<Item = &Instruction> {
+    /// In a static program or the loader: the direct calls and jumps to this function. Each ends in a 32-bit distance.
+    pub fn branches_to(&self, wanted: Glibc) -> Vec<Instruction> {
+        if wanted == Glibc::DebugState {
+            // This is asked only under a debugger, and so is not looked for with the others.
+            return self
+                .references_to(&[wanted])
+                .filter_map(|reference| reference.branch())
+                .collect();
+        }
         let branches = self.references().branches.iter();
-        branches.filter(move |(function, _)| *function == wanted).map(|(_, branch)| branch)
+        branches.filter(|(function, _)| *function == wanted).map(|&(_, branch)| branch).collect()
     }
 
     pub fn intentions(&self) -> Intentions {

@@ -13,8 +13,9 @@ use super::lookups;
 use super::thunks::{self, Blocks, Duties};
 use crate::elf::{AGENT, Glibc, Linking};
 use crate::profile::{ElfAddr, RuntimeAddr};
+use crate::target::memory;
 use crate::target::space::{Mapping, Space, Update};
-use crate::x86::{CALL, FAR_JUMP, JUMP, MOVE, near};
+use crate::x86::{BREAKPOINT, CALL, FAR_JUMP, JUMP, MOVE, near};
 
 /// Functions that the agent replaces whole. A preloaded agent has most of them by name already,
 /// but not for a library that was opened with `RTLD_DEEPBIND`.
@@ -31,6 +32,8 @@ const CONTROLS: [(Glibc, Symbol, usize); 3] = [
 const VFORK_HOOKS: [Symbol; 2] = [symbols::VFORK_0, symbols::VFORK_1];
 
 struct Plan<'a> {
+    /// A thread of the process.
+    tid: u32,
     agent: &'a Mapping,
     base: u64,
     blocks: &'a mut Blocks,
@@ -157,6 +160,17 @@ impl Plan<'_> {
         Ok(())
     }
 
+    /// A debugger hears of plugins by a breakpoint in the same function, and that must stay.
+    fn divert_loader(&mut self, loader: &Mapping) -> Result<()> {
+        let Some(start) = start_of(loader, Glibc::DebugState) else { return Ok(()) };
+        if memory::copy(self.tid, start, 1).is_none_or(|first| first != [BREAKPOINT]) {
+            return self.replace(loader, Glibc::DebugState, symbols::LOADER_EVENT);
+        }
+        let (hook, original) = (symbols::DEBUGGED_LOADER_EVENT, offset_of!(Originals, debug_state));
+        self.wrap(loader, Glibc::DebugState, hook, original)
+            .context("its loader is too far from the agent")
+    }
+
     /// With `relays`, this glibc is to go on profiling.
     fn add(&mut self, mapping: &Mapping, relays: bool) -> Result<()> {
         // No loader knows of the agent in a static program.
@@ -176,7 +190,7 @@ impl Plan<'_> {
                 self.replace(mapping, name, hook)?;
             }
         }
-        self.replace(mapping, Glibc::DebugState, symbols::LOADER_EVENT)?;
+        self.divert_loader(mapping)?;
         if self.duties.has_timers && !mapping.code.is_loader() {
             self.replace(mapping, Glibc::Exit, symbols::EXIT)?;
         }
@@ -187,6 +201,7 @@ impl Plan<'_> {
 
 /// The patches for every part of glibc that has been added to `before`, and is in `space`.
 pub fn plan(
+    tid: u32,
     before: &Space,
     Update { space, added, .. }: &Update,
     blocks: &mut Blocks,
@@ -200,7 +215,7 @@ pub fn plan(
     let vforks = before.mappings().filter(|old| old.code.runtime(Glibc::Vfork).is_some()).count();
     let agent = space.mappings().find(|mapping| mapping.code.path == AGENT);
     let (agent, base) = (agent.context("the agent is not mapped")?, agent::base_in(space)?);
-    let mut plan = Plan { agent, base, blocks, duties, patches: Vec::new(), vforks };
+    let mut plan = Plan { tid, agent, base, blocks, duties, patches: Vec::new(), vforks };
     for mapping in parts {
         plan.add(mapping, is_first && space.drives_profiler())?;
     }

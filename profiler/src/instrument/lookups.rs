@@ -42,11 +42,11 @@ impl Link {
 
 /// The direct calls of a function in a static program.
 pub fn calls(program: &Mapping, function: Glibc) -> Vec<Link> {
-    let link = |call: &Instruction| {
+    let link = |call: Instruction| {
         let end = program.runtime(ElfAddr(call.next_ip()))?.0;
         Some(Link { address: end - 4, origin: end, call: Some(ElfAddr(call.ip())) })
     };
-    program.code.branches_to(function).filter_map(link).collect()
+    program.code.branches_to(function).into_iter().filter_map(link).collect()
 }
 
 /// libc's `_dl_find_object` only jumps to the loader's, by this pointer. `read` reads the process's memory.

@@ -61,7 +61,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
 
         let branches = compact_tree(profile, &selection, view.inlines);
         let (own, shown) = (own_seconds(&branches), costliest(&branches, layout.top));
-        let room = layout.width.saturating_sub(FIGURES) * 2 / 5;
+        let room = layout.width.saturating_sub(FIGURES).saturating_mul(2) / 5;
         let deepest = shown.iter().map(|&at| branches[at].depth).max().unwrap_or(0);
         let step = if 2 * deepest <= room { 2 } else { 1 };
         let indents = Vec::from_iter((0..=deepest).map(|depth| indent(depth, step, room)));

@@ -1,5 +1,7 @@
 //! Finding a frame's caller, by the best evidence that gives one which can be right.
 
+use std::cmp::Reverse;
+
 use super::Unwinder;
 use super::frame::{BP, Frame, IP, Registers, SP};
 use super::step::{Role, Site};
@@ -147,16 +149,16 @@ impl Unwinder {
         }
         let guesses =
             Vec::from_iter(exits.guesses.iter().filter_map(|exit| frame.caller_by_exit(exit)));
-        let mut nearest: Option<Caller> = None;
+        let mut fitting = Vec::new();
         for registers in guesses {
             if let Ok(Some(caller)) = self.locate(registers, true, space)
-                && nearest.is_none_or(|nearest| registers[SP] < nearest.registers[SP])
                 && self.is_next_frame(frame, caller, callee, space)
             {
-                nearest = Some(caller);
+                fitting.push((Reverse(self.lead(caller.site, callee)), registers[SP], caller));
             }
         }
-        Ok(nearest)
+        // Any indirect call fits, also one that has long returned. So a call that names the function comes first.
+        Ok(fitting.into_iter().min_by_key(|&(lead, top, _)| (lead, top)).map(|(.., caller)| caller))
     }
 
     fn by_frame_pointer<'a>(

@@ -131,7 +131,11 @@ impl Frame<'_> {
     pub fn caller_by_exit(&self, exit: &Exit) -> Option<Registers> {
         let word_at = |address| self.word(address);
         let slot = exit.return_slot.evaluate(&self.registers, word_at)?;
-        if Some(slot) < self.registers[SP] {
+        // A slot that is much further down is on another stack, to which the function will switch back.
+        const LARGEST_FRAME: u64 = 1 << 20;
+        if self.registers[SP]
+            .is_some_and(|top| (1..LARGEST_FRAME).contains(&top.wrapping_sub(slot)))
+        {
             return None;
         }
         let mut caller = self.registers;

@@ -126,6 +126,17 @@ fn a_leaf_with_no_rule_keeps_its_caller() {
 }
 
 #[test]
+fn a_return_address_that_an_earlier_indirect_call_has_left_is_not_taken_for_the_caller() {
+    for program in Program::with_and_without_symbols() {
+        let stale = program.at("after_pointer");
+        program.expect_under_framed("in_switcher", &[stale], "after_switcher");
+        let found =
+            program.unwind(&program.under_framed("in_dropper", &[stale; 3], "after_dropper"));
+        assert_eq!(found, program.stack(&["in_dropper"], false));
+    }
+}
+
+#[test]
 fn a_frame_pointer_that_assembly_has_saved_and_reused_is_restored() {
     for program in Program::with_and_without_symbols() {
         program.expect_under_framed("saver", &[], "after_saver");

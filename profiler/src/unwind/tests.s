@@ -32,7 +32,7 @@ function framed
     .cfi_def_cfa_register %rbp
     sub $16, %rsp
 in_framed:
-    .irp callee, leaf, saver, aligner, switcher, quitter, spinner, lazy_entry, forwarder, liar, hider
+    .irp callee, leaf, saver, aligner, switcher, quitter, spinner, lazy_entry, forwarder, liar, hider, dropper
     call \callee
 after_\callee:
     .endr
@@ -94,6 +94,17 @@ in_switcher:
     pop %rbx
     ret
 end switcher
+
+function dropper
+1:  push %rax
+    dec %rdx
+    jnz 1b
+in_dropper:
+    pop %rax
+    dec %rdi
+    jnz in_dropper
+    ret
+end dropper
 
 # Past its call that never returns lies a function with no frame.
 function quitter

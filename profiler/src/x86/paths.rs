@@ -213,6 +213,9 @@ impl Search {
                     return None;
                 }
                 FlowControl::ConditionalBranch => {
+                    if self.is_loop_that_moves_stack(text, &instruction) {
+                        path.state.forget_stack_pointer(&instruction);
+                    }
                     let taken = Path { address: instruction.near_branch_target(), ..path.clone() };
                     self.paths.push_front(taken);
                     self.paths.push_front(path);
@@ -221,6 +224,25 @@ impl Search {
                 _ => path.state.apply(&instruction, &mut self.factory),
             }
         }
+    }
+
+    /// After such a loop, the stack pointer depends on the number of turns.
+    fn is_loop_that_moves_stack(&mut self, text: &mut impl Text, branch: &Instruction) -> bool {
+        const LONGEST_LOOP: u64 = 128;
+        let (mut address, mut state) = (branch.near_branch_target(), State::new());
+        if branch.ip().wrapping_sub(address) > LONGEST_LOOP {
+            return false;
+        }
+        while address < branch.ip() {
+            match text.instruction_at(address) {
+                Some(instruction) if instruction.flow_control() == FlowControl::Next => {
+                    state.apply(&instruction, &mut self.factory);
+                    address = instruction.next_ip();
+                }
+                Some(_) | None => return false,
+            }
+        }
+        state.stack_pointer() != State::new().stack_pointer()
     }
 
     fn jump_indirectly(

@@ -155,6 +155,10 @@ impl State {
         self.registers[SP]
     }
 
+    pub fn forget_stack_pointer(&mut self, at: &Instruction) {
+        self.registers[SP] = Value::computed_by(at);
+    }
+
     /// How far the frame pointer is above the stack pointer.
     pub fn frame_bytes(&self) -> Option<u64> {
         self.registers[BP].above(self.registers[SP])?.try_into().ok()

@@ -253,7 +253,7 @@ impl LaunchedAgents {
         }
         arena.duties =
             Duties { has_timers: ruled_out == Some(None), has_stubs: self.makes_stubs() };
-        let plan = hooks::plan(&Space::default(), &update, &mut arena.thunks, arena.duties);
+        let plan = hooks::plan(tid, &Space::default(), &update, &mut arena.thunks, arena.duties);
         if plan.is_err() && std::mem::take(&mut arena.duties.has_timers) {
             log.not_sampled(&name, Unsampled::Unhooked);
         }
@@ -394,7 +394,7 @@ impl LaunchedAgents {
         let newest = Some(question.request.newest).filter(|&address| address != 0);
         let update = before.update(tid, &self.files, newest)?;
         // dlmopen loads another libc, and so does a static program's dlopen.
-        let plan = hooks::plan(&before, &update, &mut arena.thunks, arena.duties);
+        let plan = hooks::plan(tid, &before, &update, &mut arena.thunks, arena.duties);
         let mut new = update.added.iter().filter(|_| arena.duties.has_timers);
         let ruled_out =
             new.find_map(|new| Some((new.code.name(), timers::ruled_out_by(&new.code)?)));
