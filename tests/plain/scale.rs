@@ -7,7 +7,8 @@ const PLANS: &str = "bin/cache/arcprof/plans";
 /// Records a program whose calls of glibc are known, and returns whether glibc's plan had to be made.
 #[track_caller]
 fn makes_a_plan(folder: &Folder) -> bool {
-    let ran = folder.run("arcprof record --verbose --count-in libc.so.6 -o run.arcprof ./sorts");
+    let ran =
+        folder.run("ARCPROF_LOG=debug arcprof record --count-in libc.so.6 -o run.arcprof ./sorts");
     folder.report("run.arcprof").expect_calls(&[("qsort", 7)]);
     ran.err.lines().any(|line| line.contains("making the plan") && line.contains("libc.so.6"))
 }

@@ -30,6 +30,7 @@ fn the_text_leads_with_the_facts_and_fits_the_terminal() {
         &folder.run("arcprof report --all --wide").out,
         "std::__n4861::coroutine_handle<Task::promise_type>::resume() const",
     );
+    assert_says(&folder.run("arcprof report --format tree --wide").out, "scan");
 }
 
 #[test]
