@@ -321,6 +321,11 @@ impl Image {
         }
     }
 
+    /// Whether it is loaded where it was linked for, so that a constant can be an address in it.
+    pub fn is_fixed(&self) -> bool {
+        self.segments.iter().all(|segment| segment.addresses.start != 0)
+    }
+
     /// The largest of its segments of code. Few files have more than one.
     pub fn main_code(&self) -> Option<&Segment> {
         self.segments

@@ -27,7 +27,6 @@ impl Image {
         let bytes =
             self.read(resolver.start..resolver.end.min(resolver.start.saturating_add(MOST_BYTES)));
         let (slots, mut addresses) = (LazyCell::new(|| self.own_slots()), Vec::new());
-        let is_fixed = self.segments.iter().all(|segment| segment.addresses.start != 0);
         for instruction in decode(&bytes, resolver.start) {
             let operand = instruction.ip_rel_memory_address();
             addresses.extend(
@@ -36,7 +35,7 @@ impl Image {
                     (true, Mnemonic::Mov | Mnemonic::Cmove | Mnemonic::Cmovne) => {
                         slots.get(&operand).copied()
                     }
-                    (false, Mnemonic::Mov) if is_fixed => instruction.try_immediate(1).ok(),
+                    (false, Mnemonic::Mov) if self.is_fixed() => instruction.try_immediate(1).ok(),
                     _ => None,
                 },
             );

@@ -199,7 +199,7 @@ impl Image {
         match (load.mnemonic(), load.is_ip_rel_memory_operand()) {
             (Mnemonic::Lea, true) => Some(load.ip_rel_memory_address()),
             (Mnemonic::Mov, true) => self.own_slots().get(&load.ip_rel_memory_address()).copied(),
-            (Mnemonic::Mov, false) => load.try_immediate(1).ok(),
+            (Mnemonic::Mov, false) if self.is_fixed() => load.try_immediate(1).ok(),
             _ => None,
         }
     }

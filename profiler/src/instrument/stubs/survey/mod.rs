@@ -228,7 +228,7 @@ impl Survey {
             text,
             span: all.first().map_or(0, |first| first.start)..all.last().map_or(0, |last| last.end),
             functions: all,
-            is_fixed: image.segments.iter().all(|segment| segment.addresses.start != 0),
+            is_fixed: image.is_fixed(),
             own_slots: image.own_slots(),
         };
         let (functions, mut found) = read_all(&outline);
