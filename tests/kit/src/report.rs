@@ -128,9 +128,13 @@ impl Report {
     #[track_caller]
     pub fn expect_seconds(&self, expected: &[(&str, f64)]) -> &Self {
         let share = if crate::is_emulated() { 0.7 } else { 0.15 };
+        // A thread that shares its CPU can run mostly between the ticks, where timers don't see it.
+        let is_by_timers = self.json["runs"][0]["sampler"] == "timer";
+        let unseen = if is_by_timers { self.number("unsampled_seconds") } else { 0.0 };
         for &(name, truth) in expected {
-            let found = self.seconds(name, "total_seconds");
-            let is_near = (found - truth).abs() <= 0.03 + share * truth;
+            let (found, margin) = (self.seconds(name, "total_seconds"), 0.03 + share * truth);
+            let least = truth - margin - unseen.clamp(0.0, truth / 4.0);
+            let is_near = (least..=truth + margin).contains(&found);
             assert!(is_near, "{found} s under {name}, not {truth}: {}", self.json["runs"]);
         }
         self
