@@ -103,35 +103,28 @@ fn no_frame_is_invented_past_a_handler_on_a_higher_stack() {
 #[test]
 fn a_goroutines_stack_is_whole_and_its_leaf_has_its_caller() {
     let Some(go) = conda_tool("go") else { return };
-    let folder = folder();
-    folder.write(
-        "a.go",
+    let folder = with_go(
+        &go,
         "package main\nvar sink int
          //go:noinline\nfunc leaf(turns int) { for i := 0; i < turns; i++ { sink += i } }
          //go:noinline\nfunc heavy() { leaf(900000); sink++ }
          func main() { for i := 0; i < 1000; i++ { heavy(); leaf(1000) } }\n",
+        "",
     );
-    let cache = arcprof_testkit::tool("go-cache");
-    folder.run(&format!("GOCACHE='{}' CGO_ENABLED=0 HOME=$PWD {go} build a.go", cache.display()));
-    expect_whole_under(&folder.record("./a"), "main.heavy", 0.5, "Go");
+    expect_whole_under(&folder.record("./work"), "main.heavy", 0.5, "Go");
 }
 
 #[test]
 fn a_stripped_go_program_keeps_its_callers_while_it_reads_the_clock_on_the_system_stack() {
     let Some(go) = conda_tool("go") else { return };
-    let folder = folder();
-    folder.write(
-        "a.go",
+    let folder = with_go(
+        &go,
         "package main\nimport \"time\"
          //go:noinline\nfunc work() { for i := 0; i < 5000000; i++ { time.Now() } }
          func main() { work() }\n",
+        "-ldflags='-s -w'",
     );
-    let cache = arcprof_testkit::tool("go-cache");
-    folder.run(&format!(
-        "GOCACHE='{}' CGO_ENABLED=0 HOME=$PWD {go} build -ldflags='-s -w' a.go",
-        cache.display()
-    ));
-    expect_whole_under(&folder.record("./a"), "main.work", 0.5, "Go");
+    expect_whole_under(&folder.record("./work"), "main.work", 0.5, "Go");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A Go program has its names, stripped or not.
 
 use super::sectionless::drop_section_headers;
+use super::with_go;
 use crate::support::*;
 
 /// Nearly all its time is in `main.leaf`.
@@ -10,14 +11,6 @@ var sink int
 func leaf(turns int) { for i := 0; i < turns; i++ { sink += i } }
 func main() { for i := 0; i < 200; i++ { leaf(1000000) } }
 ";
-
-fn build(go: &str, flags: &str) -> Folder {
-    let (folder, cache) = (folder(), arcprof_testkit::tool("go-cache"));
-    folder.write("work.go", SOURCE);
-    let settings = format!("CGO_ENABLED=0 GOCACHE={} HOME=$PWD", cache.display());
-    folder.run(&format!("{settings} {go} build {flags} -o work work.go"));
-    folder
-}
 
 /// Asserts that the program's time is in a function of the right name, which starts where `nm` says.
 #[track_caller]
@@ -32,7 +25,7 @@ fn expect_leaf(folder: &Folder, symbols: &str) -> Report {
 #[test]
 fn a_go_program_has_its_names_and_is_never_told_to_keep_its_symbols() {
     let Some(go) = conda_tool("go") else { return };
-    let folder = build(&go, "");
+    let folder = with_go(&go, SOURCE, "");
     let symbols = folder.run("nm work").out;
     let expect_names = || {
         let notes = expect_leaf(&folder, &symbols).notes();
@@ -51,7 +44,7 @@ fn a_go_program_has_its_names_and_is_never_told_to_keep_its_symbols() {
 #[test]
 fn a_stripped_go_program_that_is_position_independent_has_its_names() {
     let Some(go) = conda_tool("go") else { return };
-    let folder = build(&go, "-buildmode=pie");
+    let folder = with_go(&go, SOURCE, "-buildmode=pie");
     let symbols = folder.run("nm work").out;
     expect_leaf(folder.also("strip work"), &symbols);
 }

@@ -20,6 +20,15 @@ fn expect_inlines(folder: &Folder, profile: &str) {
     assert!(!report.notes().contains("are missing"), "{}", report.notes());
 }
 
+/// A folder with this Go program, built as `work`.
+fn with_go(go: &str, source: &str, flags: &str) -> Folder {
+    let (folder, cache) = (folder(), arcprof_testkit::tool("go-cache"));
+    folder.write("work.go", source);
+    let settings = format!("CGO_ENABLED=0 GOCACHE='{}' HOME=$PWD", cache.display());
+    folder.run(&format!("{settings} {go} build {flags} -o work work.go"));
+    folder
+}
+
 /// Moves the symbols and the debug information of `inlined` into a file.
 fn strip_into(folder: &Folder, file: &str) {
     folder.run(&format!("mkdir -p $(dirname {file}) && objcopy --only-keep-debug inlined {file}"));
