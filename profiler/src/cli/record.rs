@@ -315,6 +315,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let (modules, prefixes) = (launch.gmon_modules(), launch.gmon_prefixes());
     let profile = launch.run(destination.checkpoints())?;
     let status = destination.finish(profile, &modules, Some(prefixes))?;
+    // It holds the symbols of every file, which our exit frees far more quickly.
+    std::mem::forget(modules);
     // The program's own failure comes first, and may be why its plugin or its child never ran.
     match timed.check_matched() {
         Err(error) if status == 0 => return Err(error),

@@ -15,7 +15,7 @@ use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Timed, Unsampled, WHOLE_R
 use crate::sys::{self, OrLog};
 use crate::target::command_line::CommandLine;
 use crate::target::files::{Code, Files};
-use crate::target::process::{self, Status};
+use crate::target::process;
 
 /// Which counters are to be read.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -89,8 +89,7 @@ impl Log {
     /// For a launched process that waits for us in a new program.
     fn start(&mut self, pid: u32, files: &Files) -> Option<Code> {
         let program = process::open_executable(pid, files).or_log("open a program");
-        let name = Status::of(pid).map(|status| status.name().to_owned()).unwrap_or_default();
-        self.add(pid, EngineEvent::Started(program.clone(), name));
+        self.add(pid, EngineEvent::Started(program.clone(), process::name(pid)));
         if let Some(line) = CommandLine::at_start(pid) {
             self.add(pid, EngineEvent::CommandLine(line));
         }

@@ -1,6 +1,7 @@
 //! Finding particular instructions in a function.
 
 use std::ops::Range;
+use std::sync::PoisonError;
 
 use iced_x86::{Code, Instruction, Mnemonic, Register};
 
@@ -52,9 +53,12 @@ impl Image {
 
     /// How many bytes may be overwritten at a function's start: its own, and the padding after.
     pub fn room_at(&self, function: Range<u64>) -> u64 {
-        let padded =
-            function.end..function.end.checked_next_multiple_of(16).unwrap_or(function.end);
-        let padding = self.instructions(padded).into_iter().take_while(is_padding);
-        padding.last().map_or(function.end, |last| last.next_ip()) - function.start
+        let measure = |function: &Range<u64>| {
+            let end = function.end.checked_next_multiple_of(16).unwrap_or(function.end);
+            let padding = self.instructions(function.end..end).into_iter().take_while(is_padding);
+            padding.last().map_or(function.end, |last| last.next_ip()) - function.start
+        };
+        let mut rooms = self.rooms.lock().unwrap_or_else(PoisonError::into_inner);
+        *rooms.entry(function).or_insert_with_key(measure)
     }
 }

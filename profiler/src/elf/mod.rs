@@ -26,7 +26,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use cfi::{Cfi, Rule};
@@ -38,6 +38,7 @@ use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, elf};
 pub use prologue::{Entry, Return};
 pub use reach::{Call, CallReach, Lead};
+use rustc_hash::FxHashMap;
 pub use symbols::{Symbol, Symbols};
 pub use system_call::{Room, SystemCall};
 
@@ -127,7 +128,9 @@ pub struct Image {
     pub has_text_relocations: bool,
     pub is_go: bool,
     /// Where it has glibc's own functions and variables.
-    runtime: HashMap<Glibc, Range<u64>>,
+    runtime: FxHashMap<Glibc, Range<u64>>,
+    /// What [`Image::room_at`] has found, since each new process asks again.
+    rooms: Mutex<FxHashMap<Range<u64>, u64>>,
     symbols: OnceLock<Symbols>,
     cfi: OnceLock<Cfi>,
     debug_frames: OnceLock<debug_frame::DebugFrames>,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use iced_x86::{Instruction, Mnemonic, Register};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
@@ -42,10 +43,13 @@ pub struct Symbols {
 }
 
 /// Among aliases, the least of these is the name that people know.
-type Rank = (bool, usize, bool, usize);
+type Rank = (bool, u8, bool, u16);
 
 fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
     for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+        if !matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Unknown) {
+            continue;
+        }
         let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
         let (Some(section), Ok(name)) = (section, symbol.name_bytes()) else { continue };
         // Assembly often leaves out the type, and so does clang for a part of a function. Assembly's
@@ -59,14 +63,15 @@ fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
             false => start.saturating_add(symbol.size()),
         };
         if (symbol.kind() == SymbolKind::Text || is_untyped) && start < end && !name.is_empty() {
-            let name = String::from_utf8_lossy(name);
-            let name = name.split_once('@').map_or(&*name, |(unversioned, _)| unversioned);
+            let unversioned = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
+            let name = &*unversioned.to_str_lossy();
             // mold has symbols for its PLT entries.
             let entry = name.strip_suffix("$plt").or(name.strip_suffix("$pltgot"));
             let entry = entry.map(|target| format!("{target}@plt"));
             let name = entry.as_deref().unwrap_or(name);
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-            let rank = (guessed, underscores, symbol.is_local(), name.len());
+            let length = name.len().min(u16::MAX.into()) as u16;
+            let rank = (guessed, underscores.min(255) as u8, symbol.is_local(), length);
             found.push((rank, Symbol { name: name.into(), addresses: start..end, guessed }));
         }
     }
@@ -104,7 +109,7 @@ impl Symbols {
     }
 
     fn extend(&mut self, mut found: Vec<(Rank, Symbol)>) {
-        found.sort_by_key(|(rank, symbol)| (symbol.addresses.start, *rank));
+        found.sort_by_cached_key(|(rank, symbol)| (symbol.addresses.start, *rank));
         found.dedup_by(|(_, alias), (_, kept)| {
             let start = alias.addresses.start;
             if start == kept.addresses.start && alias.name != kept.name {

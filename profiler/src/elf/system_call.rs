@@ -211,13 +211,14 @@ impl Image {
         if self.has_runtime() && self.linking != Linking::Static {
             return &[];
         }
-        let has_number = |before: &[u8]| {
-            NOTABLE.iter().any(|&(number, reach)| {
-                let near = &before[before.len().saturating_sub(reach)..];
-                memmem::rfind(near, &(number as u32).to_le_bytes()).is_some()
-            })
-        };
         self.own_calls.get_or_init(|| {
+            let finders = NOTABLE.map(|(number, reach)| {
+                (memmem::Finder::new(&(number as u32).to_le_bytes()).into_owned(), reach)
+            });
+            let has_number = |before: &[u8]| {
+                let near = |reach: usize| &before[before.len().saturating_sub(reach)..];
+                finders.iter().any(|(finder, reach)| finder.find(near(*reach)).is_some())
+            };
             let mut calls = Vec::new();
             self.search(&SYSCALL, has_number, |address, function| {
                 calls.extend(function.system_call(address).filter(|_| !self.is_glibcs_at(address)));

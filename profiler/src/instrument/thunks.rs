@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::abi::{self, THUNK_BLOCKS, THUNK_BYTES, THUNK_CODE, THUNK_MOVED, THUNKS_IN_BLOCK};
 use super::agent::symbols;
-use crate::elf::{AGENT, Glibc, Image, Linking, Room, SystemCall};
+use crate::elf::{Glibc, Image, Linking, Room, SystemCall};
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::files::CodeId;
 use crate::target::space::{Mapping, Space};
@@ -45,7 +45,7 @@ fn is_wanted(file: &Image, call: &SystemCall) -> bool {
     let is_in = |name| file.runtime(name).is_some_and(|function| function.contains(&call.address));
     let has_number = match call.number {
         // That is replaced whole, if at all.
-        _ if is_in(Glibc::Exit) => false,
+        Some(abi::EXIT) if is_in(Glibc::Exit) => false,
         Some(abi::MADVISE) => is_in(Glibc::Madvise),
         Some(number) => ALWAYS.contains(&number) || FOR_TIMERS.contains(&number),
         None => is_in(Glibc::Syscall),
@@ -75,7 +75,7 @@ pub fn serve_all(file: &Image) -> bool {
 
 /// Whether the file can give the kernel a signal handler by no thunk. A sanitizer does so only in a task of its own.
 pub fn miss_handlers(file: &Image) -> bool {
-    file.path != AGENT && !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
+    !file.is_sanitizer && file.makes_own_call(libc::SYS_rt_sigaction)
 }
 
 /// A block's number tells which kind of file it serves. `dlmopen` can load fifteen more copies of libc.

@@ -20,6 +20,7 @@ use crate::replay::{
 };
 use crate::sample::{Event, Losses, Mmap, PerfEvent, PolledWaits, Sample, WaitEvent};
 use crate::sys::{self, OrLog};
+use crate::target::area::Area;
 use crate::target::command_line::CommandLine;
 use crate::target::files::{Code, Files};
 use crate::target::perf_map::{Exec, PerfMap};
@@ -45,10 +46,17 @@ struct ThisMachine {
 
 impl Host for ThisMachine {
     fn file(&self, tid: u32, map: &Mmap, time: u64) -> Code {
-        let Mmap { addresses, name, inode, is_shared, .. } = map;
-        let age = sys::now().saturating_sub(time);
-        let code = self.files.mapped(tid, (addresses.start, addresses.end), name, *inode, age);
-        if *is_shared { self.files.shared(code) } else { code }
+        let Mmap { ref addresses, offset, ref name, device, inode, is_shared } = *map;
+        let area = Area {
+            addresses: addresses.clone(),
+            access: "",
+            offset: offset.0,
+            device,
+            inode,
+            name,
+        };
+        let code = self.files.mapped(tid, &area, sys::now().saturating_sub(time));
+        if is_shared { self.files.shared(code) } else { code }
     }
 
     fn nameless(&self, name: &str) -> Code {

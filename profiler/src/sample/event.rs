@@ -79,6 +79,7 @@ pub struct Mmap {
     pub offset: FileOffset,
     /// The path, as the process sees it.
     pub name: Vec<u8>,
+    pub device: u64,
     pub inode: u64,
     pub is_shared: bool,
 }
@@ -181,6 +182,7 @@ impl Event {
                 let what = PerfEvent::Mapped(Mmap {
                     addresses: map.addr..map.addr.saturating_add(map.len),
                     offset: FileOffset(map.pgoff),
+                    device: libc::makedev(map.maj().unwrap_or(0), map.min().unwrap_or(0)),
                     inode: map.ino().unwrap_or(0),
                     is_shared: map.flags & nix::libc::MAP_SHARED as u32 != 0,
                     name: map.filename.into_owned(),

@@ -134,6 +134,13 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
+/// A file of `/proc`. Those have no size, so `fs::read` would ask for a few bytes at a time.
+pub fn read_proc(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(8 << 10);
+    io::Read::read_to_end(&mut io::Read::take(File::open(path)?, u64::MAX), &mut bytes)?;
+    Ok(bytes)
+}
+
 /// That of another process.
 pub fn soft_limit(tid: u32, resource: nix::sys::resource::Resource) -> io::Result<u64> {
     let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };

@@ -65,7 +65,7 @@ fn read(tid: u32) -> Option<String> {
 fn birth(pid: u32) -> Option<u64> {
     /// Among the fields that follow the name.
     const START_TIME: usize = 19;
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = sys::read_proc(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(START_TIME)?.parse().ok()?;
     let now = sys::now();

@@ -6,12 +6,13 @@ use std::fs::{File, Metadata};
 use std::ops::{Deref, RangeInclusive};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use procfs::process::{MMapPath, Process};
 
+use super::area::Area;
 use super::perf_map::PerfMap;
 use crate::elf::{Image, Stamp};
 use crate::sys::memory::constant_file;
@@ -119,6 +120,12 @@ impl Files {
         self.identify(&file.metadata()?, path, Some(file))
     }
 
+    /// The file at `place`, which goes by `path`. One that is known is not opened again.
+    pub fn open_at(&self, place: &Path, path: String) -> Result<Code> {
+        let known = self.identify(&std::fs::metadata(place)?, path.clone(), None);
+        known.or_else(|_| self.open(open_regular(place)?, path))
+    }
+
     /// Without the file, this finds only one that is known.
     fn identify(&self, metadata: &Metadata, path: String, file: Option<File>) -> Result<Code> {
         let mut known = self.known();
@@ -170,15 +177,9 @@ impl Files {
         code
     }
 
-    /// The code behind a mapping, from the name and inode that the kernel gave it `age` nanoseconds ago.
-    pub fn mapped(
-        &self,
-        pid: u32,
-        addresses: (u64, u64),
-        name: &[u8],
-        inode: u64,
-        age: u64,
-    ) -> Code {
+    /// The code behind a mapping, as the kernel described that `age` nanoseconds ago.
+    pub fn mapped(&self, pid: u32, area: &Area, age: u64) -> Code {
+        let Area { ref addresses, name, device, inode, .. } = *area;
         let time = sys::unix_now().saturating_sub(age);
         let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
         let path = String::from_utf8_lossy(name).into_owned();
@@ -203,13 +204,16 @@ impl Files {
         }
         let mut inside = PathBuf::from(format!("/proc/{pid}/root")).into_os_string();
         inside.push(OsStr::from_bytes(name));
-        let exact = format!("/proc/{pid}/map_files/{:x}-{:x}", addresses.0, addresses.1);
+        let exact = format!("/proc/{pid}/map_files/{:x}-{:x}", addresses.start, addresses.end);
         let program = format!("/proc/{pid}/exe");
         let places: [&OsStr; 4] =
             [exact.as_ref(), &inside, OsStr::from_bytes(name), program.as_ref()];
         // Only the inode is compared: overlayfs and btrfs tell stat of another device.
         let mut looks = places.into_iter().filter_map(|place| std::fs::metadata(place).ok());
-        let Some(metadata) = looks.find(|metadata| metadata.ino() == inode) else {
+        // If the device agrees too, the name is enough. That is far quicker than a path through /proc.
+        let by_name = std::fs::metadata(OsStr::from_bytes(name)).ok();
+        let by_name = by_name.filter(|file| (file.dev(), file.ino()) == (device, inode));
+        let Some(metadata) = by_name.or_else(|| looks.find(|file| file.ino() == inode)) else {
             return self.recall(key(&path, inode), time, || Image::refused(None, path.clone()));
         };
         let open = || {

@@ -1,5 +1,6 @@
 //! The profiled processes: starting them, following them, and what they have mapped.
 
+pub mod area;
 pub mod asleep;
 pub mod claim;
 pub mod command;

@@ -17,7 +17,7 @@ pub struct Status(String);
 
 impl Status {
     pub fn of(tid: u32) -> io::Result<Status> {
-        let bytes = fs::read(format!("/proc/{tid}/status"))?;
+        let bytes = sys::read_proc(format!("/proc/{tid}/status"))?;
         Ok(Status(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
@@ -107,6 +107,11 @@ pub fn all() -> impl Iterator<Item = u32> {
     numbered_entries("/proc")
 }
 
+pub fn name(tid: u32) -> String {
+    let line = sys::read_proc(format!("/proc/{tid}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(&line)).into_owned()
+}
+
 pub fn is_live(tid: u32) -> bool {
     Status::of(tid).is_ok_and(|status| !status.has_ended())
 }
@@ -127,7 +132,9 @@ pub fn descriptors(pid: u32) -> impl Iterator<Item = u32> {
 /// Our id for the thread that knows itself as `inner_tid`.
 pub fn find_thread(pid: u32, inner_pid: u32, inner_tid: u32) -> Option<u32> {
     // The two are the same unless the process is in a pid namespace of its own.
-    if pid == inner_pid && Path::new(&format!("/proc/{pid}/task/{inner_tid}")).exists() {
+    let is_its_own =
+        || inner_tid == pid || Path::new(&format!("/proc/{pid}/task/{inner_tid}")).exists();
+    if pid == inner_pid && is_its_own() {
         return Some(inner_tid);
     }
     let is_it =
@@ -168,7 +175,7 @@ pub fn exists(pid: u32) -> bool {
 
 /// The program that the thread runs.
 pub fn open_executable(tid: u32, files: &Files) -> anyhow::Result<Code> {
-    files.open(open_regular(format!("/proc/{tid}/exe").as_ref())?, executable_path(tid)?)
+    files.open_at(format!("/proc/{tid}/exe").as_ref(), executable_path(tid)?)
 }
 
 pub fn executable_path(tid: u32) -> io::Result<String> {
@@ -197,7 +204,7 @@ pub fn glibc_for(program: &Code, tid: u32, files: &Files) -> Vec<Code> {
 
 /// The thread's place in each hierarchy.
 pub fn cgroups(tid: u32) -> io::Result<Vec<PathBuf>> {
-    let bytes = fs::read(format!("/proc/{tid}/cgroup"))?;
+    let bytes = sys::read_proc(format!("/proc/{tid}/cgroup"))?;
     Ok(String::from_utf8_lossy(&bytes)
         .lines()
         .filter_map(|line| Some(line.splitn(3, ':').nth(2)?.into()))
@@ -205,13 +212,13 @@ pub fn cgroups(tid: u32) -> io::Result<Vec<PathBuf>> {
 }
 
 pub fn command_line(tid: u32) -> Vec<String> {
-    let bytes = fs::read(format!("/proc/{tid}/cmdline")).unwrap_or_default();
+    let bytes = sys::read_proc(format!("/proc/{tid}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
 }
 
 /// The variables that it was started with, each ended by a zero.
 pub fn environment(tid: u32) -> Vec<u8> {
-    fs::read(format!("/proc/{tid}/environ")).unwrap_or_default()
+    sys::read_proc(format!("/proc/{tid}/environ")).unwrap_or_default()
 }
 
 fn soft_limit(tid: u32, resource: Resource, which: fn(Limits) -> Limit) -> u64 {

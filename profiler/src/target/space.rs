@@ -1,11 +1,11 @@
 //! A process's executable mappings.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::ops::Range;
 
 use immutable_chunkmap::map::Map;
 
+use super::area::{Area, lines_up_to, parse_all};
 use super::files::{ANONYMOUS, Code, CodeId, Files, is_anonymous};
 use super::moved_text::{MOST_GAP, Neighbour};
 use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
@@ -102,70 +102,42 @@ pub struct Update {
     pub has_removed: bool,
 }
 
-/// The range, file offset, inode and name in a line of `/proc/PID/maps`, if it has this access.
-/// procfs can't be used, as it refuses a name that is not UTF-8.
-fn mapping_with<'a>(wanted: &str, line: &'a [u8]) -> Option<(Range<u64>, u64, u64, &'a [u8])> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut field = || str::from_utf8(fields.next()?).ok();
-    let (range, access, offset, _, inode) = (field()?, field()?, field()?, field()?, field()?);
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = range.split_once('-').filter(|_| access.contains(wanted))?;
-    let name = fields.next().unwrap_or_default().trim_ascii_start();
-    Some((hex(start)?..hex(end)?, hex(offset)?, inode.parse().ok()?, name))
-}
-
 /// The id of a segment of arcprof's that the thread may write to.
 pub fn writable_segment(tid: u32) -> io::Result<Option<u32>> {
-    let text = std::fs::read(format!("/proc/{tid}/maps"))?;
-    let mut shared = text.split(|&b| b == b'\n').filter_map(|line| mapping_with("rw-s", line));
-    let ours =
-        shared.find(|(.., name)| crate::sys::segment::is_ours(&String::from_utf8_lossy(name)));
-    Ok(ours.map(|(_, _, id, _)| id as u32))
+    let is_ours = |area: &&Area| {
+        area.is("rw-s") && crate::sys::segment::is_ours(&String::from_utf8_lossy(area.name))
+    };
+    Ok(parse_all(&lines_up_to(tid, u64::MAX)?).iter().find(is_ours).map(|area| area.inode as u32))
 }
 
 /// All the addresses that a process has mapped.
 pub fn taken_addresses(tid: u32) -> io::Result<Vec<Range<u64>>> {
-    let lines = lines_up_to(tid, u64::MAX)?;
-    Ok(lines.iter().filter_map(|line| Some(mapping_with("", line)?.0)).collect())
+    Ok(parse_all(&lines_up_to(tid, u64::MAX)?).into_iter().map(|area| area.addresses).collect())
 }
 
-/// The file whose code belongs at these addresses, by the nearest of `lines` that has another file.
+/// The file whose code belongs where `copy` is, by the nearest of `others` that has another file.
 fn moved_from<'a>(
-    (addresses, own_name): (&Range<u64>, &[u8]),
-    lines: impl Iterator<Item = &'a Vec<u8>>,
-    (tid, files): (u32, &Files),
+    copy: &Area,
+    others: impl Iterator<Item = &'a Area<'a>>,
+    tid: u32,
+    files: &Files,
 ) -> Option<Mapping> {
-    // There may be a gap, or another piece of the copy, in between.
-    let mut parsed = lines.take(3).filter_map(|line| Some((line, mapping_with("", line)?)));
-    let is_file = |name: &[u8]| {
-        name.starts_with(b"/") && name != own_name && !is_anonymous(&String::from_utf8_lossy(name))
+    let is_file = |Area { name, .. }: &&Area| {
+        name.starts_with(b"/")
+            && *name != copy.name
+            && !is_anonymous(&String::from_utf8_lossy(name))
     };
-    let (line, (range, offset, inode, name)) = parsed.find(|(_, (.., name))| is_file(name))?;
-    let gap =
-        addresses.start.saturating_sub(range.end).max(range.start.saturating_sub(addresses.end));
-    (gap <= MOST_GAP && mapping_with("p", line).is_some()).then_some(())?;
-    let code = files.mapped(tid, (range.start, range.end), name, inode, 0);
-    let is_executable = mapping_with("x", line).is_some();
-    let neighbour = Neighbour { start: range.start, offset, is_executable, code };
-    let bias = Some(neighbour.bias_for(addresses)?);
-    Some(Mapping { addresses: addresses.clone(), code: neighbour.code, bias, is_moved: true })
-}
-
-/// The lines of the maps, up to the end of the file that has this address. The kernel makes them as they are read.
-fn lines_up_to(tid: u32, address: u64) -> io::Result<Vec<Vec<u8>>> {
-    let (mut lines, mut last_inode) = (Vec::new(), None);
-    for line in BufReader::new(File::open(format!("/proc/{tid}/maps"))?).split(b'\n') {
-        let line = line?;
-        if let Some((range, _, inode, _)) = mapping_with("", &line) {
-            if range.start <= address {
-                last_inode = Some(inode);
-            } else if last_inode != Some(inode) {
-                break;
-            }
-        }
-        lines.push(line);
+    // There may be a gap, or another piece of the copy, in between.
+    let file = others.take(3).find(is_file)?;
+    let (addresses, Range { start, end }) = (copy.addresses.clone(), file.addresses.clone());
+    let gap = addresses.start.saturating_sub(end).max(start.saturating_sub(addresses.end));
+    if gap > MOST_GAP || !file.is("p") {
+        return None;
     }
-    Ok(lines)
+    let code = files.mapped(tid, file, 0);
+    let neighbour = Neighbour { start, offset: file.offset, is_executable: file.is("x"), code };
+    let bias = Some(neighbour.bias_for(&addresses)?);
+    Some(Mapping { addresses, code: neighbour.code, bias, is_moved: true })
 }
 
 impl Space {
@@ -178,11 +150,11 @@ impl Space {
     /// the file that has that address. The kernel puts a new library below the others, so little is then read.
     pub fn update(&self, tid: u32, files: &Files, newest: Option<u64>) -> io::Result<Update> {
         let lines = lines_up_to(tid, newest.unwrap_or(u64::MAX))?;
-        let last = lines.last().and_then(|line| mapping_with("", line));
-        let end = last.ok_or(io::ErrorKind::NotFound)?.0.end;
+        let areas = parse_all(&lines);
+        let end = areas.last().ok_or(io::ErrorKind::NotFound)?.addresses.end;
         let mut now = Space::default();
-        for index in 0..lines.len() {
-            if let Some(mapping) = self.mapping_at(&lines, index, tid, files) {
+        for index in 0..areas.len() {
+            if let Some(mapping) = self.mapping_at(&areas, index, tid, files) {
                 now.by_start.insert_cow(mapping.addresses.start, mapping);
             }
         }
@@ -203,35 +175,27 @@ impl Space {
         Ok(update)
     }
 
-    /// What one of the lines stands for, if it is code.
-    fn mapping_at(
-        &self,
-        lines: &[Vec<u8>],
-        index: usize,
-        tid: u32,
-        files: &Files,
-    ) -> Option<Mapping> {
-        let line = &lines[index];
-        let (range, offset, inode, name) = mapping_with("x", line)?;
+    /// What one of the areas stands for, if it is code.
+    fn mapping_at(&self, areas: &[Area], index: usize, tid: u32, files: &Files) -> Option<Mapping> {
+        let area = areas.get(index).filter(|area| area.is("x"))?;
+        let Area { ref addresses, offset, inode, .. } = *area;
         let is_same = |old: &&Mapping| {
-            old.addresses == range && inode != 0 && old.code.stamp().inode() == inode
+            old.addresses == *addresses && inode != 0 && old.code.stamp().inode() == inode
         };
-        let code = match self.by_start.get(&range.start).filter(is_same) {
+        let code = match self.by_start.get(&addresses.start).filter(is_same) {
             Some(old) => old.code.clone(),
-            None => files.mapped(tid, (range.start, range.end), name, inode, 0),
+            None => files.mapped(tid, area, 0),
         };
         let moved = || {
-            moved_from((&range, name), lines[..index].iter().rev(), (tid, files))
-                .or_else(|| moved_from((&range, name), lines[index + 1..].iter(), (tid, files)))
+            moved_from(area, areas[..index].iter().rev(), tid, files)
+                .or_else(|| moved_from(area, areas[index + 1..].iter(), tid, files))
         };
-        let plain = Mapping::new(range.clone(), FileOffset(offset), code);
+        let plain = Mapping::new(addresses.clone(), FileOffset(offset), code);
         // A patch in a shared and writable file would reach other processes.
-        let is_exposed = plain.code.path != ANONYMOUS && mapping_with("wxs", line).is_some();
+        let is_exposed = plain.code.path != ANONYMOUS && area.is("wxs");
         Some(match plain.may_be_copy().then(moved).flatten() {
             Some(copy) if !is_exposed => copy,
-            None if mapping_with("s", line).is_some() => {
-                Mapping { code: files.shared(plain.code), ..plain }
-            }
+            None if area.is("s") => Mapping { code: files.shared(plain.code), ..plain },
             _ => plain,
         })
     }

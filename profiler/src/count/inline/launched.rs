@@ -240,9 +240,11 @@ impl LaunchedAgents {
         let pid = question.pid;
         let name =
             log.start(pid, &self.files).map(|code| code.name().to_owned()).unwrap_or_default();
-        self.gmon_prefixes.look_at(pid, tid);
         let update =
             Space::default().update(tid, &self.files, None).context("cannot read its mappings")?;
+        if self.makes_stubs() || update.space.is_instrumented() {
+            self.gmon_prefixes.look_at(pid, tid);
+        }
         let space = Arc::new(update.space.clone());
         let mut arena = Arena::create(pid, self.arenas_made + 1, Arc::clone(&space))?;
         let arena_bytes = arena.capacity();

@@ -16,6 +16,9 @@ use crate::target::process;
 /// So many connections are tried in a row, so that a flood of them can't starve the rest.
 const MOST_AT_ONCE: usize = 64;
 
+/// So many silent connections are kept without a look at whose they are.
+const FEW_WAITING: usize = 8;
+
 pub struct Question {
     connection: OwnedFd,
     /// As the kernel gives it, in our pid namespace.
@@ -93,7 +96,10 @@ impl AgentSocket {
                 return Some(question);
             }
             // Anyone can connect, and a stranger's silence must not use up our descriptors.
-            self.waiting.pop_back_if(|&mut (_, last)| last == pid && !process::is_descendant(pid));
+            if self.waiting.len() > FEW_WAITING {
+                self.waiting
+                    .pop_back_if(|&mut (_, last)| last == pid && !process::is_descendant(pid));
+            }
         }
         None
     }

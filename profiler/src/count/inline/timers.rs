@@ -1,7 +1,7 @@
 //! Which launched programs the agent may sample by timers.
 
 use super::Route;
-use crate::elf::Linking;
+use crate::elf::{AGENT, Linking};
 use crate::instrument::thunks;
 use crate::replay::Unsampled;
 use crate::target::command::Program;
@@ -11,7 +11,9 @@ use crate::target::space::Space;
 
 /// Why a process that has this file can't be sampled.
 pub fn ruled_out_by(file: &Code) -> Option<Unsampled> {
-    if file.is_go {
+    if file.path == AGENT {
+        None
+    } else if file.is_go {
         Some(Unsampled::Go)
     } else if file.makes_own_call(libc::SYS_io_uring_enter) {
         Some(Unsampled::IoUring)

@@ -59,8 +59,12 @@ impl<'a> Patching<'a> {
             let (linked, mut live) = ((address - bias) as u32, vec![0; PAGE]);
             memory.read_into(address, &mut live)?;
             source.read_original(linked, &mut original)?;
-            for (at, (now, was)) in (linked..).zip(live.iter().zip(original)) {
-                differences.extend((*now != was).then_some(at));
+            let blocks = live.as_chunks::<64>().0.iter().zip(original.as_chunks::<64>().0);
+            for (start, (now, was)) in (linked..).step_by(64).zip(blocks) {
+                if now != was {
+                    let changed = (0..64).filter(|&at| now[at] != was[at]);
+                    differences.extend(changed.map(|at| start + at as u32));
+                }
             }
             source.changed.insert(linked, live);
         }
@@ -78,9 +82,12 @@ impl<'a> Patching<'a> {
     /// Puts a patch into bytes that begin at this address, as it was linked.
     fn apply(&self, patch: &Patch, bytes: &mut [u8], start: u32) {
         let patched = &mut bytes[(patch.start() - start) as usize..(patch.end - start) as usize];
-        let (opcode, distance) = patched.split_at_mut(patch.opcode().len());
-        opcode.copy_from_slice(patch.opcode());
-        distance.copy_from_slice(&self.stubs.distance_of(patch).to_le_bytes());
+        let Some((opcode, distance)) = patched.split_last_chunk_mut() else { return };
+        // Most patches keep their opcode.
+        if !opcode.is_empty() {
+            opcode.copy_from_slice(patch.opcode());
+        }
+        *distance = self.stubs.distance_of(patch).to_le_bytes();
     }
 
     /// The program is whole after any of these writes.

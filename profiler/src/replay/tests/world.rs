@@ -221,6 +221,7 @@ impl World {
         self.record(
             pid,
             PerfEvent::Mapped(Mmap {
+                device: 0,
                 is_shared: false,
                 addresses,
                 offset: FileOffset(0),
