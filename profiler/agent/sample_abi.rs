@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicI64, AtomicU64};
 
 /// The sixteen general registers and the instruction pointer, by DWARF's numbers.
 pub const REGISTERS: usize = 17;
-pub const STACK_BYTES: usize = 32 << 10;
+pub const STACK_BYTES: usize = 64 << 10;
 /// As many frames as the kernel gives perf.
 pub const CHAIN: usize = 128;
 

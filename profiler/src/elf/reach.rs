@@ -165,6 +165,15 @@ impl Image {
         reach
     }
 
+    /// The return address of the first direct call that the function at `start` makes of the one that has `callee`.
+    pub fn call_of(&self, ElfAddr(callee): ElfAddr, ElfAddr(start): ElfAddr) -> Option<ElfAddr> {
+        let (target, bounds) = (self.bounds_at(callee)?.start, self.bounds_at(start)?);
+        let bytes = self.read(bounds.clone());
+        let mut code = decode(&bytes, bounds.start).into_iter();
+        let call = code.find(|call| call.is_call_near() && call.near_branch_target() == target)?;
+        Some(ElfAddr(call.next_ip()))
+    }
+
     fn defines(&self, name: &str) -> bool {
         let symbols = self.symbols();
         symbols.iter().any(|symbol| symbols.names_of(symbol).any(|own| own == name))

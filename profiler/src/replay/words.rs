@@ -239,7 +239,8 @@ impl Display for Note {
             Note::NoSystemTime => "Without root, samples miss system time and threads shorter than a sampling period. \
                 The timeline only estimates when that time was spent.".into(),
             Note::NoShortThreads => "Without eBPF, samples miss threads shorter than a sampling period.".into(),
-            Note::CutPastCopy => "Stacks were deeper than a sample's copy of them, and some of their code keeps no frame pointer. \
+            Note::CutPastCopy => "Stacks went on beyond a sample's copy, which ends at its limit or at a page that is not in memory, \
+                and some of their code keeps no frame pointer. \
                 Build with -fno-omit-frame-pointer, libraries too.".into(),
             Note::CutPastChain => "Stacks were deeper than a sample's copy of them, and than its walk of frame pointers. \
                 With perf, raising kernel.perf_event_max_stack makes that walk longer.".into(),

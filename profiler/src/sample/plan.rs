@@ -82,15 +82,22 @@ impl Plan {
         builder
     }
 
+    /// How much of the stack a sample has. It takes that much of the ring, however little the stack holds.
+    fn stack_bytes(&self) -> u32 {
+        /// The size of a record has 16 bits.
+        const MOST: u64 = u16::MAX as u64;
+        let ring_bytes = self.ring_bytes as u64;
+        let (least, room) = ((ring_bytes / 32).min(1 << 10), ring_bytes * self.period_ns / RING_NS);
+        // A copy is larger than half of that only if the ring then holds twice as long a time.
+        room.clamp(least, 32 << 10).max((room / 2).min(MOST)) as u32 & !7
+    }
+
     pub fn samples(&self) -> Builder<'static> {
         let mut builder = self.scoped(Software::CPU_CLOCK, self.is_for_whole_cpus());
-        let ring_bytes = self.ring_bytes as u64;
-        let least = (ring_bytes / 32).min(1 << 10);
-        let stack_bytes = (ring_bytes * self.period_ns / RING_NS).clamp(least, 32 << 10);
         (builder.sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER))
             .sample_period(self.period_ns)
             .sample_regs_user(REGISTER_MASK)
-            .sample_stack_user(stack_bytes as u32 & !7)
+            .sample_stack_user(self.stack_bytes())
             .context_switch(self.extras.waits && !self.is_for_whole_cpus())
             .exclude_idle(self.is_for_whole_cpus())
             .exclude_callchain_kernel(!self.extras.kernel_stacks)

@@ -90,7 +90,7 @@ impl Share {
     /// The plan with the largest rings that are useful and within the budget.
     pub fn fit(&self, mut plan: Plan) -> Plan {
         let cpus = self.online.len();
-        let alone = (MACHINE_BYTES / cpus.next_power_of_two()).clamp(512 << 10, 4 << 20);
+        let alone = (MACHINE_BYTES / cpus.next_power_of_two()).clamp(512 << 10, 8 << 20);
         let ranks_on_each = self.ranks.min(1 << 16).saturating_mul(self.own.len()).div_ceil(cpus);
         plan.ring_bytes = (alone / ranks_on_each.next_power_of_two()).max(SMALL_RING);
         while plan.ring_bytes > SMALLEST_RING

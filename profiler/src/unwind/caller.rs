@@ -23,6 +23,19 @@ pub enum Failure {
     NoEvidence,
 }
 
+/// Unless it is told otherwise, Java compiles a method to save the frame pointer below its return address, and not to
+/// set it. Such a pair of words below the frame pointer shows that this belongs to a frame further out.
+fn passes_over_java(frame: &Frame, callee: Site, space: &Space) -> bool {
+    let (Some(bottom), Some(base)) = (frame.registers[SP], frame.registers[BP]) else { return false };
+    let is_in_same_code = |word| callee.mapping.addresses.contains(&word);
+    let is_pair =
+        |slot: u64| frame.word(slot) == Some(base) && frame.word(slot + 8).is_some_and(is_in_same_code);
+    let end = base.min(frame.stack_start.saturating_add(frame.stack.len() as u64));
+    callee.is_generated()
+        && (bottom..end).step_by(8).any(is_pair)
+        && space.mappings().any(|mapping| mapping.code.name() == "libjvm.so")
+}
+
 impl Unwinder {
     pub(super) fn caller<'a>(
         &mut self,
@@ -175,7 +188,7 @@ impl Unwinder {
         } else if callee.has_file() && self.step(callee).role != Role::Switch {
             self.is_next_frame(frame, caller, callee, space)
         } else {
-            self.can_lead(caller.site, callee)
+            self.can_lead(caller.site, callee) && !passes_over_java(frame, callee, space)
         };
         if is_sound { Ok(caller) } else { Err(Failure::NoEvidence) }
     }

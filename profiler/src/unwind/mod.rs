@@ -20,7 +20,7 @@ use python::Trampolines;
 use rustc_hash::FxHashMap;
 use step::{Role, Site, Step};
 
-use crate::elf::CallReach;
+use crate::elf::{Call, CallReach};
 use crate::instrument::stubs::served_by;
 use crate::instrument::{FunctionFilter, thunks};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
@@ -55,6 +55,8 @@ pub struct Unwinder {
     step_indices: FxHashMap<(Place, bool), usize>,
     /// By the target of a call.
     reaches: FxHashMap<Place, CallReach>,
+    /// By a place in a function that changes stacks, and a function that may call it.
+    calls_of_switches: FxHashMap<(Place, ElfAddr), Option<ElfAddr>>,
     trampolines: Trampolines,
     large_frames: LargeFrames,
 }
@@ -105,6 +107,7 @@ impl Unwinder {
             steps: Vec::new(),
             step_indices: FxHashMap::default(),
             reaches: FxHashMap::default(),
+            calls_of_switches: FxHashMap::default(),
             trampolines: Trampolines::default(),
             large_frames: LargeFrames::default(),
         }
@@ -264,13 +267,27 @@ impl Unwinder {
             let is_sound =
                 if is_by_table { self.may_be_return(site) } else { self.can_lead(site, callee) };
             if !is_sound {
-                break;
+                let Some(between) = self.caller_of_switch(callee, site) else { break };
+                path.push(between.place, self.step(between));
             }
             path.push(site.place, self.step(site));
             path.has_root |= self.step(site).is_outermost() || self.starts_context(site);
             callee = site;
         }
         callee
+    }
+
+    /// An old Go changes stacks in a function with no frame, so the frame pointer passes over its caller. That is
+    /// the function which the `outer` call names, if it does call the `switch`.
+    fn caller_of_switch<'a>(&mut self, switch: Site<'a>, outer: Site) -> Option<Site<'a>> {
+        if self.step(switch).role != Role::Switch || outer.place.code != switch.place.code {
+            return None;
+        }
+        let Call::Direct(function) = self.step(outer).call(outer)? else { return None };
+        let known = self.calls_of_switches.entry((switch.place, function));
+        let end = known.or_insert_with(|| switch.mapping.code.call_of(switch.place.address, function));
+        let RuntimeAddr(end) = switch.mapping.runtime((*end)?)?;
+        Some(self.site(switch.mapping, RuntimeAddr(end - 1), true))
     }
 
     /// Replaces all but the first `found` places with those from the live stack, past a large frame.
@@ -319,6 +336,9 @@ impl Unwinder {
             Failure::OutOfCopy if !has_frame_pointer || step.rule.is_some() => {
                 Some(Truncation::PastCopy)
             }
+            // Its tables are there, and have led to no call, as after a call of address 0.
+            Failure::NoEvidence if step.rule.is_some() => None,
+            Failure::OutOfCopy | Failure::NoEvidence if last.mapping.code.is_go => None,
             Failure::OutOfCopy | Failure::NoEvidence => Some(Truncation::NoRule(last.place.code)),
         }
     }
