@@ -10,7 +10,7 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
 use crate::abi::{self, PID_BITS};
 use crate::arcs::{self, notify, now};
-use crate::{current_pid, global_pid};
+use crate::{current_pid, execs, global_pid};
 
 /// A process sends a notice at a map version's first call, and after every this many.
 const CALLS_PER_NOTICE: u64 = 1 << 14;
@@ -57,14 +57,16 @@ fn count_attached(context: ProbeContext) -> u32 {
     };
     arcs::count(&context, cookie, key as u32, (key >> 32) as u32);
     if calls.is_multiple_of(CALLS_PER_NOTICE) {
+        execs::on_call(pid);
         notify(now(), abi::MCOUNT, current_pid(), u32::from(calls != 0));
     }
     0
 }
 
 #[raw_tracepoint]
-fn sched_process_exec(_: RawTracePointContext) {
+fn sched_process_exec(context: RawTracePointContext) {
     let _ = MAP_VERSIONS.remove(global_pid());
+    execs::on_exec(&context);
 }
 
 /// The pid is free for another process soon after its main thread ends.
@@ -72,5 +74,6 @@ fn sched_process_exec(_: RawTracePointContext) {
 fn sched_process_exit(_: RawTracePointContext) {
     if bpf_get_current_pid_tgid() as u32 == global_pid() {
         let _ = MAP_VERSIONS.remove(global_pid());
+        execs::on_main_thread_exit();
     }
 }

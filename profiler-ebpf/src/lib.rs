@@ -11,6 +11,7 @@
 mod abi;
 mod arcs;
 mod attached;
+mod execs;
 mod filter;
 mod launched;
 mod nested;

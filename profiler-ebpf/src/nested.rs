@@ -21,7 +21,7 @@ static PID_LAYOUT: Array<PidLayout> = Array::with_max_entries(1, 0);
 
 /// Zero if it can't be read.
 #[inline(always)]
-fn read(address: u64, offset: u64) -> u64 {
+pub fn read(address: u64, offset: u64) -> u64 {
     let mut value = 0_u64;
     // SAFETY: the helper checks the address, and fills that many bytes or zeroes them.
     unsafe {

@@ -4,6 +4,7 @@ mod control;
 mod counting;
 mod faults;
 mod http;
+mod stale_timer;
 mod untrusted;
 
 use crate::support::*;

@@ -20,6 +20,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
+use crate::count::timer_guard;
 use crate::profile::printable;
 use crate::target::command::CannotRun;
 
@@ -66,6 +67,9 @@ enum Command {
 
 /// Runs arcprof with this process's arguments.
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|word| word == timer_guard::COMMAND) {
+        return timer_guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let parsed = match gprof::arguments() {
         Some(_) => Ok(Arguments { command: Command::Gprof }),
         None => Arguments::try_parse(),

@@ -9,6 +9,7 @@ mod uprobe;
 pub use attached::{AttachedCounters, Promotion};
 pub use launched::LaunchedCounters;
 use tracing::debug;
+pub use uprobe::timer_guard;
 
 pub use crate::replay::Engine;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Timed, Unsampled, WHOLE_RUN};

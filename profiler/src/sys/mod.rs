@@ -149,6 +149,14 @@ pub fn soft_limit(tid: u32, resource: nix::sys::resource::Resource) -> io::Resul
     Ok(limits.rlim_cur)
 }
 
+/// Has the calling thread run before all ordinary ones, or makes it ordinary again.
+pub fn set_real_time(is_on: bool) -> io::Result<()> {
+    let policy = if is_on { libc::SCHED_FIFO } else { libc::SCHED_OTHER };
+    let priority = libc::sched_param { sched_priority: is_on.into() };
+    // SAFETY: the kernel only reads that one structure.
+    check(unsafe { libc::sched_setscheduler(0, policy, &priority) }).map(drop)
+}
+
 /// The folder for the user's caches.
 pub fn cache_home() -> PathBuf {
     let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());

@@ -22,7 +22,7 @@ pub enum Change {
 }
 
 fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<libc::siginfo_t> {
-    let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
+    let flags = flags | libc::WEXITED | libc::WSTOPPED | libc::__WALL;
     // SAFETY: zero is a valid siginfo_t, which the kernel then fills in.
     unsafe {
         let mut info = std::mem::zeroed();
@@ -32,15 +32,25 @@ fn waitid(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<libc::siginfo
 
 /// The next change in any child or tracee. Fails with `ECHILD` when there are none left.
 pub fn next_change() -> io::Result<Option<(u32, Change)>> {
+    change_with(libc::WNOHANG)
+}
+
+/// The same for the one process that the calling thread traces.
+pub fn for_own_tracee(blocks: bool) -> io::Result<Option<Change>> {
+    let flags = libc::__WNOTHREAD | if blocks { 0 } else { libc::WNOHANG };
+    Ok(change_with(flags)?.map(|(_, change)| change))
+}
+
+fn change_with(flags: i32) -> io::Result<Option<(u32, Change)>> {
     // A trap is only looked at: collecting it would drop its signal if we were killed next.
-    let mut info = waitid(libc::P_ALL, 0, libc::WNOWAIT)?;
+    let mut info = waitid(libc::P_ALL, 0, flags | libc::WNOWAIT)?;
     // SAFETY: waitid fills in the fields of SIGCHLD, or leaves them zero.
     let fields = |info: &libc::siginfo_t| unsafe { (info.si_pid() as u32, info.si_status()) };
     // An exec's trap has no signal, and ptrace refuses a thread that took over its leader's id
     // until that trap is collected.
     let is_exec = fields(&info).1 >> 8 == libc::PTRACE_EVENT_EXEC;
     if fields(&info).0 != 0 && (info.si_code != libc::CLD_TRAPPED || is_exec) {
-        info = waitid(libc::P_PID, fields(&info).0, 0)?;
+        info = waitid(libc::P_PID, fields(&info).0, flags | libc::WNOHANG)?;
     }
     let (pid, status) = fields(&info);
     let change = match info.si_code {

@@ -15,5 +15,6 @@ pub mod process;
 pub mod running;
 pub mod space;
 pub mod stack_watch;
+pub mod stale_timer;
 pub mod trace;
 mod wakeups;

@@ -87,10 +87,14 @@ impl Status {
         self.has_signal("SigIgn", signal) || by_default && !self.handles(signal)
     }
 
-    /// Whether the thread is about to take such a signal.
+    /// Whether the thread is about to take this signal.
+    pub fn is_due(&self, signal: i32) -> bool {
+        let is_pending = self.has_signal("SigPnd", signal) || self.has_signal("ShdPnd", signal);
+        is_pending && !self.has_signal("SigBlk", signal)
+    }
+
     pub fn has_ignored_signal_pending(&self) -> bool {
-        let due = (self.signals("SigPnd") | self.signals("ShdPnd")) & !self.signals("SigBlk");
-        (1..=64).any(|signal| due >> (signal - 1) & 1 != 0 && self.ignores(signal))
+        (1..=64).any(|signal| self.is_due(signal) && self.ignores(signal))
     }
 }
 

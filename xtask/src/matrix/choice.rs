@@ -147,6 +147,7 @@ const ON_ANY_KERNEL: &[&str] = &[
     "spawning_with_a_large_environment",
     "a_launched_program_goes_on_while",
     "programs_start_while_the_daemon",
+    "a_stopped_recorder_holds_up_no_exec",
     "threads_and_signal_handlers_lose_no_call",
     "a_program_that_patches_itself",
     "short_waits_count_as_much",

@@ -1,10 +1,6 @@
 #!/bin/sh
 # Runs the tests of GNU awk's `make check` one by one, since that gives no result for each.
 # Usage: gawk.sh BUILT_SOURCES LOGS
-#
-# dbugeval4 can end with status 155, which is death by SIGPROF: it calls exec, which keeps glibc's
-# timer and drops the handler. Alone it is over before the first tick, but the daemon's uprobes cost
-# enough CPU time to reach that. Since arcprof causes this difference, it is not excused.
 set -eu
 logs=$2
 cd "$1/test"

@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::fd::OwnedFd;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::explain_counting;
 use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
 use super::maps::{self, ArcMaps, SWEEP_NS};
 use super::probes::{Prober, Probes};
+use super::timer_guard::TimerGuard;
 use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
 use crate::profile::ElfAddr;
@@ -79,6 +80,7 @@ pub struct AttachedUprobes {
     inherited: Option<InheritedProbes>,
     maps: ArcMaps,
     _tracepoints: Vec<OwnedFd>,
+    _guard: TimerGuard,
     /// Those with arcs in the maps, and when each began and ended.
     versions: HashMap<MapVersion, (u64, Option<u64>)>,
     /// In which processes the loader has run since the calls were last read, and when.
@@ -89,7 +91,8 @@ pub struct AttachedUprobes {
 
 impl AttachedUprobes {
     pub fn load(filter: &FunctionFilter) -> Result<AttachedUprobes> {
-        explain_counting(maps::programs(&[("MAP_VERSIONS", 1 << 14)]).and_then(|programs| {
+        let sizes = [("MAP_VERSIONS", 1 << 14), ("SLOWED", 1 << 14)];
+        explain_counting(maps::programs(&sizes).and_then(|programs| {
             Ok(AttachedUprobes {
                 filter: filter.clone(),
                 prober: Prober::load(&programs, "count_attached")?,
@@ -97,6 +100,7 @@ impl AttachedUprobes {
                     .or_log("use inherited probes"),
                 _tracepoints: programs
                     .trace("", &[c"sched_process_exec", c"sched_process_exit"])?,
+                _guard: TimerGuard::start(&programs).context("cannot start the timer guard")?,
                 maps: ArcMaps::of(&programs)?,
                 versions: HashMap::new(),
                 loads: BTreeSet::new(),

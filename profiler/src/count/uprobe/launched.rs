@@ -20,6 +20,7 @@ use crate::sys::wait::Resume;
 use crate::target::files::{Code, Files};
 use crate::target::process::{self, Status};
 use crate::target::space::Space;
+use crate::target::stale_timer;
 use crate::target::trace::{Stop, Tracer, thread};
 
 struct Handles {
@@ -129,12 +130,8 @@ impl LaunchedUprobes {
     /// glibc's timer outlives an exec, and its handler does not. The probes use up the time in which the next
     /// program would have ended, or installed its own.
     fn is_of_stale_timer(&self, tid: u32) -> bool {
-        let is_unhandled = |status: Status| {
-            self.with_timer.contains(&status.pid()) && !status.handles(libc::SIGPROF)
-        };
-        Status::of(tid).is_ok_and(is_unhandled)
-            && ptrace::getsiginfo(thread(tid))
-                .is_ok_and(|details| details.si_code == libc::SI_KERNEL)
+        Status::of(tid).is_ok_and(|status| self.with_timer.contains(&status.pid()))
+            && stale_timer::is_about_to_kill(tid)
     }
 
     fn on_breakpoint(&mut self, tid: u32, log: &mut Log) -> bool {

@@ -10,6 +10,7 @@ mod maps;
 mod probes;
 mod process_table;
 mod shadow_stack;
+pub mod timer_guard;
 mod timers;
 
 use anyhow::{Context, Result, anyhow};

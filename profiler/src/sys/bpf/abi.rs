@@ -109,6 +109,15 @@ pub struct PidLayout {
     pub home_level: u64,
 }
 
+/// Where the kernel has a process's `ITIMER_PROF`: `signal` in its `task_struct`, and the others in what that points to.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct TimerLayout {
+    pub signal: u64,
+    pub expires: u64,
+    pub interval: u64,
+}
+
 /// A thread that has been seen to leave the CPU.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]

@@ -38,6 +38,8 @@ unsafe impl bytemuck::AnyBitPattern for abi::Notice {}
 // SAFETY: as above.
 unsafe impl aya::Pod for abi::PidLayout {}
 // SAFETY: as above.
+unsafe impl aya::Pod for abi::TimerLayout {}
+// SAFETY: as above.
 unsafe impl aya::Pod for abi::Waiter {}
 // SAFETY: as above.
 unsafe impl aya::Pod for abi::WaitStack {}
@@ -63,10 +65,12 @@ impl abi::Identity {
     }
 }
 
+const KERNEL_TYPES: &str = "/sys/kernel/btf/vmlinux";
+
 impl abi::PidLayout {
     /// `None` if the kernel was built without type information.
     pub fn of_kernel() -> Option<Self> {
-        let file = std::fs::read("/sys/kernel/btf/vmlinux").ok()?;
+        let file = std::fs::read(KERNEL_TYPES).ok()?;
         let types = btf::Btf::parse(&file)?;
         Some(Self {
             thread_pid: types.offset_of("task_struct", "thread_pid")?.into(),
@@ -74,6 +78,21 @@ impl abi::PidLayout {
             level: types.offset_of("pid", "level")?.into(),
             numbers: types.offset_of("pid", "numbers")?.into(),
             home_level: 0,
+        })
+    }
+}
+
+impl abi::TimerLayout {
+    /// `None` if the kernel was built without type information.
+    pub fn of_kernel() -> Option<Self> {
+        let file = std::fs::read(KERNEL_TYPES).ok()?;
+        let types = btf::Btf::parse(&file)?;
+        // `ITIMER_PROF` is the first of this array.
+        let timers = types.offset_of("signal_struct", "it")?;
+        Some(Self {
+            signal: types.offset_of("task_struct", "signal")?.into(),
+            expires: (timers + types.offset_of("cpu_itimer", "expires")?).into(),
+            interval: (timers + types.offset_of("cpu_itimer", "incr")?).into(),
         })
     }
 }
@@ -187,9 +206,13 @@ impl Programs {
         Ok(())
     }
 
-    pub fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+    pub fn descriptor_of(&self, name: &str) -> Result<OwnedFd> {
         let map = self.maps.get(name).with_context(|| format!("no eBPF map {name}"))?;
-        let map = MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?;
+        Ok(map.fd().as_fd().try_clone_to_owned()?)
+    }
+
+    pub fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+        let map = MapData::from_fd(self.descriptor_of(name)?)?;
         Ok(Map::from_map_data(map)?.try_into()?)
     }
 }
