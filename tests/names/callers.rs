@@ -34,11 +34,39 @@ fn assembly_with_no_rule_is_charged_to_its_caller() {
 #[test]
 fn a_plt_with_no_rule_is_charged_to_its_caller() {
     let folder = folder();
-    for flags in ["-fuse-ld=lld", "-fuse-ld=lld -pg", "-fuse-ld=mold"] {
+    for flags in [
+        "-fuse-ld=lld",
+        "-fuse-ld=lld -pg",
+        "-fuse-ld=lld -z retpolineplt",
+        "-fuse-ld=lld -z retpolineplt -z now",
+        "-fuse-ld=mold",
+    ] {
         folder.run(&format!("gcc -O2 -DPLT -fno-builtin {flags} src/callers.c -o callers"));
         let report = folder.record("./callers");
         expect_whole_under(&report, "leaf", 0.9, flags);
         assert!(report.arc("heavy", "labs@plt").is_null(), "{flags}");
+    }
+}
+
+#[test]
+fn the_plt_entry_of_an_ifunc_has_its_name_and_not_its_resolvers() {
+    let folder = folder();
+    folder.write(
+        "a.c",
+        "#include \"src/known.h\"
+         static void nothing(void) {}
+         static void *pick(void) { return nothing; }
+         void chosen_late(void) __attribute__((ifunc(\"pick\")));
+         int main(void) {
+           while (CPU_SECONDS(CLOCK_THREAD_CPUTIME_ID) < 0.3) for (int i = 0; i < 99999; i++) chosen_late();
+         }",
+    );
+    for linker in ["bfd", "lld", "mold"] {
+        let report = folder.also(&format!("gcc -O2 -fuse-ld={linker} a.c -o a")).record("./a");
+        let names = Vec::from_iter(report.rows("functions").map(|row| row["name"].clone()));
+        assert!(!names.contains(&"pick@plt".into()), "{linker}: {names:?}");
+        let listing = folder.run("arcprof annotate --asm main run.arcprof").out;
+        assert_says(&listing, "chosen_late@plt");
     }
 }
 
@@ -125,6 +153,63 @@ fn a_stripped_go_program_keeps_its_callers_while_it_reads_the_clock_on_the_syste
         "-ldflags='-s -w'",
     );
     expect_whole_under(&folder.record("./work"), "main.work", 0.5, "Go");
+}
+
+/// Debian 12 has Go 1.19.
+#[test]
+fn no_caller_is_passed_over_where_go_changes_stacks() {
+    let source = "package main\nvar kept [4096][]*int
+         //go:noinline\nfunc litter(i int) { kept[i%4096] = append(make([]*int, 0, 5000), new(int)) }
+         func main() { for i := 0; i < 60000; i++ { litter(i) } }\n";
+    for go in conda_tool("go").into_iter().chain(["/usr/bin/go".into()]) {
+        let folder = with_go(&go, source, "");
+        let report = folder.record("./work");
+        expect_whole_under(&report, "main.litter", 0.02, &go);
+        let folded =
+            folder.run("arcprof export --format folded run.arcprof").out.replace(".abi0", "");
+        assert!(folded.contains("runtime.gcBgMarkWorker;runtime.systemstack;"), "{go}: {folded}");
+        assert!(!folded.contains("runtime.goexit;runtime.systemstack;"), "{go}: {folded}");
+    }
+}
+
+#[test]
+fn a_stack_of_java_has_every_caller_or_is_truncated() {
+    let folder = folder();
+    folder.write(
+        "A.java",
+        "public class A {
+           static int leaf(int x) { for (int i = 0; i < 10000; i++) x = x * 31 + (i ^ x >> 3); return x; }
+           static int middle(int x) { for (int i = 0; i < 10; i++) x = leaf(x); return x; }
+           public static void main(String[] words) {
+             int x = 1;
+             for (int round = 0; round < 5000; round++) x = middle(x);
+             System.out.println(x == 7 ? 0 : ProcessHandle.current().pid());
+           }
+         }",
+    );
+    folder.run("javac A.java");
+    let java = "java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline";
+    for flags in ["", "-XX:TieredStopAtLevel=1", "-XX:+PreserveFramePointer"] {
+        let report = folder.record(&format!("{java} {flags} A"));
+        std::fs::remove_file(format!("/tmp/perf-{}.map", report.out.trim())).unwrap();
+        let folded = folder.run("arcprof export --format folded run.arcprof").out;
+        let (mut all, mut whole, mut wrong) = (0.0, 0.0, 0.0);
+        for line in folded.lines().filter(|line| line.contains("A.leaf")) {
+            let (stack, weight) = line.rsplit_once(' ').unwrap();
+            let weight: f64 = weight.parse().unwrap();
+            // The methods that are still interpreted have that name.
+            let methods =
+                stack.split(';').filter(|name| name.contains(" A.") || *name == "Interpreter");
+            all += weight;
+            match methods.count() {
+                _ if stack.contains("[truncated]") => {}
+                3 => whole += weight,
+                _ => wrong += weight,
+            }
+        }
+        assert!(wrong < 0.02 * all, "{flags}: {folded}");
+        assert!(whole > 0.9 * all || !flags.contains("Preserve"), "{folded}");
+    }
 }
 
 #[test]

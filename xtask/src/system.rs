@@ -41,6 +41,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("csmith", "csmith"),
     ("libcsmith-dev", "/usr/include/csmith/csmith.h"),
     ("libgmp-dev", "/usr/lib/x86_64-linux-gnu/libgmp.so"),
+    ("golang-go", "/usr/bin/go"),
     ("lld", "ld.lld"),
     ("mold", "mold"),
     ("bolt-16", "llvm-bolt-16"),

@@ -1,11 +1,12 @@
 //! Names for the stubs through which a file calls into others.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use iced_x86::Mnemonic;
 use object::read::elf::{Rela, SectionHeader, Sym};
 use object::{LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Elf, Glibc, Image, Symbol, Symbols};
 use crate::profile::ElfAddr;
@@ -111,6 +112,11 @@ impl Image {
 
 /// The function that each slot of the global offset table will hold.
 fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
+    let ifuncs = LazyCell::new(|| {
+        let all = elf.symbols().chain(elf.dynamic_symbols());
+        let ifuncs = all.filter(|symbol| symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC);
+        FxHashSet::from_iter(ifuncs.filter_map(|symbol| symbol.name().ok()))
+    });
     let named = relocations(elf).filter_map(|relocation| {
         let name = match relocation.r_type(Le, false) {
             elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT => {
@@ -118,7 +124,12 @@ fn slots(elf: &Elf, symbols: &Symbols) -> HashMap<u64, String> {
                 let index = SymbolIndex(relocation.r_sym(Le, false) as usize);
                 elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?
             }
-            elf::R_X86_64_IRELATIVE => &symbols.containing(relocation.r_addend(Le) as u64)?.name,
+            // An ifunc's symbol has the address of its resolver, which has a name of its own too.
+            elf::R_X86_64_IRELATIVE => {
+                let resolver = symbols.containing(relocation.r_addend(Le) as u64)?;
+                let mut names = symbols.names_of(resolver);
+                names.find(|name| ifuncs.contains(name)).unwrap_or(&resolver.name)
+            }
             _ => return None,
         };
         Some((relocation.r_offset(Le), name.to_owned()))

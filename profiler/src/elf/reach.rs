@@ -5,8 +5,8 @@ use std::ops::Range;
 use iced_x86::{Instruction, Mnemonic};
 use memchr::{memchr2_iter, memmem};
 
-use super::Image;
 use super::frame::Reader;
+use super::{Image, Symbol};
 use crate::profile::ElfAddr;
 use crate::x86::{JUMP, Text, decode, ends_flow, is_padding};
 
@@ -63,8 +63,7 @@ impl CallReach {
             return Lead::Surely;
         }
         // An entry of the PLT leads on to its head, and a function of another file to any other.
-        let is_in_plt = symbol
-            .is_some_and(|symbol| symbol.name.starts_with(".plt") || symbol.name.ends_with("@plt"));
+        let is_in_plt = symbol.is_some_and(Symbol::is_in_plt);
         if self.is_open || !self.imports.is_empty() && (is_in_plt || !is_same_file) {
             return Lead::Unknown;
         }
@@ -165,13 +164,16 @@ impl Image {
         reach
     }
 
-    /// The return address of the first direct call that the function at `start` makes of the one that has `callee`.
+    /// Where the function at `start` calls the one that has `callee`: the last byte of that call, or just `start`
+    /// if it has several.
     pub fn call_of(&self, ElfAddr(callee): ElfAddr, ElfAddr(start): ElfAddr) -> Option<ElfAddr> {
         let (target, bounds) = (self.bounds_at(callee)?.start, self.bounds_at(start)?);
         let bytes = self.read(bounds.clone());
-        let mut code = decode(&bytes, bounds.start).into_iter();
-        let call = code.find(|call| call.is_call_near() && call.near_branch_target() == target)?;
-        Some(ElfAddr(call.next_ip()))
+        let code = decode(&bytes, bounds.start).into_iter();
+        let mut calls =
+            code.filter(|call| call.is_call_near() && call.near_branch_target() == target);
+        let first = calls.next()?;
+        Some(ElfAddr(if calls.next().is_some() { start } else { first.next_ip() - 1 }))
     }
 
     fn defines(&self, name: &str) -> bool {

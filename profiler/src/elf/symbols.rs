@@ -22,6 +22,10 @@ impl Symbol {
         Symbol { name: name.into(), addresses, guessed: false }
     }
 
+    pub fn is_in_plt(&self) -> bool {
+        self.name.starts_with(".plt") || self.name.ends_with("@plt")
+    }
+
     /// Whether it is no function of its own, but a PLT stub or code that a compiler has split off.
     pub fn is_part(&self) -> bool {
         self.name.ends_with("@plt")

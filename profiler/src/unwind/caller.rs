@@ -7,6 +7,7 @@ use super::frame::{BP, Frame, IP, Registers, SP};
 use super::step::{Role, Site};
 use crate::elf::{Call, Lead};
 use crate::profile::RuntimeAddr;
+use crate::target::files::ANONYMOUS;
 use crate::target::space::{Place, Space};
 
 #[derive(Clone, Copy)]
@@ -26,10 +27,14 @@ pub enum Failure {
 /// Unless it is told otherwise, Java compiles a method to save the frame pointer below its return address, and not to
 /// set it. Such a pair of words below the frame pointer shows that this belongs to a frame further out.
 fn passes_over_java(frame: &Frame, callee: Site, space: &Space) -> bool {
-    let (Some(bottom), Some(base)) = (frame.registers[SP], frame.registers[BP]) else { return false };
-    let is_in_same_code = |word| callee.mapping.addresses.contains(&word);
-    let is_pair =
-        |slot: u64| frame.word(slot) == Some(base) && frame.word(slot + 8).is_some_and(is_in_same_code);
+    let (Some(bottom), Some(base)) = (frame.registers[SP], frame.registers[BP]) else {
+        return false;
+    };
+    let is_generated =
+        |word| space.at(RuntimeAddr(word)).is_some_and(|mapping| mapping.code.path == ANONYMOUS);
+    let is_pair = |slot: u64| {
+        frame.word(slot) == Some(base) && frame.word(slot + 8).is_some_and(is_generated)
+    };
     let end = base.min(frame.stack_start.saturating_add(frame.stack.len() as u64));
     callee.is_generated()
         && (bottom..end).step_by(8).any(is_pair)
@@ -56,6 +61,9 @@ impl Unwinder {
             return Ok(caller);
         }
         if let Some(caller) = self.by_code(frame, callee, space)? {
+            return Ok(caller);
+        }
+        if let Some(caller) = self.by_search_in_plt(frame, callee, space) {
             return Ok(caller);
         }
         self.by_frame_pointer(frame, callee, space)
@@ -174,12 +182,39 @@ impl Unwinder {
         Ok(fitting.into_iter().min_by_key(|&(lead, top, _)| (lead, top)).map(|(.., caller)| caller))
     }
 
+    /// A retpoline in the PLT leaves by a return to an address of its own making, so its code shows no way to the
+    /// caller. But the PLT changes no saved register, and pushes no more than two words.
+    fn by_search_in_plt<'a>(
+        &mut self,
+        frame: &Frame,
+        callee: Site,
+        space: &'a Space,
+    ) -> Option<Caller<'a>> {
+        let symbols = callee.mapping.code.symbols();
+        let entry = symbols.containing(callee.place.address.0).filter(|entry| entry.is_in_plt())?;
+        for bytes in [0, 8, 16] {
+            let Ok(Some(caller)) = self.locate(frame.caller_above(bytes)?, true, space) else {
+                continue;
+            };
+            let is_own_call = caller.site.place.code == callee.place.code
+                && entry.addresses.contains(&caller.site.place.address.0);
+            if !is_own_call && self.lead(caller.site, callee) != Lead::Never {
+                return Some(caller);
+            }
+        }
+        None
+    }
+
     fn by_frame_pointer<'a>(
         &mut self,
         frame: &Frame,
         callee: Site,
         space: &'a Space,
     ) -> Result<Caller<'a>, Failure> {
+        if self.step(callee).is_frameless_go(callee) {
+            // The frame pointer is its caller's, whom only the kernel's walk can show.
+            return Err(Failure::OutOfCopy);
+        }
         let registers = frame.caller_by_frame_pointer().ok_or(Failure::NoEvidence)?;
         let caller = self.locate(registers, true, space)?.ok_or(Failure::NoEvidence)?;
         let is_sound = if self.step(callee).is_probed && !callee.has_file() {

@@ -6,6 +6,7 @@
 
 mod caller;
 mod frame;
+mod go;
 mod large_frame;
 mod python;
 mod step;
@@ -20,7 +21,7 @@ use python::Trampolines;
 use rustc_hash::FxHashMap;
 use step::{Role, Site, Step};
 
-use crate::elf::{Call, CallReach};
+use crate::elf::CallReach;
 use crate::instrument::stubs::served_by;
 use crate::instrument::{FunctionFilter, thunks};
 use crate::profile::{ElfAddr, MAX_DEPTH, RuntimeAddr, StackKind};
@@ -55,8 +56,10 @@ pub struct Unwinder {
     step_indices: FxHashMap<(Place, bool), usize>,
     /// By the target of a call.
     reaches: FxHashMap<Place, CallReach>,
-    /// By a place in a function that changes stacks, and a function that may call it.
-    calls_of_switches: FxHashMap<(Place, ElfAddr), Option<ElfAddr>>,
+    /// By a place in a Go function with no frame, and a function that may call it.
+    calls_of_frameless: FxHashMap<(Place, ElfAddr), Option<ElfAddr>>,
+    /// By a place in a Go closure.
+    owners_of_closures: FxHashMap<Place, Option<ElfAddr>>,
     trampolines: Trampolines,
     large_frames: LargeFrames,
 }
@@ -107,7 +110,8 @@ impl Unwinder {
             steps: Vec::new(),
             step_indices: FxHashMap::default(),
             reaches: FxHashMap::default(),
-            calls_of_switches: FxHashMap::default(),
+            calls_of_frameless: FxHashMap::default(),
+            owners_of_closures: FxHashMap::default(),
             trampolines: Trampolines::default(),
             large_frames: LargeFrames::default(),
         }
@@ -259,35 +263,31 @@ impl Unwinder {
     ) -> Site<'a> {
         for &address in returns.iter().take(MAX_DEPTH / 2) {
             let step = self.step(callee);
-            if step.is_outermost() || !step.may_have_frame_pointer(callee) {
+            let is_frameless = step.is_frameless_go(callee);
+            if step.is_outermost() || !is_frameless && !step.may_have_frame_pointer(callee) {
                 break;
             }
             let is_by_table = step.rule.is_some() && step.role != Role::Switch;
             let Some(site) = self.as_return(address, space) else { break };
-            let is_sound =
-                if is_by_table { self.may_be_return(site) } else { self.can_lead(site, callee) };
-            if !is_sound {
-                let Some(between) = self.caller_of_switch(callee, site) else { break };
+            if is_frameless {
+                let inner = path.places.iter().rev().nth(1).copied();
+                let Some(between) = self.passed_over(inner, callee, site) else { break };
                 path.push(between.place, self.step(between));
+            } else {
+                let is_sound = if is_by_table {
+                    self.may_be_return(site)
+                } else {
+                    self.can_lead(site, callee)
+                };
+                if !is_sound {
+                    break;
+                }
             }
             path.push(site.place, self.step(site));
             path.has_root |= self.step(site).is_outermost() || self.starts_context(site);
             callee = site;
         }
         callee
-    }
-
-    /// An old Go changes stacks in a function with no frame, so the frame pointer passes over its caller. That is
-    /// the function which the `outer` call names, if it does call the `switch`.
-    fn caller_of_switch<'a>(&mut self, switch: Site<'a>, outer: Site) -> Option<Site<'a>> {
-        if self.step(switch).role != Role::Switch || outer.place.code != switch.place.code {
-            return None;
-        }
-        let Call::Direct(function) = self.step(outer).call(outer)? else { return None };
-        let known = self.calls_of_switches.entry((switch.place, function));
-        let end = known.or_insert_with(|| switch.mapping.code.call_of(switch.place.address, function));
-        let RuntimeAddr(end) = switch.mapping.runtime((*end)?)?;
-        Some(self.site(switch.mapping, RuntimeAddr(end - 1), true))
     }
 
     /// Replaces all but the first `found` places with those from the live stack, past a large frame.

@@ -176,6 +176,10 @@ impl Step {
         }
     }
 
+    pub fn is_frameless_go(&self, site: Site) -> bool {
+        site.mapping.code.is_go && self.rule.as_ref().is_some_and(Rule::has_no_frame)
+    }
+
     pub fn is_outermost(&self) -> bool {
         let has_no_caller = |rule: &Rule| {
             let mut registers = rule.registers.iter();

@@ -20,7 +20,7 @@ const WORD: usize = size_of::<u64>();
 const SAMPLES_FOR_A_CPU: usize = 64;
 const MOST_SAMPLES: usize = 1024;
 const NEWS: usize = 8192;
-const FRUGAL: Layout = Layout { cells: [1024, 16] };
+const FRUGAL: Layout = Layout { cells: [1024, 8] };
 /// A cell that has been claimed for this long was left by a thread that was killed.
 const ABANDONED_NS: u64 = 10_000_000_000;
 
