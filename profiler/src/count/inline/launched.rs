@@ -395,6 +395,9 @@ impl LaunchedAgents {
         let before = arena.snapshot(question.request.snapshot);
         let newest = Some(question.request.newest).filter(|&address| address != 0);
         let update = before.update(tid, &self.files, newest)?;
+        if update.added.iter().any(|new| new.code.instrumented) {
+            self.gmon_prefixes.look_at(question.pid, tid);
+        }
         // dlmopen loads another libc, and so does a static program's dlopen.
         let plan = hooks::plan(tid, &before, &update, &mut arena.thunks, arena.duties);
         let mut new = update.added.iter().filter(|_| arena.duties.has_timers);
