@@ -77,7 +77,9 @@ pub fn test(shell: &Shell) -> Result<()> {
     }
     let demanglers = scratch.path().join(demanglers);
     let patch = stand_in_for_registry(shell, Path::new(&name), &demanglers)?;
-    let install = || cmd!(shell, "cargo install --locked --target-dir {target}");
+    // The package above is optimised. These two show that the sources are whole, which needs no such wait.
+    let quick = "profile.release.package.arcprof.opt-level=0";
+    let install = || cmd!(shell, "cargo install --locked --target-dir {target} --config {quick}");
     install()
         .arg(format!("--git=file://{}", clone.display()))
         .args(["arcprof", "--root"])
