@@ -65,6 +65,25 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Waits until no thread of a process has anything left to do, however little CPU time it gets.
+#[track_caller]
+pub fn wait_until_asleep(pid: u32) {
+    let is_asleep = |thread: std::io::Result<std::fs::DirEntry>| {
+        let status = std::fs::read_to_string(thread.unwrap().path().join("status"));
+        status.is_ok_and(|status| status.contains("(sleeping)"))
+    };
+    wait_until(|| std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().all(is_asleep));
+}
+
+/// Lets a stopped recorder go on, and waits until it has done the work that was due.
+#[track_caller]
+pub fn resume(recorder: &Talk) {
+    recorder.signal(nix::sys::signal::SIGCONT);
+    // Its timers come round within this time.
+    std::thread::sleep(Duration::from_millis(300));
+    wait_until_asleep(recorder.pid());
+}
+
 /// Starts a recorder, and waits until it counts. `command` is all that comes before the pid.
 pub fn attach(folder: &Folder, command: &str, pid: u32) -> Talk {
     needs_to_attach();

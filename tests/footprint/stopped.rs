@@ -1,7 +1,5 @@
 //! A recorder that is stopped holds nothing up.
 
-use std::time::Duration;
-
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 
 use super::*;
@@ -14,8 +12,8 @@ fn a_launched_program_goes_on_while_its_recorder_is_stopped() {
     puppet.talk.signal(SIGSTOP);
     // With a wait for each, these would take minutes.
     puppet.obey("flip 300; run ./calls 5; call 7");
-    puppet.talk.signal(SIGCONT);
-    puppet.obey("run sleep 0.3; run ./calls 20");
+    resume(&puppet.talk);
+    puppet.obey("run ./calls 20");
     assert_eq!(puppet.talk.finish(), Some(0));
     let report = folder.report("run.arcprof");
     assert_eq!([report.calls("step"), report.calls("leaf")], [7, 20]);
@@ -51,7 +49,7 @@ fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() 
         let code = format!("cd /proc/{} && {sum} | md5sum", target.pid);
         let before = folder.run(&code).out;
         target.talk.signal(SIGCONT);
-        std::thread::sleep(Duration::from_millis(200));
+        wait_until_asleep(target.talk.pid());
         assert_eq!(folder.run(&code).out, before, "write {at}");
         target.talk.ask("");
         assert_eq!(target.talk.finish(), Some(0));
@@ -66,8 +64,7 @@ fn programs_start_while_the_daemon_is_stopped() {
     let daemon = start_as(&folder, DAEMON);
     daemon.signal(SIGSTOP);
     folder.run("for i in $(seq 20); do timeout 20 ./calls 5 || exit; done");
-    daemon.signal(SIGCONT);
-    std::thread::sleep(Duration::from_millis(200));
+    resume(&daemon);
     folder.run("./calls 300");
     let report = stop(&folder, daemon);
     assert_eq!((report.calls("leaf"), &report.json["calls_exact"]), (300, &false.into()));

@@ -59,10 +59,10 @@ fn counting_has_a_row_of_its_own() {
         for (engine, calls) in [("inline", 100_000_000), ("uprobe", 400_000), ("none", 30_000_000)]
         {
             let report = folder.record(&format!("--engine {engine} ./calls {calls}"));
-            assert!(
-                report.number("overhead_seconds") > 0.2 * report.number("cpu_seconds"),
-                "{engine}"
-            );
+            // A recorder that gets no CPU loses samples, which says nothing of how the others are sorted.
+            let sampled = report.number("cpu_seconds") - report.number("unsampled_seconds");
+            let overhead = report.number("overhead_seconds");
+            assert!(overhead > 0.2 * sampled, "{engine} {flags}: {overhead} s of {sampled}");
             let is_counter =
                 |row: &&serde_json::Value| row["name"].as_str().unwrap().contains("mcount");
             assert_eq!(report.rows("functions").find(is_counter), None);

@@ -78,8 +78,7 @@ fn a_window_says_so_if_the_counters_were_read_late_at_its_edge() {
     let mut recorder = attach(&folder, "arcprof record", puppet.pid);
     recorder.signal(nix::sys::signal::SIGSTOP);
     three_bursts(&mut puppet);
-    recorder.signal(nix::sys::signal::SIGCONT);
-    std::thread::sleep(Duration::from_millis(300));
+    resume(&recorder);
     recorder.interrupt();
     assert_says(&folder.report("--from 1s run.arcprof").notes(), "counters were read");
     assert!(!folder.report("run.arcprof").notes().contains("counters were read"));

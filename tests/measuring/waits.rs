@@ -110,7 +110,7 @@ fn a_thread_that_sleeps_throughout_is_shown_where_it_sleeps() {
     for user in ["", unprivileged()] {
         let mut puppet = Puppet::start(&folder, &format!("{user} ./puppet"));
         puppet.obey("allow; idle 3");
-        std::thread::sleep(Duration::from_millis(200));
+        wait_until_asleep(puppet.pid);
         folder.run(&format!(
             "{user} arcprof record --waits --no-gmon -d 1s -o run.arcprof -p {}",
             puppet.pid
