@@ -6,7 +6,10 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Totals;
-use crate::profile::{Process, Profile, RunId};
+use crate::profile::{INSTRUCTIONS, Process, Profile, RunId};
+
+pub const DISTORTED: &str = "Counting instructions slows some code more than other code, so these \
+                             times are distorted. For time, record without --instructions.";
 
 /// The daemon's intervals follow each other to within far less than this.
 const LEAST_OVERLAP_NS: u64 = 10_000_000;
@@ -56,6 +59,16 @@ impl Totals {
                  and calls only those that counted them."
                     .into(),
             );
+        }
+        if self.samples > 0 && profile.measure_named(INSTRUCTIONS).is_some() {
+            self.notes.push(DISTORTED.into());
+        }
+        let lost = self.runs.iter().any(|&id| profile[id].amounts_missing);
+        if let Some(measure) = self.main_measure().filter(|measure| !measure.is_exact && !lost) {
+            self.notes.push(format!(
+                "Some of these runs or processes did not count {} that others did.",
+                profile[measure.id].noun()
+            ));
         }
         let without = self.runs.iter().filter(|&&id| !profile[id].has_waits).count();
         if self.waited.is_some() && without > 0 {

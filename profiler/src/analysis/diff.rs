@@ -242,14 +242,12 @@ fn has_spread(sides: &[Side; 2]) -> bool {
 
 /// `period` is the seconds of one sample.
 fn times(sides: &[Side; 2], key: &Key, period: f64, as_shares: bool) -> OwnAndTotal {
-    let unit =
-        |side: &Side| if as_shares { side.totals.program_seconds().max(period) } else { 1.0 };
+    let unit = |side: &Side| if as_shares { side.totals.program_cost().max(period) } else { 1.0 };
     [0, 1].map(|which| {
         // Each is the value, its sampling error, and its variance between runs.
         let [old, new] = sides.each_ref().map(|side| {
             let Some(row) = side.row(key) else { return [0.0; 3] };
-            let measures =
-                [(row.self_seconds, row.self_samples), (row.total_seconds, row.total_samples)];
+            let measures = [(row.self_cost, row.self_samples), (row.total_cost, row.total_samples)];
             let ((seconds, samples), unit) = (measures[which], unit(side));
             let share = if as_shares { seconds / unit } else { 0.0 };
             let variance = side.spread.variance(row.id, which, share) / (unit * unit);

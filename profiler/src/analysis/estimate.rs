@@ -1,4 +1,4 @@
-//! What stands in for stacks, in the runs that come from gmon files.
+//! What stands in for stacks, for measures and in the runs that come from gmon files.
 
 use rustc_hash::FxHashMap;
 
@@ -19,16 +19,21 @@ pub struct Shares<'a> {
 }
 
 impl<'a> Shares<'a> {
-    /// `None` if every run has stacks.
+    /// `None` if the metric has stacks in every run.
     pub fn of(profile: &'a Profile, selection: &Selection) -> Option<Self> {
-        let takes = |thread| profile.is_estimated(thread);
+        let measure = selection.metric.measure();
+        let takes = |thread| measure.is_some() || profile.is_estimated(thread);
         selection.threads(profile).find(|&thread| takes(thread))?;
         let function = |location: LocationId| profile[location].function.index();
         let mut own = vec![0.0; profile.functions.len()];
-        for (_, stack, seconds) in selection.stacks(profile) {
+        for (_, stack, cost) in selection.stacks(profile) {
             if takes(stack.thread) && !stack.kind.overhead {
-                own[function(profile[stack.leaf].location)] += seconds;
+                own[function(profile[stack.leaf].location)] += cost;
             }
+        }
+        let amounts = measure.map(|id| selection.amounts_by_location(profile, id));
+        for (location, amount) in amounts.unwrap_or_default() {
+            own[function(location)] += amount as f64;
         }
         let arcs: Vec<_> = selection.arcs(profile).filter(|arc| takes(arc.thread)).collect();
         let call = |arc: &&Calls| Call {
@@ -40,7 +45,7 @@ impl<'a> Shares<'a> {
         Some(Shares { times: graph.estimate(&own, |_| true), arcs, graph })
     }
 
-    /// Gives callers their shares. Each function's own time is in `sums` already.
+    /// Gives callers their shares. Each function's own cost is in `sums` already.
     pub(super) fn charge(
         &self,
         profile: &Profile,
@@ -52,24 +57,24 @@ impl<'a> Shares<'a> {
         for (index, (arc, time)) in
             (profile.stacks.len()..).zip(self.arcs.iter().zip(&self.times.calls))
         {
-            let (site, seconds) = (&profile[arc.caller], time.total());
+            let (site, cost) = (&profile[arc.caller], time.total());
             let mut callee = profile[arc.callee].function;
-            entering[callee.index()] += seconds;
-            if seconds > 0.0 {
-                totals.per_call.insert((site.function, callee), seconds / arc.count as f64);
+            entering[callee.index()] += cost;
+            if cost > 0.0 {
+                totals.per_call.insert((site.function, callee), cost / arc.count as f64);
             }
-            let samples =
-                (seconds * f64::from(profile[profile.run_of(arc.thread)].frequency)).ceil();
+            let frequency = f64::from(profile[profile.run_of(arc.thread)].frequency);
+            let samples = if totals.metric.has_cpu() { (cost * frequency).ceil() } else { 0.0 };
             for caller in functions_at(site, inlines) {
-                sums.functions.entry(caller).or_default().charge(index, seconds, samples as u64);
-                sums.arcs.entry((caller, callee)).or_default().charge(index, seconds, 0);
+                sums.functions.entry(caller).or_default().charge(index, cost, samples as u64);
+                sums.arcs.entry((caller, callee)).or_default().charge(index, cost, 0);
                 callee = caller;
             }
         }
         // The calls that enter a cycle pay for all of it, and so does the member that they call.
         for (id, tally) in &mut sums.functions {
             let cycles = entering[id.index()] - self.times.functions[id.index()].total();
-            tally.seconds += if cycles > 1e-9 { cycles } else { 0.0 };
+            tally.cost += if cycles > 1e-9 { cycles } else { 0.0 };
         }
     }
 
@@ -86,7 +91,7 @@ impl<'a> Shares<'a> {
     }
 
     /// Visits stacks that agree with the shares and make only calls that happened, each from its
-    /// leaf outwards and with its seconds. A cycle is one step, which its members follow. Counts
+    /// leaf outwards and with its cost. A cycle is one step, which its members follow. Counts
     /// can't say for which of several callers a cycle worked, so such a one starts its own stacks.
     pub fn stacks(&self, mut visit: impl FnMut(&[Step], f64)) {
         let (graph, is_shared) = (&self.graph, self.shared_cycles());
@@ -114,7 +119,7 @@ impl<'a> Shares<'a> {
             path.drain(..path.len() - depth);
             path.insert(0, step);
             // Each step that follows, with its part and with all the time that it has from this one.
-            let (mut seconds, next): (_, Vec<_>) = match step {
+            let (mut cost, next): (_, Vec<_>) = match step {
                 Step::Cycle { costliest, .. } => {
                     let members = graph.groups[graph.group_of[costliest.index()]].members.iter();
                     let member = |&at| {
@@ -136,10 +141,10 @@ impl<'a> Shares<'a> {
                 if part * whole > least && depth < DEEPEST {
                     waiting.push((depth + 1, step, its_part));
                 } else {
-                    seconds += part * whole;
+                    cost += part * whole;
                 }
             }
-            visit(&path, seconds);
+            visit(&path, cost);
         }
     }
 }

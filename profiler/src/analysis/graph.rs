@@ -2,26 +2,31 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Selection, Waited};
+use super::{Selection, Totals, Waited, functions_at};
 use crate::profile::{FunctionId, Profile, ThreadId};
 
 /// A function's or an arc's running sums.
 #[derive(Default)]
 pub(super) struct Tally {
     pub calls: u64,
-    pub seconds: f64,
+    pub cost: f64,
     pub samples: u64,
     /// The last stack that was added, so that recursion adds each only once.
     pub last_stack: Option<usize>,
 }
 
 impl Tally {
-    pub fn charge(&mut self, stack: usize, seconds: f64, samples: u64) {
+    pub fn charge(&mut self, stack: usize, cost: f64, samples: u64) {
         if self.last_stack.replace(stack) != Some(stack) {
-            self.seconds += seconds;
+            self.cost += cost;
             self.samples += samples;
         }
     }
+}
+
+/// Locations are charged under numbers that no stack, arc or wait has.
+pub(super) fn first_number_of_locations(profile: &Profile) -> usize {
+    profile.stacks.len() + profile.arcs.len() + profile.waits.len()
 }
 
 /// A function's waits.
@@ -54,6 +59,28 @@ impl Graph {
         }
         for pair in path.windows(2) {
             self.arcs.entry((pair[1], pair[0])).or_default().charge(index, seconds, samples);
+        }
+    }
+
+    /// Gives each function that has an amount a row. The amounts of the selection's metric are their costs.
+    pub fn charge_amounts(
+        &mut self,
+        profile: &Profile,
+        selection: &Selection,
+        totals: &Totals,
+        inlines: bool,
+    ) {
+        for &function in totals.measures.iter().flat_map(|measure| measure.own.keys()) {
+            self.functions.entry(function).or_default();
+        }
+        let Some(measure) = totals.of_metric().filter(|measure| measure.total.is_some()) else {
+            return;
+        };
+        let (first, mut path) = (first_number_of_locations(profile), Vec::new());
+        for (location, amount) in selection.amounts_by_location(profile, measure.id) {
+            path.clear();
+            path.extend(functions_at(&profile[location], inlines));
+            self.charge(first + location.index(), &path, amount as f64, 0);
         }
     }
 

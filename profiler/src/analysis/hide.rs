@@ -27,6 +27,21 @@ impl Origin {
         }
     }
 
+    /// The place that takes over a hidden function's amounts. A caller that has none of its own can't.
+    fn heir(self, profile: &Profile) -> Option<Location> {
+        let function = self.function(profile)?;
+        let Function { module, start, .. } = profile[function];
+        let mut coverages = profile.coverages.iter().filter(|row| row.module == module).peekable();
+        if coverages.peek().is_none() || !coverages.all(|coverage| coverage.has(start)) {
+            return None;
+        }
+        let lines = match self {
+            Origin::Site(site) => profile[site].lines.clone(),
+            Origin::Function(_) | Origin::Unknown => Vec::new(),
+        };
+        Some(Location { function, address: ElfAddr(0), lines })
+    }
+
     fn or(self, other: Origin, profile: &Profile) -> Origin {
         let shared = self.function(profile).filter(|&id| other.function(profile) == Some(id));
         if self == other { self } else { shared.map_or(Origin::Unknown, Origin::Function) }
@@ -122,6 +137,23 @@ pub fn hide(profile: &mut Profile, hidden: &[bool], inlines: bool) {
         }
     }
     profile.arcs = arcs;
+
+    // Amounts have no stacks, so they go the way of the calls. Their new places have no address, since no
+    // instruction of the caller has run for them.
+    let (mut blocks, mut heirs) = (std::mem::take(&mut profile.blocks), FxHashMap::default());
+    for id in blocks.iter_mut().flat_map(|block| &mut block.locations) {
+        if is_hidden(profile, *id) {
+            let function = profile[*id].function;
+            *id = *heirs.entry(function).or_insert_with(|| {
+                let heir = origins.get(&function).and_then(|origin| origin.heir(profile));
+                heir.map_or(stand_in, |location| {
+                    profile.locations.push(location);
+                    LocationId::at(profile.locations.len() - 1)
+                })
+            });
+        }
+    }
+    profile.blocks = blocks;
 
     // For each frame, the innermost one that is left of its stack.
     let mut left: Vec<Option<FrameId>> = Vec::with_capacity(profile.frames.len());

@@ -1,19 +1,24 @@
-//! Time and calls by source line.
+//! Time, amounts and calls by source line.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::graph::first_number_of_locations;
 use super::{Selection, Tally, Totals};
-use crate::profile::{FunctionId, Line, Location, Profile, SourceId};
+use crate::profile::{FunctionId, INSTRUCTIONS, Line, Location, Profile, SourceId};
 
 /// A line of a function, or of code that was inlined into it.
 pub struct LineTotals {
     pub line: Line,
     /// In the line's own instructions, and not in code that was inlined there.
-    pub self_seconds: f64,
+    pub self_cost: f64,
     pub self_samples: u64,
-    pub total_seconds: f64,
+    pub total_cost: f64,
+    /// By measure, and like `self_cost`. They mean nothing in a function that the measure does not cover.
+    pub amounts: Vec<u64>,
+    /// How often its most frequent instruction ran.
+    pub executions: u64,
     /// The costliest first.
     pub sites: Vec<Site>,
 }
@@ -31,13 +36,15 @@ pub struct Site {
     /// The function inlined at the line, whose code makes the calls.
     pub through: Option<FunctionId>,
     pub calls: Option<u64>,
-    pub seconds: f64,
+    pub cost: f64,
 }
 
 #[derive(Default)]
 struct LineTally {
     own: Tally,
     total: Tally,
+    amounts: FxHashMap<usize, u64>,
+    executions: u64,
     sites: FxHashMap<(FunctionId, Option<FunctionId>), Tally>,
 }
 
@@ -82,7 +89,7 @@ impl Ledger {
 
 /// The lines of each of these functions, in the order of their places.
 ///
-/// The `self_seconds` of a function's lines add up to its own. An inlined function's lines are
+/// The `self_cost` of a function's lines add up to its own. An inlined function's lines are
 /// summed over all its copies.
 pub fn lines(
     profile: &Profile,
@@ -100,31 +107,55 @@ pub fn lines(
             callee = Some(at.function);
         }
     }
+    for measure in totals.measures.iter().filter(|measure| measure.total.is_some()) {
+        let is_metric = selection.metric.measure() == Some(measure.id);
+        let is_executions = profile[measure.id].name == INSTRUCTIONS;
+        for (id, amount) in selection.amounts_by_location(profile, measure.id) {
+            let location = &profile[id];
+            if is_metric {
+                let index = first_number_of_locations(profile) + id.index();
+                ledger.charge(location, None, |tally| tally.charge(index, amount as f64, 0));
+            }
+            ledger.visit(location, |line, inlined| {
+                if inlined.is_none() {
+                    *line.amounts.entry(measure.id.index()).or_default() += amount;
+                    // Hidden code is charged to a place without an address.
+                    if is_executions && location.address.0 != 0 {
+                        line.executions = line.executions.max(amount);
+                    }
+                }
+            });
+        }
+    }
     for (index, arc) in (profile.stacks.len()..).zip(selection.arcs(profile)) {
         let (site, entry) = (&profile[arc.caller], &profile[arc.callee]);
-        let seconds = totals.estimate(profile, arc);
+        let cost = totals.estimate(profile, arc);
         ledger.charge(site, Some(entry.function), |tally| {
             tally.calls += if tally.last_stack == Some(index) { 0 } else { arc.count };
-            tally.charge(index, seconds, 0);
+            tally.charge(index, cost, 0);
         });
         // So that a function that no sample saw still shows where it begins.
         ledger.visit(entry, |_, _| {});
     }
 
     let mut functions = FxHashMap::<_, Vec<_>>::default();
-    for ((holder, line), LineTally { own, total, sites }) in ledger.lines {
+    for ((holder, line), LineTally { own, total, amounts, executions, sites }) in ledger.lines {
         let sites = sites.into_iter().map(|((callee, through), tally)| {
             let calls = totals.counted.has(&profile[callee]).then_some(tally.calls);
-            Site { callee, through, calls, seconds: tally.seconds }
+            Site { callee, through, calls, cost: tally.cost }
         });
-        let is_telling = |site: &Site| site.seconds > 0.0 || site.calls.is_some();
+        let is_telling = |site: &Site| site.cost > 0.0 || site.calls.is_some();
         let mut sites: Vec<_> = sites.filter(is_telling).collect();
-        sites.sort_by_key(|it| (Reverse((it.seconds.to_bits(), it.calls)), it.through, it.callee));
+        sites.sort_by_key(|it| (Reverse((it.cost.to_bits(), it.calls)), it.through, it.callee));
         functions.entry(holder).or_default().push(LineTotals {
             line,
-            self_seconds: own.seconds,
+            self_cost: own.cost,
             self_samples: own.samples,
-            total_seconds: total.seconds,
+            total_cost: total.cost,
+            amounts: (0..profile.measures.len())
+                .map(|at| amounts.get(&at).copied().unwrap_or(0))
+                .collect(),
+            executions,
             sites,
         });
     }

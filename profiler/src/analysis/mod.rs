@@ -1,5 +1,6 @@
 //! Totals: what the reports show, computed from a profile's measurements.
 
+pub mod assembly;
 mod caveats;
 mod counted;
 pub mod diff;
@@ -9,12 +10,14 @@ mod hide;
 pub mod latency;
 pub mod lines;
 mod losses;
+pub mod measures;
 mod metric;
 mod names;
 mod narrow;
 mod outline;
 mod period;
 pub mod propagate;
+pub mod regions;
 mod rows;
 mod select;
 pub mod slices;
@@ -30,11 +33,12 @@ mod window;
 
 use std::cmp::Reverse;
 
-pub use caveats::Repeats;
+pub use caveats::{DISTORTED, Repeats};
 use counted::Counted;
 use estimate::Shares;
 use graph::{Graph, Tally};
 pub use hide::{HIDDEN, hide};
+pub use measures::MeasureTotals;
 pub use metric::{Metric, Waited};
 pub use names::lasting as lasting_name;
 pub use outline::Outline;
@@ -45,10 +49,10 @@ pub use steer::{Steering, drop_calls_outside, matching};
 pub use threads::ThreadTotals;
 pub use window::{Moment, Window, WindowFilter, time_of_day};
 
-use crate::profile::{Calls, FunctionId, Location, Profile, Run, RunId, Stack};
+use crate::profile::{Calls, FunctionId, Location, MeasureId, Profile, Run, RunId, Stack};
 
-/// The times of functions and arcs are those of the `metric`. With CPU time, `cpu_seconds` is the sum
-/// of `overhead_seconds`, `unsampled_seconds`, `hidden_seconds` and all `self_seconds`.
+/// A cost is an amount of the `metric`, which for a time is in seconds. With CPU time, `cpu_seconds` is the sum
+/// of `overhead_seconds`, `unsampled_seconds`, `hidden_cost` and all `self_cost`.
 #[derive(Default)]
 pub struct Totals {
     pub runs: Vec<RunId>,
@@ -58,8 +62,8 @@ pub struct Totals {
     pub waited: Option<Waited>,
     pub overhead_seconds: f64,
     pub unsampled_seconds: f64,
-    /// The own time of the functions that the selection does not show.
-    pub hidden_seconds: f64,
+    /// The own cost of the functions that the selection does not show.
+    pub hidden_cost: f64,
     /// The part of `unsampled_seconds` in which `moncontrol` had profiling off.
     pub paused_seconds: f64,
     /// The part of the functions' time that was spent in the kernel.
@@ -68,6 +72,8 @@ pub struct Totals {
     pub truncated_seconds: f64,
     pub samples: u64,
     pub calls: Option<u64>,
+    /// One for each of the profile's measures.
+    pub measures: Vec<MeasureTotals>,
     /// The costliest first, here and in `arcs` and `threads`.
     pub functions: Vec<FunctionTotals>,
     pub arcs: Vec<ArcTotals>,
@@ -81,34 +87,34 @@ pub struct Totals {
     pub is_filtered: bool,
     /// The times are those of a focus, and the calls are those of the whole run.
     pub is_focused: bool,
-    /// The seconds that a call is taken to have cost in such runs, by caller and callee.
+    /// What a call is taken to have cost where no stack says, by caller and callee.
     per_call: FxHashMap<(FunctionId, FunctionId), f64>,
 }
 
 pub struct FunctionTotals {
     pub id: FunctionId,
     pub calls: Option<u64>,
-    pub self_seconds: f64,
+    pub self_cost: f64,
     pub self_samples: u64,
-    pub total_seconds: f64,
+    pub total_cost: f64,
     pub total_samples: u64,
-    /// The parts of `self_seconds` and `total_seconds` that were in the kernel.
+    /// The parts of `self_cost` and `total_cost` that were in the kernel.
     pub self_system_seconds: f64,
     pub total_system_seconds: f64,
     /// Whatever the metric: the waits in its own code, and with it anywhere on the stack.
     pub self_waited: Waited,
     pub total_waited: Waited,
-    /// The 95% sampling error of the CPU time in `self_seconds`.
+    /// The 95% sampling error of the CPU time in `self_cost`.
     pub self_error_seconds: f64,
-    /// The mean time of a call. `None` where its times and its calls do not belong together.
-    pub seconds_per_call: Option<f64>,
+    /// The mean cost of a call. `None` where its cost and its calls do not belong together.
+    pub cost_per_call: Option<f64>,
 }
 
 pub struct ArcTotals {
     pub caller: FunctionId,
     pub callee: FunctionId,
     pub calls: Option<u64>,
-    pub seconds: f64,
+    pub cost: f64,
 }
 
 /// Half the width of the 95% confidence interval of a time that was measured by so many samples.
@@ -139,6 +145,10 @@ impl Totals {
         totals.add_runs(profile, selection);
         totals.add_time(profile, selection, inlines, &mut graph);
         totals.add_waits(profile, selection, inlines, &mut graph);
+        for id in (0..profile.measures.len()).map(MeasureId::at) {
+            totals.measures.push(MeasureTotals::new(profile, selection, id, inlines));
+        }
+        graph.charge_amounts(profile, selection, &totals, inlines);
         for arc in selection.arcs(profile) {
             let (site, callee) = (&profile[arc.caller], profile[arc.callee].function);
             let caller = functions_at(site, inlines).next().unwrap_or(site.function);
@@ -160,21 +170,34 @@ impl Totals {
         totals.is_focused = selection.focus.is_some();
         totals.is_filtered = selection.functions.is_some();
         let hidden = totals.functions.extract_if(.., |row| !selection.shows(row.id));
-        totals.hidden_seconds = hidden.fold(0.0, |sum, row| sum + row.self_seconds);
+        totals.hidden_cost = hidden.fold(0.0, |sum, row| sum + row.self_cost);
         totals.arcs.retain(|arc| selection.shows(arc.caller) || selection.shows(arc.callee));
         totals
     }
 
-    /// Whether anything gives functions a time of its metric. If not, their times are unknown, and not 0.
-    pub fn has_times(&self) -> bool {
+    /// Whether anything gives functions a cost. If not, their costs are unknown, and not 0.
+    pub fn has_costs(&self) -> bool {
         self.metric.has_cpu() && self.samples > 0
             || self.metric.has_waits() && self.waited.is_some()
+            || self.of_metric().is_some_and(|measure| measure.total.is_some())
     }
 
-    /// The time that was sampled in functions.
-    pub fn function_seconds(&self) -> f64 {
-        let cpu = (self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds).max(0.0);
-        self.metric.sum(cpu, self.waited.unwrap_or_default().seconds)
+    /// Whether all costs but a function's own are estimated from calls, for want of stacks.
+    pub fn has_estimates(&self) -> bool {
+        self.is_estimated || self.metric.measure().is_some()
+    }
+
+    /// All of the metric, if the program's CPU time is this.
+    fn cost(&self, cpu_seconds: f64) -> f64 {
+        match self.of_metric() {
+            Some(measure) => measure.total.unwrap_or(0) as f64,
+            None => self.metric.sum(cpu_seconds.max(0.0), self.waited.unwrap_or_default().seconds),
+        }
+    }
+
+    /// The cost that was found in functions.
+    pub fn function_cost(&self) -> f64 {
+        self.cost(self.cpu_seconds - self.overhead_seconds - self.unsampled_seconds)
     }
 
     /// For the functions whose calls were counted.
@@ -182,10 +205,9 @@ impl Totals {
         self.functions.iter().filter_map(|row| Some((row.id, row.calls?))).collect()
     }
 
-    /// The program's own time, which shares are of: all of the metric, less that spent counting.
-    pub fn program_seconds(&self) -> f64 {
-        let cpu = (self.cpu_seconds - self.overhead_seconds).max(0.0);
-        self.metric.sum(cpu, self.waited.unwrap_or_default().seconds)
+    /// The program's own cost, which shares are of: all of the metric, less that spent counting.
+    pub fn program_cost(&self) -> f64 {
+        self.cost(self.cpu_seconds - self.overhead_seconds)
     }
 
     /// Whether some calls are known to have gone uncounted.
@@ -199,10 +221,10 @@ impl Totals {
         self.calls.is_some() && !self.is_estimated && !self.misses_calls(profile)
     }
 
-    /// The time that an arc is taken to have cost, where no stack says.
+    /// What an arc is taken to have cost, where no stack says.
     pub fn estimate(&self, profile: &Profile, arc: &Calls) -> f64 {
         let ends = (profile[arc.caller].function, profile[arc.callee].function);
-        let is_estimated = profile.is_estimated(arc.thread);
+        let is_estimated = profile.is_estimated(arc.thread) || self.metric.measure().is_some();
         self.per_call.get(&ends).filter(|_| is_estimated).map_or(0.0, |it| it * arc.count as f64)
     }
 
@@ -275,27 +297,27 @@ impl Totals {
     fn add_rows(&mut self, profile: &Profile, selection: &Selection, graph: Graph) {
         let known = |id: FunctionId, calls: u64| self.counted.has(&profile[id]).then_some(calls);
         self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
-            let (self_seconds, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
-            let (total_seconds, total_samples) = (tally.seconds, tally.samples);
+            let (self_cost, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
+            let (total_cost, total_samples) = (tally.cost, tally.samples);
             // It ran, so a gmon file that has no call of it has missed some.
             let calls = known(id, tally.calls).filter(|&calls| calls > 0 || !self.is_estimated);
             let waits = graph.waits.get(&id).map(|it| (it.own, it.total));
             let (self_waited, total_waited) = waits.unwrap_or_default();
-            let sampled = self_seconds - self.metric.sum(0.0, self_waited.seconds);
-            let called = total_seconds - graph.inherited.get(&id).map_or(0.0, |it| it.seconds);
+            let sampled = self_cost - self.metric.sum(0.0, self_waited.seconds);
+            let called = total_cost - graph.inherited.get(&id).map_or(0.0, |it| it.cost);
             let is_whole = selection.focus.as_ref().is_none_or(|focus| focus[id.index()]);
             let least = if selection.window.is_some() { LEAST_CALLS_IN_WINDOW } else { 1 };
             let divisor = calls.filter(|&calls| calls >= least && called > 1e-12 && is_whole);
             FunctionTotals {
                 id,
                 calls,
-                seconds_per_call: divisor.map(|calls| called / calls as f64),
-                self_seconds,
+                cost_per_call: divisor.map(|calls| called / calls as f64),
+                self_cost,
                 self_samples,
-                total_seconds,
+                total_cost,
                 total_samples,
                 self_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.0),
-                total_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.1.seconds),
+                total_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.1.cost),
                 self_waited,
                 total_waited,
                 self_error_seconds: sampling_error(sampled.max(0.0), self_samples),
@@ -309,18 +331,20 @@ impl Totals {
             caller,
             callee,
             calls: known(callee, tally.calls).filter(|&it| it > 0 || !untraced.contains(&callee)),
-            seconds: tally.seconds,
+            cost: tally.cost,
         }));
         self.calls = (!self.counted.modules.is_empty())
             .then(|| self.functions.iter().filter_map(|row| row.calls).sum());
 
         // The bits of a float that is not negative sort as it does.
+        let main = self.measures.iter().find(|measure| measure.total.is_some());
         self.functions.sort_by_cached_key(|row| {
-            let cost = (row.self_seconds.to_bits(), row.calls, row.total_seconds.to_bits());
+            let amount = main.and_then(|measure| measure.of(profile, row.id));
+            let cost = (row.self_cost.to_bits(), amount, row.calls, row.total_cost.to_bits());
             (Reverse(cost), profile[row.id].name.as_str(), row.id)
         });
         self.arcs.sort_unstable_by_key(|row| {
-            (Reverse((row.seconds.to_bits(), row.calls)), row.caller, row.callee)
+            (Reverse((row.cost.to_bits(), row.calls)), row.caller, row.callee)
         });
     }
 }

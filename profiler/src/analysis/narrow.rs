@@ -1,7 +1,7 @@
 //! Cutting a profile down to a selection, for the formats that hold stacks and arcs themselves.
 
 use super::{Selection, Totals, functions_at};
-use crate::profile::{FunctionId, Profile};
+use crate::profile::{FunctionId, LocationId, Profile};
 
 impl Selection {
     /// Shows only the `count` costliest of its functions.
@@ -15,8 +15,8 @@ impl Selection {
         Selection { functions: Some(shown.into()), ..self }
     }
 
-    /// Keeps the chosen threads, the stacks through the functions that are shown, and the arcs to
-    /// and from those. Their figures stay as they were. Modules and functions keep their ids.
+    /// Keeps the chosen threads, the stacks through the functions that are shown, their amounts, and
+    /// the arcs to and from them. Their figures stay as they were. Modules and functions keep their ids.
     pub fn narrow(&self, mut profile: Profile) -> Profile {
         if self.chosen.is_some() {
             self.keep_threads(&mut profile);
@@ -28,9 +28,12 @@ impl Selection {
     }
 
     fn keep_threads(&self, profile: &mut Profile) {
-        let has_calls = Totals::of(profile, self, false).calls.is_some();
+        let totals = Totals::of(profile, self, false);
         profile.retain_threads(|id| self.has(id));
-        if !has_calls {
+        if totals.main_measure().is_none() {
+            profile.forget_amounts();
+        }
+        if totals.calls.is_none() {
             profile.arcs.clear();
             profile.processes.iter_mut().for_each(|process| process.counted.clear());
         }
@@ -44,6 +47,21 @@ impl Selection {
                 || self.shows(profile[arc.callee].function)
         });
         profile.arcs = arcs;
+        // A block can hold both code that is shown and code that is not, once it is inlined.
+        let mut blocks = std::mem::take(&mut profile.blocks);
+        let is_shown = |&id: &LocationId| functions_at(&profile[id], true).any(|id| self.shows(id));
+        let mut is_kept = Vec::with_capacity(blocks.len());
+        for block in &mut blocks {
+            is_kept.push(block.locations.iter().any(is_shown));
+            if is_kept.last() == Some(&true) {
+                block.locations.retain(is_shown);
+            }
+        }
+        profile.blocks = blocks;
+        for row in &mut profile.amounts {
+            row.by_block =
+                row.by_block.iter().filter(|&(block, _)| is_kept[block as usize]).collect();
+        }
         Selection::keep_stacks(profile, |id| self.shows(id));
     }
 

@@ -37,31 +37,27 @@ impl<'a> Outline<'a> {
     pub fn of(profile: &Profile, totals: &'a Totals, room: usize) -> Self {
         let inward = costliest(totals, |arc| arc.callee);
         let outward = costliest(totals, |arc| arc.caller);
-        let time = |seconds: f64| seconds / totals.function_seconds().max(1e-9);
+        let share = |cost: f64| cost / totals.function_cost().max(1e-9);
         let all_calls = totals.calls.unwrap_or(0).max(1) as f64;
-        let weight = |seconds, calls: Option<u64>| {
-            time(seconds) + 0.25 * calls.unwrap_or(0) as f64 / all_calls
-        };
+        let weight =
+            |cost, calls: Option<u64>| share(cost) + 0.25 * calls.unwrap_or(0) as f64 / all_calls;
         let worth = |row: &FunctionTotals| {
             let is_all = |arc: Option<&&ArcTotals>| {
-                arc.is_some_and(|arc| arc.seconds >= NEARLY_ALL * row.total_seconds)
+                arc.is_some_and(|arc| arc.cost >= NEARLY_ALL * row.total_cost)
             };
             let passes_on = is_all(inward.get(&row.id))
                 && is_all(outward.get(&row.id))
                 && profile[row.id].name != "main";
-            let below = if passes_on { 0.01 } else { 0.5 } * row.total_seconds;
-            weight(4.0 * row.self_seconds + below, row.calls)
+            let below = if passes_on { 0.01 } else { 0.5 } * row.total_cost;
+            weight(4.0 * row.self_cost + below, row.calls)
         };
         let matters = |row: &&FunctionTotals| {
             let function = &profile[row.id];
             let is_called = profile[function.module].instrumented && inward.contains_key(&row.id);
             let is_own = function.instrumented || is_called;
-            let seconds = if totals.calls.is_some() { row.self_seconds } else { row.total_seconds };
-            let is_own = is_own && (row.total_seconds > 0.0 || !totals.is_focused);
-            is_own
-                || time(seconds) >= LEAST_FOREIGN_SHARE
-                || room == usize::MAX
-                || totals.is_filtered
+            let cost = if totals.calls.is_some() { row.self_cost } else { row.total_cost };
+            let is_own = is_own && (row.total_cost > 0.0 || !totals.is_focused);
+            is_own || share(cost) >= LEAST_FOREIGN_SHARE || room == usize::MAX || totals.is_filtered
         };
         let mut rows: Vec<_> =
             totals.functions.iter().filter(matters).map(|row| (worth(row), row)).collect();
@@ -80,12 +76,12 @@ impl<'a> Outline<'a> {
         let is_drawn = |id: FunctionId| functions.contains_key(&id);
         let mut arcs: Vec<_> =
             totals.arcs.iter().filter(|arc| is_drawn(arc.caller) && is_drawn(arc.callee)).collect();
-        arcs.sort_by(|a, b| weight(b.seconds, b.calls).total_cmp(&weight(a.seconds, a.calls)));
+        arcs.sort_by(|a, b| weight(b.cost, b.calls).total_cmp(&weight(a.cost, a.calls)));
         let mut spare = room / 2;
         arcs.retain(|arc| {
             let is_main = inward.get(&arc.callee).is_some_and(|main| main.caller == arc.caller);
             is_main
-                || weight(arc.seconds, arc.calls) >= least
+                || weight(arc.cost, arc.calls) >= least
                     && spare.checked_sub(1).map(|left| spare = left).is_some()
         });
 

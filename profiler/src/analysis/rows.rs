@@ -3,7 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Selection;
-use crate::profile::{Budget, Calls, ProcessId, Profile, RunId, SlowCall, Stack, ThreadId, Timing};
+use crate::profile::{
+    Amounts, Budget, Calls, ProcessId, Profile, RunId, SlowCall, Stack, ThreadId, Timing,
+};
 
 /// Some threads, and the indices of their rows in each table of measurements. All are in order.
 #[derive(Default)]
@@ -14,27 +16,40 @@ pub struct Rows {
     waits: Vec<u32>,
     timings: Vec<u32>,
     slow_calls: Vec<u32>,
+    amounts: Vec<u32>,
     /// Those of the threads' processes that have calls which are known only by process.
     pooled: FxHashSet<ProcessId>,
+    /// And those that have such amounts.
+    pooled_amounts: FxHashSet<ProcessId>,
+}
+
+/// The processes of those of the threads that stand for a whole process.
+fn pools(profile: &Profile, threads: impl Iterator<Item = ThreadId>) -> FxHashSet<ProcessId> {
+    let threads = threads.map(|id| &profile[id]);
+    threads.filter(|thread| thread.tid == 0).map(|thread| thread.process).collect()
 }
 
 fn pooled_processes(profile: &Profile) -> FxHashSet<ProcessId> {
-    let threads = profile.arcs.iter().map(|arc| &profile[arc.thread]);
-    threads.filter(|thread| thread.tid == 0).map(|thread| thread.process).collect()
+    pools(profile, profile.arcs.iter().map(|arc| arc.thread))
+}
+
+fn pooled_amounts(profile: &Profile) -> FxHashSet<ProcessId> {
+    pools(profile, profile.amounts.iter().map(|row| row.thread))
 }
 
 impl Rows {
     /// The rows of each group. No thread may be in two.
     pub(super) fn of_groups(profile: &Profile, groups: Vec<Vec<ThreadId>>) -> Vec<Rows> {
         let mut owners = vec![None; profile.threads.len()];
-        let pooled = pooled_processes(profile);
+        let (pooled, pooled_amounts) = (pooled_processes(profile), pooled_amounts(profile));
         let mut all = Vec::with_capacity(groups.len());
         for mut threads in groups {
             threads.sort_unstable();
             threads.iter().for_each(|id| owners[id.index()] = Some(all.len()));
             let processes = threads.iter().map(|&id| profile[id].process);
-            let pooled = processes.filter(|id| pooled.contains(id)).collect();
-            all.push(Rows { threads, pooled, ..Rows::default() });
+            let pooled = processes.clone().filter(|id| pooled.contains(id)).collect();
+            let pooled_amounts = processes.filter(|id| pooled_amounts.contains(id)).collect();
+            all.push(Rows { threads, pooled, pooled_amounts, ..Rows::default() });
         }
         type List = fn(&mut Rows) -> &mut Vec<u32>;
         let mut deal = |threads: &mut dyn Iterator<Item = ThreadId>, list: List| {
@@ -49,6 +64,7 @@ impl Rows {
         deal(&mut profile.waits.iter().map(|it| it.thread), |rows| &mut rows.waits);
         deal(&mut profile.timings.iter().map(|it| it.thread), |rows| &mut rows.timings);
         deal(&mut profile.slow_calls.iter().map(|it| it.thread), |rows| &mut rows.slow_calls);
+        deal(&mut profile.amounts.iter().map(|row| row.thread), |rows| &mut rows.amounts);
         all
     }
 }
@@ -88,6 +104,16 @@ impl Selection {
     /// Its processes that have calls which are known only by process, in any of their threads.
     pub(super) fn pooled_processes(&self, profile: &Profile) -> FxHashSet<ProcessId> {
         self.chosen.as_ref().map_or_else(|| pooled_processes(profile), |rows| rows.pooled.clone())
+    }
+
+    /// Likewise for amounts.
+    pub(super) fn pooled_amounts(&self, profile: &Profile) -> FxHashSet<ProcessId> {
+        let chosen = self.chosen.as_ref();
+        chosen.map_or_else(|| pooled_amounts(profile), |rows| rows.pooled_amounts.clone())
+    }
+
+    pub fn amounts<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a Amounts> {
+        self.pick(&profile.amounts, |rows| &rows.amounts).map(|(_, row)| row)
     }
 
     pub fn arcs<'a>(&self, profile: &'a Profile) -> impl Iterator<Item = &'a Calls> {

@@ -48,13 +48,13 @@ impl Spread {
         for (run, part) in selection.by_run(profile) {
             let repeats = commands.entry(&profile[run].command).or_default();
             let totals = Totals::of(profile, &part, inlines);
-            let whole = totals.program_seconds();
+            let whole = totals.program_cost();
             repeats.runs += 1;
             repeats.program.add(whole, whole);
             for row in &totals.functions {
                 let [own, total] = repeats.functions.entry(row.id).or_default();
-                own.add(row.self_seconds, whole);
-                total.add(row.total_seconds, whole);
+                own.add(row.self_cost, whole);
+                total.add(row.total_cost, whole);
             }
         }
         Spread(commands.into_values().filter(|repeats| repeats.runs > 1).collect())

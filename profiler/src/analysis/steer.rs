@@ -38,7 +38,7 @@ fn unmatched(option: &str, patterns: &[String]) -> String {
 /// time in `focus` to those that were outside it, so their arcs are left out.
 pub fn drop_calls_outside(profile: &mut Profile, focus: &[bool]) {
     let totals = Totals::of(profile, &Selection::default(), false);
-    let seen = totals.arcs.iter().filter(|arc| arc.seconds > 0.0 && arc.calls > Some(0));
+    let seen = totals.arcs.iter().filter(|arc| arc.cost > 0.0 && arc.calls > Some(0));
     let seen = FxHashSet::from_iter(seen.map(|arc| (arc.caller, arc.callee)));
     let callees = FxHashSet::from_iter(seen.iter().map(|it| it.1).filter(|id| !focus[id.index()]));
     let Profile { arcs, locations, .. } = profile;
@@ -80,16 +80,21 @@ impl Steering {
         notes.extend(idle_notes("--hide", &self.hide, "function", is_matched));
         let focus = (!self.focus.is_empty()).then(|| matching(profile, &self.focus));
         if let Some(focus) = &focus {
-            let whole = Totals::of(profile, chosen, false).program_seconds();
+            let whole = Totals::of(profile, chosen, false).program_cost();
             Selection::keep_stacks(profile, |id| focus[id.index()]);
             notes.push(format!(
                 "Only the time with {} on the stack is here, out of the program's {whole:.3} s of \
                  {}. Counts of calls stay those of the whole {}{}.",
                 self.focus.join(" or "),
-                chosen.metric.noun(),
+                chosen.metric.noun(profile),
                 if chosen.window.is_some() { "window" } else { "run" },
                 if profile.timings.is_empty() { "" } else { ", and so do latencies" }
             ));
+            if let Some(measure) = profile.measures.first().filter(|_| !profile.amounts.is_empty())
+            {
+                let noun = measure.noun();
+                notes.push(format!("So do {noun}. `record --region` keeps counts apart."));
+            }
             let mut matched = profile.functions.iter().zip(focus).filter(|it| *it.1);
             if !inlines && focus.contains(&true) && matched.all(|it| it.0.inlined) {
                 notes.push(

@@ -106,8 +106,8 @@ pub fn stretches(
     let cpu = Vec::from_iter(activity.iter().map(|slice| slice.cpu_ns as f64 / 1e9));
 
     let mut rows = Vec::from_iter(totals.functions.iter());
-    rows.retain(|row| row.total_seconds >= search.least_seconds);
-    rows.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds));
+    rows.retain(|row| row.total_cost >= search.least_seconds);
+    rows.sort_by(|a, b| b.total_cost.total_cmp(&a.total_cost));
     let ids = Vec::from_iter(rows.iter().take(MOST_FUNCTIONS).map(|row| row.id));
     let burst = |(mut seconds, &id): (Vec<f64>, _)| {
         // A sample stands for a whole period, however little of that was in its slice.

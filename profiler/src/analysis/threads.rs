@@ -15,8 +15,10 @@ pub struct ThreadTotals {
     pub cpu_seconds: f64,
     /// `None` if none of its runs measured waits.
     pub waited: Option<Waited>,
-    /// Its time by the selection's metric.
-    pub seconds: f64,
+    /// By the selection's metric.
+    pub cost: f64,
+    /// By measure.
+    pub amounts: Vec<Option<u64>>,
     pub calls: Option<u64>,
 }
 
@@ -55,16 +57,23 @@ impl Totals {
                 continue;
             }
             let has_waits = group.iter().any(|&row| profile[profile.run_of(row)].has_waits);
+            let amounts = self.measures.iter().map(|measure| measure.of_thread(profile, &group));
+            let amounts = Vec::from_iter(amounts);
+            let cost = match self.metric.measure() {
+                Some(id) => amounts[id.index()].unwrap_or(0) as f64,
+                None => self.metric.sum(cpu_seconds, waited.seconds),
+            };
             self.threads.push(ThreadTotals {
                 id: group[group.len() - 1],
                 cpu_seconds,
                 waited: has_waits.then_some(waited),
-                seconds: self.metric.sum(cpu_seconds, waited.seconds),
+                cost,
+                amounts,
                 calls: is_known.then_some(own),
             });
             listed.extend(group);
         }
-        self.threads.sort_by_key(|row| Reverse((row.seconds.to_bits(), row.calls)));
+        self.threads.sort_by_key(|row| Reverse((row.cost.to_bits(), row.calls)));
         self.process_count = profile.group_by_process(listed).len();
         let processes = BTreeSet::from_iter(rows.iter().map(process));
         let processes: Vec<_> = processes.into_iter().map(|id| &profile[id]).collect();

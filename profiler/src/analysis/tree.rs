@@ -43,12 +43,12 @@ pub struct Branch {
     pub step: Step,
     /// 0 for the outermost functions.
     pub depth: usize,
-    pub seconds: f64,
+    pub cost: f64,
 }
 
 #[derive(Default)]
 struct Node {
-    seconds: f64,
+    cost: f64,
     children: FxHashMap<Step, usize>,
 }
 
@@ -56,21 +56,21 @@ struct Tree(Vec<Node>);
 
 impl Tree {
     /// `path` runs from the leaf outwards.
-    fn add(&mut self, path: &[Step], seconds: f64) {
+    fn add(&mut self, path: &[Step], cost: f64) {
         let mut at = 0;
-        self.0[at].seconds += seconds;
+        self.0[at].cost += cost;
         for &step in path.iter().rev() {
             let new = self.0.len();
             at = *self.0[at].children.entry(step).or_insert(new);
             if at == new {
                 self.0.push(Node::default());
             }
-            self.0[at].seconds += seconds;
+            self.0[at].cost += cost;
         }
     }
 }
 
-/// The seconds of the stacks through the functions that are shown, and their branches that have
+/// The cost of the stacks through the functions that are shown, and their branches that have
 /// more than `least_share` of those.
 pub fn tree(
     profile: &Profile,
@@ -105,13 +105,13 @@ fn grow(
     let is_shown = |step: &Step| {
         step.function().map_or(selection.functions.is_none(), |id| selection.shows(id))
     };
-    let mut add = |path: &mut Vec<Step>, seconds| {
+    let mut add = |path: &mut Vec<Step>, cost| {
         if path.iter().any(is_shown) {
             trim(path);
-            tree.add(path, seconds);
+            tree.add(path, cost);
         }
     };
-    for (_, stack, seconds) in selection.stacks(profile) {
+    for (_, stack, cost) in selection.stacks(profile) {
         if !stack.kind.overhead && !profile.is_estimated(stack.thread) {
             let functions = profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines));
             path.clear();
@@ -120,26 +120,22 @@ fn grow(
                     .map(Step::Function)
                     .chain(stack.kind.truncated.then_some(Step::Truncated)),
             );
-            add(&mut path, seconds);
+            add(&mut path, cost);
         }
     }
     if let Some(shares) = Shares::of(profile, selection) {
-        shares.stacks(|path, seconds| add(&mut path.to_vec(), seconds));
+        shares.stacks(|path, cost| add(&mut path.to_vec(), cost));
     }
 
     let Tree(nodes) = tree;
     let children = |at: usize, depth| {
-        let branch = |(&step, &child): (_, &usize)| {
-            (child, Branch { step, depth, seconds: nodes[child].seconds })
-        };
-        let is_wide = |it: &Branch| it.seconds > least_share * nodes[0].seconds;
+        let branch =
+            |(&step, &child): (_, &usize)| (child, Branch { step, depth, cost: nodes[child].cost });
+        let is_wide = |it: &Branch| it.cost > least_share * nodes[0].cost;
         let mut children =
             Vec::from_iter(nodes[at].children.iter().map(branch).filter(|(_, it)| is_wide(it)));
         children.sort_by_key(|(_, it)| {
-            (
-                it.seconds.to_bits(),
-                Reverse((it.step.function().map(|id| &profile[id].name), it.step)),
-            )
+            (it.cost.to_bits(), Reverse((it.step.function().map(|id| &profile[id].name), it.step)))
         });
         children
     };
@@ -148,5 +144,5 @@ fn grow(
         waiting.extend(children(at, branch.depth + 1));
         branches.push(branch);
     }
-    (nodes[0].seconds, branches)
+    (nodes[0].cost, branches)
 }

@@ -152,6 +152,12 @@ impl WindowFilter {
             cut(&mut run.late_readings, kept);
         }
         keep_slices(&mut profile, &kept);
+        if let Some(measure) = profile.measures.first().filter(|_| !profile.amounts.is_empty()) {
+            let note =
+                format!("Counts of {} are not kept by time, so none are shown.", measure.noun());
+            profile.add_notes(&[note]);
+        }
+        profile.forget_amounts();
         for run in &profile.runs {
             widen(&mut self.kept, lifetime(run));
             self.slices_kept += run.slices();

@@ -9,7 +9,7 @@ use super::input::Contents;
 use super::output::{Output, print, remark};
 use super::typed;
 use super::views::{Filters, Input};
-use crate::analysis::{Filter, Metric, Selection, drop_calls_outside};
+use crate::analysis::{Filter, Selection, drop_calls_outside};
 use crate::export::{self, callgrind, folded, pprof, speedscope};
 use crate::format::gmon::{Gmon, main_module, symbols};
 use crate::gprof::{Program, clone_warning, omissions};
@@ -40,9 +40,9 @@ pub struct Arguments {
     /// With gmon, also write the table for `gprof -S`, which names compiler clones
     #[arg(long, value_name = "FILE")]
     symbols: Option<PathBuf>,
-    /// Which time is exported. pprof gets each, and shows this one first
+    /// What is exported, or shown first where a format has room for all: cpu, wait, wall, or a count such as instructions
     #[arg(long, default_value = "cpu")]
-    metric: Metric,
+    metric: String,
     /// With folded or speedscope, give inlined code frames of its own, as pprof always does
     #[arg(long)]
     inlines: bool,
@@ -57,7 +57,7 @@ impl Arguments {
             Some("--symbols goes with --format gmon")
         } else if self.inlines && matches!(self.format, Format::Gmon | Format::Callgrind) {
             Some("--inlines goes with --format folded, speedscope or pprof")
-        } else if self.metric != Metric::Cpu && self.format == Format::Gmon {
+        } else if self.metric != "cpu" && self.format == Format::Gmon {
             Some("a gmon file holds only CPU time, so --metric goes with the other formats")
         } else if self.symbols.is_some() && self.symbols == self.output {
             Some("--symbols and -o name the same file")
@@ -137,14 +137,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let output = arguments.destination(&arguments.output, "-o")?;
     let table = arguments.destination(&arguments.symbols, "--symbols")?;
     let inlines = arguments.inlines || arguments.format == Format::Pprof;
-    let (mut profile, selection) = arguments.input.read(inlines, arguments.metric)?;
+    let (mut profile, selection) = arguments.input.read(inlines, &arguments.metric)?;
+    let (metric, noun) = (selection.metric, selection.metric.noun(&profile));
 
     let mut notes = Vec::new();
     let file = if arguments.format == Format::Gmon {
         selection.focus.iter().for_each(|focus| drop_calls_outside(&mut profile, focus));
         arguments.gmon(profile, table, &mut notes)?
     } else {
-        let Arguments { input: Input { filters, .. }, format, metric, .. } = &arguments;
+        let Arguments { input: Input { filters, .. }, format, .. } = &arguments;
         let selection = filters.cut(selection, &profile, inlines);
         let profile = &selection.narrow(profile);
         notes.extend(profile_notes(profile));
@@ -153,9 +154,16 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             notes.push(if is_shared { callgrind::ESTIMATED } else { export::LEAVES }.into());
         }
         match format {
-            Format::Callgrind => callgrind::encode(profile, *metric)?,
-            Format::Folded => folded::encode(profile, inlines, *metric),
+            Format::Callgrind => callgrind::encode(profile, metric)?,
+            Format::Folded => {
+                notes.extend(metric.measure().map(|_| export::SHARED.into()));
+                folded::encode(profile, inlines, metric)
+            }
             Format::Speedscope => {
+                ensure!(
+                    metric.measure().is_none(),
+                    "{noun} are not kept by time, which this format needs\n  speedscope also opens `--format folded`."
+                );
                 ensure!(
                     profile.runs.iter().all(|run| run.slice_ns > 0),
                     "the profile has a run with no timeline, as a gmon file or an older arcprof's \
@@ -165,12 +173,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 let all = Selection { metric, window, ..Selection::default() };
                 speedscope::encode(profile, &all, inlines)
             }
-            _ => pprof::encode(profile, *metric),
+            _ => pprof::encode(profile, metric),
         }
     };
     if file.is_empty() {
-        notes
-            .push(format!("There is no {} here, so there are no stacks.", arguments.metric.noun()));
+        notes.push(format!("There is no {noun} here, so there are no stacks."));
     }
     match output {
         Some(output) => output.write(&file)?,

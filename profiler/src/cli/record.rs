@@ -408,7 +408,7 @@ fn summarize(
             format!(
                 "{} {}",
                 shorten(&profile[row.id].name, 40),
-                percent(row.self_seconds, totals.program_seconds())
+                percent(row.self_cost, totals.program_cost())
             )
         });
     if let hottest @ [_, ..] = &hottest.collect::<Vec<_>>()[..] {

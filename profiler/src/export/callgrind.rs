@@ -2,110 +2,236 @@
 //!
 //! Its readers take a function's inclusive cost to be the sum of the calls into it. So a stack is
 //! charged only to the outermost call of each function on it, and recursion counts time once.
+//! A profile that has amounts is written by instruction as well as by line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Costs, TRUNCATED, notes, waits};
-use crate::analysis::Metric;
+use super::{Costs, SHARED, TRUNCATED, notes, waits};
 use crate::analysis::propagate::{Call, CallGraph};
-use crate::profile::{Location, Profile, SourceId, printable};
+use crate::analysis::{Metric, Selection};
+use crate::profile::{INSTRUCTIONS, Location, MeasureId, Profile, SourceId, printable};
 
 /// A reader takes the cost of a call with a count of 0 for the caller's own.
 const UNCOUNTED: &str = "A call that was sampled but not counted, such as one into libc, shows \
                              as 1x. The event Calls has only true counts.";
 pub const ESTIMATED: &str = "Callers' times are estimates, shared out by their numbers of calls.";
 
-#[derive(Clone, Copy, Default)]
-struct Cost {
-    nanoseconds: u64,
-    calls: u64,
-}
+/// The events, in the order in which a [`Cost`] has them. The profile's measures follow.
+const TIME: usize = 0;
+const CALLS: usize = 1;
+const FIRST_MEASURE: usize = 2;
+const LONGEST_INSTRUCTION: u64 = 15;
+
+/// By event. Those past its end are 0.
+#[derive(Clone, Default)]
+struct Cost(Vec<u64>);
 
 impl Cost {
-    fn spend(&mut self, nanoseconds: u64) {
-        self.nanoseconds = self.nanoseconds.saturating_add(nanoseconds);
+    fn add(&mut self, event: usize, amount: u64) {
+        self.0.resize(self.0.len().max(event + 1), 0);
+        self.0[event] = self.0[event].saturating_add(amount);
+    }
+
+    fn of(&self, event: usize) -> u64 {
+        self.0.get(event).copied().unwrap_or(0)
     }
 }
 
-/// A function, by its index in the profile. Those past the profile's own are placeholders.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    /// 0 in a file that has only lines.
+    address: u64,
+    line: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    /// Its index in the profile. Those past the profile's own are placeholders.
+    function: usize,
+    position: Position,
+}
+
+impl Place {
+    fn placeholder(function: usize) -> Place {
+        Place { function, position: Position::default() }
+    }
+}
+
+/// A function.
 #[derive(Default)]
 struct Block {
     source: Option<SourceId>,
-    own: BTreeMap<u32, Cost>,
-    /// By callee and line.
-    calls: BTreeMap<(usize, u32), Cost>,
+    /// The addresses of its instructions that were counted.
+    instructions: BTreeSet<u64>,
+    own: BTreeMap<Position, Cost>,
+    /// By callee.
+    calls: BTreeMap<(usize, Position), Cost>,
 }
 
 struct Blocks<'a> {
     profile: &'a Profile,
     blocks: BTreeMap<usize, Block>,
     placeholders: Vec<&'static str>,
+    has_addresses: bool,
+    /// In the order of the file's columns.
+    events: Vec<usize>,
+}
+
+/// Calls among which costs that have no stacks are shared, each with its place.
+#[derive(Default)]
+struct Arcs {
+    sites: Vec<Place>,
+    calls: Vec<Call>,
 }
 
 impl<'a> Blocks<'a> {
     /// Inlined code counts as the line that it was inlined at.
-    fn place(&mut self, location: &Location) -> (usize, u32) {
+    fn place(&mut self, location: &Location) -> Place {
         let block = self.blocks.entry(location.function.index()).or_default();
         let line = location.lines.last();
         let line = line.filter(|line| *block.source.get_or_insert(line.source) == line.source);
-        (location.function.index(), line.map_or(0, |line| line.number))
+        let address = if self.has_addresses { location.address.0 } else { 0 };
+        let position = Position { address, line: line.map_or(0, |line| line.number) };
+        Place { function: location.function.index(), position }
     }
 
-    fn own(&mut self, (function, line): (usize, u32)) -> &mut Cost {
-        self.blocks.entry(function).or_default().own.entry(line).or_default()
+    /// A profile has the last byte of a call, and a reader wants its first.
+    fn call_site(&mut self, location: &Location) -> Place {
+        let mut place = self.place(location);
+        let last = place.position.address;
+        let near = self.blocks[&place.function]
+            .instructions
+            .range(last.saturating_sub(LONGEST_INSTRUCTION - 1)..=last);
+        place.position.address = near.copied().next_back().unwrap_or(last);
+        place
     }
 
-    fn call(&mut self, (caller, line): (usize, u32), callee: usize) -> &mut Cost {
-        self.blocks.entry(caller).or_default().calls.entry((callee, line)).or_default()
+    fn own(&mut self, place: Place) -> &mut Cost {
+        self.blocks.entry(place.function).or_default().own.entry(place.position).or_default()
     }
 
-    fn of(profile: &'a Profile, metric: Metric) -> Self {
-        let mut this = Blocks { profile, blocks: BTreeMap::new(), placeholders: vec![TRUNCATED] };
-        let truncated = profile.functions.len();
-        let is_estimated = |thread| profile[profile.run_of(thread)].estimated;
-        let (mut sites, mut calls, mut leaves) = (Vec::new(), Vec::new(), vec![0.0; truncated]);
-        for arc in &profile.arcs {
-            let (site, entry) =
-                (this.place(&profile[arc.caller]), this.place(&profile[arc.callee]));
-            this.own(entry).calls += arc.count;
-            this.call(site, entry.0).calls += arc.count;
-            if is_estimated(arc.thread) {
-                sites.push(site);
-                calls.push(Call { caller: site.0, callee: entry.0, count: arc.count });
-            }
+    fn call(&mut self, site: Place, callee: usize) -> &mut Cost {
+        self.blocks
+            .entry(site.function)
+            .or_default()
+            .calls
+            .entry((callee, site.position))
+            .or_default()
+    }
+
+    /// Gives each call its share of an event, by the numbers of calls. `own` is by function.
+    fn estimate(&mut self, arcs: &Arcs, event: usize, own: &[f64]) {
+        let graph = CallGraph::new(own.len(), arcs.calls.clone());
+        let shares = graph.estimate(own, |_| true).calls;
+        for ((&site, call), share) in arcs.sites.iter().zip(&graph.calls).zip(shares) {
+            self.call(site, call.callee).add(event, share.total().round() as u64);
         }
+    }
 
+    /// Returns each function's own amount.
+    fn add_amounts(&mut self, measure: MeasureId) -> Vec<f64> {
+        let profile = self.profile;
+        let mut amounts =
+            Vec::from_iter(Selection::default().amounts_by_location(profile, measure));
+        amounts.sort_unstable();
+        let mut own = vec![0.0; profile.functions.len()];
+        for (location, amount) in amounts {
+            let place = self.place(&profile[location]);
+            self.own(place).add(FIRST_MEASURE + measure.index(), amount);
+            self.blocks
+                .entry(place.function)
+                .or_default()
+                .instructions
+                .insert(place.position.address);
+            own[place.function] += amount as f64;
+        }
+        own
+    }
+
+    /// `stackless` are the arcs of the runs that have no stacks.
+    fn add_time(&mut self, metric: Metric, stackless: &Arcs) {
+        let profile = self.profile;
+        let truncated = profile.functions.len();
         let Costs { stacks, rest } = Costs::of(profile, metric);
-        let mut seen = FxHashSet::default();
+        let (mut seen, mut leaves) = (FxHashSet::default(), vec![0.0; truncated]);
         for (stack, nanoseconds) in stacks.into_iter().chain(waits(profile, metric)) {
-            let mut path: Vec<_> = profile.walk(stack.leaf).map(|at| this.place(at)).collect();
-            this.own(path[0]).spend(nanoseconds);
-            if is_estimated(stack.thread) {
-                leaves[path[0].0] += nanoseconds as f64;
+            let mut path = vec![self.place(&profile[profile[stack.leaf].location])];
+            path.extend(profile.walk(stack.leaf).skip(1).map(|site| self.call_site(site)));
+            self.own(path[0]).add(TIME, nanoseconds);
+            if profile.is_estimated(stack.thread) {
+                leaves[path[0].function] += nanoseconds as f64;
                 continue;
             }
-            path.extend(stack.kind.truncated.then_some((truncated, 0)));
+            path.extend(stack.kind.truncated.then_some(Place::placeholder(truncated)));
             seen.clear();
-            seen.insert(path[path.len() - 1].0);
-            for pair in path.windows(2).rev().filter(|pair| seen.insert(pair[0].0)) {
-                this.call(pair[1], pair[0].0).spend(nanoseconds);
+            seen.insert(path[path.len() - 1].function);
+            for pair in path.windows(2).rev().filter(|pair| seen.insert(pair[0].function)) {
+                self.call(pair[1], pair[0].function).add(TIME, nanoseconds);
             }
         }
         for (name, nanoseconds) in rest {
-            this.own((truncated + this.placeholders.len(), 0)).nanoseconds = nanoseconds;
-            this.placeholders.push(name);
+            self.own(Place::placeholder(truncated + self.placeholders.len()))
+                .add(TIME, nanoseconds);
+            self.placeholders.push(name);
         }
+        self.estimate(stackless, TIME, &leaves);
+    }
 
-        let graph = CallGraph::new(leaves.len(), calls);
-        let shares = graph.estimate(&leaves, |_| true).calls;
-        for ((site, call), share) in sites.into_iter().zip(&graph.calls).zip(shares) {
-            this.call(site, call.callee).spend(share.total() as u64);
+    fn of(profile: &'a Profile, metric: Metric) -> Self {
+        let has_addresses = !profile.amounts.is_empty();
+        let measures = 0..if has_addresses { profile.measures.len() } else { 0 };
+        let mut events = Vec::from_iter(0..FIRST_MEASURE + measures.len());
+        // Readers sort by the first.
+        events.sort_by_key(|&event| {
+            metric.measure().is_none_or(|id| event != FIRST_MEASURE + id.index())
+        });
+        let (blocks, placeholders) = (BTreeMap::new(), vec![TRUNCATED]);
+        let mut this = Blocks { profile, blocks, placeholders, has_addresses, events };
+        let amounts = Vec::from_iter(measures.map(|index| this.add_amounts(MeasureId::at(index))));
+
+        let (mut all, mut stackless) = (Arcs::default(), Arcs::default());
+        for arc in &profile.arcs {
+            let site = this.call_site(&profile[arc.caller]);
+            let entry = this.call_site(&profile[arc.callee]);
+            this.own(entry).add(CALLS, arc.count);
+            this.call(site, entry.function).add(CALLS, arc.count);
+            let arcs = if profile.is_estimated(arc.thread) { &mut stackless } else { &mut all };
+            arcs.sites.push(site);
+            arcs.calls.push(Call {
+                caller: site.function,
+                callee: entry.function,
+                count: arc.count,
+            });
+        }
+        this.add_time(metric.time(), &stackless);
+        for (event, own) in (FIRST_MEASURE..).zip(amounts) {
+            this.estimate(&all, event, &own);
         }
         this
+    }
+
+    fn position(&self, Position { address, line }: Position) -> String {
+        if self.has_addresses { format!("{address:#x} {line}") } else { line.to_string() }
+    }
+
+    fn figures(&self, cost: &Cost) -> String {
+        Vec::from_iter(self.events.iter().map(|&event| cost.of(event).to_string())).join(" ")
+    }
+
+    /// Instructions go by callgrind's own name for them, which its readers know.
+    fn event_name(&self, event: usize) -> &str {
+        match event {
+            TIME => "ns",
+            CALLS => "Calls",
+            measure => match &*self.profile.measures[measure - FIRST_MEASURE].name {
+                INSTRUCTIONS => "Ir",
+                name => name,
+            },
+        }
     }
 
     /// Each function's module, file and name. Readers would add up two with one file and name.
@@ -149,14 +275,15 @@ impl<'a> Blocks<'a> {
         for (&function, block) in &self.blocks {
             writeln!(out)?;
             introduce(out, function, None)?;
-            for (line, cost) in &block.own {
-                writeln!(out, "{line} {} {}", cost.nanoseconds, cost.calls)?;
+            for (&position, cost) in &block.own {
+                writeln!(out, "{} {}", self.position(position), self.figures(cost))?;
             }
-            for (&(callee, line), cost) in &block.calls {
+            for (&(callee, position), cost) in &block.calls {
                 introduce(out, callee, Some(function))?;
-                let entry = self.blocks[&callee].own.iter().find(|(_, cost)| cost.calls > 0);
-                writeln!(out, "calls={} {}", cost.calls.max(1), entry.map_or(0, |it| *it.0))?;
-                writeln!(out, "{line} {} {}", cost.nanoseconds, cost.calls)?;
+                let entry = self.blocks[&callee].own.iter().find(|(_, cost)| cost.of(CALLS) > 0);
+                let entry = entry.map(|(&position, _)| position).unwrap_or_default();
+                writeln!(out, "calls={} {}", cost.of(CALLS).max(1), self.position(entry))?;
+                writeln!(out, "{} {}", self.position(position), self.figures(cost))?;
             }
         }
         Ok(())
@@ -170,17 +297,19 @@ pub fn encode(profile: &Profile, metric: Metric) -> io::Result<Vec<u8>> {
     let command = profile.runs.first().map(|run| run.command.join(" ")).unwrap_or_default();
     writeln!(out, "cmd: {}", printable(&command))?;
     let estimated = profile.runs.iter().any(|run| run.estimated).then_some(ESTIMATED);
-    for note in notes(profile).iter().map(String::as_str).chain(estimated).chain([UNCOUNTED]) {
+    let remarks = estimated.into_iter().chain(blocks.has_addresses.then_some(SHARED));
+    for note in notes(profile).iter().map(String::as_str).chain(remarks).chain([UNCOUNTED]) {
         writeln!(out, "desc: Note: {}", printable(note))?;
     }
-    writeln!(
-        out,
-        "positions: line\nevent: ns : {} in nanoseconds\nevents: ns Calls",
-        metric.noun()
-    )?;
-    let own = blocks.blocks.values().flat_map(|block| block.own.values());
-    let time = own.clone().fold(0, |sum, cost| cost.nanoseconds.saturating_add(sum));
-    writeln!(out, "summary: {time} {}", own.map(|cost| cost.calls).sum::<u64>())?;
+    writeln!(out, "positions: {}line", if blocks.has_addresses { "instr " } else { "" })?;
+    writeln!(out, "event: ns : {} in nanoseconds", metric.time().noun(profile))?;
+    let names = Vec::from_iter(blocks.events.iter().map(|&event| blocks.event_name(event)));
+    writeln!(out, "events: {}", names.join(" "))?;
+    let mut summary = Cost::default();
+    for cost in blocks.blocks.values().flat_map(|block| block.own.values()) {
+        cost.0.iter().enumerate().for_each(|(event, &amount)| summary.add(event, amount));
+    }
+    writeln!(out, "summary: {}", blocks.figures(&summary))?;
     blocks.write(&mut out)?;
     Ok(out)
 }

@@ -5,8 +5,8 @@ pub mod folded;
 pub mod pprof;
 pub mod speedscope;
 
-use crate::analysis::{Metric, functions_at};
-use crate::profile::{Profile, Stack, describe_failures};
+use crate::analysis::{DISTORTED, Metric, Selection, Totals, functions_at};
+use crate::profile::{INSTRUCTIONS, Profile, Stack, describe_failures};
 
 /// The caller of a stack whose outermost frames are missing.
 const TRUNCATED: &str = "[truncated]";
@@ -14,6 +14,8 @@ const OVERHEAD: &str = "[overhead]";
 /// For the formats that hold stacks.
 pub const LEAVES: &str = "A gmon file has no stacks, so its time shows without callers. \
                           `--format callgrind` has estimates of theirs.";
+pub const SHARED: &str = "Counts have no stacks, so each function's are shared among its callers by their \
+                          numbers of calls. Only its own are exact.";
 
 /// A profile's CPU time, in nanoseconds that add up to what the kernel accounted.
 struct Costs<'a> {
@@ -66,20 +68,45 @@ fn waits(profile: &Profile, metric: Metric) -> impl Iterator<Item = (&Stack, u64
     waits.iter().map(|wait| (wait, wait.nanoseconds))
 }
 
+/// What the first measure leaves out.
+fn notes_on_amounts(profile: &Profile) -> Vec<String> {
+    if profile.amounts.is_empty() {
+        return Vec::new();
+    }
+    let totals = Totals::of(profile, &Selection::default(), false);
+    let Some(measure) = totals.main_measure() else { return Vec::new() };
+    let (noun, mut notes) = (profile[measure.id].noun(), Vec::new());
+    if !measure.is_exact {
+        notes.push(format!("Some {noun} were not counted, so counts may be too low."));
+    }
+    if measure.uncounted_seconds > 0.0 {
+        let share = 100.0 * measure.uncounted_seconds / totals.function_cost();
+        notes.push(format!(
+            "{share:.1}% of the samples fell in code whose {noun} were not counted, and show as 0."
+        ));
+    }
+    notes
+}
+
 /// What a reader of any format must know to trust its numbers.
 pub fn notes(profile: &Profile) -> Vec<String> {
     let runs = profile.runs.iter();
     let lost_calls = runs.clone().any(|run| run.lost_calls > 0 || run.calls_missing);
     let lost_samples = runs.clone().any(|run| run.lost_samples > 0);
     let waits = runs.clone().filter(|run| run.has_waits).count();
+    let is_distorted = profile.measure_named(INSTRUCTIONS).is_some() && !profile.stacks.is_empty();
     let losses = [
+        (is_distorted, DISTORTED),
         ((1..runs.len()).contains(&waits), "Waits were measured in only some of these runs."),
         (lost_calls, "Some calls were not counted, so counts may be too low."),
         (lost_samples, "Some samples were lost, and their time is in no function."),
     ];
     let losses = losses.into_iter().filter(|loss| loss.0).map(|loss| loss.1.to_owned());
     let failed = describe_failures(runs.clone());
-    let notes =
-        failed.into_iter().chain(losses).chain(runs.flat_map(|run| run.notes.iter().cloned()));
+    let notes = failed
+        .into_iter()
+        .chain(losses)
+        .chain(notes_on_amounts(profile))
+        .chain(runs.flat_map(|run| run.notes.iter().cloned()));
     indexmap::IndexSet::<_>::from_iter(notes).into_iter().collect()
 }

@@ -106,7 +106,7 @@ pub fn encode(profile: &Profile, selection: &Selection, inlines: bool) -> Vec<u8
     let head = json!({
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": "arcprof",
-        "name": selection.metric.noun(),
+        "name": selection.metric.noun(profile),
         "shared": {"frames": frames},
     });
     match threads.is_empty() {

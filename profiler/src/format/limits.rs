@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 const MILLION: u64 = 1_000_000;
 
 /// The tables, by their tags from 1, with their limits in millions of rows.
-const TABLES: [(&str, u64); 13] = [
+const TABLES: [(&str, u64); 18] = [
     ("runs", 1),
     ("modules", 1),
     ("source files", 10),
@@ -22,11 +22,18 @@ const TABLES: [(&str, u64); 13] = [
     ("waits", 100),
     ("timings", 100),
     ("slow calls", 100),
+    ("measures", 1),
+    ("blocks", 100),
+    ("coverages", 1),
+    ("regions", 1),
+    ("rows of amounts", 100),
 ];
 const RUNS: u64 = 1;
 const FUNCTIONS: u64 = 4;
 const LOCATIONS: u64 = 5;
 const PROCESSES: u64 = 7;
+const BLOCKS: u64 = 15;
+const COVERAGES: u64 = 16;
 /// The tag of a word of a process's command.
 const WORD: u64 = 8;
 /// For the entries of all the lists within rows.
@@ -106,6 +113,7 @@ impl Census {
                     WORD => count(entries, 1, LISTS),
                     _ => count(entries, list.limit(), LISTS),
                 }),
+                BLOCKS | COVERAGES => count(entries, row.limit(), LISTS),
                 _ => Ok(()),
             }
         })
@@ -126,7 +134,9 @@ mod tests {
 
     #[test]
     fn the_fields_of_a_later_version_are_passed_over() {
-        let later = [0x78, 0xff, 1, 0x79, 1, 2, 3, 4, 5, 6, 7, 8, 0x7a, 1, 0, 0x7d, 1, 2, 3, 4];
+        let field = |kind: u8, value: &[u8]| [&[0xf8 | kind, 7], value].concat();
+        let later = [field(0, &[0xff, 1]), field(1, &[1; 8]), field(2, &[1, 0]), field(5, &[1; 4])];
+        let later = later.concat();
         let mut census = Census::default();
         census.add(&[&later[..], &[0x0a, 2, 0x0a, 0]].concat()[..]).unwrap();
         assert_eq!((census.rows.iter().sum::<u64>(), census.entries), (1, 1));

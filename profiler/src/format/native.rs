@@ -199,7 +199,7 @@ mod tests {
         fn a_sound_checksum_does_not_excuse_unsound_contents(profile in profiles()) {
             let (thread, first) = (ThreadId(0), LocationId(0));
             let (count, slices) = (u64::MAX, Series::from_iter([(0, u64::MAX)]));
-            let arc = Calls { thread, caller: first, callee: first, count, slices };
+            let arc = Calls { thread, caller: first, callee: first, count, slices, region: None };
 
             let mut dangling = profile.clone();
             dangling.arcs.push(Calls { callee: LocationId(99), ..arc.clone() });

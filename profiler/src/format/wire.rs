@@ -38,7 +38,8 @@ unchanged!(bool, u8, u32, u64, String);
 newtypes!(
     ElfAddr => u64, model::RunId => u32, model::ModuleId => u32, model::SourceId => u32,
     model::FunctionId => u32, model::LocationId => u32, model::FrameId => u32,
-    model::ProcessId => u32, model::ThreadId => u32, model::Series => Vec<u8>
+    model::ProcessId => u32, model::ThreadId => u32, model::Series => Vec<u8>,
+    model::MeasureId => u32, model::CoverageId => u32, model::RegionId => u32
 );
 
 impl<A: Convert<B>, B> Convert<Vec<B>> for Vec<A> {
@@ -90,6 +91,11 @@ messages! {
         waits: Vec<Stack> = (message, repeated, tag = "11"),
         timings: Vec<Timing> = (message, repeated, tag = "12"),
         slow_calls: Vec<SlowCall> = (message, repeated, tag = "13"),
+        measures: Vec<Measure> = (message, repeated, tag = "14"),
+        blocks: Vec<Block> = (message, repeated, tag = "15"),
+        coverages: Vec<Coverage> = (message, repeated, tag = "16"),
+        regions: Vec<Region> = (message, repeated, tag = "17"),
+        amounts: Vec<Amounts> = (message, repeated, tag = "18"),
     }
     Run {
         command: Vec<String> = (string, repeated, tag = "1"),
@@ -104,6 +110,9 @@ messages! {
         lost_calls: u64 = (uint64, tag = "10"),
         throttles: u64 = (uint64, tag = "11"),
         calls_missing: bool = (bool, tag = "12"),
+        amounts_missing: bool = (bool, tag = "25"),
+        conditions: Vec<Condition> = (message, repeated, tag = "26"),
+        regions: Vec<String> = (string, repeated, tag = "27"),
         notes: Vec<String> = (string, repeated, tag = "13"),
         chosen: Vec<String> = (string, repeated, tag = "14"),
         lists_chosen: bool = (bool, tag = "22"),
@@ -157,6 +166,7 @@ messages! {
         name: String = (string, tag = "3"),
         executables: Vec<u32> = (uint32, repeated, tag = "4"),
         counted: Vec<u32> = (uint32, repeated, tag = "5"),
+        coverages: Vec<u32> = (uint32, repeated, tag = "15"),
         first_seen_unix_ns: u64 = (uint64, tag = "6"),
         parent_pid: u32 = (uint32, tag = "7"),
         command: Vec<String> = (string, repeated, tag = "8"),
@@ -175,6 +185,7 @@ messages! {
         callee: u32 = (uint32, tag = "3"),
         count: u64 = (uint64, tag = "4"),
         slices: Vec<u8> = (bytes = "vec", tag = "5"),
+        region: Option<u32> = (uint32, optional, tag = "6"),
     }
     Stack {
         thread: u32 = (uint32, tag = "1"),
@@ -195,6 +206,33 @@ messages! {
         callee: u32 = (uint32, tag = "2"),
         start_ns: u64 = (uint64, tag = "3"),
         duration_ns: u64 = (uint64, tag = "4"),
+    }
+    Measure {
+        name: String = (string, tag = "1"),
+        unit: String = (string, tag = "2"),
+    }
+    Block {
+        locations: Vec<u32> = (uint32, repeated, tag = "1"),
+    }
+    Coverage {
+        measure: u32 = (uint32, tag = "1"),
+        module: u32 = (uint32, tag = "2"),
+        bounds: Vec<u64> = (uint64, repeated, tag = "3"),
+    }
+    Region {
+        pattern: String = (string, tag = "1"),
+        function: String = (string, tag = "2"),
+        outer: Option<u32> = (uint32, optional, tag = "3"),
+    }
+    Amounts {
+        thread: u32 = (uint32, tag = "1"),
+        region: Option<u32> = (uint32, optional, tag = "2"),
+        measure: u32 = (uint32, tag = "3"),
+        by_block: Vec<u8> = (bytes = "vec", tag = "4"),
+    }
+    Condition {
+        name: String = (string, tag = "1"),
+        value: String = (string, tag = "2"),
     }
 }
 

@@ -136,14 +136,12 @@ pub fn import(gmon: &Gmon, program: &Program, mut run: Run) -> Result<Profile> {
             ..run
         }],
         processes: vec![Process {
-            command: Vec::new(),
             run: RunId(0),
             pid: 0,
             name: name.clone(),
             executables: vec![module],
             counted: Vec::from_iter((!arcs.is_empty()).then_some(module)),
-            first_seen_unix_ns: 0,
-            parent_pid: 0,
+            ..Process::default()
         }],
         threads: vec![Thread { process: ProcessId(0), tid: 0, name, cpu_ns, ..Thread::default() }],
         arcs,

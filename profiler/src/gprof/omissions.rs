@@ -25,7 +25,7 @@ pub fn clone_warning(profile: &Profile) -> Option<String> {
 pub fn omissions(profile: &Profile, module: ModuleId) -> Vec<String> {
     let totals = Totals::of(profile, &Selection::default(), false);
     let outside = totals.functions.iter().filter(|row| profile[row.id].module != module);
-    let elsewhere: f64 = outside.clone().map(|row| row.self_seconds).sum();
+    let elsewhere: f64 = outside.clone().map(|row| row.self_cost).sum();
     let calls: u64 = outside.filter_map(|row| row.calls).sum();
     let name = profile[module].name();
 

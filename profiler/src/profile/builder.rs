@@ -14,6 +14,10 @@ pub struct Builder {
     functions: IndexSet<Function, FxBuildHasher>,
     locations: IndexSet<Location, FxBuildHasher>,
     frames: IndexSet<Frame, FxBuildHasher>,
+    measures: IndexSet<Measure, FxBuildHasher>,
+    blocks: IndexSet<Block, FxBuildHasher>,
+    coverages: IndexSet<Coverage, FxBuildHasher>,
+    regions: IndexSet<Region, FxBuildHasher>,
 }
 
 impl Builder {
@@ -58,6 +62,22 @@ impl Builder {
         FrameId::at(self.frames.insert_full(frame).0)
     }
 
+    pub fn measure(&mut self, measure: Measure) -> MeasureId {
+        MeasureId::at(self.measures.insert_full(measure).0)
+    }
+
+    pub fn block(&mut self, block: Block) -> BlockId {
+        BlockId::at(self.blocks.insert_full(block).0)
+    }
+
+    pub fn coverage(&mut self, coverage: Coverage) -> CoverageId {
+        CoverageId::at(self.coverages.insert_full(coverage).0)
+    }
+
+    pub fn region(&mut self, region: Region) -> RegionId {
+        RegionId::at(self.regions.insert_full(region).0)
+    }
+
     /// Puts these tables into a profile that has the measurements.
     pub fn finish(self, measurements: Profile) -> Profile {
         Profile {
@@ -66,6 +86,10 @@ impl Builder {
             functions: self.functions.into_iter().collect(),
             locations: self.locations.into_iter().collect(),
             frames: self.frames.into_iter().collect(),
+            measures: self.measures.into_iter().collect(),
+            blocks: self.blocks.into_iter().collect(),
+            coverages: self.coverages.into_iter().collect(),
+            regions: self.regions.into_iter().collect(),
             ..measurements
         }
     }

@@ -54,8 +54,28 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                 let lines = vec![Line { function, source, number }];
                 code.location(Location { function, address: start, lines });
             }
+            let measure = code.measure(Measure::instructions());
+            let counted = code.coverage(Coverage::new(measure, module, Some(0x1100..0x2000)));
+            for number in 0..FUNCTIONS {
+                code.block(Block { locations: vec![LocationId(number)] });
+            }
+            let outer = code.region(Region { pattern: "f0".into(), ..Region::default() });
+            let (pattern, function) = ("f[12]".into(), "f1()".into());
+            let inner = code.region(Region { pattern, function, outer: Some(outer) });
+            let region = |count: u64| [None, Some(outer), Some(inner)][(count % 3) as usize];
+            let amounts = arcs.iter().map(|&(thread, caller, callee, count)| Amounts {
+                thread: ThreadId(thread),
+                region: region(count),
+                measure,
+                by_block: Series::from_iter([
+                    (caller.into(), count % 1000),
+                    (callee.into(), count / 7),
+                ]),
+            });
+            let amounts = Vec::from_iter(amounts);
             let arcs = arcs.into_iter().map(|(thread, caller, callee, count)| Calls {
                 thread: ThreadId(thread),
+                region: region(count),
                 caller: LocationId(caller),
                 callee: LocationId(callee),
                 count,
@@ -109,6 +129,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     wall_ns: SLICES * SLICE_NS,
                     slice_ns: SLICE_NS,
                     has_waits: true,
+                    regions: vec!["f0".into(), "f[12]".into()],
                     ..Run::default()
                 }],
                 processes: vec![Process {
@@ -118,6 +139,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     name: name.clone(),
                     executables: vec![module],
                     counted: vec![module],
+                    coverages: vec![counted],
                     first_seen_unix_ns,
                     parent_pid: 1,
                 }],
@@ -125,6 +147,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                 waits: waits.collect(),
                 timings: timings.collect(),
                 slow_calls: slow_calls.collect(),
+                amounts,
                 arcs,
                 stacks,
                 ..Profile::default()
@@ -180,17 +203,82 @@ pub fn run_of_one_process(started_unix_ns: u64, first_seen_unix_ns: u64, tids: &
     code.finish(Profile {
         runs: vec![Run { started_unix_ns, ..Run::default() }],
         processes: vec![Process {
-            command: Vec::new(),
             run: RunId(0),
             pid: 7,
             name: "program".into(),
             executables: vec![module],
             counted: vec![module],
             first_seen_unix_ns,
-            parent_pid: 0,
+            ..Process::default()
         }],
         threads: tids.iter().map(thread).collect(),
         arcs: (0..tids.len()).map(arc).collect(),
         ..Profile::default()
     })
+}
+
+/// A run in which `main` calls `walk(400)`, and then `measured`, which is a region and calls `walk(turns)`.
+///
+/// `walk` runs 2 instructions and 3 in each turn, on line 11. Its callers run 2 each. `other` is sampled for a second
+/// and not counted.
+pub fn counted_loop(turns: u64) -> Profile {
+    let mut code = Builder::default();
+    let path = "/bin/program".into();
+    let module = code.module(Module { path, instrumented: true, ..Module::default() });
+    let source = code.source("program.c".into());
+    let template = run_of_one_process(0, 0, &[7]);
+    // Each instruction takes 4 bytes.
+    let mut function = |name: &str, start: u64, lines: &[u32]| {
+        let function = code.function(Function {
+            symbol: name.into(),
+            name: name.into(),
+            start: ElfAddr(start),
+            size: 4 * lines.len() as u64,
+            ..template.functions[0].clone()
+        });
+        let instruction = |(address, &number)| {
+            let lines = vec![Line { function, source, number }];
+            code.location(Location { function, address: ElfAddr(address), lines })
+        };
+        Vec::from_iter((start..).step_by(4).zip(lines).map(instruction))
+    };
+    let main = function("main", 0x1100, &[1, 2]);
+    let measured = function("measured", 0x1200, &[5, 6]);
+    let walk = function("walk", 0x1300, &[10, 11, 11, 11, 12]);
+    let other = function("other", 0x1400, &[20]);
+    let blocks = [&main[..], &measured, &walk[..1], &walk[1..4], &walk[4..], &walk[3..4]];
+    let [in_main, in_measured, entry, body, exit, branch] =
+        blocks.map(|locations| u64::from(code.block(Block { locations: locations.into() }).0));
+    let measures =
+        [Measure::instructions(), Measure::taken_branches()].map(|row| code.measure(row));
+    let coverages =
+        measures.map(|id| code.coverage(Coverage::new(id, module, Some(0x1100..0x1400))));
+    let (pattern, function) = ("meas*".into(), "measured".into());
+    let region = Some(code.region(Region { pattern, function, outer: None }));
+
+    let thread = ThreadId(0);
+    let mut amounts = Vec::new();
+    for (region, caller, turns) in [(None, in_main, 400), (region, in_measured, turns)] {
+        let by_block = Series::from_iter([(caller, 1), (entry, 1), (body, turns), (exit, 1)]);
+        amounts.push(Amounts { thread, region, measure: measures[0], by_block });
+        let by_block = Series::from_iter([(branch, turns - 1)]);
+        amounts.push(Amounts { thread, region, measure: measures[1], by_block });
+    }
+    let arcs =
+        [(None, main[0], walk[0]), (region, main[1], measured[0]), (region, measured[0], walk[0])];
+    let arcs = arcs.map(|(region, caller, callee)| Calls {
+        region,
+        caller,
+        callee,
+        count: 1,
+        ..Calls::default()
+    });
+    let leaf = code.frame(Frame { location: other[0], caller: None });
+    let stack = Stack { leaf, samples: 1000, nanoseconds: 1_000_000_000, ..Stack::default() };
+    let mut profile =
+        code.finish(Profile { amounts, arcs: arcs.into(), stacks: vec![stack], ..template });
+    profile.processes[0].coverages = coverages.into();
+    (profile.runs[0].regions, profile.runs[0].frequency) = (vec!["meas*".into()], 1000);
+    profile.validate().unwrap();
+    profile
 }

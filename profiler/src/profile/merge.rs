@@ -36,9 +36,20 @@ struct Drained {
     sums: Sums,
 }
 
+/// The new ids of the rows that a profile's amounts refer to.
+struct CountedCode {
+    measures: Vec<MeasureId>,
+    blocks: Vec<BlockId>,
+    coverages: Vec<CoverageId>,
+    regions: Vec<RegionId>,
+}
+
 impl Merger {
     pub fn add(&mut self, mut other: Profile) {
+        self.drained.sums.add_amounts(&other);
         let (modules, locations) = self.add_code(&mut other);
+        let counted = self.add_counted_code(&mut other, &modules, &locations);
+        let region = |id: Option<RegionId>| id.map(|id| counted.regions[id.index()]);
         let Merger { pending: sum, drained, .. } = self;
         let mut frames = Vec::with_capacity(other.frames.len());
         for Frame { location, caller } in other.frames {
@@ -60,6 +71,7 @@ impl Merger {
             run: RunId::at(runs + process.run.index()),
             executables: renumber(process.executables),
             counted: renumber(process.counted),
+            coverages: process.coverages.iter().map(|id| counted.coverages[id.index()]).collect(),
             ..process
         }));
         sum.threads.extend(other.threads.into_iter().map(|thread| Thread {
@@ -68,10 +80,21 @@ impl Merger {
         }));
         sum.arcs.extend(other.arcs.into_iter().map(|arc| Calls {
             thread: thread(arc.thread),
+            region: region(arc.region),
             caller: locations[arc.caller.index()],
             callee: locations[arc.callee.index()],
             ..arc
         }));
+        for row in other.amounts {
+            let by_block =
+                row.iter().map(|(id, amount)| (counted.blocks[id.index()].0.into(), amount));
+            sum.amounts.push(Amounts {
+                thread: thread(row.thread),
+                region: region(row.region),
+                measure: counted.measures[row.measure.index()],
+                by_block: by_block.collect(),
+            });
+        }
         let stack = |stack: Stack| Stack {
             thread: thread(stack.thread),
             leaf: frames[stack.leaf.index()],
@@ -122,6 +145,33 @@ impl Merger {
         (modules, locations.collect())
     }
 
+    fn add_counted_code(
+        &mut self,
+        other: &mut Profile,
+        modules: &[ModuleId],
+        locations: &[LocationId],
+    ) -> CountedCode {
+        let code = &mut self.code;
+        let measures =
+            Vec::from_iter(other.measures.drain(..).map(|measure| code.measure(measure)));
+        let mut blocks = Vec::with_capacity(other.blocks.len());
+        for mut block in other.blocks.drain(..) {
+            block.locations.iter_mut().for_each(|id| *id = locations[id.index()]);
+            blocks.push(code.block(block));
+        }
+        let mut coverages = Vec::new();
+        for Coverage { measure, module, bounds } in other.coverages.drain(..) {
+            let (measure, module) = (measures[measure.index()], modules[module.index()]);
+            coverages.push(code.coverage(Coverage { measure, module, bounds }));
+        }
+        let mut regions: Vec<RegionId> = Vec::new();
+        for region in other.regions.drain(..) {
+            let outer = region.outer.map(|id| regions[id.index()]);
+            regions.push(code.region(Region { outer, ..region }));
+        }
+        CountedCode { measures, blocks, coverages, regions }
+    }
+
     /// Gives up the rows that have been added so far, but for those that describe code.
     ///
     /// Such pieces and the one from [`Merger::finish`] are a profile when their tables are put end
@@ -151,6 +201,7 @@ impl Merger {
         for (id, aliases) in self.aliases {
             sum.functions[id.index()].aliases = aliases.into_iter().collect();
         }
+        sum.validate_measure_names()?;
         Ok(sum)
     }
 }

@@ -10,6 +10,8 @@ mod failure;
 #[cfg(test)]
 pub mod generate;
 mod identity;
+mod instruction;
+mod measure;
 mod merge;
 mod retain;
 mod series;
@@ -21,6 +23,10 @@ pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
 pub use choice::Choice;
 pub use failure::{describe_failures, signal_name};
+pub use instruction::{Flow, Instruction, SourcePlace};
+pub use measure::{
+    Amounts, Block, Condition, Coverage, INSTRUCTIONS, Measure, Region, TAKEN_BRANCHES,
+};
 pub use merge::Merger;
 pub use series::Series;
 pub use text::printable;
@@ -49,6 +55,12 @@ pub struct Profile {
     pub waits: Vec<Stack>,
     pub timings: Vec<Timing>,
     pub slow_calls: Vec<SlowCall>,
+    /// The first is the one that reports show beside time.
+    pub measures: Vec<Measure>,
+    pub blocks: Vec<Block>,
+    pub coverages: Vec<Coverage>,
+    pub regions: Vec<Region>,
+    pub amounts: Vec<Amounts>,
 }
 
 macro_rules! indices {
@@ -85,6 +97,10 @@ indices! {
     FrameId => frames: Frame,
     ProcessId => processes: Process,
     ThreadId => threads: Thread,
+    MeasureId => measures: Measure,
+    BlockId => blocks: Block,
+    CoverageId => coverages: Coverage,
+    RegionId => regions: Region,
 }
 
 /// One recording. A merged profile has several.
@@ -112,6 +128,12 @@ pub struct Run {
     pub throttles: u64,
     /// Some calls are missing, and `lost_calls` does not say how many.
     pub calls_missing: bool,
+    /// Some amounts of its measures were lost. A note says why.
+    pub amounts_missing: bool,
+    /// What else decides those amounts, apart from the program and its input.
+    pub conditions: Vec<Condition>,
+    /// The patterns of `--region`.
+    pub regions: Vec<String>,
     /// What a reader must know to trust the numbers.
     pub notes: Vec<String>,
     /// If there are any, calls were counted only for the functions that were [chosen by](Function::chosen_by) one of
@@ -237,6 +259,8 @@ pub struct Process {
     pub executables: Vec<ModuleId>,
     /// The `-pg` modules whose calls were counted in it.
     pub counted: Vec<ModuleId>,
+    /// The code whose measures were counted in it.
+    pub coverages: Vec<CoverageId>,
     /// When the recorder first saw it, or 0 if that is not known. Rows of different runs that agree
     /// in this, in the host and in the pid are one process: see [`Profile::group_by_process`].
     pub first_seen_unix_ns: u64,
@@ -264,6 +288,8 @@ pub struct Thread {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Calls {
     pub thread: ThreadId,
+    /// The innermost region that was open. No call is in two rows.
+    pub region: Option<RegionId>,
     pub caller: LocationId,
     pub callee: LocationId,
     pub count: u64,

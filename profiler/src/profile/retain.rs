@@ -56,6 +56,7 @@ impl Profile {
         let follow =
             |id: &mut ThreadId| threads[id.index()].map(|to| *id = ThreadId::at(to)).is_some();
         self.arcs.retain_mut(|arc| follow(&mut arc.thread));
+        self.amounts.retain_mut(|row| follow(&mut row.thread));
         self.stacks.retain_mut(|stack| follow(&mut stack.thread));
         self.waits.retain_mut(|wait| follow(&mut wait.thread));
         self.timings.retain_mut(|timing| follow(&mut timing.thread));

@@ -2,10 +2,15 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{MAX_DEPTH, MAX_SLICES, Profile, Series, ThreadId};
+use super::{MAX_DEPTH, MAX_SLICES, Measure, Profile, Series, ThreadId};
 
 /// No run with a timeline, and no call, lasts this long: some 36 years.
 const LONGEST_NS: u64 = 1 << 60;
+const MAX_MEASURES: usize = 16;
+const MAX_REGION_DEPTH: usize = 256;
+/// The metrics and the fields of JSON that a measure's name would clash with.
+const RESERVED_NAMES: [&str; 8] =
+    ["cpu", "wait", "wall", "preempted", "calls", "samples", "seconds", "name"];
 
 fn in_range(what: &str, mut indices: impl Iterator<Item = usize>, rows: usize) -> Result<()> {
     ensure!(indices.all(|index| index < rows), "it refers to a {what} that it does not hold");
@@ -20,11 +25,21 @@ fn add(what: &str, sum: &mut u64, mut numbers: impl Iterator<Item = u64>) -> Res
 
 /// The sums that must not overflow, so that no part of them can.
 #[derive(Default)]
-pub struct Sums([u64; 7]);
+pub struct Sums {
+    plain: [u64; 7],
+    amounts: u128,
+}
 
 impl Sums {
+    /// This needs the profile's blocks. [`Sums::add`] then checks the sum.
+    pub fn add_amounts(&mut self, whole: &Profile) {
+        self.amounts = self.amounts.saturating_add(whole.sum_of_amounts());
+    }
+
     pub fn add(&mut self, rows: &Profile) -> Result<()> {
-        let [calls, samples, sampled, cpu, losses, waited, timed] = &mut self.0;
+        let fits = u64::try_from(self.amounts).is_ok();
+        ensure!(fits, "its measures add up to more than 64 bits can hold");
+        let [calls, samples, sampled, cpu, losses, waited, timed] = &mut self.plain;
         let (runs, threads, stacks) = (rows.runs.iter(), rows.threads.iter(), rows.stacks.iter());
         add("calls", calls, rows.arcs.iter().map(|arc| arc.count))?;
         add("samples", samples, stacks.clone().chain(&rows.waits).map(|stack| stack.samples))?;
@@ -48,6 +63,7 @@ impl Profile {
         ensure!(!self.runs.is_empty(), "it holds no run");
         self.validate_references()?;
         self.validate_timeline()?;
+        self.validate_measures()?;
 
         let mut depths = Vec::with_capacity(self.frames.len());
         for frame in &self.frames {
@@ -56,7 +72,62 @@ impl Profile {
             ensure!(depth <= MAX_DEPTH, "a stack is deeper than {MAX_DEPTH} frames");
             depths.push(depth);
         }
-        Sums::default().add(self)
+        let mut sums = Sums::default();
+        sums.add_amounts(self);
+        sums.add(self)
+    }
+
+    pub(super) fn validate_measure_names(&self) -> Result<()> {
+        ensure!(self.measures.len() <= MAX_MEASURES, "it has more than {MAX_MEASURES} measures");
+        let is_word = |text: &str| {
+            (1..=32).contains(&text.len())
+                && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        };
+        for (index, Measure { name, unit }) in self.measures.iter().enumerate() {
+            let is_sound = is_word(name) && is_word(unit) && !RESERVED_NAMES.contains(&&**name);
+            ensure!(is_sound, "a measure has a name or a unit that is not allowed");
+            let is_new = self.measures[..index].iter().all(|earlier| earlier.name != *name);
+            ensure!(is_new, "it has two measures that are both called {name}");
+        }
+        Ok(())
+    }
+
+    fn validate_measures(&self) -> Result<()> {
+        self.validate_measure_names()?;
+        let (amounts, coverages) = (self.amounts.iter(), self.coverages.iter());
+        let measures =
+            amounts.clone().map(|row| row.measure).chain(coverages.clone().map(|row| row.measure));
+        in_range("measure", measures.map(|id| id.index()), self.measures.len())?;
+        in_range("thread", amounts.clone().map(|row| row.thread.index()), self.threads.len())?;
+        in_range("module", coverages.clone().map(|row| row.module.index()), self.modules.len())?;
+        let covered = self.processes.iter().flat_map(|process| &process.coverages);
+        in_range("coverage", covered.map(|id| id.index()), self.coverages.len())?;
+        let instructions = self.blocks.iter().flat_map(|block| &block.locations);
+        in_range("location", instructions.map(|id| id.index()), self.locations.len())?;
+        let regions = amounts.map(|row| row.region).chain(self.arcs.iter().map(|arc| arc.region));
+        in_range("region", regions.flatten().map(|id| id.index()), self.regions.len())?;
+
+        ensure!(self.blocks.iter().all(|block| !block.locations.is_empty()), "a block is empty");
+        for row in &self.amounts {
+            let last = (self.blocks.len() as u64).checked_sub(1);
+            let sum = last.and_then(|last| row.by_block.checked_sum(last));
+            ensure!(
+                sum.is_some() || row.by_block.0.is_empty(),
+                "its amounts do not fit its blocks"
+            );
+        }
+        for coverage in coverages {
+            let is_sound = coverage.bounds.len().is_multiple_of(2) && coverage.bounds.is_sorted();
+            ensure!(is_sound, "the ranges of its counted code are out of order");
+        }
+        let mut depths = Vec::with_capacity(self.regions.len());
+        for region in &self.regions {
+            let around = region.outer.map_or(Some(&0), |outer| depths.get(outer.index()));
+            let depth = around.context("a region comes before the one around it")? + 1;
+            ensure!(depth <= MAX_REGION_DEPTH, "regions nest deeper than {MAX_REGION_DEPTH}");
+            depths.push(depth);
+        }
+        Ok(())
     }
 
     fn validate_timeline(&self) -> Result<()> {

@@ -145,9 +145,11 @@ pub fn into_profile(
         command: process.command.to_vec(),
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),
+        coverages: Vec::new(),
     });
     let arcs = measurements.arcs.into_iter().map(|((thread, caller, callee), calls)| Calls {
         thread,
+        region: None,
         caller: locations[&caller],
         callee: locations[&callee],
         count: calls.total(),

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use super::layout::Layout;
 use super::names::Names;
-use super::words::{abridge, marked, percent, quantity, seconds};
+use super::unit::Unit;
+use super::words::{abridge, marked, percent, quantity};
 use super::{View, overview};
 use crate::analysis::{ArcTotals, FunctionTotals, Outline, Totals};
 use crate::profile::{Profile, printable};
@@ -34,27 +35,26 @@ struct Graph<'a> {
 }
 
 impl Graph<'_> {
-    fn share(&self, seconds: f64) -> f64 {
-        (seconds / self.totals.function_seconds().max(1e-9)).min(1.0)
+    fn share(&self, cost: f64) -> f64 {
+        (cost / self.totals.function_cost().max(1e-9)).min(1.0)
     }
 
-    fn time(&self, time: f64, is_inclusive: bool) -> Option<String> {
-        let text =
-            format!("{} s ({})", seconds(time), percent(time, self.totals.program_seconds()));
-        (time > 0.0).then(|| marked(text, is_inclusive && self.totals.is_estimated))
+    fn cost(&self, cost: f64, is_inclusive: bool) -> Option<String> {
+        let amount = Unit::of(self.profile, self.totals.metric).amount(cost);
+        let text = format!("{amount} ({})", percent(cost, self.totals.program_cost()));
+        (cost > 0.0).then(|| marked(text, is_inclusive && self.totals.has_estimates()))
     }
 
     fn figures(&self, row: &FunctionTotals) -> impl Iterator<Item = String> {
-        let own = self.time(row.self_seconds, false).map(|time| format!("self {time}"));
-        let total = self.time(row.total_seconds, true).map(|time| format!("total {time}"));
+        let own = self.cost(row.self_cost, false).map(|cost| format!("self {cost}"));
+        let total = self.cost(row.total_cost, true).map(|cost| format!("total {cost}"));
         [own, total, row.calls.map(|calls| quantity(calls, "call"))].into_iter().flatten()
     }
 
     fn write_arc(&self, out: &mut dyn Write, arc: &ArcTotals) -> io::Result<()> {
-        let figures =
-            [self.time(arc.seconds, true), arc.calls.map(|calls| quantity(calls, "call"))];
+        let figures = [self.cost(arc.cost, true), arc.calls.map(|calls| quantity(calls, "call"))];
         let label = quoted(figures.into_iter().flatten().map(|figure| format!(" {figure}")));
-        let share = self.share(arc.seconds);
+        let share = self.share(arc.cost);
         let (width, weight) = (1.0 + 4.0 * share.sqrt(), 1 + (20.0 * share) as u32);
         let (from, to) = (arc.caller.0, arc.callee.0);
         writeln!(out, "  f{from} -> f{to} [label={label}, penwidth={width:.1}, weight={weight}];")
@@ -71,11 +71,8 @@ impl Graph<'_> {
         let outline = Outline::of(profile, totals, layout.top);
         let drawn = outline.functions.values().flatten().count();
         let all = quantity(totals.functions.len() as u64, "function");
-        let summary = format!(
-            "{} s of {}; {drawn} of {all}",
-            seconds(totals.program_seconds()),
-            totals.metric.noun()
-        );
+        let (unit, noun) = (Unit::of(profile, totals.metric), totals.metric.noun(profile));
+        let summary = format!("{}; {drawn} of {all}", unit.amount_of(totals.program_cost(), &noun));
         let notes = overview::warnings(profile, totals);
         let notes = notes.iter().flat_map(|note| textwrap::wrap(note, 100)).map(String::from);
         let caption = quoted([abridge(&title, 100), summary].into_iter().chain(notes));
@@ -89,7 +86,7 @@ impl Graph<'_> {
         for (&id, row) in &outline.functions {
             let figures = row.iter().flat_map(|row| self.figures(row));
             let label = quoted([names.label("", id).fit(layout.width)].into_iter().chain(figures));
-            let heat = self.share(row.map_or(0.0, |row| row.self_seconds)).sqrt();
+            let heat = self.share(row.map_or(0.0, |row| row.self_cost)).sqrt();
             let (size, fill) = (11.0 + 12.0 * heat, format!("0.06 {:.3} 1", 0.03 + 0.7 * heat));
             writeln!(
                 out,

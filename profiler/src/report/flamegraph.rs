@@ -6,6 +6,7 @@ use askama::Template;
 
 use super::html::labels::Labels;
 use super::layout::Layout;
+use super::unit::Unit;
 use super::words::{abridge, marked, percent, seconds, shorten};
 use super::{View, overview};
 use crate::analysis::tree::{Branch, tree};
@@ -34,8 +35,9 @@ struct Picture {
     warnings: usize,
     height: usize,
     bars: Vec<Bar>,
-    /// The time in all the bars, and what marks it as an estimate.
-    seconds: f64,
+    /// The cost of all the bars, its unit, and what marks it as an estimate.
+    cost: f64,
+    unit: String,
     mark: &'static str,
     script: String,
 }
@@ -56,7 +58,7 @@ struct Bar {
 /// A bar before it has its place. `kind` is a class of the style sheet.
 struct Slice {
     depth: usize,
-    seconds: f64,
+    cost: f64,
     name: String,
     label: String,
     kind: &'static str,
@@ -66,7 +68,7 @@ struct Slice {
 fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
     let (profile, labels) = (view.profile, Labels::new(view.profile, width));
     let is_split = view.split.is_some();
-    let slice = |Branch { step, depth, seconds }| {
+    let slice = |Branch { step, depth, cost }| {
         let function = step.function();
         let name =
             function.map_or(step.name(profile), |id| labels.names.label("", id).fit(usize::MAX));
@@ -76,23 +78,23 @@ fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
             Some(false) => "other",
             None => "frame",
         };
-        Slice { depth: depth + 1 + usize::from(is_split), seconds, name, label, kind }
+        Slice { depth: depth + 1 + usize::from(is_split), cost, name, label, kind }
     };
-    let frame = |depth, seconds, name: String| Slice {
+    let frame = |depth, cost, name: String| Slice {
         depth,
-        seconds,
+        cost,
         label: printable(&name),
         name,
         kind: "frame",
     };
     let mut slices = vec![frame(0, 0.0, "all".into())];
     for (name, part) in view.sections() {
-        let (seconds, branches) = tree(profile, &part, view.inlines, least_share);
-        slices[0].seconds += seconds;
-        slices.extend(is_split.then(|| frame(1, seconds, name)));
+        let (cost, branches) = tree(profile, &part, view.inlines, least_share);
+        slices[0].cost += cost;
+        slices.extend(is_split.then(|| frame(1, cost, name)));
         slices.extend(branches.into_iter().map(slice));
     }
-    slices.retain(|slice| slice.seconds > 0.0);
+    slices.retain(|slice| slice.cost > 0.0);
     slices
 }
 
@@ -114,9 +116,10 @@ fn script() -> String {
 
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
     let totals = view.totals();
+    let unit = Unit::of(view.profile, totals.metric);
     let slices =
         slices(view, if layout.top == usize::MAX { 0.0 } else { LEAST_SHARE }, layout.width);
-    let whole = slices.first().map_or(0.0, |all| all.seconds);
+    let whole = slices.first().map_or(0.0, |all| all.cost);
     let overhead = match totals.overhead_seconds > 0.0 && totals.metric.has_cpu() {
         true => format!(". Counting took {} s more", seconds(totals.overhead_seconds)),
         false => String::new(),
@@ -124,11 +127,10 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
     let summary = match slices.is_empty() {
         true => "No sample was taken here, so there is nothing to draw.".into(),
         false => format!(
-            "{} s in these stacks, of the program's {} s of {}{overhead}. Callers are below. Click a \
+            "{} in these stacks, of the program's {}{overhead}. Callers are below. Click a \
              bar to zoom.",
-            seconds(whole),
-            seconds(totals.program_seconds()),
-            totals.metric.noun()
+            unit.amount(whole),
+            unit.amount_of(totals.program_cost(), &totals.metric.noun(view.profile))
         ),
     };
     let warned = overview::warnings(view.profile, &totals);
@@ -141,10 +143,10 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
 
     // Where the next bar of each row begins.
     let mut edges = vec![0.0; rows + 1];
-    let bars = slices.into_iter().map(|Slice { depth, seconds: time, name, label, kind }| {
-        let (left, width) = (edges[depth], 100.0 * time / whole);
+    let bars = slices.into_iter().map(|Slice { depth, cost, name, label, kind }| {
+        let (left, width) = (edges[depth], 100.0 * cost / whole);
         (edges[depth], edges[depth + 1]) = (left + width, left);
-        let figures = format!("{} s ({})", seconds(time), percent(time, totals.program_seconds()));
+        let figures = format!("{} ({})", unit.amount(cost), percent(cost, totals.program_cost()));
         let room = ((WIDTH * width / 100.0 - PADDING) / CHARACTER) as usize;
         Bar {
             left,
@@ -152,20 +154,21 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
             top: height - (depth + 1) * ROW,
             text: fit(&label, room),
             label,
-            figures: marked(figures, totals.is_estimated),
+            figures: marked(figures, totals.has_estimates()),
             class: format!("{kind} shade{}", crc32fast::hash(name.as_bytes()) % 4),
             name: printable(&name),
         }
     });
     let title = abridge(&format!("Profile of {}", view.command()), 100);
-    let mark = if totals.is_estimated { "~" } else { "" };
+    let mark = if totals.has_estimates() { "~" } else { "" };
     Picture {
         title,
         notes,
         warnings,
         height,
         bars: bars.collect(),
-        seconds: whole,
+        cost: whole,
+        unit: unit.word(),
         mark,
         script: script(),
     }

@@ -66,8 +66,8 @@ pub fn passages<'a>(
     };
     let mut passages: Vec<_> = lines.chunk_by(|a, b| place(a) == place(b)).map(passage).collect();
     passages.sort_by_cached_key(|passage| {
-        let seconds = passage.lines.iter().fold(0.0, |sum, row| sum + row.total_seconds);
-        (passage.function != holder, Reverse(f64::to_bits(seconds)))
+        let cost = passage.lines.iter().fold(0.0, |sum, row| sum + row.total_cost);
+        (passage.function != holder, Reverse(f64::to_bits(cost)))
     });
     passages
 }

@@ -17,6 +17,7 @@ pub mod source;
 mod table;
 pub mod text;
 pub mod tree;
+mod unit;
 pub mod when;
 pub mod words;
 

@@ -30,7 +30,9 @@ pub fn facts(profile: &Profile, all: &Totals) -> Vec<(&'static str, String)> {
     facts.extend(overview.command().map(|command| ("Command", command)));
     facts.push(("CPU time", overview.cpu()));
     facts.extend(all.waited.map(|waited| ("Waiting", overview.waiting(waited))));
-    facts.extend([("Calls", overview.calls()), ("Samples", overview.samples())]);
+    facts.push(("Calls", overview.calls()));
+    facts.extend(overview.amounts().map(|amounts| ("Counted", amounts)));
+    facts.push(("Samples", overview.samples()));
     if all.samples > 0 && !all.is_estimated || all.overhead_seconds > 0.0 {
         let (spent, own) = (all.overhead_seconds, overview.own_cpu());
         let share = percent(spent, own);
@@ -59,8 +61,20 @@ pub fn warnings(profile: &Profile, all: &Totals) -> Vec<String> {
     let unsampled = (all.unsampled_seconds > 0.05 * all.cpu_seconds.max(1.0)).then(|| {
         format!("No sample saw {} of the CPU time.", overview.share(all.unsampled_seconds))
     });
+    let uncounted =
+        all.of_metric().filter(|measure| measure.uncounted_seconds > 0.0).map(|measure| {
+            let share = percent(measure.uncounted_seconds, overview.sampled_cpu());
+            let noun = profile[measure.id].noun();
+            format!("{share} of the samples fell in code whose {noun} were not counted.")
+        });
     let failed = describe_failures(overview.runs());
-    failed.into_iter().chain(lost).chain(unsampled).chain(overview.notes()).collect()
+    failed
+        .into_iter()
+        .chain(lost)
+        .chain(unsampled)
+        .chain(uncounted)
+        .chain(overview.notes())
+        .collect()
 }
 
 struct Overview<'a> {
@@ -92,7 +106,7 @@ impl Overview<'_> {
 
     fn notes(&self) -> Vec<String> {
         let (all, mut notes) = (self.all, Vec::new());
-        if all.is_estimated {
+        if all.is_estimated && all.metric.measure().is_none() {
             notes.push(
                 "Times marked ~ are estimates. A gmon file has no stacks, so a function's time is \
                  shared among its callers by their number of calls. Calls within a cycle get \
@@ -100,12 +114,19 @@ impl Overview<'_> {
                     .into(),
             );
         }
-        if all.truncated_seconds > 0.01 * all.program_seconds().max(0.5) {
+        if let Some(id) = all.metric.measure() {
+            notes.push(format!(
+                "Figures marked ~ are estimates. Counts have no stacks, so a function's {} are shared \
+                 among its callers by their number of calls. `record --region` measures a total exactly.",
+                self.profile[id].noun()
+            ));
+        }
+        if all.truncated_seconds > 0.01 * all.program_cost().max(0.5) {
             notes.push(format!(
                 "{:.3} s ({}) was in stacks that could not be followed to their start, so the \
                  totals of outer callers are too low by up to that much.",
                 all.truncated_seconds,
-                percent(all.truncated_seconds, all.program_seconds())
+                percent(all.truncated_seconds, all.program_cost())
             ));
         }
         notes.extend(all.notes.iter().cloned());
@@ -166,6 +187,28 @@ impl Overview<'_> {
         }
     }
 
+    /// The totals of the measures, and how much of the program they miss.
+    fn amounts(&self) -> Option<String> {
+        let main = self.all.main_measure()?;
+        let totals = self.all.measures.iter().filter_map(|measure| {
+            Some(format!("{} {}", grouped(measure.total?), self.profile[measure.id].unit_word()))
+        });
+        let totals = Vec::from_iter(totals).join(" and ");
+        let mut text = match main.is_exact {
+            true => format!("{totals}, exact"),
+            false => format!("at least {totals}; some were NOT counted"),
+        };
+        if self.sampled_cpu() > 0.0 && self.all.samples > 0 {
+            let share = percent(main.uncounted_seconds, self.sampled_cpu());
+            text += &format!("; {share} of the samples fell in code that was not counted");
+        }
+        Some(text)
+    }
+
+    fn sampled_cpu(&self) -> f64 {
+        self.own_cpu() - self.all.unsampled_seconds
+    }
+
     fn is_by_timers(&self) -> bool {
         self.runs().any(|run| run.sampler() == Some("timer"))
     }
@@ -198,6 +241,11 @@ impl Overview<'_> {
         }
         if self.runs().any(|run| run.calls_missing) {
             losses.push("an unknown number of calls".into());
+        }
+        if let Some(measure) = self.profile.measures.first()
+            && self.runs().any(|run| run.amounts_missing)
+        {
+            losses.push(format!("an unknown number of {}", measure.noun()));
         }
         if let samples @ 1.. = lost.samples {
             losses

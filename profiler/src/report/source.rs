@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use object::Object;
 use object::read::ReadCache;
 use rustc_hash::FxHashMap;
 
-use crate::profile::{Module, ModuleId, Profile, SourceId, printable};
+use crate::profile::{FunctionId, Instruction, Module, ModuleId, Profile, SourceId, printable};
 
 const MAX_BYTES: u64 = 64 << 20;
 const TAB: usize = 8;
@@ -52,7 +52,11 @@ enum Age {
 /// Gets a copy of a module's source file, by the path that the compiler recorded.
 pub type Fetch<'a> = &'a dyn Fn(&Module, &str) -> Option<PathBuf>;
 
+/// Gets a function's instructions from its binary. The error is a sentence for the reader.
+pub type Disassemble<'a> = &'a dyn Fn(FunctionId) -> Result<Vec<Instruction>>;
+
 pub struct Sources<'a> {
+    pub disassemble: Option<Disassemble<'a>>,
     /// For the files that are not on this machine.
     pub fetch: Option<Fetch<'a>>,
     profile: &'a Profile,
@@ -60,7 +64,7 @@ pub struct Sources<'a> {
     folders: &'a [PathBuf],
     is_wanted: bool,
     ages: FxHashMap<ModuleId, Age>,
-    files: FxHashMap<(SourceId, ModuleId), Rc<SourceFile>>,
+    files: FxHashMap<(String, ModuleId), Rc<SourceFile>>,
 }
 
 /// The time of the file at the module's path, if it is the same build.
@@ -116,6 +120,7 @@ fn read(path: &Path, age: Age) -> Result<SourceFile> {
 impl<'a> Sources<'a> {
     pub fn new(profile: &'a Profile, folders: &'a [PathBuf]) -> Self {
         Sources {
+            disassemble: None,
             fetch: None,
             profile,
             folders,
@@ -138,14 +143,25 @@ impl<'a> Sources<'a> {
         moved.chain([recorded.into()]).find(|path| path.is_file())
     }
 
+    /// The error is a sentence for the reader.
+    pub fn instructions(&self, function: FunctionId) -> Result<Vec<Instruction>> {
+        self.disassemble.context("The code was left out by --no-source.")?(function)
+    }
+
     /// A file that was compiled into this module.
     pub fn get(&mut self, source: SourceId, module: ModuleId) -> Rc<SourceFile> {
-        if let Some(file) = self.files.get(&(source, module)) {
+        let profile = self.profile;
+        self.get_path(&profile[source], module)
+    }
+
+    /// The same, by the path that the compiler recorded.
+    pub fn get_path(&mut self, recorded: &str, module: ModuleId) -> Rc<SourceFile> {
+        let key = (recorded.to_owned(), module);
+        if let Some(file) = self.files.get(&key) {
             return file.clone();
         }
-        let recorded = &self.profile[source];
         let unseen =
-            |why| SourceFile { path: recorded.clone(), lines: Vec::new(), warning: Some(why) };
+            |why| SourceFile { path: recorded.into(), lines: Vec::new(), warning: Some(why) };
         let age = *self.ages.entry(module).or_insert_with(|| age(self.profile, module));
         let file = match self.find(Path::new(recorded)) {
             _ if !self.is_wanted => unseen("The source was left out by --no-source.".into()),
@@ -154,12 +170,12 @@ impl<'a> Sources<'a> {
                 self.fetch.and_then(|it| it(&self.profile[module], recorded))
                 && let Ok(file) = read(&copy, Age::Ran { at: None, is_replaced: false }) =>
             {
-                SourceFile { path: recorded.clone(), ..file }
+                SourceFile { path: recorded.into(), ..file }
             }
             None => unseen("The source is missing. If it has moved, give --source-dir.".into()),
             Some(path) => read(&path, age)
                 .unwrap_or_else(|error| unseen(format!("The source can't be read: {error}."))),
         };
-        self.files.entry((source, module)).or_insert(Rc::new(file)).clone()
+        self.files.entry(key).or_insert(Rc::new(file)).clone()
     }
 }

@@ -11,10 +11,13 @@ use super::commands::Commands;
 use super::layout::{FAINT, Layout, STRONG, heat};
 use super::names::Names;
 use super::table::{Label, Table};
+use super::unit::Unit;
 use super::when::{self, Rerun};
-use super::words::{calls, duration, if_known, marked, percent, seconds};
+use super::words::{calls, if_known, marked, percent, seconds};
 use super::{View, aliases, overview};
-use crate::analysis::{ArcTotals, FunctionTotals, Metric, Totals};
+use crate::analysis::{
+    ArcTotals, FunctionTotals, MeasureTotals, Metric, Selection, Totals, regions,
+};
 use crate::profile::signature::Signature;
 use crate::profile::{FunctionId, Profile, ThreadId};
 
@@ -35,14 +38,18 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) ->
             when.write_timeline(out)?;
         }
         when.write_latency(out)?;
-        Page { profile, totals, layout, names, commands }.write(out)?;
+        let unit = Unit::of(profile, totals.metric);
+        Page { profile, selection: &selection, totals, unit, layout, names, commands }
+            .write(out)?;
     }
     Ok(())
 }
 
 struct Page<'a> {
     profile: &'a Profile,
+    selection: &'a Selection,
     totals: &'a Totals,
+    unit: Unit<'a>,
     layout: Layout,
     names: &'a Names<'a>,
     commands: &'a Commands<'a>,
@@ -51,9 +58,12 @@ struct Page<'a> {
 impl<'a> Page<'a> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let layout = self.layout;
+        self.write_regions(out)?;
         match self.totals.metric {
             Metric::Cpu => layout.heading(out, "Flat profile")?,
-            other => layout.heading(out, &format!("Flat profile of {}", other.noun()))?,
+            other => {
+                layout.heading(out, &format!("Flat profile of {}", other.noun(self.profile)))?
+            }
         }
         self.flat().write(out, layout)?;
         self.write_aliases(out)?;
@@ -72,6 +82,34 @@ impl<'a> Page<'a> {
         }
         layout.heading(out, "Threads")?;
         self.threads().write(out, layout)
+    }
+
+    /// The measure that has a column beside time.
+    fn side_measure(&self) -> Option<&'a MeasureTotals> {
+        self.totals.main_measure().filter(|_| self.totals.of_metric().is_none())
+    }
+
+    fn heading_of(&self, measure: Option<&MeasureTotals>) -> String {
+        measure.map(|measure| self.profile[measure.id].noun()).unwrap_or_default()
+    }
+
+    fn write_regions(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut rows = regions::totals(self.profile, self.selection, self.totals);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let measure = self.totals.of_metric().or(self.totals.main_measure());
+        let amount =
+            |row: &regions::RegionTotals| measure.map(|measure| row.amounts[measure.id.index()]);
+        rows.sort_by_key(|row| Reverse((amount(row), row.calls)));
+        let mut table = Table::new([&self.heading_of(measure), "calls"], "region");
+        for row in rows.iter().take(self.layout.top) {
+            let cells = [amount(row).map(calls).unwrap_or_default(), calls(row.calls)];
+            table.row(cells, Label::plain(&row.name));
+        }
+        table.rest("", rows.len(), self.layout.top);
+        self.layout.heading(out, "Regions: all that was counted under each")?;
+        table.write(out, self.layout)
     }
 
     /// Explains the rows that stand for several functions. Whoever asks for some functions gets all their names.
@@ -109,7 +147,7 @@ impl<'a> Page<'a> {
             let outermost = Signature::of(&function.name).scopes[0].stem;
             function.name.contains('(') && ["std", "__gnu_cxx"].contains(&outermost)
         });
-        let is_empty = self.totals.is_focused && self.totals.function_seconds() == 0.0;
+        let is_empty = self.totals.is_focused && self.totals.function_cost() == 0.0;
         2 * of_library.count() > FIRST_ROWS
             && !is_empty
             && !self.totals.is_estimated
@@ -118,21 +156,26 @@ impl<'a> Page<'a> {
 
     /// A figure that needs stacks to be measured.
     fn inclusive(&self, figure: String) -> String {
-        marked(self.sampled(figure), self.totals.is_estimated)
+        marked(self.sampled(figure), self.totals.has_estimates())
     }
 
     /// A figure that needs samples.
     fn sampled(&self, figure: String) -> String {
-        if_known(figure, self.totals.has_times())
+        if_known(figure, self.totals.has_costs())
     }
 
-    fn share(&self, seconds: f64) -> String {
-        percent(seconds, self.totals.program_seconds())
+    /// A figure of a function's own cost.
+    fn own(&self, row: &FunctionTotals, figure: String) -> String {
+        if_known(figure, self.totals.has_cost(self.profile, row.id))
+    }
+
+    fn share(&self, cost: f64) -> String {
+        percent(cost, self.totals.program_cost())
     }
 
     /// Whether a row that has calls and no time belongs in a list. Calls know no focus or waiting.
     fn lists_calls(&self) -> bool {
-        !self.totals.is_focused && self.totals.metric.has_cpu()
+        !self.totals.is_focused && self.totals.metric != Metric::Wait
     }
 
     /// A cell of a column of system time. That has none unless the time matters.
@@ -146,48 +189,63 @@ impl<'a> Page<'a> {
         let totals = self.totals;
         let has_own_cost = |row: &&FunctionTotals| {
             let is_called = row.calls.is_some_and(|calls| calls > 0);
-            row.self_seconds > 0.0
+            let has_amount =
+                self.side_measure().and_then(|measure| measure.of(self.profile, row.id)) > Some(0);
+            row.self_cost > 0.0
                 || row.self_samples > 0
-                || is_called && (self.lists_calls() || row.total_seconds > 0.0)
+                || has_amount && self.lists_calls()
+                || is_called && (self.lists_calls() || row.total_cost > 0.0)
                 || totals.is_filtered
         };
         totals.functions.iter().filter(has_own_cost).collect()
     }
 
-    fn flat(&self) -> Table<'_, 7> {
-        let totals = self.totals;
+    fn flat(&self) -> Table<'_, 8> {
+        let (totals, unit, measure) = (self.totals, self.unit, self.side_measure());
         let (heading, detail): (_, fn(&FunctionTotals) -> f64) = match totals.metric {
             Metric::Cpu => ("±", |row| row.self_error_seconds),
             Metric::Wait => ("preempted", |row| row.self_waited.preempted_seconds),
             Metric::Wall => ("waiting", |row| row.self_waited.seconds),
+            Metric::Measure(_) => ("", |_| 0.0),
         };
+        // Counting a measure distorts time, and the names need the room.
+        let [heading, per_call] = if measure.is_some() { [""; 2] } else { [heading, "per call"] };
+        let under =
+            |heading: &str, cell: String| if heading.is_empty() { String::new() } else { cell };
+        let [own, total, amount] =
+            [unit.heading("self"), unit.heading("total"), self.heading_of(measure)];
         let system = self.system("system".into());
-        let headings = ["self", "self s", heading, &system, "total s", "calls", "per call"];
-        let mut table = Table::new(headings, "function").with_optional(&[2, 3, 6]);
+        let headings = ["self", &own, heading, &system, &total, &amount, "calls", per_call];
+        let mut table = Table::new(headings, "function").with_optional(&[2, 3, 7]);
         let rows = self.flat_rows();
         for row in rows.iter().take(self.layout.top) {
             let cells = [
-                self.sampled(self.share(row.self_seconds)),
-                self.sampled(seconds(row.self_seconds)),
-                self.sampled(seconds(detail(row))),
+                self.own(row, self.share(row.self_cost)),
+                self.own(row, unit.figure(row.self_cost)),
+                under(heading, self.sampled(seconds(detail(row)))),
                 self.system(seconds(row.self_system_seconds)),
-                self.inclusive(seconds(row.total_seconds)),
+                self.inclusive(unit.figure(row.total_cost)),
+                under(&amount, calls(measure.and_then(|measure| measure.of(self.profile, row.id)))),
                 calls(row.calls),
-                row.seconds_per_call.map_or("-".into(), |time| self.inclusive(duration(time))),
+                under(
+                    per_call,
+                    row.cost_per_call
+                        .map_or("-".into(), |cost| self.inclusive(unit.per_call(cost))),
+                ),
             ];
-            let style = heat(row.self_seconds / totals.program_seconds());
+            let style = heat(row.self_cost / totals.program_cost());
             table.row(cells, self.names.label("", row.id).styled(style));
         }
         table.rest("", rows.len(), self.layout.top);
         let of_cpu = |seconds| totals.metric.sum(seconds, 0.0);
-        for (name, time, sign) in [
-            ("[filtered out]", totals.hidden_seconds, ""),
+        for (name, cost, sign) in [
+            ("[filtered out]", totals.hidden_cost, ""),
             ("[unsampled]", of_cpu(totals.unsampled_seconds), ""),
             ("[counting calls]", of_cpu(totals.overhead_seconds), "+"),
         ] {
-            if time >= 0.0005 {
-                let mut cells: [String; 7] = Default::default();
-                (cells[0], cells[1]) = (format!("{sign}{}", self.share(time)), seconds(time));
+            if cost >= 0.0005 {
+                let mut cells: [String; 8] = Default::default();
+                (cells[0], cells[1]) = (format!("{sign}{}", self.share(cost)), unit.figure(cost));
                 table.row(cells, Label::plain(name).styled(FAINT));
             }
         }
@@ -197,13 +255,13 @@ impl<'a> Page<'a> {
     fn graph(&self) -> Table<'a, 5> {
         let mut callers = FxHashMap::<_, Vec<_>>::default();
         let mut callees = FxHashMap::<_, Vec<_>>::default();
-        for arc in self.totals.arcs.iter().filter(|arc| arc.seconds > 0.0 || self.lists_calls()) {
+        for arc in self.totals.arcs.iter().filter(|arc| arc.cost > 0.0 || self.lists_calls()) {
             callers.entry(arc.callee).or_default().push((arc.caller, arc));
             callees.entry(arc.caller).or_default().push((arc.callee, arc));
         }
         // Where calls were counted, libc's start-up frames would only push the program down.
         let mut rows: Vec<_> = (self.totals.functions.iter())
-            .filter(|row| row.total_seconds > 0.0 || self.lists_calls() || self.totals.is_filtered)
+            .filter(|row| row.total_cost > 0.0 || self.lists_calls() || self.totals.is_filtered)
             .filter(|row| {
                 let function = &self.profile[row.id];
                 let is_own =
@@ -211,15 +269,16 @@ impl<'a> Page<'a> {
                 is_own
                     || function.instrumented
                     || row.self_samples > 0
-                    || row.self_seconds > 0.0
+                    || row.self_cost > 0.0
                     || self.totals.calls.is_none()
                     || self.totals.is_filtered
             })
             .collect();
-        rows.sort_by_cached_key(|row| Reverse((row.total_seconds.to_bits(), row.calls)));
+        rows.sort_by_cached_key(|row| Reverse((row.total_cost.to_bits(), row.calls)));
 
         let system = self.system("system".into());
-        let mut table = Table::new(["total", "total s", &system, "self s", "calls"], "function");
+        let [own, total] = ["self", "total"].map(|kind| self.unit.heading(kind));
+        let mut table = Table::new(["total", &total, &system, &own, "calls"], "function");
         // Whoever asks for a few functions wants to see more of each.
         let neighbours =
             if self.totals.is_filtered { self.layout.top } else { self.layout.top.div_ceil(3) };
@@ -229,7 +288,7 @@ impl<'a> Page<'a> {
                 for (other, arc) in arcs.iter().take(neighbours) {
                     let cells = [
                         String::new(),
-                        self.inclusive(seconds(arc.seconds)),
+                        self.inclusive(self.unit.figure(arc.cost)),
                         String::new(),
                         String::new(),
                         calls(arc.calls),
@@ -244,10 +303,10 @@ impl<'a> Page<'a> {
             }
             list(&mut table, "  <- ", callers.get(&row.id));
             let cells = [
-                self.inclusive(self.share(row.total_seconds)),
-                self.inclusive(seconds(row.total_seconds)),
+                self.inclusive(self.share(row.total_cost)),
+                self.inclusive(self.unit.figure(row.total_cost)),
                 self.system(seconds(row.total_system_seconds)),
-                self.sampled(seconds(row.self_seconds)),
+                self.own(row, self.unit.figure(row.self_cost)),
                 calls(row.calls),
             ];
             table.row(cells, self.names.label("", row.id).styled(STRONG));
@@ -257,16 +316,23 @@ impl<'a> Page<'a> {
         table
     }
 
-    fn threads(&self) -> Table<'_, 8> {
+    fn threads(&self) -> Table<'_, 9> {
         let Totals { metric, cpu_seconds, waited, threads, .. } = self.totals;
         let process = |id: ThreadId| &self.profile[self.profile[id].process];
         let has_parents = threads.iter().any(|row| process(row.id).parent_pid != 0);
         let [blocked, preempted] =
             if waited.is_some() { ["blocked", "preempted"] } else { [""; 2] };
-        let share = if *metric == Metric::Cpu { "CPU" } else { metric.name() };
+        let share = match metric {
+            Metric::Cpu => "CPU",
+            Metric::Wait | Metric::Wall => metric.name(self.profile),
+            Metric::Measure(_) => "share",
+        };
+        let measure = self.totals.of_metric().or(self.totals.main_measure());
+        let amount = self.heading_of(measure);
         let parent = if has_parents { "parent" } else { "" };
-        let headings = [share, "CPU s", blocked, preempted, "calls", "pid", parent, "tid"];
-        let whole = metric.sum(*cpu_seconds, waited.unwrap_or_default().seconds);
+        let headings = [share, "CPU s", blocked, preempted, &amount, "calls", "pid", parent, "tid"];
+        let time = metric.sum(*cpu_seconds, waited.unwrap_or_default().seconds);
+        let whole = if metric.measure().is_some() { self.totals.program_cost() } else { time };
         let mut table = Table::new(headings, "name");
         for row in self.totals.threads.iter().take(self.layout.top) {
             let thread = &self.profile[row.id];
@@ -277,10 +343,14 @@ impl<'a> Page<'a> {
             // Without a sampler, nothing reports the time of a thread that has ended.
             let is_known = row.cpu_seconds > 0.0 || self.profile[process.run].frequency > 0;
             let mut cells = [
-                if_known(percent(row.seconds, whole), is_known),
+                if_known(
+                    percent(row.cost, whole),
+                    metric.measure().map_or(is_known, |id| row.amounts[id.index()].is_some()),
+                ),
                 if_known(seconds(row.cpu_seconds), is_known),
                 blocked,
                 preempted,
+                measure.map(|measure| calls(row.amounts[measure.id.index()])).unwrap_or_default(),
                 calls(row.calls),
                 process.pid.to_string(),
                 Some(process.parent_pid)
@@ -290,7 +360,7 @@ impl<'a> Page<'a> {
             ];
             let mut label = Label::plain(&thread.name);
             if thread.tid == 0 {
-                [cells[0], cells[1], cells[2], cells[3], cells[7]] = Default::default();
+                [cells[0], cells[1], cells[2], cells[3], cells[8]] = Default::default();
                 label.name = "[calls not split by thread]".into();
             } else if thread.name != process.name {
                 label.after = format!(" ({})", process.name);

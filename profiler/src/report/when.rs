@@ -135,7 +135,7 @@ impl Text<'_> {
         let activity = &timeline.activity(profile, self.selection);
         self.write_bars(out, timeline, activity)?;
         let by_cpu = &Selection { metric: Metric::Cpu, ..self.selection.clone() };
-        let of_cpu = self.totals.metric.has_waits().then(|| self.view.totals_of(by_cpu));
+        let of_cpu = (self.totals.metric != Metric::Cpu).then(|| self.view.totals_of(by_cpu));
         let totals = of_cpu.as_ref().unwrap_or(self.totals);
         let all = stretches(profile, by_cpu, totals, (timeline, activity), self.view.inlines);
         all.iter().try_for_each(|stretch| self.write_stretch(out, stretch))

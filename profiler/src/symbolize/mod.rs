@@ -2,6 +2,7 @@
 
 mod complete;
 mod debuginfod;
+mod disassemble;
 mod dwarf;
 mod kernel;
 mod lines;
@@ -9,6 +10,7 @@ mod lines;
 pub use arcprof_demangle::{Style, demangle};
 pub use complete::{Completer, Gain, Want, worth_fetching};
 pub use debuginfod::{Occasion, Servers};
+pub use disassemble::Disassembler;
 pub use dwarf::SourceLine;
 pub use kernel::{KALLSYMS, Kernel};
 pub use lines::Lines;

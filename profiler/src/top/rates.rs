@@ -71,8 +71,8 @@ impl Rates {
         for row in &totals.functions {
             let cost = Cost {
                 calls: row.calls,
-                own_seconds: row.self_seconds,
-                total_seconds: row.total_seconds,
+                own_seconds: row.self_cost,
+                total_seconds: row.total_cost,
             };
             self.functions.entry(name(row.id)).or_default().add(cost);
         }
@@ -80,7 +80,7 @@ impl Rates {
             self.latencies.entry(name(id)).or_default().add(histogram.0);
         }
         for row in &totals.arcs {
-            let cost = Cost { calls: row.calls, own_seconds: 0.0, total_seconds: row.seconds };
+            let cost = Cost { calls: row.calls, own_seconds: 0.0, total_seconds: row.cost };
             self.arcs.entry((name(row.caller), name(row.callee))).or_default().add(cost);
         }
     }

@@ -4,6 +4,7 @@ mod flags;
 mod paths;
 mod stack;
 mod tables;
+mod text;
 mod writer;
 
 pub use flags::{Fate, fate_of_flags};
@@ -13,6 +14,7 @@ use iced_x86::{
 pub use paths::{Exits, Resume, Text, exits, frame_bytes, never_returns};
 pub use stack::Exit;
 pub use tables::{Dispatch, dispatch, table_targets};
+pub use text::text;
 pub use writer::{Link, Memory, Writer, relocate};
 
 // These bytes are for patches, which change an instruction in place.

@@ -1,3 +1,4 @@
+mod measures;
 mod steering;
 mod when;
 
@@ -112,11 +113,11 @@ proptest! {
     #[test]
     fn seconds_add_up_and_no_total_exceeds_the_cpu_time(profile in profiles()) {
         let totals = whole(&profile);
-        let own: f64 = totals.functions.iter().map(|row| row.self_seconds).sum();
+        let own: f64 = totals.functions.iter().map(|row| row.self_cost).sum();
         let others = totals.overhead_seconds + totals.unsampled_seconds;
         prop_assert!(close(own + others, totals.cpu_seconds));
-        prop_assert!(totals.functions.iter().all(|row| row.total_seconds <= own + 1e-6));
-        prop_assert!(totals.arcs.iter().all(|row| row.seconds <= own + 1e-6));
+        prop_assert!(totals.functions.iter().all(|row| row.total_cost <= own + 1e-6));
+        prop_assert!(totals.arcs.iter().all(|row| row.cost <= own + 1e-6));
     }
 
     #[test]
@@ -139,7 +140,7 @@ proptest! {
         for row in &sum.functions {
             let parts = a.functions.iter().chain(&b.functions).filter(|part| part.id == row.id);
             prop_assert_eq!(row.calls, parts.clone().map(|part| part.calls).sum());
-            prop_assert!(close(row.total_seconds, parts.map(|part| part.total_seconds).sum()));
+            prop_assert!(close(row.total_cost, parts.map(|part| part.total_cost).sum()));
         }
     }
 
@@ -174,8 +175,8 @@ proptest! {
         for row in Totals::of(&profile, &selection, false).functions {
             let same = rows.iter().find(|it| it.id == row.id).unwrap();
             prop_assert_eq!(same.calls, row.calls);
-            prop_assert!(close(same.self_seconds, row.self_seconds));
-            prop_assert!(close(same.total_seconds, row.total_seconds));
+            prop_assert!(close(same.self_cost, row.self_cost));
+            prop_assert!(close(same.total_cost, row.total_cost));
         }
     }
 
@@ -187,7 +188,7 @@ proptest! {
         for row in &totals.functions {
             // A function that only waited has no line of CPU time.
             let lines = lines.get(&row.id).into_iter().flatten();
-            prop_assert!(close(lines.clone().map(|it| it.self_seconds).sum(), row.self_seconds));
+            prop_assert!(close(lines.clone().map(|it| it.self_cost).sum(), row.self_cost));
             let made: u64 = lines.flat_map(|it| &it.sites).filter_map(|it| it.calls).sum();
             let arcs = profile.arcs.iter().filter(|arc| profile[arc.caller].function == row.id);
             prop_assert_eq!(made, arcs.map(|arc| arc.count).sum::<u64>());
@@ -198,13 +199,13 @@ proptest! {
     fn estimates_make_no_time_and_lose_none(a in profiles(), b in profiles()) {
         for profile in [without_stacks(a.clone()), merged([without_stacks(a), b])] {
             let totals = whole(&profile);
-            let all = totals.function_seconds();
+            let all = totals.function_cost();
             prop_assert!(totals.is_estimated);
-            prop_assert!(totals.functions.iter().all(|row| row.total_seconds <= all + 1e-6));
+            prop_assert!(totals.functions.iter().all(|row| row.total_cost <= all + 1e-6));
             let row = |id| totals.functions.iter().find(|row| row.id == id).unwrap();
-            let total = |id| row(id).total_seconds;
+            let total = |id| row(id).total_cost;
             for arc in &totals.arcs {
-                prop_assert!(arc.seconds <= total(arc.caller).min(total(arc.callee)) + 1e-6);
+                prop_assert!(arc.cost <= total(arc.caller).min(total(arc.callee)) + 1e-6);
             }
             prop_assert!(close(tree::tree(&profile, &Selection::default(), false, 0.0).0, all));
         }

@@ -47,8 +47,8 @@ proptest! {
     fn a_focus_has_its_functions_time_and_all_the_calls(profile in profiles(), number in 0..6_u32) {
         let (before, after) =
             (whole(&profile), whole(&steered(&profile, &[format!("f{number}")], &[])));
-        let total = row(&before, FunctionId(number)).map_or(0.0, |row| row.total_seconds);
-        prop_assert!(close(after.program_seconds(), total));
+        let total = row(&before, FunctionId(number)).map_or(0.0, |row| row.total_cost);
+        prop_assert!(close(after.program_cost(), total));
         prop_assert_eq!(after.calls, before.calls);
     }
 
@@ -59,15 +59,15 @@ proptest! {
         let hidden = matching(&profile, std::slice::from_ref(&pattern));
         let (before, after) = (whole(&profile), whole(&steered(&profile, &[], &[pattern])));
         prop_assert!(close(
-            after.functions.iter().map(|row| row.self_seconds).sum(),
-            before.function_seconds()
+            after.functions.iter().map(|row| row.self_cost).sum(),
+            before.function_cost()
         ));
         for old in &before.functions {
             let new = row(&after, old.id);
             prop_assert!(new.is_none() || !hidden[old.id.index()]);
             if !hidden[old.id.index()] {
                 prop_assert_eq!(new.map_or(Some(0), |it| it.calls), old.calls);
-                prop_assert!(close(new.map_or(0.0, |it| it.total_seconds), old.total_seconds));
+                prop_assert!(close(new.map_or(0.0, |it| it.total_cost), old.total_cost));
             }
         }
     }

@@ -98,7 +98,7 @@ proptest! {
         );
         for row in whole(&profile).functions {
             let seconds = timeline.functions(&profile, &all, false, &[row.id]);
-            prop_assert!(close(seconds[0].iter().sum(), row.total_seconds));
+            prop_assert!(close(seconds[0].iter().sum(), row.total_cost));
         }
     }
 
@@ -128,14 +128,14 @@ proptest! {
                 false,
             )
         });
-        prop_assert!(close(wait.program_seconds(), sums(&profile)[2] as f64 / 1e9));
+        prop_assert!(close(wait.program_cost(), sums(&profile)[2] as f64 / 1e9));
         for row in &wall.functions {
             let [cpu, wait] =
                 [&cpu, &wait].map(|all| all.functions.iter().find(|it| it.id == row.id));
-            let (cpu, waited) = (cpu.unwrap(), wait.map_or(0.0, |it| it.total_seconds));
+            let (cpu, waited) = (cpu.unwrap(), wait.map_or(0.0, |it| it.total_cost));
             prop_assert!(close(cpu.total_waited.seconds, waited));
-            prop_assert!(close(row.total_seconds, cpu.total_seconds + waited));
-            prop_assert!(close(row.self_seconds, cpu.self_seconds + cpu.self_waited.seconds));
+            prop_assert!(close(row.total_cost, cpu.total_cost + waited));
+            prop_assert!(close(row.self_cost, cpu.self_cost + cpu.self_waited.seconds));
         }
     }
 }

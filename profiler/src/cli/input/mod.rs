@@ -13,6 +13,7 @@ use period::Period;
 pub use window::{Bounds, moment};
 
 use crate::analysis::Window;
+use crate::analysis::regions::RegionFilter;
 use crate::format::find::{file_id, newest_profile, profiles_below};
 use crate::gprof::Program;
 use crate::profile::{Merger, Profile};
@@ -26,9 +27,12 @@ pub struct Reader {
     period: Period,
     #[command(flatten)]
     pub bounds: Bounds,
-    /// The program that a gmon.out among the files came from; may be repeated
+    /// Only what was counted in this region of `record --region`; may be repeated
+    #[arg(long = "region", value_name = "GLOB")]
+    pub regions: Vec<String>,
+    /// The program that a gmon.out came from, or a binary that has moved; may be repeated
     #[arg(long, value_name = "PROGRAM")]
-    exe: Vec<PathBuf>,
+    pub exe: Vec<PathBuf>,
     #[arg(skip)]
     programs: OnceCell<Vec<Program>>,
 }
@@ -111,18 +115,23 @@ impl Reader {
         files: &[PathBuf],
         mut visit: impl FnMut(Profile) -> Result<()>,
     ) -> Result<()> {
-        let mut period = self.period.filter()?;
+        let (mut period, mut regions) = (self.period.filter()?, RegionFilter::new(&self.regions));
         for file in &self.files(files)? {
             let is_folder = file.is_dir();
             for path in if is_folder { profiles_below(file)? } else { vec![file.clone()] } {
                 match self.read(&path) {
                     // The daemon deletes its oldest files as it goes.
                     Err(_) if is_folder && !path.exists() => {}
-                    profile => period.pass(profile?).map_or(Ok(()), &mut visit)?,
+                    profile => {
+                        if let Some(profile) = period.pass(profile?) {
+                            visit(regions.pass(profile)?)?;
+                        }
+                    }
                 }
             }
         }
-        period.finish()
+        period.finish()?;
+        regions.finish()
     }
 
     /// Visits what is within the bounds, of the chosen runs of each file. Bounds that count from the

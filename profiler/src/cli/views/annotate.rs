@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::destination::Destination;
 use super::{Input, SourceFolders, TextOrJson};
-use crate::analysis::Metric;
 use crate::cli::symbolize::InPassing;
 use crate::profile::Module;
 use crate::report::View;
 use crate::report::annotate::Annotation;
+use crate::symbolize::Disassembler;
 
 /// How many of the functions that match are shown as text.
 const FUNCTIONS: usize = 10;
@@ -20,9 +20,12 @@ pub struct Arguments {
     /// For people, or for scripts
     #[arg(long, default_value = "text")]
     format: TextOrJson,
-    /// Which time the lines show
+    /// What the lines show: cpu, wait, wall, or a count such as instructions
     #[arg(long, default_value = "cpu")]
-    metric: Metric,
+    metric: String,
+    /// Show its instructions under their source lines, from the binary
+    #[arg(long)]
+    asm: bool,
     /// How many lines to show on each side of one that has time or calls
     #[arg(short = 'C', long, value_name = "N", default_value_t = 3)]
     context: u32,
@@ -43,17 +46,26 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if let Some(servers) = &servers {
         reading.profile = servers.complete_function(reading.profile, &function)?;
     }
-    let (ref profile, selection) = input.select(reading, true, arguments.metric)?;
+    let (ref profile, selection) = input.select(reading, true, &arguments.metric)?;
     let view = View { profile, selection, split: None, inlines: true };
     let layout = destination.layout(input.filters.top_or(format.rows(FUNCTIONS)));
-    let annotation = Annotation::new(&view, layout.top);
+    let mut annotation = match format {
+        TextOrJson::Text => Annotation::new(&view, layout.top),
+        TextOrJson::Json => Annotation::with_times(&view, layout.top),
+    };
     ensure!(
         !annotation.is_empty(),
         "no function {function} was called or sampled in what the other options leave"
     );
     let fetch = |module: &Module, path: &str| servers.as_ref()?.source(&module.build_id, path);
+    let disassembler = Disassembler::new(profile, &input.reader.exe);
+    let disassemble = |function| disassembler.instructions(function);
     let sources = &mut arguments.sources.of(profile)?;
     sources.fetch = Some(&fetch);
+    sources.disassemble = Some(&disassemble);
+    if arguments.asm {
+        annotation.add_assembly(sources)?;
+    }
     sink.write(|out| match format {
         TextOrJson::Text => annotation.write_text(out, sources, layout, arguments.context),
         TextOrJson::Json => annotation.write_json(out, sources),

@@ -23,7 +23,7 @@ use crate::report::when::Rerun;
 pub enum Command {
     /// Show where the time went, and who called what
     Report(report::Arguments),
-    /// Show a function's source, with the time and the calls of each line
+    /// Show a function's source or its instructions, with the cost and the calls of each line
     Annotate(annotate::Arguments),
     /// Compare two profiles, and check that no function is called more often
     Diff(diff::Arguments),
@@ -54,7 +54,7 @@ pub struct Input {
 
 impl Input {
     /// The profile, and the part of it that passes all the filters but `--top`.
-    pub fn read(&self, inlines: bool, metric: Metric) -> Result<(Profile, Selection)> {
+    pub fn read(&self, inlines: bool, metric: &str) -> Result<(Profile, Selection)> {
         self.select(self.reader.sum(&self.files)?, inlines, metric)
     }
 
@@ -62,10 +62,16 @@ impl Input {
         &self,
         reading: Reading,
         inlines: bool,
-        metric: Metric,
+        metric: &str,
     ) -> Result<(Profile, Selection)> {
         let Filters { filter, steering, .. } = &self.filters;
         let Reading { mut profile, window } = reading;
+        let metric = Metric::named(&profile, metric)?;
+        ensure!(
+            metric.measure().is_none() || steering.focus.is_empty(),
+            "--focus needs stacks, and counts of {} have none\n  Record with --region, and give --region here.",
+            metric.noun(&profile)
+        );
         let threads = filter.select_threads(&profile)?.with_metric(&profile, metric)?;
         let chosen = Selection { window: window.clone(), ..threads };
         steering.check(&[&profile])?;
@@ -81,6 +87,7 @@ impl Input {
         let options = [
             ("--process", &filter.processes),
             ("--thread", &filter.threads),
+            ("--region", &self.reader.regions),
             ("--focus", &steering.focus),
             ("--hide", &steering.hide),
         ];

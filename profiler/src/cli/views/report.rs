@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 
 use super::destination::Destination;
 use super::{Input, SourceFolders};
-use crate::analysis::{Metric, Split};
+use crate::analysis::Split;
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
 use crate::report::{View, dot, flamegraph, html, json, text, tree};
+use crate::symbolize::Disassembler;
 
 /// The rows of a list of the text, the rows of a tree, and the functions of a call graph.
 const ROWS: usize = 20;
@@ -39,9 +40,9 @@ pub struct Arguments {
     format: Option<Format>,
     #[command(flatten)]
     destination: Destination,
-    /// Which time is sorted and drawn
+    /// What is sorted and drawn: cpu, wait, wall, or a count such as instructions
     #[arg(long, default_value = "cpu", overrides_with = "metric")]
-    metric: Metric,
+    metric: String,
     /// One report for each process or thread
     #[arg(long, value_name = "BY")]
     split: Option<Split>,
@@ -74,15 +75,20 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         );
     }
     let sink = destination.open()?;
-    let (ref profile, mut selection) = arguments.input.read(*inlines, arguments.metric)?;
+    let (ref profile, mut selection) = arguments.input.read(*inlines, &arguments.metric)?;
     if !matches!(format, Format::Text | Format::Tree | Format::Dot) {
         selection = filters.cut(selection, profile, *inlines);
     }
     let view = &View { profile, selection, split: *split, inlines: *inlines };
     let width = if destination.wide { usize::MAX } else { NAME_WIDTH };
     let picture = Layout { width, top: filters.top_or(NODES), has_colour: false };
-    let sources =
-        if arguments.no_source { Sources::none(profile) } else { arguments.sources.of(profile)? };
+    let disassembler = Disassembler::new(profile, &arguments.input.reader.exe);
+    let disassemble = |function| disassembler.instructions(function);
+    let mut sources = Sources::none(profile);
+    if !arguments.no_source {
+        sources = arguments.sources.of(profile)?;
+        sources.disassemble = Some(&disassemble);
+    }
     sink.write(|out| match format {
         Format::Text => {
             let rerun = arguments.input.rerun(profile);

@@ -1,7 +1,8 @@
 //! pprof's `profile.proto`, gzipped.
 //!
 //! A stack is a sample with CPU time or waiting. An arc is a sample of two frames with calls, so that a
-//! function's flat value is its calls, and an edge's value is the arc's.
+//! function's flat value is its calls, and an edge's value is the arc's. An amount of a measure is a sample of
+//! one frame.
 
 mod cheapest;
 mod draft;
@@ -24,7 +25,7 @@ use crate::profile::Profile;
 use limits::Limits;
 use messages::Document;
 
-/// It has every kind of time that was measured. `metric` is the one that pprof shows first.
+/// It has all that was measured. `metric` is the one that pprof shows first.
 pub fn encode(profile: &Profile, metric: Metric) -> Vec<u8> {
     compress(&writer::document(profile, metric))
 }

@@ -29,16 +29,7 @@ impl Program {
 
     fn process(&mut self, name: &str) {
         let (run, pid, name) = (RunId(0), self.rows.processes.len() as u32 + 1, name.into());
-        self.rows.processes.push(Process {
-            command: Vec::new(),
-            run,
-            pid,
-            name,
-            executables: vec![],
-            counted: vec![],
-            first_seen_unix_ns: 0,
-            parent_pid: 0,
-        });
+        self.rows.processes.push(Process { run, pid, name, ..Process::default() });
         self.thread("main");
     }
 

@@ -4,13 +4,13 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::messages::{Document, Function, Label, Line, Location, Mapping, Sample, ValueType};
-use crate::analysis::Metric;
+use crate::analysis::{Metric, measures};
 use crate::export::{Costs, LEAVES, TRUNCATED, notes};
-use crate::profile::{LocationId, ModuleId, Profile, Stack, ThreadId};
+use crate::profile::{LocationId, ModuleId, Profile, RegionId, Stack, ThreadId};
 
 /// Addresses are as linked, so every mapping spans the whole of user space.
 const USER_SPACE: u64 = 1 << 47;
-/// The last three are there only if waits were measured.
+/// The last three are there only if waits were measured. The profile's own measures follow.
 pub const SAMPLE_TYPES: [(&str, &str); 6] = [
     ("calls", "count"),
     ("samples", "count"),
@@ -19,6 +19,10 @@ pub const SAMPLE_TYPES: [(&str, &str); 6] = [
     ("preempted", "nanoseconds"),
     ("wall", "nanoseconds"),
 ];
+
+fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
 
 /// Adds to a document only what its samples use.
 struct Writer<'a> {
@@ -99,11 +103,35 @@ impl Writer<'_> {
         labels
     }
 
+    /// How many of [`SAMPLE_TYPES`] it has.
+    fn fixed_types(&self) -> usize {
+        self.document.sample_types.len() - self.profile.measures.len()
+    }
+
     /// The values are those of [`SAMPLE_TYPES`].
     fn add_sample(&mut self, thread: Option<ThreadId>, locations: Vec<u64>, values: [u64; 6]) {
-        let values = values[..self.document.sample_types.len()].iter();
-        let values = values.map(|&value| value.try_into().unwrap_or(i64::MAX)).collect();
+        let mut values = Vec::from_iter(values[..self.fixed_types()].iter().copied().map(signed));
+        values.resize(self.document.sample_types.len(), 0);
         let labels = thread.map(|id| self.labels(id)).unwrap_or_default();
+        self.document.samples.push(Sample { locations, values, labels });
+    }
+
+    /// Adds a sample of counts, which gets a label for each region that they were made in.
+    fn add_counts(
+        &mut self,
+        thread: ThreadId,
+        region: Option<RegionId>,
+        locations: Vec<u64>,
+        column: usize,
+        count: u64,
+    ) {
+        let (profile, mut labels) = (self.profile, self.labels(thread));
+        for id in profile.regions_around(region) {
+            labels
+                .push(Label { key: self.string("region"), text: self.string(profile[id].name()) });
+        }
+        let mut values = vec![0; self.document.sample_types.len()];
+        values[column] = signed(count);
         self.document.samples.push(Sample { locations, values, labels });
     }
 
@@ -134,7 +162,16 @@ impl Writer<'_> {
         for arc in &profile.arcs {
             let callee = *entries.entry(arc.callee).or_insert_with(|| self.entry(arc.callee));
             let locations = vec![callee, self.location(arc.caller)];
-            self.add_sample(Some(arc.thread), locations, [arc.count, 0, 0, 0, 0, 0]);
+            self.add_counts(arc.thread, arc.region, locations, 0, arc.count);
+        }
+        for row in &profile.amounts {
+            let column = self.fixed_types() + row.measure.index();
+            let mut amounts = Vec::from_iter(measures::by_location(profile, [row].into_iter()));
+            amounts.sort_unstable();
+            for (location, amount) in amounts {
+                let locations = vec![self.location(location)];
+                self.add_counts(row.thread, row.region, locations, column, amount);
+            }
         }
     }
 
@@ -154,8 +191,12 @@ impl Writer<'_> {
         let runs = self.profile.runs.iter();
         let types = &SAMPLE_TYPES[..if runs.clone().any(|run| run.has_waits) { 6 } else { 3 }];
         self.document.sample_types = types.iter().map(|it| self.value_type(it.0, it.1)).collect();
+        for measure in &self.profile.measures {
+            let kind = self.value_type(&measure.name, &measure.unit);
+            self.document.sample_types.push(kind);
+        }
         self.document.period_type = Some(self.value_type("cpu", "nanoseconds"));
-        self.document.default_sample_type = self.string(metric.name());
+        self.document.default_sample_type = self.string(metric.name(self.profile));
         let frequency = runs.clone().map(|run| run.frequency).max().unwrap_or(0);
         self.document.period = 1_000_000_000_u64.checked_div(frequency.into()).unwrap_or(0);
         let start = runs.clone().map(|run| run.started_unix_ns).min().unwrap_or(0);

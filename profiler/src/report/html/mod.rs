@@ -16,7 +16,6 @@ use std::io::{self, BufWriter, Write};
 
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use clap::ValueEnum;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use labels::Labels;
@@ -195,7 +194,7 @@ pub fn write(
         "hiddenCode": names.iter().position(|row| row.0 == HIDDEN),
         "isFocused": totals.is_focused,
         "isWindow": view.selection.window.is_some(),
-        "metric": selection.metric.to_possible_value().map(|it| it.get_name().to_owned()),
+        "metric": selection.metric.name(profile),
         "hasWaits": selection.has_waits(profile),
         "hasSampler": profile.runs.iter().any(|run| run.frequency > 0),
         "inlines": view.inlines,

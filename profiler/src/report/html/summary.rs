@@ -28,11 +28,11 @@ fn estimates(view: &View, selection: &Selection) -> Value {
             .step
             .function()
             .map_or_else(|| json!(printable(&it.step.name(profile))), |id| json!(id.0));
-        (step, it.depth, it.seconds)
+        (step, it.depth, it.cost)
     });
     json!({
-        "totals": Vec::from_iter(totals.functions.iter().map(|it| (it.id.0, it.total_seconds))),
-        "arcs": Vec::from_iter(totals.arcs.iter().map(|it| (it.caller.0, it.callee.0, it.seconds))),
+        "totals": Vec::from_iter(totals.functions.iter().map(|it| (it.id.0, it.total_cost))),
+        "arcs": Vec::from_iter(totals.arcs.iter().map(|it| (it.caller.0, it.callee.0, it.cost))),
         "sites": Vec::from_iter(sites.filter(|site| site.2 > 0.0)),
         "branches": Vec::from_iter(branches),
     })

@@ -1,9 +1,12 @@
 //! The report as JSON. Fields may be added, and none is ever changed.
 
+pub(super) mod measures;
 mod when;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use measures::{Fields, MeasureRow, RegionRow};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use when::{LatencyRow, SliceRow, seconds, timeline};
@@ -50,6 +53,10 @@ struct Body<'a> {
     samples: u64,
     calls: Option<u64>,
     calls_exact: bool,
+    #[serde(flatten)]
+    amounts: Fields,
+    measures: Vec<MeasureRow<'a>>,
+    regions: Vec<RegionRow>,
     estimated: bool,
     lost: Lost,
     notes: Vec<String>,
@@ -76,6 +83,8 @@ struct FunctionRow<'a> {
     address: u64,
     inlined: bool,
     calls: Option<u64>,
+    #[serde(flatten)]
+    amounts: Fields,
     self_seconds: f64,
     self_error_seconds: f64,
     total_seconds: f64,
@@ -112,6 +121,8 @@ struct ThreadRow<'a> {
     wait_seconds: Option<f64>,
     preempted_seconds: Option<f64>,
     calls: Option<u64>,
+    #[serde(flatten)]
+    amounts: Fields,
 }
 
 #[derive(Serialize)]
@@ -129,6 +140,8 @@ struct RunRow<'a> {
     slice_seconds: Option<f64>,
     has_waits: bool,
     timed: &'a [String],
+    regions: &'a [String],
+    conditions: BTreeMap<&'a str, &'a str>,
     estimated: bool,
 }
 
@@ -148,6 +161,8 @@ impl<'a> RunRow<'a> {
             slice_seconds: (run.slice_ns > 0).then(|| seconds(run.slice_ns)),
             has_waits: run.has_waits,
             timed: &run.timed,
+            regions: &run.regions,
+            conditions: run.conditions.iter().map(|row| (&*row.name, &*row.value)).collect(),
             estimated: run.estimated,
         }
     }
@@ -178,17 +193,18 @@ impl<'a> Body<'a> {
                 address: function.start.0,
                 inlined: function.inlined,
                 calls: row.calls,
-                self_seconds: row.self_seconds,
+                amounts: measures::of_function(profile, &totals, row.id),
+                self_seconds: row.self_cost,
                 self_error_seconds: row.self_error_seconds,
-                total_seconds: row.total_seconds,
+                total_seconds: row.total_cost,
                 user_seconds: user(
-                    row.total_seconds,
+                    row.total_cost,
                     row.total_waited.seconds,
                     row.total_system_seconds,
                 ),
                 system_seconds: row.total_system_seconds,
                 self_user_seconds: user(
-                    row.self_seconds,
+                    row.self_cost,
                     row.self_waited.seconds,
                     row.self_system_seconds,
                 ),
@@ -207,7 +223,7 @@ impl<'a> Body<'a> {
             caller_id: row.caller.0,
             callee_id: row.callee.0,
             calls: row.calls,
-            seconds: row.seconds,
+            seconds: row.cost,
         });
         let threads = totals.threads.iter().filter(|row| profile[row.id].tid != 0).map(|row| {
             let thread = &profile[row.id];
@@ -224,6 +240,7 @@ impl<'a> Body<'a> {
                 wait_seconds: row.waited.map(|it| it.seconds),
                 preempted_seconds: row.waited.map(|it| it.preempted_seconds),
                 calls: row.calls,
+                amounts: measures::fields(profile, "", |index| row.amounts[index]),
             }
         });
         let lost = totals.losses(profile);
@@ -233,13 +250,16 @@ impl<'a> Body<'a> {
             preempted_seconds: totals.waited.map(|it| it.preempted_seconds),
             overhead_seconds: totals.overhead_seconds,
             unsampled_seconds: totals.unsampled_seconds,
-            hidden_seconds: totals.hidden_seconds,
+            hidden_seconds: totals.hidden_cost,
             paused_seconds: totals.paused_seconds,
             system_seconds: totals.system_seconds,
             truncated_seconds: totals.truncated_seconds,
             samples: totals.samples,
             calls: totals.calls,
             calls_exact: totals.is_exact(profile),
+            amounts: measures::of_whole(profile, &totals),
+            measures: measures::declared(profile, &totals),
+            regions: measures::region_rows(profile, part, &totals),
             estimated: totals.is_estimated,
             lost: Lost { samples: lost.samples, calls: lost.calls, throttles: lost.throttles },
             functions: functions.collect(),
@@ -253,7 +273,12 @@ impl<'a> Body<'a> {
 /// No field changes its meaning with the metric, which only puts the functions in order.
 fn totals_of(view: &View, part: &Selection) -> Totals {
     let mut totals = view.totals_of(&Selection { metric: Metric::Cpu, ..part.clone() });
-    let own = |row: &FunctionTotals| part.metric.sum(row.self_seconds, row.self_waited.seconds);
+    let own = |row: &FunctionTotals| match part.metric.measure() {
+        Some(id) => {
+            totals.measures[id.index()].of(view.profile, row.id).map_or(-1.0, |own| own as f64)
+        }
+        None => part.metric.sum(row.self_cost, row.self_waited.seconds),
+    };
     totals.functions.sort_by(|a, b| own(b).total_cmp(&own(a)));
     totals
 }

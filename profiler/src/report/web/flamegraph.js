@@ -8,7 +8,7 @@ const WIDE_PERCENT = 10;
 
 const picture = document.documentElement;
 const figure = (/** @type {string} */ name) => Number(picture.getAttribute(`data-${name}`));
-const [CHARACTER, PADDING, SECONDS] = [figure("character"), figure("padding"), figure("seconds")];
+const [CHARACTER, PADDING, COST] = [figure("character"), figure("padding"), figure("cost")];
 const controls = /** @type {Element} */ (document.getElementById("controls"));
 const search = /** @type {HTMLInputElement} */ (document.getElementById("search"));
 const reset = /** @type {HTMLButtonElement} */ (document.getElementById("reset"));
@@ -61,8 +61,10 @@ function markMatches() {
     share += Math.max(0, right - Math.max(left, covered));
     covered = Math.max(covered, right);
   }
-  const [mark, time] = [picture.getAttribute("data-mark"), (SECONDS * share) / 100];
-  const sum = `${mark}${time.toFixed(3)} s (${mark}${share.toFixed(1)}% of this graph)`;
+  const [mark, unit] = [picture.getAttribute("data-mark"), picture.getAttribute("data-unit")];
+  const cost = (COST * share) / 100;
+  const amount = unit === "s" ? cost.toFixed(3) : Math.round(cost).toLocaleString("en-US");
+  const sum = `${mark}${amount} ${unit} (${mark}${share.toFixed(1)}% of this graph)`;
   const words = count > 0 ? `${count} ${count === 1 ? "bar" : "bars"}, ${sum}` : "No match";
   found.textContent = state.search.trim() ? words : "";
 }
