@@ -6,7 +6,6 @@ use std::cmp::Reverse;
 use super::draft::{Draft, add, merged};
 use super::messages::{Document, Sample};
 use super::prune::prune;
-use super::writer::SAMPLE_TYPES;
 use crate::export::TRUNCATED;
 
 /// Stands for all the functions that were left out.
@@ -30,8 +29,8 @@ pub struct Ranking {
 impl Ranking {
     pub fn of(mut draft: Draft) -> Ranking {
         let (truncated, other) = (draft.placeholder(TRUNCATED), draft.placeholder(OTHER));
-        let mut totals = [0; SAMPLE_TYPES.len()];
-        let mut own = vec![totals; draft.tables.functions.len() + 1];
+        let mut totals = vec![0; draft.tables.sample_types.len()];
+        let mut own = vec![totals.clone(); draft.tables.functions.len() + 1];
         for sample in &draft.samples {
             add(&mut totals, &sample.values);
             add(&mut own[draft.tables.leaf_function(sample) as usize], &sample.values);

@@ -11,8 +11,9 @@ use super::messages::Document;
 use crate::export::TRUNCATED;
 
 /// The detail that all samples lose alike, beginning with what is missed least.
-const STEPS: [fn(&mut Draft); 6] = [
+const STEPS: [fn(&mut Draft); 7] = [
     cut_deep_stacks,
+    |draft| drop_labels(draft, &["region"], "regions were merged"),
     |draft| drop_labels(draft, &["tid"], "threads of the same name in a process were merged"),
     |draft| drop_labels(draft, &["thread"], "the threads of each process were merged"),
     |draft| drop_labels(draft, &["pid"], "processes of the same name were merged"),

@@ -166,7 +166,7 @@ fn tight_limits() -> impl Strategy<Value = Limits> {
             samples: 2 * label_sets + more,
             bytes,
             depth,
-            series: 6 * label_sets,
+            series: 7 * label_sets,
             label_bytes: 20,
             ..Limits::COLLECTORS
         },

@@ -11,7 +11,7 @@ use crate::profile::{LocationId, ModuleId, Profile, RegionId, Stack, ThreadId};
 /// Addresses are as linked, so every mapping spans the whole of user space.
 const USER_SPACE: u64 = 1 << 47;
 /// The last three are there only if waits were measured. The profile's own measures follow.
-pub const SAMPLE_TYPES: [(&str, &str); 6] = [
+const SAMPLE_TYPES: [(&str, &str); 6] = [
     ("calls", "count"),
     ("samples", "count"),
     ("cpu", "nanoseconds"),
