@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Selection, Totals, Waited, functions_at};
+use super::{HIDDEN, Selection, Totals, Waited, functions_at};
 use crate::profile::{FunctionId, Profile, ThreadId};
 
 /// A function's or an arc's running sums.
@@ -88,6 +88,30 @@ impl Graph {
         self.system.entry(path[0]).or_default().0 += seconds;
         for &function in path {
             self.system.entry(function).or_default().1.charge(index, seconds, 0);
+        }
+    }
+
+    /// Where all of a function's callers on a stack were hidden, its calls from hidden code get that time.
+    pub fn charge_hidden_callers(
+        &mut self,
+        profile: &Profile,
+        selection: &Selection,
+        inlines: bool,
+    ) {
+        let Some(&(hidden, _)) =
+            self.arcs.keys().find(|(caller, _)| profile[*caller].name == HIDDEN)
+        else {
+            return;
+        };
+        for (index, stack, cost) in selection.stacks(profile) {
+            if stack.kind.overhead || stack.kind.truncated {
+                continue;
+            }
+            let outermost =
+                profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines)).last();
+            if let Some(arc) = outermost.and_then(|callee| self.arcs.get_mut(&(hidden, callee))) {
+                arc.charge(index, cost, stack.samples);
+            }
         }
     }
 

@@ -24,6 +24,7 @@ pub mod slices;
 mod spread;
 mod steer;
 pub mod stretch;
+mod tail_calls;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -46,6 +47,7 @@ pub use period::PeriodFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use select::{Filter, Selection, Split, is_named};
 pub use steer::{Steering, drop_calls_outside, matching};
+pub use tail_calls::TailCalls;
 pub use threads::ThreadTotals;
 pub use window::{Moment, Window, WindowFilter, time_of_day};
 
@@ -162,6 +164,7 @@ impl Totals {
         if let Some(shares) = Shares::of(profile, selection) {
             shares.charge(profile, inlines, &mut graph, &mut totals);
         }
+        graph.charge_hidden_callers(profile, selection, inlines);
         totals.add_threads(profile, selection);
         if totals.process_count > 1 && !totals.is_estimated {
             graph.add_inherited(profile, selection);

@@ -7,7 +7,7 @@ use super::names::Names;
 use super::unit::Unit;
 use super::words::{abridge, marked, percent, quantity};
 use super::{View, overview};
-use crate::analysis::{ArcTotals, FunctionTotals, Outline, Totals};
+use crate::analysis::{ArcTotals, FunctionTotals, Outline, TailCalls, Totals};
 use crate::profile::{Profile, printable};
 
 /// graphviz refuses a longer run of plain characters, so a string is written in pieces.
@@ -32,6 +32,7 @@ fn quoted(lines: impl IntoIterator<Item = String>) -> String {
 struct Graph<'a> {
     profile: &'a Profile,
     totals: &'a Totals,
+    tail_calls: &'a TailCalls,
 }
 
 impl Graph<'_> {
@@ -52,7 +53,10 @@ impl Graph<'_> {
     }
 
     fn write_arc(&self, out: &mut dyn Write, arc: &ArcTotals) -> io::Result<()> {
-        let figures = [self.cost(arc.cost, true), arc.calls.map(|calls| quantity(calls, "call"))];
+        let tail_call = self.tail_calls.describe(arc).map(String::from);
+        let calls = arc.calls.filter(|&calls| calls > 0 || tail_call.is_none());
+        let calls = calls.map(|calls| quantity(calls, "call"));
+        let figures = [self.cost(arc.cost, true), calls, tail_call];
         let label = quoted(figures.into_iter().flatten().map(|figure| format!(" {figure}")));
         let share = self.share(arc.cost);
         let (width, weight) = (1.0 + 4.0 * share.sqrt(), 1 + (20.0 * share) as u32);
@@ -67,7 +71,7 @@ impl Graph<'_> {
         names: &Names,
         layout: Layout,
     ) -> io::Result<()> {
-        let Graph { profile, totals } = self;
+        let Graph { profile, totals, .. } = self;
         let outline = Outline::of(profile, totals, layout.top);
         let drawn = outline.functions.values().flatten().count();
         let all = quantity(totals.functions.len() as u64, "function");
@@ -105,8 +109,9 @@ impl Graph<'_> {
 /// Writes a graph for each part of a split.
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
     let names = &Names::new(view.profile);
+    let tail_calls = &view.tail_calls();
     view.sections().try_for_each(|(title, part)| {
-        Graph { profile: view.profile, totals: &view.totals_of(&part) }
+        Graph { profile: view.profile, totals: &view.totals_of(&part), tail_calls }
             .write(out, title, names, layout)
     })
 }

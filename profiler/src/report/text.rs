@@ -16,16 +16,21 @@ use super::when::{self, Rerun};
 use super::words::{calls, if_known, marked, percent, seconds};
 use super::{View, aliases, overview};
 use crate::analysis::{
-    ArcTotals, FunctionTotals, MeasureTotals, Metric, Selection, Totals, regions,
+    ArcTotals, FunctionTotals, MeasureTotals, Metric, Selection, TailCalls, Totals, regions,
 };
 use crate::profile::signature::Signature;
 use crate::profile::{FunctionId, Profile, ThreadId};
 
 const FIRST_ROWS: usize = 10;
+const TAIL_CALLER: &str = "A function with ≥ ends in a tail call, so its total and its cost per call leave out \
+                           the code that it jumps to.";
+const TAIL_ARC: &str = "A tail call is counted under the function that made it. That function has then left \
+                        the stack, so the time is under its caller.";
 
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) -> io::Result<()> {
     let (profile, names) = (view.profile, &Names::new(view.profile));
     let commands = &Commands::new(profile);
+    let tail_calls = &view.tail_calls();
     for (index, (title, selection)) in view.sections().enumerate() {
         if index > 0 {
             writeln!(out, "\n{}", "=".repeat(layout.width.min(80)))?;
@@ -39,7 +44,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) ->
         }
         when.write_latency(out)?;
         let unit = Unit::of(profile, totals.metric);
-        Page { profile, selection: &selection, totals, unit, layout, names, commands }
+        Page { profile, selection: &selection, totals, unit, layout, names, commands, tail_calls }
             .write(out)?;
     }
     Ok(())
@@ -53,6 +58,7 @@ struct Page<'a> {
     layout: Layout,
     names: &'a Names<'a>,
     commands: &'a Commands<'a>,
+    tail_calls: &'a TailCalls,
 }
 
 impl<'a> Page<'a> {
@@ -66,6 +72,10 @@ impl<'a> Page<'a> {
             }
         }
         self.flat().write(out, layout)?;
+        let mut listed = self.flat_rows().into_iter().take(layout.top);
+        if listed.any(|row| self.has_short_calls(row)) {
+            writeln!(out, "{}", textwrap::fill(TAIL_CALLER, layout.width))?;
+        }
         self.write_aliases(out)?;
         if self.is_mostly_library() {
             let advice = "To charge the C++ library's time to your own functions, add:";
@@ -76,7 +86,11 @@ impl<'a> Page<'a> {
             )?;
         }
         layout.heading(out, "Call graph: callers (<-) above each function, callees (->) below")?;
-        self.graph().write(out, layout)?;
+        let (graph, has_tail_call) = self.graph();
+        graph.write(out, layout)?;
+        if has_tail_call {
+            writeln!(out, "{}", textwrap::fill(TAIL_ARC, layout.width))?;
+        }
         if self.totals.threads.iter().all(|row| self.profile[row.id].tid == 0) {
             return Ok(());
         }
@@ -185,6 +199,17 @@ impl<'a> Page<'a> {
         if matters { cell } else { String::new() }
     }
 
+    /// Whether a function has a cost per call that leaves out code which it jumps to.
+    fn has_short_calls(&self, row: &FunctionTotals) -> bool {
+        row.cost_per_call.is_some() && self.tail_calls.functions.contains(&row.id)
+    }
+
+    fn per_call(&self, row: &FunctionTotals) -> String {
+        let Some(cost) = row.cost_per_call else { return "-".into() };
+        let mark = if self.has_short_calls(row) { "≥" } else { "" };
+        format!("{mark}{}", self.inclusive(self.unit.per_call(cost)))
+    }
+
     fn flat_rows(&self) -> Vec<&'a FunctionTotals> {
         let totals = self.totals;
         let has_own_cost = |row: &&FunctionTotals| {
@@ -227,11 +252,7 @@ impl<'a> Page<'a> {
                 self.inclusive(unit.figure(row.total_cost)),
                 under(&amount, calls(measure.and_then(|measure| measure.of(self.profile, row.id)))),
                 calls(row.calls),
-                under(
-                    per_call,
-                    row.cost_per_call
-                        .map_or("-".into(), |cost| self.inclusive(unit.per_call(cost))),
-                ),
+                under(per_call, self.per_call(row)),
             ];
             let style = heat(row.self_cost / totals.program_cost());
             table.row(cells, self.names.label("", row.id).styled(style));
@@ -252,7 +273,9 @@ impl<'a> Page<'a> {
         table
     }
 
-    fn graph(&self) -> Table<'a, 5> {
+    /// The table, and whether it marks an arc as a tail call.
+    fn graph(&self) -> (Table<'a, 5>, bool) {
+        let mut has_tail_call = false;
         let mut callers = FxHashMap::<_, Vec<_>>::default();
         let mut callees = FxHashMap::<_, Vec<_>>::default();
         for arc in self.totals.arcs.iter().filter(|arc| arc.cost > 0.0 || self.lists_calls()) {
@@ -282,18 +305,24 @@ impl<'a> Page<'a> {
         // Whoever asks for a few functions wants to see more of each.
         let neighbours =
             if self.totals.is_filtered { self.layout.top } else { self.layout.top.div_ceil(3) };
-        let list =
+        let mut list =
             |table: &mut Table<'a, 5>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
                 let arcs = arcs.map_or(&[][..], Vec::as_slice);
                 for (other, arc) in arcs.iter().take(neighbours) {
+                    let (mut label, mut count) = (self.names.label(arrow, *other), arc.calls);
+                    if let Some(words) = self.tail_calls.describe(arc) {
+                        label.after += &format!(" ({words})");
+                        (label.needs_after, has_tail_call) = (true, true);
+                        count = count.filter(|&count| count > 0);
+                    }
                     let cells = [
                         String::new(),
                         self.inclusive(self.unit.figure(arc.cost)),
                         String::new(),
                         String::new(),
-                        calls(arc.calls),
+                        calls(count),
                     ];
-                    table.row(cells, self.names.label(arrow, *other));
+                    table.row(cells, label);
                 }
                 table.rest(arrow, arcs.len(), neighbours);
             };
@@ -313,7 +342,7 @@ impl<'a> Page<'a> {
             list(&mut table, "  -> ", callees.get(&row.id));
         }
         table.rest("", rows.len(), self.layout.top);
-        table
+        (table, has_tail_call)
     }
 
     fn threads(&self) -> Table<'_, 9> {
