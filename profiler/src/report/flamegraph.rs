@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::unit::Unit;
 use super::words::{abridge, marked, percent, seconds, shorten};
 use super::{View, overview};
-use crate::analysis::tree::{Branch, tree};
+use crate::analysis::tree::{Branch, Step, tree};
 use crate::profile::printable;
 
 /// A tenth of a pixel on a large screen. Zooming can still bring such a bar into view.
@@ -25,6 +25,8 @@ const SHORTEST_LABEL: usize = 4;
 const ROW: usize = 18;
 const HEADING: usize = 36;
 const CONTROLS: usize = 30;
+const CYCLES: &str = "A cycle that several functions call stands by itself, since counts can't say which it \
+                      worked for. So its callers are narrower here than their totals in the report.";
 
 #[derive(Template)]
 #[template(path = "flamegraph.svg", escape = "html")]
@@ -62,6 +64,7 @@ struct Slice {
     name: String,
     label: String,
     kind: &'static str,
+    is_outermost_cycle: bool,
 }
 
 /// The whole, and then each branch before its children.
@@ -78,7 +81,9 @@ fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
             Some(false) => "other",
             None => "frame",
         };
-        Slice { depth: depth + 1 + usize::from(is_split), cost, name, label, kind }
+        let is_outermost_cycle = depth == 0 && matches!(step, Step::Cycle { .. });
+        let depth = depth + 1 + usize::from(is_split);
+        Slice { depth, cost, name, label, kind, is_outermost_cycle }
     };
     let frame = |depth, cost, name: String| Slice {
         depth,
@@ -86,6 +91,7 @@ fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
         label: printable(&name),
         name,
         kind: "frame",
+        is_outermost_cycle: false,
     };
     let mut slices = vec![frame(0, 0.0, "all".into())];
     for (name, part) in view.sections() {
@@ -134,7 +140,8 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
         ),
     };
     let warned = overview::warnings(view.profile, &totals);
-    let (warnings, notes) = (warned.len(), [summary].into_iter().chain(warned));
+    let cycles = slices.iter().any(|slice| slice.is_outermost_cycle).then(|| CYCLES.into());
+    let (warnings, notes) = (warned.len(), [summary].into_iter().chain(warned).chain(cycles));
     let wrapped =
         |note: String| Vec::from_iter(textwrap::wrap(&note, 130).iter().map(|it| printable(it)));
     let notes: Vec<_> = notes.flat_map(wrapped).collect();
@@ -143,7 +150,7 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
 
     // Where the next bar of each row begins.
     let mut edges = vec![0.0; rows + 1];
-    let bars = slices.into_iter().map(|Slice { depth, cost, name, label, kind }| {
+    let bars = slices.into_iter().map(|Slice { depth, cost, name, label, kind, .. }| {
         let (left, width) = (edges[depth], 100.0 * cost / whole);
         (edges[depth], edges[depth + 1]) = (left + width, left);
         let figures = format!("{} ({})", unit.amount(cost), percent(cost, totals.program_cost()));

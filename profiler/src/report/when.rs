@@ -21,6 +21,8 @@ const MOST_BARS: usize = 64;
 const MARGIN: usize = 13;
 /// How many functions have their slowest calls listed, unless every row is asked for.
 const LISTED: usize = 3;
+/// A shorter timeline says nothing.
+const FEWEST_SLICES: usize = 4;
 const MILLISECOND: u64 = 1_000_000;
 
 /// How a command names the same input again.
@@ -43,6 +45,22 @@ pub(super) struct Text<'a> {
 
 fn in_seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
+}
+
+/// The stretches whose CPU time stands out, whatever the selection's metric.
+pub(super) fn unusual(
+    view: &View,
+    selection: &Selection,
+    totals: &Totals,
+    (timeline, activity): (&Timeline, &[Activity]),
+) -> Vec<Stretch> {
+    if timeline.slices.len() < FEWEST_SLICES {
+        return Vec::new();
+    }
+    let by_cpu = &Selection { metric: Metric::Cpu, ..selection.clone() };
+    let of_cpu = (totals.metric != Metric::Cpu).then(|| view.totals_of(by_cpu));
+    let totals = of_cpu.as_ref().unwrap_or(totals);
+    stretches(view.profile, by_cpu, totals, (timeline, activity), view.inlines)
 }
 
 impl Text<'_> {
@@ -129,15 +147,12 @@ impl Text<'_> {
             };
             return write_fact(out, self.layout.width, "Timeline", &text);
         };
-        if timeline.slices.len() < 4 {
+        if timeline.slices.len() < FEWEST_SLICES {
             return Ok(());
         }
         let activity = &timeline.activity(profile, self.selection);
         self.write_bars(out, timeline, activity)?;
-        let by_cpu = &Selection { metric: Metric::Cpu, ..self.selection.clone() };
-        let of_cpu = (self.totals.metric != Metric::Cpu).then(|| self.view.totals_of(by_cpu));
-        let totals = of_cpu.as_ref().unwrap_or(self.totals);
-        let all = stretches(profile, by_cpu, totals, (timeline, activity), self.view.inlines);
+        let all = unusual(self.view, self.selection, self.totals, (timeline, activity));
         all.iter().try_for_each(|stretch| self.write_stretch(out, stretch))
     }
 

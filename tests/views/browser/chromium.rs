@@ -89,6 +89,7 @@ impl Driver for Chromium {
     fn press(&mut self, key: &str, has_shift: bool) {
         let (code, text) = match key {
             "Enter" => (13, "\r"),
+            "Tab" => (9, ""),
             "ArrowDown" => (40, ""),
             _ => (0, if key.len() == 1 { key } else { "" }),
         };
@@ -104,14 +105,26 @@ impl Driver for Chromium {
 
     fn mouse(&mut self, action: Mouse, x: f64, y: f64) {
         let (kind, buttons) = match action {
+            Mouse::Point => ("mouseMoved", 0),
             Mouse::Press => ("mousePressed", 1),
             Mouse::Drag => ("mouseMoved", 1),
             Mouse::Release => ("mouseReleased", 0),
         };
+        let button = if matches!(action, Mouse::Point) { "none" } else { "left" };
         let event = json!({
-            "type": kind, "x": x, "y": y, "button": "left", "buttons": buttons, "clickCount": 1,
+            "type": kind, "x": x, "y": y, "button": button, "buttons": buttons, "clickCount": 1,
         });
         self.send("Input.dispatchMouseEvent", event);
+    }
+
+    fn double_click(&mut self, x: f64, y: f64) {
+        for count in [1, 2] {
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event =
+                    json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": count});
+                self.send("Input.dispatchMouseEvent", event);
+            }
+        }
     }
 }
 

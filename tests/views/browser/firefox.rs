@@ -108,6 +108,7 @@ impl Driver for Firefox {
 
     fn press(&mut self, key: &str, has_shift: bool) {
         let value = match key {
+            "Tab" => "\u{e004}",
             "Enter" => "\u{e006}",
             "Escape" => "\u{e00c}",
             "End" => "\u{e010}",
@@ -128,9 +129,16 @@ impl Driver for Firefox {
         let there = json!({"type": "pointerMove", "x": x.round(), "y": y.round(), "duration": 0});
         let actions = match action {
             Mouse::Press => json!([there, {"type": "pointerDown", "button": 0}]),
-            Mouse::Drag => json!([there]),
+            Mouse::Point | Mouse::Drag => json!([there]),
             Mouse::Release => json!([{"type": "pointerUp", "button": 0}]),
         };
         self.act("pointer", actions);
+    }
+
+    fn double_click(&mut self, x: f64, y: f64) {
+        self.mouse(Mouse::Point, x, y);
+        let [down, up] =
+            ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        self.act("pointer", json!([down, up, down, up]));
     }
 }

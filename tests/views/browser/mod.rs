@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::support::{Folder, wait_until};
 
 enum Mouse {
+    Point,
     Press,
     Drag,
     Release,
@@ -22,6 +23,7 @@ trait Driver {
     fn resize(&mut self, width: u32, height: u32);
     fn press(&mut self, key: &str, has_shift: bool);
     fn mouse(&mut self, action: Mouse, x: f64, y: f64);
+    fn double_click(&mut self, x: f64, y: f64);
 }
 
 pub struct Browser {
@@ -165,13 +167,48 @@ impl Browser {
         ) == true
     }
 
-    /// Scrolls to that element if need be, and clicks on it.
-    pub fn click(&mut self, selector: &str, start: &str) {
+    /// Whether all of that element is on the screen, and all of its content inside it.
+    pub fn is_whole(&mut self, selector: &str, start: &str) -> bool {
+        let function = "it => {
+            const {left, top, right, bottom, width} = it.getBoundingClientRect();
+            return width > 0 && left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight
+                && it.scrollWidth <= it.clientWidth + 1 && it.scrollHeight <= it.clientHeight + 1;
+        }";
+        self.ask(selector, start, function) == true
+    }
+
+    /// Scrolls to that element if need be, and gives a point near its start.
+    fn aim(&mut self, selector: &str, start: &str) -> (f64, f64) {
         self.ask(selector, start, "it => it.scrollIntoView({block: 'nearest'})");
         let [x, y, width, height] = self.place(selector, start);
+        (x + (width / 2.0).min(8.0), y + height / 2.0)
+    }
+
+    pub fn point_at(&mut self, selector: &str, start: &str) {
+        let (x, y) = self.aim(selector, start);
+        self.driver.mouse(Mouse::Point, x, y);
+    }
+
+    pub fn click(&mut self, selector: &str, start: &str) {
+        let (x, y) = self.aim(selector, start);
         for action in [Mouse::Press, Mouse::Release] {
-            self.driver.mouse(action, x + (width / 2.0).min(8.0), y + height / 2.0);
+            self.driver.mouse(action, x, y);
         }
+    }
+
+    pub fn double_click(&mut self, selector: &str, start: &str) {
+        let (x, y) = self.aim(selector, start);
+        self.driver.double_click(x, y);
+    }
+
+    /// Presses the back button, and waits until the page has followed.
+    pub fn back(&mut self) {
+        self.evaluate(
+            "delete document.documentElement.dataset.back,
+             addEventListener('popstate', () => document.documentElement.dataset.back = '', {once: true}),
+             history.back()",
+        );
+        self.wait_for("'back' in document.documentElement.dataset");
     }
 
     /// Drags across an element, between two shares of its width.

@@ -98,6 +98,7 @@ fn a_window_a_metric_a_thread_a_focus_and_hiding_combine_as_in_the_report() {
     let folder = folder();
     let report = record_office(&folder, "--waits");
     let clerk = ids(&report, |name| name.starts_with("office::clerk"));
+    let starting = ids(&report, |name| name.starts_with("__libc_start") || name == "_start");
     let sorting = ids(&report, |name| name.contains("std::") && name.contains("sort"));
     let hidden = report
         .rows("functions")
@@ -115,6 +116,7 @@ fn a_window_a_metric_a_thread_a_focus_and_hiding_combine_as_in_the_report() {
             (format!("hide={sorting}"), hiding.clone()),
             ("metric=wall".into(), String::new()),
             ("metric=wait".into(), String::new()),
+            (format!("hide={starting}"), "--hide '__libc_start*' --hide _start".into()),
         ];
         let singles = (0..choices.len()).map(|at| vec![at]);
         for picked in singles.chain([vec![], vec![0, 1, 2, 4], vec![0, 2, 3, 5]]) {

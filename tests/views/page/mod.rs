@@ -1,8 +1,10 @@
 //! The page, as a reader uses it in Chromium and in Firefox.
 
 mod basics;
+mod caveats;
 mod figures;
 mod navigation;
+mod reach;
 mod steering;
 mod time;
 

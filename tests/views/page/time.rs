@@ -18,7 +18,7 @@ fn every_view_follows_a_drag_across_the_timeline_and_the_keyboard() {
     let first = (0..slices.len()).rfind(|&first| calls_from(first) >= 15.0).unwrap() - 1;
     let end = slices[slices.len() - 1][1];
     read(&folder, "", |page| {
-        assert_eq!(page.texts("#threads b").len(), 2);
+        assert_eq!(page.texts("#threads b").len(), 3);
         page.drag("#plot", slices[first][0].midpoint(slices[first][1]) / end, 1.005);
         assert_eq!((&*page.text(HEADING), figure(page, "Calls")), ("office::review()", 15.0));
         assert_eq!(page.texts("#tiles b")[1], calls_from(first).to_string());
@@ -27,13 +27,13 @@ fn every_view_follows_a_drag_across_the_timeline_and_the_keyboard() {
             let text = page.text(view);
             assert!(text.contains("review") && !text.contains("draft"), "{view}: {text}");
         }
-        // Its share is drawn in the lane of its own thread, and only after the rest.
+        // Its share is drawn in the total and in the lane of its own thread, and only after the rest.
         let edges = page.evaluate(
             "[...document.querySelectorAll('#lanes .selected')].map(path => [...Array(400).keys()]
                 .findIndex(x => path.isPointInFill(new DOMPoint(x / 4, 99.5)))).filter(x => x >= 0)",
         );
-        let [edge]: [f64; 1] = serde_json::from_value(edges).unwrap();
-        assert!(edge / 400.0 >= slices[first][0] / end);
+        let [in_total, edge]: [f64; 2] = serde_json::from_value(edges).unwrap();
+        assert!(in_total == edge && edge / 400.0 >= slices[first][0] / end);
 
         let dragged = page.text("#chips");
         // Three keys changed the view, and the whole drag was one step.
@@ -105,7 +105,8 @@ fn one_click_shows_what_the_slowest_call_was_doing() {
             let (number, unit) = text.split_once(' ').unwrap();
             let unit = if unit == "ms" { 1e-3 } else { 1.0 };
             let truth = latency[format!("{field}_seconds")].as_f64().unwrap();
-            assert_near(number.parse::<f64>().unwrap() * unit, truth, 0.051 * unit);
+            assert_eq!(number.replace('.', "").len(), 3, "{text}");
+            assert_near(number.parse::<f64>().unwrap() * unit, truth, 0.0051 * truth);
         }
         let in_bars = "[...document.querySelectorAll('#histogram div')]
             .reduce((sum, it) => sum + parseInt(it.title), 0)";

@@ -36,6 +36,7 @@ struct SlowCall {
     track: u32,
     id: u32,
     thread: String,
+    tid: u32,
     start: f64,
     seconds: f64,
     slice: u64,
@@ -204,7 +205,8 @@ impl Measurements {
             SlowCall {
                 track: tracks.of(call.thread),
                 id: profile[call.callee].function.0,
-                thread: printable(&format!("{}, tid {}", thread.name, thread.tid)),
+                thread: printable(&thread.name),
+                tid: thread.tid,
                 start: offset.saturating_add(call.start_ns) as f64 / 1e9,
                 seconds: call.duration_ns as f64 / 1e9,
                 slice: returned.map_or(0, |slice| axis.place(id, slice.min(run.slices() - 1))),

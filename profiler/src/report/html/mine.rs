@@ -41,10 +41,15 @@ fn is_of_the_system(path: &str) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
+/// The indices of the modules that a process has executed.
+pub fn programs(profile: &Profile) -> FxHashSet<usize> {
+    let programs = profile.processes.iter().flat_map(|process| &process.executables);
+    programs.map(|id| id.index()).collect()
+}
+
 /// By function.
 pub fn of(profile: &Profile) -> Vec<bool> {
-    let programs = profile.processes.iter().flat_map(|process| &process.executables);
-    let programs = FxHashSet::from_iter(programs.map(|id| id.index()));
+    let programs = programs(profile);
     let runtimes = Choice::new(&RUNTIMES.map(String::from));
     let is_foreign = |(index, module): (usize, &Module)| {
         let is_installed = is_of_the_system(&module.path) && !module.instrumented;

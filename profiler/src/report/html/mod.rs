@@ -28,9 +28,9 @@ use super::View;
 use super::layout::Layout;
 use super::source::Sources;
 use super::words::abridge;
-use crate::analysis::HIDDEN;
 use crate::analysis::tree::Step;
-use crate::profile::{FunctionId, Module, Run, printable, signal_name};
+use crate::analysis::{HIDDEN, TailCalls};
+use crate::profile::{FunctionId, Module, Profile, Run, printable, signal_name};
 
 /// The most processes, or threads, or names of either, to choose from.
 const CHOICES: usize = 100;
@@ -49,10 +49,10 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 24] = modules![
+const MODULES: [(&str, &str); 27] = modules![
     "bars", "choices", "clock", "data", "detail", "dom", "figures", "flame", "graph", "grid",
-    "hiding", "latency", "layers", "lines", "lists", "main", "names", "outline", "run", "source",
-    "state", "timeline", "tree", "words"
+    "hiding", "lanes", "latency", "layers", "lines", "lists", "main", "names", "outline", "run",
+    "source", "stall", "state", "timeline", "tree", "unlisted", "words"
 ];
 const STYLES: [&str; 4] = [
     include_str!("../web/page.css"),
@@ -126,8 +126,25 @@ fn describe_run(run: &Run) -> Value {
     })
 }
 
-fn describe_module(module: &Module) -> Value {
-    json!({"path": printable(&module.path), "build": module.build(), "own": module.instrumented})
+fn describe_modules(profile: &Profile) -> Vec<Value> {
+    let programs = mine::programs(profile);
+    let describe = |(index, module): (usize, &Module)| {
+        json!({
+            "path": printable(&module.path),
+            "build": module.build(),
+            "own": module.instrumented,
+            "isProgram": programs.contains(&index),
+        })
+    };
+    profile.modules.iter().enumerate().map(describe).collect()
+}
+
+fn describe_tail_calls(view: &View) -> Value {
+    let TailCalls { arcs, functions } = TailCalls::of(view.profile, view.inlines);
+    json!({
+        "arcs": Vec::from_iter(arcs.iter().map(|(caller, callee)| (caller.0, callee.0))),
+        "functions": Vec::from_iter(functions.iter().map(|id| id.0)),
+    })
 }
 
 /// A function's name, its label and its symbol where those differ, its qualifier, module and flags, and
@@ -186,7 +203,7 @@ pub fn write(
 
     let names = describe_functions(view, layout);
     let rest = json!({
-        "modules": Vec::from_iter(profile.modules.iter().map(describe_module)),
+        "modules": describe_modules(profile),
         "runs": Vec::from_iter(profile.runs.iter().take(RUNS).map(describe_run)),
         "moreRuns": profile.runs.len().saturating_sub(RUNS),
         "moreScopes": possible - scopes.len(),
@@ -201,6 +218,8 @@ pub fn write(
         "isFiltered": totals.is_filtered,
         "started": selection.origin_unix_ns(profile) as f64 / 1e9,
         "slices": measurements.slices,
+        "stretches": summary::unusual_stretches(view, &totals),
+        "tailCalls": describe_tail_calls(view),
         "nodes": layout.top.min(NODES),
         "context": excerpts::CONTEXT,
     });

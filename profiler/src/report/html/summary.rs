@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 
 use super::scopes::Scope;
 use super::tracks::Tracks;
+use crate::analysis::stretch::Stretch;
+use crate::analysis::timeline::Timeline;
 use crate::analysis::tree::tree;
 use crate::analysis::{Metric, Selection, Totals};
 use crate::profile::printable;
-use crate::report::{View, overview};
+use crate::report::{View, overview, when};
 
 const LEAST_BRANCH: f64 = 0.00002;
 const FILTERED: &str = "A filter chose the functions on this page. Others may be hotter.";
@@ -36,6 +38,26 @@ fn estimates(view: &View, selection: &Selection) -> Value {
         "sites": Vec::from_iter(sites.filter(|site| site.2 > 0.0)),
         "branches": Vec::from_iter(branches),
     })
+}
+
+/// The spike and the lull that the text names.
+pub fn unusual_stretches(view: &View, totals: &Totals) -> Vec<Value> {
+    let View { profile, selection, .. } = view;
+    let Some(timeline) = Timeline::of(profile, selection) else { return Vec::new() };
+    let describe = |stretch: Stretch| {
+        json!({
+            "start": stretch.bounds_ns.start as f64 / 1e9,
+            "end": stretch.bounds_ns.end as f64 / 1e9,
+            "id": stretch.function.map(|id| id.0),
+            "rate": stretch.rate,
+            "rateElsewhere": stretch.rate_elsewhere,
+        })
+    };
+    let activity = timeline.activity(profile, selection);
+    when::unusual(view, selection, totals, (&timeline, &activity))
+        .into_iter()
+        .map(describe)
+        .collect()
 }
 
 pub fn of(view: &View, scope: &Scope, totals: &Totals, tracks: &Tracks) -> Value {

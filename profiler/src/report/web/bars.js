@@ -18,6 +18,11 @@ const LEAST_SHARE = 0.00002;
 const NAMES = ["all", profile.truncated, "[blocked]", "[preempted]"];
 
 /** @param {number} id */
+export function isCycle(id) {
+  return id < PREEMPTED;
+}
+
+/** @param {number} id */
 export function isFunction(id) {
   return id >= 0;
 }

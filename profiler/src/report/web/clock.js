@@ -34,6 +34,11 @@ export function across(time) {
   return (100 * (left + Math.min(time, end) - start)) / (length || 1);
 }
 
+/** The left and the right of each slice, in percent. */
+export const PLACES = profile.slices.map(
+  ([start, end]) => /** @type {const} */ ([across(start), across(end)]),
+);
+
 /** The left and the right of each pause between runs, in percent. */
 export function pauses() {
   const pause = (/** @type {{ start: number }} */ { start }, /** @type {number} */ before) =>

@@ -17,8 +17,12 @@ import { byId, sure } from "#dom";
  * @typedef {[track: number, site: number, entry: number, calls: Series]} Calls
  * @typedef {[track: number, id: number, slice: number, callsByNanoseconds: Series]} Timing
  * @typedef {{
- *   track: number, id: number, thread: string, start: number, seconds: number, slice: number,
+ *   track: number, id: number, thread: string, tid: number, start: number, seconds: number,
+ *   slice: number,
  * }} SlowCall `slice` is the one in which it returned.
+ * @typedef {{
+ *   start: number, end: number, id: number | null, rate: number, rateElsewhere: number,
+ * }} Stretch A spike or a lull, of one function or of the program. Rates are shares of one CPU.
  * @typedef {{
  *   name: string, detail: string, threads: number, scope: number, hasCalls: boolean,
  * }} Track `scope` is the narrowest that has it.
@@ -41,7 +45,7 @@ import { byId, sure } from "#dom";
  *     name: string, short: string, symbol: string, qualifier: string, module: number, flags: number,
  *     aliases: string[],
  *   ][],
- *   modules: { path: string, build: string, own: boolean }[],
+ *   modules: { path: string, build: string, own: boolean, isProgram: boolean }[],
  *   files: { path: string, warning: string | null, lines: Record<number, string> }[],
  *   runs: {
  *     command: string, host: string, started: number, wall: number, status: number | null,
@@ -50,7 +54,8 @@ import { byId, sure } from "#dom";
  *   moreRuns: number, moreScopes: number, truncated: string, metric: string, hasWaits: boolean,
  *   inlines: boolean, isFiltered: boolean, started: number, slices: [start: number, end: number][],
  *   nodes: number, context: number, hiddenCode: number, isFocused: boolean, isWindow: boolean,
- *   hasSampler: boolean,
+ *   hasSampler: boolean, stretches: Stretch[],
+ *   tailCalls: { arcs: [caller: number, callee: number][], functions: number[] },
  * }}
  */
 export const profile = JSON.parse(byId("profile").textContent);
@@ -110,6 +115,16 @@ export function about(id) {
 /** @param {number} id Whether its program or library had its calls counted. */
 export function isWarm(id) {
   return id !== profile.hiddenCode && sure(profile.modules[about(id).module]).own;
+}
+
+/** @param {number} module */
+export function moduleName(module) {
+  return sure(sure(profile.modules[module]).path.split("/").at(-1));
+}
+
+/** @param {string} dotted A list of indices, as the address has it. */
+export function indices(dotted) {
+  return dotted.split(".").filter(Boolean).map(Number);
 }
 
 /** @param {{ file: number, number: number }} line */

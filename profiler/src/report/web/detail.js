@@ -1,10 +1,13 @@
 // The selected function: its figures, its callers and its callees.
 
-import { about, profile } from "#data";
-import { blank, button, byId, fill, html } from "#dom";
+import { about, moduleName, profile } from "#data";
+import { blank, button, byId, fill, html, once, sure } from "#dom";
+import { makesTailCall } from "#figures";
 import { latencyOf } from "#latency";
-import { adjust, figures, go, state } from "#state";
+import { figures, go, state, toHidden } from "#state";
 import * as words from "#words";
+
+/** @typedef {import("#figures").Arc} Arc */
 
 /** How many callers or callees are added at a time. */
 const BATCH = 100;
@@ -15,7 +18,20 @@ const BATCH = 100;
  */
 function sortable(title, order) {
   const attributes = { "aria-sort": state.arcs === order && "descending" };
-  return html("th", attributes, [button(title, () => adjust({ arcs: order }))]);
+  return html("th", attributes, [button(title, () => go({ arcs: order }))]);
+}
+
+/** @param {Arc} arc Whether it has calls from hidden code whose time the stacks give to others. */
+function isUntraced({ caller, callee, seconds }) {
+  const total = figures.rows.get(callee)?.total ?? 0;
+  return caller === profile.hiddenCode && seconds === 0 && total > 0;
+}
+
+/** @param {Arc} arc */
+function callsCell(arc) {
+  if (!figures.passesTailCall(arc)) return html("td", {}, [words.grouped(arc.calls)]);
+  const text = arc.calls ? `${words.grouped(arc.calls)} + tail` : "tail call";
+  return html("td", { class: "tail", title: words.TAIL_ARC }, [text]);
 }
 
 /**
@@ -26,16 +42,15 @@ function neighbours(end, selected) {
   const arcs = figures[`${end}s`](state.selected);
   if (state.arcs === "calls") arcs.sort((a, b) => (b.calls ?? -1) - (a.calls ?? -1));
   const body = html("tbody");
-  const row = (/** @type {import("#figures").Arc} */ arc) =>
-    html("tr", {}, [
-      html(
-        "td",
-        { class: "share", style: words.meter(arc.seconds / (selected?.total ?? Infinity)) },
-        [words.inclusive(words.seconds(arc.seconds))],
-      ),
-      html("td", {}, [words.grouped(arc.calls)]),
+  const row = (/** @type {Arc} */ arc) => {
+    const style = words.meter(arc.seconds / (selected?.total ?? Infinity));
+    const time = isUntraced(arc) ? "–" : words.inclusive(words.seconds(arc.seconds));
+    return html("tr", {}, [
+      html("td", { class: "share", style }, [time]),
+      callsCell(arc),
       html("td", { class: "name" }, [words.link(arc[end])]),
     ]);
+  };
   const more = html("button", { type: "button", class: "more", click: extend });
   function extend() {
     body.append(...arcs.slice(body.rows.length, body.rows.length + BATCH).map(row));
@@ -51,8 +66,14 @@ function neighbours(end, selected) {
   const table = html("table", {}, [html("thead", {}, [head]), body]);
   const unlisted = arcs.reduce((rest, arc) => rest - (arc.calls ?? 0), selected?.calls ?? 0);
   const isPart = end === "caller" && figures.focus >= 0 && unlisted > 0;
-  const remark = isPart && `${words.quantity(unlisted, "call")} from others, not seen in the focus`;
-  return html("div", { id: `${end}s` }, [table, more, remark && html("p", {}, [remark])]);
+  const remarks = [
+    isPart && `${words.quantity(unlisted, "call")} from others, not seen in the focus`,
+    arcs.some(isUntraced) &&
+      "Calls from hidden code have their time under the caller that led there.",
+    arcs.some((arc) => figures.passesTailCall(arc)) && words.TAIL_ARC,
+  ];
+  const paragraphs = remarks.map((remark) => remark && html("p", {}, [remark]));
+  return html("div", { id: `${end}s` }, [table, more, ...paragraphs]);
 }
 
 /** @param {import("#figures").Row | undefined} row */
@@ -69,6 +90,7 @@ function describe(row) {
     ["Self", words.sampled(`${words.seconds(row.own)} s${error}`)],
     ["Total", words.inclusive(words.secondsAndPercent(row.total))],
     ["Calls", row.calls === null ? "not counted" : words.grouped(row.calls)],
+    ...(figures.perCall(row) > 0 ? [["Per call", words.perCall(row)]] : []),
     ...(figures.metric === "cpu" ? [] : [["CPU", `${words.seconds(row.cpu)} s`]]),
     ...(row.system > 0 ? [["System", `${words.seconds(row.system)} s`]] : []),
     ...(profile.hasWaits ? [["Blocked", `${words.seconds(row.blocked)} s`]] : []),
@@ -76,7 +98,8 @@ function describe(row) {
   ];
   const pair = (/** @type {string[]} */ [term, value]) =>
     html("div", { class: "figure" }, [html("dt", {}, [term]), html("dd", {}, [value])]);
-  return html("dl", {}, pairs.map(pair));
+  const remark = makesTailCall(row.id) && html("div", { class: "tail" }, [words.TAIL_CALLER]);
+  return html("dl", {}, [...pairs.map(pair), remark]);
 }
 
 function canSteer() {
@@ -91,27 +114,48 @@ export function toggleFocus() {
 
 export function hideSelected() {
   if (!canSteer()) return;
-  const hide = [...new Set([...state.hide.split(".").filter(Boolean), `${state.selected}`])];
-  go({ hide: hide.join("."), focus: state.focus === state.selected ? -1 : state.focus });
+  const focus = state.focus === state.selected ? -1 : state.focus;
+  go({ ...toHidden("hide", state.selected, true), focus });
+}
+
+/** The selected function's module, if that can be hidden. */
+function library() {
+  if (!canSteer()) return null;
+  const { module } = about(state.selected);
+  return sure(profile.modules[module]).isProgram ? null : module;
+}
+
+export function hideLibrary() {
+  const module = library();
+  if (module === null) return;
+  const focus = state.focus >= 0 && about(state.focus).module === module ? -1 : state.focus;
+  go({ ...toHidden("libraries", module, true), focus });
 }
 
 function actions() {
-  const latency = latencyOf(state.selected);
+  const [latency, module] = [latencyOf(state.selected), library()];
   const disabled = !canSteer() && "";
   const why = (/** @type {string} */ use) => (figures.isEstimated ? words.NEEDS_STACKS : use);
   return [
     latency &&
       button(
-        latency.calls ? `99%: ${words.duration(latency.p99)}` : "Latency",
+        latency.calls ? `99%: ${words.latency(latency.p99)}` : "Latency",
         () => go({ view: "latency" }),
         { title: "How long its calls took (5)" },
       ),
-    button("Focus", toggleFocus, {
+    button("Focus", once(toggleFocus), {
       disabled,
       title: why("Only the time with this function on the stack (o)"),
       "aria-pressed": String(figures.focus === state.selected),
     }),
-    button("Hide", hideSelected, { disabled, title: why("Give its time to its callers (h)") }),
+    button("Hide", once(hideSelected), {
+      disabled,
+      title: why("Give its time to its callers (h)"),
+    }),
+    module !== null &&
+      button("Hide library", once(hideLibrary), {
+        title: `Give the time in ${moduleName(module)} to its callers (H)`,
+      }),
   ];
 }
 

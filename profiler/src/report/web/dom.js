@@ -49,16 +49,29 @@ export function svg(tag, attributes = {}, children = []) {
 
 /**
  * @param {string} label
- * @param {() => unknown} click
+ * @param {(event: MouseEvent) => unknown} click
  * @param {Attributes} attributes
  */
 export function button(label, click, attributes = {}) {
   return html("button", { type: "button", click, ...attributes }, [label]);
 }
 
+/**
+ * For a click that puts something else under the pointer, on which a double click must not act.
+ * @param {() => unknown} action
+ */
+export function once(action) {
+  return (/** @type {MouseEvent} */ event) => event.detail < 2 && action();
+}
+
 /** @param {string} text What to say in place of a view that has nothing to show. */
 export function blank(text) {
   return html("p", { class: "blank" }, [text]);
+}
+
+/** @param {Child[]} children What a reader must know, or the figures beside it would mislead. */
+export function notice(children) {
+  return html("p", { class: "notice" }, children);
 }
 
 /**

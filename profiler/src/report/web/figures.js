@@ -1,7 +1,7 @@
 // Adds up stacks and calls for what the reader has chosen, as `analysis::Totals` does for the
 // other reports. A test in the browser holds the two equal.
 
-import { about, each, measured, profile } from "#data";
+import { about, each, indices, measured, profile } from "#data";
 import { sure } from "#dom";
 import { originsOf, UNKNOWN } from "#hiding";
 import { functionsAt, Tree } from "#tree";
@@ -17,7 +17,7 @@ import { functionsAt, Tree } from "#tree";
  * @typedef {{ caller: number, callee: number, seconds: number, calls: number | null }} Arc
  * @typedef {{
  *   scope: number, metric: string, from: number, to: number, focus: number, hide: string,
- *   mine: boolean,
+ *   libraries: string, mine: boolean,
  * }} Choice
  */
 
@@ -61,6 +61,21 @@ export function arcKey(caller, callee) {
   return caller * profile.names.length + callee;
 }
 
+/** What `analysis::TailCalls` has found. */
+const TAIL_CALLS = {
+  arcs: new Set(profile.tailCalls.arcs.map(([caller, callee]) => arcKey(caller, callee))),
+  callees: new Set(profile.tailCalls.arcs.map(([, callee]) => callee)),
+  functions: new Set(profile.tailCalls.functions),
+};
+
+/** @param {number} id Whether its total leaves out code that it jumps to. */
+export function makesTailCall(id) {
+  return TAIL_CALLS.functions.has(id);
+}
+
+/** @type {Pick<Choice, "focus" | "hide" | "libraries" | "mine">} */
+const UNSTEERED = { focus: -1, hide: "", libraries: "", mine: false };
+
 /** @param {import("#data").Kind} kind */
 function isOnCpu(kind) {
   return kind === "cpu" || kind === "overhead";
@@ -81,7 +96,6 @@ export class Figures {
   #rows = new Map();
   /** @type {Map<number, Arc>} */
   #arcs = new Map();
-  #hidden;
   #counted;
 
   /** @param {Choice} choice */
@@ -90,11 +104,12 @@ export class Figures {
     this.tracks = new Set(this.scope.tracks);
     this.isEstimated = this.scope.estimates !== null;
     // Without stacks, nobody knows what ran under what.
-    const { focus, hide, mine } = this.isEstimated ? { focus: -1, hide: "", mine: false } : choice;
+    const { focus, hide, libraries, mine } = this.isEstimated ? UNSTEERED : choice;
     this.focus = focus;
     this.isMineOnly = mine;
-    this.#hidden = new Set(hide ? hide.split(".").map(Number) : []);
-    this.hides = mine || this.#hidden.size > 0;
+    this.hiddenFunctions = new Set(indices(hide));
+    this.hiddenModules = new Set(indices(libraries));
+    this.hides = mine || hide !== "" || libraries !== "";
     this.metric = choice.metric;
     this.kinds = sure(METRICS[choice.metric]);
     const isWhole = choice.from < 0 && choice.to < 0;
@@ -102,9 +117,9 @@ export class Figures {
     const { countedModules, countedOnly } = this.scope;
     this.#counted = { modules: new Set(countedModules), only: countedOnly && new Set(countedOnly) };
 
-    const key = `${mine} ${hide} ${this.hides ? focus : ""}`;
+    const key = `${mine} ${hide} ${libraries} ${this.hides ? focus : ""}`;
     if (grown.key !== key) {
-      const hidden = profile.names.map((_, id) => this.hides && this.isHidden(id));
+      const hidden = profile.names.map((_, id) => this.isHidden(id));
       const isHidden = (/** @type {number} */ id) => hidden[id] === true;
       grown = {
         key,
@@ -123,6 +138,7 @@ export class Figures {
     this.#addNodes();
     /** The counted calls of all that is not hidden, whatever the focus. */
     this.calls = this.#addCalls();
+    this.#addHiddenCallers();
     this.#addEstimates();
     /** Whether anything gives functions a time of the metric. If not, theirs is unknown. */
     this.hasTimes = this.samples > 0 || this.metric !== "cpu";
@@ -149,7 +165,17 @@ export class Figures {
   /** @param {number} id */
   isHidden(id) {
     if (id === this.focus || id === profile.hiddenCode) return false;
-    return this.#hidden.has(id) || (this.isMineOnly && !about(id).isMine);
+    if (!this.hides) return false;
+    const { module, isMine } = about(id);
+    return (
+      this.hiddenFunctions.has(id) || this.hiddenModules.has(module) || (this.isMineOnly && !isMine)
+    );
+  }
+
+  /** @param {Arc} arc Whether it has the time of calls that are counted under a function between. */
+  passesTailCall({ caller, callee, seconds, calls }) {
+    const isInherited = this.hides && calls === 0 && TAIL_CALLS.callees.has(callee);
+    return seconds > 0 && (isInherited || TAIL_CALLS.arcs.has(arcKey(caller, callee)));
   }
 
   /**
@@ -343,6 +369,15 @@ export class Figures {
     for (const [track, id] of this.inFocus ? [] : measured.timings)
       if (this.tracks.has(track) && !this.isHidden(id)) this.#row(id);
     return this.#counted.modules.size > 0 ? all : null;
+  }
+
+  /** Where all of a function's callers on a stack are hidden, hidden code has caused that time. */
+  #addHiddenCallers() {
+    for (const { index, id, parent } of this.tree.nodes) {
+      if (parent !== this.tree.root || id < 0) continue;
+      const arc = this.#arcs.get(arcKey(profile.hiddenCode, id));
+      if (arc) arc.seconds += this.secondsAt(index);
+    }
   }
 
   #addEstimates() {

@@ -1,10 +1,11 @@
 // The flame graph. Callers are above, so that it starts where the page does.
 
-import { barsOf, isFunction, nameOf } from "#bars";
-import { isWarm } from "#data";
-import { blank, button, byId, fill, html, onKey, reveal, sure } from "#dom";
+import { barsOf, isCycle, isFunction, nameOf } from "#bars";
+import { about, indices, isWarm } from "#data";
+import { blank, button, byId, fill, html, notice, once, onKey, reveal, sure } from "#dom";
 import { fit } from "#names";
-import { adjust, figures, finder, go, state, toFunction } from "#state";
+import { isStall } from "#stall";
+import { figures, finder, go, nudge, state, toFunction } from "#state";
 import { BLOCKED, PREEMPTED } from "#tree";
 import * as words from "#words";
 
@@ -29,8 +30,6 @@ let matches = [];
 let zoomed;
 /** @type {Bar | undefined} */
 let scrolledFor;
-/** @type {Bar | undefined} The zoom that the latest step has led to. */
-let steppedTo;
 /** @type {{ bar: Bar, selected: number } | undefined} It stays until another function is selected. */
 let cursor;
 
@@ -59,7 +58,7 @@ function toZoom(bar) {
 
 /** The bar that the address names. If it has no time in what is now chosen, that is the root. */
 function chosenZoom() {
-  const ids = state.zoom.split(".").filter(Boolean).map(Number);
+  const ids = indices(state.zoom);
   let bar = bars[0];
   for (const id of ids.filter((id) => !isFunction(id) || !figures.isHidden(id)))
     bar = bar?.children.find((child) => child.id === id);
@@ -76,7 +75,7 @@ function describe(bar) {
  * Moves the cursor, and selects the function that it lands on.
  * @param {Bar} bar
  * @param {Bar} zoom
- * @param {typeof go} change
+ * @param {(changes: Partial<import("#state").State>) => unknown} change
  */
 function point(bar, zoom, change) {
   cursor = { bar, selected: isFunction(bar.id) ? bar.id : state.selected };
@@ -85,20 +84,20 @@ function point(bar, zoom, change) {
   if (!state.search) byId("pointed").textContent = describe(bar);
 }
 
-/** @param {Bar | null | undefined} bar Zooms as far as it takes to show it. */
-function step(bar) {
+/**
+ * Zooms as far as it takes to show a bar.
+ * @param {Bar | null | undefined} bar
+ * @param {Parameters<typeof point>[2]} change
+ */
+function step(bar, change = (changes) => nudge("flame", changes)) {
   if (!bar || !zoomed) return;
   const zoom = isInZoom(bar) ? zoomed : bar.depth <= zoomed.depth ? bar : sure(bars[0]);
   const isNarrow = (bar.seconds / zoom.seconds) * panel.clientWidth < 4 * NARROWEST;
-  const next = isNarrow ? bar : zoom;
-  // The back button returns to the zoom that the reader chose, and passes over the steps since.
-  const isLeaving = next !== zoomed && zoomed !== steppedTo;
-  if (next !== zoomed) steppedTo = next;
-  point(bar, next, isLeaving ? go : adjust);
+  point(bar, isNarrow ? bar : zoom, change);
 }
 
 export function nextMatch() {
-  step(matches[(matches.indexOf(sure(cursor).bar) + 1) % matches.length]);
+  step(matches[(matches.indexOf(sure(cursor).bar) + 1) % matches.length], go);
 }
 
 export function zoomOut() {
@@ -125,7 +124,7 @@ function element(bar, pixels, place, found) {
     class: classes.filter(Boolean).join(" "),
     style: `${place}; --shade: ${shade}`,
     title: `${nameOf(bar, "name")}\n${words.inclusive(words.secondsAndPercent(bar.seconds))}`,
-    click: () => point(bar, bar, go),
+    click: once(() => point(bar, bar, go)),
     // A bar that is drawn under a resting pointer must not take the place of a search's result.
     pointermove: () => fill(byId("pointed"), [describe(bar)]),
   };
@@ -147,7 +146,7 @@ function trail(found) {
   const last = skipped.at(-1);
   if (last) {
     const title = skipped.map((bar) => nameOf(bar, "short")).join("\n");
-    const attributes = { class: "frame", title, click: () => point(last, last, go) };
+    const attributes = { class: "frame", title, click: once(() => point(last, last, go)) };
     steps.splice(1, 0, html("div", attributes, [`${skipped.length} more`]));
   }
   return steps.length > 0 && html("div", { class: "trail" }, steps);
@@ -160,10 +159,30 @@ function trunk(top) {
   return Math.max(0, bar.depth - top.depth - 2);
 }
 
+/** Why an estimate gives a function less time in the bars than in the list, if it does. */
+function apartFromCallers() {
+  if (!bars[0]?.children.some(({ id }) => isCycle(id))) return null;
+  /** @type {Map<number, number>} */
+  const drawn = new Map();
+  for (const { id, seconds } of bars) drawn.set(id, (drawn.get(id) ?? 0) + seconds);
+  const lack = (/** @type {import("#figures").Row} */ row) => row.total - (drawn.get(row.id) ?? 0);
+  const short = figures.functions.filter((row) => lack(row) >= 0.05 * figures.whole);
+  const row =
+    short.find(({ id }) => id === state.selected) ?? short.sort((a, b) => lack(b) - lack(a))[0];
+  if (!row) return null;
+  const [listed, here] = [row.total, drawn.get(row.id) ?? 0].map((time) =>
+    words.inclusive(words.seconds(time)),
+  );
+  return notice([
+    `A cycle that several functions call stands by itself, since counts can't say which it worked for. The list shares it out by calls, so ${fit(about(row.id).short, 40)} has ${listed} s there and ${here} s here.`,
+  ]);
+}
+
 function draw() {
   if (!zoomed?.seconds) {
     const what = figures.metric === "wait" ? "Nothing waited" : "No sample was taken";
-    return fill(panel, [blank(`${what} here.`)]);
+    const pointer = isStall() ? " The line under the strip says where to look." : "";
+    return fill(panel, [blank(`${what} here.${pointer}`)]);
   }
   const [top, found] = [zoomed, new Set(matches)];
   const pixels = panel.clientWidth - 2 * MARGIN;
@@ -179,8 +198,10 @@ function draw() {
     for (const child of bar.children) if (isSeen(child) || wanted.has(child)) waiting.push(child);
   }
   const height = (sure(waiting.at(-1)).depth - top.depth + 1) * HEIGHT;
-  fill(panel, [trail(found), html("div", { class: "bars", style: `height: ${height}px` }, drawn)]);
-  const skipped = state.zoom ? 0 : trunk(top);
+  const picture = html("div", { class: "bars", style: `height: ${height}px` }, drawn);
+  const remark = apartFromCallers();
+  fill(panel, [remark, trail(found), picture]);
+  const skipped = state.zoom || remark ? 0 : trunk(top);
   if (scrolledFor !== top) panel.scrollTo(0, skipped && skipped * HEIGHT + MARGIN - 1);
   scrolledFor = top;
   if (cursor?.bar !== top) reveal(panel, panel.querySelector(".bars .cursor"), 2 * HEIGHT);

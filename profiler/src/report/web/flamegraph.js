@@ -1,6 +1,6 @@
 // Zooming and searching, in the flame graph that is a file of its own.
 
-import { fit, matcher } from "#names";
+import { fit, matcher, SEARCH_HELP } from "#names";
 
 /** Percentages are written with five decimals. */
 const ROUNDING = 0.00002;
@@ -49,23 +49,33 @@ function go(changes, how) {
   draw();
 }
 
-function markMatches() {
+/** @param {(typeof bars)[number]} zoomed */
+function markMatches(zoomed) {
   const isMatch = state.search.trim() ? matcher(state.search) : () => false;
-  let [count, share, covered] = [0, 0, 0];
+  let [inside, outside, share, covered] = [0, 0, 0, zoomed.left];
   for (const { element, name, label, left, right } of bars) {
     const isFound = !element.classList.contains("frame") && isMatch(name, label);
     element.classList.toggle("found", isFound);
     if (!isFound) continue;
-    count++;
-    // A match inside another adds no time.
-    share += Math.max(0, right - Math.max(left, covered));
-    covered = Math.max(covered, right);
+    if (state.zoom > 0 && element.classList.contains("aside")) {
+      outside++;
+      continue;
+    }
+    inside++;
+    // A match inside another adds no time, and a caller of the zoom has only the zoom's.
+    const end = Math.min(right, zoomed.right);
+    share += Math.max(0, end - Math.max(left, covered));
+    covered = Math.max(covered, end);
   }
   const [mark, unit] = [picture.getAttribute("data-mark"), picture.getAttribute("data-unit")];
   const cost = (COST * share) / 100;
   const amount = unit === "s" ? cost.toFixed(3) : Math.round(cost).toLocaleString("en-US");
-  const sum = `${mark}${amount} ${unit} (${mark}${share.toFixed(1)}% of this graph)`;
-  const words = count > 0 ? `${count} ${count === 1 ? "bar" : "bars"}, ${sum}` : "No match";
+  const percent = (100 * share) / (zoomed.right - zoomed.left);
+  const whole = state.zoom === 0 ? "graph" : "zoom";
+  const sum = `${mark}${amount} ${unit} (${mark}${percent.toFixed(1)}% of this ${whole})`;
+  const here = inside > 0 ? `${inside} ${inside === 1 ? "bar" : "bars"}, ${sum}` : "No match";
+  const elsewhere = outside > 0 ? `. Outside the zoom: ${outside}` : "";
+  const words = inside + outside > 0 ? here + elsewhere : `No match. ${SEARCH_HELP}`;
   found.textContent = state.search.trim() ? words : "";
 }
 
@@ -84,13 +94,19 @@ function draw() {
   }
   search.value = state.search;
   reset.disabled = state.zoom === 0;
-  markMatches();
+  markMatches(zoomed);
 }
 
 for (const [zoom, bar] of bars.entries())
-  bar.element.addEventListener("click", () => go({ zoom }, "pushState"));
+  bar.element.addEventListener("click", (event) => {
+    // After the first click of two, another bar may be under the pointer.
+    if (/** @type {MouseEvent} */ (event).detail < 2) go({ zoom }, "pushState");
+  });
 reset.addEventListener("click", () => go({ zoom: 0 }, "pushState"));
-search.addEventListener("input", () => go({ search: search.value }, "replaceState"));
+// The back button undoes a whole search as one step.
+search.addEventListener("input", () =>
+  go({ search: search.value }, state.search ? "replaceState" : "pushState"),
+);
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") {
     search.blur();

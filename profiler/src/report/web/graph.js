@@ -1,11 +1,11 @@
 // The call graph as a picture: what matters in the whole program, or the selected function's part.
 
 import { about, isWarm } from "#data";
-import { blank, button, byId, fill, onKey, reveal, sure, svg } from "#dom";
+import { blank, button, byId, fill, once, onKey, reveal, sure, svg } from "#dom";
 import { arrange, box } from "#layers";
 import { fit } from "#names";
 import { around, whole } from "#outline";
-import { adjust, figures, go, state, toFunction } from "#state";
+import { figures, go, nudge, state, toFunction } from "#state";
 import * as words from "#words";
 
 const LONGEST_NAME = 28;
@@ -48,7 +48,7 @@ function node(id, loop) {
       style: words.meter(0.8 * Math.sqrt(words.heat(row?.own ?? 0))),
       role: "button",
       tabindex: 0,
-      click: select,
+      click: once(select),
       keydown: (/** @type {KeyboardEvent} */ event) => onKey(event, { Enter: select, " ": select }),
     };
     const shape = svg("rect", { x: at.x - width / 2, y: at.y - height / 2, width, height, rx: 7 });
@@ -76,6 +76,19 @@ function arrow(path) {
   return { line, head: `M${x - 5.5} ${y}h11l-5.5 ${6 * down}z` };
 }
 
+/**
+ * The lines of an edge's label that are about its calls.
+ * @param {number | null} calls
+ * @param {string} kind
+ */
+function count(calls, kind) {
+  if (kind === "tail")
+    return calls ? [`${words.grouped(calls)}×`, "and by tail call"] : ["by tail call"];
+  // As when the call was made before the window, the attach or the fork.
+  if (calls === 0) return ["no new call"];
+  return calls === null ? [] : [`${words.grouped(calls)}×`];
+}
+
 /** @param {import("#outline").Outline} outline */
 function picture({ functions, arcs, detours }) {
   const loop = (/** @type {number} */ id) =>
@@ -84,8 +97,8 @@ function picture({ functions, arcs, detours }) {
   const link = (/** @type {import("#figures").Arc} */ arc) => {
     const { caller, callee, seconds, calls } = arc;
     const time = seconds > 0 ? [`${words.inclusive(words.seconds(seconds))} s`] : [];
-    const lines = calls === null ? time : [...time, `${words.grouped(calls)}×`];
-    return { ends: [caller, callee], seconds, lines, kind: detours.includes(arc) ? "detour" : "" };
+    const kind = detours.includes(arc) ? "detour" : figures.passesTailCall(arc) ? "tail" : "";
+    return { ends: [caller, callee], seconds, lines: [...time, ...count(calls, kind)], kind };
   };
   const links = [...detours, ...arcs].map(link).filter(({ ends }) => ends[0] !== ends[1]);
   const edges = links
@@ -108,10 +121,13 @@ function picture({ functions, arcs, detours }) {
     const { line, head } = arrow(sure(paths[at]));
     // An estimate may give a detour no time, though all of its callee's came that way.
     const time =
-      seconds || (kind && figures.isEstimated && figures.rows.get(ends[1] ?? -1)?.total) || 0;
+      seconds ||
+      (kind === "detour" && figures.isEstimated && figures.rows.get(ends[1] ?? -1)?.total) ||
+      0;
     const strength = Math.sqrt(Math.min(1, words.share(time)));
     const classes = `edge ${kind} ${ends.includes(state.selected) ? "selected" : ""}`;
     return svg("g", { class: classes, style: words.meter(strength) }, [
+      kind === "tail" && svg("title", {}, [words.TAIL_ARC]),
       svg("path", { class: "line", d: line, "stroke-width": 1.2 + 4 * strength }),
       svg("path", { class: "head", d: head }),
       lines.length > 0 &&
@@ -144,7 +160,7 @@ export function drawGraph() {
   const choice = (/** @type {string} */ label, /** @type {string} */ graph) =>
     button(label, () => go({ graph, scale: 0 }), { "aria-pressed": String(state.graph === graph) });
   const magnify = (/** @type {number} */ factor) => () =>
-    adjust({ scale: Number(Math.max(0.1, Math.min(4, scale * factor)).toFixed(2)) });
+    nudge("scale", { scale: Number(Math.max(0.1, Math.min(4, scale * factor)).toFixed(2)) });
   return {
     tools: [
       choice("Whole", "whole"),

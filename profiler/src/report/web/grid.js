@@ -30,8 +30,8 @@ export class Grid {
    * @param {string} id
    * @param {Column<T>[]} columns
    * @param {{
-   *   point: (row: T) => void, open: (row: T) => void, tip: (row: T) => string,
-   *   sort: (order: string) => void,
+   *   point: (row: T, isByArrow: boolean) => void, open: (row: T) => void,
+   *   tip: (row: T) => string, sort: (order: string) => void,
    * }} on
    */
   constructor(id, columns, on) {
@@ -91,10 +91,10 @@ export class Grid {
   }
 
   /** @param {number} index */
-  moveTo(index) {
+  moveTo(index, isByArrow = false) {
     if (this.rows.length === 0) return;
     this.mark(Math.max(0, Math.min(index, this.rows.length - 1)));
-    this.on.point(sure(this.rows[this.cursor]));
+    this.on.point(sure(this.rows[this.cursor]), isByArrow);
   }
 
   /** @param {string} column */
@@ -111,7 +111,7 @@ export class Grid {
   #onKey(event) {
     if (event.target !== this.element) return;
     const page = Math.floor(this.element.clientHeight / ROW_HEIGHT) - 2;
-    const by = (/** @type {number} */ step) => () => this.moveTo(this.cursor + step);
+    const by = (/** @type {number} */ step) => () => this.moveTo(this.cursor + step, true);
     onKey(event, {
       ArrowDown: by(1),
       ArrowUp: by(-1),

@@ -2,9 +2,9 @@
 
 import { beginning } from "#clock";
 import { each, measured, profile } from "#data";
-import { blank, byId, fill, html, sure } from "#dom";
+import { blank, byId, fill, html, notice, sure } from "#dom";
 import { slicesOf } from "#figures";
-import { figures, go, state, toFunction, toWindow } from "#state";
+import { figures, go, state, toBorrowedMetric, toFunction, toWindow } from "#state";
 import * as words from "#words";
 
 /**
@@ -60,6 +60,7 @@ function latencies() {
   /** @type {Map<number, Map<number, number>>} */
   const byFunction = new Map();
   for (const [track, id, slice, durations] of measured.timings) {
+    if (figures.isHidden(id)) continue;
     const counts = byFunction.get(id) ?? new Map();
     byFunction.set(id, counts);
     if (figures.tracks.has(track) && figures.has(slice))
@@ -87,7 +88,7 @@ function percentiles(shown) {
     html("tr", { "aria-selected": String(it === shown) }, [
       html("td", {}, [words.grouped(it.calls)]),
       html("td", {}, [words.grouped(untimed(it))]),
-      ...FIGURES.map((figure) => html("td", {}, [words.duration(it[figure])])),
+      ...FIGURES.map((figure) => html("td", {}, [words.latency(it[figure])])),
       html("td", { class: "name" }, [words.link(it.id)]),
     ]);
   const headings = ["Timed", "Not timed", "Median", "90%", "99%", "Longest"].map((it) =>
@@ -140,7 +141,7 @@ function histogram(latency) {
 }
 
 /** @param {number} call Shows its thread, while it lasted, with its function on the stack. */
-function inspect(call) {
+export function inspect(call) {
   const { id, track, start, seconds } = sure(measured.slowCalls[call]);
   go({
     ...toFunction(id),
@@ -148,7 +149,7 @@ function inspect(call) {
     call,
     scope: sure(measured.tracks[track]).scope,
     focus: id,
-    metric: profile.hasWaits ? "wall" : "cpu",
+    ...toBorrowedMetric(profile.hasWaits ? "wall" : "cpu"),
     view: "flame",
     zoom: "",
     search: "",
@@ -159,31 +160,45 @@ function inspect(call) {
 /** @param {Latency} latency */
 function slowest({ slowest }) {
   const row = (/** @type {number} */ call) => {
-    const { start, seconds, thread } = sure(measured.slowCalls[call]);
+    const { start, seconds, thread, tid } = sure(measured.slowCalls[call]);
     const attributes = {
       type: "button",
-      title: "Show what it was doing",
+      title: `Show what it was doing in ${thread}`,
       click: () => inspect(call),
     };
     return html("button", attributes, [
-      html("b", {}, [words.duration(seconds)]),
+      html("b", {}, [words.latency(seconds)]),
       html("span", {}, [beginning(start)]),
-      html("small", {}, [thread]),
+      html("small", { class: "thread" }, [thread]),
+      html("small", {}, [tid === 0 ? "" : `tid ${tid}`]),
     ]);
   };
   const isPart = figures.window !== null;
   const heading = isPart
     ? "Each thread's ten slowest that are in this window"
     : "The slowest calls";
-  return html("div", { id: "slowest" }, [html("h3", {}, [heading]), ...slowest.map(row)]);
+  const why = isPart
+    ? "None is. A recording keeps only each thread's ten slowest calls, and those returned at other times."
+    : "None is listed. The recording has kept the slowest calls of other threads only.";
+  const rows = slowest.length > 0 ? slowest.map(row) : [html("p", {}, [why])];
+  return html("div", { id: "slowest" }, [html("h3", {}, [heading]), ...rows]);
 }
 
 export function drawLatency() {
-  const shown = latencyOf(state.selected) ?? sure([...latencies().values()][0]);
+  const shown = latencyOf(state.selected) ?? [...latencies().values()][0];
+  if (!shown) {
+    fill(panel, [blank("Every timed function is hidden.")]);
+    return { tools: [], hint: "" };
+  }
   const hadFocus = panel.contains(document.activeElement);
   const rest =
     shown.calls > 0 ? [histogram(shown), slowest(shown)] : [blank("No timed call returned here.")];
-  fill(panel, [percentiles(shown), ...rest]);
+  const remark =
+    (figures.focus >= 0 || profile.isFocused) &&
+    notice([
+      "These include the calls outside the focus. A timer does not say what else was on the stack.",
+    ]);
+  fill(panel, [html("div", { class: "summary" }, [remark, percentiles(shown)]), ...rest]);
   if (hadFocus) panel.focus({ preventScroll: true });
   return {
     tools: [],

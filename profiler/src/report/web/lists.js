@@ -1,21 +1,23 @@
 // The two long lists: every function, and every line that has time.
 
 import { about, place, textOf } from "#data";
-import { byId, html } from "#dom";
+import { byId, fill, html } from "#dom";
+import { makesTailCall } from "#figures";
 import { Grid } from "#grid";
-import { matcher } from "#names";
+import { isExactly, matcher } from "#names";
 import {
-  adjust,
   FIGURES,
   figures,
   finder,
   go,
   lines,
+  nudge,
   state,
   toFunction,
   toLine,
   watch,
 } from "#state";
+import { whyUnlisted } from "#unlisted";
 import * as words from "#words";
 
 /**
@@ -37,6 +39,15 @@ function ownTime(own, greatest) {
     { title: "Self", kind: "share", key: own, show: cell(words.percent), style },
     { title: "Self s", kind: "time", key: own, show: cell(words.seconds) },
   ];
+}
+
+/**
+ * @param {Partial<import("#state").State>} changes
+ * @param {boolean} isByArrow
+ */
+function move(changes, isByArrow) {
+  if (isByArrow) nudge("list", changes);
+  else go(changes);
 }
 
 /** @type {Grid<Row>} */
@@ -63,7 +74,7 @@ const functionGrid = new Grid(
       title: "Per call",
       kind: "each",
       key: (row) => figures.perCall(row),
-      show: (row) => [words.inclusive(words.duration(figures.perCall(row)))],
+      show: (row) => [words.perCall(row)],
     },
     {
       title: "Function",
@@ -73,10 +84,10 @@ const functionGrid = new Grid(
     },
   ],
   {
-    point: ({ id }) => adjust(toFunction(id)),
+    point: ({ id }, isByArrow) => move(toFunction(id), isByArrow),
     open: () => go({ view: "source" }),
-    tip: ({ id }) => about(id).name,
-    sort: (functions) => adjust({ functions }),
+    tip: ({ id }) => about(id).name + (makesTailCall(id) ? `\n${words.TAIL_CALLER}` : ""),
+    sort: (functions) => go({ functions }),
   },
 );
 
@@ -102,16 +113,26 @@ const lineGrid = new Grid(
     },
   ],
   {
-    point: (line) => adjust(toLine(line)),
+    point: (line, isByArrow) => move(toLine(line), isByArrow),
     open: (line) => go(toLine(line)),
     tip: (line) => `${place(line)} in ${about(line.holder).name}\n${textOf(line).trim()}`,
-    sort: (lines) => adjust({ lines }),
+    sort: (lines) => go({ lines }),
   },
 );
 
 /** The list that is showing. */
 export function currentList() {
   return state.list === "lines" ? lineGrid : functionGrid;
+}
+
+/** Moves to the function that the search spells out, or else to the first row that it finds. */
+export function chooseFound() {
+  const isIt = (/** @type {Row} */ { id }) => {
+    const { name, symbol, aliases } = about(id);
+    return [name, symbol, ...aliases].some((text) => isExactly(state.search, text));
+  };
+  const exact = state.list === "functions" ? functionGrid.rows.findIndex(isIt) : -1;
+  currentList().moveTo(Math.max(0, exact));
 }
 
 function search() {
@@ -149,6 +170,7 @@ function count() {
     isLines && all === 0
       ? "No line has time. Lines need samples, and a build with -g."
       : `${listed}, with ${time}${rest}`;
+  fill(byId("unlisted"), state.search ? whyUnlisted(currentList().rows.length) : []);
 }
 
 function mark() {

@@ -2,15 +2,15 @@
 
 import { menu, nextMetric, startChoices, toggleMine } from "#choices";
 import { measured } from "#data";
-import { drawDetail, hideSelected, toggleFocus } from "#detail";
+import { drawDetail, hideLibrary, hideSelected, toggleFocus } from "#detail";
 import { byId, fill, onKey, sure } from "#dom";
 import { drawFlame, nextMatch, zoomOut } from "#flame";
 import { drawGraph } from "#graph";
 import { drawLatency } from "#latency";
-import { currentList, startLists } from "#lists";
+import { chooseFound, currentList, startLists } from "#lists";
 import { drawRun, drawTiles } from "#run";
 import { drawSource } from "#source";
-import { adjust, FIGURES, figures, go, state, toFunction, watch } from "#state";
+import { amend, FIGURES, figures, go, nudge, state, toFunction, watch } from "#state";
 import { startTimeline } from "#timeline";
 
 /** @type {Record<string, () => { tools: import("#dom").Child[], hint: string }>} */
@@ -52,13 +52,13 @@ function leaveHeader() {
 function startSearch() {
   const enter = () => {
     leaveHeader();
-    if (!state.expanded) currentList().moveTo(0);
+    if (!state.expanded) chooseFound();
   };
   const leave = () => {
-    adjust({ search: "" });
+    go({ search: "" });
     leaveHeader();
   };
-  search.oninput = () => adjust({ search: search.value });
+  search.oninput = () => nudge("search", { search: search.value });
   search.onkeydown = (event) => onKey(event, { Enter: enter, ArrowDown: enter, Escape: leave });
   watch(["search"], () => {
     search.value = state.search;
@@ -79,7 +79,7 @@ function drawView() {
 
 function switchTheme() {
   const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  adjust({ theme: (state.theme || preferred) === "dark" ? "light" : "dark" });
+  amend({ theme: (state.theme || preferred) === "dark" ? "light" : "dark" });
 }
 
 function expand() {
@@ -90,7 +90,8 @@ function expand() {
 /** @param {KeyboardEvent} event */
 function onShortcut(event) {
   if (event.target === menu) return onKey(event, { Escape: leaveHeader });
-  if (event.target === search || keys.open) return;
+  // Each shortcut is a step of the history, and a browser takes only so many in a second.
+  if (event.target === search || keys.open || event.repeat) return;
   const showList = (/** @type {string} */ list) => () => {
     go({ list, expanded: false });
     currentList().element.focus();
@@ -116,14 +117,15 @@ function onShortcut(event) {
     c: follow("caller"),
     e: follow("callee"),
     t: () => menu.focus(),
-    w: () => byId("plot").focus(),
+    w: () => byId("plot").focus({ preventScroll: true }),
     m: nextMetric,
     o: toggleFocus,
     h: hideSelected,
+    H: hideLibrary,
     y: toggleMine,
     d: switchTheme,
     x: expand,
-    Escape: () => (state.search ? adjust({ search: "" }) : state.view === "flame" && zoomOut()),
+    Escape: () => (state.search ? go({ search: "" }) : state.view === "flame" && zoomOut()),
   });
 }
 
@@ -149,5 +151,6 @@ byId("help").onclick = () => keys.showModal();
 for (const view of Object.keys(VIEWS))
   byId(view).onpointerleave = () => fill(byId("pointed"), [hint]);
 addEventListener("keydown", onShortcut);
-addEventListener("resize", drawView);
+// Only the pictures depend on their room. The others would lose their place for nothing.
+addEventListener("resize", () => ["flame", "graph"].includes(state.view) && drawView());
 document.body.ariaBusy = "false";

@@ -76,27 +76,70 @@ export function fit(name, room) {
   );
 }
 
+/** With more repetitions and groups, or a longer text, a regular expression could take minutes. */
+const [MOST_REPETITIONS, MOST_GROUPS, LONGEST_TEXT] = [3, 4, 120];
+
+/**
+ * The search as a regular expression, if it has a sign that no name and no pattern would have.
+ * @param {string} search
+ */
+function expression(search) {
+  const outsideNames = search.replace(/\boperator[|^]+=?(?!\w)|\[abi:\w*\]/g, "");
+  if (!/[|^\\]|\$$|\.[*+]|\w\[[^\]]+\]/.test(outsideNames)) return null;
+  const signs = search.replace(/\\./g, "");
+  const count = (/** @type {RegExp} */ sign) => signs.match(sign)?.length ?? 0;
+  if (count(/[*+?{]/g) > MOST_REPETITIONS || count(/\(/g) > MOST_GROUPS || /\)[*+{]/.test(signs))
+    return null;
+  try {
+    // While `malloc|free` is being typed, `malloc|` would match everything.
+    const compiled = new RegExp(search.replace(/(?<![\\|])\|$/, ""), "i");
+    return compiled.test("") ? null : compiled;
+  } catch {
+    return null;
+  }
+}
+
+/** What to say when a search finds nothing. */
+export const SEARCH_HELP =
+  "A search takes parts of a name, a pattern such as luaH_*, or a simple regular expression such as malloc|free.";
+
+/** @param {string} name The ways to write it without types and parameters, the longest first. */
+function plainNames(name) {
+  const { outer, kind, method } = parts(withoutTypes(name));
+  return [(outer + kind).split(" ").at(-1) + method, kind + method, method];
+}
+
+/**
+ * Whether a search spells out this name, and not just a part of it.
+ * @param {string} search
+ * @param {string} name
+ */
+export function isExactly(search, name) {
+  return [name, ...plainNames(name)].includes(search.trim());
+}
+
 /**
  * A test of whether a function, or a line, has every word of a search. A word may be a part of
  * any of its texts, or of its name without types. A word, or the whole search, may also be a
- * pattern with `*` or `?` for a whole name, as on the command line.
+ * pattern with `*` or `?` for a whole name, as on the command line. Or the search is a regular
+ * expression, as in other flame graphs.
  * @param {string} search
  * @returns {(name: string, ...others: string[]) => boolean}
  */
 export function matcher(search) {
   const words = search.toLowerCase().split(" ").filter(Boolean);
+  const regular = expression(search.trim());
   return (name, ...others) => {
     const texts = [name, ...others].map((text) => text.toLowerCase());
     const bare = withoutTypes(name.toLowerCase());
-    const isNamed = (/** @type {string} */ pattern) => {
-      if (!/[*?]/.test(pattern)) return false;
-      const { outer, kind, method } = parts(bare);
-      const qualified = (outer + kind).split(" ").at(-1) + method;
-      return [...texts, qualified, kind + method, method].some((it) => isMatch(pattern, it));
-    };
+    const wholes = () => [...texts, ...plainNames(bare)];
+    const isNamed = (/** @type {string} */ pattern) =>
+      /[*?]/.test(pattern) && wholes().some((whole) => isMatch(pattern, whole));
     const has = (/** @type {string} */ word) =>
       bare.includes(word) || texts.some((text) => text.includes(word)) || isNamed(word);
-    return words.every(has) || (words.length > 1 && isNamed(words.join(" ")));
+    if (words.every(has) || (words.length > 1 && isNamed(words.join(" ")))) return true;
+    if (!regular) return false;
+    return [bare, ...wholes()].some((text) => text.length <= LONGEST_TEXT && regular.test(text));
   };
 }
 

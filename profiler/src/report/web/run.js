@@ -1,9 +1,9 @@
 // The facts of the run: the tiles that lead the page, and the view that has them all.
 
 import { about, measured, place, profile } from "#data";
-import { byId, fill, html, sure } from "#dom";
+import { byId, fill, html, notice, sure } from "#dom";
 import { fit } from "#names";
-import { figures, go, lines, toFunction, toLine } from "#state";
+import { figures, go, lines, state, toFunction, toLine } from "#state";
 import * as words from "#words";
 
 /**
@@ -25,9 +25,12 @@ function tile(title, value, remark, target) {
 function findings() {
   const [top, line] = [figures.functions[0], lines[0]];
   if (!top || top.own === 0) return [];
-  const caller = figures.callers(top.id).find((arc) => arc.caller !== arc.callee);
+  const callers = figures.callers(top.id).filter((arc) => arc.caller !== arc.callee);
+  // Without stacks, nobody knows which caller caused the time. The counts are facts.
+  if (figures.isEstimated) callers.sort((a, b) => (b.calls ?? 0) - (a.calls ?? 0));
   const brief = (/** @type {number} */ id) => fit(about(id).short, 28);
-  const from = caller ? `, from ${brief(caller.caller)}` : "";
+  const how = figures.isEstimated ? "most calls from" : "from";
+  const from = callers[0] ? `, ${how} ${brief(callers[0].caller)}` : "";
   const where = line && `${words.percent(line.seconds)}, in ${brief(line.holder)}`;
   const most = figures.metric === "cpu" ? "Hottest" : "Costliest";
   return [
@@ -161,9 +164,15 @@ export function drawRun() {
     it.build.slice(0, 16),
     it.path,
   ]);
+  const subject =
+    state.scope === 0
+      ? "The whole recording"
+      : `Only ${words.scopeName(figures.scope)}, from start to end`;
+  const isSteered = figures.focus >= 0 || figures.hides;
   fill(byId("run"), [
+    isSteered && notice(["These figures include what is outside the focus, and what is hidden."]),
     figures.window && threadTable(),
-    html("h2", {}, ["The whole recording"]),
+    html("h2", {}, [subject]),
     html("dl", {}, terms),
     !figures.window && threadTable(),
     table(

@@ -3,7 +3,7 @@
 import { about, place, profile, textOf } from "#data";
 import { blank, button, byId, fill, html, reveal, sure } from "#dom";
 import { linesOf } from "#lines";
-import { adjust, figures, state, toLine } from "#state";
+import { figures, go, state, toLine } from "#state";
 import * as words from "#words";
 
 /** @typedef {import("#lines").LineSums} LineSums */
@@ -12,6 +12,8 @@ import * as words from "#words";
 const [LINES, SITES] = [2000, 100];
 
 const panel = byId("source");
+/** What the panel was last scrolled to. While that stays, so does the reader's place. */
+let scrolledFor = "";
 
 /**
  * @param {import("#dom").Attributes} attributes
@@ -126,14 +128,24 @@ export function drawSource() {
   const headings = ["Self s", "Total s", "Calls", "Line", ""].map((it) => html("th", {}, [it]));
   const hadFocus = panel.contains(document.activeElement);
   const head = html("thead", {}, [html("tr", {}, headings)]);
+  const { scrollLeft, scrollTop } = panel;
   fill(panel, [html("table", {}, [head, ...passages(lines).map((it) => passage(it, hot[0]))])]);
-  panel.scrollTo(0, 0);
-  reveal(panel, panel.querySelector(".marked") ?? panel.querySelector(".site"), Infinity);
+  const subject = JSON.stringify([state.selected, state.file, state.line, lines.length]);
+  if (subject === scrolledFor && scrollTop > 0) panel.scrollTo(scrollLeft, scrollTop);
+  else {
+    panel.scrollTo(0, 0);
+    reveal(panel, panel.querySelector(".marked") ?? panel.querySelector(".site"), Infinity);
+  }
+  scrolledFor = subject;
   if (hadFocus) panel.focus({ preventScroll: true });
 
   const jump = (/** @type {LineSums} */ { file, number, own }) => {
     const line = { holder: state.selected, file, number, seconds: own };
-    return button(place(line), () => adjust(toLine(line)), { title: words.secondsAndPercent(own) });
+    const show = () => {
+      go(toLine(line));
+      reveal(panel, panel.querySelector(".marked"), Infinity);
+    };
+    return button(place(line), show, { title: words.secondsAndPercent(own) });
   };
   return {
     tools: hot.length > 0 ? ["Hottest", ...hot.slice(0, 3).map(jump)] : [],

@@ -1,6 +1,6 @@
 // All that the reader has chosen. It is kept in the address, so that links and the back button work.
 
-import { about, measured, profile } from "#data";
+import { about, indices, measured, profile } from "#data";
 import { Figures, METRICS } from "#figures";
 import { hotLines } from "#lines";
 import { matcher } from "#names";
@@ -9,12 +9,16 @@ import { matcher } from "#names";
 const DEFAULTS = {
   scope: 0,
   metric: profile.metric,
+  /** The reader's own metric, while the page has put another in its place to show a wait. */
+  usualMetric: "",
   /** The window, in seconds from the start. */
   from: -1,
   to: -1,
   focus: -1,
   /** Functions, with dots between them, here and in `zoom`. */
   hide: "",
+  /** The modules that are hidden, with dots between them. */
+  libraries: "",
   mine: false,
   selected: -1,
   file: -1,
@@ -32,13 +36,15 @@ const DEFAULTS = {
   lines: "self",
   arcs: "time",
   expanded: false,
+  /** Whether the threads that hardly ran have lanes of their own. */
+  lanes: false,
   theme: "",
 };
 
 /** @typedef {typeof DEFAULTS} State */
 
 /** @type {(keyof State)[]} The choices that decide the figures. */
-export const FIGURES = ["scope", "metric", "from", "to", "focus", "hide", "mine"];
+export const FIGURES = ["scope", "metric", "from", "to", "focus", "hide", "libraries", "mine"];
 
 /** @returns {State} */
 function fromAddress() {
@@ -52,15 +58,21 @@ function fromAddress() {
   const text = (/** @type {keyof State} */ name) => given.get(name) ?? `${DEFAULTS[name]}`;
   const word = (/** @type {keyof State} */ name, /** @type {string[]} */ words) =>
     words.includes(text(name)) ? text(name) : `${DEFAULTS[name]}`;
-  const isFunction = (/** @type {string} */ id) => /^\d+$/.test(id) && id in profile.names;
+  const list = (/** @type {keyof State} */ name, /** @type {unknown[]} */ table) =>
+    indices(text(name))
+      .filter((index) => index in table)
+      .join(".");
+  const metrics = profile.hasWaits ? Object.keys(METRICS) : [];
   const timed = measured.timings.length > 0 ? ["latency"] : [];
   return {
     scope: index("scope", measured.scopes.length),
-    metric: word("metric", profile.hasWaits ? Object.keys(METRICS) : []),
+    metric: word("metric", metrics),
+    usualMetric: word("usualMetric", metrics),
     from: number("from"),
     to: number("to"),
     focus: index("focus", profile.names.length),
-    hide: text("hide").split(".").filter(isFunction).join("."),
+    hide: list("hide", profile.names),
+    libraries: list("libraries", profile.modules),
     mine: text("mine") === "true",
     selected: index("selected", profile.names.length),
     file: index("file", profile.files.length),
@@ -76,6 +88,7 @@ function fromAddress() {
     lines: text("lines"),
     arcs: word("arcs", ["calls"]),
     expanded: text("expanded") === "true",
+    lanes: text("lanes") === "true",
     theme: word("theme", ["light", "dark"]),
   };
 }
@@ -106,6 +119,8 @@ function apply(changes) {
   const before = { ...state };
   const hasChanged = (/** @type {keyof State} */ key) => state[key] !== before[key];
   Object.assign(state, changes);
+  if (state.usualMetric && state.from < 0 && state.to < 0 && state.focus < 0)
+    Object.assign(state, toMetric(state.usualMetric));
   if (FIGURES.some(hasChanged)) {
     figures = new Figures(state);
     lines = hotLines(figures);
@@ -123,23 +138,47 @@ function address() {
   return `#${new URLSearchParams(chosen.map(([key, value]) => [key, String(value)]))}`;
 }
 
+/** The timer that will bring the address up to date, or 0. */
 let pendingAddress = 0;
+/** The kind of small step that the newest entry of the history is made of, if any. */
+let series = "";
 
-/** @param {Partial<State>} changes A small step, which the back button passes over. */
-export function adjust(changes) {
+function writeAddress() {
+  clearTimeout(pendingAddress);
+  pendingAddress = 0;
+  history.replaceState(null, "", address());
+}
+
+/** @param {Partial<State>} changes They belong to the last step, and are undone with it. */
+export function amend(changes) {
   apply(changes);
   // Browsers refuse to change the address as fast as a key repeats.
   clearTimeout(pendingAddress);
-  pendingAddress = setTimeout(() => history.replaceState(null, "", address()), 200);
+  pendingAddress = setTimeout(writeAddress, 200);
 }
 
-/** @param {Partial<State>} changes */
+/**
+ * Takes a step that the back button undoes. Returns whether it has changed anything.
+ * @param {Partial<State>} changes
+ */
 export function go(changes) {
-  clearTimeout(pendingAddress);
+  if (pendingAddress) writeAddress();
   const before = address();
-  history.replaceState(null, "", before);
+  series = "";
   apply(changes);
-  if (address() !== before) history.pushState(null, "", address());
+  const hasMoved = address() !== before;
+  if (hasMoved) history.pushState(null, "", address());
+  return hasMoved;
+}
+
+/**
+ * Takes a small step, such as one letter of a search. The back button undoes a series as one.
+ * @param {string} kind
+ * @param {Partial<State>} changes
+ */
+export function nudge(kind, changes) {
+  if (series === kind) amend(changes);
+  else if (go(changes)) series = kind;
 }
 
 /** @param {number} id The changes that select a function. */
@@ -159,10 +198,31 @@ export function toWindow(slices) {
   return { from: seconds(first?.[0]), to: seconds(last?.[1]), call: -1 };
 }
 
+/** @param {string} metric The changes by which the reader chooses it. */
+export function toMetric(metric) {
+  return { metric, usualMetric: "" };
+}
+
+/** @param {string} metric The changes that show it for as long as there is a window or a focus. */
+export function toBorrowedMetric(metric) {
+  return { metric, usualMetric: state.usualMetric || state.metric };
+}
+
+/**
+ * The change that adds something to a list of what is hidden, or takes it off.
+ * @param {"hide" | "libraries"} list
+ * @param {number} index
+ * @param {boolean} isHidden
+ */
+export function toHidden(list, index, isHidden) {
+  const others = indices(state[list]).filter((other) => other !== index);
+  return { [list]: (isHidden ? [...others, index] : others).join(".") };
+}
+
 /** @param {number} scope Keeps the selection, unless that function never ran there. */
 export function chooseScope(scope) {
   go({ scope, selected: state.selected, call: -1 });
-  if (!figures.rows.has(state.selected)) adjust(toFunction(-1));
+  if (!figures.rows.has(state.selected)) amend(toFunction(-1));
 }
 
 /** A test of whether the search finds a function. */
@@ -175,8 +235,8 @@ export function finder() {
 }
 
 addEventListener("popstate", () => {
-  clearTimeout(pendingAddress);
+  series = "";
   // Going back to before the theme was chosen does not undo that.
   const given = fromAddress();
-  adjust({ ...given, theme: given.theme || state.theme });
+  amend({ ...given, theme: given.theme || state.theme });
 });

@@ -2,13 +2,18 @@
 
 import { clock, hasTimesOfDay } from "#clock";
 import { about, profile } from "#data";
-import { html, sure } from "#dom";
+import { html, once, sure } from "#dom";
+import { makesTailCall } from "#figures";
 import { parts } from "#names";
 import { figures, go, toFunction } from "#state";
 
 /** @type {Record<string, string>} */
 export const METRIC_NAMES = { cpu: "CPU time", wait: "waiting", wall: "wall time" };
 export const NEEDS_STACKS = "This needs stacks, and a gmon file has none.";
+export const TAIL_ARC =
+  "The callee was reached by a tail call, which is counted under the function that made it. That function had left the stack, so the time is here.";
+export const TAIL_CALLER =
+  "It ends in a tail call, so its total and its time per call leave out the code that it jumps to.";
 
 const GROUPED = new Intl.NumberFormat("en-US");
 
@@ -63,10 +68,33 @@ export function inclusive(figure) {
 }
 
 /** @param {number} time A short one, in the unit that suits it. */
-export function duration(time, digits = 1) {
+function inUnit(time) {
   const step = Math.min(3, Math.max(0, Math.ceil(-Math.log10(time) / 3 - 1e-9)));
-  const unit = ["s", "ms", "µs", "ns"][step];
-  return time > 0 ? `${(time * 1000 ** step).toFixed(digits)} ${unit}` : "–";
+  return { figure: time * 1000 ** step, unit: ["s", "ms", "µs", "ns"][step] };
+}
+
+/** @param {number} time */
+export function duration(time, digits = 1) {
+  const { figure, unit } = inUnit(time);
+  return time > 0 ? `${figure.toFixed(digits)} ${unit}` : "–";
+}
+
+/** @param {number} time One that is known to three digits. */
+export function latency(time) {
+  const { figure } = inUnit(time);
+  return duration(time, Number(figure < 99.95) + Number(figure < 9.995));
+}
+
+/** @param {import("#figures").Row} row */
+export function perCall(row) {
+  const time = figures.perCall(row);
+  const figure = inclusive(duration(time));
+  return time > 0 && makesTailCall(row.id) ? `≥${figure}` : figure;
+}
+
+/** @param {import("#data").Scope} scope Its entry of the menu, without its time. */
+export function scopeName({ label }) {
+  return label.replace(/: [\d.]+ s$/, "");
 }
 
 /** @param {[first: number, last: number]} slices */
@@ -98,7 +126,7 @@ export function named(id) {
 
 /** @param {number} id */
 export function link(id) {
-  const click = () => go(toFunction(id));
+  const click = once(() => go(toFunction(id)));
   const attributes = { type: "button", class: "link", title: about(id).name, click };
   return html("button", attributes, [named(id)]);
 }
