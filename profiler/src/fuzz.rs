@@ -30,13 +30,14 @@ fn show(profile: &Profile, inlines: bool) {
     let split = inlines.then_some(Split::Thread);
     let view = &View { profile, selection: Selection::default(), split, inlines };
     let annotation = Annotation::new(view, layout.top);
+    let tail_calls = &crate::analysis::TailCalls::of(profile, inlines, |_| Vec::new());
     let written = [
-        text::write(out, view, layout, &Rerun::default()),
+        text::write(out, view, layout, &Rerun::default(), tail_calls),
         tree::write(out, view, layout),
         json::write(out, view),
-        html::write(out, view, Sources::none(profile), layout),
+        html::write(out, view, Sources::none(profile), layout, tail_calls),
         flamegraph::write(out, view, layout),
-        dot::write(out, view, layout),
+        dot::write(out, view, layout, tail_calls),
         annotation.write_text(out, &mut Sources::none(profile), layout, 3),
         callgrind::encode(profile, Metric::Wall).map(drop),
     ];

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::measures::sum_of;
 use super::{Selection, Totals, names};
-use crate::profile::{Choice, Function, Profile, Region, RegionId};
+use crate::profile::{Choice, Function, FunctionId, Profile, Region, RegionId};
 
 /// All that was counted in the regions of one name, and in those inside them.
 pub struct RegionTotals {
@@ -90,6 +90,26 @@ fn openers(profile: &Profile, regions: &[&Region]) -> Vec<bool> {
                 || choice.has_any_name(function))
     };
     profile.functions.iter().map(opens).collect()
+}
+
+/// What belongs to the regions of one name.
+pub struct Extent {
+    /// Those regions, and the ones inside them.
+    pub members: Vec<RegionId>,
+    /// The functions that open them.
+    pub openers: Vec<FunctionId>,
+}
+
+/// `name` is that of a row of [`totals`].
+pub fn extent(profile: &Profile, name: &str) -> Extent {
+    let around = names_around(profile);
+    let members = (0..around.len()).filter(|&at| around[at].contains(name));
+    let named = profile.regions.iter().filter(|region| names::lasting(region.name()) == name);
+    let opens = openers(profile, &Vec::from_iter(named));
+    Extent {
+        members: members.map(RegionId::at).collect(),
+        openers: (0..opens.len()).filter(|&at| opens[at]).map(FunctionId::at).collect(),
+    }
 }
 
 impl RegionFilter {

@@ -4,13 +4,16 @@
 //! `hop -> landing`, but the samples show `landing` directly under `main`. A profile does not say
 //! which of its call sites are jumps. So this looks for a site that is sampled above one function,
 //! and has counted calls only of others.
+//!
+//! `mcount` counts both calls as `main`'s, at one site. So does a call through a pointer, and only the
+//! code of `hop` tells the two apart.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{ArcTotals, HIDDEN, functions_at};
-use crate::profile::{FunctionId, LocationId, Profile};
+use super::{ArcTotals, HIDDEN, Metric, functions_at};
+use crate::profile::{ElfAddr, Flow, FunctionId, Instruction, LocationId, Profile};
 
 /// The most jumps in a row that are followed.
 const LONGEST_CHAIN: usize = 6;
@@ -24,6 +27,9 @@ pub struct TailCalls {
     pub arcs: BTreeSet<(FunctionId, FunctionId)>,
     /// The functions whose totals leave out code that they jump to.
     pub functions: BTreeSet<FunctionId>,
+    /// Those of them whose jumps are not counted as their own calls. An estimate from the counts leaves
+    /// those out too.
+    pub uncounted: BTreeSet<FunctionId>,
 }
 
 /// The functions on the shortest ways from one of `starts` to `end`, without `end` itself.
@@ -51,8 +57,21 @@ fn chain(
     found
 }
 
+fn jump_targets(code: &[Instruction]) -> Vec<ElfAddr> {
+    let target = |instruction: &Instruction| match instruction.flow {
+        Flow::Branch(target) | Flow::Jump(target) => Some(target),
+        Flow::Next | Flow::IndirectJump | Flow::Call | Flow::Stop => None,
+    };
+    code.iter().filter_map(target).collect()
+}
+
 impl TailCalls {
-    pub fn of(profile: &Profile, inlines: bool) -> TailCalls {
+    /// `code` gives a function's instructions, or none if its binary is not at hand.
+    pub fn of(
+        profile: &Profile,
+        inlines: bool,
+        code: impl Fn(FunctionId) -> Vec<Instruction>,
+    ) -> TailCalls {
         let mut sampled = FxHashMap::<LocationId, Functions>::default();
         for frame in &profile.frames {
             if let Some(caller) = frame.caller {
@@ -76,6 +95,22 @@ impl TailCalls {
         let has_hidden = profile.functions.iter().any(|function| function.name == HIDDEN);
 
         let mut found = TailCalls::default();
+        let mut targets = FxHashMap::default();
+        for callees in counted.values().filter(|callees| callees.len() > 1) {
+            let starts = FxHashSet::from_iter(
+                callees.iter().map(|&id| (profile[id].module, profile[id].start)),
+            );
+            for &id in callees {
+                let function = &profile[id];
+                let targets = targets.entry(id).or_insert_with(|| jump_targets(&code(id)));
+                let is_sibling = |&target: &ElfAddr| {
+                    target != function.start && starts.contains(&(function.module, target))
+                };
+                if targets.iter().any(is_sibling) {
+                    found.uncounted.insert(id);
+                }
+            }
+        }
         for (&site, seen) in &sampled {
             let Some(callees) = counted.get(&site) else { continue };
             for &callee in seen.difference(callees) {
@@ -88,16 +123,24 @@ impl TailCalls {
                     }
                 } else if callees.len() == 1 && !has_hidden && !is_linkage(profile, callee) {
                     // The site's only callee has jumped to code whose calls are not counted.
-                    found.functions.extend(callees);
+                    found.uncounted.extend(callees);
                 }
             }
         }
+        found.functions.extend(&found.uncounted);
         found
     }
 
+    /// Whether a function's total of the metric leaves out code that it jumps to.
+    pub fn cuts_short(&self, id: FunctionId, metric: Metric) -> bool {
+        self.uncounted.contains(&id) || metric.measure().is_none() && self.functions.contains(&id)
+    }
+
     /// The words that mark an arc whose time and whose count do not belong together.
-    pub fn describe(&self, arc: &ArcTotals) -> Option<&'static str> {
-        let is_marked = arc.cost > 0.0 && self.arcs.contains(&(arc.caller, arc.callee));
+    pub fn describe(&self, arc: &ArcTotals, metric: Metric) -> Option<&'static str> {
+        let is_marked = metric.measure().is_none()
+            && arc.cost > 0.0
+            && self.arcs.contains(&(arc.caller, arc.callee));
         is_marked.then_some(if arc.calls > Some(0) { "also by tail call" } else { "by tail call" })
     }
 }

@@ -53,7 +53,7 @@ impl Graph<'_> {
     }
 
     fn write_arc(&self, out: &mut dyn Write, arc: &ArcTotals) -> io::Result<()> {
-        let tail_call = self.tail_calls.describe(arc).map(String::from);
+        let tail_call = self.tail_calls.describe(arc, self.totals.metric).map(String::from);
         let calls = arc.calls.filter(|&calls| calls > 0 || tail_call.is_none());
         let calls = calls.map(|calls| quantity(calls, "call"));
         let figures = [self.cost(arc.cost, true), calls, tail_call];
@@ -107,9 +107,13 @@ impl Graph<'_> {
 }
 
 /// Writes a graph for each part of a split.
-pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    view: &View,
+    layout: Layout,
+    tail_calls: &TailCalls,
+) -> io::Result<()> {
     let names = &Names::new(view.profile);
-    let tail_calls = &view.tail_calls();
     view.sections().try_for_each(|(title, part)| {
         Graph { profile: view.profile, totals: &view.totals_of(&part), tail_calls }
             .write(out, title, names, layout)

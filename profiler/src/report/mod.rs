@@ -26,7 +26,7 @@ use std::collections::BTreeSet;
 use commands::Commands;
 use indexmap::IndexSet;
 
-use crate::analysis::{Selection, Split, TailCalls, Totals};
+use crate::analysis::{Selection, Split, Totals};
 use crate::profile::{Profile, RunId, ThreadId};
 
 /// How many programs a title names.
@@ -60,14 +60,6 @@ impl View<'_> {
 
     fn totals_of(&self, part: &Selection) -> Totals {
         Totals::of(self.profile, part, self.inlines)
-    }
-
-    /// A measure's totals follow the counted calls and not the stacks, so no tail call misleads there.
-    fn tail_calls(&self) -> TailCalls {
-        match self.selection.metric.measure() {
-            Some(_) => TailCalls::default(),
-            None => TailCalls::of(self.profile, self.inlines),
-        }
     }
 
     /// What ran.

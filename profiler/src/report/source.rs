@@ -148,6 +148,25 @@ impl<'a> Sources<'a> {
         self.disassemble.context("The code was left out by --no-source.")?(function)
     }
 
+    /// The doubts about the source files of these instructions, each after its file's path.
+    pub fn warnings_about<'b>(
+        &mut self,
+        code: impl Iterator<Item = &'b Instruction>,
+        module: ModuleId,
+    ) -> indexmap::IndexSet<String> {
+        let mut warnings = indexmap::IndexSet::new();
+        for place in code.filter_map(|instruction| instruction.source.as_ref()) {
+            let file = self.get_path(&place.path, module);
+            // A library's headers are often not installed, which hardly matters between instructions.
+            if let Some(warning) = &file.warning
+                && (place.inlined.is_none() || file.last_number() > 0)
+            {
+                warnings.insert(format!("{}: {warning}", file.path));
+            }
+        }
+        warnings
+    }
+
     /// A file that was compiled into this module.
     pub fn get(&mut self, source: SourceId, module: ModuleId) -> Rc<SourceFile> {
         let profile = self.profile;

@@ -27,10 +27,15 @@ const TAIL_CALLER: &str = "A function with ≥ ends in a tail call, so its total
 const TAIL_ARC: &str = "A tail call is counted under the function that made it. That function has then left \
                         the stack, so the time is under its caller.";
 
-pub fn write(out: &mut dyn Write, view: &View, layout: Layout, rerun: &Rerun) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    view: &View,
+    layout: Layout,
+    rerun: &Rerun,
+    tail_calls: &TailCalls,
+) -> io::Result<()> {
     let (profile, names) = (view.profile, &Names::new(view.profile));
     let commands = &Commands::new(profile);
-    let tail_calls = &view.tail_calls();
     for (index, (title, selection)) in view.sections().enumerate() {
         if index > 0 {
             writeln!(out, "\n{}", "=".repeat(layout.width.min(80)))?;
@@ -201,7 +206,7 @@ impl<'a> Page<'a> {
 
     /// Whether a function has a cost per call that leaves out code which it jumps to.
     fn has_short_calls(&self, row: &FunctionTotals) -> bool {
-        row.cost_per_call.is_some() && self.tail_calls.functions.contains(&row.id)
+        row.cost_per_call.is_some() && self.tail_calls.cuts_short(row.id, self.totals.metric)
     }
 
     fn per_call(&self, row: &FunctionTotals) -> String {
@@ -310,7 +315,7 @@ impl<'a> Page<'a> {
                 let arcs = arcs.map_or(&[][..], Vec::as_slice);
                 for (other, arc) in arcs.iter().take(neighbours) {
                     let (mut label, mut count) = (self.names.label(arrow, *other), arc.calls);
-                    if let Some(words) = self.tail_calls.describe(arc) {
+                    if let Some(words) = self.tail_calls.describe(arc, self.totals.metric) {
                         label.after += &format!(" ({words})");
                         (label.needs_after, has_tail_call) = (true, true);
                         count = count.filter(|&count| count > 0);

@@ -111,6 +111,16 @@ impl Browser {
     pub fn resize(&mut self, width: u32, height: u32) {
         self.driver.resize(width, height);
         self.wait_for(&format!("innerWidth == {width} && innerHeight == {height}"));
+        self.wait_for_frame();
+    }
+
+    /// A page hears of a scroll or a new size only when it is next drawn.
+    pub fn wait_for_frame(&mut self) {
+        self.evaluate(
+            "window.isDrawn = false,
+             void requestAnimationFrame(() => setTimeout(() => window.isDrawn = true))",
+        );
+        self.wait_for("isDrawn");
     }
 
     /// The text of each element that is drawn, with single spaces between its words.
@@ -180,6 +190,7 @@ impl Browser {
     /// Scrolls to that element if need be, and gives a point near its start.
     fn aim(&mut self, selector: &str, start: &str) -> (f64, f64) {
         self.ask(selector, start, "it => it.scrollIntoView({block: 'nearest'})");
+        self.wait_for_frame();
         let [x, y, width, height] = self.place(selector, start);
         (x + (width / 2.0).min(8.0), y + height / 2.0)
     }

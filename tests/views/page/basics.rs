@@ -25,7 +25,12 @@ fn the_keyboard_leads_from_the_hottest_line_to_its_main_caller() {
         page.click("#callers th button", "Calls");
         assert_eq!(page.texts("#callers tbody .name"), ["probe", "bulk"]);
 
-        page.press("c");
+        page.press("a");
+        assert_says(&page.text("#assembly .from"), "caller_share.c:4 KEEP void scan");
+        assert!(page.is_in_sight("#assembly .marked .number", ""));
+        assert!(page.texts("#assembly .code").contains(&"ret".into()));
+
+        page.press("3 c");
         assert_eq!(page.text("#detail h2"), "bulk");
         assert_says(&page.text("#source .site"), "1 → scan");
         page.evaluate("history.back()");
@@ -150,8 +155,14 @@ fn names_and_source_stay_text() {
     read(&folder, "--wide --source-dir other", |page| {
         assert_eq!(page.texts(NAMES)[0], HOSTILE);
         assert_says(&page.text("h1"), HOSTILE);
-        for (key, view) in [("1", "#flame"), ("2", "#graph .node"), ("3", "#source"), ("4", "#run")]
-        {
+        let views = [
+            ("1", "#flame"),
+            ("2", "#graph .node"),
+            ("3", "#source"),
+            ("a", "#assembly"),
+            ("4", "#run"),
+        ];
+        for (key, view) in views {
             page.press(key);
             assert_says(&page.text(view), HOSTILE);
             assert_eq!(page.evaluate("document.images.length"), 0);
@@ -168,13 +179,24 @@ fn names_and_source_stay_text() {
 }
 
 #[test]
-fn source_can_be_left_out() {
+fn source_and_machine_code_can_be_left_out() {
     let folder = folder();
     folder.build("caller_share", "").record("./caller_share");
     let has_source = |option| {
         folder.run(&format!("arcprof report --format html {option}")).out.contains("SPIN(units)")
     };
     assert_eq!([has_source(""), has_source("--no-source")], [true, false]);
+    // Instructions and their lines are in the part that is compressed.
+    read(&folder, "--no-source", |page| {
+        page.press("a");
+        assert_eq!(page.text("#assembly"), "The code was left out by --no-source.");
+        let rows =
+            "Object.values(measured.listings).flatMap(({rows, places}) => [...rows, ...places])";
+        assert_eq!(
+            page.evaluate_with("import {measured} from '#data'", &format!("{rows}.length")),
+            0
+        );
+    });
 }
 
 #[test]

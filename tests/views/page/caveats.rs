@@ -35,6 +35,15 @@ fn a_slow_call_a_thread_and_a_focus_say_what_their_figures_include() {
         }
         assert_eq!(page.text("#chips"), "");
         assert_eq!(page.text("#metric [aria-pressed=true]"), "CPU");
+        assert!(
+            page.is_whole("#views button", "Latency")
+                && page.is_in_sight("#views button", "Latency")
+        );
+
+        // As in a window in which only quick calls returned.
+        page.evaluate_with("import {measured} from '#data'", "measured.slowCalls.length = 0");
+        page.drag("#plot", 0.0, 1.005);
+        assert_says(&page.text("#slowest"), "keeps only each thread's ten slowest calls");
     });
 }
 
@@ -54,6 +63,9 @@ fn tail_calls_hidden_callers_and_a_gmon_files_guesses_are_marked() {
     assert!(!row("  landing").contains('≥'));
     assert_says(&folder.run("arcprof report --format dot").out, "by tail call");
 
+    // mcount counts hop and landing at one call site, as it would two calls through a pointer.
+    folder.run("arcprof record --no-gmon -o plain.arcprof ./errands");
+    folder.run("arcprof report -o plain.html plain.arcprof && rm plain.arcprof");
     folder.run("./errands && arcprof report -o gmon.html --exe errands gmon.out");
     let picture = folder.run("arcprof report --format flamegraph --exe errands gmon.out").out;
     assert_says(&picture, "stands by itself");
@@ -64,9 +76,18 @@ fn tail_calls_hidden_callers_and_a_gmon_files_guesses_are_marked() {
         select(page, "landing");
         assert_says(&page.text("#callers"), "tail call main");
         assert_says(&page.text("#callers"), "10 hop");
-        for (name, jumps) in [("hop", true), ("wipe", true), ("landing", false), ("left", false)] {
-            select(page, name);
-            assert_eq!(page.text("#detail dl").contains("ends in a tail call"), jumps, "{name}");
+        for file in ["plain.html", "page.html"] {
+            page.open(file);
+            for (name, jumps) in
+                [("hop", true), ("wipe", true), ("landing", false), ("left", false)]
+            {
+                select(page, name);
+                assert_eq!(
+                    page.text("#detail dl").contains("ends in a tail call"),
+                    jumps,
+                    "{name}"
+                );
+            }
         }
 
         page.press("y");

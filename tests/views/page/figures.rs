@@ -9,7 +9,7 @@ use crate::support::*;
 use crate::views::browser::Browser;
 use crate::views::json;
 
-const IMPORTS: &str = "import {linesOf} from '#lines';
+const IMPORTS: &str = "import {instructionsOf} from '#assembly'; import {linesOf} from '#lines';
     import {figures} from '#state'";
 const FIGURES: &str = "{
     cpu: figures.cpu, inFunctions: figures.times.cpu, calls: figures.calls, samples: figures.samples,
@@ -79,11 +79,11 @@ fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str) {
         };
         assert_eq!(arc["calls"], truth["calls"], "{truth}");
         if !has_waits {
-            assert_same(factor * number(arc, "seconds"), number(truth, "seconds"), truth);
+            assert_same(factor * number(arc, "cost"), number(truth, "seconds"), truth);
         }
     }
     // The report's arcs are those of CPU time, and the page's are also those of waits.
-    assert!(arcs.values().all(|arc| has_waits || number(arc, "seconds") == 0.0), "{arcs:?}");
+    assert!(arcs.values().all(|arc| has_waits || number(arc, "cost") == 0.0), "{arcs:?}");
 }
 
 /// The ids of the functions whose names pass, as an address has them.
@@ -132,13 +132,15 @@ fn recursion_inlining_several_runs_filters_and_gmon_files_add_up_as_in_the_repor
     let folder = folder();
     folder.build("recursion", "").build("fork_workers", "").build("inlined", "");
     folder.run("mkdir all && for it in recursion fork_workers inlined; do arcprof record --no-gmon -o all/$it.arcprof ./$it || exit; done");
-    folder.run("./recursion");
+    folder.run("./inlined && mv gmon.out inlined.gmon && ./recursion");
     let reports = [
         "all",
         "--inlines all",
         "--function 'b*' all",
         "--focus even --hide odd --from 100ms all",
         "--exe recursion gmon.out",
+        "--exe recursion gmon.out all",
+        "--inlines --exe inlined inlined.gmon",
     ];
     read(&folder, "all", |page| {
         for options in reports {
@@ -149,7 +151,7 @@ fn recursion_inlining_several_runs_filters_and_gmon_files_add_up_as_in_the_repor
 }
 
 #[test]
-fn lines_add_up_as_in_annotate() {
+fn lines_and_instructions_add_up_as_in_annotate() {
     let folder = folder();
     let report = folder.build("sites", "").record("./sites 1000");
     read(&folder, "", |page| {
@@ -161,6 +163,7 @@ fn lines_add_up_as_in_annotate() {
                     "linesOf(figures, {id}).map(it => ({{...it, sites: [...it.sites.values()]}}))"
                 ),
             );
+            compare_instructions(&folder, page, &id, name);
             let annotated = json(&folder, &format!("annotate -C 0 {name}"));
             let lines = annotated["functions"][0]["lines"].as_array().unwrap();
             assert!(!lines.is_empty());
@@ -168,16 +171,27 @@ fn lines_add_up_as_in_annotate() {
                 let is_it = |line: &&Value| line["number"] == truth["line"];
                 let line = found.as_array().unwrap().iter().find(is_it).expect("a line is missing");
                 assert_same(number(line, "own"), number(truth, "self_seconds"), truth);
-                assert_same(
-                    number(&line["total"], "seconds"),
-                    number(truth, "total_seconds"),
-                    truth,
-                );
+                assert_same(number(&line["total"], "cost"), number(truth, "total_seconds"), truth);
                 let calls = truth["calls"].as_array().unwrap().iter().map(|it| number(it, "calls"));
                 assert_eq!(number(&line["total"], "calls"), calls.sum::<f64>(), "{truth}");
             }
         }
     });
+}
+
+/// Holds the instructions of a function, in what the page shows, against `annotate --asm` with these options.
+fn compare_instructions(folder: &Folder, page: &mut Browser, id: &str, arguments: &str) {
+    let found = page.evaluate_with(IMPORTS, &format!("instructionsOf({id})"));
+    let annotated = json(folder, &format!("annotate --asm {arguments}"));
+    let truths = annotated["functions"][0]["assembly"].as_array().unwrap();
+    assert!(!truths.is_empty() && truths.len() == found.as_array().unwrap().len());
+    for (row, truth) in found.as_array().unwrap().iter().zip(truths) {
+        assert_eq!(row["address"], format!("{:x}", truth["address"].as_u64().unwrap()));
+        for field in ["text", "executions", "taken"] {
+            assert_eq!(row[field], truth[field], "{truth}");
+        }
+        assert_same(number(row, "own"), number(truth, "self_seconds"), truth);
+    }
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn what_was_chosen_comes_back_with_the_address_and_with_the_back_button() {
         let address = page.address_with("functions=");
         page.open(&format!("page.html{address}"));
         assert_eq!((page.texts(".node"), page.texts(NAMES)), (nodes, names));
-        assert_eq!(page.text("#tools [aria-pressed=true]"), "Around the selection");
+        assert_eq!(page.text("#tools [aria-pressed=true]"), "Around");
         page.press("1");
         assert_says(&page.text(TOP_BAR), "landing");
     });
@@ -108,7 +108,8 @@ fn a_method_is_found_by_the_name_that_is_shown_and_a_pattern_may_have_spaces() {
             page.press("/");
             page.write(search);
             assert_eq!(page.texts(NAMES).len(), functions, "{search}");
-            std::thread::sleep(std::time::Duration::from_millis(200));
+            page.wait_for_frame();
+            page.wait_for_frame();
             assert_says(&page.text("#pointed"), "Found ");
             page.press("Escape");
         }

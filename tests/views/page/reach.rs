@@ -15,7 +15,7 @@ fn idle_threads_share_a_lane_below_the_total(page: &mut Browser) {
     while page.evaluate("document.activeElement.id") != "plot" {
         page.press("Tab");
     }
-    assert!(page.is_in_sight("#threads > *", "All") && page.is_in_sight("#threads > *", "errands"));
+    assert!(page.is_in_sight("#threads > *", "▾ All") && page.is_in_sight("#threads > *", "errands"));
     let ([.., strip], [.., lane]) = (page.place("#strip", ""), page.place("#threads > *", ""));
     assert_eq!(strip % lane, 0.0);
 
@@ -96,7 +96,6 @@ fn results_stay_in_sight(page: &mut Browser) {
     let place = "document.querySelector('#source').scrollTop";
     page.evaluate(&format!("{place} = 7"));
     page.resize(820, 600);
-    page.evaluate("dispatchEvent(new Event('resize'))");
     assert_eq!(page.evaluate(place), 7);
 
     page.press("1 d");

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::destination::Destination;
 use super::{Input, SourceFolders};
-use crate::analysis::Split;
+use crate::analysis::{Split, TailCalls};
 use crate::report::layout::Layout;
 use crate::report::source::Sources;
 use crate::report::{View, dot, flamegraph, html, json, text, tree};
@@ -51,7 +51,7 @@ pub struct Arguments {
     inlines: bool,
     #[command(flatten)]
     sources: SourceFolders,
-    /// Put no source text into the page
+    /// Put no source text and no machine code into the page
     #[arg(long, conflicts_with = "source_dir")]
     no_source: bool,
     #[command(flatten)]
@@ -89,16 +89,20 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         sources = arguments.sources.of(profile)?;
         sources.disassemble = Some(&disassemble);
     }
+    let tail_calls = || {
+        let disassembler = Disassembler::new(profile, &arguments.input.reader.exe).without_lines();
+        TailCalls::of(profile, *inlines, |id| disassembler.instructions(id).unwrap_or_default())
+    };
     sink.write(|out| match format {
         Format::Text => {
             let rerun = arguments.input.rerun(profile);
-            text::write(out, view, destination.layout(filters.top_or(ROWS)), &rerun)
+            text::write(out, view, destination.layout(filters.top_or(ROWS)), &rerun, &tail_calls())
         }
         Format::Tree => tree::write(out, view, destination.layout(filters.top_or(BRANCHES))),
         Format::Json => json::write(out, view),
-        Format::Html => html::write(out, view, sources, picture),
+        Format::Html => html::write(out, view, sources, picture, &tail_calls()),
         Format::Flamegraph => flamegraph::write(out, view, picture),
-        Format::Dot => dot::write(out, view, picture),
+        Format::Dot => dot::write(out, view, picture, &tail_calls()),
     })?;
     Ok(0)
 }

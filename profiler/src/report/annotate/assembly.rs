@@ -50,15 +50,7 @@ pub fn write(
     let mut grid = Grid::new(headings, layout);
     rows.iter().for_each(|row| grid.widen(&cells(row)));
 
-    let mut warnings = indexmap::IndexSet::<String>::new();
-    for place in rows.iter().filter_map(|row| row.instruction.source.as_ref()) {
-        let file = sources.get_path(&place.path, module);
-        // A library's headers are often not installed, which hardly matters between instructions.
-        if place.inlined.is_none() || file.last_number() > 0 {
-            warnings.extend(file.warning.iter().map(|warning| format!("{}: {warning}", file.path)));
-        }
-    }
-    for warning in warnings {
+    for warning in sources.warnings_about(rows.iter().map(|row| &row.instruction), module) {
         overview::write_fact(out, layout.width, "Warning", &warning)?;
     }
     writeln!(out)?;

@@ -7,7 +7,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
-use crate::profile::{Line, LocationId, ModuleId, Profile, SourceId, printable};
+use super::weights::Weight;
+use crate::profile::{Line, ModuleId, Profile, SourceId, printable};
 use crate::report::View;
 use crate::report::source::Sources;
 
@@ -23,35 +24,6 @@ pub struct File {
     path: String,
     warning: Option<String>,
     lines: BTreeMap<u32, String>,
-}
-
-/// By location, the nanoseconds with it on the stack, and its calls. `None` if nothing measured it.
-fn costs(view: &View) -> Vec<Option<(u64, u64)>> {
-    let View { profile, selection, .. } = view;
-    let mut by_frame = vec![0_u64; profile.frames.len()];
-    for (_, stack, _) in selection.cpu_stacks(profile).chain(selection.waits(profile)) {
-        let sum = &mut by_frame[stack.leaf.index()];
-        *sum = sum.saturating_add(stack.nanoseconds);
-    }
-    let mut costs = vec![None; profile.locations.len()];
-    let mut add = |at: LocationId, nanoseconds: u64, calls: u64| {
-        let cost: &mut (u64, u64) = costs[at.index()].get_or_insert_default();
-        *cost = (cost.0.saturating_add(nanoseconds), cost.1.saturating_add(calls));
-    };
-    for (index, frame) in profile.frames.iter().enumerate().rev() {
-        let nanoseconds = by_frame[index];
-        if nanoseconds > 0 {
-            add(frame.location, nanoseconds, 0);
-        }
-        if let Some(caller) = frame.caller {
-            by_frame[caller.index()] = by_frame[caller.index()].saturating_add(nanoseconds);
-        }
-    }
-    for arc in selection.arcs(profile) {
-        add(arc.caller, 0, arc.count);
-        add(arc.callee, 0, arc.count);
-    }
-    costs
 }
 
 /// A source file counts once for each module, since it may have changed between their builds.
@@ -76,7 +48,7 @@ impl Files {
             file.path = printable(&text.path);
             file.warning =
                 text.warning.clone().or((last > text.last_number()).then(|| SHORTER.into()));
-            for &(_, number) in lines.iter().filter(|line| line.1 > 0) {
+            for &(_, number) in lines.iter().filter(|&&(_, number)| number > 0) {
                 for near in number.saturating_sub(CONTEXT)..=number.saturating_add(CONTEXT) {
                     if !file.lines.contains_key(&near) {
                         file.lines.extend(text.line(near).map(|text| (near, text)));
@@ -89,25 +61,31 @@ impl Files {
 }
 
 /// Every location, and the files that those refer to, with the text of at most `room` measured lines.
-pub fn of(view: &View, sources: &mut Sources, room: usize) -> (Vec<LocationRow>, Vec<File>) {
+pub fn of(
+    view: &View,
+    weights: &[Option<Weight>],
+    sources: &mut Sources,
+    room: usize,
+) -> (Vec<LocationRow>, Vec<File>) {
     let (profile, mut files) = (view.profile, Files::default());
-    let (mut rows, mut by_line) = (Vec::new(), FxHashMap::<_, (u64, u64)>::default());
-    for (location, cost) in profile.locations.iter().zip(costs(view)) {
+    let (mut rows, mut by_line) = (Vec::new(), FxHashMap::<_, Weight>::default());
+    for (location, weight) in profile.locations.iter().zip(weights) {
         let mut lines = Vec::new();
-        let mut holders = location.lines.iter().map(|it| it.function).chain([location.function]);
+        let mut holders =
+            location.lines.iter().map(|line| line.function).chain([location.function]);
         let is_shown = holders.any(|id| view.selection.shows(id));
-        for line in location.lines.iter().filter(|_| cost.is_some()) {
+        for line in location.lines.iter().filter(|_| weight.is_some()) {
             let file = files.index(line, profile[location.function].module);
             lines.push((line.function.0, file, line.number));
             if is_shown {
                 let most = by_line.entry((file, line.number)).or_default();
-                *most = cost.unwrap_or_default().max(*most);
+                *most = weight.unwrap_or_default().max(*most);
             }
         }
         rows.push((location.function.0, lines));
     }
     let mut ranked = Vec::from_iter(by_line);
-    ranked.sort_unstable_by_key(|&(line, cost)| (Reverse(cost), line));
+    ranked.sort_unstable_by_key(|&(line, weight)| (Reverse(weight), line));
     let mut wanted = Vec::from_iter(ranked.into_iter().take(room).map(|(line, _)| line));
     wanted.sort_unstable();
     (rows, files.read(profile, sources, &wanted))

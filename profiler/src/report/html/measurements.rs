@@ -28,8 +28,40 @@ enum Kind {
     Preempted,
 }
 
-/// Track, frame, kind, whether it is truncated, an index into [`Measurements::inherited`], and whether it is system time.
-type StackKey = (u32, u32, Kind, bool, usize, bool);
+#[derive(PartialEq, Eq, Hash)]
+struct StackKey {
+    track: u32,
+    frame: u32,
+    kind: Kind,
+    is_truncated: bool,
+    /// An index into [`Measurements::inherited`].
+    inherited: usize,
+    is_system: bool,
+}
+
+#[derive(Default)]
+struct StackSums {
+    nanoseconds: Series,
+    samples: Series,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct ArcKey {
+    track: u32,
+    site: u32,
+    entry: u32,
+    /// -1 outside all regions.
+    region: i64,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    track: u32,
+    id: u32,
+    slice: u64,
+    /// Calls by their nanoseconds.
+    durations: Series,
+}
 
 #[derive(Serialize)]
 struct SlowCall {
@@ -52,31 +84,29 @@ pub struct Measurements {
     cpu: Vec<Series>,
     /// That which no thread is known to have used.
     other_cpu: Series,
-    /// Nanoseconds and samples.
     #[serde(serialize_with = "stack_rows")]
-    stacks: Map<StackKey, (Series, Series)>,
+    stacks: Map<StackKey, StackSums>,
     /// Lists of the functions on a stack that its process never called, since its parent did.
     inherited: Vec<BTreeSet<u32>>,
-    /// By track, call site and entry.
     #[serde(serialize_with = "arc_rows")]
-    arcs: Map<(u32, u32, u32), Series>,
-    /// Track, function, slice, and calls by their nanoseconds.
-    timings: Vec<(u32, u32, u64, Series)>,
+    arcs: Map<ArcKey, Series>,
+    timings: Vec<Timing>,
     /// The slowest first.
     slow_calls: Vec<SlowCall>,
 }
 
-fn stack_rows<S: Serializer>(
-    rows: &Map<StackKey, (Series, Series)>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    to.collect_seq(
-        rows.iter().map(|(key, it)| (key.0, key.1, key.2, key.3, &it.0, &it.1, key.4, key.5)),
-    )
+/// Each row is a list, since there may be millions. `data.js` names their parts.
+fn stack_rows<S: Serializer>(rows: &Map<StackKey, StackSums>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(rows.iter().map(|(key, StackSums { nanoseconds, samples })| {
+        let StackKey { track, frame, kind, is_truncated, inherited, is_system } = key;
+        (track, frame, kind, is_truncated, nanoseconds, samples, inherited, is_system)
+    }))
 }
 
-fn arc_rows<S: Serializer>(rows: &Map<(u32, u32, u32), Series>, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(rows.iter().map(|(key, calls)| (key.0, key.1, key.2, calls)))
+fn arc_rows<S: Serializer>(rows: &Map<ArcKey, Series>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(
+        rows.iter().map(|(key, calls)| (key.track, key.site, key.entry, calls, key.region)),
+    )
 }
 
 /// Finds the page's slice for each slice of a run.
@@ -87,15 +117,17 @@ struct Axis<'a> {
 
 impl Axis<'_> {
     fn place(&self, run: RunId, slice: u64) -> u64 {
-        self.timeline.as_ref().map_or(0, |it| it.places(run)[slice as usize].into())
+        self.timeline.as_ref().map_or(0, |timeline| timeline.places(run)[slice as usize].into())
     }
 
     /// Adds a row's amounts by slice, or else its total.
     fn add(&self, to: &mut Series, thread: ThreadId, total: u64, by_slice: &profile::Series) {
         let run = self.view.profile.run_of(thread);
-        match self.timeline {
-            Some(_) => by_slice.iter().for_each(|it| to.add(self.place(run, it.0), it.1)),
-            None => to.add(0, total),
+        if self.timeline.is_none() {
+            return to.add(0, total);
+        }
+        for (slice, amount) in by_slice.iter() {
+            to.add(self.place(run, slice), amount);
         }
     }
 
@@ -112,14 +144,20 @@ impl Measurements {
     /// Neighbouring slices are joined until the series have no more than `room` entries in all.
     pub fn of(view: &View, totals: &Totals, tracks: &Tracks, room: usize) -> Measurements {
         let axis = Axis { view, timeline: Timeline::of(view.profile, &view.selection) };
-        let seconds = |it: &Range<u64>| (it.start as f64 / 1e9, it.end as f64 / 1e9);
-        let slices = axis.timeline.iter().flat_map(|it| &it.slices).map(seconds).collect();
+        let seconds = |slice: &Range<u64>| (slice.start as f64 / 1e9, slice.end as f64 / 1e9);
+        let slices =
+            axis.timeline.iter().flat_map(|timeline| &timeline.slices).map(seconds).collect();
         let mut all = Measurements { slices, ..Measurements::default() };
         all.add_cpu(&axis, tracks);
         all.add_stacks(&axis, tracks, totals.process_count > 1 && !totals.is_estimated);
         all.add_timings(&axis, tracks);
         for arc in view.selection.arcs(view.profile) {
-            let key = (tracks.of(arc.thread), arc.caller.0, arc.callee.0);
+            let key = ArcKey {
+                track: tracks.of(arc.thread),
+                site: arc.caller.0,
+                entry: arc.callee.0,
+                region: arc.region.map_or(-1, |id| id.0.into()),
+            };
             axis.add(all.arcs.entry(key).or_default(), arc.thread, arc.count, &arc.slices);
         }
         let mut entries = all.tidy(1);
@@ -155,27 +193,34 @@ impl Measurements {
         let pid = |thread: ThreadId| profile[profile[thread].process].pid;
         let arcs = selection.arcs(profile).filter(|_| may_inherit);
         let called =
-            FxHashSet::from_iter(arcs.map(|it| (pid(it.thread), profile[it.callee].function)));
+            FxHashSet::from_iter(arcs.map(|arc| (pid(arc.thread), profile[arc.callee].function)));
         let mut lists = IndexSet::<_, FxBuildHasher>::default();
-        let mut key = |it: &Stack, kind| {
-            let path = profile.walk(it.leaf).take_while(|_| may_inherit).map(|at| at.function);
+        let mut key = |stack: &Stack, kind| {
+            let path = profile.walk(stack.leaf).take_while(|_| may_inherit).map(|at| at.function);
             let is_inherited = |&id: &FunctionId| {
-                profile[id].instrumented && !called.contains(&(pid(it.thread), id))
+                profile[id].instrumented && !called.contains(&(pid(stack.thread), id))
             };
-            let (list, _) =
+            let (inherited, _) =
                 lists.insert_full(BTreeSet::from_iter(path.filter(is_inherited).map(|id| id.0)));
-            (tracks.of(it.thread), it.leaf.0, kind, it.kind.truncated, list, it.kind.system)
+            StackKey {
+                track: tracks.of(stack.thread),
+                frame: stack.leaf.0,
+                kind,
+                is_truncated: stack.kind.truncated,
+                inherited,
+                is_system: stack.kind.system,
+            }
         };
         for (_, stack, seconds) in selection.cpu_stacks(profile) {
             let kind = if stack.kind.overhead { Kind::Overhead } else { Kind::Cpu };
-            let (time, samples) = self.stacks.entry(key(stack, kind)).or_default();
-            axis.add_time(time, stack, seconds);
-            axis.add(samples, stack.thread, stack.samples, &stack.slices);
+            let sums = self.stacks.entry(key(stack, kind)).or_default();
+            axis.add_time(&mut sums.nanoseconds, stack, seconds);
+            axis.add(&mut sums.samples, stack.thread, stack.samples, &stack.slices);
         }
         for (_, wait, _) in selection.waits(profile) {
             let kind = if wait.kind.preempted { Kind::Preempted } else { Kind::Blocked };
-            let (time, _) = self.stacks.entry(key(wait, kind)).or_default();
-            axis.add(time, wait.thread, wait.nanoseconds, &wait.slices);
+            let sums = self.stacks.entry(key(wait, kind)).or_default();
+            axis.add(&mut sums.nanoseconds, wait.thread, wait.nanoseconds, &wait.slices);
         }
         self.inherited = lists.into_iter().collect();
     }
@@ -191,7 +236,9 @@ impl Measurements {
         }
         for ((track, id, slice), mut durations) in timings {
             durations.tidy(1);
-            self.timings.extend(selection.shows(id).then_some((track, id.0, slice, durations)));
+            if selection.shows(id) {
+                self.timings.push(Timing { track, id: id.0, slice, durations });
+            }
         }
 
         let origin = selection.origin_unix_ns(profile);
@@ -216,11 +263,12 @@ impl Measurements {
 
     /// Joins each `step` slices into one. Returns how many entries the series then have.
     fn tidy(&mut self, step: u64) -> usize {
-        let joined = self.slices.chunks(step as usize).map(|it| (it[0].0, it[it.len() - 1].1));
+        let joined = self.slices.chunks(step as usize).map(|all| (all[0].0, all[all.len() - 1].1));
         self.slices = joined.collect();
-        self.timings.iter_mut().for_each(|timing| timing.2 /= step);
+        self.timings.iter_mut().for_each(|timing| timing.slice /= step);
         self.slow_calls.iter_mut().for_each(|call| call.slice /= step);
-        let stacks = self.stacks.values_mut().flat_map(|(time, samples)| [time, samples]);
+        let stacks =
+            self.stacks.values_mut().flat_map(|sums| [&mut sums.nanoseconds, &mut sums.samples]);
         let others = self.arcs.values_mut().chain(&mut self.cpu).chain([&mut self.other_cpu]);
         stacks.chain(others).map(|series| series.tidy(step)).sum()
     }

@@ -3,22 +3,27 @@
 //! It holds the stacks and calls themselves, since a window, a metric, a thread, a focus and hiding
 //! combine freely. Its scripts, in `../web`, add them up. `data.js` has the types of what they get.
 
+mod amounts;
 mod excerpts;
+mod functions;
 pub(super) mod labels;
+mod listings;
 mod measurements;
 mod mine;
 mod scopes;
 mod series;
 mod summary;
 mod tracks;
+mod weights;
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
+use amounts::Uncounted;
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use labels::Labels;
 use measurements::Measurements;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -29,13 +34,15 @@ use super::layout::Layout;
 use super::source::Sources;
 use super::words::abridge;
 use crate::analysis::tree::Step;
-use crate::analysis::{HIDDEN, TailCalls};
-use crate::profile::{FunctionId, Module, Profile, Run, printable, signal_name};
+use crate::analysis::{HIDDEN, Selection, TailCalls};
+use crate::profile::{Block, Frame, Run, printable, signal_name};
 
-/// The most processes, or threads, or names of either, to choose from.
+/// The most processes, or threads, or names of either, or regions, to choose from.
 const CHOICES: usize = 100;
 /// The most measured lines whose text is in the page.
 const LINES: usize = 20_000;
+/// The most bytes of machine code whose instructions are in the page.
+const CODE: usize = 128 << 10;
 /// With more amounts by slice than this, slices are joined, but not to fewer than `FEWEST_SLICES`.
 const ENTRIES: usize = 2_000_000;
 const FEWEST_SLICES: usize = 24;
@@ -49,10 +56,11 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 27] = modules![
-    "bars", "choices", "clock", "data", "detail", "dom", "figures", "flame", "graph", "grid",
-    "hiding", "lanes", "latency", "layers", "lines", "lists", "main", "names", "outline", "run",
-    "source", "stall", "state", "timeline", "tree", "unlisted", "words"
+const MODULES: [(&str, &str); 32] = modules![
+    "amounts", "assembly", "bars", "choices", "clock", "data", "detail", "dom", "figures", "flame",
+    "graph", "grid", "hiding", "lanes", "latency", "layers", "lines", "lists", "main", "names",
+    "outline", "regions", "run", "shares", "source", "stall", "state", "tiles", "timeline", "tree",
+    "unlisted", "words"
 ];
 const STYLES: [&str; 4] = [
     include_str!("../web/page.css"),
@@ -73,7 +81,7 @@ struct Page {
 /// The part of the page that is text, and can be searched as such.
 #[derive(Serialize)]
 struct Described {
-    names: Vec<NameRow>,
+    names: Vec<functions::Function>,
     files: Vec<excerpts::File>,
     #[serde(flatten)]
     rest: Value,
@@ -86,7 +94,12 @@ struct Measured {
     /// Each one's location, and its caller or -1.
     frames: Vec<(u32, i64)>,
     tracks: Vec<Track>,
-    scopes: Vec<Value>,
+    scopes: Vec<summary::Summary>,
+    /// The locations of each.
+    blocks: Vec<Vec<u32>>,
+    amounts: Vec<amounts::Amounts>,
+    uncounted: Vec<Vec<u32>>,
+    listings: BTreeMap<u32, listings::Listing>,
     #[serde(flatten)]
     measurements: Measurements,
 }
@@ -106,10 +119,10 @@ fn embedded(value: &impl Serialize) -> io::Result<String> {
 fn imports() -> io::Result<String> {
     let mut imports = Map::new();
     for (name, code) in MODULES {
-        let Ok(code) = askama::filters::urlencode_strict(code);
+        let code = BASE64_STANDARD.encode(code);
         imports.insert(
             format!("#{name}"),
-            format!("data:text/javascript;charset=utf-8,{code}").into(),
+            format!("data:text/javascript;charset=utf-8;base64,{code}").into(),
         );
     }
     embedded(&json!({"imports": imports}))
@@ -126,61 +139,12 @@ fn describe_run(run: &Run) -> Value {
     })
 }
 
-fn describe_modules(profile: &Profile) -> Vec<Value> {
-    let programs = mine::programs(profile);
-    let describe = |(index, module): (usize, &Module)| {
-        json!({
-            "path": printable(&module.path),
-            "build": module.build(),
-            "own": module.instrumented,
-            "isProgram": programs.contains(&index),
-        })
-    };
-    profile.modules.iter().enumerate().map(describe).collect()
-}
-
-fn describe_tail_calls(view: &View) -> Value {
-    let TailCalls { arcs, functions } = TailCalls::of(view.profile, view.inlines);
+fn describe_tail_calls(TailCalls { arcs, functions, uncounted }: &TailCalls) -> Value {
     json!({
         "arcs": Vec::from_iter(arcs.iter().map(|(caller, callee)| (caller.0, callee.0))),
         "functions": Vec::from_iter(functions.iter().map(|id| id.0)),
+        "uncounted": Vec::from_iter(uncounted.iter().map(|id| id.0)),
     })
-}
-
-/// A function's name, its label and its symbol where those differ, its qualifier, module and flags, and
-/// the names and symbols of its aliases.
-type NameRow = (String, String, String, String, u32, u8, Vec<String>);
-
-/// They end with the stand-in for hidden code.
-fn describe_functions(view: &View, layout: Layout) -> Vec<NameRow> {
-    let View { profile, selection, .. } = view;
-    let (labels, mine) = (Labels::new(profile, layout.width), mine::of(profile));
-    let bits =
-        |flags: [bool; 4]| flags.into_iter().zip(0..).map(|(it, bit)| u8::from(it) << bit).sum();
-    let describe = |id: FunctionId| {
-        let (function, name) = (&profile[id], printable(&profile[id].name));
-        let unless_same = |other: String| if other == name { String::new() } else { other };
-        let (label, symbol) =
-            (unless_same(labels.of(id)), unless_same(printable(&function.symbol)));
-        let is_focus = selection.focus.as_ref().is_some_and(|focus| focus[id.index()]);
-        let flags = bits([function.instrumented, selection.shows(id), mine[id.index()], is_focus]);
-        let aliases = function.aliases.iter().flat_map(|alias| [&alias.name, &alias.symbol]);
-        let mut aliases = Vec::from_iter(aliases.map(|text| printable(text)));
-        aliases.dedup();
-        (
-            name,
-            label,
-            symbol,
-            printable(&labels.names.qualifier(id)),
-            function.module.0,
-            flags,
-            aliases,
-        )
-    };
-    let flags = bits([false, selection.functions.is_none(), true, false]);
-    let stand_in =
-        (HIDDEN.into(), String::new(), String::new(), String::new(), 0, flags, Vec::new());
-    (0..profile.functions.len()).map(FunctionId::at).map(describe).chain([stand_in]).collect()
 }
 
 pub fn write(
@@ -188,30 +152,42 @@ pub fn write(
     view: &View,
     mut sources: Sources,
     layout: Layout,
+    tail_calls: &TailCalls,
 ) -> io::Result<()> {
+    // The page only starts with the metric, and what it is told must hold for all of them.
+    let first_metric = view.selection.metric;
+    let selection = Selection { metric: first_metric.time(), ..view.selection.clone() };
+    let view = &View { selection, ..*view };
     let View { profile, selection, .. } = view;
     let limit = |usual: usize| if layout.top == usize::MAX { usize::MAX } else { usual };
     let (scopes, possible) = scopes::of(view, limit(CHOICES));
     let totals = view.totals();
     let tracks = Tracks::new(profile, &scopes, &totals);
-    let mut summaries = vec![summary::of(view, &scopes[0], &totals, &tracks)];
+    let mut uncounted = Uncounted::default();
+    let mut summaries = vec![summary::of(view, &scopes[0], &totals, &tracks, &mut uncounted)];
     for scope in &scopes[1..] {
-        summaries.push(summary::of(view, scope, &view.totals_of(&scope.selection), &tracks));
+        let totals = view.totals_of(&scope.selection);
+        summaries.push(summary::of(view, scope, &totals, &tracks, &mut uncounted));
     }
     let measurements = Measurements::of(view, &totals, &tracks, limit(ENTRIES));
-    let (locations, files) = excerpts::of(view, &mut sources, limit(LINES));
+    let weights = weights::of(view);
+    let (locations, files) = excerpts::of(view, &weights, &mut sources, limit(LINES));
+    let (regions, more_regions) = amounts::regions(view, &totals, limit(CHOICES));
 
-    let names = describe_functions(view, layout);
+    let names = functions::functions(view, layout.width);
     let rest = json!({
-        "modules": describe_modules(profile),
+        "modules": functions::modules(profile),
         "runs": Vec::from_iter(profile.runs.iter().take(RUNS).map(describe_run)),
         "moreRuns": profile.runs.len().saturating_sub(RUNS),
         "moreScopes": possible - scopes.len(),
         "truncated": Step::Truncated.name(profile),
-        "hiddenCode": names.iter().position(|row| row.0 == HIDDEN),
+        "hiddenCode": names.iter().position(|row| row.name == HIDDEN),
         "isFocused": totals.is_focused,
         "isWindow": view.selection.window.is_some(),
-        "metric": selection.metric.name(profile),
+        "metric": printable(first_metric.name(profile)),
+        "measures": amounts::measures(profile, &totals),
+        "regions": regions,
+        "moreRegions": more_regions,
         "hasWaits": selection.has_waits(profile),
         "hasSampler": profile.runs.iter().any(|run| run.frequency > 0),
         "inlines": view.inlines,
@@ -219,16 +195,20 @@ pub fn write(
         "started": selection.origin_unix_ns(profile) as f64 / 1e9,
         "slices": measurements.slices,
         "stretches": summary::unusual_stretches(view, &totals),
-        "tailCalls": describe_tail_calls(view),
+        "tailCalls": describe_tail_calls(tail_calls),
         "nodes": layout.top.min(NODES),
         "context": excerpts::CONTEXT,
     });
     let described = Described { names, files, rest };
-    let frames =
-        profile.frames.iter().map(|it| (it.location.0, it.caller.map_or(-1, |id| id.0.into())));
+    let frame = |frame: &Frame| (frame.location.0, frame.caller.map_or(-1, |id| id.0.into()));
+    let block = |block: &Block| block.locations.iter().map(|id| id.0).collect();
     let measured = Measured {
         locations,
-        frames: frames.collect(),
+        frames: profile.frames.iter().map(frame).collect(),
+        blocks: profile.blocks.iter().map(block).collect(),
+        amounts: amounts::amounts(view, &tracks),
+        uncounted: uncounted.0.into_iter().collect(),
+        listings: listings::of(view, &weights, &mut sources, limit(CODE)),
         tracks: tracks.rows,
         scopes: summaries,
         measurements,

@@ -12,9 +12,13 @@ use crate::report::View;
 use crate::report::commands::Commands;
 use crate::report::words::{quantity, seconds};
 
+const WHOLE: &str = "All processes and threads";
+
 pub struct Scope {
     /// Its heading in the menu. The whole has none.
     pub group: &'static str,
+    pub name: String,
+    /// Its name, with its CPU time.
     pub label: String,
     pub threads: Vec<ThreadId>,
     pub selection: Selection,
@@ -28,13 +32,21 @@ pub fn identity(process: &Process) -> String {
     }
 }
 
-/// The divisions of the menu: their headings, whether they pick threads one by one, and whether
-/// they join all that have one name.
-const DIVISIONS: [(&str, bool, bool); 4] = [
-    ("Processes", false, false),
-    ("Threads", true, false),
-    ("Processes of one name", false, true),
-    ("Threads of one name", true, true),
+/// A part of the menu.
+#[derive(Clone, Copy)]
+struct Division {
+    heading: &'static str,
+    /// It picks threads one by one, and not whole processes.
+    by_thread: bool,
+    /// It joins all that have one name.
+    by_name: bool,
+}
+
+const DIVISIONS: [Division; 4] = [
+    Division { heading: "Processes", by_thread: false, by_name: false },
+    Division { heading: "Threads", by_thread: true, by_name: false },
+    Division { heading: "Processes of one name", by_thread: false, by_name: true },
+    Division { heading: "Threads of one name", by_thread: true, by_name: true },
 ];
 
 /// Without the rows for calls that are known only by process.
@@ -47,8 +59,7 @@ fn divide(
     profile: &Profile,
     commands: &Commands,
     all: &[ThreadId],
-    by_thread: bool,
-    by_name: bool,
+    Division { by_thread, by_name, .. }: Division,
 ) -> Vec<(String, Vec<ThreadId>)> {
     let groups = match by_thread {
         true => profile.group_by_thread(real(profile, all)),
@@ -86,33 +97,33 @@ pub fn of(view: &View, room: usize) -> (Vec<Scope>, usize) {
     let View { profile, selection, .. } = view;
     let all: Vec<_> = selection.threads(profile).collect();
     let cpu_ns = |ids: &[ThreadId]| ids.iter().map(|&id| profile[id].cpu_ns).sum::<u64>();
-    let slowest = Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest);
+    let slowest = Latency::of(profile, selection).into_iter().flat_map(|latency| latency.slowest);
     let slow = FxHashSet::from_iter(slowest.map(|call| call.thread));
     let mut seen = FxHashSet::from_iter([real(profile, &all), Vec::new()]);
     let has_sampler = profile.runs.iter().any(|run| run.frequency > 0);
     let commands = &Commands::new(profile);
     let (mut scopes, mut possible) = (Vec::new(), 1);
-    for (group, by_thread, by_name) in DIVISIONS {
-        let mut parts = divide(profile, commands, &all, by_thread, by_name);
+    for division @ Division { heading: group, by_thread, .. } in DIVISIONS {
+        let mut parts = divide(profile, commands, &all, division);
         parts.retain(|(_, ids)| seen.insert(real(profile, ids)));
         parts.sort_by_cached_key(|(_, ids)| Reverse(cpu_ns(ids)));
         possible += parts.len();
-        let mut ranks = 0..;
-        parts
-            .retain(|(_, ids)| ranks.next() < Some(room) || ids.iter().any(|id| slow.contains(id)));
+        let mut cheap = parts.split_off(room.min(parts.len()));
+        cheap.retain(|(_, ids)| ids.iter().any(|id| slow.contains(id)));
+        parts.extend(cheap);
         let groups = parts.iter().map(|(_, ids)| ids.clone()).collect();
         let selections = selection.parts(profile, groups, by_thread);
         scopes.extend(parts.into_iter().zip(selections).map(|((name, threads), selection)| {
             let label = match cpu_ns(&threads) {
-                0 if !has_sampler => name,
+                0 if !has_sampler => name.clone(),
                 time => format!("{name}: {} s", seconds(time as f64 / 1e9)),
             };
-            Scope { group, label, threads, selection }
+            Scope { group, name, label, threads, selection }
         }));
     }
     scopes.sort_by_cached_key(|scope| Reverse(cpu_ns(&scope.threads)));
-    let label = "All processes and threads".into();
-    scopes.insert(0, Scope { group: "", label, threads: all, selection: selection.clone() });
+    let (name, label) = (WHOLE.into(), WHOLE.into());
+    scopes.insert(0, Scope { group: "", name, label, threads: all, selection: selection.clone() });
     (scopes, possible)
 }
 
@@ -129,7 +140,7 @@ mod tests {
         child.threads[0].name = "child".into();
         let profile = &merged([run(10, 5, &[7]), run(20, 5, &[7, 8]), child, run(30, 5, &[7, 8])]);
         let view = View { profile, selection: Selection::default(), split: None, inlines: false };
-        let labels = Vec::from_iter(of(&view, 100).0.into_iter().map(|it| it.label));
+        let labels = Vec::from_iter(of(&view, 100).0.into_iter().map(|scope| scope.label));
         let truth = [
             "All processes and threads",
             "program, pid 7: 5.000 s",

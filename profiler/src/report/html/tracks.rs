@@ -21,6 +21,8 @@ pub struct Track {
     /// The narrowest scope that has it.
     scope: usize,
     has_calls: bool,
+    /// It comes from a gmon file, and so has no stacks.
+    is_estimated: bool,
 }
 
 pub struct Tracks {
@@ -52,7 +54,7 @@ fn describe(
             )
         }
         [first, ..] => {
-            let is_one_name = threads.iter().all(|it| newest(it).name == newest(first).name);
+            let is_one_name = threads.iter().all(|rows| newest(rows).name == newest(first).name);
             let name = if is_one_name { &newest(first).name } else { "[others]" };
             (name.into(), quantity(threads.len() as u64, "thread"))
         }
@@ -68,7 +70,7 @@ impl Tracks {
         }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for &id in &scopes[0].threads {
-            groups.entry(&scopes_of[id.index()]).or_default().push(id);
+            groups.entry((&scopes_of[id.index()], profile.is_estimated(id))).or_default().push(id);
         }
         let mut groups = Vec::from_iter(groups);
         let cpu_ns = |rows: &[ThreadId]| rows.iter().map(|&id| profile[id].cpu_ns).sum::<u64>();
@@ -78,7 +80,7 @@ impl Tracks {
         let counted = FxHashSet::from_iter(counted.map(|row| row.id));
         let commands = &Commands::new(profile);
         let mut tracks = Tracks { rows: Vec::new(), by_thread: vec![0; profile.threads.len()] };
-        for ((its_scopes, rows), index) in groups.into_iter().zip(0..) {
+        for (((its_scopes, is_estimated), rows), index) in groups.into_iter().zip(0..) {
             rows.iter().for_each(|id| tracks.by_thread[id.index()] = index);
             let threads = profile.group_by_thread(real(profile, &rows));
             let (name, detail) = describe(profile, commands, &threads, rows[0]);
@@ -89,6 +91,7 @@ impl Tracks {
                 threads: threads.len(),
                 scope: narrowest.copied().unwrap_or(0),
                 has_calls: rows.iter().any(|id| counted.contains(id)),
+                is_estimated,
             });
         }
         tracks

@@ -6,7 +6,7 @@ import { BLOCKED, PREEMPTED, ROOT } from "#tree";
 
 /**
  * @typedef {{
- *   id: number, depth: number, start: number, seconds: number, parent: Bar | null, children: Bar[],
+ *   id: number, depth: number, start: number, cost: number, parent: Bar | null, children: Bar[],
  * }} Bar
  * @typedef {import("#figures").Figures} Figures
  */
@@ -14,7 +14,7 @@ import { BLOCKED, PREEMPTED, ROOT } from "#tree";
 /** Even a zoom would hardly bring a narrower bar into view. */
 const LEAST_SHARE = 0.00002;
 
-/** The bars that are no function, by their ids from -1 down. The cycles of a gmon file follow. */
+/** The bars that are no function, by their ids from -1 down. The cycles of an estimate follow. */
 const NAMES = ["all", profile.truncated, "[blocked]", "[preempted]"];
 
 /** @param {number} id */
@@ -35,8 +35,10 @@ export function nameOf({ id }, length) {
   return isFunction(id) ? about(id)[length] : sure(NAMES[-1 - id]);
 }
 
-/** @param {string} name */
-function idOf(name) {
+/** @param {import("#shares").Step} step */
+function idOf(step) {
+  if (typeof step === "number") return step;
+  const name = `[cycle of ${step.members}, with ${about(step.costliest).short}]`;
   if (!NAMES.includes(name)) NAMES.push(name);
   return -1 - NAMES.indexOf(name);
 }
@@ -44,26 +46,26 @@ function idOf(name) {
 /** Builds bars from the root down. */
 class Builder {
   /** @type {Bar} */
-  root = { id: ROOT, depth: 0, start: 0, seconds: 0, parent: null, children: [] };
+  root = { id: ROOT, depth: 0, start: 0, cost: 0, parent: null, children: [] };
   /** @type {Map<Bar, Map<number, Bar>>} */
   #children = new Map();
 
   /**
    * @param {Bar} parent
    * @param {number} id
-   * @param {number} seconds
+   * @param {number} cost
    */
-  add(parent, id, seconds) {
+  add(parent, id, cost) {
     const known = this.#children.get(parent) ?? new Map();
     this.#children.set(parent, known);
     /** @type {Bar} */
-    const fresh = { id, depth: parent.depth + 1, start: 0, seconds: 0, parent, children: [] };
+    const fresh = { id, depth: parent.depth + 1, start: 0, cost: 0, parent, children: [] };
     if (!known.has(id)) parent.children.push(fresh);
     /** @type {Bar} */
     const bar = known.get(id) ?? fresh;
     known.set(id, bar);
-    bar.seconds += seconds;
-    if (parent === this.root) parent.seconds += seconds;
+    bar.cost += cost;
+    if (parent === this.root) parent.cost += cost;
     return bar;
   }
 
@@ -72,8 +74,8 @@ class Builder {
     const all = [this.root];
     for (const { children, start } of all) {
       let edge = start;
-      for (const child of children.sort((a, b) => b.seconds - a.seconds)) {
-        [child.start, edge] = [edge, edge + child.seconds];
+      for (const child of children.sort((a, b) => b.cost - a.cost)) {
+        [child.start, edge] = [edge, edge + child.cost];
         all.push(child);
       }
     }
@@ -101,21 +103,25 @@ function drawnTimes({ tree, byNode, kinds }) {
 }
 
 /**
+ * @param {Builder} builder
+ * @param {import("#shares").Shares} shares
+ */
+function addEstimates(builder, shares) {
+  const isListed = (/** @type {import("#shares").Step} */ step) =>
+    typeof step === "number" && about(step).isListed;
+  for (const { path, cost } of shares.stacks()) {
+    if (cost === 0 || (profile.isFiltered && !path.some(isListed))) continue;
+    let bar = builder.root;
+    for (const step of path) bar = builder.add(bar, idOf(step), cost);
+  }
+}
+
+/**
  * In a focus, the graph starts at that function, whoever called it.
+ * @param {Builder} builder
  * @param {Figures} figures
  */
-export function barsOf(figures) {
-  const builder = new Builder();
-  if (figures.scope.estimates && figures.metric === "cpu") {
-    const path = [builder.root];
-    for (const [id, depth, seconds] of figures.scope.estimates.branches)
-      path[depth + 1] = builder.add(
-        sure(path[depth]),
-        typeof id === "string" ? idOf(id) : id,
-        seconds,
-      );
-    return builder.finish();
-  }
+function addStacks(builder, figures) {
   const times = drawnTimes(figures);
   const at = (/** @type {number} */ node) =>
     times.reduce((sum, { total }) => sum + sure(total[node]), 0);
@@ -133,5 +139,12 @@ export function barsOf(figures) {
       if (kind !== "cpu" && !isOutside && sure(own[index]) >= least)
         builder.add(bar, kind === "blocked" ? BLOCKED : PREEMPTED, sure(own[index]));
   }
+}
+
+/** @param {Figures} figures */
+export function barsOf(figures) {
+  const builder = new Builder();
+  if (figures.shares) addEstimates(builder, figures.shares);
+  if (!figures.measure) addStacks(builder, figures);
   return builder.finish();
 }

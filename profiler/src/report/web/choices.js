@@ -3,11 +3,11 @@
 import { beginning } from "#clock";
 import { about, measured, moduleName, profile } from "#data";
 import { button, byId, fill, html, once, sure } from "#dom";
-import { slicesOf } from "#figures";
+import { METRICS, measureOf, slicesOf } from "#figures";
 import { fit } from "#names";
 import { explainStall, isStall } from "#stall";
 import {
-  chooseScope,
+  choosePart,
   FIGURES,
   figures,
   go,
@@ -22,6 +22,7 @@ import {
 import * as words from "#words";
 
 export const menu = /** @type {HTMLSelectElement} */ (byId("scope"));
+export const regionMenu = /** @type {HTMLSelectElement} */ (byId("region"));
 
 function startMenu() {
   const { scopes } = measured;
@@ -35,17 +36,46 @@ function startMenu() {
     menu.append(html("option", { disabled: "" }, [more]));
   }
   menu.hidden = menu.length === 1;
-  menu.onchange = () => chooseScope(Number(menu.value));
+  menu.onchange = () => choosePart({ scope: Number(menu.value) });
   watch(["scope"], () => {
     menu.value = String(state.scope);
   });
 }
 
-const metrics = [...byId("metric").querySelectorAll("button")];
+function startRegionMenu() {
+  for (const [value, { name }] of profile.regions.entries())
+    regionMenu.append(html("option", { value }, [fit(name, 80)]));
+  if (profile.moreRegions > 0) {
+    const more = `${words.grouped(profile.moreRegions)} more: use --region`;
+    regionMenu.append(html("option", { disabled: "" }, [more]));
+  }
+  regionMenu.hidden = regionMenu.length === 1;
+  regionMenu.onchange = () => choosePart({ region: Number(regionMenu.value) });
+  watch(["region"], () => {
+    regionMenu.value = String(state.region);
+  });
+}
 
+const TIME_BUTTONS = new Map([
+  ["cpu", { label: "CPU", use: "Time on a CPU" }],
+  ["wait", { label: "Wait", use: "Time blocked, or waiting for a CPU" }],
+  ["wall", { label: "Wall", use: "CPU time and waiting together" }],
+]);
+
+/** @param {string} metric */
+function metricButton(metric) {
+  const noun = words.metricName(metric);
+  const ofMeasure = { label: words.capitalized(noun), use: `Counts of ${noun}` };
+  const { label, use } = TIME_BUTTONS.get(metric) ?? ofMeasure;
+  return button(label, () => go(toMetric(metric)), { value: metric, title: `${use} (m)` });
+}
+
+/** A measure would drop the window and the focus, so while there is one the key passes it by. */
 export function nextMetric() {
-  const at = metrics.findIndex(({ value }) => value === state.metric);
-  if (profile.hasWaits) go(toMetric(sure(metrics[(at + 1) % metrics.length]).value));
+  const isPart = figures.window || figures.focus >= 0;
+  const metrics = METRICS.filter((metric) => !isPart || !measureOf(metric));
+  const next = sure(metrics[(metrics.indexOf(state.metric) + 1) % metrics.length]);
+  if (next !== state.metric) go(toMetric(next));
 }
 
 export function toggleMine() {
@@ -65,6 +95,16 @@ function chip(text, undo) {
   return html("span", { class: "chip" }, [...text, button("×", once(remove), attributes)]);
 }
 
+/** Why a measure has left the page, if it has. */
+function whyNoMeasure() {
+  const chosen = measureOf(state.usualMetric);
+  const measure = chosen ?? profile.measures.find(({ isCounted }) => isCounted);
+  if (!measure) return "";
+  const noun = words.capitalized(measure.noun);
+  if (figures.window) return `${noun} are not kept by time, so a window has none. `;
+  return chosen ? `${noun} have no stacks, so a focus shows time. ` : "";
+}
+
 /**
  * What a reader must know to read the figures as they are now chosen.
  * @returns {import("#dom").Child[]}
@@ -78,7 +118,9 @@ function caveat() {
     return [`${what} ${others}${waits}`];
   }
   const stall = isStall() ? explainStall() : [];
-  return [figures.focus >= 0 && "Counts include the calls outside the focus. ", ...stall];
+  const counted = figures.beside ? `calls and ${figures.beside.measure.noun}` : "calls";
+  const outside = figures.focus >= 0 && `Counts include the ${counted} outside the focus. `;
+  return [whyNoMeasure(), outside, ...stall];
 }
 
 /** @param {import("#data").Stretch} stretch A button that shows it. */
@@ -113,7 +155,8 @@ function hiddenChips() {
 
 function drawChips() {
   fill(byId("chips"), [
-    state.scope > 0 && chip([words.scopeName(figures.scope)], { scope: 0, call: -1 }),
+    state.scope > 0 && chip([figures.scope.name], { scope: 0, call: -1 }),
+    figures.region && chip([`Region ${fit(figures.region.name, 40)}`], { region: -1 }),
     figures.window && chip([words.stretch(figures.window)], toWindow(null)),
     figures.focus >= 0 &&
       chip(["Focus ", words.named(figures.focus)], { focus: -1, call: -1, zoom: "" }),
@@ -129,13 +172,15 @@ function drawChips() {
 
 export function startChoices() {
   startMenu();
-  byId("metric").hidden = !profile.hasWaits;
-  for (const it of metrics) it.onclick = () => go(toMetric(it.value));
+  startRegionMenu();
+  const metrics = METRICS.map(metricButton);
+  fill(byId("metric"), metrics);
+  byId("metric").hidden = metrics.length === 1;
   const mine = /** @type {HTMLButtonElement} */ (byId("mine"));
   const use = mine.title;
   mine.onclick = toggleMine;
   watch([...FIGURES, "call"], () => {
-    for (const it of metrics) it.ariaPressed = String(it.value === state.metric);
+    for (const button of metrics) button.ariaPressed = String(button.value === state.metric);
     [mine.ariaPressed, mine.disabled] = [String(figures.isMineOnly), figures.isEstimated];
     mine.title = figures.isEstimated ? words.NEEDS_STACKS : use;
     drawChips();

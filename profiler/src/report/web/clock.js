@@ -30,7 +30,8 @@ export const hasTimesOfDay = finish > 10 * MINUTE && profile.started > 0;
 
 /** @param {number} time Its place on the line, in percent. */
 export function across(time) {
-  const { start, end, left } = stretches.findLast((it) => it.start <= time) ?? sure(stretches[0]);
+  const { start, end, left } =
+    stretches.findLast((stretch) => stretch.start <= time) ?? sure(stretches[0]);
   return (100 * (left + Math.min(time, end) - start)) / (length || 1);
 }
 
@@ -65,7 +66,7 @@ export function beginning(start) {
 /** @param {number} room The moments to label, at most so many: those after a pause, and round ones. */
 export function ticks(room) {
   const least = Math.max(length / Math.max(1, room), hasTimesOfDay ? 1 : 0);
-  const step = STEPS.find((it) => it >= least) ?? DAY * Math.ceil(least / DAY);
+  const step = STEPS.find((step) => step >= least) ?? DAY * Math.ceil(least / DAY);
   const zero = hasTimesOfDay ? profile.started : 0;
   const round = stretches.flatMap(({ start, end }) => {
     const first = Math.ceil((zero + start) / step);
@@ -78,7 +79,8 @@ export function ticks(room) {
     Math.abs(one - other) >= 90 / room;
   for (const time of [...stretches.slice(1).map(({ start }) => start), ...round]) {
     const place = across(time);
-    if (place < 100 - 60 / room && kept.every((it) => isApart(across(it), place))) kept.push(time);
+    if (place < 100 - 60 / room && kept.every((other) => isApart(across(other), place)))
+      kept.push(time);
   }
   return kept;
 }

@@ -14,8 +14,10 @@ import { byId, sure } from "#dom";
  *   track: number, frame: number, kind: Kind, isTruncated: boolean, nanoseconds: Series,
  *   samples: Series, inherited: number, isSystem: boolean,
  * ]} Stack `inherited` picks a list of the functions on it that a parent process had called.
- * @typedef {[track: number, site: number, entry: number, calls: Series]} Calls
- * @typedef {[track: number, id: number, slice: number, callsByNanoseconds: Series]} Timing
+ * @typedef {[track: number, site: number, entry: number, calls: Series, region: number]} Calls
+ *   `region` is the innermost one that was open, or -1.
+ * @typedef {{ track: number, id: number, slice: number, durations: Series }} Timing It has calls by
+ *   their nanoseconds.
  * @typedef {{
  *   track: number, id: number, thread: string, tid: number, start: number, seconds: number,
  *   slice: number,
@@ -25,18 +27,23 @@ import { byId, sure } from "#dom";
  * }} Stretch A spike or a lull, of one function or of the program. Rates are shares of one CPU.
  * @typedef {{
  *   name: string, detail: string, threads: number, scope: number, hasCalls: boolean,
+ *   isEstimated: boolean,
  * }} Track `scope` is the narrowest that has it.
  * @typedef {{
- *   totals: [id: number, seconds: number][],
- *   arcs: [caller: number, callee: number, seconds: number][],
- *   sites: [site: number, callee: number, seconds: number][],
- *   branches: [id: number | string, depth: number, seconds: number][],
- * }} Estimates What stands in for stacks in a gmon file. A branch that is no function has a name.
+ *   name: string, noun: string, unit: string, unitWord: string, isCounted: boolean,
+ * }} Measure
+ * @typedef {{ isExact: boolean, uncounted: number }} Coverage `uncounted` picks a list of the
+ *   functions that have no amount.
  * @typedef {{
- *   group: string, label: string, tracks: number[], countedModules: number[],
- *   countedOnly: number[] | null, isExact: boolean, missesCalls: boolean,
- *   facts: [string, string][], warnings: string[], estimates: Estimates | null,
- * }} Scope
+ *   group: string, name: string, label: string, tracks: number[], countedModules: number[],
+ *   countedOnly: number[] | null, isExact: boolean, missesCalls: boolean, isEstimated: boolean,
+ *   coverages: (Coverage | null)[], facts: [string, string][], warnings: string[],
+ * }} Scope It has a coverage for each measure that it has counted.
+ * @typedef {{ path: string, number: number, text: string, inlined: string | null }} Place
+ * @typedef {{
+ *   start: string, places: Place[], warnings: string[],
+ *   rows: [length: number, text: string, isBranch: boolean, place: number | null, locations: number[]][],
+ * }} Listing A function's instructions. `start` is its address in hexadecimal.
  */
 
 /**
@@ -54,8 +61,11 @@ import { byId, sure } from "#dom";
  *   moreRuns: number, moreScopes: number, truncated: string, metric: string, hasWaits: boolean,
  *   inlines: boolean, isFiltered: boolean, started: number, slices: [start: number, end: number][],
  *   nodes: number, context: number, hiddenCode: number, isFocused: boolean, isWindow: boolean,
- *   hasSampler: boolean, stretches: Stretch[],
- *   tailCalls: { arcs: [caller: number, callee: number][], functions: number[] },
+ *   hasSampler: boolean, stretches: Stretch[], measures: Measure[], moreRegions: number,
+ *   regions: { name: string, members: number[], openers: number[] }[],
+ *   tailCalls: {
+ *     arcs: [caller: number, callee: number][], functions: number[], uncounted: number[],
+ *   },
  * }}
  */
 export const profile = JSON.parse(byId("profile").textContent);
@@ -72,11 +82,14 @@ function unpack(text) {
 
 /**
  * The key of a series is a slice, or 0 without a timeline. `cpu` has the nanoseconds that the kernel
- * accounted to each track, and `otherCpu` those that no thread is known to have used.
+ * accounted to each track, and `otherCpu` those that no thread is known to have used. A block is a
+ * list of locations, each of which has the block's amount.
  * @type {{
  *   locations: Location[], frames: [location: number, caller: number][], tracks: Track[],
  *   scopes: Scope[], stacks: Stack[], arcs: Calls[], timings: Timing[], slowCalls: SlowCall[],
- *   inherited: number[][], cpu: Series[], otherCpu: Series,
+ *   inherited: number[][], cpu: Series[], otherCpu: Series, blocks: number[][],
+ *   amounts: { track: number, region: number, measure: number, blocks: Series }[],
+ *   uncounted: number[][], listings: Record<number, Listing>,
  * }}
  */
 export const measured = await unpack(byId("measured").textContent);
@@ -109,6 +122,7 @@ export function about(id) {
     isMine: (flags & 4) !== 0,
     /** It is one that `--focus` chose. */
     isFocus: (flags & 8) !== 0,
+    isInlined: (flags & 16) !== 0,
   };
 }
 

@@ -1,8 +1,7 @@
 // The selected function: its figures, its callers and its callees.
 
 import { about, moduleName, profile } from "#data";
-import { blank, button, byId, fill, html, once, sure } from "#dom";
-import { makesTailCall } from "#figures";
+import { blank, button, byId, fill, html, once, refill, sure } from "#dom";
 import { latencyOf } from "#latency";
 import { figures, go, state, toHidden } from "#state";
 import * as words from "#words";
@@ -22,9 +21,9 @@ function sortable(title, order) {
 }
 
 /** @param {Arc} arc Whether it has calls from hidden code whose time the stacks give to others. */
-function isUntraced({ caller, callee, seconds }) {
+function isUntraced({ caller, callee, cost }) {
   const total = figures.rows.get(callee)?.total ?? 0;
-  return caller === profile.hiddenCode && seconds === 0 && total > 0;
+  return caller === profile.hiddenCode && cost === 0 && total > 0;
 }
 
 /** @param {Arc} arc */
@@ -43,10 +42,10 @@ function neighbours(end, selected) {
   if (state.arcs === "calls") arcs.sort((a, b) => (b.calls ?? -1) - (a.calls ?? -1));
   const body = html("tbody");
   const row = (/** @type {Arc} */ arc) => {
-    const style = words.meter(arc.seconds / (selected?.total ?? Infinity));
-    const time = isUntraced(arc) ? "–" : words.inclusive(words.seconds(arc.seconds));
+    const style = words.meter(arc.cost / (selected?.total ?? Infinity));
+    const cost = isUntraced(arc) ? "–" : words.total(arc.cost);
     return html("tr", {}, [
-      html("td", { class: "share", style }, [time]),
+      html("td", { class: "share", style }, [cost]),
       callsCell(arc),
       html("td", { class: "name" }, [words.link(arc[end])]),
     ]);
@@ -59,7 +58,7 @@ function neighbours(end, selected) {
   }
   extend();
   const head = html("tr", { class: "head" }, [
-    sortable("Time s", "time"),
+    sortable(figures.measure ? "Total" : "Time s", "time"),
     sortable("Calls", "calls"),
     html("th", { class: "name" }, [words.quantity(arcs.length, end)]),
   ]);
@@ -86,19 +85,28 @@ function describe(row) {
   }
   const isSampled = figures.metric === "cpu" && row.samples > 0;
   const error = isSampled ? ` ± ${words.seconds((1.96 * row.own) / Math.sqrt(row.samples))}` : "";
+  const unknown = figures.measure ? "not counted" : "–";
+  const hasTotal = figures.hasCost(row.id) || row.total > 0;
+  const ownAmount = (/** @type {import("#amounts").Amounts} */ amounts) => [
+    `Own ${amounts.measure.noun}`,
+    amounts.covers(row.id) ? words.grouped(amounts.of(row.id)) : "not counted",
+  ];
+  const hasCpu = figures.metric !== "cpu" && !figures.isEstimated && figures.samples > 0;
   const pairs = [
-    ["Self", words.sampled(`${words.seconds(row.own)} s${error}`)],
-    ["Total", words.inclusive(words.secondsAndPercent(row.total))],
+    ["Self", figures.hasCost(row.id) ? words.inUnits(words.own(row.own)) + error : unknown],
+    ["Total", hasTotal ? words.totalAndPercent(row.total) : "–"],
+    ...figures.amounts.filter((amounts) => amounts !== figures.costs).map(ownAmount),
     ["Calls", row.calls === null ? "not counted" : words.grouped(row.calls)],
     ...(figures.perCall(row) > 0 ? [["Per call", words.perCall(row)]] : []),
-    ...(figures.metric === "cpu" ? [] : [["CPU", `${words.seconds(row.cpu)} s`]]),
+    ...(hasCpu ? [["CPU", `${words.seconds(row.cpu)} s`]] : []),
     ...(row.system > 0 ? [["System", `${words.seconds(row.system)} s`]] : []),
     ...(profile.hasWaits ? [["Blocked", `${words.seconds(row.blocked)} s`]] : []),
     ...(profile.hasWaits ? [["Preempted", `${words.seconds(row.preempted)} s`]] : []),
   ];
   const pair = (/** @type {string[]} */ [term, value]) =>
     html("div", { class: "figure" }, [html("dt", {}, [term]), html("dd", {}, [value])]);
-  const remark = makesTailCall(row.id) && html("div", { class: "tail" }, [words.TAIL_CALLER]);
+  const remark =
+    figures.makesTailCall(row.id) && html("div", { class: "tail" }, [words.TAIL_CALLER]);
   return html("dl", {}, [...pairs.map(pair), remark]);
 }
 
@@ -164,9 +172,8 @@ export function drawDetail() {
   if (id < 0) return fill(panel, [blank("No function was called or sampled here.")]);
   const { name, short, module } = about(id);
   const row = figures.rows.get(id);
-  const focused = [...panel.querySelectorAll("button")].find((it) => it === document.activeElement);
   const title = `${name}\n${profile.modules[module]?.path}`;
-  fill(panel, [
+  const parts = [
     html("div", { class: "heading" }, [
       html("h2", { title }, [words.named(id)]),
       html("span", { class: "full", title }, [!short.startsWith(name) && name]),
@@ -174,9 +181,6 @@ export function drawDetail() {
     ]),
     describe(row),
     html("div", { class: "neighbours" }, [neighbours("caller", row), neighbours("callee", row)]),
-  ]);
-  const same = [...panel.querySelectorAll("button")].find(
-    (it) => it.textContent === focused?.textContent,
-  );
-  if (focused) (same ?? panel.querySelector(".link") ?? panel).focus({ preventScroll: true });
+  ];
+  refill(panel, parts, () => panel.querySelector("button.link") ?? panel);
 }

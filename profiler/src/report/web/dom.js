@@ -95,6 +95,42 @@ export function reveal(panel, element, margin) {
 }
 
 /**
+ * Puts a new table into a panel. While its subject stays the same, so does the reader's place.
+ * @param {HTMLElement} panel
+ * @param {Element} table
+ * @param {string} subject
+ * @param {() => Element | null} start Gives the row that a new subject starts at.
+ */
+export function redraw(panel, table, subject, start) {
+  const { scrollLeft, scrollTop } = panel;
+  const hadFocus = panel.contains(document.activeElement);
+  fill(panel, [table]);
+  const row = start();
+  if (subject === panel.dataset.subject && scrollTop > 0) panel.scrollTo(scrollLeft, scrollTop);
+  else {
+    panel.scrollTo(0, 0);
+    reveal(panel, row, Infinity);
+  }
+  panel.dataset.subject = subject;
+  if (hadFocus) panel.focus({ preventScroll: true });
+}
+
+/**
+ * Redraws something, and gives the keyboard back to the button that had it, or to the next best.
+ * @param {HTMLElement} holder
+ * @param {Child[]} children
+ * @param {() => HTMLElement} fallback
+ */
+export function refill(holder, children, fallback) {
+  const buttons = () => [...holder.querySelectorAll("button")];
+  const focused = buttons().find((button) => button === document.activeElement);
+  fill(holder, children);
+  if (!focused) return;
+  const same = buttons().find((button) => button.textContent === focused.textContent);
+  (same && !same.disabled ? same : fallback()).focus({ preventScroll: true });
+}
+
+/**
  * For what is known to be there, such as a row that an index refers to.
  * @template T
  * @param {T | null | undefined} value

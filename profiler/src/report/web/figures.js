@@ -1,32 +1,55 @@
 // Adds up stacks and calls for what the reader has chosen, as `analysis::Totals` does for the
 // other reports. A test in the browser holds the two equal.
 
+import { Amounts } from "#amounts";
 import { about, each, indices, measured, profile } from "#data";
 import { sure } from "#dom";
 import { originsOf, UNKNOWN } from "#hiding";
+import { Region } from "#regions";
+import { Shares } from "#shares";
 import { functionsAt, Tree } from "#tree";
 
 /**
+ * A cost is an amount of the chosen metric, which for a time is in seconds.
+ *
  * @typedef {{ cpu: number, blocked: number, preempted: number }} Times
  * @typedef {Times & {
  *   id: number, own: number, total: number, calls: number | null, samples: number,
  *   inherited: number, system: number,
- * }} Row `own` and `total` are seconds of the chosen metric, and the `Times` are totals.
+ * }} Row `own` and `total` are costs, and the `Times` are totals.
  *   `inherited` is the part of the total in forks of the process that made the call.
  *   `system` is the part of `cpu` in system calls and faults.
- * @typedef {{ caller: number, callee: number, seconds: number, calls: number | null }} Arc
+ * @typedef {{ caller: number, callee: number, cost: number, calls: number | null }} Arc
  * @typedef {{
- *   scope: number, metric: string, from: number, to: number, focus: number, hide: string,
- *   libraries: string, mine: boolean,
+ *   track: number, origin: import("#hiding").Origin, callee: number, entry: number, calls: number,
+ * }} Counted The calls of a function that is shown, from one place.
+ * @typedef {{
+ *   scope: number, region: number, metric: string, from: number, to: number, focus: number,
+ *   hide: string, libraries: string, mine: boolean,
  * }} Choice
  */
 
-/** @type {Record<string, (keyof Times)[]>} */
-export const METRICS = {
-  cpu: ["cpu"],
-  wait: ["blocked", "preempted"],
-  wall: ["cpu", "preempted", "blocked"],
-};
+/** @type {Map<string, (keyof Times)[]>} The metrics that are times. */
+const TIMES = new Map([
+  ["cpu", ["cpu"]],
+  ["wait", ["blocked", "preempted"]],
+  ["wall", ["cpu", "preempted", "blocked"]],
+]);
+
+/** Those that the reader can choose. Amounts have no stacks, so `--focus` has not cut them down. */
+export const METRICS = [
+  ...new Set([
+    ...(profile.hasWaits ? TIMES.keys() : ["cpu"]),
+    ...profile.measures
+      .filter(({ isCounted }) => isCounted && !profile.isFocused)
+      .map(({ name }) => name),
+  ]),
+];
+
+/** @param {string} metric Its measure, unless it is a time. */
+export function measureOf(metric) {
+  return TIMES.has(metric) ? undefined : profile.measures.find(({ name }) => name === metric);
+}
 
 /** With fewer, the calls that cross a window's edges would distort the time per call too much. */
 const LEAST_CALLS_IN_WINDOW = 20;
@@ -66,12 +89,8 @@ const TAIL_CALLS = {
   arcs: new Set(profile.tailCalls.arcs.map(([caller, callee]) => arcKey(caller, callee))),
   callees: new Set(profile.tailCalls.arcs.map(([, callee]) => callee)),
   functions: new Set(profile.tailCalls.functions),
+  uncounted: new Set(profile.tailCalls.uncounted),
 };
-
-/** @param {number} id Whether its total leaves out code that it jumps to. */
-export function makesTailCall(id) {
-  return TAIL_CALLS.functions.has(id);
-}
 
 /** @type {Pick<Choice, "focus" | "hide" | "libraries" | "mine">} */
 const UNSTEERED = { focus: -1, hide: "", libraries: "", mine: false };
@@ -90,19 +109,22 @@ export class Figures {
   overhead = 0;
   allOverhead = 0;
   samples = 0;
-  /** By stack, its seconds of the chosen metric. */
+  /** By stack, its seconds of the chosen time. With a measure, that is CPU time. */
   weights = new Float64Array(measured.stacks.length);
   /** @type {Map<number, Row>} */
   #rows = new Map();
   /** @type {Map<number, Arc>} */
   #arcs = new Map();
-  #counted;
+  /** @type {import("#amounts").Flat[]} The samples of gmon files. */
+  #unstacked = [];
+  #counting;
 
   /** @param {Choice} choice */
   constructor(choice) {
     this.scope = sure(measured.scopes[choice.scope]);
     this.tracks = new Set(this.scope.tracks);
-    this.isEstimated = this.scope.estimates !== null;
+    this.region = choice.region < 0 ? null : new Region(choice.region);
+    this.isEstimated = this.scope.isEstimated;
     // Without stacks, nobody knows what ran under what.
     const { focus, hide, libraries, mine } = this.isEstimated ? UNSTEERED : choice;
     this.focus = focus;
@@ -111,20 +133,26 @@ export class Figures {
     this.hiddenModules = new Set(indices(libraries));
     this.hides = mine || hide !== "" || libraries !== "";
     this.metric = choice.metric;
-    this.kinds = sure(METRICS[choice.metric]);
+    this.measure = measureOf(choice.metric);
+    this.kinds = sure(TIMES.get(this.measure ? "cpu" : choice.metric));
+    /** Whether all costs but a function's own are estimated from calls, for want of stacks. */
+    this.hasEstimates = this.isEstimated || this.measure !== undefined;
     const isWhole = choice.from < 0 && choice.to < 0;
     this.window = isWhole ? null : slicesOf(choice.from, choice.to < 0 ? Infinity : choice.to);
     const { countedModules, countedOnly } = this.scope;
-    this.#counted = { modules: new Set(countedModules), only: countedOnly && new Set(countedOnly) };
+    this.#counting = {
+      modules: new Set(countedModules),
+      only: countedOnly && new Set(countedOnly),
+    };
 
-    const key = `${mine} ${hide} ${libraries} ${this.hides ? focus : ""}`;
+    const key = `${mine} ${hide} ${libraries} ${this.hides ? [focus, choice.region] : ""}`;
     if (grown.key !== key) {
       const hidden = profile.names.map((_, id) => this.isHidden(id));
       const isHidden = (/** @type {number} */ id) => hidden[id] === true;
       grown = {
         key,
         tree: Tree.ofStacks(isHidden),
-        origins: this.hides ? originsOf(isHidden) : new Map(),
+        origins: this.hides ? originsOf(isHidden, this.region) : new Map(),
       };
     }
     this.tree = grown.tree;
@@ -136,30 +164,47 @@ export class Figures {
     /** By node, the seconds of each kind in it and below it. */
     this.byNode = this.#addStacks(this.#worth(nanoseconds));
     this.#addNodes();
+    /** The measures that were counted here. They are not kept by time. */
+    this.amounts = this.window ? [] : this.#addAmounts();
+    /** Those of the metric, or else the ones to show beside time. */
+    this.costs = this.amounts.find(({ measure }) => measure === this.measure);
+    this.beside = this.measure ? undefined : this.amounts[0];
+    this.counted = this.#findCalls();
     /** The counted calls of all that is not hidden, whatever the focus. */
     this.calls = this.#addCalls();
     this.#addHiddenCallers();
-    this.#addEstimates();
-    /** Whether anything gives functions a time of the metric. If not, theirs is unknown. */
-    this.hasTimes = this.samples > 0 || this.metric !== "cpu";
+    this.shares = this.#addEstimates();
+    /** Whether anything gives functions a cost. If not, theirs is unknown. */
+    this.hasCosts = this.measure ? Boolean(this.costs) : this.samples > 0 || this.metric !== "cpu";
 
+    const sampled = this.allOverhead + this.allTimes.cpu;
+    // Only its samples say how much time a region has.
+    this.cpu = this.region ? sampled : nanoseconds / 1e9;
     // Chance can give one thread more samples than it had time.
-    this.unsampled = Math.max(0, nanoseconds / 1e9 - this.allOverhead - this.allTimes.cpu);
-    this.cpu = nanoseconds / 1e9;
-    /** The program's own seconds of the metric, without the cost of counting. */
-    this.program = this.secondsOf({ ...this.allTimes, cpu: this.allTimes.cpu + this.unsampled });
-    /** The seconds that shares are of. */
-    this.whole = focus < 0 ? this.program : this.secondsOf(this.times);
+    this.unsampled = Math.max(0, this.cpu - sampled);
+    /** The program's own seconds, without the cost of counting: all, and those in the focus. */
+    this.allSeconds = this.secondsOf({ ...this.allTimes, cpu: this.allTimes.cpu + this.unsampled });
+    this.seconds = focus < 0 ? this.allSeconds : this.secondsOf(this.times);
+    /** The cost that shares are of. */
+    this.whole = this.measure ? (this.costs?.total ?? 0) : this.seconds;
 
-    const calls = (/** @type {Row | Arc} */ it) => it.calls ?? -1;
+    const calls = (/** @type {Row | Arc} */ counted) => counted.calls ?? -1;
+    const amount = (/** @type {Row} */ { id }) => this.amounts[0]?.of(id) ?? -1;
     /** The costliest first, here and in `arcs`. */
     this.functions = [...this.#rows.values()]
       .filter(({ id }) => about(id).isListed)
-      .sort((a, b) => b.own - a.own || calls(b) - calls(a) || b.total - a.total || a.id - b.id);
+      .sort(
+        (a, b) =>
+          b.own - a.own ||
+          amount(b) - amount(a) ||
+          calls(b) - calls(a) ||
+          b.total - a.total ||
+          a.id - b.id,
+      );
     this.rows = new Map(this.functions.map((row) => [row.id, row]));
     this.arcs = [...this.#arcs.values()]
       .filter(({ caller, callee }) => this.rows.has(caller) || this.rows.has(callee))
-      .sort((a, b) => b.seconds - a.seconds || calls(b) - calls(a));
+      .sort((a, b) => b.cost - a.cost || calls(b) - calls(a));
   }
 
   /** @param {number} id */
@@ -173,9 +218,15 @@ export class Figures {
   }
 
   /** @param {Arc} arc Whether it has the time of calls that are counted under a function between. */
-  passesTailCall({ caller, callee, seconds, calls }) {
+  passesTailCall({ caller, callee, cost, calls }) {
+    if (this.measure) return false;
     const isInherited = this.hides && calls === 0 && TAIL_CALLS.callees.has(callee);
-    return seconds > 0 && (isInherited || TAIL_CALLS.arcs.has(arcKey(caller, callee)));
+    return cost > 0 && (isInherited || TAIL_CALLS.arcs.has(arcKey(caller, callee)));
+  }
+
+  /** @param {number} id Whether its total leaves out code that it jumps to. */
+  makesTailCall(id) {
+    return (this.measure ? TAIL_CALLS.uncounted : TAIL_CALLS.functions).has(id);
   }
 
   /**
@@ -190,7 +241,49 @@ export class Figures {
     return origin.site < 0 ? origin : this.originOf(origin.site);
   }
 
-  /** @param {Row} row The mean time of a call, or 0 where times and calls do not belong together. */
+  /** @param {import("#hiding").Origin} origin The functions that it is in, the innermost first. */
+  pathOf({ caller, site }) {
+    return site < 0 ? [caller] : functionsAt(site).filter((id) => !this.isHidden(id));
+  }
+
+  /**
+   * @param {number} track
+   * @param {number} region The innermost one that was open.
+   */
+  hasCount(track, region) {
+    return this.tracks.has(track) && (this.region?.hasCount(region) ?? true);
+  }
+
+  /**
+   * @param {number} track
+   * @param {number} frame
+   */
+  hasStack(track, frame) {
+    return this.tracks.has(track) && (this.region?.hasStack(frame) ?? true);
+  }
+
+  /** @param {number} id Whether its own cost is known. */
+  hasCost(id) {
+    return this.hasCosts && (this.costs?.covers(id) ?? true);
+  }
+
+  /** @param {Amounts} amounts The CPU time that was sampled in code where they were not counted. */
+  uncountedSeconds(amounts) {
+    let sum = 0;
+    for (const [stack, [, frame]] of measured.stacks.entries()) {
+      const [id] = sure(measured.locations[sure(measured.frames[frame])[0]]);
+      if (!amounts.covers(id)) sum += sure(this.weights[stack]);
+    }
+    return sum;
+  }
+
+  /** @param {Counted} counted What they are taken to have cost, where no stack says. */
+  estimate({ track, origin, callee, calls }) {
+    if (!this.shares || !this.#lacksStacks(track)) return 0;
+    return calls * this.shares.perCall(sure(this.pathOf(origin).at(-1)), callee);
+  }
+
+  /** @param {Row} row The mean cost of a call, or 0 where costs and calls do not belong together. */
   perCall({ id, calls, total, inherited }) {
     const isWhole =
       (this.focus < 0 || this.focus === id) && (!profile.isFocused || about(id).isFocus);
@@ -203,7 +296,7 @@ export class Figures {
 
   /** @param {number} id Whether its calls were counted. */
   isCounted(id) {
-    const [{ module, isInstrumented }, { modules, only }] = [about(id), this.#counted];
+    const [{ module, isInstrumented }, { modules, only }] = [about(id), this.#counting];
     return isInstrumented && modules.has(module) && (only?.has(id) ?? true);
   }
 
@@ -221,15 +314,15 @@ export class Figures {
     return sum;
   }
 
-  /** @param {Times} times Those of the chosen metric, added up. */
+  /** @param {Times} times Those of the chosen time, added up. */
   secondsOf(times) {
     return this.kinds.reduce((sum, kind) => sum + times[kind], 0);
   }
 
-  /** @param {number} node The seconds of the chosen metric in it and below it. */
-  secondsAt(node) {
+  /** @param {number} node The cost that stacks show in it and below it. */
+  costAt(node) {
     let sum = 0;
-    for (const kind of this.kinds) sum += this.byNode[kind][node] ?? 0;
+    for (const kind of this.measure ? [] : this.kinds) sum += this.byNode[kind][node] ?? 0;
     return sum;
   }
 
@@ -271,7 +364,7 @@ export class Figures {
   #arc(caller, callee) {
     let arc = this.#arcs.get(arcKey(caller, callee));
     if (arc) return arc;
-    arc = { caller, callee, seconds: 0, calls: this.isCounted(callee) ? 0 : null };
+    arc = { caller, callee, cost: 0, calls: this.isCounted(callee) ? 0 : null };
     this.#arcs.set(arcKey(caller, callee), arc);
     return arc;
   }
@@ -294,11 +387,11 @@ export class Figures {
     const byNode = { cpu: zeros(), system: zeros(), blocked: zeros(), preempted: zeros() };
     for (const [
       index,
-      [track, , kind, , nanoseconds, samples, inherited, isSystem],
+      [track, frame, kind, , nanoseconds, samples, inherited, isSystem],
     ] of measured.stacks.entries()) {
-      const measure = this.tracks.has(track) ? this.sum(nanoseconds) / 1e9 : 0;
-      if (measure === 0) continue;
-      const seconds = isOnCpu(kind) ? worth * measure : measure;
+      const sampled = this.hasStack(track, frame) ? this.sum(nanoseconds) / 1e9 : 0;
+      if (sampled === 0) continue;
+      const seconds = isOnCpu(kind) ? worth * sampled : sampled;
       const [leaf, count] = [sure(this.tree.leaves[index]), this.sum(samples)];
       if (kind === "overhead") this.allOverhead += seconds;
       else this.allTimes[kind] += seconds;
@@ -309,14 +402,19 @@ export class Figures {
         continue;
       }
       this.times[kind] += seconds;
+      const row = this.#row(leaf.id);
+      row.samples += count;
+      if (this.kinds.includes(kind)) this.weights[index] = seconds;
+      if (sure(measured.tracks[track]).isEstimated) {
+        const [site] = sure(measured.frames[frame]);
+        this.#unstacked.push({ location: site, site, path: functionsAt(site), cost: seconds });
+        continue;
+      }
       byNode[kind][leaf.index] = (byNode[kind][leaf.index] ?? 0) + seconds;
       if (isSystem && kind === "cpu")
         byNode.system[leaf.index] = (byNode.system[leaf.index] ?? 0) + seconds;
-      const row = this.#row(leaf.id);
-      row.samples += count;
-      if (!this.kinds.includes(kind)) continue;
+      if (this.measure || !this.kinds.includes(kind)) continue;
       row.own += seconds;
-      this.weights[index] = seconds;
       for (const id of sure(measured.inherited[inherited]))
         if (!this.isHidden(id)) this.#row(id).inherited += seconds;
     }
@@ -328,47 +426,63 @@ export class Figures {
     for (const { index, id, parent, isOutermost, isOutermostCall } of this.tree.nodes.toReversed())
       for (const kind of kinds) {
         const sums = this.byNode[kind];
-        const isChosen = kind !== "system" && this.kinds.includes(kind);
         const seconds = sums[index] ?? 0;
         if (seconds === 0 || !parent) continue;
         sums[parent.index] = (sums[parent.index] ?? 0) + seconds;
         if (isOutermost) this.#row(id)[kind] += seconds;
-        if (isOutermostCall) this.#arc(parent.id, id).seconds += isChosen ? seconds : 0;
+        if (this.measure) continue;
+        const cost = kind !== "system" && this.kinds.includes(kind) ? seconds : 0;
+        if (isOutermost) this.#row(id).total += cost;
+        if (isOutermostCall) this.#arc(parent.id, id).cost += cost;
       }
-    for (const row of this.#rows.values()) row.total = this.secondsOf(row);
+  }
+
+  #addAmounts() {
+    const all = this.scope.coverages.flatMap((coverage, index) =>
+      coverage ? [new Amounts(this, index, coverage)] : [],
+    );
+    for (const { own } of this.inFocus ? [] : all) for (const id of own.keys()) this.#row(id);
+    return all;
+  }
+
+  #findCalls() {
+    /** @type {Counted[]} */
+    const counted = [];
+    for (const [track, site, entry, series, region] of measured.arcs) {
+      const calls = this.hasCount(track, region) ? this.sum(series) : 0;
+      const [callee] = sure(measured.locations[entry]);
+      if (calls > 0 && !this.isHidden(callee))
+        counted.push({ track, origin: this.originOf(site), callee, entry, calls });
+    }
+    return counted;
   }
 
   #addCalls() {
-    let all = 0;
-    /** @type {Arc[]} */
-    const counted = [];
-    for (const [track, site, entry, series] of measured.arcs) {
-      const calls = this.tracks.has(track) ? this.sum(series) : 0;
-      if (calls === 0) continue;
-      const [callee] = sure(measured.locations[entry]);
-      if (this.isHidden(callee)) continue;
-      if (this.isCounted(callee)) all += calls;
-      counted.push({ caller: this.originOf(site).caller, callee, calls, seconds: 0 });
-    }
     // A count does not say what else was on the stack. So a focus has the arcs that its samples
     // show, and those of its own function.
-    for (const { caller, callee, calls } of counted) {
-      const isOwn = caller === this.focus || callee === this.focus;
-      if (this.inFocus && !isOwn && !this.#arcs.has(arcKey(caller, callee))) continue;
-      const [arc] = [this.#arc(caller, callee), this.#row(caller), this.#row(callee)];
-      if (arc.calls !== null) arc.calls += calls ?? 0;
+    for (const { origin, callee, calls } of this.counted) {
+      const isOwn = origin.caller === this.focus || callee === this.focus;
+      if (this.inFocus && !isOwn && !this.#arcs.has(arcKey(origin.caller, callee))) continue;
+      const arc = this.#arc(origin.caller, callee);
+      if (arc.calls !== null) arc.calls += calls;
+      this.#row(origin.caller);
+      this.#row(callee);
     }
-    for (const { callee, calls } of counted) {
+    let all = 0;
+    for (const { callee, calls } of this.counted) {
       const row = this.#rows.get(callee);
-      if (row && row.calls !== null) row.calls += calls ?? 0;
+      if (row && row.calls !== null) row.calls += calls;
+      if (this.isCounted(callee)) all += calls;
     }
     // Calls that come from hidden code are in no other arc, though their time may be.
-    const fromHidden = counted.filter(({ caller }) => caller === profile.hiddenCode);
+    const fromHidden = this.counted.filter(({ origin }) => origin.caller === profile.hiddenCode);
     const untraced = new Set(fromHidden.map(({ callee }) => callee));
     for (const arc of this.#arcs.values()) if (untraced.has(arc.callee)) arc.calls ||= null;
-    for (const [track, id] of this.inFocus ? [] : measured.timings)
+    for (const { track, id } of this.inFocus || this.region ? [] : measured.timings)
       if (this.tracks.has(track) && !this.isHidden(id)) this.#row(id);
-    return this.#counted.modules.size > 0 ? all : null;
+    // It ran, so a gmon file that has no call of it has missed some.
+    if (this.isEstimated) for (const row of this.#rows.values()) row.calls ||= null;
+    return this.#counting.modules.size > 0 ? all : null;
   }
 
   /** Where all of a function's callers on a stack are hidden, hidden code has caused that time. */
@@ -376,19 +490,65 @@ export class Figures {
     for (const { index, id, parent } of this.tree.nodes) {
       if (parent !== this.tree.root || id < 0) continue;
       const arc = this.#arcs.get(arcKey(profile.hiddenCode, id));
-      if (arc) arc.seconds += this.secondsAt(index);
+      if (arc) arc.cost += this.costAt(index);
     }
   }
 
+  /** @param {number} track Whether it has no stacks of the metric. */
+  #lacksStacks(track) {
+    return this.measure !== undefined || sure(measured.tracks[track]).isEstimated;
+  }
+
+  /**
+   * Adds a cost that has no stack to a function's total.
+   * @param {number} id
+   * @param {number} cost
+   */
+  #addTotal(id, cost) {
+    const row = this.#row(id);
+    row.total += cost;
+    if (!this.measure) row.cpu += cost;
+  }
+
+  /**
+   * Adds such a cost to a place in inlined code, and to the functions that hold it.
+   * @param {number[]} path The innermost first.
+   * @param {number} cost
+   */
+  #addAlong(path, cost) {
+    for (const id of new Set(path)) this.#addTotal(id, cost);
+    for (const [at, caller] of path.slice(1).entries())
+      this.#arc(caller, sure(path[at])).cost += cost;
+  }
+
+  /** Gives functions the costs that have no stacks, and their callers shares of those. */
   #addEstimates() {
-    if (!this.scope.estimates || this.metric !== "cpu") return;
-    for (const [id, cpu] of this.scope.estimates.totals) {
-      const row = Object.assign(this.#row(id), { cpu });
-      row.total = this.secondsOf(row);
-      // It ran, so a gmon file that has no call of it has missed some.
-      row.calls ||= null;
+    if (!this.hasEstimates || !this.kinds.includes("cpu")) return null;
+    /** @type {Map<number, number>} */
+    const own = new Map();
+    for (const { path, cost } of this.measure ? (this.costs?.places ?? []) : this.#unstacked) {
+      const holder = sure(path.at(-1));
+      own.set(holder, (own.get(holder) ?? 0) + cost);
+      this.#row(sure(path[0])).own += cost;
+      this.#addAlong(path, cost);
     }
-    for (const [caller, callee, seconds] of this.scope.estimates.arcs)
-      this.#arc(caller, callee).seconds = seconds;
+    const arcs = this.counted
+      .filter(({ track }) => this.#lacksStacks(track))
+      .map(({ origin, callee, calls }) => {
+        const path = this.pathOf(origin);
+        return { path, caller: sure(path.at(-1)), callee, calls };
+      });
+    const shares = new Shares(own, arcs);
+    /** @type {Map<number, number>} */
+    const entering = new Map();
+    for (const { path, caller, callee, calls } of arcs) {
+      const cost = calls * shares.perCall(caller, callee);
+      this.#addAlong(path, cost);
+      this.#arc(sure(path[0]), callee).cost += cost;
+      entering.set(callee, (entering.get(callee) ?? 0) + cost);
+    }
+    // The calls that enter a cycle pay for all of it, and so does the member that they call.
+    for (const [id, cost] of entering) this.#addTotal(id, Math.max(0, cost - shares.costOf(id)));
+    return shares;
   }
 }

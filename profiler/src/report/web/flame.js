@@ -67,8 +67,7 @@ function chosenZoom() {
 
 /** @param {Bar} bar */
 function describe(bar) {
-  const time = words.inclusive(words.secondsAndPercent(bar.seconds));
-  return `${time} in ${nameOf(bar, "short")}`;
+  return `${words.totalAndPercent(bar.cost)} in ${nameOf(bar, "short")}`;
 }
 
 /**
@@ -92,7 +91,7 @@ function point(bar, zoom, change) {
 function step(bar, change = (changes) => nudge("flame", changes)) {
   if (!bar || !zoomed) return;
   const zoom = isInZoom(bar) ? zoomed : bar.depth <= zoomed.depth ? bar : sure(bars[0]);
-  const isNarrow = (bar.seconds / zoom.seconds) * panel.clientWidth < 4 * NARROWEST;
+  const isNarrow = (bar.cost / zoom.cost) * panel.clientWidth < 4 * NARROWEST;
   point(bar, isNarrow ? bar : zoom, change);
 }
 
@@ -119,18 +118,18 @@ function element(bar, pixels, place, found) {
     id === state.selected && isFunction(id) && "selected",
     bar === cursor?.bar && "cursor",
   ];
-  const shade = [...name].reduce((sum, it) => (sum * 31 + it.charCodeAt(0)) % 1009, 0) % 32;
+  const shade = [...name].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 1009, 0) % 32;
   const attributes = {
     class: classes.filter(Boolean).join(" "),
     style: `${place}; --shade: ${shade}`,
-    title: `${nameOf(bar, "name")}\n${words.inclusive(words.secondsAndPercent(bar.seconds))}`,
+    title: `${nameOf(bar, "name")}\n${words.totalAndPercent(bar.cost)}`,
     click: once(() => point(bar, bar, go)),
     // A bar that is drawn under a resting pointer must not take the place of a search's result.
     pointermove: () => fill(byId("pointed"), [describe(bar)]),
   };
   const room = (pixels - PADDING) / CHARACTER;
-  const time = room > name.length + 11 && ` ${words.inclusive(words.seconds(bar.seconds))} s`;
-  return html("div", attributes, [fit(name, room), time && html("span", {}, [time])]);
+  const cost = room > name.length + 11 && ` ${words.briefTotal(bar.cost)}`;
+  return html("div", attributes, [fit(name, room), cost && html("span", {}, [cost])]);
 }
 
 /**
@@ -155,44 +154,43 @@ function trail(found) {
 /** @param {Bar} top How many rows only pass nearly all the time on, and can be scrolled away. */
 function trunk(top) {
   let bar = top;
-  while (bar.children[0] && bar.children[0].seconds > 0.97 * top.seconds) bar = bar.children[0];
+  while (bar.children[0] && bar.children[0].cost > 0.97 * top.cost) bar = bar.children[0];
   return Math.max(0, bar.depth - top.depth - 2);
 }
 
-/** Why an estimate gives a function less time in the bars than in the list, if it does. */
+/** Why an estimate gives a function less in the bars than in the list, if it does. */
 function apartFromCallers() {
   if (!bars[0]?.children.some(({ id }) => isCycle(id))) return null;
   /** @type {Map<number, number>} */
   const drawn = new Map();
-  for (const { id, seconds } of bars) drawn.set(id, (drawn.get(id) ?? 0) + seconds);
+  for (const { id, cost } of bars) drawn.set(id, (drawn.get(id) ?? 0) + cost);
   const lack = (/** @type {import("#figures").Row} */ row) => row.total - (drawn.get(row.id) ?? 0);
   const short = figures.functions.filter((row) => lack(row) >= 0.05 * figures.whole);
   const row =
     short.find(({ id }) => id === state.selected) ?? short.sort((a, b) => lack(b) - lack(a))[0];
   if (!row) return null;
-  const [listed, here] = [row.total, drawn.get(row.id) ?? 0].map((time) =>
-    words.inclusive(words.seconds(time)),
-  );
+  const [listed, here] = [row.total, drawn.get(row.id) ?? 0].map(words.briefTotal);
   return notice([
-    `A cycle that several functions call stands by itself, since counts can't say which it worked for. The list shares it out by calls, so ${fit(about(row.id).short, 40)} has ${listed} s there and ${here} s here.`,
+    `A cycle that several functions call stands by itself, since counts can't say which it worked for. The list shares it out by calls, so ${fit(about(row.id).short, 40)} has ${listed} there and ${here} here.`,
   ]);
 }
 
 function draw() {
-  if (!zoomed?.seconds) {
-    const what = figures.metric === "wait" ? "Nothing waited" : "No sample was taken";
+  if (!zoomed?.cost) {
+    const untimed = figures.metric === "wait" ? "Nothing waited" : "No sample was taken";
+    const what = figures.measure ? `No ${figures.measure.noun} were counted` : untimed;
     const pointer = isStall() ? " The line under the strip says where to look." : "";
     return fill(panel, [blank(`${what} here.${pointer}`)]);
   }
   const [top, found] = [zoomed, new Set(matches)];
   const pixels = panel.clientWidth - 2 * MARGIN;
-  const isSeen = (/** @type {Bar} */ it) => it.seconds * pixels >= NARROWEST * top.seconds;
+  const isSeen = (/** @type {Bar} */ bar) => bar.cost * pixels >= NARROWEST * top.cost;
   // However narrow a match is, it is drawn, and so is the way to it.
   const wanted = new Set([...matches.slice(0, 200), sure(cursor).bar].flatMap(pathTo));
   const waiting = [top];
   const drawn = [];
   for (const bar of waiting) {
-    const [left, width] = [(bar.start - top.start) / top.seconds, bar.seconds / top.seconds];
+    const [left, width] = [(bar.start - top.start) / top.cost, bar.cost / top.cost];
     const place = `top: ${(bar.depth - top.depth) * HEIGHT}px; left: ${100 * left}%`;
     drawn.push(element(bar, width * pixels, `${place}; width: ${100 * width}%`, found));
     for (const child of bar.children) if (isSeen(child) || wanted.has(child)) waiting.push(child);
@@ -212,11 +210,11 @@ function searchResult(isElsewhere) {
   if (matches.length === 0) return "No bar matches the search.";
   const ids = new Set(matches.map(({ id }) => id));
   const isOuter = (/** @type {Bar} */ bar) =>
-    !pathTo(bar).some((it) => it !== bar && ids.has(it.id));
-  const sum = (/** @type {Bar[]} */ bars) => bars.reduce((sum, bar) => sum + bar.seconds, 0);
-  const time = words.inclusive(words.secondsAndPercent(sum(matches.filter(isOuter))));
+    !pathTo(bar).some((above) => above !== bar && ids.has(above.id));
+  const sum = (/** @type {Bar[]} */ bars) => bars.reduce((sum, bar) => sum + bar.cost, 0);
+  const cost = words.totalAndPercent(sum(matches.filter(isOuter)));
   const inside = matches.filter(isInZoom).length;
-  const all = `Found ${words.quantity(ids.size, "function")} in ${words.quantity(matches.length, "bar")}, with ${time}.`;
+  const all = `Found ${words.quantity(ids.size, "function")} in ${words.quantity(matches.length, "bar")}, with ${cost}.`;
   if (isElsewhere) return `${all} None is in the zoom, so all is shown.`;
   return inside < matches.length ? `${all} This zoom has ${inside} of the bars.` : all;
 }
@@ -226,7 +224,7 @@ function placeCursor() {
   const isFit = (/** @type {Bar} */ bar) =>
     isInZoom(bar) && (matches.length === 0 || matches.includes(bar));
   if (cursor?.selected === state.selected && isFit(cursor.bar)) return;
-  const own = bars.filter(({ id }) => id === state.selected).sort((a, b) => b.seconds - a.seconds);
+  const own = bars.filter(({ id }) => id === state.selected).sort((a, b) => b.cost - a.cost);
   const bar = own.find(isFit) ?? matches.find(isInZoom) ?? sure(zoomed);
   cursor = { bar, selected: state.selected };
 }
@@ -237,13 +235,13 @@ export function drawFlame() {
   const isFound = finder();
   const ids = new Set(state.search ? bars.map(({ id }) => id).filter(isFunction) : []);
   const found = new Set([...ids].filter(isFound));
-  matches = bars.filter(({ id }) => found.has(id)).sort((a, b) => b.seconds - a.seconds);
+  matches = bars.filter(({ id }) => found.has(id)).sort((a, b) => b.cost - a.cost);
   zoomed = chosenZoom();
   const isElsewhere = matches.length > 0 && !matches.some(isInZoom);
   if (isElsewhere) zoomed = bars[0];
   placeCursor();
   draw();
-  const usual = `Callers are above. Width is ${words.METRIC_NAMES[figures.metric]}. Click a bar to zoom.`;
+  const usual = `Callers are above. Width is ${words.metricName(figures.metric)}. Click a bar to zoom.`;
   return {
     tools: [
       matches.length > 1 && button("Next match", nextMatch, { title: "Next match (n)" }),

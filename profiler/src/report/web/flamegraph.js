@@ -45,7 +45,11 @@ let state = chosen();
 function go(changes, how) {
   state = { ...state, ...changes };
   const entries = Object.entries(state).filter(([, value]) => value);
-  history[how](null, "", `#${new URLSearchParams(entries.map(([key, it]) => [key, `${it}`]))}`);
+  history[how](
+    null,
+    "",
+    `#${new URLSearchParams(entries.map(([key, value]) => [key, `${value}`]))}`,
+  );
   draw();
 }
 

@@ -35,8 +35,10 @@ function caption({ x, y }, lines) {
 function node(id, loop) {
   const [{ name, short }, row] = [about(id), figures.rows.get(id)];
   const lines = [fit(short, LONGEST_NAME)];
-  if (row && figures.hasTimes)
-    lines.push(`${words.percent(row.own)} of ${words.inclusive(words.percent(row.total))}`);
+  if (row && figures.hasCosts)
+    lines.push(
+      `${figures.hasCost(id) ? words.percent(row.own) : "–"} of ${words.inclusive(words.percent(row.total))}`,
+    );
   if (loop) lines.push(`↻ ${loop.calls === null ? "recursive" : words.grouped(loop.calls)}`);
   const widths = lines.map((line, at) => line.length * (at === 0 ? NAME_WIDTH : FIGURE_WIDTH));
   const at = box(Math.max(...widths) + 20, lines.length * LINE + 14);
@@ -92,23 +94,23 @@ function count(calls, kind) {
 /** @param {import("#outline").Outline} outline */
 function picture({ functions, arcs, detours }) {
   const loop = (/** @type {number} */ id) =>
-    arcs.find((it) => it.caller === id && it.callee === id);
+    arcs.find((arc) => arc.caller === id && arc.callee === id);
   const nodes = new Map(functions.map((id) => [id, node(id, loop(id))]));
   const link = (/** @type {import("#figures").Arc} */ arc) => {
-    const { caller, callee, seconds, calls } = arc;
-    const time = seconds > 0 ? [`${words.inclusive(words.seconds(seconds))} s`] : [];
+    const { caller, callee, cost, calls } = arc;
+    const figure = cost > 0 ? [words.briefTotal(cost)] : [];
     const kind = detours.includes(arc) ? "detour" : figures.passesTailCall(arc) ? "tail" : "";
-    return { ends: [caller, callee], seconds, lines: [...time, ...count(calls, kind)], kind };
+    return { ends: [caller, callee], cost, lines: [...figure, ...count(calls, kind)], kind };
   };
   const links = [...detours, ...arcs].map(link).filter(({ ends }) => ends[0] !== ends[1]);
   const edges = links
-    .sort((a, b) => b.seconds - a.seconds)
+    .sort((a, b) => b.cost - a.cost)
     .map((link) => {
       const [from, to] = link.ends.map((id) => sure(nodes.get(id)).at);
       const width = Math.max(0, ...link.lines.map((line) => line.length * FIGURE_WIDTH));
       const [label, weight] = [
         box(width, link.lines.length * LINE),
-        1 + 3 * words.share(link.seconds),
+        1 + 3 * words.share(link.cost),
       ];
       return { ...link, from: sure(from), to: sure(to), label, weight };
     });
@@ -117,14 +119,14 @@ function picture({ functions, arcs, detours }) {
     edges,
     panel.clientWidth / LEAST_SCALE,
   );
-  const drawn = edges.map(({ ends, seconds, lines, kind, label }, at) => {
+  const drawn = edges.map(({ ends, cost, lines, kind, label }, at) => {
     const { line, head } = arrow(sure(paths[at]));
-    // An estimate may give a detour no time, though all of its callee's came that way.
-    const time =
-      seconds ||
-      (kind === "detour" && figures.isEstimated && figures.rows.get(ends[1] ?? -1)?.total) ||
+    // An estimate may give a detour no cost, though all of its callee's came that way.
+    const carried =
+      cost ||
+      (kind === "detour" && figures.hasEstimates && figures.rows.get(ends[1] ?? -1)?.total) ||
       0;
-    const strength = Math.sqrt(Math.min(1, words.share(time)));
+    const strength = Math.sqrt(Math.min(1, words.share(carried)));
     const classes = `edge ${kind} ${ends.includes(state.selected) ? "selected" : ""}`;
     return svg("g", { class: classes, style: words.meter(strength) }, [
       kind === "tail" && svg("title", {}, [words.TAIL_ARC]),
@@ -158,16 +160,19 @@ export function drawGraph() {
   if (hadFocus && selected instanceof SVGElement) selected.focus({ preventScroll: true });
 
   const choice = (/** @type {string} */ label, /** @type {string} */ graph) =>
-    button(label, () => go({ graph, scale: 0 }), { "aria-pressed": String(state.graph === graph) });
+    button(label, () => go({ graph, scale: 0 }), {
+      "aria-pressed": String(state.graph === graph),
+      title: graph === "whole" ? "The costliest functions" : "Those around the selected one",
+    });
   const magnify = (/** @type {number} */ factor) => () =>
     nudge("scale", { scale: Number(Math.max(0.1, Math.min(4, scale * factor)).toFixed(2)) });
   return {
     tools: [
       choice("Whole", "whole"),
-      choice("Around the selection", "around"),
+      choice("Around", "around"),
       button("−", magnify(0.8), { "aria-label": "Smaller" }),
       button("+", magnify(1.25), { "aria-label": "Larger" }),
     ],
-    hint: "The costliest functions, with self of total time. A dashed arrow passes through others.",
+    hint: "The costliest functions, with self of total. A dashed arrow passes through others.",
   };
 }

@@ -5,18 +5,14 @@ import { fill, html, onKey, sure } from "#dom";
 /**
  * @template T
  * @typedef {{
- *   title: string, kind: string, key: (row: T) => number | string,
+ *   slug: string, title: () => string, kind: string, key: (row: T) => number | string,
  *   show: (row: T) => import("#dom").Child[], style?: (row: T) => string,
- * }} Column `kind` is a class of the style sheet.
+ * }} Column `slug` is its name in the address, and `kind` a class of the style sheet. It is left out
+ *   while it has no title.
  */
 
 const ROW_HEIGHT = 24;
 const SPARE_ROWS = 8;
-
-/** @param {string} title The name of a column in the address. */
-function slug(title) {
-  return title.toLowerCase().replaceAll(" ", "_");
-}
 
 /** @template T */
 export class Grid {
@@ -38,9 +34,9 @@ export class Grid {
     this.id = id;
     this.columns = columns;
     this.on = on;
-    this.headers = columns.map(({ title, kind }) =>
+    this.headers = columns.map(({ slug, kind }) =>
       html("div", { role: "columnheader", class: kind }, [
-        html("button", { type: "button", click: () => this.#sortBy(slug(title)) }, [title]),
+        html("button", { type: "button", click: () => this.#sortBy(slug) }),
       ]),
     );
     const head = html("div", { class: "row head", role: "row" }, this.headers);
@@ -58,7 +54,8 @@ export class Grid {
    */
   show(rows, order) {
     this.#order = order;
-    const isNamed = (/** @type {Column<T>} */ { title }) => slug(title) === order.replace("-", "");
+    const isNamed = (/** @type {Column<T>} */ { slug, title }) =>
+      slug === order.replace("-", "") && title() !== "";
     const sorted = Math.max(0, this.columns.findIndex(isNamed));
     const { key } = sure(this.columns[sorted]);
     const keyed = rows.map((row) => ({ row, key: key(row) }));
@@ -70,6 +67,9 @@ export class Grid {
     this.rows = keyed.map(({ row }) => row);
     this.cursor = current === undefined ? -1 : this.rows.indexOf(current);
     for (const [index, header] of this.headers.entries()) {
+      const title = sure(this.columns[index]).title();
+      sure(header.firstChild).textContent = title;
+      header.hidden = title === "";
       const direction = isDescending ? "descending" : "ascending";
       header.ariaSort = index === sorted ? direction : null;
     }
@@ -128,7 +128,8 @@ export class Grid {
    * @param {number} index
    */
   #row(row, index) {
-    const cells = this.columns.map(({ kind, show, style }) =>
+    const shown = this.columns.filter(({ title }) => title() !== "");
+    const cells = shown.map(({ kind, show, style }) =>
       html("div", { role: "gridcell", class: kind, style: style?.(row) ?? false }, show(row)),
     );
     const attributes = {

@@ -29,9 +29,11 @@ function either(one, other) {
 /**
  * By hidden function. Samples can miss a caller, so one that was not counted has no known origin.
  * @param {(id: number) => boolean} isHidden
+ * @param {import("#regions").Region | null} region
  */
-export function originsOf(isHidden) {
-  const counted = new Set(measured.arcs.map(([, , entry]) => functionAt(entry)));
+export function originsOf(isHidden, region) {
+  const arcs = measured.arcs.filter(([, , , , innermost]) => region?.hasCount(innermost) ?? true);
+  const counted = new Set(arcs.map(([, , entry]) => functionAt(entry)));
   /** @type {[id: number, origin: Origin][]} */
   const waiting = profile.names.flatMap((_, id) =>
     isHidden(id) && !counted.has(id) ? [[id, UNKNOWN]] : [],
@@ -44,7 +46,7 @@ export function originsOf(isHidden) {
     if (isHidden(caller)) callees.set(caller, (callees.get(caller) ?? new Set()).add(callee));
     else waiting.push([callee, { caller, site }]);
   };
-  for (const [, site, entry] of measured.arcs) add(site, entry);
+  for (const [, site, entry] of arcs) add(site, entry);
   for (const [location, caller] of measured.frames)
     if (caller >= 0) add(sure(measured.frames[caller])[0], location);
 

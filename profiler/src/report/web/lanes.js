@@ -3,7 +3,7 @@
 import { PLACES } from "#clock";
 import { each, measured, profile } from "#data";
 import { byId, fill, html, sure, svg } from "#dom";
-import { chooseScope, figures, go, state } from "#state";
+import { choosePart, figures, go, state } from "#state";
 import * as words from "#words";
 
 /**
@@ -16,8 +16,8 @@ import * as words from "#words";
 const [FEW_LANES, MANY_LANES] = [4, 32];
 /** A thread with less than this share of the busiest one's CPU time is idle. */
 const IDLE = 0.02;
-/** The height of a lane, and of one that is alone, in pixels. */
-const [HEIGHT, ALONE] = [16, 48];
+/** In pixels: the least and the greatest height of a lane, and the room that a few lanes share. */
+const [LOWEST, HIGHEST, ROOM] = [16, 48, 66];
 const NAMES = { cpu: "CPU", overhead: "counting", blocked: "blocked", preempted: "preempted" };
 
 const { slices } = profile;
@@ -87,9 +87,9 @@ function addUp(lanes) {
       sums[slice] = sure(sums[slice]) + amount * scale;
     });
   const passes = figures.tree.below((id) => id === state.selected);
-  for (const [stack, [track, , kind, , nanoseconds]] of measured.stacks.entries()) {
+  for (const [stack, [track, frame, kind, , nanoseconds]] of measured.stacks.entries()) {
     const [sums, { index, id }] = [sumsOf.get(track), sure(figures.tree.leaves[stack])];
-    if (!sums) continue;
+    if (!sums || !figures.hasStack(track, frame)) continue;
     add(sums[kind], nanoseconds, 1e-9);
     const isChosen = kind !== "overhead" && figures.kinds.includes(kind);
     if (!isChosen || !passes[index] || figures.inFocus?.[index] === 0) continue;
@@ -101,9 +101,9 @@ function addUp(lanes) {
     for (const track of tracks) add(accounted, sure(measured.cpu[track]), 1e-9);
     fitSamples(sums, accounted);
   }
-  for (const [track, , entry, calls] of measured.arcs) {
+  for (const [track, , entry, calls, region] of measured.arcs) {
     const [sums, [callee]] = [sumsOf.get(track), sure(measured.locations[entry])];
-    if (!sums || !figures.isCounted(callee)) continue;
+    if (!sums || !figures.isCounted(callee) || !figures.hasCount(track, region)) continue;
     add(sums.calls, calls, 1);
     if (callee === state.selected) add(sums.selectedCalls, calls, 1);
   }
@@ -173,7 +173,7 @@ function label({ role, tracks }) {
   const title = `${track.name}, ${track.detail}`;
   const canBeChosen = sure(measured.scopes[track.scope]).tracks.length === 1;
   if (!canBeChosen || track.scope === state.scope) return html("span", { title }, text);
-  const click = () => chooseScope(track.scope);
+  const click = () => choosePart({ scope: track.scope });
   return html("button", { type: "button", title: `Only ${title}`, click }, text);
 }
 
@@ -218,7 +218,8 @@ export function drawLanes() {
     byId("lanes"),
     lanes.map((lane) => picture(lane.sums, peersOf(lane))),
   );
-  byId("strip").style.setProperty("--lane", `${Math.max(HEIGHT, ALONE / lanes.length)}px`);
+  const height = Math.max(LOWEST, Math.min(HIGHEST, Math.floor(ROOM / lanes.length)));
+  byId("strip").style.setProperty("--lane", `${height}px`);
   const toggle = document.querySelector("#threads .toggle");
   if (hadFocus && toggle instanceof HTMLElement) toggle.focus();
   fill(byId("legend"), legend(null));

@@ -59,7 +59,7 @@ function latencies() {
   if (known) return known;
   /** @type {Map<number, Map<number, number>>} */
   const byFunction = new Map();
-  for (const [track, id, slice, durations] of measured.timings) {
+  for (const { track, id, slice, durations } of measured.timings) {
     if (figures.isHidden(id)) continue;
     const counts = byFunction.get(id) ?? new Map();
     byFunction.set(id, counts);
@@ -67,7 +67,10 @@ function latencies() {
       each(durations, (length, calls) => counts.set(length, (counts.get(length) ?? 0) + calls));
   }
   const all = [...byFunction].map(([id, counts]) => summarize(id, counts));
-  summed.set(figures, new Map(all.sort((a, b) => b.p99 - a.p99).map((it) => [it.id, it])));
+  summed.set(
+    figures,
+    new Map(all.sort((a, b) => b.p99 - a.p99).map((latency) => [latency.id, latency])),
+  );
   return sure(summed.get(figures));
 }
 
@@ -79,20 +82,20 @@ export function latencyOf(id) {
 /** @param {Latency} latency Its calls that never returned. In a window, some return outside it. */
 function untimed({ id, calls }) {
   const all = figures.rows.get(id)?.calls ?? null;
-  return all === null || figures.window || all < calls ? null : all - calls;
+  return all === null || figures.window || figures.region || all < calls ? null : all - calls;
 }
 
 /** @param {Latency} shown */
 function percentiles(shown) {
-  const row = (/** @type {Latency} */ it) =>
-    html("tr", { "aria-selected": String(it === shown) }, [
-      html("td", {}, [words.grouped(it.calls)]),
-      html("td", {}, [words.grouped(untimed(it))]),
-      ...FIGURES.map((figure) => html("td", {}, [words.latency(it[figure])])),
-      html("td", { class: "name" }, [words.link(it.id)]),
+  const row = (/** @type {Latency} */ latency) =>
+    html("tr", { "aria-selected": String(latency === shown) }, [
+      html("td", {}, [words.grouped(latency.calls)]),
+      html("td", {}, [words.grouped(untimed(latency))]),
+      ...FIGURES.map((figure) => html("td", {}, [words.latency(latency[figure])])),
+      html("td", { class: "name" }, [words.link(latency.id)]),
     ]);
-  const headings = ["Timed", "Not timed", "Median", "90%", "99%", "Longest"].map((it) =>
-    html("th", {}, [it]),
+  const headings = ["Timed", "Not timed", "Median", "90%", "99%", "Longest"].map((heading) =>
+    html("th", {}, [heading]),
   );
   return html("div", { id: "percentiles" }, [
     html("table", {}, [
@@ -147,6 +150,7 @@ export function inspect(call) {
     ...toFunction(id),
     ...toWindow(slicesOf(start, start + seconds)),
     call,
+    region: -1,
     scope: sure(measured.tracks[track]).scope,
     focus: id,
     ...toBorrowedMetric(profile.hasWaits ? "wall" : "cpu"),
@@ -193,10 +197,11 @@ export function drawLatency() {
   const hadFocus = panel.contains(document.activeElement);
   const rest =
     shown.calls > 0 ? [histogram(shown), slowest(shown)] : [blank("No timed call returned here.")];
+  const part = figures.focus >= 0 || profile.isFocused ? "focus" : figures.region && "region";
   const remark =
-    (figures.focus >= 0 || profile.isFocused) &&
+    part &&
     notice([
-      "These include the calls outside the focus. A timer does not say what else was on the stack.",
+      `These include the calls outside the ${part}. A timer does not say what else was on the stack.`,
     ]);
   fill(panel, [html("div", { class: "summary" }, [remark, percentiles(shown)]), ...rest]);
   if (hadFocus) panel.focus({ preventScroll: true });

@@ -113,7 +113,7 @@ function settle(layer, side) {
 /** @param {Box[]} boxes A connected graph. Returns its size. */
 function place(boxes) {
   const depth = Math.max(...boxes.map((box) => box.layer)) + 1;
-  const layers = Array.from({ length: depth }, (_, at) => boxes.filter((it) => it.layer === at));
+  const layers = Array.from({ length: depth }, (_, at) => boxes.filter((box) => box.layer === at));
 
   for (let sweep = 0; sweep < 2 * SWEEPS; sweep++) {
     const side = sweep % 2 === 0 ? -1 : 1;
@@ -148,7 +148,9 @@ function place(boxes) {
 export function arrange(nodes, edges, room) {
   const downward = withoutCycles(edges);
   assignLayers(nodes, downward);
-  const paths = downward.map((it, at) => (it === edges[at] ? route(it) : route(it).reverse()));
+  const paths = downward.map((edge, at) =>
+    edge === edges[at] ? route(edge) : route(edge).reverse(),
+  );
 
   const waiting = new Set(nodes);
   let [left, top, width, height] = [0, 0, 0, 0];

@@ -1,8 +1,7 @@
-// The two long lists: every function, and every line that has time.
+// The two long lists: every function, and every line that has a cost.
 
 import { about, place, textOf } from "#data";
 import { byId, fill, html } from "#dom";
-import { makesTailCall } from "#figures";
 import { Grid } from "#grid";
 import { isExactly, matcher } from "#names";
 import {
@@ -25,19 +24,30 @@ import * as words from "#words";
  * @typedef {import("#lines").HotLine} HotLine
  */
 
+/** The widths of a digit, and of a letter of a heading, in pixels. */
+const [DIGIT, LETTER] = [7.8, 6.2];
+
 /**
  * @template T
- * @param {(row: T) => number} own
- * @param {() => number} greatest The seconds that fill a bar.
+ * @param {(row: T) => number} own Less than 0 if it is not known.
+ * @param {() => number} greatest The cost that fills a bar.
  * @returns {import("#grid").Column<T>[]}
  */
-function ownTime(own, greatest) {
-  const style = (/** @type {T} */ row) => words.meter(own(row) / greatest());
-  /** @type {(format: (time: number) => string) => (row: T) => string[]} */
-  const cell = (format) => (row) => [words.sampled(format(own(row)))];
+function ownCost(own, greatest) {
+  const style = (/** @type {T} */ row) => words.meter(Math.max(0, own(row)) / greatest());
+  /** @type {(format: (cost: number) => string) => (row: T) => string[]} */
+  const cell = (format) => (row) => [own(row) < 0 ? "–" : format(own(row))];
+  const title = () => words.heading("Self");
   return [
-    { title: "Self", kind: "share", key: own, show: cell(words.percent), style },
-    { title: "Self s", kind: "time", key: own, show: cell(words.seconds) },
+    {
+      slug: "self",
+      title: () => "Self",
+      kind: "share",
+      key: own,
+      show: cell(words.percent),
+      style,
+    },
+    { slug: "self_s", title, kind: "own", key: own, show: cell(words.own) },
   ];
 }
 
@@ -54,30 +64,41 @@ function move(changes, isByArrow) {
 const functionGrid = new Grid(
   "functions",
   [
-    ...ownTime(
-      (/** @type {Row} */ row) => row.own,
+    ...ownCost(
+      (/** @type {Row} */ row) => (figures.hasCost(row.id) ? row.own : -1),
       () => figures.functions[0]?.own ?? 0,
     ),
     {
-      title: "Total s",
-      kind: "time",
+      slug: "total_s",
+      title: () => words.heading("Total"),
+      kind: "total",
       key: (row) => row.total,
-      show: (row) => [words.inclusive(words.seconds(row.total))],
+      show: ({ id, total }) => [figures.hasCost(id) || total > 0 ? words.total(total) : "–"],
     },
     {
-      title: "Calls",
+      slug: "amount",
+      title: () => words.capitalized(figures.beside?.measure.noun ?? ""),
+      kind: "amount",
+      key: ({ id }) => figures.beside?.of(id) ?? -1,
+      show: ({ id }) => [words.rounded(figures.beside?.of(id) ?? null)],
+    },
+    {
+      slug: "calls",
+      title: () => "Calls",
       kind: "calls",
       key: (row) => row.calls ?? -1,
       show: (row) => [words.grouped(row.calls)],
     },
     {
-      title: "Per call",
+      slug: "per_call",
+      title: () => "Per call",
       kind: "each",
       key: (row) => figures.perCall(row),
       show: (row) => [words.perCall(row)],
     },
     {
-      title: "Function",
+      slug: "function",
+      title: () => "Function",
       kind: "name",
       key: ({ id }) => about(id).short.toLowerCase(),
       show: ({ id }) => [words.named(id)],
@@ -86,7 +107,7 @@ const functionGrid = new Grid(
   {
     point: ({ id }, isByArrow) => move(toFunction(id), isByArrow),
     open: () => go({ view: "source" }),
-    tip: ({ id }) => about(id).name + (makesTailCall(id) ? `\n${words.TAIL_CALLER}` : ""),
+    tip: ({ id }) => about(id).name + (figures.makesTailCall(id) ? `\n${words.TAIL_CALLER}` : ""),
     sort: (functions) => go({ functions }),
   },
 );
@@ -95,18 +116,20 @@ const functionGrid = new Grid(
 const lineGrid = new Grid(
   "lines",
   [
-    ...ownTime(
-      (/** @type {HotLine} */ line) => line.seconds,
-      () => lines[0]?.seconds ?? 0,
+    ...ownCost(
+      (/** @type {HotLine} */ line) => line.cost,
+      () => lines[0]?.cost ?? 0,
     ),
     {
-      title: "Line",
+      slug: "line",
+      title: () => "Line",
       kind: "place",
       key: ({ file, number }) => place({ file, number: 0 }) + String(number).padStart(10),
       show: (line) => [place(line)],
     },
     {
-      title: "Function and source",
+      slug: "function_and_source",
+      title: () => "Function and source",
       kind: "name",
       key: (line) => about(line.holder).short.toLowerCase(),
       show: (line) => [words.named(line.holder), html("small", {}, [`  ${textOf(line).trim()}`])],
@@ -127,11 +150,11 @@ export function currentList() {
 
 /** Moves to the function that the search spells out, or else to the first row that it finds. */
 export function chooseFound() {
-  const isIt = (/** @type {Row} */ { id }) => {
+  const isSpelled = (/** @type {Row} */ { id }) => {
     const { name, symbol, aliases } = about(id);
     return [name, symbol, ...aliases].some((text) => isExactly(state.search, text));
   };
-  const exact = state.list === "functions" ? functionGrid.rows.findIndex(isIt) : -1;
+  const exact = state.list === "functions" ? functionGrid.rows.findIndex(isSpelled) : -1;
   currentList().moveTo(Math.max(0, exact));
 }
 
@@ -139,44 +162,56 @@ function search() {
   const [isFound, isMatch] = [finder(), matcher(state.search)];
   const all = figures.functions;
   functionGrid.show(state.search ? all.filter(({ id }) => isFound(id)) : all, state.functions);
-  const hasIt = (/** @type {HotLine} */ line) =>
+  const isLineFound = (/** @type {HotLine} */ line) =>
     isMatch(about(line.holder).name, place(line), textOf(line));
-  lineGrid.show(state.search ? lines.filter(hasIt) : lines, state.lines);
+  lineGrid.show(state.search ? lines.filter(isLineFound) : lines, state.lines);
 }
 
 function fitColumns() {
   const most = figures.functions.reduce((most, row) => Math.max(most, row.calls ?? 0), 0);
-  const widest = {
-    calls: words.grouped(most),
-    time: words.inclusive(words.seconds(figures.whole)),
-  };
-  for (const [kind, figure] of Object.entries(widest)) {
-    document.body.style.setProperty(`--${kind}`, `${Math.max(6, figure.length) * 7.8}px`);
+  const columns = [
+    { kind: "calls", title: "Calls", widest: words.grouped(most) },
+    {
+      kind: "own",
+      title: words.heading("Self"),
+      widest: words.own(figures.functions[0]?.own ?? 0),
+    },
+    { kind: "total", title: words.heading("Total"), widest: words.total(figures.whole) },
+    { kind: "amount", title: figures.beside?.measure.noun ?? "", widest: "999,999" },
+  ];
+  for (const { kind, title, widest } of columns) {
+    const width = Math.max(DIGIT * Math.max(6, widest.length), LETTER * (title.length + 1));
+    document.body.style.setProperty(`--${kind}`, `${width}px`);
   }
+  document.body.classList.toggle("measured", figures.amounts.length > 0);
 }
 
 function count() {
   const isLines = state.list === "lines";
   const all = isLines ? lines.length : figures.rows.size;
   const own = isLines
-    ? lineGrid.rows.reduce((sum, line) => sum + line.seconds, 0)
+    ? lineGrid.rows.reduce((sum, line) => sum + line.cost, 0)
     : functionGrid.rows.reduce((sum, row) => sum + row.own, 0);
   const found = state.search ? `${words.grouped(currentList().rows.length)} of ` : "";
   const listed = found + words.quantity(all, isLines ? "line" : "function");
-  const hasOverhead = figures.overhead > 0 && !state.search && figures.metric !== "wait";
+  const hasCpu = !figures.measure && figures.kinds.includes("cpu");
+  const hasOverhead = figures.overhead > 0 && !state.search && hasCpu;
   const rest = hasOverhead ? `. Counting took ${words.seconds(figures.overhead)} s more` : "";
-  const time = figures.hasTimes ? `${words.secondsAndPercent(own)} of self time` : "no samples";
+  const none = figures.measure ? `no ${figures.measure.noun}` : "no samples";
+  const whose = figures.measure ? "of their own" : "of self time";
+  const cost = figures.hasCosts ? `${words.ownAndPercent(own)} ${whose}` : none;
   byId("count").textContent = byId("count").title =
     isLines && all === 0
-      ? "No line has time. Lines need samples, and a build with -g."
-      : `${listed}, with ${time}${rest}`;
+      ? `No line has a cost. Lines need ${figures.measure?.noun ?? "samples"}, and a build with -g.`
+      : `${listed}, with ${cost}${rest}`;
   fill(byId("unlisted"), state.search ? whyUnlisted(currentList().rows.length) : []);
 }
 
 function mark() {
-  const isLine = (/** @type {HotLine} */ it) => it.file === state.file && it.number === state.line;
+  const isLine = (/** @type {HotLine} */ line) =>
+    line.file === state.file && line.number === state.line;
   functionGrid.mark(functionGrid.rows.findIndex(({ id }) => id === state.selected));
-  const isMarked = (/** @type {HotLine} */ it) => isLine(it) && it.holder === state.selected;
+  const isMarked = (/** @type {HotLine} */ line) => isLine(line) && line.holder === state.selected;
   const marked = lineGrid.rows.findIndex(isMarked);
   lineGrid.mark(marked >= 0 ? marked : lineGrid.rows.findIndex(isLine));
 }

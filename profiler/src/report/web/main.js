@@ -1,20 +1,28 @@
 // Ties the views to the reader's choices, and to the keyboard.
 
-import { menu, nextMetric, startChoices, toggleMine } from "#choices";
+import { drawAssembly } from "#assembly";
+import { menu, nextMetric, regionMenu, startChoices, toggleMine } from "#choices";
 import { measured } from "#data";
 import { drawDetail, hideLibrary, hideSelected, toggleFocus } from "#detail";
-import { byId, fill, onKey, sure } from "#dom";
+import { byId, fill, onKey, refill, sure } from "#dom";
 import { drawFlame, nextMatch, zoomOut } from "#flame";
 import { drawGraph } from "#graph";
 import { drawLatency } from "#latency";
 import { chooseFound, currentList, startLists } from "#lists";
-import { drawRun, drawTiles } from "#run";
+import { drawRun } from "#run";
 import { drawSource } from "#source";
 import { amend, FIGURES, figures, go, nudge, state, toFunction, watch } from "#state";
+import { drawTiles } from "#tiles";
 import { startTimeline } from "#timeline";
 
 /** @type {Record<string, () => { tools: import("#dom").Child[], hint: string }>} */
-const VIEWS = { flame: drawFlame, graph: drawGraph, source: drawSource, run: drawRun };
+const VIEWS = {
+  flame: drawFlame,
+  graph: drawGraph,
+  source: drawSource,
+  assembly: drawAssembly,
+  run: drawRun,
+};
 if (measured.timings.length > 0) VIEWS.latency = drawLatency;
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
@@ -69,12 +77,8 @@ let hint = "";
 
 function drawView() {
   const drawn = sure(VIEWS[state.view])();
-  const buttons = () => [...byId("tools").querySelectorAll("button")];
-  const focused = buttons().find((it) => it === document.activeElement);
-  fill(byId("tools"), drawn.tools);
+  refill(byId("tools"), drawn.tools, () => byId(state.view));
   byId("pointed").textContent = byId("pointed").title = hint = drawn.hint;
-  const same = buttons().find((it) => it.textContent === focused?.textContent && !it.disabled);
-  if (focused) (same ?? byId(state.view)).focus({ preventScroll: true });
 }
 
 function switchTheme() {
@@ -89,7 +93,8 @@ function expand() {
 
 /** @param {KeyboardEvent} event */
 function onShortcut(event) {
-  if (event.target === menu) return onKey(event, { Escape: leaveHeader });
+  if (event.target === menu || event.target === regionMenu)
+    return onKey(event, { Escape: leaveHeader });
   // Each shortcut is a step of the history, and a browser takes only so many in a second.
   if (event.target === search || keys.open || event.repeat) return;
   const showList = (/** @type {string} */ list) => () => {
@@ -97,15 +102,21 @@ function onShortcut(event) {
     currentList().element.focus();
   };
   const showView = (/** @type {string} */ view) => () => {
+    if (!VIEWS[view]) return;
     go({ view });
     byId(view).focus();
   };
   const follow = (/** @type {"caller" | "callee"} */ end) => () => {
-    const arc = figures[`${end}s`](state.selected).find((it) => it.caller !== it.callee);
+    const arc = figures[`${end}s`](state.selected).find(({ caller, callee }) => caller !== callee);
     if (arc) go(toFunction(arc[end]));
   };
   onKey(event, {
-    ...Object.fromEntries(Object.keys(VIEWS).map((view, at) => [at + 1, showView(view)])),
+    1: showView("flame"),
+    2: showView("graph"),
+    3: showView("source"),
+    a: showView("assembly"),
+    4: showView("run"),
+    5: showView("latency"),
     "/": () => {
       search.focus();
       search.select();
@@ -117,6 +128,7 @@ function onShortcut(event) {
     c: follow("caller"),
     e: follow("callee"),
     t: () => menu.focus(),
+    r: () => regionMenu.focus(),
     w: () => byId("plot").focus({ preventScroll: true }),
     m: nextMetric,
     o: toggleFocus,

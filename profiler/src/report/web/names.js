@@ -29,7 +29,7 @@ export function parts(name) {
   const method = divide(last, "(")[0] || last;
   // A lambda's number means nothing without the function that it is in.
   const inner = scopes.splice(scopes.at(-1)?.startsWith("{") ? -2 : -1);
-  const [outer, kind] = [scopes, inner].map((all) => all.map((it) => `${it}::`).join(""));
+  const [outer, kind] = [scopes, inner].map((all) => all.map((scope) => `${scope}::`).join(""));
   return { outer: outer ?? "", kind: kind ?? "", method, rest: last.slice(method.length), number };
 }
 
@@ -72,7 +72,8 @@ export function fit(name, room) {
   const spare = length - method.length - "::".length;
   if (kind && spare >= 4) tries.push(`${cut(kind.slice(0, -2), spare)}::${method}`);
   return (
-    (tries.find((it) => it && it.length <= length) ?? cut(method || name, length)) + whole.number
+    (tries.find((form) => form && form.length <= length) ?? cut(method || name, length)) +
+    whole.number
   );
 }
 

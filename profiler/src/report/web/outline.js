@@ -30,24 +30,24 @@ function costliest({ arcs }, end) {
 }
 
 /**
- * The seconds by which each drawn function is reached from the nearest drawn one above it.
+ * The cost by which each drawn function is reached from the nearest drawn one above it.
  * @param {Figures} figures
  * @param {Set<number>} drawn
  */
-function indirectTimes(figures, drawn) {
+function indirectCosts(figures, drawn) {
   /** @type {Map<number, Arc>} */
   const sums = new Map();
   const nearest = new Int32Array(figures.tree.nodes.length).fill(-1);
   for (const { index, id: callee, parent, isOutermost } of figures.tree.nodes) {
     if (!parent) continue;
-    const [caller, seconds] = [nearest[parent.index] ?? -1, figures.secondsAt(index)];
+    const [caller, cost] = [nearest[parent.index] ?? -1, figures.costAt(index)];
     nearest[index] = drawn.has(callee) ? callee : caller;
     if (!isOutermost || !drawn.has(callee) || caller < 0 || caller === parent.id) continue;
-    const sum = sums.get(arcKey(caller, callee)) ?? { caller, callee, seconds: 0, calls: null };
-    sum.seconds += seconds;
+    const sum = sums.get(arcKey(caller, callee)) ?? { caller, callee, cost: 0, calls: null };
+    sum.cost += cost;
     sums.set(arcKey(caller, callee), sum);
   }
-  return [...sums.values()].sort((a, b) => b.seconds - a.seconds);
+  return [...sums.values()].sort((a, b) => b.cost - a.cost);
 }
 
 /**
@@ -59,10 +59,10 @@ export function whole(figures) {
   const [inward, outward] = [costliest(figures, "callee"), costliest(figures, "caller")];
   // In a focus, the counts are of more than is shown.
   const allCalls = figures.focus >= 0 || profile.isFocused ? Infinity : figures.calls || 1;
-  const weight = (/** @type {number} */ seconds, /** @type {number | null} */ calls) =>
-    seconds / (figures.whole || 1) + (0.25 * (calls ?? 0)) / allCalls;
+  const weight = (/** @type {number} */ cost, /** @type {number | null} */ calls) =>
+    cost / (figures.whole || 1) + (0.25 * (calls ?? 0)) / allCalls;
   const worth = (/** @type {import("#figures").Row} */ { id, own, total, calls }) => {
-    const isAll = (/** @type {Arc | undefined} */ arc) => arc && arc.seconds >= NEARLY_ALL * total;
+    const isAll = (/** @type {Arc | undefined} */ arc) => arc && arc.cost >= NEARLY_ALL * total;
     const passesOn = isAll(inward.get(id)) && isAll(outward.get(id)) && about(id).name !== "main";
     if (id === figures.focus) return Number.MAX_VALUE;
     return weight(4 * own + (passesOn ? 0.01 : 0.5) * total, calls);
@@ -82,25 +82,25 @@ export function whole(figures) {
   let spare = profile.nodes / 2;
   const arcs = figures.arcs
     .filter(({ caller, callee }) => drawn.has(caller) && drawn.has(callee))
-    .sort((a, b) => weight(b.seconds, b.calls) - weight(a.seconds, a.calls))
+    .sort((a, b) => weight(b.cost, b.calls) - weight(a.cost, a.calls))
     .filter(
-      (it) =>
-        inward.get(it.callee) === it || (weight(it.seconds, it.calls) >= least && spare-- > 0),
+      (arc) =>
+        inward.get(arc.callee) === arc || (weight(arc.cost, arc.calls) >= least && spare-- > 0),
     );
 
-  const indirect = indirectTimes(figures, drawn).filter(({ seconds }) => seconds > 0);
+  const indirect = indirectCosts(figures, drawn).filter(({ cost }) => cost > 0);
   const detour = (/** @type {number} */ callee) => {
     const direct = inward.get(callee);
-    const sampled = indirect.find((it) => it.callee === callee);
+    const sampled = indirect.find((arc) => arc.callee === callee);
     const isNear = direct && drawn.has(direct.caller);
-    if (sampled && !(isNear && direct.seconds >= sampled.seconds)) return [sampled];
+    if (sampled && !(isNear && direct.cost >= sampled.cost)) return [sampled];
     // No stack shows the way, so follow the counts.
     let caller = direct?.caller;
     for (let step = 0; caller !== undefined && !drawn.has(caller); step++)
       caller = step < LONGEST_DETOUR ? inward.get(caller)?.caller : undefined;
     const isJoined = arcs.some((arc) => arc.caller === caller && arc.callee === callee);
     if (caller === undefined || caller === callee || isJoined) return [];
-    return [{ caller, callee, seconds: 0, calls: null }];
+    return [{ caller, callee, cost: 0, calls: null }];
   };
   return { functions: [...drawn], arcs, detours: [...drawn].flatMap(detour) };
 }

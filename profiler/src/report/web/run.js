@@ -1,94 +1,19 @@
-// The facts of the run: the tiles that lead the page, and the view that has them all.
+// The view that has all the facts of the run.
 
-import { about, measured, place, profile } from "#data";
-import { byId, fill, html, notice, sure } from "#dom";
-import { fit } from "#names";
-import { figures, go, lines, state, toFunction, toLine } from "#state";
+import { sumOfBlocks } from "#amounts";
+import { measured, profile } from "#data";
+import { button, byId, fill, html, notice, sure } from "#dom";
+import { choosePart, figures, state } from "#state";
 import * as words from "#words";
 
 /**
  * @param {string} title
- * @param {string | HTMLElement} value
- * @param {string} remark
- * @param {Partial<import("#state").State>} target Where a click leads.
- */
-function tile(title, value, remark, target) {
-  const kind = target.view === "run" ? "card" : "card finding";
-  const attributes = { type: "button", class: kind, title: `${title}: ${remark}` };
-  return html("button", { ...attributes, click: () => go(target) }, [
-    html("span", {}, [title]),
-    html("b", {}, [value]),
-    html("small", {}, [remark]),
-  ]);
-}
-
-function findings() {
-  const [top, line] = [figures.functions[0], lines[0]];
-  if (!top || top.own === 0) return [];
-  const callers = figures.callers(top.id).filter((arc) => arc.caller !== arc.callee);
-  // Without stacks, nobody knows which caller caused the time. The counts are facts.
-  if (figures.isEstimated) callers.sort((a, b) => (b.calls ?? 0) - (a.calls ?? 0));
-  const brief = (/** @type {number} */ id) => fit(about(id).short, 28);
-  const how = figures.isEstimated ? "most calls from" : "from";
-  const from = callers[0] ? `, ${how} ${brief(callers[0].caller)}` : "";
-  const where = line && `${words.percent(line.seconds)}, in ${brief(line.holder)}`;
-  const most = figures.metric === "cpu" ? "Hottest" : "Costliest";
-  return [
-    tile(
-      `${most} function`,
-      words.named(top.id),
-      words.percent(top.own) + from,
-      toFunction(top.id),
-    ),
-    line && tile(`${most} line`, place(line), `${where}`, { ...toLine(line), list: "lines" }),
-  ];
-}
-
-/** The time that shares are of, with what else there was beside it. */
-function timeTile() {
-  const { metric, times, overhead, whole } = figures;
-  const of = (/** @type {number} */ time, /** @type {string} */ kind) =>
-    `${words.percent(time)} ${kind}`;
-  const counting = figures.hasTimes ? `and ${words.seconds(overhead)} s counting` : "not sampled";
-  const remarks = {
-    cpu: figures.isEstimated ? "as far as it is known" : counting,
-    wait: `${of(times.blocked, "blocked")}, ${of(times.preempted, "preempted")}`,
-    wall: `${of(times.cpu, "CPU")}, ${of(times.blocked, "blocked")}`,
-  };
-  const inFocus = `in the focus, ${words.percent(whole, figures.program)} of all`;
-  const remark = figures.focus >= 0 ? inFocus : remarks[/** @type {"cpu"} */ (metric)];
-  const title = sure(words.METRIC_NAMES[metric]).replace(/^./, (it) => it.toUpperCase());
-  return tile(title, `${words.seconds(whole)} s`, remark, { view: "run" });
-}
-
-export function drawTiles() {
-  const { cpu, unsampled, samples, calls, scope } = figures;
-  const inexact = scope.missesCalls ? "some were NOT counted" : "as a gmon file has them";
-  const quality = calls === null ? "not counted" : scope.isExact ? "exact" : inexact;
-  const shown = figures.hides && calls !== null ? ", of what is shown" : "";
-  const missed = figures.isEstimated
-    ? "some without stacks"
-    : `${words.percent(unsampled, cpu)} of CPU unsampled`;
-  fill(byId("tiles"), [
-    timeTile(),
-    tile("Calls", words.grouped(calls), quality + shown, { view: "run" }),
-    tile("Samples", words.grouped(samples), missed, { view: "run" }),
-    ...findings(),
-  ]);
-  fill(
-    byId("warnings"),
-    scope.warnings.map((warning) => html("li", {}, [warning])),
-  );
-}
-
-/**
- * @param {string} title
  * @param {string[]} headings The last column is text, and the others are figures.
- * @param {string[][]} rows
+ * @param {import("#dom").Child[][]} rows
  * @param {number} more How many rows the page does not have.
  */
 function table(title, headings, rows, more) {
-  const row = (/** @type {"th" | "td"} */ tag, /** @type {string[]} */ cells) =>
+  const row = (/** @type {"th" | "td"} */ tag, /** @type {import("#dom").Child[]} */ cells) =>
     html(
       "tr",
       {},
@@ -101,26 +26,62 @@ function table(title, headings, rows, more) {
   ]);
 }
 
+/** @param {(track: number, region: number) => boolean} isWanted */
+function countsOf(isWanted) {
+  let calls = 0;
+  for (const [track, , , series, region] of measured.arcs)
+    if (isWanted(track, region)) calls += figures.sum(series);
+  const amounts = figures.amounts.map(({ index }) =>
+    measured.amounts
+      .filter(({ track, region, measure }) => measure === index && isWanted(track, region))
+      .reduce((sum, { blocks }) => sum + sumOfBlocks(blocks), 0),
+  );
+  return { calls, amounts };
+}
+
+function measureHeadings() {
+  return figures.amounts.map(({ measure }) => words.capitalized(measure.noun));
+}
+
+/** All that was counted under each region, in the chosen threads and window. */
+function regionTable() {
+  const rows = profile.regions.map(({ name, members }, index) => {
+    const inside = new Set(members);
+    const { calls, amounts } = countsOf(
+      (track, region) => inside.has(region) && figures.tracks.has(track),
+    );
+    const attributes = { class: "link", title: "Show only this region" };
+    return [
+      ...amounts.map(words.grouped),
+      words.grouped(figures.calls === null ? null : calls),
+      button(name, () => choosePart({ region: index }), attributes),
+    ];
+  });
+  const title = figures.window ? `Regions, from ${words.stretch(figures.window)}` : "Regions";
+  return table(title, [...measureHeadings(), "Calls", "Name"], rows, profile.moreRegions);
+}
+
 /** Each thread's figures in the window. */
 function threadTable() {
-  const sums = new Map(
-    figures.scope.tracks.map((it) => [it, { calls: 0, blocked: 0, preempted: 0 }]),
-  );
+  const waits = new Map(figures.scope.tracks.map((track) => [track, { blocked: 0, preempted: 0 }]));
   for (const [track, , kind, , nanoseconds] of measured.stacks) {
-    const sum = sums.get(track);
-    if (sum && (kind === "blocked" || kind === "preempted"))
-      sum[kind] += figures.sum(nanoseconds) / 1e9;
+    const sums = waits.get(track);
+    if (sums && (kind === "blocked" || kind === "preempted"))
+      sums[kind] += figures.sum(nanoseconds) / 1e9;
   }
-  for (const [track, , , calls] of measured.arcs) {
-    const sum = sums.get(track);
-    if (sum) sum.calls += figures.sum(calls);
-  }
-  const rows = [...sums].map(([track, { calls, blocked, preempted }]) => {
-    const { name, detail, hasCalls } = sure(measured.tracks[track]);
-    const seconds = figures.sum(sure(measured.cpu[track])) / 1e9;
+  const cpuOf = (/** @type {number} */ track) => figures.sum(sure(measured.cpu[track])) / 1e9;
+  const others = state.scope === 0 ? figures.sum(measured.otherCpu) / 1e9 : 0;
+  const whole = figures.scope.tracks.reduce((sum, track) => sum + cpuOf(track), others);
+  const rows = [...waits].map(([track, { blocked, preempted }]) => {
+    const { name, detail, hasCalls, scope } = sure(measured.tracks[track]);
+    const { coverages } = sure(measured.scopes[scope]);
+    const [seconds, { calls, amounts }] = [cpuOf(track), countsOf((other) => other === track)];
     const cells = [
-      words.percent(seconds, figures.cpu),
+      words.percent(seconds, whole),
       ...[seconds, ...(profile.hasWaits ? [blocked, preempted] : [])].map(words.seconds),
+      ...figures.amounts.map(({ index }, at) =>
+        words.grouped(amounts[at] || (coverages[index] ? 0 : null)),
+      ),
       words.grouped(hasCalls ? calls : null),
       `${name}, ${detail}`,
     ];
@@ -128,22 +89,30 @@ function threadTable() {
     if (seconds === 0 && !profile.hasSampler) cells.fill("–", 0, 2);
     return { seconds, cells };
   });
-  const waits = profile.hasWaits ? ["Blocked s", "Preempted s"] : [];
+  const waiting = profile.hasWaits ? ["Blocked s", "Preempted s"] : [];
   return table(
     figures.window ? `Threads, from ${words.stretch(figures.window)}` : "Threads",
-    ["CPU", "CPU s", ...waits, "Calls", "Name"],
+    ["CPU", "CPU s", ...waiting, ...measureHeadings(), "Calls", "Name"],
     rows.sort((a, b) => b.seconds - a.seconds).map(({ cells }) => cells),
     0,
   );
 }
 
+/** What the reader has left out elsewhere, and these figures still have. */
+function included() {
+  const parts = [
+    figures.focus >= 0 && "outside the focus",
+    figures.region && "outside the region",
+    figures.hides && "hidden",
+  ].filter(Boolean);
+  return parts.length > 0 && notice([`These figures include what is ${parts.join(" or ")}.`]);
+}
+
 export function drawRun() {
-  const unlisted = figures.functions.reduce(
-    (rest, row) => rest - row.own,
-    figures.secondsOf(figures.times),
-  );
+  const found = figures.measure ? figures.whole : figures.secondsOf(figures.times);
+  const unlisted = figures.functions.reduce((rest, row) => rest - row.own, found);
   const filtered = profile.isFiltered
-    ? [["Filtered out", words.secondsAndPercent(Math.max(0, unlisted))]]
+    ? [["Filtered out", words.ownAndPercent(Math.max(0, unlisted))]]
     : [];
   const terms = [...figures.scope.facts, ...filtered].flatMap(([term, text]) => [
     html("dt", {}, [term]),
@@ -159,18 +128,16 @@ export function drawRun() {
       command,
     ];
   });
-  const moduleRows = profile.modules.map((it) => [
-    it.own ? "yes" : "no",
-    it.build.slice(0, 16),
-    it.path,
+  const moduleRows = profile.modules.map(({ own, build, path }) => [
+    own ? "yes" : "no",
+    build.slice(0, 16),
+    path,
   ]);
   const subject =
-    state.scope === 0
-      ? "The whole recording"
-      : `Only ${words.scopeName(figures.scope)}, from start to end`;
-  const isSteered = figures.focus >= 0 || figures.hides;
+    state.scope === 0 ? "The whole recording" : `Only ${figures.scope.name}, from start to end`;
   fill(byId("run"), [
-    isSteered && notice(["These figures include what is outside the focus, and what is hidden."]),
+    included(),
+    profile.regions.length > 0 && regionTable(),
     figures.window && threadTable(),
     html("h2", {}, [subject]),
     html("dl", {}, terms),

@@ -1,7 +1,7 @@
-// The selected function's source, with the time and the calls of each line.
+// The selected function's source, with the cost and the calls of each line.
 
 import { about, place, profile, textOf } from "#data";
-import { blank, button, byId, fill, html, reveal, sure } from "#dom";
+import { blank, button, byId, fill, html, redraw, reveal, sure } from "#dom";
 import { linesOf } from "#lines";
 import { figures, go, state, toLine } from "#state";
 import * as words from "#words";
@@ -12,36 +12,69 @@ import * as words from "#words";
 const [LINES, SITES] = [2000, 100];
 
 const panel = byId("source");
-/** What the panel was last scrolled to. While that stays, so does the reader's place. */
-let scrolledFor = "";
+
+/**
+ * @typedef {Partial<Record<"own" | "total" | "amount" | "ran" | "calls" | "number", string>>} Cells
+ */
+
+/** The columns that the selected function has figures for, each with its heading. */
+function columns() {
+  const counted = figures.amounts.filter((amounts) => amounts.covers(state.selected));
+  const beside = counted.find((amounts) => amounts === figures.beside);
+  /** @type {Cells} */
+  const headings = { own: words.heading("Self"), total: words.heading("Total") };
+  if (beside) headings.amount = words.capitalized(beside.measure.noun);
+  if (counted.some(({ measure }) => measure.name === "instructions")) headings.ran = "Ran";
+  return { ...headings, calls: "Calls", number: "Line" };
+}
+
+/** @type {Cells} Those of the table that is being drawn. */
+let headings = {};
 
 /**
  * @param {import("#dom").Attributes} attributes
- * @param {string[]} figures Self time, total time, calls and the line's number.
+ * @param {Cells} cells
  * @param {import("#dom").Child[]} text
  */
-function row(attributes, figures, text) {
-  const cells = figures.map((figure) => html("td", {}, [figure]));
-  return html("tr", attributes, [...cells, html("td", { class: "code" }, text)]);
+function row(attributes, cells, text) {
+  const keys = /** @type {(keyof Cells)[]} */ (Object.keys(headings));
+  const drawn = keys.map((key) => html("td", { class: key }, [cells[key]]));
+  return html("tr", attributes, [...drawn, html("td", { class: "code" }, text)]);
 }
 
-/** @param {number} seconds */
-function time(seconds) {
-  return seconds > 0 ? words.seconds(seconds) : "";
+/**
+ * @param {number} figure
+ * @param {(figure: number) => string} format
+ */
+function unlessZero(figure, format) {
+  return figure > 0 ? format(figure) : "";
+}
+
+/**
+ * @param {LineSums} line
+ * @returns {Cells}
+ */
+function cellsOf({ own, total, amount, executions }) {
+  return {
+    own: unlessZero(own, words.own),
+    total: unlessZero(total.cost, words.total),
+    amount: unlessZero(amount, words.grouped),
+    ran: unlessZero(executions, words.grouped),
+  };
 }
 
 /** @param {LineSums} line */
 function siteRows(line) {
   const sites = [...line.sites.values()]
     .map((site) => ({ ...site, calls: (figures.isCounted(site.callee) && site.calls) || null }))
-    .filter(({ seconds, calls }) => seconds > 0 || calls !== null)
-    .sort((a, b) => b.seconds - a.seconds || (b.calls ?? 0) - (a.calls ?? 0));
+    .filter(({ cost, calls }) => cost > 0 || calls !== null)
+    .sort((a, b) => b.cost - a.cost || (b.calls ?? 0) - (a.calls ?? 0));
   const drawn = sites
     .slice(0, SITES)
-    .map(({ callee, through, seconds, calls }) =>
+    .map(({ callee, through, cost, calls }) =>
       row(
         { class: "site" },
-        ["", words.inclusive(time(seconds)), words.grouped(calls), ""],
+        { total: unlessZero(cost, words.total), calls: words.grouped(calls) },
         [
           "→ ",
           figures.rows.has(callee) ? words.link(callee) : words.named(callee),
@@ -50,7 +83,7 @@ function siteRows(line) {
       ),
     );
   const more = `${words.grouped(sites.length - SITES)} more`;
-  return sites.length > SITES ? [...drawn, row({ class: "gap" }, ["", "", "", ""], [more])] : drawn;
+  return sites.length > SITES ? [...drawn, row({ class: "gap" }, {}, [more])] : drawn;
 }
 
 /**
@@ -75,7 +108,9 @@ function passage(lines, hottest) {
   const { id, file } = sure(lines[0]);
   const { path, warning, lines: texts } = sure(profile.files[file]);
   const wide = (/** @type {string} */ kind, /** @type {import("#dom").Child[]} */ children) =>
-    html("tr", { class: kind }, [html("td", { colspan: 5 }, children)]);
+    html("tr", { class: kind }, [
+      html("td", { colspan: Object.keys(headings).length + 1 }, children),
+    ]);
   const inlined = id !== state.selected && html("b", {}, [`Inlined into it: ${about(id).short} `]);
   const drawn = [wide("file", [inlined, path])];
   const lacksText = lines.some(({ number }) => number > 0 && !(number in texts));
@@ -86,12 +121,12 @@ function passage(lines, hottest) {
   const numbers = numbersAround(file, lines);
   for (const [at, number] of numbers.entries()) {
     if (number > (numbers[at - 1] ?? number) + 1)
-      drawn.push(row({ class: "gap" }, ["", "", "", "⋮"], []));
+      drawn.push(row({ class: "gap" }, { number: "⋮" }, []));
     const line = measured.get(number);
-    const [own, total] = [line?.own ?? 0, line?.total.seconds ?? 0];
+    const [own, total] = [line?.own ?? 0, line?.total.cost ?? 0];
     const isMarked = total > 0 && marked?.file === file && marked.number === number;
     const style = words.meter(own / (hottest?.own ?? 1));
-    const cells = [time(own), words.inclusive(time(total)), "", String(number)];
+    const cells = { ...(line && cellsOf(line)), number: String(number) };
     drawn.push(
       row({ class: isMarked ? "line marked" : "line", style }, cells, [textOf({ file, number })]),
       ...(line ? siteRows(line) : []),
@@ -105,7 +140,7 @@ function passages(lines) {
   const groups = [...Map.groupBy(lines, ({ id, file }) => `${id} ${file}`).values()];
   const isOwn = (/** @type {LineSums[]} */ [line]) => Number(line?.id === state.selected);
   const cost = (/** @type {LineSums[]} */ all) =>
-    all.reduce((sum, it) => sum + it.total.seconds, 0);
+    all.reduce((sum, line) => sum + line.total.cost, 0);
   return groups.sort((a, b) => isOwn(b) - isOwn(a) || cost(b) - cost(a));
 }
 
@@ -122,36 +157,37 @@ export function drawSource() {
     fill(panel, [blank(whyNone())]);
     return { tools: [], hint: "" };
   }
-  all.sort((a, b) => b.total.seconds - a.total.seconds || b.total.calls - a.total.calls);
+  all.sort(
+    (a, b) => b.total.cost - a.total.cost || b.amount - a.amount || b.total.calls - a.total.calls,
+  );
   const lines = all.slice(0, LINES);
   const hot = lines.filter(({ own }) => own > 0).sort((a, b) => b.own - a.own);
-  const headings = ["Self s", "Total s", "Calls", "Line", ""].map((it) => html("th", {}, [it]));
-  const hadFocus = panel.contains(document.activeElement);
-  const head = html("thead", {}, [html("tr", {}, headings)]);
-  const { scrollLeft, scrollTop } = panel;
-  fill(panel, [html("table", {}, [head, ...passages(lines).map((it) => passage(it, hot[0]))])]);
+  headings = columns();
+  const cells = [...Object.values(headings), ""].map((heading) => html("th", {}, [heading]));
+  const head = html("thead", {}, [html("tr", {}, cells)]);
+  const table = html("table", {}, [head, ...passages(lines).map((part) => passage(part, hot[0]))]);
   const subject = JSON.stringify([state.selected, state.file, state.line, lines.length]);
-  if (subject === scrolledFor && scrollTop > 0) panel.scrollTo(scrollLeft, scrollTop);
-  else {
-    panel.scrollTo(0, 0);
-    reveal(panel, panel.querySelector(".marked") ?? panel.querySelector(".site"), Infinity);
-  }
-  scrolledFor = subject;
-  if (hadFocus) panel.focus({ preventScroll: true });
+  redraw(
+    panel,
+    table,
+    subject,
+    () => panel.querySelector(".marked") ?? panel.querySelector(".site"),
+  );
 
   const jump = (/** @type {LineSums} */ { file, number, own }) => {
-    const line = { holder: state.selected, file, number, seconds: own };
+    const line = { holder: state.selected, file, number, cost: own };
     const show = () => {
       go(toLine(line));
       reveal(panel, panel.querySelector(".marked"), Infinity);
     };
-    return button(place(line), show, { title: words.secondsAndPercent(own) });
+    return button(place(line), show, { title: words.ownAndPercent(own) });
   };
+  const ran = headings.ran ? " Ran is how often the line ran." : "";
   return {
     tools: hot.length > 0 ? ["Hottest", ...hot.slice(0, 3).map(jump)] : [],
     hint:
       all.length > LINES
         ? `${words.grouped(all.length - LINES)} cheaper lines have no figures here. Use arcprof annotate.`
-        : "Under each line are the calls that it made. Total includes them, and inlined code.",
+        : `Under each line are its calls. Total includes them, and inlined code.${ran}`,
   };
 }

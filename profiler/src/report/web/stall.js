@@ -20,6 +20,8 @@ function bounds([first, last]) {
 /** Whether CPU time is shown, of a window in which that says little. */
 export function isStall() {
   if (!figures.window || figures.metric !== "cpu" || !profile.hasSampler) return false;
+  // A region may have little of a window in which much ran.
+  if (figures.region) return false;
   const { start, end } = bounds(figures.window);
   return figures.cpu < IDLE * (end - start);
 }

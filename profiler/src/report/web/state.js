@@ -1,15 +1,16 @@
 // All that the reader has chosen. It is kept in the address, so that links and the back button work.
 
 import { about, indices, measured, profile } from "#data";
-import { Figures, METRICS } from "#figures";
+import { Figures, METRICS, measureOf } from "#figures";
 import { hotLines } from "#lines";
 import { matcher } from "#names";
 
 /** What an address need not say. -1 stands for none. */
 const DEFAULTS = {
   scope: 0,
+  region: -1,
   metric: profile.metric,
-  /** The reader's own metric, while the page has put another in its place to show a wait. */
+  /** The reader's own metric, while the page has put another in its place for a window or a focus. */
   usualMetric: "",
   /** The window, in seconds from the start. */
   from: -1,
@@ -44,7 +45,17 @@ const DEFAULTS = {
 /** @typedef {typeof DEFAULTS} State */
 
 /** @type {(keyof State)[]} The choices that decide the figures. */
-export const FIGURES = ["scope", "metric", "from", "to", "focus", "hide", "libraries", "mine"];
+export const FIGURES = [
+  "scope",
+  "region",
+  "metric",
+  "from",
+  "to",
+  "focus",
+  "hide",
+  "libraries",
+  "mine",
+];
 
 /** @returns {State} */
 function fromAddress() {
@@ -62,12 +73,12 @@ function fromAddress() {
     indices(text(name))
       .filter((index) => index in table)
       .join(".");
-  const metrics = profile.hasWaits ? Object.keys(METRICS) : [];
   const timed = measured.timings.length > 0 ? ["latency"] : [];
   return {
     scope: index("scope", measured.scopes.length),
-    metric: word("metric", metrics),
-    usualMetric: word("usualMetric", metrics),
+    region: index("region", profile.regions.length),
+    metric: word("metric", METRICS),
+    usualMetric: word("usualMetric", METRICS),
     from: number("from"),
     to: number("to"),
     focus: index("focus", profile.names.length),
@@ -79,7 +90,7 @@ function fromAddress() {
     line: index("line"),
     call: index("call", measured.slowCalls.length),
     list: word("list", ["lines"]),
-    view: word("view", ["graph", "source", "run", ...timed]),
+    view: word("view", ["graph", "source", "assembly", "run", ...timed]),
     search: text("search"),
     zoom: text("zoom"),
     graph: word("graph", ["around"]),
@@ -94,8 +105,17 @@ function fromAddress() {
 }
 
 export const state = fromAddress();
+
+/** A measure has neither times nor stacks, so CPU time stands in while there is a window or a focus. */
+function settleMetric() {
+  const isPart = state.from >= 0 || state.to >= 0 || state.focus >= 0;
+  if (isPart && measureOf(state.metric)) Object.assign(state, toBorrowedMetric("cpu"));
+  if (!isPart && state.usualMetric) Object.assign(state, toMetric(state.usualMetric));
+}
+
+settleMetric();
 export let figures = new Figures(state);
-/** The lines that have time of their own. */
+/** The lines that have a cost of their own. */
 export let lines = hotLines(figures);
 /** Until the reader selects a function, the selection is whichever is the hottest. */
 let isSelected = state.selected >= 0;
@@ -119,8 +139,7 @@ function apply(changes) {
   const before = { ...state };
   const hasChanged = (/** @type {keyof State} */ key) => state[key] !== before[key];
   Object.assign(state, changes);
-  if (state.usualMetric && state.from < 0 && state.to < 0 && state.focus < 0)
-    Object.assign(state, toMetric(state.usualMetric));
+  settleMetric();
   if (FIGURES.some(hasChanged)) {
     figures = new Figures(state);
     lines = hotLines(figures);
@@ -200,7 +219,7 @@ export function toWindow(slices) {
 
 /** @param {string} metric The changes by which the reader chooses it. */
 export function toMetric(metric) {
-  return { metric, usualMetric: "" };
+  return { metric, usualMetric: "", ...(measureOf(metric) && { ...toWindow(null), focus: -1 }) };
 }
 
 /** @param {string} metric The changes that show it for as long as there is a window or a focus. */
@@ -219,9 +238,12 @@ export function toHidden(list, index, isHidden) {
   return { [list]: (isHidden ? [...others, index] : others).join(".") };
 }
 
-/** @param {number} scope Keeps the selection, unless that function never ran there. */
-export function chooseScope(scope) {
-  go({ scope, selected: state.selected, call: -1 });
+/**
+ * Keeps the selection, unless that function never ran there.
+ * @param {{ scope: number } | { region: number }} part
+ */
+export function choosePart(part) {
+  go({ ...part, selected: state.selected, call: -1 });
   if (!figures.rows.has(state.selected)) amend(toFunction(-1));
 }
 

@@ -135,7 +135,8 @@ export function startTimeline() {
     byId("lanes").after(html("div", { class: "pause", title: "Nothing was recorded here", style }));
   }
   plot.ariaValueMax = String(slices.length - 1);
-  watch(["scope", "metric", "focus", "hide", "libraries", "mine", "selected", "lanes"], drawLanes);
+  const timeless = FIGURES.filter((key) => key !== "from" && key !== "to");
+  watch([...timeless, "selected", "lanes"], drawLanes);
   watch(["scope"], drawAxis);
   watch([...FIGURES, "call"], () => drawWindow(figures.window));
   new ResizeObserver(drawAxis).observe(plot);

@@ -12,12 +12,13 @@ const MOST_BUTTONS = 3;
 /** @type {number[] | undefined} */
 let ran;
 
-/** The functions that were sampled or called in any part of the recording. */
+/** The functions that were sampled, called or counted in any part of the recording. */
 function functionsThatRan() {
   if (ran) return ran;
   const sampled = measured.frames.map(([location]) => location);
   const called = measured.arcs.flatMap(([, site, entry]) => [site, entry]);
-  ran = [...new Set([...new Set([...sampled, ...called])].flatMap(functionsAt))];
+  const counted = measured.blocks.flat();
+  ran = [...new Set([...new Set([...sampled, ...called, ...counted])].flatMap(functionsAt))];
   return ran;
 }
 
@@ -59,5 +60,5 @@ export function whyUnlisted(listed) {
     return [
       `The search finds ${words.quantity(absent.length, "function")} outside what is chosen.`,
     ];
-  return [`No ${state.list === "lines" ? "line with time" : "function"} matches. ${SEARCH_HELP}`];
+  return [`No ${state.list === "lines" ? "line with a cost" : "function"} matches. ${SEARCH_HELP}`];
 }
