@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crate::analysis::diff::Comparison;
-use crate::analysis::{Filter, Metric, Moment, Selection, Split, Steering, WindowFilter};
+use crate::analysis::{Filter, Metric, Selection, Split, Steering, WindowFilter};
 use crate::count::Log;
 use crate::count::inline::Arena;
 use crate::elf::{Glibc, Image};
@@ -60,7 +60,7 @@ pub fn profile(bytes: &[u8]) {
     let Ok(profile) = native::decode(&file[..]) else { return };
     assert_eq!(native::decode(&native::encode(&profile).unwrap()[..]).unwrap(), profile);
     show(&profile, bytes.len().is_multiple_of(2));
-    let from = Moment::AfterStart(profile.runs[0].wall_ns / 2);
+    let from = profile.lifetime().start.saturating_add(profile.runs[0].wall_ns / 2);
     if let Ok(Some(mut part)) = WindowFilter::new(Some(from), None).pass(profile.clone()) {
         let steering = Steering { focus: vec!["*[a-m]".into()], hide: vec!["[a-f]*".into()] };
         steering.apply(&mut part, &Selection::default(), true);

@@ -1,17 +1,26 @@
 //! `arcprof daemon`, always with a `--match` on the test's own folder.
 
+mod any_program;
 mod control;
 mod counting;
 mod faults;
 mod http;
 mod stale_timer;
 mod untrusted;
+mod windows;
 
 use crate::support::*;
 
 fn with_programs() -> Folder {
     let folder = public_folder();
     folder.build("puppet", "").build("calls", "");
+    folder
+}
+
+/// Built without -pg. In `server`, `toil` is called `burn`.
+fn with_plain_programs() -> Folder {
+    let folder = folder();
+    folder.run("gcc -O2 src/work.c -o work && gcc -O2 -Dtoil=burn src/work.c -o server");
     folder
 }
 

@@ -49,7 +49,7 @@ pub use select::{Filter, Selection, Split, is_named};
 pub use steer::{Steering, drop_calls_outside, matching};
 pub use tail_calls::TailCalls;
 pub use threads::ThreadTotals;
-pub use window::{Moment, Window, WindowFilter, time_of_day};
+pub use window::{Window, WindowFilter, time_of_day};
 
 use crate::profile::{Calls, FunctionId, Location, MeasureId, Profile, Run, RunId, Stack};
 

@@ -39,6 +39,12 @@ impl PeriodFilter {
         })
     }
 
+    /// For a run that is left out, which started at this time.
+    pub fn pass_over(&mut self, start: u64) {
+        let (first, last) = self.refused.unwrap_or((start, start));
+        self.refused = Some((first.min(start), last.max(start)));
+    }
+
     /// The profile with only the runs that are wanted, if it has any.
     pub fn pass(&mut self, mut profile: Profile) -> Option<Profile> {
         profile.retain_runs(|run| {
@@ -46,8 +52,7 @@ impl PeriodFilter {
             let is_wanted =
                 start >= self.since_unix_ns && self.until_unix_ns.is_none_or(|until| start < until);
             if !is_wanted {
-                let (first, last) = self.refused.unwrap_or((start, start));
-                self.refused = Some((first.min(start), last.max(start)));
+                self.pass_over(start);
             }
             is_wanted
         });

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::rows::Rows;
 use super::{Metric, Window, names};
 use crate::profile::{
-    Choice, Function, FunctionId, Module, Process, Profile, RunId, Thread, ThreadId,
+    Choice, Function, FunctionId, Module, Process, Profile, RunId, Service, Thread, ThreadId,
 };
 
 /// Something passes if it matches one entry of each list. An empty list lets everything pass.
@@ -26,12 +26,37 @@ pub struct Filter {
     /// Only this thread; may be repeated
     #[arg(long = "thread", value_name = "TID|NAME")]
     pub threads: Vec<String>,
+    /// Only the daemon's processes of this systemd unit; may be repeated
+    #[arg(long = "unit", value_name = "NAME")]
+    pub units: Vec<String>,
+    /// Only those in this container; may be repeated
+    #[arg(long = "container", value_name = "ID")]
+    pub containers: Vec<String>,
+    /// Only those in or below this cgroup; may be repeated
+    #[arg(long = "cgroup", value_name = "PATH")]
+    pub cgroups: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Split {
     Process,
     Thread,
+    Unit,
+    Container,
+    Cgroup,
+}
+
+impl Split {
+    /// If it is by service: which unit, container or cgroup the process has, or nothing if it has none.
+    pub fn service_of(self, process: &Process) -> Option<&str> {
+        let name = match self {
+            Split::Process | Split::Thread => return None,
+            Split::Unit => process.service().unit(),
+            Split::Container => process.service().container(),
+            Split::Cgroup => process.service().cgroup(),
+        };
+        Some(name.unwrap_or_default())
+    }
 }
 
 /// Some of a profile's threads, which decide the figures, and the functions to show them for.
@@ -76,11 +101,14 @@ impl Filter {
     /// option matches, that is no error.
     pub fn note_idle_values(&self, profile: &mut Profile, inlines: bool) {
         type Field = fn(&mut Filter) -> &mut Vec<String>;
-        let options: [(_, _, Field); 4] = [
+        let options: [(_, _, Field); 7] = [
             ("function", &self.functions, |it| &mut it.functions),
             ("module", &self.modules, |it| &mut it.modules),
             ("process", &self.processes, |it| &mut it.processes),
             ("thread", &self.threads, |it| &mut it.threads),
+            ("unit", &self.units, |filter| &mut filter.units),
+            ("container", &self.containers, |filter| &mut filter.containers),
+            ("cgroup", &self.cgroups, |filter| &mut filter.cgroups),
         ];
         for (noun, values, field) in options.into_iter().filter(|it| it.1.len() > 1) {
             let notes = idle_notes(&format!("--{noun}"), values, noun, |one| {
@@ -97,6 +125,13 @@ impl Filter {
         let programs = process.executables.last().map(|&id| profile[id].name());
         (programs.into_iter().chain([&*process.name]))
             .any(|name| passes(&self.processes, name, process.pid))
+    }
+
+    fn takes_service(&self, service: Service) -> bool {
+        let Filter { units, containers, cgroups, .. } = self;
+        (units.is_empty() || units.iter().any(|name| service.is_unit(name)))
+            && (containers.is_empty() || containers.iter().any(|name| service.is_container(name)))
+            && (cgroups.is_empty() || cgroups.iter().any(|path| service.is_below(path)))
     }
 
     /// The modules that pass.
@@ -146,12 +181,21 @@ impl Filter {
     }
 
     pub fn select_threads(&self, profile: &Profile) -> Result<Selection> {
-        if self.processes.is_empty() && self.threads.is_empty() {
+        let by_service =
+            [&self.units, &self.containers, &self.cgroups].iter().any(|list| !list.is_empty());
+        if self.processes.is_empty() && self.threads.is_empty() && !by_service {
             return Ok(Selection::default());
         }
+        ensure!(
+            !by_service
+                || profile.processes.iter().any(|process| self.takes_service(process.service())),
+            "the profile has no such unit, container or cgroup\n  Only the daemon records those, and \
+             `arcprof report --all` lists them."
+        );
         let by_thread = !self.threads.is_empty();
         let takes = |thread: &Thread| {
             self.takes_process(profile, &profile[thread.process])
+                && self.takes_service(profile[thread.process].service())
                 && passes(&self.threads, &thread.name, thread.tid)
                 && !(by_thread && thread.tid == 0)
         };
@@ -170,11 +214,21 @@ impl Selection {
         self.functions.as_ref().is_none_or(|shown| shown[function.index()])
     }
 
-    /// One part for each process or thread, with the newest row of a thread of that part.
+    /// One part for each process, thread or service, with the newest row of a thread of that part.
     pub fn split(&self, profile: &Profile, by: Split) -> impl Iterator<Item = (ThreadId, Self)> {
         let groups = match by {
             Split::Process => profile.group_by_process(self.threads(profile)),
             Split::Thread => profile.group_by_thread(self.threads(profile)),
+            Split::Unit | Split::Container | Split::Cgroup => {
+                let mut groups = BTreeMap::<_, Vec<_>>::new();
+                for id in self.threads(profile) {
+                    groups
+                        .entry(by.service_of(&profile[profile[id].process]))
+                        .or_default()
+                        .push(id);
+                }
+                groups.into_values().collect()
+            }
         };
         let head = |rows: &Vec<ThreadId>| rows.iter().copied().rfind(|&id| profile[id].tid != 0);
         let heads = Vec::from_iter(groups.iter().map(head));

@@ -12,13 +12,6 @@ use crate::profile::{Profile, Run, Series};
 const NO_TIMELINE: &str = "no timeline, so --from and --to cannot choose a part of it\n  A gmon \
                            file has none, and neither has a profile from an older arcprof.";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Moment {
-    /// Nanoseconds after the start of the earliest run.
-    AfterStart(u64),
-    UnixNs(u64),
-}
-
 /// The part of a recording that a profile has been cut down to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
@@ -73,8 +66,8 @@ impl Window {
 
 /// Cuts profiles down to the slices that overlap a window of time.
 pub struct WindowFilter {
-    from: Option<Moment>,
-    to: Option<Moment>,
+    from: Option<u64>,
+    to: Option<u64>,
     /// The times of day that the runs covered, and that the kept slices cover.
     seen: Option<Range<u64>>,
     kept: Option<Range<u64>>,
@@ -83,6 +76,7 @@ pub struct WindowFilter {
     lengths_ns: BTreeSet<u64>,
     late_ns: u64,
     has_seen_timeline: bool,
+    has_passed_over: bool,
 }
 
 fn widen(hull: &mut Option<Range<u64>>, span: Range<u64>) {
@@ -90,12 +84,9 @@ fn widen(hull: &mut Option<Range<u64>>, span: Range<u64>) {
     *hull = Some(old.start.min(span.start)..old.end.max(span.end));
 }
 
-fn lifetime(run: &Run) -> Range<u64> {
-    run.started_unix_ns..run.started_unix_ns.saturating_add(run.wall_ns.max(1))
-}
-
 impl WindowFilter {
-    pub fn new(from: Option<Moment>, to: Option<Moment>) -> WindowFilter {
+    /// The bounds are in nanoseconds since 1970.
+    pub fn new(from: Option<u64>, to: Option<u64>) -> WindowFilter {
         WindowFilter {
             from,
             to,
@@ -106,27 +97,24 @@ impl WindowFilter {
             lengths_ns: BTreeSet::new(),
             late_ns: 0,
             has_seen_timeline: false,
+            has_passed_over: false,
         }
     }
 
-    /// Whether it counts from the earliest run, so that all runs must pass in one profile.
-    pub fn needs_start(&self) -> bool {
-        [self.from, self.to].iter().any(|it| matches!(it, Some(Moment::AfterStart(_))))
+    /// For runs in this span of time that are known to be outside the window, and have not been read.
+    pub fn pass_over(&mut self, span: Range<u64>) {
+        widen(&mut self.seen, span);
+        (self.has_seen_timeline, self.has_passed_over) = (true, true);
     }
 
     fn wanted(&self) -> Range<u64> {
-        let origin = self.seen.as_ref().map_or(0, |seen| seen.start);
-        let unix_ns = |moment| match moment {
-            Moment::AfterStart(nanoseconds) => origin.saturating_add(nanoseconds),
-            Moment::UnixNs(nanoseconds) => nanoseconds,
-        };
-        self.from.map_or(0, unix_ns)..self.to.map_or(u64::MAX, unix_ns)
+        self.from.unwrap_or(0)..self.to.unwrap_or(u64::MAX)
     }
 
     /// The part of the profile that is in the window, if there is any. Each run then starts with
     /// its first slice that is left. Threads stay, even those that did nothing in the window.
     pub fn pass(&mut self, mut profile: Profile) -> Result<Option<Profile>> {
-        profile.runs.iter().for_each(|run| widen(&mut self.seen, lifetime(run)));
+        profile.runs.iter().for_each(|run| widen(&mut self.seen, run.lifetime()));
         self.runs_seen += profile.runs.len();
         self.has_seen_timeline |= profile.runs.iter().any(|run| run.slice_ns > 0);
         let wanted = self.wanted();
@@ -134,7 +122,7 @@ impl WindowFilter {
         ensure!(!has_both || !wanted.is_empty(), "--from is not before --to");
         // A gmon file does not say when its program ran.
         profile.retain_runs(|run| {
-            run.estimated || run.started_unix_ns < wanted.end && wanted.start < lifetime(run).end
+            run.estimated || run.started_unix_ns < wanted.end && wanted.start < run.lifetime().end
         });
         if let Some(run) = profile.runs.iter().find(|run| run.slice_ns == 0) {
             bail!("the recording of {} has {NO_TIMELINE}", run.command.join(" "));
@@ -159,7 +147,7 @@ impl WindowFilter {
         }
         profile.forget_amounts();
         for run in &profile.runs {
-            widen(&mut self.kept, lifetime(run));
+            widen(&mut self.kept, run.lifetime());
             self.slices_kept += run.slices();
             self.lengths_ns.insert(run.slice_ns);
         }
@@ -184,7 +172,7 @@ impl WindowFilter {
         Ok(Window {
             origin_unix_ns: seen.start,
             bounds_ns: kept.start - seen.start..kept.end - seen.start,
-            slices: (self.runs_seen == 1).then_some(self.slices_kept),
+            slices: (self.runs_seen == 1 && !self.has_passed_over).then_some(self.slices_kept),
             lengths_ns: self.lengths_ns,
             late_ns: self.late_ns,
         })

@@ -49,6 +49,15 @@ pub struct CtlArguments {
     format: Format,
 }
 
+fn describe_skipped(paths: &[String]) -> String {
+    const MOST_NAMED: usize = 10;
+    let mut names = paths[..paths.len().min(MOST_NAMED)].join(", ");
+    if paths.len() > MOST_NAMED {
+        names += &format!(" and {} more, which --format json lists", paths.len() - MOST_NAMED);
+    }
+    format!("for want of -pg code: {names}. To profile any program, set programs = \"all\".")
+}
+
 fn write_status(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let time = |seconds| {
         humantime::format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
@@ -62,6 +71,18 @@ fn write_status(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let mut fact = |heading, text: String| write_fact(out, width_of(io::stdout()), heading, &text);
     let (processes, inline) =
         (quantity(status.processes, "process"), grouped(status.inline_processes));
+    fact(
+        "Sampling",
+        format!(
+            "{} at {} Hz (--programs {})",
+            quantity(status.profiled_processes, "process"),
+            status.frequency,
+            status.programs
+        ),
+    )?;
+    if !status.skipped_programs.is_empty() {
+        fact("Skipped", describe_skipped(&status.skipped_programs))?;
+    }
     fact(
         "Counting",
         format!("{processes}, {inline} by the inline engine (--engine {})", status.engine),

@@ -15,7 +15,7 @@ use super::input::Contents;
 use super::output::{print, remark};
 use crate::analysis::is_named;
 use crate::elf::Image;
-use crate::format::find::{newest_profile, profiles_below};
+use crate::format::find::{Listing, newest_profile};
 use crate::format::native;
 use crate::profile::{Choice, Profile, printable};
 use crate::recording::TICK;
@@ -180,10 +180,8 @@ pub fn run(Arguments { debug_file, files }: Arguments) -> Result<u8> {
         };
         unused.push((path, open().with_context(|| format!("cannot use {}", path.display()))?));
     }
-    let mut paths = if files.is_empty() { vec![newest_profile()?] } else { Vec::new() };
-    for file in files {
-        paths.extend(if file.is_dir() { profiles_below(&file)? } else { vec![file] });
-    }
+    let files = if files.is_empty() { vec![newest_profile()?] } else { files };
+    let paths = Vec::from_iter(Listing::of(&files)?.into_files().map(|file| file.path));
     let servers = Servers::from_environment(Occasion::Asked)?.map(Arc::new);
     let (mut completer, mut has_failed) =
         (Completer::new(debug_file.clone(), servers.clone()), false);

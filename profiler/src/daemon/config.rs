@@ -10,11 +10,16 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 
 use super::filter::{Filter, Pattern, User};
+use super::retention::Retention;
 use crate::count::Engine;
-use crate::recording::Span;
+use crate::recording::{Options, Programs, SamplerChoice, Span};
 use crate::sys::open_regular;
 
 pub const DEFAULT_SOCKET: &str = "/run/arcprof/control";
+const PACKAGED_FILE: &str = "/etc/arcprof/daemon.toml";
+const PACKAGED_FOLDER: &str = "/var/lib/arcprof";
+/// While a daemon listens on the default socket, this leads to its folder.
+pub const FOLDER_LINK: &str = "/run/arcprof/profiles";
 const MOST_BYTES: u64 = 1 << 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -62,6 +67,9 @@ pub struct Settings {
     /// Where `arcprof ctl` connects [default: /run/arcprof/control]
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Which of the processes that pass the filters are profiled [default: pg]
+    #[arg(long)]
+    programs: Option<Programs>,
     /// Only programs whose path matches; may be repeated
     #[arg(long = "match", value_name = "GLOB")]
     #[serde(rename = "match")]
@@ -84,12 +92,24 @@ pub struct Settings {
     /// How calls are counted [default: auto]
     #[arg(long)]
     engine: Option<Engine>,
-    /// Samples per CPU second [default: 1000]
+    /// Also count every function of this program or library, though it was not built with -pg; may be repeated
+    #[arg(long, value_name = "MODULE")]
+    count_in: Vec<String>,
+    /// Count only these functions, with or without -pg, and give their calls in /metrics; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    count: Vec<String>,
+    /// Time every call of these functions, with or without -pg; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    latency: Vec<String>,
+    /// Samples per CPU second [default: 1000; with --programs all, 100, and less beyond 4 CPUs]
     #[arg(short = 'F', long, value_name = "HZ")]
     frequency: Option<u32>,
     /// Also measure the time that threads spend off the CPU, blocked or waiting for one
     #[arg(long)]
     waits: bool,
+    /// Also record the kernel's own functions, under the system calls and faults that lead to them
+    #[arg(long)]
+    kernel_stacks: bool,
     /// Put source lines into the profiles, which takes reading the programs' debug information
     #[arg(long)]
     source_lines: bool,
@@ -110,22 +130,59 @@ pub struct Fixed {
     pub output_dir: PathBuf,
     pub socket: PathBuf,
     pub engine: Engine,
-    pub frequency: u32,
-    pub waits: bool,
     pub source_lines: bool,
     pub debuginfod: Vec<String>,
     pub listen: Option<SocketAddr>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Retention {
-    pub max_age: Duration,
-    pub max_size: u64,
+/// What is measured, and how.
+#[derive(Clone, PartialEq)]
+pub struct Method {
+    pub programs: Programs,
+    pub frequency: u32,
+    engine: Engine,
+    count_in: Vec<String>,
+    count: Vec<String>,
+    latency: Vec<String>,
+    waits: bool,
+    kernel_stacks: bool,
+}
+
+impl Method {
+    pub fn options(&self) -> Result<Options> {
+        Ok(Options {
+            frequency: self.frequency,
+            sampler: SamplerChoice::Perf,
+            engine: if self.count.is_empty() { self.engine } else { Engine::Uprobe },
+            chosen: self.count.clone(),
+            modules: self.count_in.clone(),
+            patches_code: false,
+            waits: self.waits,
+            timed: Options::timed(&self.latency),
+            kernel_stacks: self.kernel_stacks,
+        })
+    }
+}
+
+/// The files grow with the samples of all CPUs together, so a large machine takes fewer on each.
+fn default_frequency(programs: Programs, cpus: u32) -> u32 {
+    match programs {
+        Programs::Pg => 1000,
+        Programs::All => (400 / cpus.max(1)).clamp(10, 100),
+    }
+}
+
+/// Where this machine's daemon keeps its profiles, if it has any such place.
+pub fn usual_folder() -> Option<PathBuf> {
+    let configured = || read(PACKAGED_FILE.as_ref()).ok()?.output_dir;
+    let places = [std::fs::read_link(FOLDER_LINK).ok(), configured(), Some(PACKAGED_FOLDER.into())];
+    places.into_iter().flatten().find(|place| place.is_dir())
 }
 
 #[derive(Clone)]
 pub struct Config {
     pub fixed: Fixed,
+    pub method: Method,
     pub filter: Filter,
     pub interval: Duration,
     pub retention: Retention,
@@ -173,10 +230,10 @@ impl Settings {
         let span = |given: Option<Span>, written, seconds| {
             given.or(written).map_or(Duration::from_secs(seconds), |it| it.0)
         };
-        let (interval, frequency) = (
-            span(self.interval, file.interval, 60),
-            self.frequency.or(file.frequency).unwrap_or(1000),
-        );
+        let interval = span(self.interval, file.interval, 60);
+        let programs = self.programs.or(file.programs).unwrap_or_default();
+        let usual_frequency = default_frequency(programs, crate::recording::online_cpus());
+        let frequency = self.frequency.or(file.frequency).unwrap_or(usual_frequency);
         ensure!(interval >= SHORTEST_INTERVAL, "`interval` must be at least 100ms");
         ensure!((1..=50_000).contains(&frequency), "`frequency` must be from 1 to 50000");
         let fixed = Fixed {
@@ -185,12 +242,21 @@ impl Settings {
             )?,
             socket: self.socket.clone().or(file.socket).unwrap_or(DEFAULT_SOCKET.into()),
             engine: self.engine.or(file.engine).unwrap_or(Engine::Auto),
-            frequency,
-            waits: self.waits || file.waits,
             source_lines: self.source_lines || file.source_lines,
             debuginfod: either(&self.debuginfod, file.debuginfod),
             listen: self.listen.or(file.listen).map(|address| address.0),
         };
+        let method = Method {
+            programs,
+            frequency,
+            engine: fixed.engine,
+            count_in: either(&self.count_in, file.count_in),
+            count: either(&self.count, file.count),
+            latency: either(&self.latency, file.latency),
+            waits: self.waits || file.waits,
+            kernel_stacks: self.kernel_stacks || file.kernel_stacks,
+        };
+        method.options()?;
         let filter = Filter {
             patterns: either(&self.patterns, file.patterns),
             users: either(&self.user, file.user),
@@ -202,6 +268,7 @@ impl Settings {
         };
         Ok(Config {
             fixed,
+            method,
             filter,
             interval,
             retention,

@@ -14,7 +14,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::Daemon;
+use super::config::{DEFAULT_SOCKET, FOLDER_LINK};
 use super::status::Status;
+use crate::sys::OrLog;
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,7 +32,7 @@ pub enum Command {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Answer {
-    Status(Status),
+    Status(Box<Status>),
     Written(Vec<String>),
     Reloaded(bool),
     Error(String),
@@ -40,6 +42,7 @@ pub enum Answer {
 pub struct Socket {
     listener: UnixListener,
     path: PathBuf,
+    has_link: bool,
 }
 
 impl Socket {
@@ -55,7 +58,7 @@ impl Socket {
             let socket = tokio::net::UnixSocket::new_stream()?;
             fs::set_permissions(crate::sys::path_of(&socket), Permissions::from_mode(0o600))?;
             socket.bind(path)?;
-            Ok(Socket { listener: socket.listen(16)?, path: path.into() })
+            Ok(Socket { listener: socket.listen(16)?, path: path.into(), has_link: false })
         };
         bind().map_err(|error: anyhow::Error| {
             anyhow!(
@@ -63,6 +66,16 @@ impl Socket {
                 path.display()
             )
         })
+    }
+
+    /// If this is the machine's own daemon, lets a report that is given no file find its folder.
+    pub fn advertise(&mut self, folder: &Path) {
+        if self.path == Path::new(DEFAULT_SOCKET) {
+            let _ = fs::remove_file(FOLDER_LINK);
+            let link = |folder| std::os::unix::fs::symlink(folder, FOLDER_LINK);
+            self.has_link =
+                folder.canonicalize().and_then(link).or_log("link to the folder").is_some();
+        }
     }
 
     pub async fn serve(&self, daemon: Arc<Daemon>) {
@@ -77,6 +90,9 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
+        if self.has_link {
+            let _ = fs::remove_file(FOLDER_LINK);
+        }
         let _ = fs::remove_file(&self.path);
     }
 }
@@ -90,7 +106,7 @@ async fn obey(stream: &mut UnixStream, daemon: &Daemon) -> Result<Answer> {
         "permission denied\n  Run arcprof ctl with sudo."
     );
     Ok(match serde_json::from_str(&line).context("the daemon knows no such command")? {
-        Command::Status => Answer::Status(daemon.status().await?),
+        Command::Status => Answer::Status(Box::new(daemon.status().await?)),
         Command::Snapshot => Answer::Written(
             daemon.snapshot().await?.iter().map(|it| it.display().to_string()).collect(),
         ),

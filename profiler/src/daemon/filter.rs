@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use globset::{Glob, GlobMatcher};
@@ -68,6 +69,15 @@ pub struct Filter {
     pub cgroups: Vec<PathBuf>,
 }
 
+/// The watchdog and the timer guard must work whatever becomes of the recorder, which waits for the guard's exec.
+fn is_our_helper(pid: u32, program: &str) -> bool {
+    static OURS: LazyLock<Option<String>> =
+        LazyLock::new(|| process::executable_path(std::process::id()).ok());
+    let program = program.strip_suffix(" (deleted)").unwrap_or(program);
+    OURS.as_deref() == Some(program)
+        && Status::of(pid).is_ok_and(|status| status.parent() == std::process::id())
+}
+
 impl Filter {
     /// `None` if that depends on the process, and it has ended.
     pub fn takes(&self, pid: u32, program: &str) -> Option<bool> {
@@ -81,7 +91,8 @@ impl Filter {
         Some(
             (self.patterns.is_empty() || self.patterns.iter().any(|it| it.glob.is_match(program)))
                 && (self.users.is_empty() || has_user()?)
-                && (self.cgroups.is_empty() || has_cgroup()?),
+                && (self.cgroups.is_empty() || has_cgroup()?)
+                && !is_our_helper(pid, program),
         )
     }
 }

@@ -44,7 +44,7 @@ fn failed(error: anyhow::Error) -> Refusal {
 async fn metrics(State(daemon): State<Arc<Daemon>>) -> Result<impl IntoResponse, Refusal> {
     Ok((
         [(header::CONTENT_TYPE, "text/plain; version=0.0.4")],
-        daemon.status().await.map_err(failed)?.metrics(),
+        daemon.metrics().await.map_err(failed)?,
     ))
 }
 

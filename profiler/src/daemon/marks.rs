@@ -20,6 +20,7 @@ const LOCAL: [&str; 13] = [
     "ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs", "zfs", "tmpfs", "rootfs",
     "overlay", "squashfs", "erofs",
 ];
+const IN_FOLDER: MaskFlags = MaskFlags::FAN_OPEN_EXEC_PERM.union(MaskFlags::FAN_EVENT_ON_CHILD);
 const MOST_FOLDERS: usize = 8192;
 /// Programs wait while a new folder is walked.
 const MOST_ENTRIES: usize = 200_000;
@@ -56,9 +57,7 @@ impl Marks {
         let mounts = Process::myself().and_then(|us| us.mountinfo()).into_iter().flatten();
         self.mounts =
             mounts.map(|mount| (mount.mount_point, LOCAL.contains(&&*mount.fs_type))).collect();
-        let is_everywhere =
-            |pattern: &Pattern| pattern.is_deep && pattern.folder.parent().is_none();
-        if self.patterns.is_empty() || self.patterns.iter().any(is_everywhere) {
+        if self.are_everywhere() {
             let flags = MarkFlags::FAN_MARK_ADD | MarkFlags::FAN_MARK_FILESYSTEM;
             for (place, _) in self.mounts.iter().filter(|(place, _)| self.is_local(place)) {
                 fanotify
@@ -73,6 +72,26 @@ impl Marks {
                 self.watch(above);
             }
             self.mark_tree(fanotify, &folder);
+        }
+    }
+
+    fn are_everywhere(&self) -> bool {
+        let is_everywhere =
+            |pattern: &Pattern| pattern.is_deep && pattern.folder.parent().is_none();
+        self.patterns.is_empty() || self.patterns.iter().any(is_everywhere)
+    }
+
+    /// Takes away those of its marks that the next ones do not share.
+    pub fn give_way_to(self, next: &Marks, fanotify: &Fanotify) {
+        if self.are_everywhere() && !next.are_everywhere() {
+            let flags = MarkFlags::FAN_MARK_FLUSH | MarkFlags::FAN_MARK_FILESYSTEM;
+            fanotify
+                .mark(flags, MaskFlags::empty(), AT_FDCWD, None::<&Path>)
+                .or_log("remove marks");
+        }
+        for folder in self.folders.values().filter(|folder| !next.holds_matches(folder)) {
+            // This fails for a folder that was only watched.
+            let _ = fanotify.mark(MarkFlags::FAN_MARK_REMOVE, IN_FOLDER, AT_FDCWD, Some(folder));
         }
     }
 
@@ -114,8 +133,7 @@ impl Marks {
             let flags = MarkFlags::FAN_MARK_ADD
                 | MarkFlags::FAN_MARK_ONLYDIR
                 | MarkFlags::FAN_MARK_DONT_FOLLOW;
-            let events = MaskFlags::FAN_OPEN_EXEC_PERM | MaskFlags::FAN_EVENT_ON_CHILD;
-            if fanotify.mark(flags, events, AT_FDCWD, Some(&folder)).is_ok() {
+            if fanotify.mark(flags, IN_FOLDER, AT_FDCWD, Some(&folder)).is_ok() {
                 let inside = folder.read_dir().into_iter().flatten().flatten();
                 let inside = inside.take(MOST_ENTRIES).inspect(|_| entries += 1);
                 folders.extend(

@@ -1,4 +1,4 @@
-//! The daemon: every matching `-pg` process on the machine, one interval after another.
+//! The daemon: every matching process on the machine, one interval after another.
 //!
 //! The exec gate's thread holds execs and the recorder's follows processes. The tasks here tell the
 //! recorder when to cut, and make, serve and write the profiles.
@@ -9,7 +9,10 @@ mod exec_gate;
 mod filter;
 mod http;
 mod marks;
+mod metrics;
 mod recorder;
+mod retention;
+mod skipped;
 mod status;
 mod store;
 mod watchdog;
@@ -20,11 +23,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use config::Config;
-pub use config::{DEFAULT_SOCKET, Settings};
+pub use config::{DEFAULT_SOCKET, Settings, usual_folder};
 use control::Socket;
 use exec_gate::ExecGate;
 use nix::sys::signal::{SigSet, Signal};
-use recorder::{Drafts, Recorder, Request};
+use recorder::{Drafts, Overview, Recorder, Request};
 use sd_notify::NotifyState;
 pub use status::Status;
 use store::Store;
@@ -35,6 +38,7 @@ use tokio::task::spawn_blocking;
 use tracing::{debug, error, info, warn};
 
 use crate::profile::{Merger, Profile, Run};
+use crate::recording::Draft;
 use crate::symbolize::{Completer, Lines, Servers, worth_fetching};
 use crate::sys::{self, OrLog};
 
@@ -51,7 +55,6 @@ pub struct Daemon {
     settings: Settings,
     file: Option<PathBuf>,
     config: watch::Sender<Config>,
-    gate: ExecGate,
     recorder: mpsc::Sender<Request>,
     /// Held through a cut, so that cuts are booked in order.
     books: Arc<Mutex<Books>>,
@@ -62,9 +65,11 @@ pub struct Daemon {
 }
 
 impl Books {
-    fn enter(&mut self, drafts: Drafts, source_lines: bool) {
+    fn enter(&mut self, mut drafts: Drafts, source_lines: bool) {
+        Draft::name_kernel_once(drafts.iter_mut().map(|(_, draft)| draft).collect(), source_lines);
         let mut profiles = Vec::new();
         for (program, draft) in drafts {
+            let with_pg = draft.built_with_pg();
             // Neither a file that breaks a parser nor absurd counts may cost another program its profile.
             let finish = || {
                 let profile =
@@ -77,17 +82,17 @@ impl Books {
             let profile =
                 std::panic::catch_unwind(std::panic::AssertUnwindSafe(finish)).ok().flatten();
             match profile.filter(|profile| profile.validate().is_ok()) {
-                Some(profile) => profiles.push((program, profile)),
+                Some(profile) => profiles.push((program, profile, with_pg)),
                 None => self.give_up(&program),
             }
         }
-        self.status.add(profiles.iter().map(|(_, profile)| profile));
-        for (program, profile) in profiles {
+        self.status.add(profiles.iter().map(|(_, profile, _)| profile));
+        for (program, profile, with_pg) in profiles {
             if !self.scrapes.is_empty() {
                 let shared = Arc::new(profile.clone());
                 self.scrapes.iter().for_each(|scrape| drop(scrape.send(Arc::clone(&shared))));
             }
-            if self.store.add(program.clone(), profile).is_err() {
+            if self.store.add(program.clone(), profile, with_pg).is_err() {
                 self.give_up(&program);
             }
         }
@@ -119,7 +124,7 @@ impl Daemon {
     /// Has the recorder cut, books its drafts, and does `then` before any other cut.
     async fn cut<T: Send + 'static>(
         &self,
-        request: impl FnOnce(oneshot::Sender<Drafts>) -> Request,
+        request: impl FnOnce(oneshot::Sender<Result<Drafts>>) -> Request,
         then: impl FnOnce(&mut Books) -> T + Send + 'static,
     ) -> Result<T> {
         let mut books = Arc::clone(&self.books).lock_owned().await;
@@ -130,13 +135,14 @@ impl Daemon {
         // This runs to its end even if the client that asked has gone, or the drafts would be lost.
         let book = move || {
             books.enter(
-                drafts.blocking_recv().context("the recorder's thread has ended")?,
+                drafts.blocking_recv().context("the recorder's thread has ended")??,
                 source_lines,
             );
             let result = then(&mut books);
             books.scrapes.retain(|scrape| !scrape.is_closed());
             books.status.scrapes = books.scrapes.len() as u64;
             status.send_replace(books.status.clone());
+            sys::memory::give_back_free();
             Ok(result)
         };
         spawn_blocking(book).await?
@@ -156,7 +162,7 @@ impl Daemon {
             .await?;
         if profiles.is_empty() {
             let (wall_ns, frequency) =
-                (duration.as_nanos() as u64, self.config.borrow().fixed.frequency);
+                (duration.as_nanos() as u64, self.config.borrow().method.frequency);
             return Ok(Profile {
                 runs: vec![Run { wall_ns, frequency, ..Run::default() }],
                 ..Profile::default()
@@ -171,7 +177,7 @@ impl Daemon {
     }
 
     async fn status(&self) -> Result<Status> {
-        let (processes, inline) = recorder::ask(&self.recorder, Request::Census).await?;
+        let Overview { census, skipped } = recorder::ask(&self.recorder, Request::Census).await?;
         let config = self.config.borrow();
         Ok(Status {
             pid: std::process::id(),
@@ -179,23 +185,32 @@ impl Daemon {
             output_dir: config.fixed.output_dir.display().to_string(),
             engine: config.fixed.engine.name(),
             interval_seconds: config.interval.as_secs_f64(),
-            processes: processes as u64,
-            inline_processes: inline as u64,
+            programs: config.method.programs.name().into(),
+            frequency: config.method.frequency,
+            profiled_processes: census.profiled as u64,
+            skipped_programs: skipped,
+            processes: census.counted as u64,
+            inline_processes: census.inline as u64,
             ..self.status.borrow().clone()
         })
+    }
+
+    /// In Prometheus's text format.
+    async fn metrics(&self) -> Result<String> {
+        let own = self.status().await?.metrics();
+        Ok(own + &recorder::ask(&self.recorder, Request::Series).await?.to_string())
     }
 
     async fn reload(&self) -> Result<()> {
         let config = self.settings.resolve(self.file.as_deref())?;
         ensure!(
             config.fixed == self.config.borrow().fixed,
-            "output-dir, socket, engine, frequency, waits, source-lines, debuginfod and listen can't change \
+            "output-dir, socket, engine, source-lines, debuginfod and listen can't change \
              while the daemon runs\n  Restart it."
         );
-        self.gate.set(Some(config.filter.clone()))?;
-        let (filter, retention) = (config.filter.clone(), config.retention);
+        let (next, retention) = (Box::new(config.clone()), config.retention);
         self.cut(
-            |reply| Request::Refilter(filter, reply),
+            |reply| Request::Reload(next, reply),
             move |books| books.store.retention = retention,
         )
         .await?;
@@ -236,7 +251,8 @@ impl Daemon {
             info!("listening on http://{}", listener.local_addr()?);
             tokio::spawn(http::serve(listener.try_into()?, Arc::clone(self)));
         }
-        info!(processes = self.status().await?.processes, "ready");
+        let Status { profiled_processes, processes, .. } = self.status().await?;
+        info!(processes = profiled_processes, counted = processes, "ready");
         sd_notify::notify(&[NotifyState::Ready]).or_log("tell systemd");
         tokio::select! {
             _ = interrupt.recv() => Ok(()),
@@ -261,7 +277,8 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     let gate = ExecGate::start(requests.clone())?;
     let store = Store::open(&config.fixed.output_dir, config.retention)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let socket = runtime.block_on(async { Socket::bind(&config.fixed.socket) })?;
+    let mut socket = runtime.block_on(async { Socket::bind(&config.fixed.socket) })?;
+    socket.advertise(&config.fixed.output_dir);
     let bind = |address| {
         std::net::TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
     };
@@ -271,9 +288,7 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     for pattern in config.filter.patterns.iter().filter(|pattern| !pattern.folder.exists()) {
         warn!(folder = ?pattern.folder, "a folder of `match` does not exist yet");
     }
-    let mut recorder = Recorder::open(&config)?;
-    gate.set(Some(config.filter.clone()))?;
-    recorder.survey();
+    let recorder = Recorder::open(&config, gate)?;
     let recorder =
         std::thread::Builder::new().name("recorder".into()).spawn(move || recorder.run(&inbox))?;
     let urls = Some(config.fixed.debuginfod.clone()).filter(|urls| !urls.is_empty());
@@ -282,7 +297,6 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
         settings,
         file,
         config: watch::Sender::new(config),
-        gate,
         recorder: requests,
         books: Arc::new(Mutex::new(Books {
             debuginfod,
@@ -300,7 +314,6 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     runtime.block_on(async {
         let served = daemon.serve(&socket, listener).await;
         sd_notify::notify(&[NotifyState::Stopping]).or_log("tell systemd");
-        daemon.gate.set(None)?;
         let written = daemon.cut(Request::Stop, Books::flush).await;
         let _ = recorder.join();
         served.and(written?.context("the last counts are lost"))?;

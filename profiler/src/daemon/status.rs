@@ -14,6 +14,18 @@ pub struct Status {
     pub output_dir: String,
     pub engine: String,
     pub interval_seconds: f64,
+    /// The settings of these names.
+    #[serde(default)]
+    pub programs: String,
+    #[serde(default)]
+    pub frequency: u32,
+    /// Those that are sampled, whether or not they are counted too.
+    #[serde(default)]
+    pub profiled_processes: u64,
+    /// The paths that pass the filters, and have had no calls to count.
+    #[serde(default)]
+    pub skipped_programs: Vec<String>,
+    /// Those whose calls are counted.
     pub processes: u64,
     pub inline_processes: u64,
     /// The HTTP requests for a profile that are under way.
@@ -51,6 +63,12 @@ impl Status {
     pub fn metrics(&self) -> String {
         let figures = [
             ("uptime_seconds", "Time since the daemon started.", self.uptime_seconds as u64),
+            ("profiled_processes", "Processes that are being sampled.", self.profiled_processes),
+            (
+                "skipped_programs",
+                "Programs that pass the filters and are not profiled.",
+                self.skipped_programs.len() as u64,
+            ),
             ("processes", "Processes whose calls are being counted.", self.processes),
             (
                 "inline_processes",

@@ -1,32 +1,37 @@
-//! The output folder: what waits to be written, the files, and their retention.
+//! The output folder: what waits to be written, and its files.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use tracing::{debug, warn};
 
-use super::config::Retention;
+use super::retention::{Inventory, Retention, Top};
 use crate::format::gmon::{self, Gmon, Numbering};
+use crate::format::interval::Start;
 use crate::format::native;
-use crate::profile::{Merger, Profile};
+use crate::profile::{Merger, ModuleId, Profile};
 use crate::sys::{draft, path_of};
 
-/// `2026-01-31T235959.123456Z`.
-const STAMP_LENGTH: usize = 25;
+/// What one build of a program has done, and is yet to be written.
+struct Pending {
+    profile: Profile,
+    /// The paths of the files that were built with `-pg`. Only those get gmon files.
+    with_pg: BTreeSet<String>,
+}
 
 pub struct Store {
     path: PathBuf,
     /// All goes through this, so that nobody can put another folder in its place.
     folder: File,
     pub retention: Retention,
+    inventory: Inventory,
     /// By the program's path and build-id.
-    pending: BTreeMap<(String, Vec<u8>), Profile>,
+    pending: BTreeMap<(String, Vec<u8>), Pending>,
 }
 
 /// A program's or a library's name, made safe for a file's.
@@ -34,16 +39,6 @@ fn tame(path: &str) -> String {
     let is_safe = |letter: char| letter.is_ascii_alphanumeric() || "._+-".contains(letter);
     let name = path.rsplit('/').next().unwrap_or_default().trim_start_matches(['.', '-']);
     name.chars().take(64).map(|letter| if is_safe(letter) { letter } else { '_' }).collect()
-}
-
-/// The stamp in the name of one of our files.
-fn stamp_of(name: &str) -> Option<&str> {
-    let stamp = name
-        .strip_suffix(".arcprof")
-        .or_else(|| name.strip_prefix("gmon.")?.get(..STAMP_LENGTH))?;
-    let is_stamp =
-        stamp.len() == STAMP_LENGTH && stamp.bytes().all(|it| b"0123456789-T.Z".contains(&it));
-    is_stamp.then_some(stamp)
 }
 
 fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -70,22 +65,13 @@ fn open(path: &Path) -> Result<File> {
     }
 }
 
-/// Logs why an old file or folder could not be deleted. The next interval tries again.
-fn log_deletion(path: &Path, result: io::Result<()>) {
-    match result {
-        Ok(()) => debug!(?path, "deleted"),
-        // Somebody else has deleted it, or it is a folder that has newer files.
-        Err(error)
-            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty) => {}
-        Err(error) => warn!(?path, %error, "cannot delete"),
-    }
-}
-
 impl Store {
     pub fn open(path: &Path, retention: Retention) -> Result<Store> {
         let folder = open(path).with_context(|| format!("cannot use {}", path.display()))?;
-        let store = Store { path: path.into(), folder, retention, pending: BTreeMap::new() };
-        store.prune();
+        let (inventory, pending) = Default::default();
+        let mut store = Store { path: path.into(), folder, retention, inventory, pending };
+        // Nothing is pending, so this only deletes.
+        store.flush();
         Ok(store)
     }
 
@@ -93,17 +79,16 @@ impl Store {
         self.pending.len()
     }
 
-    pub fn add(&mut self, path: String, profile: Profile) -> Result<()> {
+    pub fn add(&mut self, path: String, profile: Profile, with_pg: Vec<String>) -> Result<()> {
         let key =
             (path, profile.program().map(|id| profile[id].build_id.clone()).unwrap_or_default());
-        let sum = match self.pending.get(&key) {
-            None => profile,
-            Some(earlier) => {
-                let mut sum = Merger::default();
-                [earlier.clone(), profile].into_iter().for_each(|part| sum.add(part));
-                sum.finish()?
-            }
-        };
+        let mut sum = Pending { profile, with_pg: with_pg.into_iter().collect() };
+        if let Some(earlier) = self.pending.get(&key) {
+            let mut merger = Merger::default();
+            [earlier.profile.clone(), sum.profile].into_iter().for_each(|part| merger.add(part));
+            sum.profile = merger.finish()?;
+            sum.with_pg.extend(earlier.with_pg.iter().cloned());
+        }
         self.pending.insert(key, sum);
         Ok(())
     }
@@ -121,8 +106,19 @@ impl Store {
             }
         }
         let (mut written, mut failure) = (Vec::new(), None);
-        for (key, profile) in std::mem::take(&mut self.pending) {
-            match self.save(&key.0, &profile) {
+        let top = &Top { path: path_of(&self.folder), shown: self.path.clone() };
+        self.inventory.refresh(top);
+        // Readers rely on this: the files of one folder overlap in time only if they are named for one start.
+        let mut starts = BTreeMap::<String, Start>::new();
+        for ((program, _), Pending { profile, .. }) in &self.pending {
+            let start = Start(profile.runs[0].started_unix_ns / 1000);
+            starts
+                .entry(program.clone())
+                .and_modify(|first| *first = start.min(*first))
+                .or_insert(start);
+        }
+        for (key, pending) in std::mem::take(&mut self.pending) {
+            match self.save(top, &key.0, starts[&key.0], &pending) {
                 Ok(path) => written.push(self.path.join(path)),
                 Err(error) => {
                     // Only the first failure is returned.
@@ -132,94 +128,67 @@ impl Store {
                         "cannot write to {}: {cause}",
                         self.path.display()
                     ));
-                    self.pending.insert(key, profile);
+                    self.pending.insert(key, pending);
                 }
             }
         }
-        self.prune();
+        self.inventory.prune(top, self.retention);
         (written, failure)
     }
 
-    fn save(&self, program: &str, profile: &Profile) -> Result<PathBuf> {
+    fn save(
+        &mut self,
+        top: &Top,
+        program: &str,
+        first: Start,
+        pending: &Pending,
+    ) -> Result<PathBuf> {
         let name = format!("{}-{:08x}", tame(program), crc32fast::hash(program.as_bytes()));
-        let folder = path_of(&self.folder).join(&name);
+        let folder = top.path.join(&name);
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let began = SystemTime::UNIX_EPOCH + Duration::from_nanos(profile.runs[0].started_unix_ns);
-        let stamp = |later| {
-            humantime::format_rfc3339_micros(began + Duration::from_micros(later))
-                .to_string()
-                .replace(':', "")
-        };
         // Two builds of the program may have run in one interval.
-        let is_free = |stamp: &String| !folder.join(format!("{stamp}.arcprof")).exists();
-        let stamp = (0..).map(stamp).find(is_free).unwrap_or_default();
+        let is_free = |start: &Start| !folder.join(start.profile_name()).exists();
+        let start = (first.0..).map(Start).find(is_free).unwrap_or(first);
+        let mut keep = |file: &Path, bytes: &[u8]| {
+            write(&folder.join(file), bytes)?;
+            self.inventory.add(top, name.as_ref(), &file.to_string_lossy());
+            io::Result::Ok(())
+        };
 
-        let main = profile.program().filter(|&id| profile[id].instrumented);
-        let gmon = folder.join(format!("gmon.{stamp}.out"));
-        let mut profile = Cow::Borrowed(profile);
-        for (id, path) in
-            gmon::file_names(&profile, main, &gmon, |it| tame(&it.path), Numbering::ByModule)
-        {
+        let Pending { profile, with_pg } = pending;
+        let has_pg = |id: ModuleId| profile[id].instrumented && with_pg.contains(&profile[id].path);
+        let (main, gmon) = (profile.program().filter(|&id| has_pg(id)), start.gmon_name());
+        let files = gmon::file_names(
+            profile,
+            main,
+            gmon.as_ref(),
+            |it| tame(&it.path),
+            Numbering::ByModule,
+        );
+        let mut noted = Cow::Borrowed(profile);
+        for (id, file) in files.into_iter().filter(|&(id, _)| has_pg(id)) {
             // The counts are the target's word, and gmon needs a record for each 2^32 of them.
-            match Gmon::of(&profile, id).bytes_within_limit() {
-                Ok(bytes) => write(&path, &bytes)?,
+            match Gmon::of(profile, id).bytes_within_limit() {
+                Ok(bytes) => keep(&file, &bytes)?,
                 Err(error) => {
                     let module = &profile[id];
                     warn!(?program, module = ?module.path, %error, "cannot write a gmon file");
                     let note = format!("No gmon file was written for {}: {error}.", module.name());
-                    profile.to_mut().add_notes(&[note]);
+                    noted.to_mut().add_notes(&[note]);
                 }
             }
         }
         // Last, so that an interval is in the folder either whole or not at all.
-        write(&folder.join(format!("{stamp}.arcprof")), &native::encode(&profile)?)?;
-        Ok(Path::new(&name).join(format!("{stamp}.arcprof")))
-    }
-
-    /// Deletes the intervals that are too old or too many, and what a killed daemon left half done.
-    fn prune(&self) {
-        let mut intervals = BTreeMap::<_, Vec<_>>::new();
-        let top = path_of(&self.folder);
-        // The log shows a path as the user knows it, and not by our descriptor.
-        let shown = |path: &Path| self.path.join(path.strip_prefix(&top).unwrap_or(path));
-        let unreadable = |error: &walkdir::Error| {
-            let path = shown(error.path().unwrap_or(&top));
-            if let Some(error) = error.io_error().filter(|it| it.kind() != ErrorKind::NotFound) {
-                warn!(?path, %error, "cannot look for old files");
-            }
-        };
-        let entries = walkdir::WalkDir::new(&top).min_depth(2).max_depth(2).into_iter();
-        for entry in entries.filter_map(|entry| entry.inspect_err(unreadable).ok()) {
-            let name = entry.file_name().to_string_lossy();
-            let drafted = name.strip_prefix('.').and_then(|rest| rest.rsplit_once('.'));
-            if drafted.is_some_and(|(name, _)| stamp_of(name).is_some()) {
-                log_deletion(&shown(entry.path()), fs::remove_file(entry.path()));
-            } else if let Some(stamp) = stamp_of(&name)
-                && let Ok(metadata) = entry.metadata().inspect_err(unreadable)
-            {
-                let key = (stamp.to_owned(), entry.path().parent().map(Path::to_owned));
-                intervals.entry(key).or_default().push((entry.path().to_owned(), metadata));
-            }
-        }
-        let (newest, mut size) = (intervals.keys().next_back().map(|(stamp, _)| stamp.clone()), 0);
-        for ((stamp, folder), files) in intervals.into_iter().rev() {
-            size += files.iter().map(|(_, metadata)| metadata.len()).sum::<u64>();
-            let age = files.iter().filter_map(|(_, it)| it.modified().ok()?.elapsed().ok()).min();
-            let is_surplus = size > self.retention.max_size && newest.as_ref() != Some(&stamp);
-            if is_surplus || age.is_some_and(|age| age > self.retention.max_age) {
-                for (path, _) in &files {
-                    log_deletion(&shown(path), fs::remove_file(path));
-                }
-                if let Some(folder) = folder {
-                    log_deletion(&shown(&folder), fs::remove_dir(&folder));
-                }
-            }
-        }
+        keep(start.profile_name().as_ref(), &native::encode(&noted)?)?;
+        Ok(Path::new(&name).join(start.profile_name()))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::time::Duration;
+
     use super::*;
     use crate::profile::generate::run_of_one_process;
 
@@ -230,7 +199,8 @@ mod tests {
         let mut store = Store::open(&scratch.path().join("out"), retention).unwrap();
         let mut profile = run_of_one_process(10, 5, &[7]);
         profile.arcs[0].count = calls;
-        store.add("/bin/program".into(), profile).unwrap();
+        let with_pg = vec![profile.modules[0].path.clone()];
+        store.add("/bin/program".into(), profile, with_pg).unwrap();
         let (written, failure) = store.flush();
         assert!(failure.is_none(), "{failure:?}");
         let mut read = native::decode(File::open(&written[0]).unwrap()).unwrap();

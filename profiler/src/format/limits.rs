@@ -36,6 +36,7 @@ const BLOCKS: u64 = 15;
 const COVERAGES: u64 = 16;
 /// The tag of a word of a process's command.
 const WORD: u64 = 8;
+const CGROUP: u64 = 20;
 /// For the entries of all the lists within rows.
 const LISTS: (&str, u64) = ("entries in lists, such as lines", 100);
 
@@ -109,7 +110,7 @@ impl Census {
                 FUNCTIONS => each_field(row, |tag, _| count(entries, (tag > 3).into(), LISTS)),
                 // Its lists follow its name. All but its command are of numbers that take a byte or more.
                 PROCESSES => each_field(row, |tag, list| match tag {
-                    ..=3 => Ok(()),
+                    ..=3 | CGROUP => Ok(()),
                     WORD => count(entries, 1, LISTS),
                     _ => count(entries, list.limit(), LISTS),
                 }),

@@ -2,6 +2,7 @@
 
 pub mod find;
 pub mod gmon;
+pub mod interval;
 mod limits;
 pub mod native;
 mod wire;

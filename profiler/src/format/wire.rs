@@ -170,6 +170,7 @@ messages! {
         first_seen_unix_ns: u64 = (uint64, tag = "6"),
         parent_pid: u32 = (uint32, tag = "7"),
         command: Vec<String> = (string, repeated, tag = "8"),
+        cgroup: String = (string, tag = "20"),
     }
     Thread {
         process: u32 = (uint32, tag = "1"),

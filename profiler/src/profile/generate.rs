@@ -133,6 +133,7 @@ pub fn profiles() -> impl Strategy<Value = Profile> {
                     ..Run::default()
                 }],
                 processes: vec![Process {
+                    cgroup: "/system.slice/a.service".into(),
                     command: vec![name.clone(), String::new()],
                     run: RunId(0),
                     pid: 7,

@@ -15,6 +15,7 @@ mod measure;
 mod merge;
 mod retain;
 mod series;
+mod service;
 pub mod signature;
 mod text;
 mod validate;
@@ -29,6 +30,7 @@ pub use measure::{
 };
 pub use merge::Merger;
 pub use series::Series;
+pub use service::Service;
 pub use text::printable;
 
 /// The most frames that a stack may have.
@@ -165,6 +167,11 @@ impl Run {
         }
     }
 
+    /// In nanoseconds since 1970.
+    pub fn lifetime(&self) -> std::ops::Range<u64> {
+        self.started_unix_ns..self.started_unix_ns.saturating_add(self.wall_ns.max(1))
+    }
+
     /// How many slices it has. The last ends with the run, and so may be shorter than the others.
     pub fn slices(&self) -> u64 {
         if self.slice_ns == 0 { 0 } else { self.wall_ns.div_ceil(self.slice_ns).max(1) }
@@ -268,6 +275,14 @@ pub struct Process {
     pub parent_pid: u32,
     /// Its arguments or its title, as last seen, or nothing. It can hold secrets, so no export has it.
     pub command: Vec<String>,
+    /// As last seen. It is empty unless the daemon has recorded the process.
+    pub cgroup: String,
+}
+
+impl Process {
+    pub fn service(&self) -> Service<'_> {
+        Service(&self.cgroup)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -360,6 +375,13 @@ impl Budget {
 impl Profile {
     pub fn run_of(&self, thread: ThreadId) -> RunId {
         self[self[thread].process].run
+    }
+
+    /// From the start of its earliest run to the end of its last.
+    pub fn lifetime(&self) -> std::ops::Range<u64> {
+        let lifetimes = || self.runs.iter().map(Run::lifetime);
+        let start = lifetimes().map(|times| times.start).min().unwrap_or(0);
+        start..lifetimes().map(|times| times.end).max().unwrap_or(0)
     }
 
     /// Gives these notes to every run.

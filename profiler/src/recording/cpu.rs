@@ -32,6 +32,11 @@ impl Clocks {
         self.running.latest.extend(process::total_cpu_ns(pid).map(|total| (pid, total)));
     }
 
+    /// Whether a running process may have used the CPU in this interval.
+    pub fn has_run(&self, pid: u32) -> bool {
+        self.running.unchanged(pid).is_none()
+    }
+
     /// For a process that is now another, as far as the profiles go.
     pub fn forget(&mut self, pid: u32) {
         self.running.starts.remove(&pid);
@@ -120,6 +125,7 @@ fn fit(threads: &mut [&mut Thread], total: u64) -> u64 {
 }
 
 /// One process's clocks at some moment.
+#[derive(Clone)]
 struct Reading {
     total_ns: u64,
     threads: HashMap<u32, u64>,
@@ -143,6 +149,11 @@ struct Interval {
 }
 
 impl Interval {
+    /// The clocks of a process that has not run since the start. Its threads then need no reading.
+    fn unchanged(&self, pid: u32) -> Option<&Reading> {
+        self.starts.get(&pid).filter(|start| process::total_cpu_ns(pid) == Some(start.total_ns))
+    }
+
     /// Gives every thread and process its time, and returns the interval that follows. `from_birth`
     /// says that a process without a start was born inside the interval, and is not merely a new
     /// program in an older one.
@@ -161,7 +172,8 @@ impl Interval {
         for id in latest {
             let (process, threads) =
                 (&mut measurements.processes[id.index()], &mut threads[id.index()]);
-            let (start, now) = (self.starts.get(&process.pid), Reading::of(process.pid));
+            let start = self.starts.get(&process.pid);
+            let now = self.unchanged(process.pid).cloned().or_else(|| Reading::of(process.pid));
             match (start.or(from_birth.then_some(&birth)), &now) {
                 (Some(start), Some(now)) => {
                     // From the last, since an ended thread's id may have been used again.

@@ -1,10 +1,12 @@
 //! Profiles that have yet to be symbolized, and the thread that does that.
 
-use std::sync::mpsc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::fileless::{KernelPart, kernel_addresses};
 use super::{Options, advice, naming, notes, only_callers};
 use crate::instrument::FunctionFilter;
 use crate::profile::Profile;
@@ -27,6 +29,7 @@ pub struct Draft {
     filter: FunctionFilter,
     /// Calls were counted from the start of each process, and none was lost.
     has_all_calls: bool,
+    kernel: Option<Arc<KernelPart>>,
 }
 
 impl Draft {
@@ -42,17 +45,36 @@ impl Draft {
             super::twice::keep_one_count(&mut measurements, files);
         }
         super::timed::sum_up(&mut measurements, filter, &images);
-        notes::sum_up(&mut measurements, options, filter, &images);
+        notes::sum_up(&mut measurements, options, scope, filter, &images);
         let has_all_calls = scope == Scope::Launched
             && !measurements.run.calls_missing
             && measurements.run.lost_calls == 0;
-        Draft { measurements, images, filter: filter.clone(), has_all_calls }
+        Draft { measurements, images, filter: filter.clone(), has_all_calls, kernel: None }
     }
 
-    pub fn finish(self, lines: &mut Lines) -> Profile {
+    /// The paths of its files that were built with `-pg`.
+    pub fn built_with_pg(&self) -> Vec<String> {
+        self.images.iter().filter(|code| code.instrumented).map(|code| code.path.clone()).collect()
+    }
+
+    /// Saves each of them from reading the kernel's symbols again.
+    pub fn name_kernel_once(drafts: Vec<&mut Draft>, with_lines: bool) {
+        let of_draft = |draft: &&mut Draft| kernel_addresses(&draft.measurements, &draft.images);
+        let addresses = BTreeSet::from_iter(drafts.iter().flat_map(of_draft));
+        if !addresses.is_empty() {
+            let kernel = Arc::new(KernelPart::read(addresses, with_lines));
+            drafts.into_iter().for_each(|draft| draft.kernel = Some(Arc::clone(&kernel)));
+        }
+    }
+
+    pub fn finish(mut self, lines: &mut Lines) -> Profile {
+        if self.kernel.is_none() {
+            Draft::name_kernel_once(vec![&mut self], lines.is_wanted());
+        }
+        let kernel = self.kernel.as_deref();
         let remedies = advice::for_truncated_stacks(&self.measurements, &self.images);
         let mut profile =
-            naming::into_profile(self.measurements, &self.images, &self.filter, lines);
+            naming::into_profile(self.measurements, &self.images, &self.filter, kernel, lines);
         let is_cut = profile.stacks.iter().chain(&profile.waits).any(|stack| stack.kind.truncated);
         let may_pause = |code: &Code| code.may_pause() || code.drives_profiler();
         if is_cut && self.has_all_calls && !self.images.iter().any(may_pause) {

@@ -14,14 +14,33 @@ use crate::target::space::Place;
 /// Generated code that has no name gets a note if it has more than this share of the samples.
 const NOTABLE_SHARE: f64 = 0.02;
 
-fn of_kernel(
-    addresses: BTreeSet<u64>,
-    with_lines: bool,
-    notes: &mut BTreeSet<Note>,
-) -> Result<HashMap<u64, Named>> {
-    let found = Kernel::running()?.names(addresses, with_lines)?;
-    notes.extend(found.fault.map(|why| Note::NoKernelLines(Cause::of(why))));
-    Ok(found.by_address)
+/// The names of some of the kernel's addresses. Finding any takes reading all its symbols.
+pub struct KernelPart {
+    names: HashMap<u64, Named>,
+    note: Option<Note>,
+}
+
+impl KernelPart {
+    pub fn read(addresses: BTreeSet<u64>, with_lines: bool) -> KernelPart {
+        match Kernel::running().and_then(|kernel| kernel.names(addresses, with_lines)) {
+            Ok(found) => KernelPart {
+                names: found.by_address,
+                note: found.fault.map(|why| Note::NoKernelLines(Cause::of(why))),
+            },
+            Err(why) => KernelPart {
+                names: HashMap::new(),
+                note: Some(Note::NamesIgnored(KALLSYMS.into(), Cause::of(why))),
+            },
+        }
+    }
+}
+
+/// `images` are the files that the measurements refer to.
+pub fn kernel_addresses(measurements: &Measurements, images: &[Code]) -> BTreeSet<u64> {
+    let kernel = images.iter().find(|code| code.path == KERNEL).map(|code| code.id);
+    let places = measurements.frames.iter().map(|(place, _)| place);
+    let places = places.filter(|place| Some(place.code) == kernel && place.address.0 != 0);
+    places.map(|place| place.address.0).collect()
 }
 
 /// `None` if the process has written no map.
@@ -40,7 +59,7 @@ fn of_generated_code(
 pub fn names(
     measurements: &Measurements,
     images: &[Code],
-    with_lines: bool,
+    kernel: Option<&KernelPart>,
 ) -> (FxHashMap<Place, Named>, BTreeSet<Note>) {
     let fileless = images.iter().filter(|code| code.perf_map.is_some() || code.path == KERNEL);
     let mut wanted: BTreeMap<CodeId, (&Code, BTreeSet<u64>)> =
@@ -51,15 +70,18 @@ pub fn names(
     let (mut names, mut notes, mut without_map) =
         (FxHashMap::default(), BTreeSet::new(), BTreeSet::new());
     for (code, addresses) in wanted.into_values().filter(|(_, addresses)| !addresses.is_empty()) {
-        let (path, found) = match &code.perf_map {
-            None => (KALLSYMS.into(), of_kernel(addresses, with_lines, &mut notes).map(Some)),
-            Some(map) => (map.path(), of_generated_code(map, addresses, &mut notes)),
-        };
         let place = |address| Place { code: code.id, address: crate::profile::ElfAddr(address) };
-        match found {
+        let Some(map) = &code.perf_map else {
+            let Some(kernel) = kernel else { continue };
+            let named = |address| Some((place(address), kernel.names.get(&address)?.clone()));
+            names.extend(addresses.into_iter().filter_map(named));
+            notes.extend(kernel.note.clone());
+            continue;
+        };
+        match of_generated_code(map, addresses, &mut notes) {
             Ok(Some(found)) => names.extend(found.into_iter().map(|(at, name)| (place(at), name))),
             Ok(None) => _ = without_map.insert(code.id),
-            Err(why) => _ = notes.insert(Note::NamesIgnored(path, Cause::of(why))),
+            Err(why) => _ = notes.insert(Note::NamesIgnored(map.path(), Cause::of(why))),
         }
     }
     let (mut nameless, mut all) = (0, 0);

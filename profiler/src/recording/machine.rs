@@ -1,76 +1,208 @@
 //! Recording every program that the daemon wants, each into profiles of its own.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::recorder::{Recorder, Subject};
+use super::tally::{Tallied, Tallies};
 use super::{Draft, Options};
 use crate::count::{AttachedCounters, Counters};
-use crate::replay::{EngineEvent, Expected, ProcessRow, Scope};
-use crate::sample;
+use crate::replay::{EngineEvent, Expected, Gap, ProcessRow, Scope};
+use crate::sample::{self, RootsId};
 use crate::target::files::{Code, Files};
+use crate::target::held_exec::HeldExec;
+use crate::target::process;
 use crate::target::running::Running;
-use crate::target::{command_line, process};
 
-pub type Machine = Recorder<AttachedCounters>;
+/// Which of the processes that pass the filters are profiled.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Programs {
+    /// Those with calls to count: built with -pg, or named by --count-in, --count or --latency
+    #[default]
+    Pg,
+    /// All of them. The others are only sampled, with nothing put into them
+    All,
+}
+
+impl Programs {
+    pub fn name(self) -> &'static str {
+        match self {
+            Programs::Pg => "pg",
+            Programs::All => "all",
+        }
+    }
+}
+
+/// How many processes are in each state.
+pub struct Census {
+    pub profiled: usize,
+    pub counted: usize,
+    /// Those of the counted ones that have the inline engine.
+    pub inline: usize,
+}
+
+/// One interval.
+pub struct Cut {
+    /// One for each program that did anything, with its path.
+    pub drafts: Vec<(String, Draft)>,
+    /// What no earlier call of [`Machine::tally`] has given.
+    pub tallies: Tallies,
+}
+
+/// The CPU time of each counted process at some moment, by pid.
+pub struct Activity(BTreeMap<u32, u64>);
+
+pub struct Machine {
+    pub recorder: Recorder<AttachedCounters>,
+    tallied: Tallied,
+}
 
 impl Machine {
     /// `wish` says whether a process, which runs the program at some path, is to be recorded.
-    pub fn for_daemon(
+    pub fn open(
         options: &Options,
+        programs: Programs,
         wish: impl Fn(u32, &str) -> bool + Send + Sync + 'static,
     ) -> Result<Machine> {
-        let (wish, files, filter) = (
-            Some(std::sync::Arc::new(wish) as _),
-            Files::default(),
-            options.filter([].into_iter(), Scope::Machine),
-        );
-        let subject = Subject { scope: Scope::Machine, command: Vec::new(), wish, files, filter };
-        Recorder::open(subject, options, sample::Subject::Running)
+        let subject = Subject {
+            scope: Scope::Machine,
+            command: Vec::new(),
+            wish: Some(std::sync::Arc::new(wish)),
+            files: Files::default(),
+            filter: options.filter([].into_iter(), Scope::Machine),
+        };
+        let mut recorder = Recorder::open(subject, options, sample::Subject::Running)?;
+        recorder.samples_all = programs == Programs::All;
+        Ok(Machine { recorder, tallied: Tallied::default() })
+    }
+
+    /// If every program is sampled: the list by which another thread can have a process sampled at once.
+    pub fn roots(&mut self) -> Result<Option<RootsId>> {
+        match self.recorder.source.perf() {
+            Some(sampler) if self.recorder.samples_all => sampler.share_roots().map(Some),
+            Some(_) | None => Ok(None),
+        }
+    }
+
+    /// Whether any of the file's calls are wanted.
+    pub fn counts_in(&self, code: &Code) -> bool {
+        let filter = &self.recorder.filter;
+        filter.wants(code) || filter.times(code)
     }
 
     /// Takes in a process that runs already, or lets it go.
     pub fn reconsider(&mut self, pid: u32, is_wanted: bool) -> Result<()> {
-        if is_wanted != self.counters.has(pid)
-            && let Ok(process) = Running::find(pid, &self.files)
-        {
-            match is_wanted {
-                false => self.counters.dismiss(&process),
-                true if process.space.is_instrumented() => _ = self.add(pid)?,
-                // It may yet load `-pg` code.
-                true => _ = self.counters.adopt(&process, false)?,
-            }
+        let is_counted = self.recorder.counters.has(pid);
+        if !is_wanted && !is_counted && self.recorder.model.is_recorded(pid) {
+            self.recorder.counters.log().add(pid, EngineEvent::Dismissed);
+            self.recorder.unfollow(pid);
+        }
+        if is_wanted == is_counted {
+            return Ok(());
+        }
+        let Ok(process) = Running::find(pid, &self.recorder.files) else { return Ok(()) };
+        if !is_wanted {
+            self.recorder.counters.dismiss(&process);
+        } else if process.files().any(|code| self.counts_in(code)) {
+            self.recorder.add(pid)?;
+        } else if self.recorder.samples_all {
+            self.recorder.follow(pid)?;
+            self.recorder.counters.adopt(&process, false)?;
+            self.recorder.read_command(pid);
+            self.recorder.clocks.open(pid);
+        } else {
+            // It may yet load code that is counted.
+            self.recorder.counters.adopt(&process, false)?;
         }
         Ok(())
     }
 
-    /// Prepares for the program that a thread is held from executing.
-    pub fn expect(&mut self, (pid, tid): (u32, u32), program: Code, path: String) -> Result<()> {
-        let glibc = process::glibc_for(&program, tid, &self.files);
-        let files = [&glibc[..], std::slice::from_ref(&program)].concat();
-        let command = command_line::of_held_exec(tid).unwrap_or_default();
-        let expected = Expected { program, path, glibc, command };
-        self.counters.log().add(pid, EngineEvent::Expected(expected));
-        self.follow(pid)?;
-        self.counters.expect((pid, tid), &files)
+    /// Has a program sampled from its start. `glibc` are the files of that which it is known to get.
+    pub fn watch(&mut self, exec: &HeldExec, program: Code, glibc: Vec<Code>) -> Result<()> {
+        let expected = Expected {
+            program,
+            path: exec.path.clone(),
+            glibc,
+            command: exec.command.clone(),
+            cgroup: exec.cgroup.clone(),
+            parent_pid: exec.parent_pid,
+        };
+        self.recorder.counters.log().add_at(exec.time, exec.pid, EngineEvent::Expected(expected));
+        self.recorder.follow(exec.pid)
     }
 
-    /// Ends the interval, with a draft for each `-pg` program that did anything, and its path.
-    pub fn cut_by_program(&mut self) -> Vec<(String, Draft)> {
+    /// Has the program that a thread is held from executing sampled and counted from its start.
+    pub fn expect(&mut self, exec: &HeldExec, program: Code) -> Result<()> {
+        let glibc = process::glibc_for(&program, exec.tid, &self.recorder.files);
+        let files = [&glibc[..], std::slice::from_ref(&program)].concat();
+        self.watch(exec, program, glibc)?;
+        self.recorder.counters.expect((exec.pid, exec.tid), &files)
+    }
+
+    pub fn census(&self) -> Census {
+        let Recorder { counters, followed, model, .. } = &self.recorder;
+        let (counted, inline) = counters.census();
+        let is_profiled = |&&pid: &&u32| !model.is_unwanted(pid) && process::exists(pid);
+        Census { profiled: followed.iter().filter(is_profiled).count(), counted, inline }
+    }
+
+    /// The path of each program of this interval that passes the filters, and whether it is profiled.
+    pub fn programs(&self) -> BTreeMap<&str, bool> {
+        let mut programs = self.recorder.model.programs();
+        programs.values_mut().for_each(|is_profiled| *is_profiled |= self.recorder.samples_all);
+        programs
+    }
+
+    /// The calls of the chosen and the timed functions since the last time, or since the last cut.
+    pub fn tally(&mut self) -> Tallies {
+        let Recorder { model, files, filter, .. } = &self.recorder;
+        self.tallied.news(model.measurements(), files, filter)
+    }
+
+    pub fn activity(&self) -> Activity {
+        let Recorder { counters, followed, .. } = &self.recorder;
+        let counted = followed.iter().filter(|&&pid| counters.has(pid));
+        Activity(counted.filter_map(|&pid| Some((pid, process::total_cpu_ns(pid)?))).collect())
+    }
+
+    /// For a recorder that has taken over from another. A process that ran meanwhile had no counter.
+    pub fn admit_gap_since(&mut self, Activity(before): Activity) {
+        for (pid, cpu_ns) in self.activity().0 {
+            if before.get(&pid).is_some_and(|&earlier| earlier != cpu_ns) {
+                self.recorder.counters.log().add(pid, EngineEvent::Missed(Gap::Reloaded));
+            }
+        }
+    }
+
+    /// Ends the interval.
+    pub fn cut(&mut self) -> Cut {
+        let recorder = &mut self.recorder;
+        let measurements = recorder.measure(true);
+        let tallies = std::mem::take(&mut self.tallied).news(
+            &measurements,
+            &recorder.files,
+            &recorder.filter,
+        );
         let program = |row: &ProcessRow| {
-            Some((
-                row.path.clone().filter(|_| row.has_pg || !row.counted.is_empty())?,
-                *row.executables.last()?,
-            ))
+            let is_profiled = recorder.samples_all || row.has_pg || !row.counted.is_empty();
+            Some((row.path.clone().filter(|_| is_profiled)?, *row.executables.last()?))
         };
-        let parts =
-            self.measure(true).split(program).into_iter().filter(|(_, part)| !part.is_idle());
-        let drafts = parts.map(|((path, _), mut part)| {
-            part.run.command = vec![path.clone()];
-            (path, self.draft(part, []))
-        });
-        let drafts = drafts.collect();
-        self.counters.tidy();
-        self.files.forget_unused();
-        drafts
+        let mut drafts = Vec::new();
+        for ((path, _), mut part) in measurements.split(program) {
+            if !part.is_idle() {
+                part.run.command = vec![path.clone()];
+                drafts.push((path, recorder.draft(part, [])));
+            }
+        }
+        for pid in Vec::from_iter(recorder.followed.iter().copied()) {
+            if !process::exists(pid) {
+                recorder.unfollow(pid);
+            }
+        }
+        recorder.counters.tidy();
+        recorder.files.forget_unused();
+        Cut { drafts, tallies }
     }
 }

@@ -18,6 +18,7 @@ mod schedule;
 mod source;
 mod span;
 mod stragglers;
+mod tally;
 mod timed;
 mod twice;
 
@@ -25,12 +26,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use attach::{Attachment, Targets};
+pub use cpu::online as online_cpus;
 pub use draft::Draft;
 pub use gmon_modules::GmonModules;
 pub use launch::Launch;
-pub use machine::Machine;
+pub use machine::{Census, Machine, Programs};
 pub use source::SamplerChoice;
 pub use span::Span;
+pub use tally::{BUCKETS_NS, Owner, Tallies, Tally};
 
 use crate::count::Engine;
 use crate::instrument::stubs::Plans;

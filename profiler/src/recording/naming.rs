@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::fileless;
+use super::fileless::{self, KernelPart};
 use crate::instrument::{FunctionFilter, Selected};
 use crate::profile::{
     self, Builder, Calls, ElfAddr, Frame, FrameId, Function, LocationId, ModuleId, Profile, RunId,
@@ -77,6 +77,7 @@ pub fn into_profile(
     mut measurements: Measurements,
     images: &[Code],
     filter: &FunctionFilter,
+    kernel: Option<&KernelPart>,
     lines: &mut Lines,
 ) -> Profile {
     let mut tables = Builder::default();
@@ -98,7 +99,7 @@ pub fn into_profile(
     let mut namers: BTreeMap<_, _> = images.iter().map(namer).collect();
     // In the order of a hash table, every lookup from here on would miss the cache.
     measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
-    let (names, notes) = fileless::names(&measurements, images, lines.is_wanted());
+    let (names, notes) = fileless::names(&measurements, images, kernel);
     measurements.run.notes.extend(notes.iter().map(ToString::to_string));
     let locations = locate(&measurements, names, &mut namers, lines, &mut tables);
     measurements.run.notes.extend(lines.notes());
@@ -143,6 +144,7 @@ pub fn into_profile(
         parent_pid: process.parent_pid,
         name: process.name,
         command: process.command.to_vec(),
+        cgroup: process.cgroup.to_string(),
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),
         coverages: Vec::new(),

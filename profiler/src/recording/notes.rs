@@ -69,6 +69,7 @@ pub fn about_samples(
 pub fn sum_up(
     measurements: &mut Measurements,
     options: &Options,
+    scope: Scope,
     filter: &FunctionFilter,
     images: &[Code],
 ) {
@@ -114,6 +115,10 @@ pub fn sum_up(
     if !found.is_empty() {
         caveats.notes.insert(Note::OnlyChosen(found));
         caveats.notes.extend((!idle.is_empty()).then_some(Note::NotChosen(idle)));
+    }
+    if scope == Scope::Machine {
+        // Most programs on a machine match no pattern, and in most intervals some function has no call.
+        caveats.notes.retain(|note| !note.is_about_nothing_counted());
     }
     let demangled = |note| match note {
         Note::LateCallers(symbol) => Note::LateCallers(demangle(&symbol)),

@@ -95,17 +95,19 @@ pub struct Subject {
 
 pub struct Recorder<C> {
     pub counters: C,
-    source: Source,
+    pub(super) source: Source,
     /// For waits without perf.
     polled_waits: Option<PolledWaits>,
     pub clocks: Clocks,
     pub files: Files,
-    filter: FunctionFilter,
+    pub(super) filter: FunctionFilter,
     options: Options,
     scope: Scope,
-    model: Model,
+    pub(super) model: Model,
     /// The processes that the daemon samples.
-    followed: HashSet<u32>,
+    pub(super) followed: HashSet<u32>,
+    /// The daemon samples each process that it wants, and not only those with calls to count.
+    pub(super) samples_all: bool,
     /// That of the present interval.
     schedule: Schedule,
     /// From the monotonic clock to the time since 1970, when the recording began.
@@ -147,6 +149,7 @@ impl<C: Counters> Recorder<C> {
         let mut recorder = Recorder {
             model: Model::new(host, settings, measurements),
             followed: HashSet::new(),
+            samples_all: false,
             clocks: Clocks::new(scope),
             options: options.clone(),
             schedule: Schedule::from(0),
@@ -186,6 +189,11 @@ impl<C: Counters> Recorder<C> {
         Ok(())
     }
 
+    pub(super) fn unfollow(&mut self, pid: u32) {
+        self.followed.remove(&pid);
+        self.source.perf().into_iter().for_each(|perf| perf.forget(pid));
+    }
+
     /// How long it is until [`Recorder::tick`] is due.
     pub fn until_tick(&self) -> Duration {
         self.schedule.wait(sys::now())
@@ -209,8 +217,14 @@ impl<C: Counters> Recorder<C> {
         }
     }
 
+    /// Brings the model up to now, for a question about the present.
+    pub fn catch_up(&mut self) {
+        std::thread::sleep(Duration::from_nanos(SLACK_NS));
+        self.replay(sys::now() - SLACK_NS, self.stopped);
+    }
+
     pub(super) fn read_command(&mut self, pid: u32) {
-        if let Some(line) = CommandLine::of(pid) {
+        if let Some(line) = CommandLine::of(pid, self.scope == Scope::Machine) {
             self.counters.log().add(pid, EngineEvent::CommandLine(line));
         }
     }
@@ -223,15 +237,14 @@ impl<C: Counters> Recorder<C> {
             let what = PerfEvent::Wait(WaitEvent::Peeked { since, stack });
             Some(Event { time: sys::now(), pid, tid, what })
         };
-        let sleepers = self.model.sleepers(sys::now(), PEEKS_IN_A_TICK);
+        let needs_calls = self.scope == Scope::Machine && !self.samples_all;
+        let sleepers = self.model.sleepers(sys::now(), PEEKS_IN_A_TICK, needs_calls);
         self.model.add(sleepers.into_iter().filter_map(peek).collect(), Vec::new());
     }
 
     fn collect(&mut self, scan: Scan) {
-        let gone = self.counters.collect(scan, self.replayed);
-        for pid in gone {
-            self.followed.remove(&pid);
-            self.source.perf().into_iter().for_each(|perf| perf.forget(pid));
+        for pid in self.counters.collect(scan, self.replayed) {
+            self.unfollow(pid);
         }
     }
 
@@ -249,22 +262,54 @@ impl<C: Counters> Recorder<C> {
         self.model.add(events, std::mem::take(&mut self.counters.log().0));
         self.replayed = time;
         for (pid, what) in self.model.advance(time, horizon) {
-            match what {
-                _ if self.scope != Scope::Machine => {}
-                FollowUp::Executed { .. } | FollowUp::Born { .. } => self.clocks.forget(pid),
-                FollowUp::Loaded if process::is_live(pid) => {
-                    _ = self.follow(pid).or_log("follow a process")
-                }
-                _ => {}
+            if self.scope == Scope::Machine {
+                self.keep_sampling(pid, what);
             }
             self.counters.follow_up(pid, what);
         }
     }
 
+    /// Keeps the daemon's samples to the processes that it profiles.
+    fn keep_sampling(&mut self, pid: u32, what: FollowUp) {
+        let is_to_follow = match what {
+            FollowUp::Executed { .. } => return self.clocks.forget(pid),
+            FollowUp::Born { parent, .. } => {
+                self.clocks.forget(pid);
+                // The kernel has sampled it from its birth, unless its parent was followed only later.
+                let inherits = self.samples_all && self.followed.contains(&parent);
+                self.followed.extend(inherits.then_some(pid));
+                inherits
+            }
+            FollowUp::MainThreadEnded => {
+                let now = sys::now();
+                if process::live_thread(pid).is_none() {
+                    self.counters.log().add_at(now, pid, EngineEvent::Gone);
+                    self.unfollow(pid);
+                }
+                false
+            }
+            FollowUp::Wanted => self.samples_all,
+            FollowUp::Loaded => process::is_live(pid),
+            FollowUp::Stripped | FollowUp::Busy | FollowUp::Unwanted | FollowUp::Stale => false,
+        };
+        if is_to_follow {
+            self.follow(pid).or_log("follow a process");
+        }
+    }
+
+    /// For a process that the daemon wants.
+    fn has_profile(&self, pid: u32) -> bool {
+        self.samples_all || self.counters.has(pid)
+    }
+
     /// Brings the model up to now, with every call. Returns all that has been lost.
     fn gather(&mut self) -> Losses {
         self.tick();
-        self.model.running_processes().into_iter().for_each(|pid| self.read_command(pid));
+        for pid in self.model.running_processes() {
+            if self.scope != Scope::Machine || self.has_profile(pid) && self.clocks.has_run(pid) {
+                self.read_command(pid);
+            }
+        }
         let collected = sys::now();
         self.collect(Scan::All);
         self.source.perf().into_iter().for_each(|perf| perf.survey_waits());
@@ -286,8 +331,7 @@ impl<C: Counters> Recorder<C> {
         let mut outcome = if cuts { self.model.cut(now) } else { self.model.so_far(now) };
         let Outcome { measurements, latest, .. } = &mut outcome;
         latest.retain(|id| {
-            self.scope != Scope::Machine
-                || self.counters.has(measurements.processes[id.index()].pid)
+            self.scope != Scope::Machine || self.has_profile(measurements.processes[id.index()].pid)
         });
         self.clocks.settle(&mut outcome, cuts);
 

@@ -63,6 +63,7 @@ pub enum Gap {
     UnknownCode,
     LostRecords,
     EndedWithoutPerf,
+    Reloaded,
     /// Samples show calls that no counter has.
     Contradicted,
 }
@@ -168,6 +169,23 @@ pub enum Note {
     LostWaits(u64),
     /// In nanoseconds.
     NestedWaits(u64),
+}
+
+impl Note {
+    /// Whether it only tells a user who expects calls why there are none.
+    pub fn is_about_nothing_counted(&self) -> bool {
+        matches!(
+            self,
+            Note::NothingChosen
+                | Note::NotChosen(_)
+                | Note::NoSuchModule(_)
+                | Note::NothingCalled
+                | Note::WithoutPg(_)
+                | Note::StaticWithoutPg(_)
+                | Note::NotGlibc(_)
+                | Note::Go(_)
+        )
+    }
 }
 
 #[derive(Clone, Default)]

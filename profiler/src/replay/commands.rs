@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::Model;
+use super::{Model, Scope};
 use crate::target::command_line::{CommandLine, Words, within_limit};
 
 /// The time between the two readings of a new process.
@@ -15,6 +15,8 @@ const SETTLING_NS: u64 = 200_000_000;
 /// The time between the readings of a busy process doubles from the first of these to the second.
 const SHORTEST_PAUSE_NS: u64 = 50_000_000;
 const LONGEST_PAUSE_NS: u64 = 1_000_000_000;
+/// The daemon has a whole machine to read, and reads again at the end of each interval.
+const DAEMONS_LONGEST_PAUSE_NS: u64 = 30_000_000_000;
 
 struct Watch {
     /// When it is next read, if it is in the queue.
@@ -30,9 +32,18 @@ pub struct Rereads {
     watches: FxHashMap<u32, Watch>,
     /// By time and pid.
     queue: BTreeSet<(u64, u32)>,
+    longest_pause_ns: u64,
 }
 
 impl Rereads {
+    pub fn new(scope: Scope) -> Rereads {
+        let longest_pause_ns = match scope {
+            Scope::Launched | Scope::Attached => LONGEST_PAUSE_NS,
+            Scope::Machine => DAEMONS_LONGEST_PAUSE_NS,
+        };
+        Rereads { longest_pause_ns, ..Rereads::default() }
+    }
+
     pub fn on_new_program(&mut self, pid: u32, time: u64) {
         let watch = Watch { due: None, rests_until: 0, pause_ns: SHORTEST_PAUSE_NS, is_new: true };
         if let Some(Watch { due: Some(due), .. }) = self.watches.insert(pid, watch) {
@@ -59,7 +70,7 @@ impl Rereads {
         self.queue.remove(&(due, pid));
         if let Some(watch) = self.watches.get_mut(&pid) {
             watch.rests_until = now + watch.pause_ns;
-            watch.pause_ns = LONGEST_PAUSE_NS.min(2 * watch.pause_ns);
+            watch.pause_ns = self.longest_pause_ns.min(2 * watch.pause_ns);
             watch.due = std::mem::take(&mut watch.is_new).then_some(now + SETTLING_NS);
             self.queue.extend(watch.due.map(|due| (due, pid)));
         }
@@ -72,7 +83,11 @@ impl Rereads {
 }
 
 impl Model {
-    fn is_recorded(&self, pid: u32) -> bool {
+    pub fn is_unwanted(&self, pid: u32) -> bool {
+        self.state.processes.get(&pid).is_some_and(|process| process.program.is_unwanted)
+    }
+
+    pub fn is_recorded(&self, pid: u32) -> bool {
         self.state.processes.get(&pid).is_some_and(|process| !process.program.is_unwanted)
     }
 
@@ -116,8 +131,14 @@ impl Model {
         let row = &mut self.measurements.processes[process.program.row.index()];
         let is_of_old_program = process.program.exec.is_some_and(|exec| exec.time > line.since);
         let is_of_stranger = line.born > row.first_seen;
-        if !is_of_old_program && !is_of_stranger && !line.repeats(&row.command) {
+        if is_of_old_program || is_of_stranger {
+            return;
+        }
+        if !line.repeats(&row.command) {
             row.command = line.words;
+        }
+        if let Some(cgroup) = line.cgroup {
+            row.cgroup = cgroup;
         }
     }
 }
@@ -130,7 +151,7 @@ mod tests {
 
     /// The milliseconds at which a process is read in its first five seconds.
     fn readings(is_busy: bool) -> Vec<u64> {
-        let (mut rereads, mut times) = (Rereads::default(), Vec::new());
+        let (mut rereads, mut times) = (Rereads::new(Scope::Launched), Vec::new());
         rereads.on_new_program(7, 0);
         for time in (0..5000).step_by(50) {
             if is_busy {

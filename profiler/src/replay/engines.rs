@@ -89,6 +89,7 @@ impl Model {
                     (program.is_unwanted, program.seen) = (false, Seen::InPart);
                 }
             }
+            EngineEvent::Gone => self.on_gone(pid),
             EngineEvent::Dismissed => {
                 let program = self.program(pid);
                 (program.is_unwanted, program.agent) = (true, None);

@@ -120,6 +120,8 @@ pub struct Expected {
     pub glibc: Vec<Code>,
     /// Empty if the arguments of the exec could not be read.
     pub command: Words,
+    pub cgroup: Arc<str>,
+    pub parent_pid: u32,
 }
 
 pub enum EngineEvent {
@@ -155,6 +157,8 @@ pub enum EngineEvent {
     },
     /// While this is true, counters are going into a running process, whose recording has yet to begin.
     Adopting(bool),
+    /// None of its threads is left.
+    Gone,
     /// It is no longer wanted.
     Dismissed,
     /// It is held from executing a program that is to be recorded.
@@ -214,6 +218,8 @@ pub enum FollowUp {
     /// The kernel has taken its perf events away, as it does from a privileged program.
     Stripped,
     MainThreadEnded,
+    /// It has begun a program that the daemon wants.
+    Wanted,
     /// It has mapped a `-pg` file.
     Loaded,
     Busy,

@@ -1,5 +1,6 @@
 //! Taking the measurements out of the model, with its verdict on each process.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -70,6 +71,43 @@ impl Model {
         Outcome { measurements, running, latest, takeovers }
     }
 
+    /// Those of the present interval, before any verdict.
+    pub fn measurements(&self) -> &Measurements {
+        &self.measurements
+    }
+
+    /// The path of each wanted program of this interval, and whether any of its calls are wanted.
+    pub fn programs(&self) -> BTreeMap<&str, bool> {
+        let rows = &self.measurements.processes;
+        let mut counts =
+            Vec::from_iter(rows.iter().map(|row| row.has_pg || !row.counted.is_empty()));
+        for Process { program, .. } in self.state.processes.values() {
+            counts[program.row.index()] |= !program.modules.is_empty();
+        }
+        let mut programs = BTreeMap::new();
+        for (row, counts) in rows.iter().zip(counts) {
+            if let Some(path) = row.path.as_ref().filter(|_| !self.is_unwanted(row.pid)) {
+                *programs.entry(&path[..]).or_default() |= counts;
+            }
+        }
+        programs
+    }
+
+    /// A build has thousands of processes in an interval. One that has no counter can bring no
+    /// more news, so its mappings need not wait for the cut.
+    pub(super) fn on_gone(&mut self, pid: u32) {
+        let Some(Process { program, probes, .. }) = self.state.processes.get(&pid) else { return };
+        let is_timed =
+            program.maps.space.mappings().any(|one| self.settings.filter.times(&one.code));
+        if program.modules.is_empty() && program.arena.is_none() && probes.is_empty() && !is_timed {
+            self.end_process(pid);
+            let mut former = self.state.former.remove(&pid).unwrap_or_default();
+            former.pop();
+            former.retain(|(_, program)| !program.modules.is_empty());
+            self.state.former.extend((!former.is_empty()).then_some((pid, former)));
+        }
+    }
+
     /// Drops the past that only calls from before `collected` could need. Those must have been replayed.
     pub fn forget_before(&mut self, collected: u64) {
         self.state.former.retain(|_, programs| {
@@ -119,7 +157,15 @@ impl Model {
         for (program, is_former) in present.map(|it| (it, false)).chain(former.map(|it| (it, true)))
         {
             let ProcessRow {
-                pid, name, command, path, first_seen, parent_pid, mut counted, ..
+                pid,
+                name,
+                command,
+                cgroup,
+                path,
+                first_seen,
+                parent_pid,
+                mut counted,
+                ..
             } = old.processes[program.row.index()].clone();
             let executables = program.file.iter().map(|code| code.id).collect();
             // A program that has ended gets no new verdict, though its last calls may yet come.
@@ -130,6 +176,7 @@ impl Model {
                     pid,
                     name,
                     command,
+                    cgroup,
                     executables,
                     path,
                     first_seen,

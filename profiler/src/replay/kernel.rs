@@ -126,12 +126,13 @@ impl Model {
             let (process, row) = self.process(parent_pid);
             let program = forked.unwrap_or_else(|| process.program.fork());
             let (mut probes, path) = (process.probes.clone(), row.path.clone());
-            let command = row.command.clone();
+            let (command, cgroup) = (row.command.clone(), row.cgroup.clone());
             probes.retain(|probe| probe.inheritance != Inheritance::None);
             let is_fragile = probes.iter().any(|probe| probe.inheritance == Inheritance::Fragile);
             self.begin_process(pid, Process { program, probes, ..Process::default() });
             let row = self.process(pid).1;
             (row.path, row.parent_pid, row.command) = (path, parent_pid, command);
+            row.cgroup = cgroup;
             if is_fragile {
                 self.state.families.on_birth(pid, parent_pid, parent_tid);
                 self.check_probes(pid);
@@ -157,9 +158,20 @@ impl Model {
         }
     }
 
+    /// A short process in a container takes its root with it, but its parent most likely has the same.
+    fn mapped_file(&mut self, pid: u32, tid: u32, record: &Mmap) -> Code {
+        let code = self.host.file(tid, record, self.state.time);
+        let (process, row) = self.process(pid);
+        let parent = process.expected.as_ref().map_or(row.parent_pid, |exec| exec.parent_pid);
+        if code.is_unreadable() && self.settings.scope == Scope::Machine && parent != 0 {
+            return self.host.file(parent, record, self.state.time);
+        }
+        code
+    }
+
     fn on_mmap(&mut self, pid: u32, tid: u32, record: Mmap) {
         let expected = self.process(pid).0.expected.as_ref().and_then(|it| it.file(&record));
-        let code = expected.unwrap_or_else(|| self.host.file(tid, &record, self.state.time));
+        let code = expected.unwrap_or_else(|| self.mapped_file(pid, tid, &record));
         // An exec maps the program before any other file.
         if record.inode != 0 {
             self.set_file(pid, &code, &String::from_utf8_lossy(&record.name));

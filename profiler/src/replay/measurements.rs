@@ -1,6 +1,7 @@
 //! What a recording has gathered, with code still known by file and address.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -22,6 +23,8 @@ pub struct ProcessRow {
     pub pid: u32,
     pub name: String,
     pub command: Words,
+    /// Only the daemon knows it.
+    pub cgroup: Arc<str>,
     /// This stays the same from one cut to the next.
     pub first_seen: u64,
     pub parent_pid: u32,
@@ -153,15 +156,23 @@ impl Measurements {
     /// Whether it has neither calls nor time, and lacks none either.
     pub fn is_idle(&self) -> bool {
         let lacks = |process: &ProcessRow| !process.caveats.gaps.is_empty();
-        let has_time =
-            self.threads.iter().any(|thread| thread.cpu_ns > 0) || !self.samples.is_empty();
-        self.arcs.is_empty()
-            && self.waits.is_empty()
-            && !has_time
-            && !self.processes.iter().any(lacks)
+        !self.active_processes().contains(&true) && !self.processes.iter().any(lacks)
     }
 
-    /// Sorts the processes into parts, and leaves out those that `part_of` gives none.
+    /// Whether each process has any calls or time.
+    fn active_processes(&self) -> Vec<bool> {
+        let mut active = Vec::from_iter(self.processes.iter().map(|row| row.other_cpu_ns > 0));
+        let stacks = self.samples.keys().chain(self.waits.keys()).map(|key| key.0);
+        let calls = self.arcs.keys().map(|key| key.0).chain(self.timings.keys().map(|key| key.0));
+        let measured = stacks.chain(calls).map(|id| &self.threads[id.index()]);
+        for thread in measured.chain(self.threads.iter().filter(|thread| thread.cpu_ns > 0)) {
+            active[thread.process.index()] = true;
+        }
+        active
+    }
+
+    /// Sorts the processes into parts. It leaves out those that `part_of` gives none, and those
+    /// of which there is nothing to tell.
     pub fn split<K: Ord + Clone>(
         self,
         part_of: impl Fn(&ProcessRow) -> Option<K>,
@@ -175,13 +186,18 @@ impl Measurements {
             late_readings: self.late_readings.clone(),
             ..self.empty()
         };
-        let mut place_process = |process: ProcessRow| {
+        let active = self.active_processes();
+        let mut place_process = |(process, is_active): (ProcessRow, bool)| {
+            if !is_active && process.caveats.gaps.is_empty() && process.caveats.notes.is_empty() {
+                return None;
+            }
             let index = *keys.entry(part_of(&process)?).or_insert(parts.len());
             parts.resize_with(keys.len(), || blank.clone());
             parts[index].processes.push(process);
             Some((index, ProcessId::at(parts[index].processes.len() - 1)))
         };
-        let processes: Vec<_> = self.processes.into_iter().map(&mut place_process).collect();
+        let processes: Vec<_> =
+            self.processes.into_iter().zip(active).map(&mut place_process).collect();
         let place_thread = |thread: Thread| {
             let (index, process) = processes[thread.process.index()]?;
             parts[index].threads.push(Thread { process, ..thread });
@@ -191,6 +207,11 @@ impl Measurements {
         for ((thread, caller, callee), calls) in self.arcs {
             if let Some((index, thread)) = threads[thread.index()] {
                 parts[index].arcs.insert((thread, caller, callee), calls);
+            }
+        }
+        for ((thread, function), timings) in self.timings {
+            if let Some((index, thread)) = threads[thread.index()] {
+                parts[index].timings.insert((thread, function), timings);
             }
         }
         for (thread, paused) in self.paused {

@@ -151,7 +151,8 @@ struct State {
 impl Model {
     pub fn new(host: impl Host + 'static, settings: Settings, measurements: Measurements) -> Model {
         let (host, unwinder) = (Box::new(host), Unwinder::new(&settings.filter));
-        Model { host, settings, unwinder, measurements, state: State::default() }
+        let state = State { rereads: commands::Rereads::new(settings.scope), ..State::default() };
+        Model { host, settings, unwinder, measurements, state }
     }
 
     /// Has the time axis of the present measurements run from this moment.
@@ -259,9 +260,11 @@ impl Model {
         let next = Process { program: next, probes, expected, announced: None };
         self.process(pid).0.announced = None;
         if self.settings.scope == Scope::Machine {
-            let parent_pid = self.process(pid).1.parent_pid;
+            let old = self.process(pid).1;
+            let (parent_pid, cgroup) = (old.parent_pid, Arc::clone(&old.cgroup));
             self.begin_process(pid, next);
-            self.process(pid).1.parent_pid = parent_pid;
+            let row = self.process(pid).1;
+            (row.parent_pid, row.cgroup) = (parent_pid, cgroup);
         } else {
             self.end_process(pid);
             self.state.processes.insert(pid, next);
@@ -290,7 +293,13 @@ impl Model {
         if let Some(expected) = expected.as_ref().filter(|_| row.command.is_empty()) {
             row.command = Arc::clone(&expected.command);
         }
+        if let Some(expected) = &expected {
+            row.cgroup = Arc::clone(&expected.cgroup);
+        }
         process.expected = expected;
+        if self.settings.scope == Scope::Machine && !is_unwanted {
+            self.follow_up(pid, FollowUp::Wanted);
+        }
     }
 
     fn map(&mut self, pid: u32, mapping: &Mapping) {

@@ -1,6 +1,6 @@
 //! What the kernel's news of switches means for each thread's time off the CPU.
 
-use super::{Measurements, Model, Scope, State};
+use super::{Measurements, Model, State};
 use crate::profile::{NO_STACK, StackKind, ThreadId};
 use crate::sample::{Sample, WaitEvent};
 use crate::target::space::Place;
@@ -185,12 +185,13 @@ impl Model {
         }
     }
 
-    /// The sleeping threads whose stacks are wanted, which the recorder is to read at once.
-    pub fn sleepers(&mut self, now: u64, most: usize) -> Vec<(u32, u32)> {
-        let (state, is_machine) = (&mut self.state, self.settings.scope == Scope::Machine);
+    /// The sleeping threads whose stacks are wanted, which the recorder is to read at once. With
+    /// `needs_calls`, only processes whose calls are wanted have profiles.
+    pub fn sleepers(&mut self, now: u64, most: usize, needs_calls: bool) -> Vec<(u32, u32)> {
+        let state = &mut self.state;
         let is_recorded = |pid| {
             let program = state.processes.get(&pid).map(|process| &process.program);
-            program.is_some_and(|it| !it.is_unwanted && (!is_machine || !it.modules.is_empty()))
+            program.is_some_and(|it| !it.is_unwanted && (!needs_calls || !it.modules.is_empty()))
         };
         let is_due = |(_, wait): &(&u32, &mut OpenWait)| {
             let lacks_stack = !wait.was_peeked && wait.callers.0.is_empty();

@@ -151,6 +151,7 @@ impl Display for Gap {
             }
             Gap::UnknownCode => "some calls went to a file that arcprof could not find or read, and are under [unknown]",
             Gap::LostRecords => "the kernel did not report every fork, exec and library",
+            Gap::Reloaded => "it ran while a reload changed what the daemon measures",
             Gap::EndedWithoutPerf => "a process ended, and without perf nothing shows that it was counted to its end",
             Gap::Contradicted => {
                 "samples show such calls, but none reached arcprof. Another tool may have taken over \

@@ -1,4 +1,4 @@
-//! Telling processes of one name apart, by the words in which their command lines differ.
+//! Telling processes of one name apart, by their services and the words in which their command lines differ.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
@@ -23,6 +23,7 @@ struct Namesakes<'a> {
     counts: BTreeMap<&'a str, usize>,
     /// Some word is not in all of them.
     differ_in_words: bool,
+    cgroups: FxHashSet<&'a str>,
 }
 
 /// A title is one argument, with spaces in it.
@@ -89,6 +90,7 @@ impl<'a> Commands<'a> {
         let mut by_name = FxHashMap::<&str, Namesakes>::default();
         for process in profile.processes.iter().filter(|process| !process.command.is_empty()) {
             let namesakes = by_name.entry(&process.name).or_default();
+            namesakes.cgroups.extend(process.service().cgroup());
             if namesakes.commands.insert(&process.command) {
                 for word in FxHashSet::from_iter(words(&process.command)) {
                     *namesakes.counts.entry(word).or_default() += 1;
@@ -99,15 +101,22 @@ impl<'a> Commands<'a> {
             let all = namesakes.commands.len();
             namesakes.differ_in_words = namesakes.counts.values().any(|&count| count < all);
         }
-        by_name.retain(|_, namesakes| namesakes.commands.len() > 1);
+        by_name.retain(|_, namesakes| namesakes.commands.len() > 1 || namesakes.cgroups.len() > 1);
         Commands(by_name)
     }
 
     /// What tells a process from others of its name, in so many columns. It is empty if nothing does.
     pub fn difference(&self, process: &Process, room: usize) -> String {
-        match self.0.get(&*process.name) {
-            Some(namesakes) => namesakes.difference(&process.command, room),
-            None => String::new(),
+        let Some(namesakes) = self.0.get(&*process.name) else { return String::new() };
+        if namesakes.cgroups.len() < 2 || process.cgroup.is_empty() {
+            return namesakes.difference(&process.command, room);
+        }
+        let service = abridge(&format!("in {}", printable(&process.service().title())), room);
+        match room.saturating_sub(service.width() + 1) {
+            left @ LEAD.. => {
+                format!("{} {service}", namesakes.difference(&process.command, left)).trim().into()
+            }
+            _ => service,
         }
     }
 

@@ -12,6 +12,7 @@ pub mod layout;
 mod listing;
 mod names;
 pub mod overview;
+mod services;
 pub mod shorten;
 pub mod source;
 mod table;
@@ -71,6 +72,9 @@ impl View<'_> {
     fn title_of(&self, head: ThreadId, by: Split, commands: &Commands) -> String {
         let thread = &self.profile[head];
         let process = &self.profile[thread.process];
+        if let Some(title) = services::title(by, process) {
+            return title;
+        }
         let mut title =
             format!("Process {} ({})", process.pid, commands.after(&process.name, process));
         if process.parent_pid != 0 {

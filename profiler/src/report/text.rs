@@ -14,7 +14,7 @@ use super::table::{Label, Table};
 use super::unit::Unit;
 use super::when::{self, Rerun};
 use super::words::{calls, if_known, marked, percent, seconds};
-use super::{View, aliases, overview};
+use super::{View, aliases, overview, services};
 use crate::analysis::{
     ArcTotals, FunctionTotals, MeasureTotals, Metric, Selection, TailCalls, Totals, regions,
 };
@@ -99,6 +99,7 @@ impl<'a> Page<'a> {
         if self.totals.threads.iter().all(|row| self.profile[row.id].tid == 0) {
             return Ok(());
         }
+        services::write(out, self.profile, self.selection, layout)?;
         layout.heading(out, "Threads")?;
         self.threads().write(out, layout)
     }

@@ -3,12 +3,29 @@
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use anyhow::Result;
-use aya::maps::{HashMap, MapData};
+use aya::maps::{HashMap, IterableMap, Map, MapData};
 
 use super::Subject;
 use super::plan::Plan;
 use super::waits::{self, Waits};
 use crate::sys::bpf::{Kind, Programs};
+
+/// Names the list of the processes that are sampled, for a thread that does not share our descriptors.
+#[derive(Clone, Copy)]
+pub struct RootsId(u32);
+
+/// That list. Whoever adds a process must also have the sampler follow it, or it would never be taken off.
+pub struct Roots(HashMap<MapData, u32, u8>);
+
+impl Roots {
+    pub fn open(RootsId(id): RootsId) -> Result<Roots> {
+        Ok(Roots(Map::from_map_data(MapData::from_id(id)?)?.try_into()?))
+    }
+
+    pub fn add(&mut self, pid: u32) -> Result<()> {
+        Ok(self.0.insert(pid, 1, 0)?)
+    }
+}
 
 pub struct Filter {
     roots: HashMap<MapData, u32, u8>,
@@ -41,6 +58,10 @@ impl Filter {
     pub fn add(&mut self, pid: u32) -> Result<bool> {
         self.roots.insert(pid, 1, 0)?;
         Ok(std::mem::take(&mut self.is_unused))
+    }
+
+    pub fn roots_id(&self) -> Result<RootsId> {
+        Ok(RootsId(self.roots.map().info()?.id()))
     }
 
     pub fn remove(&mut self, pid: u32) {

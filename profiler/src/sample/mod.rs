@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample, WaitEvent};
+pub use filter::{Roots, RootsId};
 pub use plan::{Extras, Reach, Subject};
 pub use polled_waits::PolledWaits;
 use rings::Rings;
@@ -157,6 +158,11 @@ impl Sampler {
             rings.follow(pid, inbox)?;
         }
         if self.reader.is_none() { self.start_reader() } else { Ok(()) }
+    }
+
+    /// Starts the clocks, and lets another thread add processes.
+    pub fn share_roots(&mut self) -> Result<RootsId> {
+        lock(&self.shared).rings.share_roots()
     }
 
     /// For a process that has ended.

@@ -5,12 +5,12 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use perf_event::events::Software;
 use perf_event::{Builder, Counter, ReadFormat};
 
 use super::event::PerfEvent;
-use super::filter::Filter;
+use super::filter::{Filter, RootsId};
 use super::missed_cpus::MissedCpus;
 use super::plan::{Extras, Plan, Reach, SMALLEST_RING, Subject, builder};
 use super::ring::Ring;
@@ -183,6 +183,12 @@ impl Rings {
             }
         }
         Ok(())
+    }
+
+    pub fn share_roots(&mut self) -> Result<RootsId> {
+        let id = self.filter.as_ref().map_err(|why| anyhow!("{why}"))?.roots_id()?;
+        self.cpus.values_mut().try_for_each(|cpu| cpu.samples.ring.enable())?;
+        Ok(id)
     }
 
     fn follow_thread(&mut self, tid: u32) -> io::Result<()> {

@@ -44,6 +44,7 @@ fn aliases_of(image: &Image, function: &Symbol) -> Vec<Alias> {
 }
 
 /// An instruction in code that has no file.
+#[derive(Clone)]
 pub struct Named {
     pub symbol: String,
     pub lines: Vec<SourceLine>,

@@ -46,6 +46,15 @@ pub fn survive_truncation() -> io::Result<()> {
     Ok(unsafe { sigaction(Signal::SIGBUS, &action) }.map(drop)?)
 }
 
+/// Returns the heap's free pages to the system, which glibc does by itself only for those at its end.
+pub fn give_back_free() {
+    // SAFETY: it touches no memory that is in use.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Fails unless the kernel can zero memory in a forked child.
 pub fn check_wipe_on_fork() -> io::Result<()> {
     // SAFETY: the range is empty, so the kernel only looks at the advice.

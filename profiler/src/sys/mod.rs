@@ -4,6 +4,7 @@
 
 pub mod account;
 pub mod bpf;
+pub mod calendar;
 pub mod memory;
 pub mod perf;
 pub mod segment;

@@ -25,6 +25,8 @@ pub struct CommandLine {
     pub since: u64,
     /// The process that had the pid was born at this time, or up to a clock tick later.
     pub born: u64,
+    /// Only the daemon asks for it.
+    pub cgroup: Option<Arc<str>>,
 }
 
 impl CommandLine {
@@ -32,14 +34,17 @@ impl CommandLine {
     pub fn at_start(pid: u32) -> Option<CommandLine> {
         let since = sys::now();
         let line = read(pid)?;
-        Some(CommandLine { words: split(line.strip_suffix('\0').unwrap_or(&line)), since, born: 0 })
+        let words = split(line.strip_suffix('\0').unwrap_or(&line));
+        Some(CommandLine { words, since, born: 0, cgroup: None })
     }
 
     /// For one that may have set a title, or have ended and left its pid to another.
-    pub fn of(pid: u32) -> Option<CommandLine> {
+    pub fn of(pid: u32, with_cgroup: bool) -> Option<CommandLine> {
         let since = sys::now();
+        // First, since a process that is ending loses its line before its cgroup.
+        let cgroup = with_cgroup.then(|| process::cgroup(pid)).flatten();
         let line = read(pid).or_else(|| read(process::live_thread(pid)?))?;
-        Some(CommandLine { words: split(without_padding(&line)), since, born: birth(pid)? })
+        Some(CommandLine { words: split(without_padding(&line)), since, born: birth(pid)?, cgroup })
     }
 
     /// Whether it differs from these words by no more than arguments that look like a title's padding.

@@ -112,6 +112,11 @@ impl Files {
         self.known().all[&id].clone()
     }
 
+    /// The file with this stamp, if it is still open.
+    pub fn with_stamp(&self, stamp: Stamp) -> Option<Code> {
+        self.known().by_stamp.get(&stamp).cloned()
+    }
+
     pub fn built_with_pg(&self) -> Vec<Code> {
         self.known().all.values().filter(|code| code.instrumented).cloned().collect()
     }

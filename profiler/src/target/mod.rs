@@ -7,6 +7,7 @@ pub mod command;
 pub mod command_line;
 pub mod files;
 pub mod gmon_prefix;
+pub mod held_exec;
 pub mod job;
 pub mod memory;
 mod moved_text;

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nix::sys::resource::Resource;
 use procfs::process::{Limit, LimitValue, Limits};
@@ -215,6 +216,27 @@ pub fn cgroups(tid: u32) -> io::Result<Vec<PathBuf>> {
         .collect())
 }
 
+/// Its place in the hierarchy that tells services apart: the unified one, or else systemd's or the scheduler's.
+fn service_cgroup(lines: &str) -> &str {
+    for wanted in ["", "name=systemd", "cpu"] {
+        for line in lines.lines() {
+            let mut fields = line.splitn(3, ':').skip(1);
+            if let (Some(controllers), Some(path)) = (fields.next(), fields.next())
+                && controllers.split(',').any(|controller| controller == wanted)
+                && path != "/"
+            {
+                return path;
+            }
+        }
+    }
+    "/"
+}
+
+pub fn cgroup(tid: u32) -> Option<Arc<str>> {
+    let bytes = sys::read_proc(format!("/proc/{tid}/cgroup")).ok()?;
+    Some(service_cgroup(&String::from_utf8_lossy(&bytes)).into())
+}
+
 pub fn command_line(tid: u32) -> Vec<String> {
     let bytes = sys::read_proc(format!("/proc/{tid}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
@@ -298,6 +320,13 @@ pub fn cpu_ns(pid: u32, tid: u32) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_service_is_found_in_either_version_of_cgroups() {
+        assert_eq!(service_cgroup("0::/a:b.service\n"), "/a:b.service");
+        assert_eq!(service_cgroup("2:cpu,cpuacct:/c\n1:name=systemd:/s\n0::/\n"), "/s");
+        assert_eq!(service_cgroup("3:cpuset:/x\n2:cpu,cpuacct:/c\n1:name=systemd:/\n"), "/c");
+    }
 
     #[test]
     fn a_shadow_stack_is_seen_once_it_is_on_and_when_glibc_is_asked_for_one() {

@@ -15,7 +15,9 @@ fn idle_threads_share_a_lane_below_the_total(page: &mut Browser) {
     while page.evaluate("document.activeElement.id") != "plot" {
         page.press("Tab");
     }
-    assert!(page.is_in_sight("#threads > *", "▾ All") && page.is_in_sight("#threads > *", "errands"));
+    assert!(
+        page.is_in_sight("#threads > *", "▾ All") && page.is_in_sight("#threads > *", "errands")
+    );
     let ([.., strip], [.., lane]) = (page.place("#strip", ""), page.place("#threads > *", ""));
     assert_eq!(strip % lane, 0.0);
 

@@ -74,7 +74,7 @@ fn a_region_is_chosen_by_its_function_or_its_pattern() {
 fn a_window_has_no_instructions_and_says_so() {
     let mut profile = counted_loop(4);
     (profile.runs[0].wall_ns, profile.runs[0].slice_ns) = (10, 10);
-    let part = WindowFilter::new(Some(Moment::AfterStart(0)), None).pass(profile).unwrap().unwrap();
+    let part = WindowFilter::new(Some(0), None).pass(profile).unwrap().unwrap();
     assert_eq!(whole(&part).measures[0].total, None);
     assert!(whole(&part).notes.concat().contains("not kept by time"));
 }

@@ -8,7 +8,8 @@ const TENTH: u64 = 100_000_000;
 
 /// The part between two moments after the start.
 fn cut(profile: &Profile, from_ns: u64, to_ns: u64) -> anyhow::Result<(Profile, Window)> {
-    let [from, to] = [from_ns, to_ns].map(|it| Some(Moment::AfterStart(it)));
+    let [from, to] =
+        [from_ns, to_ns].map(|after| Some(profile.lifetime().start.saturating_add(after)));
     let mut filter = WindowFilter::new(from, to);
     let part = filter.pass(profile.clone())?;
     let window = filter.finish()?;

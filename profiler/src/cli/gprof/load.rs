@@ -59,8 +59,7 @@ impl Inputs {
         // The program's own symbols describe the files, unless a table takes their place.
         let (trusts_program, counts_records) = (options.symbols.is_none(), options.file_info);
         let Options { bounds, steering, .. } = options;
-        let is_whole =
-            bounds.filter().is_none() && steering.focus.is_empty() && steering.hide.is_empty();
+        let is_whole = bounds.are_open() && steering.focus.is_empty() && steering.hide.is_empty();
         let files = &options.files[..];
         let (program, files) = match files {
             [first, ..] if Contents::is_profile(first) => (None, files),
@@ -100,7 +99,8 @@ impl Inputs {
         }
         if let Some((profiles, first)) = profiles {
             let mut sum = profiles.finish().context("cannot add up the profiles")?;
-            if let Some(mut filter) = bounds.filter() {
+            if !bounds.are_open() {
+                let mut filter = bounds.in_recording(&sum.lifetime()).filter();
                 sum = filter.pass(sum)?.unwrap_or_default();
                 remark("note", &filter.finish()?.note());
             }

@@ -2,19 +2,21 @@
 
 mod contents;
 mod period;
+mod time;
 mod window;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 pub use contents::{Contents, warn_of_doubts};
 use period::Period;
-pub use window::{Bounds, moment};
+pub use window::{Bound, Bounds, moment};
 
-use crate::analysis::Window;
+use super::typed;
 use crate::analysis::regions::RegionFilter;
-use crate::format::find::{file_id, newest_profile, profiles_below};
+use crate::analysis::{PeriodFilter, Window};
+use crate::format::find::{Listing, NoProfile, file_id, newest_profile};
 use crate::gprof::Program;
 use crate::profile::{Merger, Profile};
 
@@ -67,6 +69,17 @@ impl Sum {
     }
 }
 
+/// Adds where the daemon's profiles are, if this machine has any.
+fn point_to_daemon(error: anyhow::Error) -> anyhow::Error {
+    match error.is::<NoProfile>().then(crate::daemon::usual_folder).flatten() {
+        Some(folder) => anyhow!(
+            "{error}\n  Or read the daemon's: sudo arcprof report --from '5m ago' {}",
+            typed(&folder)
+        ),
+        None => error,
+    }
+}
+
 impl Reader {
     fn read(&self, path: &Path) -> Result<Profile> {
         match Contents::read(path, !self.exe.is_empty())? {
@@ -108,24 +121,21 @@ impl Reader {
         })
     }
 
-    /// Visits the chosen runs of each file in turn, and fails if there are none. A folder stands for
-    /// the profiles below it.
+    /// Visits the chosen runs of each file in turn, and fails if there are none.
     fn each_whole(
         &self,
-        files: &[PathBuf],
+        listing: Listing,
+        mut period: PeriodFilter,
         mut visit: impl FnMut(Profile) -> Result<()>,
     ) -> Result<()> {
-        let (mut period, mut regions) = (self.period.filter()?, RegionFilter::new(&self.regions));
-        for file in &self.files(files)? {
-            let is_folder = file.is_dir();
-            for path in if is_folder { profiles_below(file)? } else { vec![file.clone()] } {
-                match self.read(&path) {
-                    // The daemon deletes its oldest files as it goes.
-                    Err(_) if is_folder && !path.exists() => {}
-                    profile => {
-                        if let Some(profile) = period.pass(profile?) {
-                            visit(regions.pass(profile)?)?;
-                        }
+        let mut regions = RegionFilter::new(&self.regions);
+        for file in listing.into_files() {
+            match self.read(&file.path) {
+                // The daemon deletes its oldest files as it goes.
+                Err(_) if file.folder.is_some() && !file.path.exists() => {}
+                profile => {
+                    if let Some(profile) = period.pass(profile?) {
+                        visit(regions.pass(profile)?)?;
                     }
                 }
             }
@@ -134,22 +144,44 @@ impl Reader {
         regions.finish()
     }
 
-    /// Visits what is within the bounds, of the chosen runs of each file. Bounds that count from the
-    /// start need the earliest run, so with those the files come as one sum.
+    /// Visits what is within the bounds, of the chosen runs of each file. Of the daemon's files, it
+    /// opens only those that it needs. Bounds that depend on when other files were recorded need
+    /// them all, so those then come as one sum.
     pub fn each(
         &self,
         files: &[PathBuf],
         bounds: Bounds,
         visit: &mut dyn FnMut(Profile) -> Result<()>,
     ) -> Result<Option<Window>> {
-        let Some(mut filter) = bounds.filter() else {
-            return self.each_whole(files, visit).map(|()| None);
+        let mut period = self.period.filter()?;
+        let listing = self.files(files).and_then(|files| Listing::of(&files));
+        let mut listing =
+            if files.is_empty() { listing.map_err(point_to_daemon)? } else { listing? };
+        if let Some(starts) = listing.narrow(&self.period.range()).starts() {
+            [starts.start, starts.end].into_iter().for_each(|start| period.pass_over(start));
+        }
+        if bounds.are_open() || listing.is_empty() {
+            return self.each_whole(listing, period, visit).map(|()| None);
+        }
+        let lifetime = || self.period.is_open().then(|| listing.lifetime()).flatten();
+        let Some(times) = bounds.if_absolute().or_else(|| Some(bounds.in_recording(&lifetime()?)))
+        else {
+            let mut sum = Sum::default();
+            self.each_whole(listing, period, |profile| sum.add(profile))?;
+            let profile = sum.finish()?;
+            let mut filter = bounds.in_recording(&profile.lifetime()).filter();
+            filter.pass(profile)?.map_or(Ok(()), visit)?;
+            return filter.finish().map(Some);
         };
-        let needs_start = filter.needs_start();
-        let mut cut = |profile| filter.pass(profile)?.map_or(Ok(()), &mut *visit);
-        match needs_start {
-            true => cut(self.sum_within(files, Bounds::default())?.profile)?,
-            false => self.each_whole(files, cut)?,
+        let (mut filter, outside) = (times.filter(), listing.narrow(&times.range()));
+        // If nothing is left, the error says when the recording was.
+        let passed = if listing.is_empty() { outside.lifetime() } else { outside.starts() };
+        passed.into_iter().for_each(|span| filter.pass_over(span));
+        if listing.is_empty() {
+            filter.pass(Profile::default())?;
+        } else {
+            let cut = |profile| filter.pass(profile)?.map_or(Ok(()), &mut *visit);
+            self.each_whole(listing, period, cut)?;
         }
         filter.finish().map(Some)
     }

@@ -7,9 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::destination::Destination;
 use super::{Filters, TextOrJson};
-use crate::analysis::Moment;
 use crate::analysis::diff::{Change, Comparison};
-use crate::cli::input::{Bounds, Reader, moment};
+use crate::cli::input::{Bound, Bounds, Reader, moment};
 use crate::profile::printable;
 use crate::report::diff;
 use crate::report::words::{calls, quantity};
@@ -28,16 +27,16 @@ pub struct Arguments {
     new: Option<PathBuf>,
     /// Like --from, for the old profile alone
     #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
-    old_from: Option<Moment>,
+    old_from: Option<Bound>,
     /// Like --to, for the old profile alone
     #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
-    old_to: Option<Moment>,
+    old_to: Option<Bound>,
     /// Like --from, for the new profile alone
     #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
-    new_from: Option<Moment>,
+    new_from: Option<Bound>,
     /// Like --to, for the new profile alone
     #[arg(long, value_name = "TIME", value_parser = moment, group = "windows")]
-    new_to: Option<Moment>,
+    new_to: Option<Bound>,
     /// Compare shares of each program's time, and not seconds
     #[arg(long)]
     shares: bool,
@@ -119,7 +118,7 @@ fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { old, new, format, destination, filters, reader, .. } = arguments;
     let sink = destination.open()?;
-    let read = |side, path: &PathBuf, from: Option<Moment>, to: Option<Moment>| {
+    let read = |side, path: &PathBuf, from: Option<Bound>, to: Option<Bound>| {
         let bounds = Bounds { from: from.or(reader.bounds.from), to: to.or(reader.bounds.to) };
         let read =
             reader.sum_within(std::slice::from_ref(path), bounds).map(|it| (it.profile, it.window));

@@ -87,6 +87,9 @@ impl Input {
         let options = [
             ("--process", &filter.processes),
             ("--thread", &filter.threads),
+            ("--unit", &filter.units),
+            ("--container", &filter.containers),
+            ("--cgroup", &filter.cgroups),
             ("--region", &self.reader.regions),
             ("--focus", &steering.focus),
             ("--hide", &steering.hide),

@@ -43,7 +43,7 @@ pub struct Arguments {
     /// What is sorted and drawn: cpu, wait, wall, or a count such as instructions
     #[arg(long, default_value = "cpu", overrides_with = "metric")]
     metric: String,
-    /// One report for each process or thread
+    /// One report for each process, thread or service
     #[arg(long, value_name = "BY")]
     split: Option<Split>,
     /// Show inlined code as functions of its own

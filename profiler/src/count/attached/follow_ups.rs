@@ -137,6 +137,11 @@ impl AttachedCounters {
     pub(super) fn act_on(&mut self, pid: u32, what: FollowUp) {
         tracing::debug!(pid, ?what, "following up");
         self.keep_timing(pid, what);
+        if let (FollowUp::MainThreadEnded | FollowUp::Stripped, Some(member)) =
+            (what, self.members.get_mut(&pid))
+        {
+            member.may_have_ended = true;
+        }
         match (what, self.members.get_mut(&pid)) {
             (FollowUp::Born { parent, time }, _) => self.on_birth(pid, parent, time),
             (FollowUp::MainThreadEnded, _) => self.check(pid, false, true),
@@ -178,13 +183,13 @@ impl AttachedCounters {
     /// Looks for what no event tells of: probes that have lapsed, and an agent that does not get the
     /// calls. Unless `thoroughly`, an agent that has been seen once is trusted.
     pub(super) fn check(&mut self, pid: u32, thoroughly: bool, main_thread_ended: bool) {
-        let Some(member) = self.members.get_mut(&pid).filter(|it| it.pidfd.is_alive()) else {
-            return;
-        };
+        let Some(member) = self.members.get_mut(&pid) else { return };
         let lasts = |it: &Arc<Placement>| it.inheritance() == Inheritance::Lasting;
         let lapses = |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !lasts(it);
         let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
-        if !(has_lapsed || member.awaits_agent || thoroughly && member.arena.is_some()) {
+        if !(has_lapsed || member.awaits_agent || thoroughly && member.arena.is_some())
+            || !member.pidfd.is_alive()
+        {
             return;
         }
         let Ok(process) = Running::find(pid, &self.files) else { return };

@@ -10,6 +10,8 @@ use crate::target::running::PidFd;
 pub struct Handles {
     pub pidfd: PidFd,
     pub ended: Option<u64>,
+    /// perf has told of the end of its main thread.
+    pub may_have_ended: bool,
     pub placements: Vec<Arc<Placement>>,
     pub arena: Option<u32>,
     /// With an arena: the address in its loader that leads to the agent.
@@ -32,6 +34,7 @@ impl Handles {
             pidfd: PidFd::of(pid),
             loader_entry: None,
             entered: 0,
+            may_have_ended: false,
             is_unprobed: false,
             ended,
             placements,

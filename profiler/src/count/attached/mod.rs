@@ -363,8 +363,12 @@ impl Counters for AttachedCounters {
                 Vec::from_iter(self.members.iter().filter(|it| is_fresh(it.1)).map(|it| *it.0));
             fresh.into_iter().for_each(|pid| self.check(pid, false, false));
         }
+        // The daemon always has perf, and an idle process must cost it nothing.
+        let asks_all = all || self.promotion == Promotion::AtOnce;
         let is_over = |_: &u32, member: &mut Handles| {
-            member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));
+            if asks_all || member.may_have_ended {
+                member.ended = member.ended.or_else(|| (!member.pidfd.is_alive()).then(sys::now));
+            }
             member.ended.is_some_and(|ended| ended < replayed)
         };
         let gone = Vec::from_iter(self.members.extract_if(is_over).map(|(pid, _)| pid));
@@ -376,7 +380,7 @@ impl Counters for AttachedCounters {
         for (pid, arena) in self.members.iter().filter_map(|(&pid, it)| Some((pid, it.arena?))) {
             users.entry(arena).or_default().push(pid);
         }
-        self.agents.collect(scan > Scan::Ended, &users, &mut self.log);
+        self.agents.collect(scan, &users, &mut self.log);
         if let Ok(uprobes) = &mut self.uprobes {
             let read = uprobes.collect(scan, &mut self.log);
             self.log.check(read);

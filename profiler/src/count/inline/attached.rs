@@ -14,7 +14,7 @@ use super::segment_size::sizes;
 use super::shield::Shield;
 use super::tables::Tables;
 use super::trampoline::Trampoline;
-use crate::count::Log;
+use crate::count::{Log, Scan};
 use crate::instrument::abi::{
     Config, FIRST_TABLE, Header, PAGE, Recording, SMALL_SEGMENT, Welcome,
 };
@@ -57,6 +57,15 @@ struct Arena {
     loads: u64,
     /// When we took it, and the calls that it has claimed since.
     claimed: (u64, u64),
+    rest: Rest,
+}
+
+/// An arena's processes, just before all its tables were last read.
+#[derive(Default)]
+struct Rest {
+    users: usize,
+    cpu_ns: Option<u64>,
+    is_resting: bool,
 }
 
 impl Arena {
@@ -88,7 +97,27 @@ impl Arena {
             loads,
             lost,
             claimed: (sys::now(), 0),
+            rest: Rest::default(),
         })
+    }
+
+    /// Whether these processes have not run between the last two readings for a slice. They then need no
+    /// system call until the next.
+    fn is_resting(&mut self, scan: Scan, users: &[u32]) -> bool {
+        if scan > Scan::Ended || users.len() != self.rest.users {
+            let now = users.iter().map(|&pid| process::total_cpu_ns(pid)).sum::<Option<u64>>();
+            let cpu_ns = now.filter(|_| scan > Scan::Ended);
+            let is_resting = cpu_ns.is_some() && cpu_ns == self.rest.cpu_ns;
+            self.rest = Rest { users: users.len(), cpu_ns, is_resting };
+        }
+        self.rest.is_resting && scan != Scan::All && !self.tables.is_due()
+    }
+
+    /// What an agent needs of us at any time.
+    fn attend(&mut self) {
+        self.tables.find();
+        self.tables.grant(CREDIT, MOST_BYTES);
+        self.tables.memory.set_word(offset_of!(Header, clock), sys::now() / 1000);
     }
 
     fn collect(&mut self, number: u32, all: bool, log: &mut Log) {
@@ -120,8 +149,7 @@ impl Arena {
             }
         }
         ended.into_iter().for_each(|pid| self.tables.release(pid));
-        self.tables.grant(CREDIT, MOST_BYTES);
-        self.tables.memory.set_word(offset_of!(Header, clock), sys::now() / 1000);
+        self.attend();
         if all && self.tables.is_damaged {
             log.miss(self.owner, Gap::Damaged);
         }
@@ -372,13 +400,17 @@ impl AttachedAgents {
         self.trampoline(process)?.close(process)
     }
 
-    /// Logs the calls of ended processes, or of `all`. `users` has a process for each arena that
+    /// Logs the calls of ended processes, or of all. `users` has a process for each arena that
     /// is still needed.
-    pub fn collect(&mut self, all: bool, users: &HashMap<u32, Vec<u32>>, log: &mut Log) {
+    pub fn collect(&mut self, scan: Scan, users: &HashMap<u32, Vec<u32>>, log: &mut Log) {
         self.arenas.retain(|&number, arena| {
             let users = users.get(&number).map_or(&[][..], Vec::as_slice);
             let is_orphaned = !users.contains(&arena.owner);
-            arena.collect(number, all || is_orphaned, log);
+            if !is_orphaned && arena.is_resting(scan, users) {
+                arena.attend();
+            } else {
+                arena.collect(number, scan > Scan::Ended || is_orphaned, log);
+            }
             if let (true, Some(&next)) = (is_orphaned, users.first()) {
                 arena.owner = next;
             }

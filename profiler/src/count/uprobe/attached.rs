@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::explain_counting;
 use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
@@ -87,6 +88,8 @@ pub struct AttachedUprobes {
     loads: BTreeSet<(u32, u64)>,
     /// When a version began whose calls have not been read yet.
     news: Option<u64>,
+    /// The CPU time of each of the versions' processes, just before the calls were last read.
+    clocks: FxHashMap<u32, u64>,
 }
 
 impl AttachedUprobes {
@@ -105,6 +108,7 @@ impl AttachedUprobes {
                 versions: HashMap::new(),
                 loads: BTreeSet::new(),
                 news: None,
+                clocks: FxHashMap::default(),
             })
         }))
     }
@@ -196,9 +200,16 @@ impl AttachedUprobes {
     }
 
     fn read_calls(&mut self, scan: Scan, log: &mut Log) -> Result<()> {
+        let pids = FxHashSet::from_iter(self.versions.keys().map(|version| version.pid()));
+        let clocks = pids.into_iter().filter_map(|pid| Some((pid, process::total_cpu_ns(pid)?)));
+        let before = std::mem::replace(&mut self.clocks, clocks.collect());
+        let mut idle = self.clocks.clone();
+        idle.retain(|pid, cpu_ns| before.get(pid) == Some(cpu_ns));
+        let has_ended = |pid| !self.clocks.contains_key(&pid) && !process::exists(pid);
         let ended: HashSet<_> =
-            self.versions.keys().copied().filter(|it| !process::exists(it.pid())).collect();
-        let (began, found) = (sys::now(), self.maps.read(scan, log)?);
+            self.versions.keys().copied().filter(|version| has_ended(version.pid())).collect();
+        let is_idle = |key: &abi::ArcKey| idle.contains_key(&MapVersion::of(key.process, 0).pid());
+        let (began, found) = (sys::now(), self.maps.read_unless(scan, log, is_idle)?);
         // A version whose end is not among the notices has lasted until now.
         let (now, mut active) = (sys::now(), HashSet::new());
         self.read_notices(log);
@@ -234,7 +245,8 @@ impl AttachedUprobes {
             !self.versions.contains_key(&MapVersion::of(key.process, key.map_version))
         });
         // Those that have ended since we looked are freed the next time.
-        if self.versions.keys().any(|it| !process::exists(it.pid())) {
+        let mut pids = self.versions.keys().map(|version| version.pid());
+        if pids.any(|pid| !idle.contains_key(&pid) && !process::exists(pid)) {
             self.news.get_or_insert(now);
         }
         Ok(())

@@ -58,15 +58,20 @@ impl ArcMaps {
     }
 
     /// Every arc's calls. Until a new arc is made, looking up the known ones is quicker than a walk.
-    fn totals(&mut self, scan: Scan) -> Result<FxHashMap<ArcKey, u64>> {
+    fn totals(
+        &mut self,
+        scan: Scan,
+        is_idle: impl Fn(&ArcKey) -> bool,
+    ) -> Result<FxHashMap<ArcKey, u64>> {
         const MOST_LOOKUPS: usize = 4096;
         let made = self.losses.get(&abi::ARCS_MADE, 0)?;
-        if scan == Scan::Slice && self.made == Some(made) && self.taken.len() <= MOST_LOOKUPS {
+        let known = || self.taken.keys().filter(|key| !is_idle(key));
+        if scan == Scan::Slice && self.made == Some(made) && known().count() <= MOST_LOOKUPS {
             let total = |key: &ArcKey| {
                 let by_cpu = self.arcs.get(key, 0).map_or(0, |calls| calls.iter().sum());
                 (*key, by_cpu + self.spill.get(key, 0).unwrap_or(0))
             };
-            return Ok(self.taken.keys().map(total).collect());
+            return Ok(known().map(total).collect());
         }
         let mut totals = FxHashMap::<ArcKey, u64>::default();
         for map in [self.arcs.map(), self.spill.map()] {
@@ -78,7 +83,17 @@ impl ArcMaps {
 
     /// The calls since the last time, by the `process` and `map_version` of their keys.
     pub fn read(&mut self, scan: Scan, log: &mut Log) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
-        let totals = self.totals(scan)?;
+        self.read_unless(scan, log, |_| false)
+    }
+
+    /// The same, where some arcs are known to have had no call.
+    pub fn read_unless(
+        &mut self,
+        scan: Scan,
+        log: &mut Log,
+        is_idle: impl Fn(&ArcKey) -> bool,
+    ) -> Result<BTreeMap<(u32, u32), Vec<RawArc>>> {
+        let totals = self.totals(scan, is_idle)?;
         let mut found = BTreeMap::<_, Vec<_>>::new();
         // An arc that has 0 is about to get its first call, and so must not be forgotten.
         for (key, total) in totals.into_iter().filter(|&(_, total)| total > 0) {

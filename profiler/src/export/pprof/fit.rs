@@ -11,12 +11,13 @@ use super::messages::Document;
 use crate::export::TRUNCATED;
 
 /// The detail that all samples lose alike, beginning with what is missed least.
-const STEPS: [fn(&mut Draft); 7] = [
+const STEPS: [fn(&mut Draft); 8] = [
     cut_deep_stacks,
     |draft| drop_labels(draft, &["region"], "regions were merged"),
     |draft| drop_labels(draft, &["tid"], "threads of the same name in a process were merged"),
     |draft| drop_labels(draft, &["thread"], "the threads of each process were merged"),
     |draft| drop_labels(draft, &["pid"], "processes of the same name were merged"),
+    drop_cgroups_if_too_many,
     merge_processes_if_too_many,
     drop_addresses,
 ];
@@ -87,17 +88,27 @@ fn drop_labels(draft: &mut Draft, keys: &[&str], effect: &str) {
 }
 
 fn merge_processes(draft: &mut Draft) {
+    drop_labels(draft, &["cgroup", "container", "unit"], "all services were merged");
     drop_labels(draft, &["process", "host"], "all processes were merged");
+}
+
+fn has_too_many_labels(draft: &Draft) -> bool {
+    let sets = label_sets(&draft.samples);
+    let values = sets.iter().copied().flatten().map(|label| draft.tables.string(label.text));
+    let bytes: usize = values.map(str::len).sum();
+    sets.len() * draft.tables.sample_types.len() > draft.limits.series
+        || bytes > draft.limits.bytes / 4
+}
+
+fn drop_cgroups_if_too_many(draft: &mut Draft) {
+    if has_too_many_labels(draft) {
+        drop_labels(draft, &["cgroup", "container"], "the containers of each program were merged");
+    }
 }
 
 /// No later step makes the labels fewer, so they must fit now.
 fn merge_processes_if_too_many(draft: &mut Draft) {
-    let sets = label_sets(&draft.samples);
-    let values = sets.iter().copied().flatten().map(|label| draft.tables.string(label.text));
-    let bytes: usize = values.map(str::len).sum();
-    if sets.len() * draft.tables.sample_types.len() > draft.limits.series
-        || bytes > draft.limits.bytes / 4
-    {
+    if has_too_many_labels(draft) {
         merge_processes(draft);
     }
 }

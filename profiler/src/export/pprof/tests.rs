@@ -161,7 +161,7 @@ fn says(scrape: &Document, words: &str) -> bool {
 }
 
 fn tight_limits() -> impl Strategy<Value = Limits> {
-    (1..4_usize, 0..30_usize, 1000..2000_usize, 2..9_usize).prop_map(
+    (1..4_usize, 0..30_usize, 1250..2250_usize, 2..9_usize).prop_map(
         |(label_sets, more, bytes, depth)| Limits {
             samples: 2 * label_sets + more,
             bytes,

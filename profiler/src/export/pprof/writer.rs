@@ -91,6 +91,9 @@ impl Writer<'_> {
         let number = |id: u32| if id == 0 { String::new() } else { id.to_string() };
         let texts = [
             ("host", &self.profile[process.run].host),
+            ("cgroup", &process.cgroup),
+            ("unit", &process.service().unit().unwrap_or_default().into()),
+            ("container", &process.service().container().unwrap_or_default().into()),
             ("process", &process.name),
             ("pid", &number(process.pid)),
             ("thread", &thread.name),

@@ -31,7 +31,7 @@ struct Report<'a> {
 
 #[derive(Serialize)]
 struct Part<'a> {
-    pid: u32,
+    pid: Option<u32>,
     tid: Option<u32>,
     name: &'a str,
     command: &'a [String],
@@ -115,6 +115,9 @@ struct ThreadRow<'a> {
     name: &'a str,
     process: &'a str,
     command: &'a [String],
+    cgroup: Option<&'a str>,
+    unit: Option<&'a str>,
+    container: Option<&'a str>,
     parent_pid: Option<u32>,
     host: &'a str,
     cpu_seconds: f64,
@@ -234,6 +237,9 @@ impl<'a> Body<'a> {
                 name: &thread.name,
                 process: &process.name,
                 command: &process.command,
+                cgroup: process.service().cgroup(),
+                unit: process.service().unit(),
+                container: process.service().container(),
                 host: &profile[process.run].host,
                 parent_pid: Some(process.parent_pid).filter(|&pid| pid != 0),
                 cpu_seconds: row.cpu_seconds,
@@ -291,12 +297,13 @@ pub fn write(out: &mut dyn Write, view: &View) -> io::Result<()> {
             let totals = totals_of(view, &part);
             let thread: &crate::profile::Thread = &profile[head];
             let process = &profile[thread.process];
-            let (tid, name) = match by {
-                Split::Process => (None, &process.name),
-                Split::Thread => (Some(thread.tid), &thread.name),
-            };
             let body = Body::new(profile, build_ids, &part, totals);
-            Part { pid: process.pid, tid, name, command: &process.command, body }
+            if let Some(name) = Split::service_of(by, process) {
+                return Part { pid: None, tid: None, name, command: &[], body };
+            }
+            let tid = (by == Split::Thread).then_some(thread.tid);
+            let name = if tid.is_some() { &thread.name } else { &process.name };
+            Part { pid: Some(process.pid), tid, name, command: &process.command, body }
         };
         view.selection.split(profile, by).map(part).collect()
     };
