@@ -5,30 +5,34 @@ use std::io::sink;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::analysis::diff::Comparison;
+use crate::analysis::diff::{Checks, Comparison};
+use crate::analysis::regions::RegionFilter;
 use crate::analysis::{Filter, Metric, Selection, Split, Steering, WindowFilter};
 use crate::count::Log;
 use crate::count::inline::Arena;
 use crate::elf::{Glibc, Image};
-use crate::export::{callgrind, folded, pprof, speedscope};
+use crate::export::{bencher, callgrind, folded, pprof, speedscope};
 use crate::format::{gmon, native};
 use crate::gprof::text::Text;
-use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import};
+use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import, ordering};
 use crate::instrument::abi::FIRST_TABLE;
 use crate::instrument::stubs::{Plan, Wanted};
-use crate::profile::{ElfAddr, Merger, ModuleId, Profile, Run};
+use crate::profile::{ElfAddr, MeasureId, Merger, ModuleId, Profile, Run};
 use crate::report::annotate::Annotation;
 use crate::report::layout::Layout;
+use crate::report::markup::{Document, Markup};
 use crate::report::source::Sources;
 use crate::report::when::Rerun;
 use crate::report::{View, diff, dot, flamegraph, html, json, text, tree};
 use crate::symbolize::{Lines, Style, demangle};
 use crate::sys;
 
-fn show(profile: &Profile, inlines: bool) {
+fn show(profile: &Profile, inlines: bool, metric: Metric) {
     let (out, layout) = (&mut sink(), Layout { width: 80, top: 20, has_colour: false });
     let split = inlines.then_some(Split::Thread);
-    let view = &View { profile, selection: Selection::default(), split, inlines };
+    let selection = Selection::default().with_metric(profile, metric).unwrap_or_default();
+    let metric = selection.metric;
+    let view = &View { profile, selection, split, inlines };
     let annotation = Annotation::new(view, layout.top);
     let tail_calls = &crate::analysis::TailCalls::of(profile, inlines, |_| Vec::new());
     let written = [
@@ -43,15 +47,35 @@ fn show(profile: &Profile, inlines: bool) {
     ];
     assert!(written.iter().all(Result::is_ok), "{written:?}");
     drop((folded::encode(profile, inlines, Metric::Wall), pprof::encode(profile, Metric::Cpu)));
-    drop(speedscope::encode(profile, &view.selection, inlines));
+    drop(speedscope::encode(profile, &Selection::default(), inlines));
+    drop((folded::encode(profile, inlines, metric), bencher::encode(profile, true)));
     for module in (0..profile.modules.len()).map(ModuleId::at).take(2) {
         drop(gmon::Gmon::of(profile, module).bytes_within_limit());
     }
-    let sides = [(profile.clone(), None), (profile.clone(), None)];
-    if let Ok(comparison) = Comparison::of(sides, &Filter::default(), &Steering::default(), inlines)
-    {
-        diff::write_text(out, &comparison, layout, inlines).unwrap();
+}
+
+fn compare(old: &Profile, new: &Profile, inlines: bool) {
+    let sides = [(old.clone(), None), (new.clone(), None)];
+    let Ok(comparison) = &Comparison::of(sides, &Filter::default(), &Steering::default(), inlines)
+    else {
+        return;
+    };
+    let checks = &Checks {
+        calls: comparison.check_calls(0.0, 0).ok(),
+        instructions: comparison.check_instructions(0.0).ok(),
+    };
+    let layout = Layout { width: 80, top: 20, has_colour: false };
+    for markup in [Markup::Text, Markup::Markdown] {
+        diff::write(
+            &mut Document { out: &mut sink(), layout, markup },
+            comparison,
+            checks,
+            inlines,
+        )
+        .unwrap();
     }
+    diff::write_json(&mut sink(), comparison, layout.top, checks).unwrap();
+    diff::failures(checks);
 }
 
 /// A profile's file, or its payload alone, since no mutation finds the right checksum.
@@ -59,12 +83,23 @@ pub fn profile(bytes: &[u8]) {
     let file = native::wrap(bytes).unwrap_or_else(|_| bytes.to_vec());
     let Ok(profile) = native::decode(&file[..]) else { return };
     assert_eq!(native::decode(&native::encode(&profile).unwrap()[..]).unwrap(), profile);
-    show(&profile, bytes.len().is_multiple_of(2));
+    let inlines = bytes.len().is_multiple_of(2);
+    show(&profile, inlines, Metric::Cpu);
+    compare(&profile, &profile, inlines);
+    if let Some(last) = profile.measures.len().checked_sub(1) {
+        let mut part = RegionFilter::new(&["*[a-m0]".into()])
+            .pass(profile.clone())
+            .unwrap_or_else(|_| profile.clone());
+        compare(&part, &profile, inlines);
+        let steering = Steering { hide: vec!["[a-f]*".into()], ..Steering::default() };
+        steering.apply(&mut part, &Selection::default(), inlines);
+        show(&part, inlines, Metric::Measure(MeasureId::at(last)));
+    }
     let from = profile.lifetime().start.saturating_add(profile.runs[0].wall_ns / 2);
     if let Ok(Some(mut part)) = WindowFilter::new(Some(from), None).pass(profile.clone()) {
         let steering = Steering { focus: vec!["*[a-m]".into()], hide: vec!["[a-f]*".into()] };
         steering.apply(&mut part, &Selection::default(), true);
-        show(&part, true);
+        show(&part, true, Metric::Cpu);
     }
     let mut merger = Merger::default();
     [profile.clone(), profile].into_iter().for_each(|part| merger.add(part));
@@ -75,15 +110,19 @@ pub fn profile(bytes: &[u8]) {
 pub fn gmon(bytes: &[u8], program: &std::path::Path) {
     let Ok((gmon, _)) = gmon::decode(bytes, Some(bytes.len() as u64)) else { return };
     let program = &Program::open(program).unwrap();
-    let settings = &Settings { width: 80, static_calls: true, ..Settings::default() };
+    let settings =
+        &Settings { width: 80, static_calls: true, by_line: true, ..Settings::default() };
     let table = &Table::of_program(program, settings).unwrap();
     let figures = &Figures::of(Tally::of(&gmon, table, Some(program), settings), table, settings);
     let text = Text { table, figures, settings };
     text.flat(&mut sink()).and_then(|()| text.graph(&mut sink())).unwrap();
+    text.counts(&mut sink()).unwrap();
+    assert_eq!(ordering::functions(table, figures).len(), table.rows.len());
     drop((doubts::of(&gmon, program), gmon.bytes_within_limit()));
     if let Ok(profile) = import(&gmon, program, Run::default()) {
         profile.validate().unwrap();
-        show(&profile, false);
+        show(&profile, false, Metric::Cpu);
+        compare(&profile, &profile, false);
     }
 }
 
@@ -165,6 +204,14 @@ pub fn symbol(bytes: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_changed_byte_of_a_profile_with_measures_and_regions_is_fatal() {
+        let whole = crate::format::wire::encode(crate::profile::generate::counted_loop(1000));
+        for at in 0..whole.len() {
+            profile(&[&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat());
+        }
+    }
 
     #[test]
     fn no_changed_byte_of_debug_information_is_fatal() {

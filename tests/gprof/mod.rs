@@ -1,11 +1,13 @@
 //! `arcprof gprof`, and gmon files as input.
 
+mod blocks;
 mod damage;
 mod differences;
 mod doubts;
 mod files;
 mod machines;
 mod options;
+mod ordering;
 mod profiles;
 mod same;
 

@@ -26,10 +26,8 @@ fn an_option_that_is_not_carried_out_is_refused_by_name() {
     let folder = with_graph();
     for (options, cause) in [
         ("-T", "-T is an option of GNU gprof"),
-        ("-br", "-r is an option of GNU gprof"),
-        ("-R map", "-R is"),
         ("-d1", "-d is"),
-        ("--function-ordering", "--function-ordering is"),
+        ("--traditional", "--traditional is"),
         ("-Obsd", "-O bsd is not supported"),
         ("--demangle=java", "--demangle=java is not supported"),
         ("-Y", "unknown option -Y"),

@@ -148,6 +148,11 @@ impl MeasureTotals {
         self.coverages.keys().copied()
     }
 
+    /// The functions whose own amount is not 0.
+    pub(super) fn functions(&self) -> impl Iterator<Item = FunctionId> {
+        self.own.iter().filter(|&(_, &amount)| amount > 0).map(|(&id, _)| id)
+    }
+
     /// Whether the function has an amount, which may be 0.
     pub fn covers(&self, profile: &Profile, function: &Function) -> bool {
         match self.coverages.get(&function.module) {

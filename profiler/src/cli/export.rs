@@ -9,11 +9,13 @@ use super::input::Contents;
 use super::output::{Output, print, remark};
 use super::typed;
 use super::views::{Filters, Input};
-use crate::analysis::{Filter, Selection, drop_calls_outside};
-use crate::export::{self, callgrind, folded, pprof, speedscope};
+use crate::analysis::assembly::Costs;
+use crate::analysis::{Filter, Selection, Totals, drop_calls_outside};
+use crate::export::{self, bencher, bolt, callgrind, folded, pprof, speedscope};
 use crate::format::gmon::{Gmon, main_module, symbols};
-use crate::gprof::{Program, clone_warning, omissions};
-use crate::profile::Profile;
+use crate::gprof::{Program, UnexecutedLines, clone_warning, omissions};
+use crate::profile::{INSTRUCTIONS, Profile};
+use crate::symbolize::Disassembler;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -27,6 +29,10 @@ enum Format {
     Folded,
     /// For speedscope, with a timeline of each thread
     Speedscope,
+    /// For `llvm-bolt -data`: the branches of one program or library, from `record --instructions`
+    Bolt,
+    /// For `bencher run --adapter json`: the counts of the run and of each region
+    Bencher,
 }
 
 #[derive(clap::Args)]
@@ -53,12 +59,30 @@ pub struct Arguments {
 impl Arguments {
     fn misuse(&self) -> Option<&'static str> {
         let is_binary = matches!(self.format, Format::Gmon | Format::Pprof);
+        let has_only_counts = matches!(self.format, Format::Bolt | Format::Bencher);
+        let Filters { filter, steering, .. } = &self.input.filters;
         if self.symbols.is_some() && self.format != Format::Gmon {
             Some("--symbols goes with --format gmon")
-        } else if self.inlines && matches!(self.format, Format::Gmon | Format::Callgrind) {
+        } else if self.inlines
+            && !matches!(self.format, Format::Folded | Format::Speedscope | Format::Pprof)
+        {
             Some("--inlines goes with --format folded, speedscope or pprof")
         } else if self.metric != "cpu" && self.format == Format::Gmon {
             Some("a gmon file holds only CPU time, so --metric goes with the other formats")
+        } else if self.metric != "cpu" && has_only_counts {
+            Some("this format has all the counts and no time, so --metric goes with the others")
+        } else if has_only_counts && !steering.focus.is_empty() {
+            Some(
+                "--focus needs stacks, and counts have none. Record with --region, and give --region here",
+            )
+        } else if self.format == Format::Bolt
+            && (!steering.hide.is_empty()
+                || !filter.functions.is_empty()
+                || self.input.filters.has_top())
+        {
+            Some(
+                "BOLT needs all of a file's code, so --hide, --function and --top go with the other formats",
+            )
         } else if self.symbols.is_some() && self.symbols == self.output {
             Some("--symbols and -o name the same file")
         } else if is_binary && self.output.is_none() && io::stdout().is_terminal() {
@@ -101,7 +125,7 @@ impl Arguments {
             let rest = rest.join(", ");
             notes.push(format!("A gmon file holds one module. --module chooses among: {rest}"));
         }
-        let mut gmon = Gmon::of(profile, module);
+        let mut gmon = UnexecutedLines::new(profile).add_to(Gmon::of(profile, module), module);
         // Only a gmon file can be from another machine, and its program has just been read.
         if profile.runs.iter().all(|run| run.estimated)
             && let Ok(program) = Program::open(profile[module].path.as_ref())
@@ -122,6 +146,89 @@ impl Arguments {
         }
         Ok(file)
     }
+
+    /// Here too `--module` says which module the file is about.
+    fn bolt(&self, profile: Profile, notes: &mut Vec<String>) -> Result<Vec<u8>> {
+        let filter = &self.input.filters.filter;
+        let allowed = filter.modules(&profile);
+        let profile = &filter.select_threads(&profile)?.narrow(profile);
+        let totals = Totals::of(profile, &Selection::default(), false);
+        let counted = totals.measure_named(profile, INSTRUCTIONS).context(
+            "the profile has no counts of instructions, which BOLT needs\n  Record it with --instructions, and choose no window.",
+        )?;
+        let mut modules = Vec::from_iter(counted.modules().filter(|id| allowed[id.index()]));
+        modules.sort_by_key(|&id| (Some(id) != profile.program(), id));
+        let &module = modules.first().context("no instructions were counted in that module")?;
+
+        let disassembler = Disassembler::new(profile, &self.input.reader.exe).without_lines();
+        let symbols = disassembler.symbols(module)?;
+        let name = profile[module].name();
+        ensure!(
+            !symbols.is_empty(),
+            "{name} has no symbols, which BOLT needs\n  Name the file as it was before strip, with --exe."
+        );
+        let (costs, mut functions) =
+            (Costs::of(profile, &Selection::default(), &totals), Vec::new());
+        for row in totals.functions.iter().filter(|row| profile[row.id].module == module) {
+            if counted.of(profile, row.id) > Some(0) && profile[row.id].size > 0 {
+                functions.push(costs.rows(row.id, disassembler.instructions(row.id)?));
+            }
+        }
+        notes.extend(export::notes_on_counts(profile));
+        if let Some(path) = &self.output {
+            let (binary, data) = (typed(profile[module].path.as_ref()), typed(path));
+            notes.push(format!(
+                "Use it with: llvm-bolt {binary} -o OUT -data {data} -reorder-blocks=ext-tsp -split-functions"
+            ));
+        }
+        Ok(bolt::encode(profile, module, &functions, symbols))
+    }
+
+    /// The formats that hold all modules.
+    fn convert(
+        &self,
+        profile: Profile,
+        selection: Selection,
+        inlines: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<u8>> {
+        let (metric, noun) = (selection.metric, selection.metric.noun(&profile));
+        let selection = self.input.filters.cut(selection, &profile, inlines);
+        let profile = &selection.narrow(profile);
+        if self.format == Format::Bencher {
+            notes.extend(export::notes_on_counts(profile));
+            return bencher::encode(profile, self.input.reader.regions.is_empty());
+        }
+        notes.extend(profile_notes(profile));
+        if profile.runs.iter().any(|run| run.estimated) {
+            let is_shared = self.format == Format::Callgrind;
+            notes.push(if is_shared { callgrind::ESTIMATED } else { export::LEAVES }.into());
+        }
+        let file = if self.format == Format::Callgrind {
+            callgrind::encode(profile, metric)?
+        } else if self.format == Format::Folded {
+            notes.extend(metric.measure().map(|_| export::SHARED.into()));
+            folded::encode(profile, inlines, metric)
+        } else if self.format == Format::Speedscope {
+            ensure!(
+                metric.measure().is_none(),
+                "{noun} are not kept by time, which this format needs\n  speedscope also opens `--format folded`."
+            );
+            ensure!(
+                profile.runs.iter().all(|run| run.slice_ns > 0),
+                "the profile has a run with no timeline, as a gmon file or an older arcprof's \
+                 has\n  speedscope also opens `--format folded`, which needs none."
+            );
+            let all = Selection { metric, window: selection.window, ..Selection::default() };
+            speedscope::encode(profile, &all, inlines)
+        } else {
+            pprof::encode(profile, metric)
+        };
+        if file.is_empty() {
+            notes.push(format!("There is no {noun} here, so there are no stacks."));
+        }
+        Ok(file)
+    }
 }
 
 /// What was wrong with a gmon file has been said as it was read.
@@ -138,47 +245,19 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let table = arguments.destination(&arguments.symbols, "--symbols")?;
     let inlines = arguments.inlines || arguments.format == Format::Pprof;
     let (mut profile, selection) = arguments.input.read(inlines, &arguments.metric)?;
-    let (metric, noun) = (selection.metric, selection.metric.noun(&profile));
-
     let mut notes = Vec::new();
-    let file = if arguments.format == Format::Gmon {
-        selection.focus.iter().for_each(|focus| drop_calls_outside(&mut profile, focus));
-        arguments.gmon(profile, table, &mut notes)?
-    } else {
-        let Arguments { input: Input { filters, .. }, format, .. } = &arguments;
-        let selection = filters.cut(selection, &profile, inlines);
-        let profile = &selection.narrow(profile);
-        notes.extend(profile_notes(profile));
-        if profile.runs.iter().any(|run| run.estimated) {
-            let is_shared = *format == Format::Callgrind;
-            notes.push(if is_shared { callgrind::ESTIMATED } else { export::LEAVES }.into());
+    let file = match arguments.format {
+        Format::Gmon => {
+            selection.focus.iter().for_each(|focus| drop_calls_outside(&mut profile, focus));
+            arguments.gmon(profile, table, &mut notes)?
         }
-        match format {
-            Format::Callgrind => callgrind::encode(profile, metric)?,
-            Format::Folded => {
-                notes.extend(metric.measure().map(|_| export::SHARED.into()));
-                folded::encode(profile, inlines, metric)
-            }
-            Format::Speedscope => {
-                ensure!(
-                    metric.measure().is_none(),
-                    "{noun} are not kept by time, which this format needs\n  speedscope also opens `--format folded`."
-                );
-                ensure!(
-                    profile.runs.iter().all(|run| run.slice_ns > 0),
-                    "the profile has a run with no timeline, as a gmon file or an older arcprof's \
-                     has\n  speedscope also opens `--format folded`, which needs none."
-                );
-                let Selection { metric, window, .. } = selection;
-                let all = Selection { metric, window, ..Selection::default() };
-                speedscope::encode(profile, &all, inlines)
-            }
-            _ => pprof::encode(profile, metric),
-        }
+        Format::Bolt => arguments.bolt(profile, &mut notes)?,
+        Format::Pprof
+        | Format::Callgrind
+        | Format::Folded
+        | Format::Speedscope
+        | Format::Bencher => arguments.convert(profile, selection, inlines, &mut notes)?,
     };
-    if file.is_empty() {
-        notes.push(format!("There is no {noun} here, so there are no stacks."));
-    }
     match output {
         Some(output) => output.write(&file)?,
         None => print(|out| out.write_all(&file))?,

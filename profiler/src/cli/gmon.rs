@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow};
 use super::complain;
 use super::output::{Output, remark};
 use crate::format::gmon::{Gmon, Numbering, decode, file_names};
+use crate::gprof::UnexecutedLines;
 use crate::profile::{ModuleId, Process, ProcessId, Profile};
 use crate::sys::open_regular;
 use crate::target::gmon_prefix::{GmonPrefixes, VARIABLE, may_be_set_by};
@@ -102,6 +103,7 @@ pub fn write_by_prefix(
     let programs: HashSet<_> = profile.processes.iter().flat_map(|it| &it.executables).collect();
     let (mut share, mut files, mut is_all) = (None, Vec::new(), true);
     let (mut processes, mut failure) = (HashSet::new(), None);
+    let mut unexecuted = UnexecutedLines::new(profile);
     for (index, process) in profile.processes.iter().enumerate() {
         let mut own = process.executables.iter().rev().chain(&process.counted).copied();
         let Some(program) = own.find(|id| wanted.contains(id) && programs.contains(id)) else {
@@ -114,6 +116,7 @@ pub fn write_by_prefix(
         path.push(format!(".{}", process.pid));
         let gmon =
             share.get_or_insert_with(|| Gmon::by_process(profile))(ProcessId::at(index), program);
+        let gmon = unexecuted.add_to(gmon, program);
         let write =
             || -> Result<()> { Output::check(path.clone().into(), VARIABLE)?.write(&gmon.bytes()) };
         match write() {

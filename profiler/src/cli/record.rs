@@ -379,9 +379,11 @@ fn write_gmon(
 ) -> Result<Vec<(ModuleId, PathBuf)>> {
     let mut files = gmon::files(profile, &main.path, always, wanted, apart);
     files.retain(|(_, path)| *path == main.path || !main.is_stream());
+    let mut unexecuted = crate::gprof::UnexecutedLines::new(profile);
     for (module, path) in &files {
+        let gmon = Gmon::of_some(profile, *module, |id| !apart.contains(&id));
         Output::check(path.clone(), GMON_OPTIONS)?
-            .write(&Gmon::of_some(profile, *module, |id| !apart.contains(&id)).bytes())?;
+            .write(&unexecuted.add_to(gmon, *module).bytes())?;
     }
     Ok(files)
 }

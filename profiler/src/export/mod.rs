@@ -1,5 +1,7 @@
 //! Profiles in the formats of other tools. docs/export.md says what each of them holds.
 
+pub mod bencher;
+pub mod bolt;
 pub mod callgrind;
 pub mod folded;
 pub mod pprof;
@@ -86,6 +88,11 @@ fn notes_on_amounts(profile: &Profile) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// Those of the [`notes`] that matter to a format without time.
+pub fn notes_on_counts(profile: &Profile) -> Vec<String> {
+    notes(profile).into_iter().filter(|note| note != DISTORTED).collect()
 }
 
 /// What a reader of any format must know to trust its numbers.

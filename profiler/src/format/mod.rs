@@ -5,4 +5,4 @@ pub mod gmon;
 pub mod interval;
 mod limits;
 pub mod native;
-mod wire;
+pub mod wire;

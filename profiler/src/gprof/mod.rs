@@ -7,11 +7,13 @@ pub mod doubts;
 mod figures;
 mod import;
 mod omissions;
+pub mod ordering;
 mod program;
 mod spec;
 mod table;
 mod tally;
 pub mod text;
+mod unexecuted;
 
 pub use figures::Figures;
 pub use import::import;
@@ -20,6 +22,7 @@ pub use program::Program;
 pub use spec::{Choices, Spec};
 pub use table::Table;
 pub use tally::Tally;
+pub use unexecuted::UnexecutedLines;
 
 use crate::symbolize::Style;
 

@@ -25,6 +25,8 @@ pub struct Row {
     pub is_static: bool,
     /// It is a later line of the function before it.
     pub is_line: bool,
+    /// It stands for an object file of `-R`'s map.
+    pub is_file: bool,
     /// Its function's place in the symbol table.
     pub order: usize,
     /// Known only after [`Table::find_sources`].

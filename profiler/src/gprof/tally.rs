@@ -19,6 +19,14 @@ pub struct Tally {
     pub calls: Vec<Call>,
     /// Calls that the code holds, and that were never made.
     pub unmade: Vec<Call>,
+    /// By row, and in the order of their addresses.
+    pub blocks: Vec<Vec<BlockCount>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct BlockCount {
+    pub address: u64,
+    pub count: u64,
 }
 
 /// A bin is shared among the rows that it covers, in proportion.
@@ -109,12 +117,23 @@ impl Tally {
 
         let widest = gmon.histograms.keys().map(|layout| layout.scale() as u64).max();
         let (rate, bin_bytes) = (f64::from(gmon.rate.max(1)), widest.unwrap_or(0) * UNIT);
-        Tally { rate, bin_bytes, total, ticks, calls, unmade }
+        let mut blocks = vec![Vec::new(); table.rows.len()];
+        for (address, &count) in &gmon.blocks {
+            if let Some(row) = table.find(address.0) {
+                blocks[row].push(BlockCount { address: address.0, count });
+            }
+        }
+        Tally { rate, bin_bytes, total, ticks, calls, unmade, blocks }
     }
 
-    /// Whether each row has ticks or takes part in a call.
+    /// Whether each row has ticks or blocks, or takes part in a call.
     pub fn used(&self) -> Vec<bool> {
-        let mut used: Vec<_> = self.ticks.iter().map(|&ticks| ticks > 0.0).collect();
+        let mut used: Vec<_> = self
+            .ticks
+            .iter()
+            .zip(&self.blocks)
+            .map(|(&ticks, blocks)| ticks > 0.0 || !blocks.is_empty())
+            .collect();
         for call in &self.calls {
             (used[call.caller], used[call.callee]) = (true, true);
         }

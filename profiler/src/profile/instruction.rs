@@ -9,6 +9,8 @@ pub struct Instruction {
     /// In Intel's syntax, with the names of the functions that it refers to.
     pub text: String,
     pub flow: Flow,
+    /// Where an indirect jump can go, if its table could be read.
+    pub cases: Vec<ElfAddr>,
     pub source: Option<SourcePlace>,
 }
 
@@ -38,4 +40,12 @@ pub struct SourcePlace {
     pub line: u32,
     /// The name of the inlined function that the line is in.
     pub inlined: Option<String>,
+}
+
+/// An entry of the binary's symbol table.
+pub struct ElfSymbol {
+    pub address: ElfAddr,
+    pub name: String,
+    pub is_local: bool,
+    pub is_function: bool,
 }

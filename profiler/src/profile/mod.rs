@@ -24,7 +24,7 @@ pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::Builder;
 pub use choice::Choice;
 pub use failure::{describe_failures, signal_name};
-pub use instruction::{Flow, Instruction, SourcePlace};
+pub use instruction::{ElfSymbol, Flow, Instruction, SourcePlace};
 pub use measure::{
     Amounts, Block, Condition, Coverage, INSTRUCTIONS, Measure, Region, TAKEN_BRANCHES,
 };

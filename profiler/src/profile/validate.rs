@@ -9,8 +9,8 @@ const LONGEST_NS: u64 = 1 << 60;
 const MAX_MEASURES: usize = 16;
 const MAX_REGION_DEPTH: usize = 256;
 /// The metrics and the fields of JSON that a measure's name would clash with.
-const RESERVED_NAMES: [&str; 8] =
-    ["cpu", "wait", "wall", "preempted", "calls", "samples", "seconds", "name"];
+const RESERVED_NAMES: &str = "cpu wait wall preempted calls samples seconds name schema old new notes estimated \
+    functions arcs threads runs regions measures lost parts timeline window regressions";
 
 fn in_range(what: &str, mut indices: impl Iterator<Item = usize>, rows: usize) -> Result<()> {
     ensure!(indices.all(|index| index < rows), "it refers to a {what} that it does not hold");
@@ -83,8 +83,13 @@ impl Profile {
             (1..=32).contains(&text.len())
                 && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
         };
+        let is_reserved = |name: &str| {
+            RESERVED_NAMES.split_whitespace().any(|reserved| reserved == name)
+                || name.ends_with("_seconds")
+                || name.ends_with("_exact")
+        };
         for (index, Measure { name, unit }) in self.measures.iter().enumerate() {
-            let is_sound = is_word(name) && is_word(unit) && !RESERVED_NAMES.contains(&&**name);
+            let is_sound = is_word(name) && is_word(unit) && !is_reserved(name);
             ensure!(is_sound, "a measure has a name or a unit that is not allowed");
             let is_new = self.measures[..index].iter().all(|earlier| earlier.name != *name);
             ensure!(is_new, "it has two measures that are both called {name}");

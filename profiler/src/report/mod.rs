@@ -10,6 +10,7 @@ pub mod html;
 pub mod json;
 pub mod layout;
 mod listing;
+pub mod markup;
 mod names;
 pub mod overview;
 mod services;

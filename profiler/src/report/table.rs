@@ -6,6 +6,7 @@ use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{FAINT, Layout};
+use super::markup::{code, escaped};
 use super::shorten::{Shortener, least_width, shorten};
 use super::words::grouped;
 use crate::profile::printable;
@@ -101,6 +102,23 @@ impl<'a, const N: usize> Table<'a, N> {
         let labels = self.rows.iter().flatten().map(|(_, label)| label);
         let long = labels.filter(|it| it.name.len() > room && it.name.contains("::"));
         10 * long.filter(|label| least_width(&label.name) > room).count() > self.rows.len()
+    }
+
+    pub fn write_markdown(&self, out: &mut dyn Write, layout: Layout) -> io::Result<()> {
+        writeln!(out)?;
+        for (index, (cells, label)) in self.rows.iter().flatten().enumerate() {
+            let text = label.fit(layout.width);
+            let name = text.strip_prefix(label.before).unwrap_or(&text);
+            let is_name = index > 0 && cells.iter().any(|cell| !cell.is_empty());
+            let name = if is_name && !name.is_empty() { code(name) } else { escaped(name) };
+            let before = escaped(label.before).replace("  ", "&emsp;");
+            let cells = cells.each_ref().map(|cell| escaped(cell.trim()));
+            writeln!(out, "| {} | {before}{name} |", cells.join(" | "))?;
+            if index == 0 {
+                writeln!(out, "|{}---|", "--:|".repeat(N))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn write(&self, out: &mut dyn Write, layout: Layout) -> io::Result<()> {

@@ -11,7 +11,7 @@ use crate::cli::input::{Contents, USUAL_GMON, warn_of_doubts};
 use crate::cli::output::remark;
 use crate::export::notes;
 use crate::format::gmon::{self, Gmon, Records, main_module, symbols};
-use crate::gprof::{Program, omissions};
+use crate::gprof::{Program, UnexecutedLines, omissions};
 use crate::profile::{Merger, Module, Profile};
 
 pub struct Inputs {
@@ -52,7 +52,7 @@ impl Inputs {
             self.symbols = symbols::of(profile, module);
         }
         notes(profile).iter().chain(&omissions(profile, module)).for_each(|it| remark("note", it));
-        self.add(Gmon::of(profile, module), path)
+        self.add(UnexecutedLines::new(profile).add_to(Gmon::of(profile, module), module), path)
     }
 
     pub fn read(options: &Options) -> Result<Inputs> {
@@ -90,7 +90,7 @@ impl Inputs {
                     bail!("{} is a gmon file, so its program must come first", path.display())
                 }
                 (Contents::Gmon(gmon, records), Some(program)) => {
-                    warn_of_doubts(path, &gmon, records, Some(program).filter(|_| trusts_program));
+                    warn_of_doubts(path, &gmon, Some(program).filter(|_| trusts_program));
                     inputs.add(gmon, path)?;
                     records
                 }

@@ -16,6 +16,7 @@ use super::complain;
 use super::output::Output;
 use super::output::{print, remark};
 use crate::format::gmon::symbols;
+use crate::gprof::ordering::{self, FileMap};
 use crate::gprof::text::{self, Listing, Text};
 use crate::gprof::{Figures, Settings, Spec, Table, Tally};
 use crate::profile::printable;
@@ -56,12 +57,15 @@ struct Parts {
 impl Parts {
     fn choose(options: &Options, inputs: &Inputs) -> Result<Parts> {
         let asked = [options.flat, options.graph, options.counts, options.source];
-        let is_default = !(asked.contains(&Some(true)) || options.sum || options.file_info);
+        let has_order = options.function_order || options.file_order.is_some();
+        let is_default =
+            !(asked.contains(&Some(true)) || options.sum || options.file_info || has_order);
+        let has_blocks = !inputs.sum.blocks.is_empty();
         let (has_time, has_calls) = (inputs.sum.rate != 0, !inputs.sum.arcs.is_empty());
         let parts = Parts {
             flat: options.flat.unwrap_or(is_default && has_time),
             graph: options.graph.unwrap_or(is_default && has_calls),
-            counts: options.counts == Some(true),
+            counts: options.counts.unwrap_or(is_default && has_blocks && !has_time && !has_calls),
             source: options.source == Some(true),
         };
         let name = inputs.files[0].0.display();
@@ -69,15 +73,28 @@ impl Parts {
         let no_calls = format!(
             "{name} has no calls. The code must be compiled with -pg, as well as linked with it."
         );
-        ensure!(has_calls || !parts.graph, no_calls);
+        ensure!(has_calls || !(parts.graph || has_order), no_calls);
         if !has_calls && is_default {
             remark("warning", &no_calls);
+        }
+        if has_blocks && (parts.counts || parts.source) && !options.settings.by_line {
+            remark("note", &format!("{name} has counts of basic blocks, which -l shows."));
         }
         Ok(parts)
     }
 }
 
-fn table(options: &Options, inputs: &Inputs, parts: &Parts) -> Result<Table> {
+fn read_map(path: &Path) -> Result<FileMap> {
+    let text = String::from_utf8_lossy(&read_small(path)?).into_owned();
+    FileMap::parse(&text).with_context(|| format!("cannot read the map {}", path.display()))
+}
+
+fn table(
+    options: &Options,
+    inputs: &Inputs,
+    parts: &Parts,
+    map: Option<&FileMap>,
+) -> Result<Table> {
     let settings = &options.settings;
     let mut table = match (&options.symbols, &inputs.program) {
         (Some(path), _) => {
@@ -91,6 +108,7 @@ fn table(options: &Options, inputs: &Inputs, parts: &Parts) -> Result<Table> {
             Table::of_symbols(symbols, settings)?
         }
     };
+    map.iter().for_each(|map| map.join_rows(&mut table));
     let Settings { by_line, file_names, static_calls, no_static, unused, .. } = *settings;
     let Some(program) = &inputs.program else {
         ensure!(
@@ -188,7 +206,8 @@ type Page<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 fn report(options: &Options) -> Result<()> {
     let inputs = &Inputs::read(options)?;
     let (parts, settings) = (Parts::choose(options, inputs)?, &options.settings);
-    let table = &table(options, inputs, &parts)?;
+    let map = options.file_order.as_deref().map(read_map).transpose()?;
+    let table = &table(options, inputs, &parts, map.as_ref())?;
     for spec in settings.specs().filter(|spec| !spec.rows(table).contains(&true)) {
         remark(
             "warning",
@@ -214,11 +233,17 @@ fn report(options: &Options) -> Result<()> {
         (parts.counts, &|out| text.counts(out)),
         (!annotated.is_empty(), &|out| out.write_all(&annotated)),
     ];
+    let order = match &map {
+        Some(map) => map.order(table, text.figures),
+        None if options.function_order => ordering::functions(table, text.figures),
+        None => Vec::new(),
+    };
     print(|out| {
         pages.iter().filter(|page| page.0).enumerate().try_for_each(|(number, (_, page))| {
             out.write_all(if number == 0 { b"" } else { b"\x0c\n" })?;
             page(out)
-        })
+        })?;
+        order.iter().try_for_each(|name| writeln!(out, "{}", printable(name)))
     })
 }
 

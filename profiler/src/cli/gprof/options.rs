@@ -52,7 +52,7 @@ const OPTIONS: &[(u8, &str, Value)] = &[
     (b'q', "graph", Value::Optional),
     (b'Q', "no-graph", Value::Optional),
     (b'r', "function-ordering", Value::None),
-    (b'R', "file-ordering", Value::Optional),
+    (b'R', "file-ordering", Value::Required),
     (b's', "sum", Value::None),
     (b'S', "external-symbol-table", Value::Required),
     (b't', "table-length", Value::Required),
@@ -85,6 +85,9 @@ pub struct Options {
     pub source: Option<bool>,
     pub file_info: bool,
     pub sum: bool,
+    pub function_order: bool,
+    /// The map of `-R`.
+    pub file_order: Option<PathBuf>,
     pub separate_files: bool,
     pub help: bool,
     pub version: bool,
@@ -166,6 +169,10 @@ impl Options {
                 _ => options.files.push(word.into()),
             }
         }
+        ensure!(
+            !options.function_order || options.file_order.is_none(),
+            "give only one of -r and -R"
+        );
         Ok(options)
     }
 
@@ -258,6 +265,8 @@ impl Options {
             b'9' => self.steering.hide.push(text),
             b'i' => self.file_info = true,
             b's' => self.sum = true,
+            b'r' => self.function_order = true,
+            b'R' => self.file_order = value.map(PathBuf::from),
             b'y' => self.separate_files = true,
             b'h' => self.help = true,
             b'v' => self.version = true,

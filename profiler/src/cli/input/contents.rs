@@ -47,17 +47,8 @@ impl Contents {
 }
 
 /// Says what can be seen to be wrong in a gmon file, and returns it.
-pub fn warn_of_doubts(
-    path: &Path,
-    gmon: &Gmon,
-    records: Records,
-    program: Option<&Program>,
-) -> Vec<Doubt> {
+pub fn warn_of_doubts(path: &Path, gmon: &Gmon, program: Option<&Program>) -> Vec<Doubt> {
     let mut doubts = program.map(|program| doubts::of(gmon, program)).unwrap_or_default();
-    if records.basic_blocks > 0 {
-        let text = "has counts of basic blocks, which arcprof leaves out.".into();
-        doubts.push(Doubt { text, loses_calls: false });
-    }
     for doubt in &mut doubts {
         doubt.text = format!("{} {}", path.display(), doubt.text);
         remark("warning", &doubt.text);
@@ -66,12 +57,7 @@ pub fn warn_of_doubts(
 }
 
 /// A gmon file as a profile of whichever program it fits best.
-pub fn convert(
-    path: &Path,
-    gmon: &Gmon,
-    records: Records,
-    programs: &[Program],
-) -> Result<Profile> {
+pub fn convert(path: &Path, gmon: &Gmon, programs: &[Program]) -> Result<Profile> {
     let program = match programs {
         [only] => only,
         _ => programs
@@ -79,12 +65,18 @@ pub fn convert(
             .min_by_key(|program| doubts::misfit(gmon, program))
             .context("it is a gmon file, which has no names\n  Give its program with --exe.")?,
     };
-    let doubts = warn_of_doubts(path, gmon, records, Some(program));
+    let doubts = warn_of_doubts(path, gmon, Some(program));
+    let blocks = (!gmon.blocks.is_empty()).then(|| {
+        format!(
+            "{} has counts of basic blocks, which only `arcprof gprof -l` shows.",
+            path.display()
+        )
+    });
     let written = path.metadata().map_or(0, |it| it.mtime().unsigned_abs());
     let run = Run {
         started_unix_ns: written.saturating_mul(1_000_000_000),
         calls_missing: doubts.iter().any(|doubt| doubt.loses_calls),
-        notes: doubts.into_iter().map(|doubt| doubt.text).collect(),
+        notes: doubts.into_iter().map(|doubt| doubt.text).chain(blocks).collect(),
         ..Run::default()
     };
     import(gmon, program, run)

@@ -84,10 +84,8 @@ impl Reader {
     fn read(&self, path: &Path) -> Result<Profile> {
         match Contents::read(path, !self.exe.is_empty())? {
             Contents::Profile(profile) => Ok(profile),
-            Contents::Gmon(gmon, records) => {
-                contents::convert(path, &gmon, records, self.programs()?)
-                    .with_context(|| format!("cannot read {}", path.display()))
-            }
+            Contents::Gmon(gmon, _) => contents::convert(path, &gmon, self.programs()?)
+                .with_context(|| format!("cannot read {}", path.display())),
         }
     }
 

@@ -3,19 +3,31 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::Filters;
 use super::destination::Destination;
-use super::{Filters, TextOrJson};
-use crate::analysis::diff::{Change, Comparison};
+use crate::analysis::diff::{Checks, Comparison};
 use crate::cli::input::{Bound, Bounds, Reader, moment};
+use crate::cli::output::remark;
 use crate::profile::printable;
 use crate::report::diff;
-use crate::report::words::{calls, quantity};
+use crate::report::layout::Layout;
+use crate::report::markup::{Document, Markup};
+use crate::report::words::quantity;
 
 const ROWS: usize = 20;
-/// The exit status when calls grew too much. 1 and 2 say that nothing was checked.
-const CALLS_GREW: u8 = 3;
+/// The exit status when a count grew too much. 1 and 2 say that nothing was checked.
+const GREW: u8 = 3;
+/// The columns of a name in Markdown, where no terminal decides.
+const MARKDOWN_WIDTH: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Markdown,
+    Json,
+}
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("windows").multiple(true))]
@@ -40,9 +52,12 @@ pub struct Arguments {
     /// Compare shares of each program's time, and not seconds
     #[arg(long)]
     shares: bool,
-    /// For people, or for scripts
+    /// For a terminal, for a pull request or a CI job's summary, or for scripts
     #[arg(long, default_value = "text")]
-    format: TextOrJson,
+    format: Format,
+    /// Exit with status 3 if the instructions of the whole run, or of any region, grew by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fail_on_instructions: Option<f64>,
     /// Exit with status 3 if any function's calls grew by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_on_calls: Option<f64>,
@@ -62,28 +77,9 @@ pub struct Arguments {
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse::<f64>().ok();
-    number.filter(|it| it.is_finite() && *it >= 0.0).ok_or("give a number from 0, such as 5 or 0.5")
-}
-
-/// The functions whose calls grew too much, the greatest growth first.
-///
-/// A check that can't be trusted is an error, so that it never passes by chance.
-fn regressions(comparison: &Comparison, percent: f64, allowed: u64) -> Result<Vec<&Change>> {
-    for (side, name) in comparison.sides.iter().zip(["old", "new"]) {
-        ensure!(
-            side.totals.calls.is_some() && !side.totals.misses_calls(&side.profile),
-            "cannot check calls: the {name} profile did not count them all\n  \
-             `arcprof report` on it says why."
-        );
-    }
-    ensure!(
-        comparison.calls().change().is_some(),
-        "cannot check calls: none of these functions has a count"
-    );
-    let grew = |it: &&Change| it.calls.exceeds(percent) && it.calls.change() > Some(allowed.into());
-    let mut regressions: Vec<_> = comparison.functions.iter().filter(grew).collect();
-    regressions.sort_by_key(|change| std::cmp::Reverse(change.calls.change()));
-    Ok(regressions)
+    number
+        .filter(|number| number.is_finite() && *number >= 0.0)
+        .ok_or("give a number from 0, such as 5 or 0.5")
 }
 
 /// Names the functions that the check has had to leave out.
@@ -105,23 +101,14 @@ fn warn_of_unchecked(comparison: &Comparison) {
     let _ = writeln!(io::stderr(), "warning: {text}");
 }
 
-fn announce(regressions: &[&Change], percent: f64) -> io::Result<()> {
-    let mut err = io::stderr();
-    let functions = quantity(regressions.len() as u64, "function");
-    writeln!(err, "arcprof: the calls of {functions} grew by more than {percent}%")?;
-    regressions.iter().take(ROWS).try_for_each(|change| {
-        let ([old, new], [_, share]) = (change.calls.0.map(calls), diff::growth(change.calls));
-        writeln!(err, "  {}: {old} -> {new} ({share})", printable(&change.name))
-    })
-}
-
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { old, new, format, destination, filters, reader, .. } = arguments;
     let sink = destination.open()?;
     let read = |side, path: &PathBuf, from: Option<Bound>, to: Option<Bound>| {
         let bounds = Bounds { from: from.or(reader.bounds.from), to: to.or(reader.bounds.to) };
-        let read =
-            reader.sum_within(std::slice::from_ref(path), bounds).map(|it| (it.profile, it.window));
+        let read = reader
+            .sum_within(std::slice::from_ref(path), bounds)
+            .map(|sum| (sum.profile, sum.window));
         match from.or(to) {
             Some(_) => read.with_context(|| format!("with --{side}-from and --{side}-to")),
             None => read,
@@ -132,21 +119,32 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         read("new", new.as_ref().unwrap_or(&old), arguments.new_from, arguments.new_to)?,
     ];
     let comparison = &Comparison::of(sides, &filters.filter, &filters.steering, arguments.inlines)?;
-    let check = |percent| regressions(comparison, percent, arguments.allow_calls);
-    let regressions = arguments.fail_on_calls.map(check).transpose()?;
-    let layout = destination.layout(filters.top_or(format.rows(ROWS)));
-    sink.write(|out| match format {
-        TextOrJson::Text => diff::write_text(out, comparison, layout, arguments.shares),
-        TextOrJson::Json => diff::write_json(out, comparison, layout.top, regressions.as_deref()),
+    let check_calls = |percent| comparison.check_calls(percent, arguments.allow_calls);
+    let check_instructions = |percent| comparison.check_instructions(percent);
+    let checks = &Checks {
+        calls: arguments.fail_on_calls.map(check_calls).transpose()?,
+        instructions: arguments.fail_on_instructions.map(check_instructions).transpose()?,
+    };
+    let layout = destination.layout(filters.top_or(ROWS));
+    sink.write(|out| {
+        let (markup, layout) = match format {
+            Format::Json => {
+                return diff::write_json(out, comparison, filters.top_or(usize::MAX), checks);
+            }
+            Format::Text => (Markup::Text, layout),
+            Format::Markdown if destination.wide => (Markup::Markdown, layout),
+            Format::Markdown => (Markup::Markdown, Layout { width: MARKDOWN_WIDTH, ..layout }),
+        };
+        diff::write(&mut Document { out, layout, markup }, comparison, checks, arguments.shares)
     })?;
-    if regressions.is_some() {
+    if checks.calls.is_some() {
         warn_of_unchecked(comparison);
     }
-    let (Some(regressions @ [_, ..]), Some(percent)) =
-        (regressions.as_deref(), arguments.fail_on_calls)
-    else {
-        return Ok(0);
-    };
-    let _ = announce(regressions, percent);
-    Ok(CALLS_GREW)
+    for warning in checks.instructions.iter().flat_map(|check| &check.warnings) {
+        remark("warning", warning);
+    }
+    for failure in diff::failures(checks) {
+        let _ = writeln!(io::stderr(), "arcprof: {failure}");
+    }
+    Ok(if checks.have_failed() { GREW } else { 0 })
 }

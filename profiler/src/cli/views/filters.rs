@@ -23,6 +23,10 @@ impl Filters {
         if self.all { usize::MAX } else { self.top.map_or(usual, |top| top as usize) }
     }
 
+    pub fn has_top(&self) -> bool {
+        self.top.is_some()
+    }
+
     /// Applies `--top`, for a view that does not rank its rows itself.
     pub fn cut(&self, selection: Selection, profile: &Profile, inlines: bool) -> Selection {
         match self.top {

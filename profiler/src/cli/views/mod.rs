@@ -25,7 +25,7 @@ pub enum Command {
     Report(report::Arguments),
     /// Show a function's source or its instructions, with the cost and the calls of each line
     Annotate(annotate::Arguments),
-    /// Compare two profiles, and check that no function is called more often
+    /// Compare two profiles, and check that instructions or calls have not grown
     Diff(diff::Arguments),
     /// Add up profiles into one file, without loss
     Merge(merge::Arguments),

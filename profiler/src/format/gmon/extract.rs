@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use super::{Gmon, Layout, Machine, Origin, UNIT};
-use crate::profile::{Budget, Calls, ElfAddr, Location, ModuleId, ProcessId, Profile, Stack};
+use crate::profile::{
+    Amounts, BlockId, Budget, Calls, ElfAddr, INSTRUCTIONS, Location, ModuleId, ProcessId, Profile,
+    SourceId, Stack, ThreadId,
+};
 
 /// The measurements that go into one file.
 #[derive(Clone, Default)]
 struct Rows<'a> {
     stacks: Vec<&'a Stack>,
     arcs: Vec<&'a Calls>,
+    amounts: Vec<&'a Amounts>,
 }
 
 /// A bin that straddles two functions goes to the later one, so a last byte moves back.
@@ -78,6 +84,42 @@ fn arcs(profile: &Profile, module: ModuleId, rows: &Rows) -> BTreeMap<(ElfAddr, 
     arcs
 }
 
+/// An instruction that ran.
+#[derive(Default)]
+struct Executed {
+    count: u64,
+    line: Option<(SourceId, u32)>,
+    starts_block: bool,
+}
+
+/// gprof gives a block to the line of its address alone, so a block here also ends with its line.
+fn blocks(profile: &Profile, module: ModuleId, rows: &Rows) -> BTreeMap<ElfAddr, u64> {
+    let mut by_block = FxHashMap::<BlockId, u64>::default();
+    for row in rows.amounts.iter().filter(|row| profile[row.measure].name == INSTRUCTIONS) {
+        row.iter().for_each(|(block, count)| *by_block.entry(block).or_default() += count);
+    }
+    let mut instructions = BTreeMap::<ElfAddr, Executed>::new();
+    for (block, count) in by_block {
+        for (index, &id) in profile[block].locations.iter().enumerate() {
+            let Location { function, address, ref lines } = profile[id];
+            // Hidden code has no address.
+            if profile[function].module == module && address.0 != 0 {
+                let executed = instructions.entry(address).or_default();
+                executed.count += count;
+                executed.line = lines.first().map(|line| (line.source, line.number));
+                executed.starts_block |= index == 0;
+            }
+        }
+    }
+    let (mut blocks, mut last) = (BTreeMap::new(), None);
+    for (address, Executed { count, line, starts_block }) in instructions {
+        if last.replace((count, line)) != Some((count, line)) || starts_block {
+            blocks.insert(address, count);
+        }
+    }
+    blocks
+}
+
 impl Gmon {
     pub fn of(profile: &Profile, module: ModuleId) -> Gmon {
         Gmon::of_some(profile, module, |_| true)
@@ -89,20 +131,22 @@ impl Gmon {
         module: ModuleId,
         is_wanted: impl Fn(ProcessId) -> bool,
     ) -> Gmon {
-        let stacks = profile.stacks.iter().filter(|it| is_wanted(profile[it.thread].process));
-        let arcs = profile.arcs.iter().filter(|it| is_wanted(profile[it.thread].process));
-        let rows = Rows { stacks: stacks.collect(), arcs: arcs.collect() };
+        let has = |thread: ThreadId| is_wanted(profile[thread].process);
+        let rows = Rows {
+            stacks: profile.stacks.iter().filter(|stack| has(stack.thread)).collect(),
+            arcs: profile.arcs.iter().filter(|arc| has(arc.thread)).collect(),
+            amounts: profile.amounts.iter().filter(|row| has(row.thread)).collect(),
+        };
         Gmon::of_rows(profile, module, &rows, &profile.budgets(None))
     }
 
     /// Returns a function that takes one process's share of a module.
     pub fn by_process(profile: &Profile) -> impl Fn(ProcessId, ModuleId) -> Gmon {
         let mut rows = vec![Rows::default(); profile.processes.len()];
-        profile
-            .stacks
-            .iter()
-            .for_each(|it| rows[profile[it.thread].process.index()].stacks.push(it));
-        profile.arcs.iter().for_each(|it| rows[profile[it.thread].process.index()].arcs.push(it));
+        let owner = |thread: ThreadId| profile[thread].process.index();
+        profile.stacks.iter().for_each(|stack| rows[owner(stack.thread)].stacks.push(stack));
+        profile.arcs.iter().for_each(|arc| rows[owner(arc.thread)].arcs.push(arc));
+        profile.amounts.iter().for_each(|row| rows[owner(row.thread)].amounts.push(row));
         let budgets = profile.budgets(None);
         move |process, module| Gmon::of_rows(profile, module, &rows[process.index()], &budgets)
     }
@@ -120,6 +164,7 @@ impl Gmon {
             rate,
             histograms: [(Layout::EXACT, bins)].into(),
             arcs: arcs(profile, module, rows).into_iter().collect(),
+            blocks: blocks(profile, module, rows),
         }
     }
 }

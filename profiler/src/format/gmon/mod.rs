@@ -1,4 +1,4 @@
-//! gmon.out: a histogram of time by address, and calls by caller and callee, for one module.
+//! gmon.out: a histogram of time by address, calls by caller and callee, and executions by basic block, for one module.
 
 mod dialect;
 mod extract;
@@ -77,7 +77,7 @@ impl Layout {
     }
 }
 
-/// Its ticks add up within 64 bits, and so do its calls.
+/// Its ticks add up within 64 bits, and so do its calls and its executions.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gmon {
     pub origin: Origin,
@@ -88,6 +88,8 @@ pub struct Gmon {
     pub histograms: BTreeMap<Layout, BTreeMap<u64, u64>>,
     /// By caller and callee, in the order of the file, which settles ties in gprof's text.
     pub arcs: IndexMap<(ElfAddr, ElfAddr), u64, FxBuildHasher>,
+    /// How often the code at each of these addresses ran.
+    pub blocks: BTreeMap<ElfAddr, u64>,
 }
 
 impl Gmon {
@@ -114,10 +116,12 @@ impl Gmon {
             format!("its rate of {theirs} Hz has too little in common with the others' {ours} Hz")
         })?;
         let calls = |gmon: &Gmon| gmon.arcs.values().sum::<u64>();
+        let executions = |gmon: &Gmon| gmon.blocks.values().sum::<u64>();
         let ticks =
             self.ticks().checked_mul(our_factor).zip(other.ticks().checked_mul(their_factor));
         (ticks.and_then(|(ours, theirs)| ours.checked_add(theirs)))
             .and(calls(self).checked_add(calls(&other)))
+            .and(executions(self).checked_add(executions(&other)))
             .context("the sums need more than 64 bits")?;
 
         self.origin = self.origin.max(other.origin).min(Origin::Summed);
@@ -132,6 +136,9 @@ impl Gmon {
         }
         for (ends, count) in other.arcs {
             *self.arcs.entry(ends).or_default() += count;
+        }
+        for (address, count) in other.blocks {
+            *self.blocks.entry(address).or_default() += count;
         }
         Ok(())
     }
@@ -163,7 +170,7 @@ mod tests {
             let gmon = Gmon::of(&profile, ModuleId(0));
             let back = read(&gmon.bytes()).unwrap();
             prop_assert!(back.bins().eq(gmon.bins().filter(|bin| bin.2 > 0)));
-            prop_assert_eq!((back.rate, back.arcs), (gmon.rate, gmon.arcs));
+            prop_assert_eq!((back.rate, back.arcs, back.blocks), (gmon.rate, gmon.arcs, gmon.blocks));
         }
 
         #[test]

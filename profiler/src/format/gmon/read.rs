@@ -9,7 +9,7 @@ use super::*;
 
 /// The widest bin that `profil` can make.
 const MAX_BIN_BYTES: u64 = UNIT << 16;
-/// For the bins that have ticks, and for the arcs. glibc has room for 1 << 20 arcs.
+/// For the bins that have ticks, for the arcs and for the blocks. glibc has room for 1 << 20 arcs.
 const MAX_ENTRIES: usize = 8_000_000;
 /// How much of a file is looked at to tell its machine.
 const START_BYTES: u64 = 4096;
@@ -30,6 +30,8 @@ struct Decoder<R> {
     /// What is being read, and its offset.
     part: (&'static str, u64),
     filled_bins: usize,
+    /// The sum of the blocks' counts.
+    executions: u64,
     gmon: Gmon,
 }
 
@@ -144,11 +146,18 @@ impl<R: Read> Decoder<R> {
         self.within_limit(self.gmon.arcs.len(), "arcs")
     }
 
-    /// No compiler has written these since gcc 3.
-    fn skip_basic_blocks(&mut self) -> Result<()> {
-        let words = 2 * u64::from(self.u32()?);
-        self.expect(words * self.gmon.machine.address_bytes() as u64)?;
-        (0..words).try_for_each(|_| self.address().map(drop))
+    fn basic_blocks(&mut self) -> Result<()> {
+        let blocks = u64::from(self.u32()?);
+        self.expect(2 * blocks * self.gmon.machine.address_bytes() as u64)?;
+        for _ in 0..blocks {
+            let (address, count) = (self.address()?, self.address()?);
+            self.executions = self.executions.checked_add(count).with_context(|| {
+                format!("it is damaged: its blocks' counts pass 64 bits at offset {}", self.offset)
+            })?;
+            *self.gmon.blocks.entry(ElfAddr(address)).or_default() += count;
+            self.within_limit(self.gmon.blocks.len(), "basic blocks")?;
+        }
+        Ok(())
     }
 
     fn has_more(&mut self) -> Result<bool> {
@@ -166,9 +175,7 @@ impl<R: Read> Decoder<R> {
             let (part, count, read): (_, _, fn(&mut _) -> _) = match tag {
                 HISTOGRAM => ("histogram", &mut records.histograms, Self::histogram),
                 ARC => ("arc", &mut records.arcs, Self::arc),
-                BASIC_BLOCKS => {
-                    ("block counts", &mut records.basic_blocks, Self::skip_basic_blocks)
-                }
+                BASIC_BLOCKS => ("block counts", &mut records.basic_blocks, Self::basic_blocks),
                 _ => bail!("it is damaged: the record at offset {at} has the unknown tag {tag}"),
             };
             self.part = (part, at);
@@ -210,7 +217,15 @@ pub fn decode(mut input: impl Read, length: Option<u64>) -> Result<(Gmon, Record
     ensure!(is_small, "it runs past offset {MAX_SIZE}, the limit of 1 GiB");
 
     let (input, gmon) = (BufReader::new(start.chain(input)), Gmon { machine, ..Gmon::default() });
-    let mut file = Decoder { input, offset: 0, length, part: ("header", 0), filled_bins: 0, gmon };
+    let mut file = Decoder {
+        input,
+        offset: 0,
+        length,
+        part: ("header", 0),
+        filled_bins: 0,
+        executions: 0,
+        gmon,
+    };
     let records = if dialect == Dialect::Bsd { file.bsd_file() } else { file.glibc_file() }?;
     Ok((file.gmon, records))
 }

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::{ARC, DIMENSION, Gmon, HISTOGRAM, Layout, MAGIC, MAX_SIZE, UNIT, VERSION};
+use super::{
+    ARC, BASIC_BLOCKS, DIMENSION, Gmon, HISTOGRAM, Layout, MAGIC, MAX_SIZE, UNIT, VERSION,
+};
 
 /// Bins this near each other share a record, since gprof walks all symbols for each record.
 const JOINED_GAP: u64 = 4096;
@@ -50,13 +52,37 @@ impl Gmon {
         ranges.collect()
     }
 
+    /// A block's count is as wide as an address.
+    fn most_in_block(&self) -> u64 {
+        if self.machine.is_narrow { u32::MAX.into() } else { u64::MAX }
+    }
+
+    fn put_blocks(&self, file: &mut Vec<u8>) {
+        let (machine, most) = (self.machine, self.most_in_block());
+        file.push(BASIC_BLOCKS);
+        machine.put(file, self.blocks.values().map(|&count| records(count, most)).sum(), 4);
+        for (&address, &count) in &self.blocks {
+            for record in 0..records(count, most) {
+                machine.put(file, address.0, machine.address_bytes());
+                machine.put(file, (count - record * most).min(most), machine.address_bytes());
+            }
+        }
+    }
+
     /// Fails where the file would be past the limit on those that can be read.
     pub fn bytes_within_limit(&self) -> Result<Vec<u8>> {
         let histogram = |(layout, bins): &Range| {
             records(fullest(bins), u16::MAX).saturating_mul(41 + 2 * layout.bins)
         };
         let arcs = self.arcs.values().map(|&count| 21 * records(count, u32::MAX));
-        let size = self.ranges().iter().map(histogram).chain(arcs).fold(20, u64::saturating_add);
+        let blocks = self.blocks.values().map(|&count| 16 * records(count, self.most_in_block()));
+        let size = self
+            .ranges()
+            .iter()
+            .map(histogram)
+            .chain(arcs)
+            .chain(blocks)
+            .fold(25, u64::saturating_add);
         ensure!(size <= MAX_SIZE, "the counts are too large for a gmon file of at most 1 GiB");
         Ok(self.bytes())
     }
@@ -91,6 +117,9 @@ impl Gmon {
                 machine.put(&mut file, callee.0, width);
                 machine.put(&mut file, rest.min(u32::MAX.into()), 4);
             }
+        }
+        if !self.blocks.is_empty() {
+            self.put_blocks(&mut file);
         }
         file
     }

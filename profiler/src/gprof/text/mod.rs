@@ -11,6 +11,7 @@ use std::io::{self, Write};
 pub use source::Listing;
 
 use super::table::Row;
+use super::tally::BlockCount;
 use super::{Figures, Settings, Table};
 use crate::format::gmon::Records;
 use crate::profile::printable;
@@ -46,25 +47,30 @@ impl Text<'_> {
         }
     }
 
-    /// `-C`: how often each function was called.
+    /// A row's basic blocks, which only `-l` shows.
+    fn blocks(&self, row: usize) -> &[BlockCount] {
+        if self.settings.by_line { &self.figures.tally.blocks[row] } else { &[] }
+    }
+
+    /// `-C`: how often each function was called, and each basic block ran.
     pub fn counts(&self, out: &mut dyn Write) -> io::Result<()> {
         let Settings { counts, unused, min_count, .. } = self.settings;
         let (chosen, least) = (counts.apply(self.table), u64::from(!unused).max(*min_count));
-        let rows = self.table.rows.iter().zip(&self.figures.entries).enumerate();
-        let mut rows: Vec<_> = rows
-            .filter(|&(index, (row, entry))| {
-                !row.is_line && chosen.has(index) && entry.calls >= least
-            })
-            .map(|(_, (row, entry))| {
-                (row.source.as_ref().map(|at| (&*at.path, at.line)), row, entry)
-            })
-            .collect();
-        rows.sort_by_key(|&(source, ..)| source);
-        rows.into_iter().try_for_each(|(source, row, entry)| {
-            let (path, line) = source.unwrap_or(("<unknown>", 0));
-            let (path, symbol) = (printable(path), printable(&row.symbol));
-            writeln!(out, "{path}:{line}: ({symbol}:{:#x}) {} executions", row.address, entry.calls)
-        })
+        let rows = &self.table.rows;
+        let source = |index: usize| rows[index].source.as_ref().map(|at| (&*at.path, at.line));
+        let mut shown = Vec::from_iter((0..rows.len()).filter(|&index| chosen.has(index)));
+        shown.sort_by_key(|&index| source(index));
+        for index in shown {
+            let (row, (path, line)) = (&rows[index], source(index).unwrap_or(("<unknown>", 0)));
+            let calls =
+                BlockCount { address: row.address, count: self.figures.entries[index].calls };
+            let counts = (!row.is_line).then_some(&calls).into_iter().chain(self.blocks(index));
+            for BlockCount { address, count } in counts.filter(|block| block.count >= least) {
+                let (path, symbol) = (printable(path), printable(&row.symbol));
+                writeln!(out, "{path}:{line}: ({symbol}:{address:#x}) {count} executions")?;
+            }
+        }
+        Ok(())
     }
 }
 

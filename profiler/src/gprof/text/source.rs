@@ -1,4 +1,4 @@
-//! `-A`: source files, with each function's calls beside its first line.
+//! `-A`: source files, with each function's calls beside its first line, and each basic block's count beside its own.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -9,8 +9,31 @@ use super::Text;
 /// A source file, and those of its lines that have code.
 pub struct Listing<'a> {
     pub path: &'a str,
-    /// The calls of the functions that start on each, if any does.
-    lines: BTreeMap<u32, Option<u64>>,
+    lines: BTreeMap<u32, CodeLine>,
+}
+
+#[derive(Default)]
+struct CodeLine {
+    /// Those of the functions that start on it, if any does.
+    calls: Option<u64>,
+    /// The counts of the basic blocks in its first stretch of code. gprof shows no others.
+    blocks: Vec<u64>,
+    /// That stretch begins inside a block of an earlier line.
+    continues_block: bool,
+}
+
+impl CodeLine {
+    /// The counts for its margin. `latest` is the last count so far, which `all_lines` carries on to further lines.
+    fn counts(&self, latest: &mut u64, all_lines: bool) -> Vec<u64> {
+        let carries_on = all_lines && (self.continues_block || self.blocks.is_empty());
+        let mut counts = Vec::from_iter(self.calls.or(carries_on.then_some(*latest)));
+        counts.extend(&self.blocks);
+        if all_lines {
+            counts.dedup();
+        }
+        *latest = counts.last().copied().unwrap_or(*latest);
+        counts
+    }
 }
 
 /// Any encoding passes through, but nothing that would steer a terminal.
@@ -28,21 +51,28 @@ impl Text<'_> {
     /// In gprof's order, which is the reverse of the symbol table's.
     pub fn listings(&self) -> Vec<Listing<'_>> {
         let chosen = self.settings.source.apply(self.table);
-        let mut files = HashMap::<&str, (usize, BTreeMap<_, Option<u64>>)>::new();
+        let mut files = HashMap::<&str, (usize, BTreeMap<_, CodeLine>)>::new();
         for (index, row) in self.table.rows.iter().enumerate() {
             let Some(source) = &row.source else { continue };
             let (order, lines) = files.entry(&source.path).or_insert((row.order, BTreeMap::new()));
             *order = row.order.min(*order);
             if chosen.has(index) {
-                let calls = lines.entry(source.line).or_default();
+                let blocks = self.blocks(index);
+                let line = lines.entry(source.line).or_insert_with(|| CodeLine {
+                    calls: None,
+                    blocks: blocks.iter().map(|block| block.count).collect(),
+                    continues_block: blocks
+                        .first()
+                        .is_some_and(|block| block.address > row.address),
+                });
                 if !row.is_line {
-                    *calls.get_or_insert(0) += self.figures.entries[index].calls;
+                    *line.calls.get_or_insert(0) += self.figures.entries[index].calls;
                 }
             }
         }
         let mut files = Vec::from_iter(files);
         files.retain(|(_, (_, lines))| {
-            lines.values().any(|calls| self.settings.unused || calls.unwrap_or(0) > 0)
+            lines.values().any(|line| self.settings.unused || line.calls > Some(0))
         });
         files.sort_by_key(|&(path, (order, _))| Reverse((order, path)));
         files.into_iter().map(|(path, (_, lines))| Listing { path, lines }).collect()
@@ -60,19 +90,26 @@ impl Text<'_> {
         let (mut with_code, mut marked, mut latest) = (0_u32, 0_u32, 0);
         for (number, line) in (1..).zip(source.split(|&byte| byte == b'\n')) {
             let known = listing.lines.get(&number);
-            latest = known.copied().flatten().unwrap_or(latest);
-            let is_marked = known.is_some_and(|calls| calls.is_some() || self.settings.all_lines);
+            let counts = known
+                .map(|line| line.counts(&mut latest, self.settings.all_lines))
+                .unwrap_or_default();
             with_code += u32::from(known.is_some());
-            marked += u32::from(is_marked);
-            match latest {
-                _ if !is_marked => write!(out, "{:16}", "")?,
-                0 => write!(out, "{:>12} -> ", "#####")?,
-                calls => write!(out, "{calls:12} -> ")?,
+            marked += u32::from(!counts.is_empty());
+            if counts.is_empty() {
+                write!(out, "{:16}", "")?;
+            } else if counts.iter().all(|&count| count == 0) {
+                write!(out, "{:>12} -> ", "#####")?;
+            } else {
+                write!(
+                    out,
+                    "{:>12} -> ",
+                    Vec::from_iter(counts.iter().map(u64::to_string)).join(",")
+                )?;
             }
             write_line(out, line)?;
         }
 
-        let called = listing.lines.iter().filter_map(|(&line, &calls)| Some((line, calls?)));
+        let called = listing.lines.iter().filter_map(|(&number, line)| Some((number, line.calls?)));
         let mut called: Vec<_> = called.filter(|&(_, calls)| calls > 0).collect();
         called.sort_by_key(|&(_, calls)| Reverse(calls));
         if let length @ 1.. = self.settings.table_length {

@@ -5,7 +5,11 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{notes, rank_by_calls, rank_by_time};
-use crate::analysis::diff::{Change, Comparison, Counts, OwnAndTotal, Side};
+use crate::analysis::diff::{
+    Change, Checks, Comparison, Counts, FunctionChange, LineChange, MeasureChange, OwnAndTotal,
+    Scope, Side,
+};
+use crate::profile::INSTRUCTIONS;
 use crate::report::json::{Percentiles, WindowRow, pretty};
 
 fn latency(change: &Change) -> Value {
@@ -32,14 +36,46 @@ fn times(both: Option<OwnAndTotal>, which: usize) -> Value {
     })
 }
 
-/// `regressions` are the functions that failed a check, if one was asked for.
+fn line(change: &LineChange) -> Value {
+    json!({
+        "file": change.path,
+        "old_line": change.numbers[0],
+        "new_line": change.numbers[1],
+        "inlined": change.inlined,
+        "counts": counts(change.counts),
+    })
+}
+
+fn scope(scope: &Scope, top: usize) -> Value {
+    let function = |change: &FunctionChange| {
+        json!({
+            "name": change.name,
+            "module": change.module,
+            "counts": counts(change.counts),
+            "lines": Vec::from_iter(change.lines.iter().map(line)),
+        })
+    };
+    let mut row = counts(scope.counts);
+    row["functions"] = scope.functions.iter().take(top).map(function).collect();
+    if let Some(name) = &scope.region {
+        row["name"] = json!(name);
+    }
+    row
+}
+
+fn measure(change: &MeasureChange, top: usize) -> Value {
+    let mut row = scope(&change.whole, top);
+    row["regions"] = change.regions.iter().map(|region| scope(region, top)).collect();
+    row
+}
+
 pub fn write_json(
     out: &mut dyn Write,
     comparison: &Comparison,
     top: usize,
-    regressions: Option<&[&Change]>,
+    checks: &Checks,
 ) -> io::Result<()> {
-    let side = |Side { profile, totals, window, .. }: &Side| {
+    let side = |side @ Side { profile, totals, window, .. }: &Side| {
         json!({
             "command": profile[totals.runs[0]].command,
             "cpu_seconds": totals.cpu_seconds,
@@ -47,6 +83,7 @@ pub fn write_json(
             "runs": totals.runs.len(),
             "window": window.as_ref().map(WindowRow::of),
             "calls_exact": totals.is_exact(profile),
+            "instructions_exact": side.measure_named(INSTRUCTIONS).is_some_and(|measure| measure.is_exact),
             "estimated": totals.is_estimated,
         })
     };
@@ -69,16 +106,24 @@ pub fn write_json(
     };
     let mut rows: Vec<_> = comparison.functions.iter().collect();
     rows.sort_by_cached_key(|change| (rank_by_time(change.seconds), rank_by_calls(change)));
-    let report = json!({
+    let callees = checks.calls.as_ref().map(|check| check.grown.iter().map(|change| &change.name));
+    let scopes =
+        checks.instructions.as_ref().map(|check| check.grown.iter().map(|scope| &scope.region));
+    let mut report = json!({
         "schema": 1,
         "old": side(&comparison.sides[0]),
         "new": side(&comparison.sides[1]),
         "estimated": comparison.is_estimated(),
         "error_from_spread": comparison.has_spread(),
         "calls": counts(comparison.calls()),
-        "notes": notes(comparison),
-        "regressions": regressions.map(|all| Vec::from_iter(all.iter().map(|it| &it.name))),
+        "notes": notes(comparison, checks),
+        "regressions": callees.map(Vec::from_iter),
+        "instruction_regressions": scopes.map(Vec::from_iter),
+        INSTRUCTIONS: null,
         "functions": Vec::from_iter(rows.into_iter().take(top).map(function)),
     });
+    for change in &comparison.measures {
+        report[&change.measure.name] = measure(change, top);
+    }
     pretty(out, &report)
 }

@@ -1,18 +1,22 @@
-//! The changes from one profile to another, as text and as JSON.
+//! The changes from one profile to another, as text, as Markdown and as JSON.
 
+mod amounts;
 mod json;
 mod tables;
 
 use std::cmp::Reverse;
-use std::io::{self, Write};
+use std::io;
 
+pub use amounts::failures;
 pub use json::write_json;
 use tables::Tables;
 
-use super::layout::Layout;
+use super::markup::{Document, Markup};
 use super::overview;
 use super::words::{calls, grouped, quantity};
-use crate::analysis::diff::{Change, Comparison, Counts, OwnAndTotal, Side, Times};
+use crate::analysis::diff::{
+    Change, Checks, Comparison, Counts, MeasureChange, OwnAndTotal, Side, Times,
+};
 
 /// The change in a count, and that as a percentage.
 pub fn growth(counts: Counts) -> [String; 2] {
@@ -20,7 +24,15 @@ pub fn growth(counts: Counts) -> [String; 2] {
     let sign = ["-", "", "+"][(change.signum() + 1) as usize];
     let share = match counts.0 {
         _ if change == 0 => String::new(),
-        [Some(old @ 1..), _] => format!("{:+.1}%", 100.0 * change as f64 / old as f64),
+        [Some(old @ 1..), _] => {
+            let percent = 100.0 * change as f64 / old as f64;
+            let decimals = match percent.abs() {
+                1.0.. => 1,
+                0.01.. => 3,
+                _ => 5,
+            };
+            format!("{percent:+.decimals$}%")
+        }
         _ => "new".into(),
     };
     [format!("{sign}{}", grouped(change.unsigned_abs() as u64)), share]
@@ -42,7 +54,25 @@ fn rank_by_calls(change: &Change) -> impl Ord + use<> {
     Reverse(change.calls.change().map(i128::unsigned_abs))
 }
 
-fn notes(comparison: &Comparison) -> Vec<String> {
+fn notes_on_measures(comparison: &Comparison) -> Option<String> {
+    let Some(change) = comparison.measures.first() else {
+        let mut sides = comparison.sides.iter();
+        let measure = sides.find_map(|side| Some(&side.profile[side.totals.main_measure()?.id]))?;
+        return Some(format!(
+            "Only one profile counted {}, which are not compared.",
+            measure.noun()
+        ));
+    };
+    (!change.half_counted.is_empty()).then(|| {
+        format!(
+            "Only one profile counted the {} of {}, which are in its total and are not compared.",
+            change.measure.noun(),
+            quantity(change.half_counted.len() as u64, "function")
+        )
+    })
+}
+
+fn notes(comparison: &Comparison, checks: &Checks) -> Vec<String> {
     let mut notes = Vec::new();
     let [old, new] =
         comparison.sides.each_ref().map(|it| overview::warnings(&it.profile, &it.totals));
@@ -56,6 +86,11 @@ fn notes(comparison: &Comparison) -> Vec<String> {
         notes.push(format!(
             "Only one profile counted the calls of {functions}, which are not compared."
         ));
+    }
+    notes.extend(notes_on_measures(comparison));
+    match &checks.instructions {
+        Some(check) => notes.extend(check.warnings.iter().cloned()),
+        None => notes.extend(comparison.differences_in_conditions()),
     }
     let [old, new] = comparison.sides.each_ref().map(|side| side.totals.runs.len() as u64);
     if old != new {
@@ -76,14 +111,16 @@ fn notes(comparison: &Comparison) -> Vec<String> {
     notes
 }
 
-/// Times are shown in seconds, or else `as_shares` of each program's time.
-pub fn write_text(
-    out: &mut dyn Write,
-    comparison: &Comparison,
-    layout: Layout,
-    as_shares: bool,
-) -> io::Result<()> {
-    let tables = Tables::new(comparison, layout.top);
+/// "1,000 -> 1,100, +100 (+10.0%)"
+fn describe(counts: Counts, unit: &str) -> String {
+    match (counts.change(), count_cells(counts)) {
+        (None, _) => "not counted in both".into(),
+        (Some(0), [old, ..]) => format!("{old}{unit} in both"),
+        (_, [old, new, change, share]) => format!("{old} -> {new}{unit}, {change} ({share})"),
+    }
+}
+
+fn facts(comparison: &Comparison, checks: &Checks) -> Vec<(&'static str, String)> {
     let command = |side: &Side| {
         let runs = &side.totals.runs;
         let count = if runs.len() > 1 { format!(" ({} runs)", runs.len()) } else { String::new() };
@@ -92,51 +129,88 @@ pub fn write_text(
     let [old, new] = comparison.sides.each_ref().map(|side| side.totals.cpu_seconds);
     let share =
         if old > 0.0 { format!(" ({:+.1}%)", 100.0 * (new - old) / old) } else { String::new() };
-    let all_calls = match (comparison.calls().change(), count_cells(comparison.calls())) {
-        (None, _) => "not counted in both".into(),
-        (Some(0), [old, ..]) => format!("{old} in both"),
-        (_, [old, new, change, share]) => format!("{old} -> {new}, {change} ({share})"),
-    };
-    layout.title(out, "Changes from the old profile to the new")?;
-    let facts = [
+    let mut facts = vec![
         ("Old", command(&comparison.sides[0])),
         ("New", command(&comparison.sides[1])),
         ("CPU time", format!("{old:.3} s -> {new:.3} s, {:+.3} s{share}", new - old)),
-        ("Calls", all_calls),
+        ("Calls", describe(comparison.calls(), "")),
     ];
-    for (heading, text) in
-        facts.into_iter().chain(notes(comparison).into_iter().map(|it| ("Note", it)))
-    {
-        overview::write_fact(out, layout.width, heading, &text)?;
+    for MeasureChange { measure, whole, .. } in &comparison.measures {
+        facts.push(("Counted", describe(whole.counts, &format!(" {}", measure.unit_word()))));
     }
+    facts.extend(amounts::verdicts(checks).into_iter().map(|verdict| ("Check", verdict)));
+    facts.extend(notes(comparison, checks).into_iter().map(|note| ("Note", note)));
+    facts
+}
 
-    if comparison.functions.iter().any(|change| change.seconds.is_some()) {
-        let what = if as_shares { "Share of the time" } else { "Time" };
-        let error = if comparison.has_spread() { "spread of the runs" } else { "sampling error" };
-        layout.heading(out, &format!("{what}: a change in parentheses is within the {error}"))?;
-        tables.time(as_shares).write(out, layout)?;
-        if !comparison.has_spread() {
-            let advice =
-                "Runs also differ by chance. Give several a side, to take that into the error.";
-            writeln!(out, "{}", textwrap::fill(advice, layout.width))?;
-        }
-    } else {
-        layout.heading(out, "Time: not sampled in both")?;
+fn write_amounts(document: &mut Document, change: &MeasureChange) -> io::Result<()> {
+    let (mut noun, top) = (change.measure.noun(), document.layout.top);
+    noun[..1].make_ascii_uppercase();
+    if !change.regions.is_empty() {
+        document.heading(&format!("{noun}: each region, with those inside it"))?;
+        document.table(&amounts::regions(change, top))?;
+    }
+    if change.whole.functions.is_empty() {
+        return document.heading(&format!("{noun}: no function's count has changed"));
+    }
+    document.heading(&format!("{noun}: each function whose own count changed, and its lines"))?;
+    document.table(&amounts::functions(&change.whole, top))
+}
+
+fn write_time(
+    document: &mut Document,
+    comparison: &Comparison,
+    tables: &Tables,
+    as_shares: bool,
+) -> io::Result<()> {
+    if comparison.functions.iter().all(|change| change.seconds.is_none()) {
+        return document.heading("Time: not sampled in both");
+    }
+    let what = if as_shares { "Share of the time" } else { "Time" };
+    let error = if comparison.has_spread() { "spread of the runs" } else { "sampling error" };
+    document.heading(&format!("{what}: a change in parentheses is within the {error}"))?;
+    document.table(&tables.time(as_shares))?;
+    if !comparison.has_spread() {
+        document.paragraph(
+            "Runs also differ by chance. Give several a side, to take that into the error.",
+        )?;
+    }
+    Ok(())
+}
+
+/// Times are shown in seconds, or else `as_shares` of each program's time.
+pub fn write(
+    document: &mut Document,
+    comparison: &Comparison,
+    checks: &Checks,
+    as_shares: bool,
+) -> io::Result<()> {
+    let tables = Tables::new(comparison, document.layout.top);
+    document.title("Changes from the old profile to the new")?;
+    for (heading, text) in facts(comparison, checks) {
+        document.fact(heading, &text)?;
+    }
+    if let Some(change) = comparison.measures.first() {
+        write_amounts(document, change)?;
+    }
+    // Counting distorts time, and the readers of a pull request have no use for that.
+    if comparison.measures.is_empty() || document.markup == Markup::Text {
+        write_time(document, comparison, &tables, as_shares)?;
     }
     let is_timed = |change: &&Change| change.latency.iter().any(Option::is_some);
     if let timed @ [_, ..] = &Vec::from_iter(comparison.functions.iter().filter(is_timed))[..] {
-        layout.heading(out, "Latency: wall time from entry to return")?;
-        tables.latency(timed).write(out, layout)?;
+        document.heading("Latency: wall time from entry to return")?;
+        document.table(&tables.latency(timed))?;
     }
-    let is_changed = |it: &&Change| it.calls.change().is_some_and(|change| change != 0);
+    let is_changed = |row: &&Change| row.calls.change().is_some_and(|change| change != 0);
     let mut changed: Vec<_> = comparison.functions.iter().filter(is_changed).collect();
     changed.sort_by_key(|change| rank_by_calls(change));
     match (comparison.calls().change(), &changed[..]) {
         (None, _) => Ok(()),
-        (_, []) => layout.heading(out, "Calls: no function's count has changed"),
+        (_, []) => document.heading("Calls: no function's count has changed"),
         _ => {
-            layout.heading(out, "Calls: each count that changed, and its callers (<-)")?;
-            tables.calls(&changed).write(out, layout)
+            document.heading("Calls: each count that changed, and its callers (<-)")?;
+            document.table(&tables.calls(&changed))
         }
     }
 }

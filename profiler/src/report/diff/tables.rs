@@ -12,7 +12,7 @@ use crate::report::words::{calls, latency, marked, percent, seconds};
 /// How many callers are listed under a function, unless every row is asked for.
 const CALLERS: usize = 3;
 
-fn direction(is_more: bool) -> Style {
+pub fn direction(is_more: bool) -> Style {
     if is_more { WORSE } else { BETTER }
 }
 

@@ -1,14 +1,24 @@
 //! Comparing two profiles, whose functions are matched by name.
 
+mod amounts;
+mod check;
+mod lines;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use amounts::{FunctionChange, MeasureChange, Scope};
 use anyhow::{Context, Result};
+pub use check::{Checks, InstructionCheck};
+pub use lines::LineChange;
 use rustc_hash::FxHashMap;
 
 use super::latency::Latency;
 use super::spread::{self, Spread};
-use super::{Filter, FunctionTotals, Selection, Steering, Totals, Window, names, sampling_error};
-use crate::profile::{Choice, Function, FunctionId, Module, Profile};
+use super::{
+    Filter, FunctionTotals, MeasureTotals, Selection, Steering, Totals, Window, names,
+    sampling_error,
+};
+use crate::profile::{Choice, Function, FunctionId, MeasureId, Module, Profile};
 
 /// A function's name, and its module's if both profiles have that.
 type Key = (String, String);
@@ -79,6 +89,9 @@ pub struct Side {
     pub profile: Profile,
     pub totals: Totals,
     pub window: Option<Window>,
+    selection: Selection,
+    /// From before functions were made one, since only some of those may have been counted.
+    measures: Vec<MeasureTotals>,
     /// What its `--count` would choose among functions that it does not have.
     choice: Choice,
     spread: Spread,
@@ -111,8 +124,15 @@ impl Side {
             (names::lasting(&function.name), module.cloned().unwrap_or_default())
         };
         let keys: Vec<_> = profile.functions.iter().map(key).collect();
+        let measures = (0..profile.measures.len()).map(MeasureId::at);
+        let measures =
+            Vec::from_iter(measures.map(|id| MeasureTotals::new(&profile, &chosen, id, inlines)));
         let mut ids: Vec<_> = (0..keys.len()).map(FunctionId::at).collect();
-        ids.sort_by_key(|&id| (profile[id].instrumented, !profile[id].inlined));
+        ids.sort_by_cached_key(|&id| {
+            let function = &profile[id];
+            let has_amount = measures.iter().any(|measure| measure.covers(&profile, function));
+            (function.instrumented, !function.inlined, has_amount)
+        });
         let functions: FxHashMap<_, _> =
             ids.into_iter().map(|id| (keys[id.index()].clone(), id)).collect();
         let stand_ins: Vec<_> = keys.iter().map(|key| functions[key]).collect();
@@ -131,7 +151,9 @@ impl Side {
             choice: Choice::new(&totals.counted.patterns),
             profile,
             totals,
-            window: selection.window,
+            window: selection.window.clone(),
+            selection,
+            measures,
             spread,
             latencies,
             keys,
@@ -142,6 +164,25 @@ impl Side {
 
     fn row(&self, key: &Key) -> Option<&FunctionTotals> {
         Some(&self.totals.functions[*self.rows.get(self.functions.get(key)?)?])
+    }
+
+    /// The totals of a measure, if it was counted.
+    pub fn measure_named(&self, name: &str) -> Option<&MeasureTotals> {
+        let measure = &self.measures[self.profile.measure_named(name)?.index()];
+        measure.total.map(|_| measure)
+    }
+
+    fn counted_modules(&self, measure: &MeasureTotals) -> BTreeSet<&str> {
+        measure.modules().map(|id| lasting_name(&self.profile[id])).collect()
+    }
+
+    /// Unlike a program, a library has the same name in each build.
+    fn counted_libraries(&self, measure: &MeasureTotals) -> BTreeSet<&str> {
+        let mut names = self.counted_modules(measure);
+        for &id in self.profile.processes.iter().flat_map(|process| &process.executables) {
+            names.remove(lasting_name(&self.profile[id]));
+        }
+        names
     }
 
     /// The seconds that one sample stands for, if any run was sampled.
@@ -172,6 +213,8 @@ pub struct Comparison {
     pub sides: [Side; 2],
     /// In the order of their names.
     pub functions: Vec<Change>,
+    /// Those that both have counted, in the order of the new profile.
+    pub measures: Vec<MeasureChange>,
 }
 
 impl Comparison {
@@ -209,6 +252,11 @@ impl Comparison {
                 }
             }
         }
+        let keys = BTreeSet::from_iter(chosen.keys().copied());
+        let declared = sides[1].profile.measures.iter();
+        let measures = declared
+            .filter_map(|measure| MeasureChange::of(&sides, measure, &keys, inlines))
+            .collect();
         let periods = sides[0].period().zip(sides[1].period());
         let period = periods.map(|(old, new)| old.max(new));
         let change = |(key, callers)| compare(&sides, key, callers, period);
@@ -216,7 +264,7 @@ impl Comparison {
         for namesakes in functions.chunk_by_mut(|a, b| a.name == b.name).filter(|it| it.len() > 1) {
             namesakes.iter_mut().for_each(|change| change.has_namesake = true);
         }
-        Ok(Comparison { sides, functions })
+        Ok(Comparison { sides, functions, measures })
     }
 
     /// The calls of the functions that both profiles counted.
