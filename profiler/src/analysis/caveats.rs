@@ -89,7 +89,9 @@ impl Totals {
             self.notes.push("One recording is in this sum more than once.".into());
         }
         let mut builds = BTreeMap::<_, BTreeSet<_>>::default();
-        for &id in processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted)) {
+        for &id in
+            processes.iter().flat_map(|process| process.executables.iter().chain(&process.counted))
+        {
             if profile[id].instrumented {
                 builds.entry(profile[id].name()).or_default().insert(id);
             }

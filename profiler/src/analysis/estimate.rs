@@ -101,12 +101,10 @@ impl<'a> Shares<'a> {
         let step = |group: usize| match &graph.groups[group].members[..] {
             &[only] => Step::Function(FunctionId::at(only)),
             members => Step::Cycle {
-                costliest: FunctionId::at(
-                    members
-                        .iter()
-                        .copied()
-                        .fold(members[0], |best, it| if own[it] > own[best] { it } else { best }),
-                ),
+                costliest: FunctionId::at(members.iter().copied().fold(
+                    members[0],
+                    |best, member| if own[member] > own[best] { member } else { best },
+                )),
                 members: members.len(),
             },
         };

@@ -29,6 +29,21 @@ pub(super) fn first_number_of_locations(profile: &Profile) -> usize {
     profile.stacks.len() + profile.arcs.len() + profile.waits.len()
 }
 
+/// What was spent in a function's own code.
+#[derive(Clone, Copy, Default)]
+pub(super) struct OwnCost {
+    pub cost: f64,
+    pub samples: u64,
+}
+
+/// A function's time in the kernel.
+#[derive(Default)]
+pub(super) struct SystemTally {
+    pub own_seconds: f64,
+    /// With it anywhere on the stack.
+    pub total: Tally,
+}
+
 /// A function's waits.
 #[derive(Default)]
 pub(super) struct WaitTally {
@@ -40,11 +55,10 @@ pub(super) struct WaitTally {
 #[derive(Default)]
 pub(super) struct Graph {
     pub functions: FxHashMap<FunctionId, Tally>,
-    pub own: FxHashMap<FunctionId, (f64, u64)>,
+    pub own: FxHashMap<FunctionId, OwnCost>,
     pub arcs: FxHashMap<(FunctionId, FunctionId), Tally>,
     pub waits: FxHashMap<FunctionId, WaitTally>,
-    /// Time in the kernel: that of its own code, and with it anywhere on the stack.
-    pub system: FxHashMap<FunctionId, (f64, Tally)>,
+    pub system: FxHashMap<FunctionId, SystemTally>,
     /// Time in processes that never called the function. A fork is born inside its parent's calls.
     pub inherited: FxHashMap<FunctionId, Tally>,
 }
@@ -53,7 +67,8 @@ impl Graph {
     /// `path` runs from the leaf outwards.
     pub fn charge(&mut self, index: usize, path: &[FunctionId], seconds: f64, samples: u64) {
         let own = self.own.entry(path[0]).or_default();
-        *own = (own.0 + seconds, own.1 + samples);
+        own.cost += seconds;
+        own.samples += samples;
         for &function in path {
             self.functions.entry(function).or_default().charge(index, seconds, samples);
         }
@@ -85,9 +100,9 @@ impl Graph {
     }
 
     pub fn charge_system(&mut self, index: usize, path: &[FunctionId], seconds: f64) {
-        self.system.entry(path[0]).or_default().0 += seconds;
+        self.system.entry(path[0]).or_default().own_seconds += seconds;
         for &function in path {
-            self.system.entry(function).or_default().1.charge(index, seconds, 0);
+            self.system.entry(function).or_default().total.charge(index, seconds, 0);
         }
     }
 
@@ -119,8 +134,10 @@ impl Graph {
         let pid = |thread: ThreadId| profile[profile[thread].process].pid;
         let arcs = selection.arcs(profile);
         let called =
-            FxHashSet::from_iter(arcs.map(|it| (pid(it.thread), profile[it.callee].function)));
-        for (index, stack, seconds) in selection.stacks(profile).filter(|it| !it.1.kind.overhead) {
+            FxHashSet::from_iter(arcs.map(|arc| (pid(arc.thread), profile[arc.callee].function)));
+        for (index, stack, seconds) in
+            selection.stacks(profile).filter(|(_, stack, _)| !stack.kind.overhead)
+        {
             let (pid, path) = (pid(stack.thread), profile.walk(stack.leaf).map(|at| at.function));
             for id in path.filter(|&id| profile[id].instrumented && !called.contains(&(pid, id))) {
                 self.inherited.entry(id).or_default().charge(index, seconds, 0);

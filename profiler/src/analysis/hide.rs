@@ -28,7 +28,7 @@ impl Origin {
     }
 
     /// The place that takes over a hidden function's amounts. A caller that has none of its own can't.
-    fn heir(self, profile: &Profile) -> Option<Location> {
+    fn place_for_amounts(self, profile: &Profile) -> Option<Location> {
         let function = self.function(profile)?;
         let Function { module, start, .. } = profile[function];
         let mut coverages = profile.coverages.iter().filter(|row| row.module == module).peekable();
@@ -62,7 +62,9 @@ fn origins(profile: &Profile, hidden: &[bool]) -> FxHashMap<FunctionId, Origin> 
     let sampled =
         frames.filter_map(|frame| Some((profile[frame.caller?].location, frame.location)));
     let mut callees = FxHashMap::<_, Vec<_>>::default();
-    for (site, callee) in counted.chain(sampled).filter(|it| hidden[function(it.1).index()]) {
+    for (site, callee) in
+        counted.chain(sampled).filter(|&(_, callee)| hidden[function(callee).index()])
+    {
         match hidden[function(site).index()] {
             true => callees.entry(function(site)).or_default().push(function(callee)),
             false => waiting.push((function(callee), Origin::Site(site))),
@@ -140,13 +142,14 @@ pub fn hide(profile: &mut Profile, hidden: &[bool], inlines: bool) {
 
     // Amounts have no stacks, so they go the way of the calls. Their new places have no address, since no
     // instruction of the caller has run for them.
-    let (mut blocks, mut heirs) = (std::mem::take(&mut profile.blocks), FxHashMap::default());
+    let (mut blocks, mut new_places) = (std::mem::take(&mut profile.blocks), FxHashMap::default());
     for id in blocks.iter_mut().flat_map(|block| &mut block.locations) {
         if is_hidden(profile, *id) {
             let function = profile[*id].function;
-            *id = *heirs.entry(function).or_insert_with(|| {
-                let heir = origins.get(&function).and_then(|origin| origin.heir(profile));
-                heir.map_or(stand_in, |location| {
+            *id = *new_places.entry(function).or_insert_with(|| {
+                let place =
+                    origins.get(&function).and_then(|origin| origin.place_for_amounts(profile));
+                place.map_or(stand_in, |location| {
                     profile.locations.push(location);
                     LocationId::at(profile.locations.len() - 1)
                 })

@@ -95,7 +95,7 @@ impl Latency {
         let mut origin = None;
         for call in calls {
             let latency = all.get_mut(&profile[call.callee].function);
-            if let Some(latency) = latency.filter(|it| it.slowest.len() < SLOWEST) {
+            if let Some(latency) = latency.filter(|latency| latency.slowest.len() < SLOWEST) {
                 let origin = *origin.get_or_insert_with(|| selection.origin_unix_ns(profile));
                 latency.slowest.push(Slow::new(profile, call, origin));
             }
@@ -120,7 +120,7 @@ impl Latency {
     /// The seconds of the median, the 90th and the 99th percentile, and the longest call.
     pub fn figures(&self) -> Option<[f64; 4]> {
         let longest = self.longest()?;
-        let at = |percent| self.histogram.percentile(percent).map(|it| it.min(longest));
+        let at = |percent| self.histogram.percentile(percent).map(|length| length.min(longest));
         Some([at(50)?, at(90)?, at(99)?, longest])
     }
 }

@@ -100,7 +100,9 @@ pub fn lines(
     let mut wanted = vec![false; profile.functions.len()];
     functions.iter().for_each(|id| wanted[id.index()] = true);
     let mut ledger = Ledger { wanted, lines: FxHashMap::default() };
-    for (index, stack, seconds) in selection.stacks(profile).filter(|it| !it.1.kind.overhead) {
+    for (index, stack, seconds) in
+        selection.stacks(profile).filter(|(_, stack, _)| !stack.kind.overhead)
+    {
         let mut callee = None;
         for at in profile.walk(stack.leaf) {
             ledger.charge(at, callee, |tally| tally.charge(index, seconds, stack.samples));
@@ -146,7 +148,9 @@ pub fn lines(
         });
         let is_telling = |site: &Site| site.cost > 0.0 || site.calls.is_some();
         let mut sites: Vec<_> = sites.filter(is_telling).collect();
-        sites.sort_by_key(|it| (Reverse((it.cost.to_bits(), it.calls)), it.through, it.callee));
+        sites.sort_by_key(|site| {
+            (Reverse((site.cost.to_bits(), site.calls)), site.through, site.callee)
+        });
         functions.entry(holder).or_default().push(LineTotals {
             line,
             self_cost: own.cost,

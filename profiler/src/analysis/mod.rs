@@ -37,7 +37,7 @@ use std::cmp::Reverse;
 pub use caveats::{DISTORTED, Repeats};
 use counted::Counted;
 use estimate::Shares;
-use graph::{Graph, Tally};
+use graph::{Graph, OwnCost, Tally};
 pub use hide::{HIDDEN, hide};
 pub use measures::MeasureTotals;
 pub use metric::{Metric, Waited};
@@ -228,7 +228,10 @@ impl Totals {
     pub fn estimate(&self, profile: &Profile, arc: &Calls) -> f64 {
         let ends = (profile[arc.caller].function, profile[arc.callee].function);
         let is_estimated = profile.is_estimated(arc.thread) || self.metric.measure().is_some();
-        self.per_call.get(&ends).filter(|_| is_estimated).map_or(0.0, |it| it * arc.count as f64)
+        self.per_call
+            .get(&ends)
+            .filter(|_| is_estimated)
+            .map_or(0.0, |cost| cost * arc.count as f64)
     }
 
     fn add_runs(&mut self, profile: &Profile, selection: &Selection) {
@@ -300,14 +303,15 @@ impl Totals {
     fn add_rows(&mut self, profile: &Profile, selection: &Selection, graph: Graph) {
         let known = |id: FunctionId, calls: u64| self.counted.has(&profile[id]).then_some(calls);
         self.functions.extend(graph.functions.iter().map(|(&id, tally)| {
-            let (self_cost, self_samples) = graph.own.get(&id).copied().unwrap_or_default();
+            let OwnCost { cost: self_cost, samples: self_samples } =
+                graph.own.get(&id).copied().unwrap_or_default();
             let (total_cost, total_samples) = (tally.cost, tally.samples);
             // It ran, so a gmon file that has no call of it has missed some.
             let calls = known(id, tally.calls).filter(|&calls| calls > 0 || !self.is_estimated);
-            let waits = graph.waits.get(&id).map(|it| (it.own, it.total));
+            let waits = graph.waits.get(&id).map(|tally| (tally.own, tally.total));
             let (self_waited, total_waited) = waits.unwrap_or_default();
             let sampled = self_cost - self.metric.sum(0.0, self_waited.seconds);
-            let called = total_cost - graph.inherited.get(&id).map_or(0.0, |it| it.cost);
+            let called = total_cost - graph.inherited.get(&id).map_or(0.0, |tally| tally.cost);
             let is_whole = selection.focus.as_ref().is_none_or(|focus| focus[id.index()]);
             let least = if selection.window.is_some() { LEAST_CALLS_IN_WINDOW } else { 1 };
             let divisor = calls.filter(|&calls| calls >= least && called > 1e-12 && is_whole);
@@ -319,8 +323,8 @@ impl Totals {
                 self_samples,
                 total_cost,
                 total_samples,
-                self_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.0),
-                total_system_seconds: graph.system.get(&id).map_or(0.0, |it| it.1.cost),
+                self_system_seconds: graph.system.get(&id).map_or(0.0, |tally| tally.own_seconds),
+                total_system_seconds: graph.system.get(&id).map_or(0.0, |tally| tally.total.cost),
                 self_waited,
                 total_waited,
                 self_error_seconds: sampling_error(sampled.max(0.0), self_samples),
@@ -330,12 +334,15 @@ impl Totals {
         let from_hidden =
             graph.arcs.keys().filter(|(caller, _)| profile[*caller].name == hide::HIDDEN);
         let untraced = FxHashSet::from_iter(from_hidden.map(|&(_, callee)| callee));
-        self.arcs.extend(graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {
-            caller,
-            callee,
-            calls: known(callee, tally.calls).filter(|&it| it > 0 || !untraced.contains(&callee)),
-            cost: tally.cost,
-        }));
+        self.arcs.extend(
+            graph.arcs.iter().map(|(&(caller, callee), tally)| ArcTotals {
+                caller,
+                callee,
+                calls: known(callee, tally.calls)
+                    .filter(|&calls| calls > 0 || !untraced.contains(&callee)),
+                cost: tally.cost,
+            }),
+        );
         self.calls = (!self.counted.modules.is_empty())
             .then(|| self.functions.iter().filter_map(|row| row.calls).sum());
 

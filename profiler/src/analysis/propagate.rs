@@ -95,7 +95,7 @@ impl CallGraph {
         let mut calls = vec![Time::default(); self.calls.len()];
         for (group, Group { members, .. }) in self.groups.iter().enumerate() {
             for &member in members {
-                for &index in self.made[member].iter().filter(|&&it| carries(&self.calls[it])) {
+                for &index in self.made[member].iter().filter(|&&call| carries(&self.calls[call])) {
                     let call = &self.calls[index];
                     calls[index] = groups[self.group_of[call.callee]].scaled(self.portion(call));
                     functions[member].children += calls[index].total();
@@ -146,7 +146,7 @@ mod tests {
         ) {
             let graph = graph(12, calls);
             let estimate = graph.estimate(&own, |_| true);
-            let roots = graph.groups.iter().zip(&estimate.groups).filter(|it| it.0.entries == 0);
+            let roots = graph.groups.iter().zip(&estimate.groups).filter(|(group, _)| group.entries == 0);
             let reached: f64 = roots.map(|(_, time)| time.total()).sum();
             prop_assert!((reached - own.iter().sum::<f64>()).abs() < 1e-9);
         }

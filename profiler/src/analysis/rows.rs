@@ -59,11 +59,11 @@ impl Rows {
                 }
             }
         };
-        deal(&mut profile.arcs.iter().map(|it| it.thread), |rows| &mut rows.arcs);
-        deal(&mut profile.stacks.iter().map(|it| it.thread), |rows| &mut rows.stacks);
-        deal(&mut profile.waits.iter().map(|it| it.thread), |rows| &mut rows.waits);
-        deal(&mut profile.timings.iter().map(|it| it.thread), |rows| &mut rows.timings);
-        deal(&mut profile.slow_calls.iter().map(|it| it.thread), |rows| &mut rows.slow_calls);
+        deal(&mut profile.arcs.iter().map(|arc| arc.thread), |rows| &mut rows.arcs);
+        deal(&mut profile.stacks.iter().map(|stack| stack.thread), |rows| &mut rows.stacks);
+        deal(&mut profile.waits.iter().map(|wait| wait.thread), |rows| &mut rows.waits);
+        deal(&mut profile.timings.iter().map(|timing| timing.thread), |rows| &mut rows.timings);
+        deal(&mut profile.slow_calls.iter().map(|call| call.thread), |rows| &mut rows.slow_calls);
         deal(&mut profile.amounts.iter().map(|row| row.thread), |rows| &mut rows.amounts);
         all
     }
@@ -77,7 +77,7 @@ impl Selection {
     ) -> impl Iterator<Item = (usize, &'a T)> {
         let picked = self.chosen.as_deref().map(list);
         let places = 0..picked.map_or(table.len(), <[u32]>::len);
-        places.map(move |at| picked.map_or(at, |it| it[at] as usize)).map(|at| (at, &table[at]))
+        places.map(move |at| picked.map_or(at, |rows| rows[at] as usize)).map(|at| (at, &table[at]))
     }
 
     pub fn has(&self, thread: ThreadId) -> bool {
@@ -87,7 +87,7 @@ impl Selection {
     pub fn threads(&self, profile: &Profile) -> impl Iterator<Item = ThreadId> {
         let picked = self.chosen.as_ref().map(|rows| &rows.threads);
         let places = 0..picked.map_or(profile.threads.len(), Vec::len);
-        places.map(move |at| picked.map_or(ThreadId::at(at), |it| it[at]))
+        places.map(move |at| picked.map_or(ThreadId::at(at), |threads| threads[at]))
     }
 
     /// The runs that its threads are in, in order.

@@ -102,15 +102,15 @@ impl Filter {
     pub fn note_idle_values(&self, profile: &mut Profile, inlines: bool) {
         type Field = fn(&mut Filter) -> &mut Vec<String>;
         let options: [(_, _, Field); 7] = [
-            ("function", &self.functions, |it| &mut it.functions),
-            ("module", &self.modules, |it| &mut it.modules),
-            ("process", &self.processes, |it| &mut it.processes),
-            ("thread", &self.threads, |it| &mut it.threads),
+            ("function", &self.functions, |filter| &mut filter.functions),
+            ("module", &self.modules, |filter| &mut filter.modules),
+            ("process", &self.processes, |filter| &mut filter.processes),
+            ("thread", &self.threads, |filter| &mut filter.threads),
             ("unit", &self.units, |filter| &mut filter.units),
             ("container", &self.containers, |filter| &mut filter.containers),
             ("cgroup", &self.cgroups, |filter| &mut filter.cgroups),
         ];
-        for (noun, values, field) in options.into_iter().filter(|it| it.1.len() > 1) {
+        for (noun, values, field) in options.into_iter().filter(|(_, values, _)| values.len() > 1) {
             let notes = idle_notes(&format!("--{noun}"), values, noun, |one| {
                 let mut alone = Filter::default();
                 *field(&mut alone) = one.into();
@@ -159,7 +159,7 @@ impl Filter {
     pub fn select(&self, profile: &Profile, inlines: bool) -> Result<Selection> {
         let functions = self.functions(profile, inlines);
         let is_empty =
-            |chosen: &Option<Vec<_>>| chosen.as_ref().is_some_and(|it| !it.contains(&true));
+            |chosen: &Option<Vec<_>>| chosen.as_ref().is_some_and(|passes| !passes.contains(&true));
         if is_empty(&functions) {
             ensure!(
                 self.modules(profile).contains(&true),

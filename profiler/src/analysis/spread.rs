@@ -70,7 +70,7 @@ impl Spread {
     pub fn variance(&self, id: FunctionId, which: usize, share: f64) -> f64 {
         let variance = |Repeats { runs, program, functions }: &Repeats| {
             let (runs, it) =
-                (*runs as f64, functions.get(&id).map(|it| it[which]).unwrap_or_default());
+                (*runs as f64, functions.get(&id).map(|sums| sums[which]).unwrap_or_default());
             let sum = it.sum - share * program.sum;
             let squares = it.squares - 2.0 * share * it.products + share * share * program.squares;
             ((runs * squares - sum * sum) / (runs - 1.0)).max(0.0)

@@ -40,7 +40,9 @@ pub fn drop_calls_outside(profile: &mut Profile, focus: &[bool]) {
     let totals = Totals::of(profile, &Selection::default(), false);
     let seen = totals.arcs.iter().filter(|arc| arc.cost > 0.0 && arc.calls > Some(0));
     let seen = FxHashSet::from_iter(seen.map(|arc| (arc.caller, arc.callee)));
-    let callees = FxHashSet::from_iter(seen.iter().map(|it| it.1).filter(|id| !focus[id.index()]));
+    let callees = FxHashSet::from_iter(
+        seen.iter().map(|&(_, callee)| callee).filter(|id| !focus[id.index()]),
+    );
     let Profile { arcs, locations, .. } = profile;
     arcs.retain(|arc| {
         let [caller, callee] = [arc.caller, arc.callee].map(|id| locations[id.index()].function);
@@ -56,7 +58,7 @@ impl Steering {
         for (option, patterns) in [("--focus", &self.focus), ("--hide", &self.hide)] {
             if !patterns.is_empty() {
                 ensure!(
-                    profiles.iter().flat_map(|it| &it.runs).all(|run| !run.estimated),
+                    profiles.iter().flat_map(|profile| &profile.runs).all(|run| !run.estimated),
                     "{option} needs stacks, and a gmon file has none\n  Use --function, or record \
                      the program with arcprof."
                 );
@@ -95,8 +97,9 @@ impl Steering {
                 let noun = measure.noun();
                 notes.push(format!("So do {noun}. `record --region` keeps counts apart."));
             }
-            let mut matched = profile.functions.iter().zip(focus).filter(|it| *it.1);
-            if !inlines && focus.contains(&true) && matched.all(|it| it.0.inlined) {
+            let mut matched =
+                profile.functions.iter().zip(focus).filter(|&(_, &is_in_focus)| is_in_focus);
+            if !inlines && focus.contains(&true) && matched.all(|(function, _)| function.inlined) {
                 notes.push(
                     "The focus is on inlined code, whose time is shown as that of the functions that \
                      hold it. `arcprof report --inlines` gives it rows of its own."

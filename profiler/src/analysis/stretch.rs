@@ -46,7 +46,8 @@ impl Search {
     /// The run of slices whose rate is furthest from the usual one: above if `sign` is 1, and below
     /// if it is -1.
     fn find(&self, seconds: &[f64], sign: f64) -> Option<Find> {
-        let slices = || seconds.iter().zip(&self.lengths).map(|(&it, &length)| (sign * it, length));
+        let slices =
+            || seconds.iter().zip(&self.lengths).map(|(&time, &length)| (sign * time, length));
         // A slice that was cut short has too few samples for its rate to mean much.
         let longest = self.lengths.iter().copied().fold(0.0, f64::max);
         let whole = slices().filter(|&(_, length)| 2.0 * length > longest);
@@ -66,7 +67,7 @@ impl Search {
         let rest = self.lengths.iter().sum::<f64>() - length;
         let rates = [inside / length, (seconds.iter().sum::<f64>() - inside).max(0.0) / rest];
         let excess = sign * (rates[0] - rates[1]) * length;
-        let unusual: f64 = slices().map(|(it, length)| (it - level * length).max(0.0)).sum();
+        let unusual: f64 = slices().map(|(time, length)| (time - level * length).max(0.0)).sum();
         let differs = rates[0].max(rates[1]) >= CONTRAST * rates[0].min(rates[1])
             && excess >= self.least_seconds
             && best.0 >= LEAST_PART * unusual;
@@ -81,7 +82,7 @@ impl Search {
 /// How deep each function is, at the least, in the stacks of a selection.
 fn depths(profile: &Profile, selection: &Selection, wanted: &[FunctionId]) -> Vec<usize> {
     let (mut depths, mut path) = (vec![usize::MAX; profile.functions.len()], Vec::new());
-    for (_, stack, _) in selection.stacks(profile).filter(|it| !it.1.kind.truncated) {
+    for (_, stack, _) in selection.stacks(profile).filter(|(_, stack, _)| !stack.kind.truncated) {
         path.clear();
         path.extend(profile.walk(stack.leaf).flat_map(|at| functions_at(at, true)));
         for (depth, id) in path.iter().rev().enumerate() {
@@ -101,7 +102,8 @@ pub fn stretches(
 ) -> Vec<Stretch> {
     let rates = totals.runs.iter().map(|&id| profile[id].frequency);
     let Some(frequency @ 1..) = rates.min() else { return Vec::new() };
-    let lengths = timeline.slices.iter().map(|it| (it.end - it.start) as f64 / 1e9).collect();
+    let lengths =
+        timeline.slices.iter().map(|slice| (slice.end - slice.start) as f64 / 1e9).collect();
     let search = Search { lengths, least_seconds: LEAST_SAMPLES / f64::from(frequency) };
     let cpu = Vec::from_iter(activity.iter().map(|slice| slice.cpu_ns as f64 / 1e9));
 
@@ -150,7 +152,7 @@ mod tests {
 
     /// Each digit is the hundredths of a second in a slice of a tenth.
     fn find(digits: &str, sign: f64) -> Option<Range<usize>> {
-        let seconds = Vec::from_iter(digits.bytes().map(|it| f64::from(it - b'0') / 100.0));
+        let seconds = Vec::from_iter(digits.bytes().map(|digit| f64::from(digit - b'0') / 100.0));
         let search = Search { lengths: vec![0.1; seconds.len()], least_seconds: 0.03 };
         search.find(&seconds, sign).map(|find| find.slices)
     }

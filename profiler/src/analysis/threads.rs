@@ -51,7 +51,7 @@ impl Totals {
             let cpu_seconds =
                 group.iter().map(|&row| profile[row].cpu_ns).sum::<u64>() as f64 / 1e9;
             let mut waited = Waited::default();
-            group.iter().filter_map(|row| waits.get(row)).for_each(|&it| waited.add(it));
+            group.iter().filter_map(|row| waits.get(row)).for_each(|&wait| waited.add(wait));
             // It may not have been there at all.
             if selection.window.is_some() && own == 0 && cpu_seconds + waited.seconds == 0.0 {
                 continue;

@@ -145,7 +145,9 @@ impl Timeline {
         let rows = FxHashMap::from_iter(wanted.iter().copied().zip(0_usize..));
         let mut all = vec![vec![0.0; self.slices.len()]; wanted.len()];
         let (mut last_stack, mut amounts) = (vec![None; wanted.len()], Vec::new());
-        for (index, stack, seconds) in selection.stacks(profile).filter(|it| !it.1.kind.overhead) {
+        for (index, stack, seconds) in
+            selection.stacks(profile).filter(|(_, stack, _)| !stack.kind.overhead)
+        {
             amounts.clear();
             amounts.extend(self.spread(profile, stack, seconds));
             let path = profile.walk(stack.leaf).flat_map(|at| functions_at(at, inlines));

@@ -131,11 +131,15 @@ fn grow(
     let children = |at: usize, depth| {
         let branch =
             |(&step, &child): (_, &usize)| (child, Branch { step, depth, cost: nodes[child].cost });
-        let is_wide = |it: &Branch| it.cost > least_share * nodes[0].cost;
-        let mut children =
-            Vec::from_iter(nodes[at].children.iter().map(branch).filter(|(_, it)| is_wide(it)));
-        children.sort_by_key(|(_, it)| {
-            (it.cost.to_bits(), Reverse((it.step.function().map(|id| &profile[id].name), it.step)))
+        let is_wide = |child: &Branch| child.cost > least_share * nodes[0].cost;
+        let mut children = Vec::from_iter(
+            nodes[at].children.iter().map(branch).filter(|(_, child)| is_wide(child)),
+        );
+        children.sort_by_key(|(_, child)| {
+            (
+                child.cost.to_bits(),
+                Reverse((child.step.function().map(|id| &profile[id].name), child.step)),
+            )
         });
         children
     };

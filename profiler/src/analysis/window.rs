@@ -39,12 +39,14 @@ impl Window {
     /// Says which slices were used.
     pub fn note(&self) -> String {
         let Range { start, end } = self.bounds_ns;
-        let lengths = Vec::from_iter(self.lengths_ns.iter().map(|&it| seconds(it))).join(" and ");
+        let lengths =
+            Vec::from_iter(self.lengths_ns.iter().map(|&length| seconds(length))).join(" and ");
         let which = match self.slices {
             Some(1) => format!("1 slice of {lengths}"),
             Some(count) => format!("{count} slices of {lengths}"),
             None => {
-                let [first, last] = [start, end].map(|it| time_of_day(self.origin_unix_ns + it));
+                let [first, last] =
+                    [start, end].map(|edge| time_of_day(self.origin_unix_ns + edge));
                 format!("slices of {lengths}, from {first} to {last}")
             }
         };
@@ -129,14 +131,16 @@ impl WindowFilter {
         }
         let slices = |run: &Run| {
             let [from, to] =
-                [wanted.start, wanted.end].map(|it| it.saturating_sub(run.started_unix_ns));
+                [wanted.start, wanted.end].map(|edge| edge.saturating_sub(run.started_unix_ns));
             from / run.slice_ns..to.div_ceil(run.slice_ns).min(run.slices())
         };
         let kept = Vec::from_iter(profile.runs.iter().map(slices));
         for (run, kept) in profile.runs.iter_mut().zip(&kept) {
-            let edges =
-                run.late_readings.iter().filter(|it| [kept.start, kept.end].contains(&it.0));
-            self.late_ns = edges.fold(self.late_ns, |most, it| most.max(it.1));
+            let edges = run
+                .late_readings
+                .iter()
+                .filter(|(slice, _)| [kept.start, kept.end].contains(slice));
+            self.late_ns = edges.fold(self.late_ns, |most, (_, late)| most.max(late));
             cut(&mut run.late_readings, kept);
         }
         keep_slices(&mut profile, &kept);
@@ -192,7 +196,8 @@ fn cut(series: &mut Series, kept: &Range<u64>) -> u64 {
 
 /// `kept` has the slices of each run, and at least one.
 fn keep_slices(profile: &mut Profile, kept: &[Range<u64>]) {
-    let runs = Vec::from_iter(profile.threads.iter().map(|it| profile[it.process].run.index()));
+    let runs =
+        Vec::from_iter(profile.threads.iter().map(|thread| profile[thread.process].run.index()));
     let mut cpu_ns = vec![0; runs.len()];
     slices::cpu(profile, &Selection::default(), |thread, slice, nanoseconds| {
         if kept[runs[thread.index()]].contains(&slice) {

@@ -61,9 +61,8 @@ impl Place {
     }
 }
 
-/// A function.
 #[derive(Default)]
-struct Block {
+struct FunctionCosts {
     source: Option<SourceId>,
     /// The addresses of its instructions that were counted.
     instructions: BTreeSet<u64>,
@@ -72,9 +71,9 @@ struct Block {
     calls: BTreeMap<(usize, Position), Cost>,
 }
 
-struct Blocks<'a> {
+struct Functions<'a> {
     profile: &'a Profile,
-    blocks: BTreeMap<usize, Block>,
+    functions: BTreeMap<usize, FunctionCosts>,
     placeholders: Vec<&'static str>,
     has_addresses: bool,
     /// In the order of the file's columns.
@@ -88,12 +87,12 @@ struct Arcs {
     calls: Vec<Call>,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> Functions<'a> {
     /// Inlined code counts as the line that it was inlined at.
     fn place(&mut self, location: &Location) -> Place {
-        let block = self.blocks.entry(location.function.index()).or_default();
+        let costs = self.functions.entry(location.function.index()).or_default();
         let line = location.lines.last();
-        let line = line.filter(|line| *block.source.get_or_insert(line.source) == line.source);
+        let line = line.filter(|line| *costs.source.get_or_insert(line.source) == line.source);
         let address = if self.has_addresses { location.address.0 } else { 0 };
         let position = Position { address, line: line.map_or(0, |line| line.number) };
         Place { function: location.function.index(), position }
@@ -103,7 +102,7 @@ impl<'a> Blocks<'a> {
     fn call_site(&mut self, location: &Location) -> Place {
         let mut place = self.place(location);
         let last = place.position.address;
-        let near = self.blocks[&place.function]
+        let near = self.functions[&place.function]
             .instructions
             .range(last.saturating_sub(LONGEST_INSTRUCTION - 1)..=last);
         place.position.address = near.copied().next_back().unwrap_or(last);
@@ -111,11 +110,11 @@ impl<'a> Blocks<'a> {
     }
 
     fn own(&mut self, place: Place) -> &mut Cost {
-        self.blocks.entry(place.function).or_default().own.entry(place.position).or_default()
+        self.functions.entry(place.function).or_default().own.entry(place.position).or_default()
     }
 
     fn call(&mut self, site: Place, callee: usize) -> &mut Cost {
-        self.blocks
+        self.functions
             .entry(site.function)
             .or_default()
             .calls
@@ -142,7 +141,7 @@ impl<'a> Blocks<'a> {
         for (location, amount) in amounts {
             let place = self.place(&profile[location]);
             self.own(place).add(FIRST_MEASURE + measure.index(), amount);
-            self.blocks
+            self.functions
                 .entry(place.function)
                 .or_default()
                 .instructions
@@ -189,8 +188,8 @@ impl<'a> Blocks<'a> {
         events.sort_by_key(|&event| {
             metric.measure().is_none_or(|id| event != FIRST_MEASURE + id.index())
         });
-        let (blocks, placeholders) = (BTreeMap::new(), vec![TRUNCATED]);
-        let mut this = Blocks { profile, blocks, placeholders, has_addresses, events };
+        let (functions, placeholders) = (BTreeMap::new(), vec![TRUNCATED]);
+        let mut this = Functions { profile, functions, placeholders, has_addresses, events };
         let amounts = Vec::from_iter(measures.map(|index| this.add_amounts(MeasureId::at(index))));
 
         let (mut all, mut stackless) = (Arcs::default(), Arcs::default());
@@ -239,12 +238,12 @@ impl<'a> Blocks<'a> {
         let profile = self.profile;
         let mut uses = FxHashMap::<_, u32>::default();
         let mut names = FxHashMap::default();
-        for (&index, block) in &self.blocks {
+        for (&index, costs) in &self.functions {
             let (module, name) = match profile.functions.get(index) {
                 Some(function) => (&*profile[function.module].path, &*function.name),
                 None => ("???", self.placeholders[index - profile.functions.len()]),
             };
-            let file = block.source.map_or("???", |id| &profile[id]);
+            let file = costs.source.map_or("???", |id| &profile[id]);
             let name = match uses.entry((file, name)).and_modify(|uses| *uses += 1).or_insert(1) {
                 1 => name.to_owned(),
                 number => format!("{name} #{number}"),
@@ -272,15 +271,15 @@ impl<'a> Blocks<'a> {
             }
             io::Result::Ok(())
         };
-        for (&function, block) in &self.blocks {
+        for (&function, costs) in &self.functions {
             writeln!(out)?;
             introduce(out, function, None)?;
-            for (&position, cost) in &block.own {
+            for (&position, cost) in &costs.own {
                 writeln!(out, "{} {}", self.position(position), self.figures(cost))?;
             }
-            for (&(callee, position), cost) in &block.calls {
+            for (&(callee, position), cost) in &costs.calls {
                 introduce(out, callee, Some(function))?;
-                let entry = self.blocks[&callee].own.iter().find(|(_, cost)| cost.of(CALLS) > 0);
+                let entry = self.functions[&callee].own.iter().find(|(_, cost)| cost.of(CALLS) > 0);
                 let entry = entry.map(|(&position, _)| position).unwrap_or_default();
                 writeln!(out, "calls={} {}", cost.of(CALLS).max(1), self.position(entry))?;
                 writeln!(out, "{} {}", self.position(position), self.figures(cost))?;
@@ -291,25 +290,25 @@ impl<'a> Blocks<'a> {
 }
 
 pub fn encode(profile: &Profile, metric: Metric) -> io::Result<Vec<u8>> {
-    let blocks = Blocks::of(profile, metric);
+    let functions = Functions::of(profile, metric);
     let mut out = Vec::new();
     writeln!(out, "# callgrind format\nversion: 1\ncreator: arcprof")?;
     let command = profile.runs.first().map(|run| run.command.join(" ")).unwrap_or_default();
     writeln!(out, "cmd: {}", printable(&command))?;
     let estimated = profile.runs.iter().any(|run| run.estimated).then_some(ESTIMATED);
-    let remarks = estimated.into_iter().chain(blocks.has_addresses.then_some(SHARED));
+    let remarks = estimated.into_iter().chain(functions.has_addresses.then_some(SHARED));
     for note in notes(profile).iter().map(String::as_str).chain(remarks).chain([UNCOUNTED]) {
         writeln!(out, "desc: Note: {}", printable(note))?;
     }
-    writeln!(out, "positions: {}line", if blocks.has_addresses { "instr " } else { "" })?;
+    writeln!(out, "positions: {}line", if functions.has_addresses { "instr " } else { "" })?;
     writeln!(out, "event: ns : {} in nanoseconds", metric.time().noun(profile))?;
-    let names = Vec::from_iter(blocks.events.iter().map(|&event| blocks.event_name(event)));
+    let names = Vec::from_iter(functions.events.iter().map(|&event| functions.event_name(event)));
     writeln!(out, "events: {}", names.join(" "))?;
     let mut summary = Cost::default();
-    for cost in blocks.blocks.values().flat_map(|block| block.own.values()) {
+    for cost in functions.functions.values().flat_map(|costs| costs.own.values()) {
         cost.0.iter().enumerate().for_each(|(event, &amount)| summary.add(event, amount));
     }
-    writeln!(out, "summary: {}", blocks.figures(&summary))?;
-    blocks.write(&mut out)?;
+    writeln!(out, "summary: {}", functions.figures(&summary))?;
+    functions.write(&mut out)?;
     Ok(out)
 }

@@ -44,8 +44,10 @@ pub fn encode(profile: &Profile, inlines: bool, metric: Metric) -> Vec<u8> {
     let Costs { stacks, rest } = Costs::of(profile, metric);
     let mut lines = BTreeMap::from_iter(rest.into_iter().map(|(name, time)| (name.into(), time)));
     let mut frames = FxHashMap::default();
-    let all =
-        stacks.into_iter().map(|it| (it, false)).chain(waits(profile, metric).map(|it| (it, true)));
+    let all = stacks
+        .into_iter()
+        .map(|row| (row, false))
+        .chain(waits(profile, metric).map(|row| (row, true)));
     for ((stack, nanoseconds), is_wait) in all {
         let mut line = String::new();
         for name in path(profile, stack, is_wait, inlines) {

@@ -47,7 +47,8 @@ impl<'a> Writer<'a> {
     fn pieces(&self, stack: &Stack, seconds: f64) -> impl Iterator<Item = (u64, u64)> {
         let run = &self.profile[self.profile.run_of(stack.thread)];
         let start = run.started_unix_ns.saturating_sub(self.origin_unix_ns);
-        let each = 1e9 * seconds / stack.slices.iter().map(|it| it.1).sum::<u64>() as f64;
+        let each =
+            1e9 * seconds / stack.slices.iter().map(|(_, amount)| amount).sum::<u64>() as f64;
         let piece = move |(slice, amount)| {
             (start + slice * run.slice_ns, (each * amount as f64).round() as u64)
         };
@@ -56,8 +57,9 @@ impl<'a> Writer<'a> {
 
     fn thread(&mut self, name: String, part: &Selection) -> Thread {
         let profile = self.profile;
-        let cpu = part.cpu_stacks(profile).filter(|_| part.metric.has_cpu()).map(|it| (it, false));
-        let waits = part.waits(profile).filter(|_| part.metric.has_waits()).map(|it| (it, true));
+        let cpu =
+            part.cpu_stacks(profile).filter(|_| part.metric.has_cpu()).map(|row| (row, false));
+        let waits = part.waits(profile).filter(|_| part.metric.has_waits()).map(|row| (row, true));
         let (mut paths, mut pieces) =
             (IndexSet::<Vec<&'a str>, FxBuildHasher>::default(), Vec::new());
         for ((_, stack, seconds), is_wait) in cpu.chain(waits) {

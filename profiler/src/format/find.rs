@@ -75,7 +75,8 @@ fn profiles_below(top: &Path) -> Result<Vec<PathBuf>> {
             }
             Ok(_) => {}
             // The daemon deletes its oldest folders as it goes.
-            Err(error) if error.io_error().is_some_and(|it| it.kind() == ErrorKind::NotFound) => {}
+            Err(error)
+                if error.io_error().is_some_and(|cause| cause.kind() == ErrorKind::NotFound) => {}
             Err(error) => {
                 let context = format!("cannot list {}", error.path().unwrap_or(top).display());
                 // walkdir's own message would repeat the path.

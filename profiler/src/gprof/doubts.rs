@@ -31,7 +31,7 @@ pub struct Doubt {
 fn listed(symbols: impl IntoIterator<Item = Symbol>) -> Option<String> {
     const SHOWN: usize = 3;
     let names = IndexSet::<_>::from_iter(symbols.into_iter().map(|symbol| symbol.name));
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|it| shorten(&demangle(it), 60)).collect();
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| shorten(&demangle(name), 60)).collect();
     match names.len() {
         0 => None,
         1..=SHOWN => Some(shown.join(", ")),
@@ -44,8 +44,9 @@ fn listed(symbols: impl IntoIterator<Item = Symbol>) -> Option<String> {
 fn stray_arcs(gmon: &Gmon, program: &Program) -> usize {
     let image = &program.image;
     let fits = |caller: ElfAddr, callee: ElfAddr| {
-        let is_start =
-            || image.function_at(callee).is_some_and(|it| it.addresses.start == callee.0);
+        let is_start = || {
+            image.function_at(callee).is_some_and(|function| function.addresses.start == callee.0)
+        };
         let is_entry = program.follows_call(callee.0)
             || gmon.origin != Origin::Glibc && program.follows_call(callee.0.wrapping_add(1))
             || is_start();
@@ -124,14 +125,15 @@ fn wrapped_bins(gmon: &Gmon, program: &Program) -> Option<String> {
 fn uncalled(gmon: &Gmon, program: &Program) -> Option<String> {
     let symbols: Vec<_> = program.image.symbols().iter().collect();
     let holder = |address: u64| {
-        let index = symbols.partition_point(|it| it.addresses.start <= address).checked_sub(1)?;
+        let index =
+            symbols.partition_point(|symbol| symbol.addresses.start <= address).checked_sub(1)?;
         symbols[index].addresses.contains(&address).then_some(index)
     };
     let mut active = IndexSet::<usize, FxBuildHasher>::default();
     for (_, units, _) in gmon.bins() {
         // A bin across two functions proves nothing about either.
         let ends = [units.start, units.end].map(|unit| unit.saturating_mul(UNIT));
-        active.extend(holder(ends[0]).filter(|&it| Some(it) == holder(ends[1] - 1)));
+        active.extend(holder(ends[0]).filter(|&first| Some(first) == holder(ends[1] - 1)));
     }
     let (mut calls, mut called) = (Vec::new(), Vec::new());
     for (&(caller, callee), &count) in &gmon.arcs {
@@ -154,8 +156,9 @@ fn uncalled(gmon: &Gmon, program: &Program) -> Option<String> {
             || !program.image.calls_counter(symbol.addresses.clone())
     };
     let roots = graph.groups.iter().filter(|group| group.entries == 0);
-    let roots = roots.map(|group| group.members.iter().map(|&it| symbols[active[it]]));
-    let names = listed(roots.filter(|it| !it.clone().any(is_expected)).flatten().cloned())?;
+    let roots = roots.map(|group| group.members.iter().map(|&member| symbols[active[member]]));
+    let names =
+        listed(roots.filter(|members| !members.clone().any(is_expected)).flatten().cloned())?;
     Some(format!(
         "has time or callees for {names}, but no call that leads there, so the calls can't add up. \
          glibc drops calls from outside the program, as of a thread's function, a callback or a \
@@ -164,7 +167,7 @@ fn uncalled(gmon: &Gmon, program: &Program) -> Option<String> {
 }
 
 fn threads(program: &Program) -> Option<String> {
-    let starts = |name: &str| THREAD_STARTERS.iter().any(|it| name.starts_with(it));
+    let starts = |name: &str| THREAD_STARTERS.iter().any(|starter| name.starts_with(starter));
     let text = "comes from a program that can start threads. glibc drops the calls that one thread \
                 makes while another is being counted, so counts may be far too low. `arcprof \
                 record` counts them all.";

@@ -10,7 +10,7 @@ use crate::analysis::propagate::{Call, CallGraph, Time};
 
 /// A row, or a cycle as a whole. Times are in ticks.
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct GraphEntry {
     /// For the flat profile.
     pub time: Time,
     /// For the call graph: the part of `time` that is spent on behalf of the chosen callers.
@@ -33,7 +33,7 @@ pub struct Entry {
 pub struct Figures {
     pub tally: Tally,
     /// One for each row, and then one for each cycle.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<GraphEntry>,
     pub arcs: Vec<(Call, Time)>,
     /// The entries as the call graph lists them.
     pub order: Vec<usize>,
@@ -66,10 +66,10 @@ fn visits(graph: &CallGraph) -> Vec<usize> {
 /// The regard for each row, and for each group.
 fn regards(graph: &CallGraph, table: &Table, settings: &Settings) -> (Vec<Regard>, Vec<Regard>) {
     let [printed, timed] =
-        [&settings.graph, &settings.time].map(|it| it.apply(table).without_mcount(table));
+        [&settings.graph, &settings.time].map(|choices| choices.apply(table).without_mcount(table));
     let mut entering = vec![Vec::new(); table.rows.len()];
     for call in
-        graph.calls.iter().filter(|it| graph.group_of[it.caller] != graph.group_of[it.callee])
+        graph.calls.iter().filter(|call| graph.group_of[call.caller] != graph.group_of[call.callee])
     {
         entering[call.callee].push(call);
     }
@@ -102,8 +102,11 @@ impl Figures {
         graph.groups.iter_mut().for_each(|group| group.members.sort_by_key(|&row| visits[row]));
         let (rows, groups) = regards(&graph, table, settings);
         let counts = |row: usize| rows[row].weight != 0.0;
-        let own =
-            tally.ticks.iter().enumerate().map(|(row, &it)| if counts(row) { it } else { 0.0 });
+        let own = tally
+            .ticks
+            .iter()
+            .enumerate()
+            .map(|(row, &ticks)| if counts(row) { ticks } else { 0.0 });
         let estimate =
             graph.estimate(&Vec::from_iter(own), |call| counts(call.caller) && counts(call.callee));
 
@@ -112,14 +115,15 @@ impl Figures {
             let shares = graph.made[row].iter().map(|&call| weight * estimate.calls[call].total());
             let counted = Time { own: own * weight, children: shares.fold(0.0, |a, b| a + b) };
             let time = Time { own, ..estimate.functions[row] };
-            Entry { time, counted, is_printed, ..Entry::default() }
+            GraphEntry { time, counted, is_printed, ..GraphEntry::default() }
         };
         let mut entries: Vec<_> = (0..rows.len()).map(entry).collect();
         let counted = entries.iter().map(|entry| entry.counted.own).sum();
 
         // A cycle is numbered by the address of the member that the walk reaches first.
-        let cycles = graph.groups.iter().enumerate().filter(|(_, it)| it.members.len() > 1);
-        let mut cycles: Vec<_> = cycles.map(|(index, it)| (it.members.clone(), index)).collect();
+        let cycles = graph.groups.iter().enumerate().filter(|(_, group)| group.members.len() > 1);
+        let mut cycles: Vec<_> =
+            cycles.map(|(index, group)| (group.members.clone(), index)).collect();
 
         cycles.sort();
         for (members, group) in cycles {
@@ -129,7 +133,14 @@ impl Figures {
             let children = members.iter().map(|&row| entries[row].counted.children).sum();
             let counted = Time { own: weight * time.own, children };
             let calls = graph.groups[group].entries;
-            entries.push(Entry { time, counted, calls, is_printed, members, ..Entry::default() });
+            entries.push(GraphEntry {
+                time,
+                counted,
+                calls,
+                is_printed,
+                members,
+                ..GraphEntry::default()
+            });
         }
 
         let shares = estimate.calls.iter().rev();
@@ -137,7 +148,7 @@ impl Figures {
             .calls
             .iter()
             .zip(shares)
-            .map(|(&it, time)| (it, time.scaled(rows[it.caller].weight)));
+            .map(|(&call, time)| (call, time.scaled(rows[call.caller].weight)));
         let arcs = made.chain(tally.unmade.iter().map(|&call| (call, Time::default()))).collect();
         let mut figures = Figures { tally, entries, arcs, order: Vec::new(), counted };
         figures.link();

@@ -36,7 +36,9 @@ impl Importer<'_> {
         let function = self.program.image.function_at(ElfAddr(near))?.addresses;
         let returns = self.returns.entry(function.start).or_insert_with(|| {
             let all = self.program.instructions(function);
-            let calls = all.filter(|it| it.is_call_near() || it.is_call_near_indirect());
+            let calls = all.filter(|instruction| {
+                instruction.is_call_near() || instruction.is_call_near_indirect()
+            });
             calls.skip(1).map(|call| call.next_ip()).collect()
         });
         let first = *returns.get(returns.partition_point(|&address| address < near))?;
@@ -50,7 +52,10 @@ impl Importer<'_> {
         let callees: Vec<_> =
             arcs.clone().map(|(ends, _)| self.locate(entry(ends.1), true)).collect();
         let arcs = arcs.zip(callees).map(|((&(near, target), &count), callee)| {
-            let start = program.image.function_at(target).map_or(target.0, |it| it.addresses.start);
+            let start = program
+                .image
+                .function_at(target)
+                .map_or(target.0, |function| function.addresses.start);
             let site = program.call_site(gmon.origin, near, start);
             let site = site.or_else(|| self.any_call_near(near)).unwrap_or(near);
             Calls {

@@ -56,7 +56,8 @@ impl Settings {
     /// Every symspec that was given.
     pub fn specs(&self) -> impl Iterator<Item = &Spec> {
         let choices = [&self.flat, &self.graph, &self.time, &self.counts, &self.source];
-        let chosen = choices.into_iter().flat_map(|it| it.included.iter().chain(&it.excluded));
+        let chosen =
+            choices.into_iter().flat_map(|choice| choice.included.iter().chain(&choice.excluded));
         chosen.chain(self.deleted_arcs.iter().flat_map(|(from, to)| [from, to]))
     }
 }

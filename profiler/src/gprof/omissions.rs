@@ -50,7 +50,7 @@ pub fn omissions(profile: &Profile, module: ModuleId) -> Vec<String> {
         profile.arcs.iter().filter(|arc| is_inside(arc.callee) && !is_inside(arc.caller));
     if let calls @ 1.. = entering.map(|arc| arc.count).sum() {
         let calls = quantity(calls, "call");
-        let hidden = if profile.functions.iter().any(|it| it.name == HIDDEN) {
+        let hidden = if profile.functions.iter().any(|function| function.name == HIDDEN) {
             " and in hidden code"
         } else {
             ""

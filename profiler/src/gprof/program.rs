@@ -39,7 +39,10 @@ impl Program {
 
     /// How its gmon files have their numbers.
     pub fn machine(&self) -> Machine {
-        let of = |it: Foreign| Machine { is_narrow: !it.is_64, is_big_endian: it.is_big_endian };
+        let of = |foreign: Foreign| Machine {
+            is_narrow: !foreign.is_64,
+            is_big_endian: foreign.is_big_endian,
+        };
         self.image.foreign.map(of).unwrap_or_default()
     }
 
@@ -50,7 +53,7 @@ impl Program {
 
     /// The mode in which its code runs, if that is x86 code. No other is decoded.
     pub fn x86_bits(&self) -> Option<u32> {
-        match self.image.foreign.map(|it| it.architecture) {
+        match self.image.foreign.map(|foreign| foreign.architecture) {
             None | Some(Architecture::X86_64_X32) => Some(64),
             Some(Architecture::I386) => Some(32),
             Some(_) => None,
@@ -59,19 +62,23 @@ impl Program {
 
     /// Whether it imports such a symbol, or holds one that it has linked statically.
     pub fn links(&self, is_it: impl Fn(&str) -> bool) -> bool {
-        let imports =
-            |elf: &object::File| elf.dynamic_symbols().any(|it| it.name().is_ok_and(&is_it));
+        let imports = |elf: &object::File| {
+            elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(&is_it))
+        };
         self.image.with_any_elf(imports).unwrap_or(false)
             || self.image.symbols().iter().any(|symbol| is_it(&symbol.name))
     }
 
     /// The code from an address to the end of its segment.
     fn code_from(&self, address: u64) -> &[u8] {
-        let inside = |(start, bytes): &'_ (u64, Vec<u8>)| {
-            address.checked_sub(*start).filter(|&offset| offset < bytes.len() as u64)
-        };
-        let mut segments = self.code.iter();
-        segments.find_map(|it| Some(&it.1[inside(it)? as usize..])).unwrap_or_default()
+        for (start, bytes) in &self.code {
+            if let Some(offset) =
+                address.checked_sub(*start).filter(|&offset| offset < bytes.len() as u64)
+            {
+                return &bytes[offset as usize..];
+            }
+        }
+        &[]
     }
 
     pub fn is_code(&self, address: u64) -> bool {
@@ -86,7 +93,7 @@ impl Program {
     pub fn instructions(&self, addresses: Range<u64>) -> impl Iterator<Item = Instruction> {
         let (code, start) = (self.code_in(&addresses), addresses.start);
         let decoder =
-            self.x86_bits().map(|it| Decoder::with_ip(it, code, start, DecoderOptions::NONE));
+            self.x86_bits().map(|bits| Decoder::with_ip(bits, code, start, DecoderOptions::NONE));
         decoder.into_iter().flatten()
     }
 
@@ -94,7 +101,7 @@ impl Program {
     pub fn instruction_starts(&self, addresses: Range<u64>) -> Vec<u64> {
         let end = addresses.start.saturating_add(self.code_in(&addresses).len() as u64);
         match self.x86_bits() {
-            Some(_) => self.instructions(addresses).map(|it| it.ip()).collect(),
+            Some(_) => self.instructions(addresses).map(|instruction| instruction.ip()).collect(),
             None => (addresses.start..end).step_by(2).collect(),
         }
     }

@@ -39,7 +39,7 @@ impl Spec {
     fn names_strictly(&self, row: &Row) -> bool {
         let ((file, rest), source) = (self.parts(), row.source.as_ref());
         let is_in_file =
-            file.is_empty() || source.is_some_and(|it| Path::new(&it.path).ends_with(file));
+            file.is_empty() || source.is_some_and(|source| Path::new(&source.path).ends_with(file));
         is_in_file
             && match rest.parse::<u32>() {
                 Ok(line) => source.is_some_and(|source| source.line == line),

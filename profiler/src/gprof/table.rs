@@ -86,7 +86,7 @@ impl Table {
         rows.retain(|row| !(settings.no_static && row.is_static));
         // Of the aliases at an address, the first in this order is the one that gprof shows.
         rows.sort_by_cached_key(|row| {
-            let underscores = row.symbol.bytes().take(2).take_while(|&it| it == b'_').count();
+            let underscores = row.symbol.bytes().take(2).take_while(|&byte| byte == b'_').count();
             (row.address, row.is_static, row.is_static && is_misread(&row.symbol), underscores)
         });
         rows.dedup_by_key(|row| row.address);

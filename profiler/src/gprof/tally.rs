@@ -75,9 +75,12 @@ fn calls_by_row(gmon: &Gmon, table: &Table, program: Option<&Program>) -> Pairs 
 /// Adds every direct call of a function, but for those of mcount.
 fn add_static_calls(pairs: &mut Pairs, table: &Table, program: &Program) {
     for caller in 0..table.rows.len() {
-        let calls = program.instructions(table.addresses(caller)).filter(|it| it.is_call_near());
+        let calls = program
+            .instructions(table.addresses(caller))
+            .filter(|instruction| instruction.is_call_near());
         for target in calls.map(|call| call.near_branch_target()) {
-            let callee = table.find_function(target).filter(|&it| table.rows[it].address == target);
+            let callee =
+                table.find_function(target).filter(|&row| table.rows[row].address == target);
             if let Some(callee) = callee
                 && !program.image.is_counting(crate::profile::ElfAddr(target))
             {
@@ -111,7 +114,9 @@ impl Tally {
             .collect();
         let [calls, unmade] = [&pairs[..made], &pairs[made..]].map(|pairs| {
             (pairs.iter().map(|(&(caller, callee), &count)| Call { caller, callee, count }))
-                .filter(|it| !deleted.iter().any(|(from, to)| from[it.caller] && to[it.callee]))
+                .filter(|call| {
+                    !deleted.iter().any(|(from, to)| from[call.caller] && to[call.callee])
+                })
                 .collect()
         });
 

@@ -17,7 +17,8 @@ impl Choice {
     /// A pattern that is no valid glob, such as `operator[`, stands for itself.
     pub fn new(patterns: &[String]) -> Choice {
         let literal = |pattern: &String| Glob::new(&globset::escape(pattern));
-        let globs = patterns.iter().flat_map(|it| [Glob::new(it), literal(it)]).flatten();
+        let globs =
+            patterns.iter().flat_map(|pattern| [Glob::new(pattern), literal(pattern)]).flatten();
         Choice { globs: GlobSet::new(globs).unwrap_or_default(), patterns: patterns.into() }
     }
 

@@ -93,9 +93,9 @@ mod tests {
     #[test]
     fn another_host_pid_or_first_sight_makes_another_process() {
         let changes: [fn(&mut Profile); 3] = [
-            |it| it.runs[0].host = "other".into(),
-            |it| it.processes[0].pid += 1,
-            |it| it.processes[0].first_seen_unix_ns += 1,
+            |profile| profile.runs[0].host = "other".into(),
+            |profile| profile.processes[0].pid += 1,
+            |profile| profile.processes[0].first_seen_unix_ns += 1,
         ];
         for change in changes {
             let mut other = run(20, 5, &[7]);

@@ -117,8 +117,9 @@ impl Merger {
     /// Takes a profile's code, and returns the new ids of its modules and its locations.
     fn add_code(&mut self, other: &mut Profile) -> (Vec<ModuleId>, Vec<LocationId>) {
         let code = &mut self.code;
-        let modules: Vec<_> = other.modules.drain(..).map(|it| code.copy_of_module(it)).collect();
-        let sources: Vec<_> = other.sources.drain(..).map(|it| code.source(it)).collect();
+        let modules: Vec<_> =
+            other.modules.drain(..).map(|module| code.copy_of_module(module)).collect();
+        let sources: Vec<_> = other.sources.drain(..).map(|path| code.source(path)).collect();
         let mut functions = Vec::with_capacity(other.functions.len());
         for mut function in other.functions.drain(..) {
             let (module, instrumented) = (modules[function.module.index()], function.instrumented);

@@ -40,7 +40,10 @@ impl FromIterator<(u64, u64)> for Series {
         let (mut bytes, mut next) = (Vec::new(), 0);
         for same in entries.chunk_by(|one, other| one.0 == other.0) {
             encode_varint(same[0].0 - next, &mut bytes);
-            encode_varint(same.iter().fold(0, |sum, it| it.1.saturating_add(sum)), &mut bytes);
+            encode_varint(
+                same.iter().fold(0, |sum, (_, amount)| amount.saturating_add(sum)),
+                &mut bytes,
+            );
             next = same[0].0.saturating_add(1);
         }
         Series(bytes)

@@ -32,8 +32,8 @@ fn is_in_word(byte: u8) -> bool {
 /// The length of `operator` and any of its signs that could pass for brackets, if it starts here.
 fn operator(text: &[u8], at: usize) -> Option<usize> {
     let rest = text[at..].strip_prefix(b"operator")?;
-    let is_alone =
-        (at == 0 || !is_in_word(text[at - 1])) && !rest.first().is_some_and(|&it| is_in_word(it));
+    let is_alone = (at == 0 || !is_in_word(text[at - 1]))
+        && !rest.first().is_some_and(|&byte| is_in_word(byte));
     let signs = OPERATORS.iter().find(|signs| rest.starts_with(signs.as_bytes()))?;
     is_alone.then_some("operator".len() + signs.len())
 }
@@ -87,7 +87,7 @@ impl<'a> Cursor<'a> {
     fn stem(&mut self) -> Option<&'a str> {
         let start = self.at;
         let is_operator =
-            operator(self.text.as_bytes(), start).inspect(|it| self.at += it).is_some();
+            operator(self.text.as_bytes(), start).inspect(|length| self.at += length).is_some();
         // The type of a conversion is part of its name.
         let is_conversion =
             is_operator && self.rest().starts_with(b" ") && !self.rest().starts_with(b" <");
@@ -160,7 +160,7 @@ impl<'a> Signature<'a> {
             Some((text, rest)) => (text, rest.replace(" [clone ", "").replace(']', "")),
             None if name.contains(['(', '<', '+', ' ', '[']) => {
                 let is_suffix =
-                    |it: &str| it.bytes().all(|it| is_in_word(it) || b".@".contains(&it));
+                    |word: &str| word.bytes().all(|byte| is_in_word(byte) || b".@".contains(&byte));
                 let tail = name.rfind(')').unwrap_or(name.len());
                 match name[tail..].find(['.', '@']).map(|at| name.split_at(tail + at)) {
                     Some((text, suffix)) if is_suffix(suffix) => (text, suffix.into()),

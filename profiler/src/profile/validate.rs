@@ -152,16 +152,22 @@ impl Profile {
             ensure!(adds_up, "its slices of time do not add up to its totals");
             Ok(())
         };
-        self.arcs.iter().try_for_each(|it| check(it.thread, &it.slices, it.count))?;
-        self.stacks.iter().try_for_each(|it| check(it.thread, &it.slices, it.samples))?;
-        self.waits.iter().try_for_each(|it| check(it.thread, &it.slices, it.nanoseconds))?;
-        (self.threads.iter().enumerate())
-            .try_for_each(|(at, it)| check(ThreadId::at(at), &it.paused, it.paused_ns))?;
-        let timings = self.timings.iter().map(|it| {
-            u64::from(it.slice) < slices(it.thread).max(1)
-                && it.durations.checked_sum(LONGEST_NS).is_some()
+        self.arcs.iter().try_for_each(|arc| check(arc.thread, &arc.slices, arc.count))?;
+        self.stacks
+            .iter()
+            .try_for_each(|stack| check(stack.thread, &stack.slices, stack.samples))?;
+        self.waits
+            .iter()
+            .try_for_each(|wait| check(wait.thread, &wait.slices, wait.nanoseconds))?;
+        (self.threads.iter().enumerate()).try_for_each(|(at, thread)| {
+            check(ThreadId::at(at), &thread.paused, thread.paused_ns)
+        })?;
+        let timings = self.timings.iter().map(|timing| {
+            u64::from(timing.slice) < slices(timing.thread).max(1)
+                && timing.durations.checked_sum(LONGEST_NS).is_some()
         });
-        let slow = self.slow_calls.iter().map(|it| it.start_ns.max(it.duration_ns) <= LONGEST_NS);
+        let slow =
+            self.slow_calls.iter().map(|call| call.start_ns.max(call.duration_ns) <= LONGEST_NS);
         ensure!(timings.chain(slow).all(|is_sound| is_sound), "a timed call is outside its run");
         Ok(())
     }
@@ -182,8 +188,8 @@ impl Profile {
         let functions = holders.chain(lines.map(|line| line.function));
         in_range("function", functions.map(|id| id.index()), self.functions.len())?;
 
-        let timed = (self.timings.iter().map(|it| (it.thread, it.callee)))
-            .chain(self.slow_calls.iter().map(|it| (it.thread, it.callee)));
+        let timed = (self.timings.iter().map(|timing| (timing.thread, timing.callee)))
+            .chain(self.slow_calls.iter().map(|call| (call.thread, call.callee)));
         let ends = self.arcs.iter().flat_map(|arc| [arc.caller, arc.callee]);
         let ends = ends.chain(timed.clone().map(|(_, callee)| callee));
         let locations = self.frames.iter().map(|frame| frame.location).chain(ends);

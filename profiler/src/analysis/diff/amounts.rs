@@ -41,7 +41,7 @@ pub struct FunctionChange {
 type Instructions = Vec<(LocationId, u64)>;
 
 /// One profile's part in the comparison of a measure.
-struct Counted<'a> {
+struct SideAmounts<'a> {
     side: &'a Side,
     totals: &'a MeasureTotals,
     rows: Vec<&'a Amounts>,
@@ -49,8 +49,8 @@ struct Counted<'a> {
     rows_by_region: BTreeMap<String, Vec<&'a Amounts>>,
 }
 
-impl<'a> Counted<'a> {
-    fn new(side: &'a Side, measure: &Measure) -> Option<Counted<'a>> {
+impl<'a> SideAmounts<'a> {
+    fn new(side: &'a Side, measure: &Measure) -> Option<SideAmounts<'a>> {
         let totals = side.measure_named(&measure.name)?;
         let rows = side.selection.amounts(&side.profile).filter(|row| row.measure == totals.id);
         let rows = Vec::from_iter(rows);
@@ -62,7 +62,7 @@ impl<'a> Counted<'a> {
             }
         }
         let is_same = side.profile[totals.id] == *measure;
-        is_same.then_some(Counted { side, totals, rows, rows_by_region })
+        is_same.then_some(SideAmounts { side, totals, rows, rows_by_region })
     }
 
     fn rows_in(&self, region: Option<&String>) -> Option<&Vec<&'a Amounts>> {
@@ -70,7 +70,7 @@ impl<'a> Counted<'a> {
     }
 
     /// The functions that have an amount here, and none in the other profile because that did not count them.
-    fn unseen_by(&self, other: &Counted) -> impl Iterator<Item = &'a Key> {
+    fn unseen_by(&self, other: &SideAmounts) -> impl Iterator<Item = &'a Key> {
         let (side, other_side) = (self.side, other.side);
         let mut blind = BTreeSet::new();
         for (function, key) in other_side.profile.functions.iter().zip(&other_side.keys) {
@@ -91,7 +91,7 @@ impl<'a> Counted<'a> {
 }
 
 struct Comparer<'a> {
-    sides: [Counted<'a>; 2],
+    sides: [SideAmounts<'a>; 2],
     /// The functions that pass the filters.
     chosen: &'a BTreeSet<&'a Key>,
     half_counted: BTreeSet<&'a Key>,
@@ -153,7 +153,7 @@ impl MeasureChange {
         chosen: &BTreeSet<&Key>,
         inlines: bool,
     ) -> Option<MeasureChange> {
-        let [old, new] = [Counted::new(old, measure)?, Counted::new(new, measure)?];
+        let [old, new] = [SideAmounts::new(old, measure)?, SideAmounts::new(new, measure)?];
         let unseen = old.unseen_by(&new).chain(new.unseen_by(&old));
         let half_counted = unseen.filter(|key| chosen.contains(key)).collect();
         let comparer = Comparer { sides: [old, new], chosen, half_counted, inlines };

@@ -144,8 +144,10 @@ impl Side {
             Selection { window: chosen.window, focus, ..filter.select_threads(&profile)? };
         let totals = Totals::of(&profile, &selection, inlines);
         let spread = Spread::of(&profile, &selection, inlines);
-        let latencies =
-            Latency::of(&profile, &selection).into_iter().map(|it| (it.id, it)).collect();
+        let latencies = Latency::of(&profile, &selection)
+            .into_iter()
+            .map(|latency| (latency.id, latency))
+            .collect();
         let rows = totals.functions.iter().zip(0..).map(|(row, at)| (row.id, at)).collect();
         Ok(Side {
             choice: Choice::new(&totals.counted.patterns),
@@ -261,7 +263,9 @@ impl Comparison {
         let period = periods.map(|(old, new)| old.max(new));
         let change = |(key, callers)| compare(&sides, key, callers, period);
         let mut functions: Vec<_> = chosen.into_iter().filter_map(change).collect();
-        for namesakes in functions.chunk_by_mut(|a, b| a.name == b.name).filter(|it| it.len() > 1) {
+        for namesakes in
+            functions.chunk_by_mut(|a, b| a.name == b.name).filter(|group| group.len() > 1)
+        {
             namesakes.iter_mut().for_each(|change| change.has_namesake = true);
         }
         Ok(Comparison { sides, functions, measures })
@@ -271,7 +275,9 @@ impl Comparison {
     pub fn calls(&self) -> Counts {
         let known = self.functions.iter().filter(|row| row.calls.change().is_some());
         let is_any = known.clone().next().is_some();
-        Counts([0, 1].map(|at| is_any.then(|| known.clone().filter_map(|it| it.calls.0[at]).sum())))
+        Counts(
+            [0, 1].map(|at| is_any.then(|| known.clone().filter_map(|row| row.calls.0[at]).sum())),
+        )
     }
 
     /// Whether both sides have several runs of a command, so that errors come from their spread.

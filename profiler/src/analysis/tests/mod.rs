@@ -19,10 +19,10 @@ fn close(a: f64, b: f64) -> bool {
 /// Profiles of three builds, from paths that differ, and of which some know less than others.
 fn builds() -> impl Strategy<Value = Profile> {
     (profiles(), 0..3_u8, "/[ab]/program", any::<bool>()).prop_map(
-        |(mut it, build, path, knows)| {
-            (it.modules[0].build_id, it.modules[0].path) = (vec![build], path);
-            it.functions[0].instrumented = knows;
-            it
+        |(mut profile, build, path, knows)| {
+            (profile.modules[0].build_id, profile.modules[0].path) = (vec![build], path);
+            profile.functions[0].instrumented = knows;
+            profile
         },
     )
 }
@@ -31,7 +31,8 @@ fn builds() -> impl Strategy<Value = Profile> {
 fn measurements(profile: &Profile) -> Vec<String> {
     let place = |at: &Location| {
         let function = &profile[at.function];
-        let lines = Vec::from_iter(at.lines.iter().map(|it| (&profile[it.source], it.number)));
+        let lines =
+            Vec::from_iter(at.lines.iter().map(|line| (&profile[line.source], line.number)));
         format!("{:?}", (&profile[function.module].build_id, &function.symbol, at.address, lines))
     };
     let owner = |id: ThreadId| {
@@ -49,9 +50,9 @@ fn measurements(profile: &Profile) -> Vec<String> {
         let ends = [arc.caller, arc.callee].map(|id| place(&profile[id]));
         format!("{:?}", (owner(arc.thread), ends, arc.count))
     });
-    let stacks = profile.stacks.iter().map(|it| {
-        let path = Vec::from_iter(profile.walk(it.leaf).map(place));
-        format!("{:?}", (owner(it.thread), path, it.kind, it.samples, it.nanoseconds))
+    let stacks = profile.stacks.iter().map(|stack| {
+        let path = Vec::from_iter(profile.walk(stack.leaf).map(place));
+        format!("{:?}", (owner(stack.thread), path, stack.kind, stack.samples, stack.nanoseconds))
     });
     let threads = (0..profile.threads.len()).map(|at| format!("{:?}", owner(ThreadId::at(at))));
     sorted(arcs.chain(stacks).chain(threads))
@@ -92,7 +93,9 @@ fn a_split_has_one_part_for_a_process_or_a_thread_that_is_in_several_runs() {
     let profile = merged(runs.map(|(start, seen, tids)| run_of_one_process(start, seen, tids)));
     let calls = |by| -> Vec<_> {
         let all = Selection::default();
-        all.split(&profile, by).flat_map(|(_, it)| Totals::of(&profile, &it, false).calls).collect()
+        all.split(&profile, by)
+            .flat_map(|(_, part)| Totals::of(&profile, &part, false).calls)
+            .collect()
     };
     assert_eq!(calls(Split::Process), [30, 10]);
     assert_eq!(calls(Split::Thread), [20, 10, 10]);
@@ -154,8 +157,8 @@ proptest! {
         prop_assert_eq!(&measurements(&forwards), &truth);
         prop_assert_eq!(&measurements(&nested), &truth);
         let code = |sum: &Profile| {
-            let all = sum.functions.iter().map(|it| (&sum[it.module], &it.symbol, it.instrumented));
-            sorted(all.map(|it| format!("{it:?}")))
+            let all = sum.functions.iter().map(|function| (&sum[function.module], &function.symbol, function.instrumented));
+            sorted(all.map(|row| format!("{row:?}")))
         };
         prop_assert_eq!(code(&forwards), code(&nested));
         prop_assert_eq!(forwards.functions.len(), 6 * forwards.modules.len());
@@ -173,7 +176,7 @@ proptest! {
         narrowed.validate().unwrap();
         let rows = whole(&narrowed).functions;
         for row in Totals::of(&profile, &selection, false).functions {
-            let same = rows.iter().find(|it| it.id == row.id).unwrap();
+            let same = rows.iter().find(|other| other.id == row.id).unwrap();
             prop_assert_eq!(same.calls, row.calls);
             prop_assert!(close(same.self_cost, row.self_cost));
             prop_assert!(close(same.total_cost, row.total_cost));
@@ -188,8 +191,8 @@ proptest! {
         for row in &totals.functions {
             // A function that only waited has no line of CPU time.
             let lines = lines.get(&row.id).into_iter().flatten();
-            prop_assert!(close(lines.clone().map(|it| it.self_cost).sum(), row.self_cost));
-            let made: u64 = lines.flat_map(|it| &it.sites).filter_map(|it| it.calls).sum();
+            prop_assert!(close(lines.clone().map(|line| line.self_cost).sum(), row.self_cost));
+            let made: u64 = lines.flat_map(|line| &line.sites).filter_map(|site| site.calls).sum();
             let arcs = profile.arcs.iter().filter(|arc| profile[arc.caller].function == row.id);
             prop_assert_eq!(made, arcs.map(|arc| arc.count).sum::<u64>());
         }
@@ -221,7 +224,7 @@ proptest! {
         let comparison = diff::Comparison::of(sides, &filter, &Steering::default(), false).unwrap();
         for change in &comparison.functions {
             let is_chosen = ["f0()", "f1()"].contains(&&*change.name);
-            prop_assert_eq!(change.calls.0.map(|it| it.is_some()), [true, is_chosen]);
+            prop_assert_eq!(change.calls.0.map(|calls| calls.is_some()), [true, is_chosen]);
         }
     }
 }

@@ -36,7 +36,7 @@ fn a_focus_on_inlined_code_says_how_to_see_it() {
     for is_inlined in [false, true] {
         profile.functions[0].inlined = is_inlined;
         let notes = whole(&steered(&profile, &["f".into()], &[])).notes;
-        assert_eq!(notes.iter().any(|it| it.contains("--inlines")), is_inlined);
+        assert_eq!(notes.iter().any(|note| note.contains("--inlines")), is_inlined);
     }
 }
 
@@ -66,8 +66,8 @@ proptest! {
             let new = row(&after, old.id);
             prop_assert!(new.is_none() || !hidden[old.id.index()]);
             if !hidden[old.id.index()] {
-                prop_assert_eq!(new.map_or(Some(0), |it| it.calls), old.calls);
-                prop_assert!(close(new.map_or(0.0, |it| it.total_cost), old.total_cost));
+                prop_assert_eq!(new.map_or(Some(0), |row| row.calls), old.calls);
+                prop_assert!(close(new.map_or(0.0, |row| row.total_cost), old.total_cost));
             }
         }
     }
@@ -86,7 +86,7 @@ proptest! {
             profile.arcs = arcs.iter().map(arc).collect();
             let after = steered(profile, &[], &["f[23]".into()]);
             Vec::from_iter(
-                whole(&after).arcs.iter().map(|it| (after[it.caller].name.clone(), it.calls)),
+                whole(&after).arcs.iter().map(|arc| (after[arc.caller].name.clone(), arc.calls)),
             )
         };
         (profile.frames, profile.stacks, profile.waits) = Default::default();

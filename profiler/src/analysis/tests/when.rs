@@ -31,7 +31,10 @@ fn sums(profile: &Profile) -> [u64; 5] {
         profile.budgets(None).iter().map(|budget| budget.sampled_ns).sum(),
         profile.waits.iter().map(|wait| wait.nanoseconds).sum(),
         profile.arcs.iter().map(|arc| arc.count).sum(),
-        Latency::of(profile, &Selection::default()).iter().map(|it| it.histogram.calls()).sum(),
+        Latency::of(profile, &Selection::default())
+            .iter()
+            .map(|latency| latency.histogram.calls())
+            .sum(),
     ]
 }
 
@@ -74,11 +77,11 @@ proptest! {
             prop_assert!(found.cpu_ns.abs_diff(truth.cpu_ns) < 100);
         }
         let slowest = |profile, selection| {
-            Latency::of(profile, selection).into_iter().flat_map(|it| it.slowest)
+            Latency::of(profile, selection).into_iter().flat_map(|latency| latency.slowest)
         };
         let all = Selection::default();
         for call in slowest(&part, &selection).filter(|call| call.start_ns.is_some()) {
-            prop_assert!(slowest(&profile, &all).any(|it| it == call));
+            prop_assert!(slowest(&profile, &all).any(|slow| slow == call));
         }
     }
 
@@ -94,7 +97,7 @@ proptest! {
         let sum = |figure: fn(&timeline::Activity) -> u64| activity.iter().map(figure).sum::<u64>();
         let [cpu, _, waited, calls, _] = sums(&profile);
         prop_assert_eq!(
-            [sum(|it| it.cpu_ns), sum(|it| it.wait_ns), sum(|it| it.calls)],
+            [sum(|slice| slice.cpu_ns), sum(|slice| slice.wait_ns), sum(|slice| slice.calls)],
             [cpu, waited, calls]
         );
         for row in whole(&profile).functions {
@@ -132,8 +135,8 @@ proptest! {
         prop_assert!(close(wait.program_cost(), sums(&profile)[2] as f64 / 1e9));
         for row in &wall.functions {
             let [cpu, wait] =
-                [&cpu, &wait].map(|all| all.functions.iter().find(|it| it.id == row.id));
-            let (cpu, waited) = (cpu.unwrap(), wait.map_or(0.0, |it| it.total_cost));
+                [&cpu, &wait].map(|all| all.functions.iter().find(|other| other.id == row.id));
+            let (cpu, waited) = (cpu.unwrap(), wait.map_or(0.0, |row| row.total_cost));
             prop_assert!(close(cpu.total_waited.seconds, waited));
             prop_assert!(close(row.total_cost, cpu.total_cost + waited));
             prop_assert!(close(row.self_cost, cpu.self_cost + cpu.self_waited.seconds));

@@ -40,7 +40,7 @@ pub struct Reader {
 }
 
 /// The sum of some profiles, and the part of their time that it has been cut down to.
-pub struct Reading {
+pub struct ProfileSum {
     pub profile: Profile,
     pub window: Option<Window>,
 }
@@ -185,17 +185,17 @@ impl Reader {
     }
 
     /// The sum of what [`Reader::each`] visits. Its notes say which slices it has.
-    pub fn sum_within(&self, files: &[PathBuf], bounds: Bounds) -> Result<Reading> {
+    pub fn sum_within(&self, files: &[PathBuf], bounds: Bounds) -> Result<ProfileSum> {
         let mut sum = Sum::default();
         let window = self.each(files, bounds, &mut |profile| sum.add(profile))?;
         let mut profile = sum.finish()?;
         if let Some(note) = window.as_ref().map(Window::note) {
             profile.runs.iter_mut().for_each(|run| run.notes.insert(0, note.clone()));
         }
-        Ok(Reading { profile, window })
+        Ok(ProfileSum { profile, window })
     }
 
-    pub fn sum(&self, files: &[PathBuf]) -> Result<Reading> {
+    pub fn sum(&self, files: &[PathBuf]) -> Result<ProfileSum> {
         self.sum_within(files, self.bounds)
     }
 }

@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 pub use filters::Filters;
 
 use crate::analysis::{Metric, Selection};
-use crate::cli::input::{Reader, Reading};
+use crate::cli::input::{ProfileSum, Reader};
 use crate::cli::typed;
 use crate::profile::Profile;
 use crate::report::source::Sources;
@@ -60,12 +60,12 @@ impl Input {
 
     fn select(
         &self,
-        reading: Reading,
+        reading: ProfileSum,
         inlines: bool,
         metric: &str,
     ) -> Result<(Profile, Selection)> {
         let Filters { filter, steering, .. } = &self.filters;
-        let Reading { mut profile, window } = reading;
+        let ProfileSum { mut profile, window } = reading;
         let metric = Metric::named(&profile, metric)?;
         ensure!(
             metric.measure().is_none() || steering.focus.is_empty(),

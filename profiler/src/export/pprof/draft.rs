@@ -30,9 +30,11 @@ impl Draft {
     /// The location of a name that is no code.
     pub fn placeholder(&mut self, name: &str) -> u64 {
         let tables = &mut self.tables;
-        let name_of = |it: &Location| tables.functions[it.lines[0].function as usize - 1].name;
-        let mut placeholders = tables.locations.iter().filter(|it| it.mapping == 0);
-        if let Some(known) = placeholders.find(|it| tables.string(name_of(it)) == name) {
+        let name_of =
+            |location: &Location| tables.functions[location.lines[0].function as usize - 1].name;
+        let mut placeholders = tables.locations.iter().filter(|location| location.mapping == 0);
+        if let Some(known) = placeholders.find(|location| tables.string(name_of(location)) == name)
+        {
             return known.id;
         }
         let (function, id) = (tables.functions.len() as u64 + 1, tables.locations.len() as u64 + 1);

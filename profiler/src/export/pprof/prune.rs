@@ -57,7 +57,7 @@ struct Names {
 
 impl Names {
     fn size(self, functions: &[Function], tables: &Document, limits: Limits) -> usize {
-        let strings = |it: &Function| [it.name, it.source, self.symbol(it)];
+        let strings = |function: &Function| [function.name, function.source, self.symbol(function)];
         let strings: FxHashSet<_> = functions.iter().flat_map(strings).collect();
         let most = self.bytes.min(limits.string_bytes);
         strings.into_iter().map(|index| tables.string(index).len().min(most)).sum()
@@ -85,7 +85,10 @@ impl Kept {
 /// The result has no strings yet, and still refers to those of `tables`.
 fn used_rows(tables: &Document, mut samples: Vec<Sample>) -> Document {
     let [mut locations, mut functions, mut mappings] = <[Kept; 3]>::default();
-    samples.iter_mut().flat_map(|it| &mut it.locations).for_each(|id| locations.renumber(id));
+    samples
+        .iter_mut()
+        .flat_map(|sample| &mut sample.locations)
+        .for_each(|id| locations.renumber(id));
     let mut locations = locations.rows(&tables.locations, |id, row| Location { id, ..row });
     // The program's mapping stays the first.
     mappings.0.extend(tables.mappings.first().map(|mapping| mapping.id));
@@ -127,8 +130,13 @@ fn with_strings(
         keep(&mut label.text, limits.label_bytes);
     }
     let types = document.sample_types.iter_mut().chain(&mut document.period_type);
-    (types.flat_map(|it| [&mut it.name, &mut it.unit]))
-        .chain(document.mappings.iter_mut().flat_map(|it| [&mut it.path, &mut it.build_id]))
+    (types.flat_map(|kind| [&mut kind.name, &mut kind.unit]))
+        .chain(
+            document
+                .mappings
+                .iter_mut()
+                .flat_map(|mapping| [&mut mapping.path, &mut mapping.build_id]),
+        )
         .chain(&mut document.comments)
         .chain([&mut document.default_sample_type])
         .for_each(|index| keep(index, usize::MAX));
@@ -144,7 +152,8 @@ fn with_strings(
     if !names.has_symbols {
         document.add_comment(note("mangled symbols were left out"));
     }
-    if let Some(least) = texts.filter(|it| it.0.len() > it.1).map(|it| it.1).min() {
+    let shortened = texts.filter(|&(text, bytes)| text.len() > bytes);
+    if let Some(least) = shortened.map(|(_, bytes)| bytes).min() {
         document.add_comment(note(&format!("long names were shortened to {least} bytes")));
     }
     document

@@ -116,7 +116,7 @@ fn assert_within(scrape: &Document, limits: Limits) {
     let mut sets = BTreeSet::new();
     for sample in &scrape.samples {
         assert!(stack(scrape, sample).len() <= limits.depth);
-        let values: Vec<_> = sample.labels.iter().map(|it| scrape.string(it.text)).collect();
+        let values: Vec<_> = sample.labels.iter().map(|label| scrape.string(label.text)).collect();
         assert!(values.iter().all(|value| value.len() <= limits.label_bytes));
         sets.insert(values);
     }
@@ -252,7 +252,12 @@ fn call_sites_are_merged_before_any_caller_is_lost() {
     (0..100_000).for_each(|arc| program.call(0, arc % 100, 1 + arc / 100, 1));
     let scrape = program.scrape();
     assert_eq!(scrape.samples.len(), 1000);
-    assert!(scrape.samples.iter().all(|it| it.values[0] == 100 && stack(&scrape, it)[1] == "f0"));
+    assert!(
+        scrape
+            .samples
+            .iter()
+            .all(|sample| sample.values[0] == 100 && stack(&scrape, sample)[1] == "f0")
+    );
     assert!(says(&scrape, "addresses") && !says(&scrape, TRUNCATED));
 }
 
@@ -332,7 +337,7 @@ fn huge_names_are_shortened_and_stay_different() {
 fn overlong_names_and_labels_and_endless_notes_are_cut() {
     let mut program = Program::new();
     program.name = |number| format!("{}{number}", "x".repeat(70_000));
-    program.rows.runs[0].notes = (0..100_000).map(|it| format!("{it:50}")).collect();
+    program.rows.runs[0].notes = (0..100_000).map(|number| format!("{number:50}")).collect();
     program.process(&"p".repeat(3000));
     program.call_each(2);
     let scrape = program.scrape();

@@ -68,8 +68,10 @@ impl Writer<'_> {
             return known;
         }
         let (profile, location) = (self.profile, &self.profile[id]);
-        let known = location.lines.iter().map(|it| (it.function, &*profile[it.source], it.number));
-        let has_holder = location.lines.last().is_some_and(|it| it.function == location.function);
+        let known =
+            location.lines.iter().map(|line| (line.function, &*profile[line.source], line.number));
+        let has_holder =
+            location.lines.last().is_some_and(|line| line.function == location.function);
         let holder = (!has_holder).then_some((location.function, "", 0));
         let lines = (known.chain(holder))
             .map(|(id, source, number)| {
@@ -193,7 +195,8 @@ impl Writer<'_> {
     fn add_facts(&mut self, metric: Metric) {
         let runs = self.profile.runs.iter();
         let types = &SAMPLE_TYPES[..if runs.clone().any(|run| run.has_waits) { 6 } else { 3 }];
-        self.document.sample_types = types.iter().map(|it| self.value_type(it.0, it.1)).collect();
+        self.document.sample_types =
+            types.iter().map(|(name, unit)| self.value_type(name, unit)).collect();
         for measure in &self.profile.measures {
             let kind = self.value_type(&measure.name, &measure.unit);
             self.document.sample_types.push(kind);

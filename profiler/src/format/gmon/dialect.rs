@@ -73,12 +73,17 @@ pub fn recognize(start: &[u8]) -> Option<(Dialect, Machine)> {
     let machines = [(true, true), (false, true), (true, false), (false, false)]
         .map(|(is_narrow, is_big_endian)| Machine { is_narrow, is_big_endian });
     if start.iter().zip(MAGIC).all(|(one, other)| one == other) {
-        let fitting =
-            machines.into_iter().filter(|it| it.word_at(start, 4) == Some(VERSION.into()));
-        return Some((Dialect::Glibc, fitting.max_by_key(|it| it.fit(start)).unwrap_or_default()));
+        let fitting = machines
+            .into_iter()
+            .filter(|machine| machine.word_at(start, 4) == Some(VERSION.into()));
+        return Some((
+            Dialect::Glibc,
+            fitting.max_by_key(|machine| machine.fit(start)).unwrap_or_default(),
+        ));
     }
-    let is_bsd =
-        |it: &Machine| it.word_at(start, 2 * it.address_bytes() + 4) == Some(BSD_VERSION.into());
+    let is_bsd = |machine: &Machine| {
+        machine.word_at(start, 2 * machine.address_bytes() + 4) == Some(BSD_VERSION.into())
+    };
     machines.into_iter().find(is_bsd).map(|machine| (Dialect::Bsd, machine))
 }
 
@@ -92,7 +97,7 @@ mod tests {
     fn each_machines_file_is_known_with_or_without_a_histogram() {
         for bits in 0..16 {
             let [is_narrow, is_big_endian, has_time, has_many] =
-                [1, 2, 4, 8].map(|it| bits & it != 0);
+                [1, 2, 4, 8].map(|bit| bits & bit != 0);
             let arcs = (1..if has_many { 2000 } else { 2 })
                 .map(|at| ((ElfAddr(0x8000 + 8 * at), ElfAddr(0x100 * at)), at));
             let gmon = Gmon {

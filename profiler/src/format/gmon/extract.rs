@@ -153,7 +153,8 @@ impl Gmon {
 
     fn of_rows(profile: &Profile, module: ModuleId, rows: &Rows, budgets: &[Budget]) -> Gmon {
         let (rate, bins) = histogram(profile, module, rows, budgets);
-        let is_glibcs = |run: &crate::profile::Run| run.engines.iter().any(|it| it == "glibc");
+        let is_glibcs =
+            |run: &crate::profile::Run| run.engines.iter().any(|engine| engine == "glibc");
         Gmon {
             origin: if profile.runs.iter().any(is_glibcs) {
                 Origin::Summed

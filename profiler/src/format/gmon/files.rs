@@ -80,7 +80,7 @@ mod tests {
                 &profile,
                 Some(ModuleId(2)),
                 "g".as_ref(),
-                |it| it.name().into(),
+                |module| module.name().into(),
                 numbering,
             );
             let truth = [(2, "g"), (1, "g.lib.so"), (3, second), (4, third)];

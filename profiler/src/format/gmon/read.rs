@@ -48,7 +48,9 @@ impl<R: Read> Decoder<R> {
     fn expect(&self, bytes: u64) -> Result<()> {
         let ((part, start), end) = (self.part, self.offset + bytes);
         ensure!(end <= MAX_SIZE, "the {part} at offset {start} runs past the limit of 1 GiB");
-        self.length.filter(|&length| length < end).map_or(Ok(()), |it| Err(self.cut_short(it)))
+        self.length
+            .filter(|&length| length < end)
+            .map_or(Ok(()), |length| Err(self.cut_short(length)))
     }
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
@@ -83,7 +85,7 @@ impl<R: Read> Decoder<R> {
         );
         let mark = self.bytes()?;
         let mut ours = [Origin::Arcprof, Origin::Summed].into_iter();
-        self.gmon.origin = ours.find(|it| *it.mark() == mark).unwrap_or(Origin::Glibc);
+        self.gmon.origin = ours.find(|origin| *origin.mark() == mark).unwrap_or(Origin::Glibc);
         Ok(())
     }
 

@@ -28,7 +28,7 @@ pub fn of(profile: &Profile, module: ModuleId) -> BTreeMap<u64, String> {
 /// Every symbol is marked as global, since gprof drops the local ones that have a dot.
 pub fn encode(table: &BTreeMap<u64, String>) -> Vec<u8> {
     let line = |(address, name): (&u64, &String)| {
-        let name = name.replace(|it: char| it.is_whitespace() || it.is_control(), "_");
+        let name = name.replace(|letter: char| letter.is_whitespace() || letter.is_control(), "_");
         // gprof reads a line into 1024 bytes.
         format!("{address:016x} T {}\n", &name[..name.floor_char_boundary(1000)])
     };

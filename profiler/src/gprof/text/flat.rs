@@ -48,7 +48,8 @@ impl Text<'_> {
         let (rows, tally) = (&self.table.rows, &self.figures.tally);
         let entries = &self.figures.entries[..rows.len()];
         let called = entries.iter().filter(|entry| entry.calls > 0);
-        let dearest = called.map(|it| it.time.total() / it.calls as f64).fold(0.0, f64::max);
+        let dearest =
+            called.map(|entry| entry.time.total() / entry.calls as f64).fold(0.0, f64::max);
         let suits = |unit: &(_, f64)| (1.0..1000.0).contains(&(unit.1 * self.seconds(dearest)));
         let (unit, scale) = UNITS.into_iter().find(suits).unwrap_or(UNITS[0]);
 

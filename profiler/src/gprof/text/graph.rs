@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use super::Text;
 use super::columns::Columns;
 use crate::analysis::propagate::Time;
-use crate::gprof::figures::Entry;
+use crate::gprof::figures::GraphEntry;
 
 const EXPLANATION: &str = "
  Between two rules is one function: the line with an index at its left. Above
@@ -31,12 +31,12 @@ const EXPLANATION: &str = "
 
 const RULE: &str = "-----------------------------------------------\n";
 
-fn reference_width(entry: &Entry) -> usize {
+fn reference_width(entry: &GraphEntry) -> usize {
     entry.index.ilog10() as usize + 3
 }
 
 impl Text<'_> {
-    fn entry(&self, entry: usize) -> &Entry {
+    fn entry(&self, entry: usize) -> &GraphEntry {
         &self.figures.entries[entry]
     }
 
@@ -45,7 +45,7 @@ impl Text<'_> {
     }
 
     /// Writes `[index]`, or `(index)` for an entry that is not printed.
-    fn reference(&self, out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
+    fn reference(&self, out: &mut dyn Write, entry: &GraphEntry) -> io::Result<()> {
         let (open, close) = if entry.is_printed { ("[", "]") } else { ("(", ")") };
         out.text(open)?;
         out.number(entry.index as u64)?;
@@ -69,7 +69,7 @@ impl Text<'_> {
     }
 
     /// An entry's times and calls.
-    fn columns(&self, out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
+    fn columns(&self, out: &mut dyn Write, entry: &GraphEntry) -> io::Result<()> {
         self.times(out, entry.counted)?;
         if entry.calls == 0 && entry.inner_calls == 0 && entry.members.is_empty() {
             return out.gap(16);
@@ -78,7 +78,7 @@ impl Text<'_> {
         if entry.inner_calls == 0 { out.gap(8) } else { out.second_count("+", entry.inner_calls) }
     }
 
-    fn primary(&self, out: &mut dyn Write, entry: &Entry) -> io::Result<()> {
+    fn primary(&self, out: &mut dyn Write, entry: &GraphEntry) -> io::Result<()> {
         let all = self.figures.counted;
         self.reference(out, entry)?;
         out.gap(1 + 6_usize.saturating_sub(reference_width(entry)))?;
