@@ -101,7 +101,7 @@ pub struct Settings {
     /// Time every call of these functions, with or without -pg; may be repeated
     #[arg(long, value_name = "GLOB")]
     latency: Vec<String>,
-    /// Samples per CPU second [default: 1000; with --programs all, 100, and less beyond 4 CPUs]
+    /// Samples per CPU second [default: 1000; with --programs all, 100, and less beyond 8 CPUs]
     #[arg(short = 'F', long, value_name = "HZ")]
     frequency: Option<u32>,
     /// Also measure the time that threads spend off the CPU, blocked or waiting for one
@@ -168,7 +168,7 @@ impl Method {
 fn default_frequency(programs: Programs, cpus: u32) -> u32 {
     match programs {
         Programs::Pg => 1000,
-        Programs::All => (400 / cpus.max(1)).clamp(10, 100),
+        Programs::All => (800 / cpus.max(1)).clamp(10, 100),
     }
 }
 

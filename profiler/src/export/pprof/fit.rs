@@ -17,7 +17,7 @@ const STEPS: [fn(&mut Draft); 8] = [
     |draft| drop_labels(draft, &["tid"], "threads of the same name in a process were merged"),
     |draft| drop_labels(draft, &["thread"], "the threads of each process were merged"),
     |draft| drop_labels(draft, &["pid"], "processes of the same name were merged"),
-    drop_cgroups_if_too_many,
+    merge_services_if_too_many,
     merge_processes_if_too_many,
     drop_addresses,
 ];
@@ -87,8 +87,12 @@ fn drop_labels(draft: &mut Draft, keys: &[&str], effect: &str) {
     }
 }
 
+fn merge_services(draft: &mut Draft) {
+    drop_labels(draft, &["cgroup", "unit", "container"], "services were merged");
+}
+
 fn merge_processes(draft: &mut Draft) {
-    drop_labels(draft, &["cgroup", "container", "unit"], "all services were merged");
+    merge_services(draft);
     drop_labels(draft, &["process", "host"], "all processes were merged");
 }
 
@@ -100,9 +104,9 @@ fn has_too_many_labels(draft: &Draft) -> bool {
         || bytes > draft.limits.bytes / 4
 }
 
-fn drop_cgroups_if_too_many(draft: &mut Draft) {
+fn merge_services_if_too_many(draft: &mut Draft) {
     if has_too_many_labels(draft) {
-        drop_labels(draft, &["cgroup", "container"], "the containers of each program were merged");
+        merge_services(draft);
     }
 }
 

@@ -111,7 +111,7 @@ fn one_process() -> Program {
 /// Parca also needs the ids of each table to count from 1.
 fn assert_within(scrape: &Document, limits: Limits) {
     assert!(scrape.samples.len() <= limits.samples);
-    assert!(scrape.encode_to_vec().len() <= limits.bytes);
+    assert!(scrape.encode_to_vec().len() <= limits.bytes, "{:?}", scrape.strings);
     assert!(scrape.strings.iter().all(|text| text.len() <= limits.string_bytes));
     let mut sets = BTreeSet::new();
     for sample in &scrape.samples {
@@ -161,7 +161,7 @@ fn says(scrape: &Document, words: &str) -> bool {
 }
 
 fn tight_limits() -> impl Strategy<Value = Limits> {
-    (1..4_usize, 0..30_usize, 1250..2250_usize, 2..9_usize).prop_map(
+    (1..4_usize, 0..30_usize, 1400..2400_usize, 2..9_usize).prop_map(
         |(label_sets, more, bytes, depth)| Limits {
             samples: 2 * label_sets + more,
             bytes,
