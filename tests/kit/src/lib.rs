@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 pub use folder::{Folder, Ran};
 pub use gprof::GprofRow;
 pub use lua::sources as lua_sources;
+pub use nix::sys::signal::Signal;
 pub use report::Report;
 pub use talk::{Puppet, Talk, kilobytes};
 

@@ -16,14 +16,18 @@ fn start(folder: &Folder) -> Talk {
     daemon
 }
 
-fn cpu_seconds(folder: &Folder, daemon: &Talk) -> f64 {
-    let times = folder.run(&format!("cut -d' ' -f1 /proc/{}/task/*/schedstat", daemon.pid())).out;
-    times.lines().flat_map(str::parse::<f64>).sum::<f64>() / 1e9
+/// With that of the threads that have ended.
+pub fn cpu_seconds(folder: &Folder, daemon: &Talk) -> f64 {
+    let line =
+        format!("getconf CLK_TCK; sed 's/.*) //' /proc/{}/stat | cut -d' ' -f12,13", daemon.pid());
+    let numbers =
+        Vec::from_iter(folder.run(&line).out.split_whitespace().flat_map(str::parse::<f64>));
+    (numbers[1] + numbers[2]) / numbers[0]
 }
 
 /// The daemon's share of a core, and its memory, over some seconds.
 fn rest(folder: &Folder, daemon: &Talk) -> String {
-    let (before, wait) = (cpu_seconds(folder, daemon), 10);
+    let (before, wait) = (cpu_seconds(folder, daemon), 30);
     std::thread::sleep(Duration::from_secs(wait));
     let share = 100.0 * (cpu_seconds(folder, daemon) - before) / wait as f64;
     format!("{share:.2}% of a core, {} MiB", kilobytes(daemon.pid(), "VmRSS") / 1024)

@@ -1,5 +1,6 @@
 //! Benchmarks. Each compares commands that run in turn, on one machine at one time.
 
+mod always;
 mod attach;
 mod builds;
 mod costs;
@@ -26,6 +27,7 @@ use crate::system;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Topic {
+    Always,
     Attach,
     Costs,
     Daemon,
@@ -105,6 +107,10 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
     for topic in topics {
         let folder = &system::folder_with_arcprof(shell)?;
         match topic {
+            Topic::Always => {
+                system::install(shell, &always::TOOLS)?;
+                always::run(folder, *rounds)?
+            }
             Topic::Attach => attach::run(folder, *rounds)?,
             Topic::Costs => costs::run(folder, *rounds)?,
             Topic::Pace => pace::run(folder, *rounds)?,
