@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use askama::Template;
 
-use super::html::labels::Labels;
+use super::html::labels::{Caption, Labels};
 use super::layout::Layout;
 use super::unit::Unit;
 use super::words::{abridge, marked, percent, seconds, shorten};
@@ -58,24 +58,24 @@ struct Bar {
 }
 
 /// A bar before it has its place. `kind` is a class of the style sheet.
-struct Slice {
+struct Node {
     depth: usize,
     cost: f64,
     name: String,
-    label: String,
+    caption: Caption,
     kind: &'static str,
     is_outermost_cycle: bool,
 }
 
 /// The whole, and then each branch before its children.
-fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
+fn nodes(view: &View, least_share: f64, width: usize) -> Vec<Node> {
     let (profile, labels) = (view.profile, Labels::new(view.profile, width));
     let is_split = view.split.is_some();
-    let slice = |Branch { step, depth, cost }| {
+    let node = |Branch { step, depth, cost }| {
         let function = step.function();
         let name =
             function.map_or(step.name(profile), |id| labels.names.label("", id).fit(usize::MAX));
-        let label = function.map_or(printable(&name), |id| labels.of(id));
+        let caption = function.map_or(Caption::plain(printable(&name)), |id| labels.of(id));
         let kind = match function.map(|id| profile[profile[id].module].instrumented) {
             Some(true) => "own",
             Some(false) => "other",
@@ -83,33 +83,33 @@ fn slices(view: &View, least_share: f64, width: usize) -> Vec<Slice> {
         };
         let is_outermost_cycle = depth == 0 && matches!(step, Step::Cycle { .. });
         let depth = depth + 1 + usize::from(is_split);
-        Slice { depth, cost, name, label, kind, is_outermost_cycle }
+        Node { depth, cost, name, caption, kind, is_outermost_cycle }
     };
-    let frame = |depth, cost, name: String| Slice {
+    let frame = |depth, cost, name: String| Node {
         depth,
         cost,
-        label: printable(&name),
+        caption: Caption::plain(printable(&name)),
         name,
         kind: "frame",
         is_outermost_cycle: false,
     };
-    let mut slices = vec![frame(0, 0.0, "all".into())];
+    let mut nodes = vec![frame(0, 0.0, "all".into())];
     for (name, part) in view.sections() {
         let (cost, branches) = tree(profile, &part, view.inlines, least_share);
-        slices[0].cost += cost;
-        slices.extend(is_split.then(|| frame(1, cost, name)));
-        slices.extend(branches.into_iter().map(slice));
+        nodes[0].cost += cost;
+        nodes.extend(is_split.then(|| frame(1, cost, name)));
+        nodes.extend(branches.into_iter().map(node));
     }
-    slices.retain(|slice| slice.cost > 0.0);
-    slices
+    nodes.retain(|node| node.cost > 0.0);
+    nodes
 }
 
 /// As much of a label as has room, for the viewers that run no script.
-fn fit(label: &str, room: usize) -> String {
-    let (name, number) = label.split_at(label.rfind(" #").unwrap_or(label.len()));
-    match room.saturating_sub(number.len()) {
+fn fit(caption: &Caption, room: usize) -> String {
+    let tag = caption.tag();
+    match room.saturating_sub(tag.len()) {
         ..SHORTEST_LABEL => String::new(),
-        room => shorten(name, room) + number,
+        room => shorten(&caption.name, room) + &tag,
     }
 }
 
@@ -123,14 +123,13 @@ fn script() -> String {
 pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()> {
     let totals = view.totals();
     let unit = Unit::of(view.profile, totals.metric);
-    let slices =
-        slices(view, if layout.top == usize::MAX { 0.0 } else { LEAST_SHARE }, layout.width);
-    let whole = slices.first().map_or(0.0, |all| all.cost);
+    let nodes = nodes(view, if layout.top == usize::MAX { 0.0 } else { LEAST_SHARE }, layout.width);
+    let whole = nodes.first().map_or(0.0, |all| all.cost);
     let overhead = match totals.overhead_seconds > 0.0 && totals.metric.has_cpu() {
         true => format!(". Counting took {} s more", seconds(totals.overhead_seconds)),
         false => String::new(),
     };
-    let summary = match slices.is_empty() {
+    let summary = match nodes.is_empty() {
         true => "No sample was taken here, so there is nothing to draw.".into(),
         false => format!(
             "{} in these stacks, of the program's {}{overhead}. Callers are below. Click a \
@@ -140,17 +139,18 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
         ),
     };
     let warned = overview::warnings(view.profile, &totals);
-    let cycles = slices.iter().any(|slice| slice.is_outermost_cycle).then(|| CYCLES.into());
+    let cycles = nodes.iter().any(|node| node.is_outermost_cycle).then(|| CYCLES.into());
     let (warnings, notes) = (warned.len(), [summary].into_iter().chain(warned).chain(cycles));
-    let wrapped =
-        |note: String| Vec::from_iter(textwrap::wrap(&note, 130).iter().map(|it| printable(it)));
+    let wrapped = |note: String| {
+        Vec::from_iter(textwrap::wrap(&note, 130).iter().map(|line| printable(line)))
+    };
     let notes: Vec<_> = notes.flat_map(wrapped).collect();
-    let rows = slices.iter().map(|slice| slice.depth + 1).max().unwrap_or(0);
+    let rows = nodes.iter().map(|node| node.depth + 1).max().unwrap_or(0);
     let height = HEADING + CONTROLS + (notes.len() + rows) * ROW;
 
     // Where the next bar of each row begins.
     let mut edges = vec![0.0; rows + 1];
-    let bars = slices.into_iter().map(|Slice { depth, cost, name, label, kind, .. }| {
+    let bars = nodes.into_iter().map(|Node { depth, cost, name, caption, kind, .. }| {
         let (left, width) = (edges[depth], 100.0 * cost / whole);
         (edges[depth], edges[depth + 1]) = (left + width, left);
         let figures = format!("{} ({})", unit.amount(cost), percent(cost, totals.program_cost()));
@@ -159,8 +159,8 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
             left,
             width,
             top: height - (depth + 1) * ROW,
-            text: fit(&label, room),
-            label,
+            text: fit(&caption, room),
+            label: caption.text(),
             figures: marked(figures, totals.has_estimates()),
             class: format!("{kind} shade{}", crc32fast::hash(name.as_bytes()) % 4),
             name: printable(&name),

@@ -22,10 +22,7 @@ impl Passage<'_> {
     }
 
     pub fn warning(&self) -> Option<String> {
-        let is_short = self.lines.iter().any(|row| row.line.number > self.file.last_number());
-        let short =
-            || "The source is shorter than it was, so these are not the lines that ran.".into();
-        self.file.warning.clone().or(is_short.then(short))
+        self.file.warning_up_to(self.lines.iter().map(|row| row.line.number).max().unwrap_or(0))
     }
 
     /// The measured lines, with `context` more on each side. Line 0 is code that has no line.

@@ -29,14 +29,19 @@ impl<'a> Names<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let functions = profile.functions.iter().filter(|function| !function.inlined);
         let counts = census(functions.map(|function| &*function.name));
-        let namesakes = profile.functions.iter().map(|it| !it.inlined && counts[&*it.name] > 1);
+        let namesakes = profile
+            .functions
+            .iter()
+            .map(|function| !function.inlined && counts[&*function.name] > 1);
         let builds = census(profile.modules.iter().map(|module| module.name()));
         let modules = profile.modules.iter().map(|module| match builds[module.name()] {
             1 => module.name().into(),
             _ if module.build_id.is_empty() => module.path.clone(),
             _ => format!("{}@{:.BUILD_DIGITS$}", module.name(), module.build()),
         });
-        let shortener = Shortener::new(profile.functions.iter().map(|it| (&*it.name, it.inlined)));
+        let shortener = Shortener::new(
+            profile.functions.iter().map(|function| (&*function.name, function.inlined)),
+        );
         Names { profile, namesakes: namesakes.collect(), modules: modules.collect(), shortener }
     }
 
@@ -58,7 +63,7 @@ impl<'a> Names<'a> {
     fn place(&self, id: FunctionId) -> String {
         let function = &self.profile[id];
         let module = &self.modules[function.module.index()];
-        let program = self.profile.processes.first().and_then(|it| it.executables.last());
+        let program = self.profile.processes.first().and_then(|process| process.executables.last());
         if function.inlined {
             "inlined".into()
         } else if self.namesakes[id.index()] {
@@ -71,10 +76,10 @@ impl<'a> Names<'a> {
     }
 
     pub fn label(&self, before: &'static str, id: FunctionId) -> Label<'_> {
-        let qualifier = Some(self.qualifier(id)).filter(|it| !it.is_empty());
+        let qualifier = self.qualifier(id);
         Label {
             before,
-            after: qualifier.map(|it| format!(" ({it})")).unwrap_or_default(),
+            after: if qualifier.is_empty() { qualifier } else { format!(" ({qualifier})") },
             needs_after: self.profile[id].inlined || !aliases::others(self.profile, id).is_empty(),
             has_namesake: self.namesakes[id.index()],
             among: Some((&self.shortener, id.index())),

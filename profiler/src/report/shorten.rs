@@ -36,12 +36,12 @@ fn stem(scope: &Scope) -> String {
     if let Some((_, number)) = stem.rsplit_once(')').filter(|_| stem.starts_with("{lambda")) {
         return format!("{{lambda{number}");
     }
-    let Some(inner) = stem.strip_prefix('<').and_then(|it| it.strip_suffix('>')) else {
+    let Some(inner) = stem.strip_prefix('<').and_then(|rest| rest.strip_suffix('>')) else {
         return stem.into();
     };
     let inner = without_arguments(inner).replace("<…>", "");
-    let of_type = inner.split(" as ").next().and_then(|it| it.rsplit(" for ").next());
-    of_type.and_then(|it| it.rsplit("::").next()).unwrap_or(stem).into()
+    let of_type = inner.split(" as ").next().and_then(|subject| subject.rsplit(" for ").next());
+    of_type.and_then(|path| path.rsplit("::").next()).unwrap_or(stem).into()
 }
 
 /// The scopes without their types. The call of a lambda goes by the lambda's own name.
@@ -120,18 +120,20 @@ struct Families {
 
 impl Families {
     fn of(names: &[(&str, bool)]) -> Families {
-        let (mut known, mut members) = (FxHashMap::default(), Vec::<Vec<_>>::new());
-        let mut place = |(index, &(name, kind)): (usize, &(&str, bool))| {
+        let mut by_ending = FxHashMap::default();
+        let mut families = Families { members: Vec::new(), places: Vec::new() };
+        for (index, &(name, kind)) in names.iter().enumerate() {
             let name = printable(name);
             let method = stems(&Signature::of(&name)).pop().unwrap_or_default();
-            let key = (String::from_iter(method.chars().rev().take(3)), kind);
-            let family = *known.entry(key).or_insert(members.len());
-            members.resize_with(members.len().max(family + 1), Vec::new);
-            members[family].push(index);
-            (family, members[family].len())
-        };
-        let places = names.iter().enumerate().map(&mut place).collect();
-        Families { members, places }
+            let ending = String::from_iter(method.chars().rev().take(3));
+            let family = *by_ending.entry((ending, kind)).or_insert(families.members.len());
+            if family == families.members.len() {
+                families.members.push(Vec::new());
+            }
+            families.members[family].push(index);
+            families.places.push((family, families.members[family].len()));
+        }
+        families
     }
 }
 
@@ -142,28 +144,36 @@ impl<'a> Shortener<'a> {
     }
 
     /// The name at this index, as no other one looks. A name that fits is left as it is, unless
-    /// another `is_same`.
-    pub fn fit(&self, index: usize, width: usize, is_same: bool) -> String {
+    /// it `has_namesake`.
+    pub fn fit(&self, index: usize, width: usize, has_namesake: bool) -> String {
+        let tag = self.number(index, width, has_namesake).map(tag).unwrap_or_default();
+        shorten(self.names[index].0, width.saturating_sub(tag.len())) + &tag
+    }
+
+    /// The number that a name needs in this width, if it would look like another.
+    pub fn number(&self, index: usize, width: usize, has_namesake: bool) -> Option<usize> {
         let name = self.names[index].0;
         let short = shorten(name, width);
-        if !is_same && short == printable(name) {
-            return short;
+        if !has_namesake && short == printable(name) {
+            return None;
         }
         let families = self.families.get_or_init(|| Families::of(&self.names));
         let (family, number) = families.places[index];
-        let count = || {
+        let mut forms = self.forms.borrow_mut();
+        let counts = forms.entry((family, width)).or_insert_with(|| {
             let mut counts = FxHashMap::default();
             for &member in &families.members[family] {
                 *counts.entry(shorten(self.names[member].0, width)).or_default() += 1;
             }
             counts
-        };
-        if self.forms.borrow_mut().entry((family, width)).or_insert_with(count)[&short] == 1 {
-            return short;
-        }
-        let tag = format!(" #{number}");
-        shorten(name, width.saturating_sub(tag.len())) + &tag
+        });
+        (counts[&short] > 1).then_some(number)
     }
+}
+
+/// How a name's number is written after it.
+pub fn tag(number: usize) -> String {
+    format!(" #{number}")
 }
 
 #[cfg(test)]

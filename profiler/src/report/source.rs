@@ -28,6 +28,12 @@ impl SourceFile {
         self.lines.len() as u32
     }
 
+    /// What to say to a reader of its lines up to this one.
+    pub fn warning_up_to(&self, number: u32) -> Option<String> {
+        let shorter = "The source is shorter than it was, so these are not the lines that ran.";
+        self.warning.clone().or((number > self.last_number()).then(|| shorter.into()))
+    }
+
     /// A line as it is safe to show, counting from 1.
     pub fn line(&self, number: u32) -> Option<String> {
         let line = self.lines.get((number as usize).checked_sub(1)?)?;
@@ -70,7 +76,7 @@ pub struct Sources<'a> {
 /// The time of the file at the module's path, if it is the same build.
 fn built(module: &Module) -> Option<SystemTime> {
     // A profile may name anything, and opening a pipe would never return.
-    let metadata = std::fs::metadata(&module.path).ok().filter(|it| it.is_file())?;
+    let metadata = std::fs::metadata(&module.path).ok().filter(|metadata| metadata.is_file())?;
     let file = ReadCache::new(File::open(&module.path).ok()?);
     let build_id = object::File::parse(&file).ok()?.build_id().ok()?;
     metadata.modified().ok().filter(|_| build_id.unwrap_or_default() == module.build_id)
@@ -81,7 +87,7 @@ fn age(profile: &Profile, id: ModuleId) -> Age {
     let users = profile
         .processes
         .iter()
-        .filter(|it| it.executables.contains(&id) || it.counted.contains(&id));
+        .filter(|process| process.executables.contains(&id) || process.counted.contains(&id));
     let first = users.map(|process| profile[process.run].started_unix_ns).min();
     let first = first.or(profile.runs.iter().map(|run| run.started_unix_ns).min());
     let at = first.filter(|&ns| ns > 0).map(|ns| SystemTime::UNIX_EPOCH + Duration::from_nanos(ns));
@@ -186,7 +192,7 @@ impl<'a> Sources<'a> {
             _ if !self.is_wanted => unseen("The source was left out by --no-source.".into()),
             // It was fetched by build-id, so it is what was compiled.
             None if let Some(copy) =
-                self.fetch.and_then(|it| it(&self.profile[module], recorded))
+                self.fetch.and_then(|fetch| fetch(&self.profile[module], recorded))
                 && let Ok(file) = read(&copy, Age::Ran { at: None, is_replaced: false }) =>
             {
                 SourceFile { path: recorded.into(), ..file }

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::layout::{FAINT, Layout};
 use super::markup::{code, escaped};
-use super::shorten::{Shortener, least_width, shorten};
+use super::shorten::{Shortener, least_width, shorten, tag};
 use super::words::grouped;
 use crate::profile::printable;
 
@@ -42,17 +42,31 @@ impl Label<'_> {
         Label { style, ..self }
     }
 
-    pub fn fit(&self, room: usize) -> String {
+    /// The columns that its name gets of these, and as much of `after` as is shown.
+    fn divide(&self, room: usize) -> (usize, String) {
         let room = room.saturating_sub(self.before.len()).max(LEAST_ROOM);
-        let spare = room.saturating_sub(self.name.width());
-        let spare = if self.needs_after || self.has_namesake { spare.max(room / 2) } else { spare };
-        let after = Some(printable(&self.after)).filter(|after| after.width() <= spare);
-        let after = after.unwrap_or_default();
-        let room = room - after.width();
-        let name = match self.among.filter(|_| !self.has_namesake || after.is_empty()) {
-            Some((others, index)) => others.fit(index, room, self.has_namesake),
-            None => shorten(&self.name, room),
-        };
+        let mut spare = room.saturating_sub(self.name.width());
+        if self.needs_after || self.has_namesake {
+            spare = spare.max(room / 2);
+        }
+        let after = printable(&self.after);
+        if after.width() <= spare { (room - after.width(), after) } else { (room, String::new()) }
+    }
+
+    /// The number that tells it from other names in so many columns, if it needs one.
+    pub fn number(&self, room: usize) -> Option<usize> {
+        let (room, after) = self.divide(room);
+        let (others, index) = self.among?;
+        if self.has_namesake && !after.is_empty() {
+            return None;
+        }
+        others.number(index, room, self.has_namesake)
+    }
+
+    pub fn fit(&self, room: usize) -> String {
+        let tag = self.number(room).map(tag).unwrap_or_default();
+        let (room, after) = self.divide(room);
+        let name = shorten(&self.name, room.saturating_sub(tag.len())) + &tag;
         let mut text = format!("{}{name}{after}", self.before);
         if let Some(ending) = &self.ending {
             text += " ";
@@ -98,9 +112,9 @@ impl<'a, const N: usize> Table<'a, N> {
     }
 
     /// Whether more than a tenth of the methods would lose a part of `Class::method`.
-    fn is_cramped(&self, room: usize) -> bool {
+    fn cuts_methods(&self, room: usize) -> bool {
         let labels = self.rows.iter().flatten().map(|(_, label)| label);
-        let long = labels.filter(|it| it.name.len() > room && it.name.contains("::"));
+        let long = labels.filter(|label| label.name.len() > room && label.name.contains("::"));
         10 * long.filter(|label| least_width(&label.name) > room).count() > self.rows.len()
     }
 
@@ -131,7 +145,7 @@ impl<'a, const N: usize> Table<'a, N> {
             layout.width.saturating_sub(shown.map(|width| width + 2).sum())
         };
         for &column in self.optional {
-            widths[column] = if self.is_cramped(room(widths)) { 0 } else { widths[column] };
+            widths[column] = if self.cuts_methods(room(widths)) { 0 } else { widths[column] };
         }
         let room = room(widths);
         let mut line = String::new();

@@ -22,7 +22,7 @@ use crate::profile::signature::Signature;
 use crate::profile::{FunctionId, Profile, ThreadId};
 
 const FIRST_ROWS: usize = 10;
-const TAIL_CALLER: &str = "A function with ≥ ends in a tail call, so its total and its cost per call leave out \
+const TAIL_CALLER: &str = "A function with ≥ can end in a tail call, so its total and its cost per call leave out \
                            the code that it jumps to.";
 const TAIL_ARC: &str = "A tail call is counted under the function that made it. That function has then left \
                         the stack, so the time is under its caller.";
@@ -279,6 +279,20 @@ impl<'a> Page<'a> {
         table
     }
 
+    /// Adds the row of a caller or a callee. Returns whether it marks that as a tail call.
+    fn add_arc(&self, table: &mut Table<'a, 5>, mut label: Label<'a>, arc: &ArcTotals) -> bool {
+        let tail_call = self.tail_calls.describe(arc, self.totals.metric);
+        let mut count = arc.calls;
+        if let Some(words) = tail_call {
+            label.after += &format!(" ({words})");
+            label.needs_after = true;
+            count = count.filter(|&count| count > 0);
+        }
+        let cost = self.inclusive(self.unit.figure(arc.cost));
+        table.row([String::new(), cost, String::new(), String::new(), calls(count)], label);
+        tail_call.is_some()
+    }
+
     /// The table, and whether it marks an arc as a tail call.
     fn graph(&self) -> (Table<'a, 5>, bool) {
         let mut has_tail_call = false;
@@ -311,27 +325,13 @@ impl<'a> Page<'a> {
         // Whoever asks for a few functions wants to see more of each.
         let neighbours =
             if self.totals.is_filtered { self.layout.top } else { self.layout.top.div_ceil(3) };
-        let mut list =
-            |table: &mut Table<'a, 5>, arrow, arcs: Option<&Vec<(FunctionId, &ArcTotals)>>| {
-                let arcs = arcs.map_or(&[][..], Vec::as_slice);
-                for (other, arc) in arcs.iter().take(neighbours) {
-                    let (mut label, mut count) = (self.names.label(arrow, *other), arc.calls);
-                    if let Some(words) = self.tail_calls.describe(arc, self.totals.metric) {
-                        label.after += &format!(" ({words})");
-                        (label.needs_after, has_tail_call) = (true, true);
-                        count = count.filter(|&count| count > 0);
-                    }
-                    let cells = [
-                        String::new(),
-                        self.inclusive(self.unit.figure(arc.cost)),
-                        String::new(),
-                        String::new(),
-                        calls(count),
-                    ];
-                    table.row(cells, label);
-                }
-                table.rest(arrow, arcs.len(), neighbours);
-            };
+        let mut list = |table: &mut Table<'a, 5>, arrow, arcs: Option<&Vec<_>>| {
+            let arcs = arcs.map_or(&[][..], Vec::as_slice);
+            for &(other, arc) in arcs.iter().take(neighbours) {
+                has_tail_call |= self.add_arc(table, self.names.label(arrow, other), arc);
+            }
+            table.rest(arrow, arcs.len(), neighbours);
+        };
         for (index, row) in rows.iter().take(self.layout.top).enumerate() {
             if index > 0 {
                 table.gap();
@@ -372,8 +372,9 @@ impl<'a> Page<'a> {
         for row in self.totals.threads.iter().take(self.layout.top) {
             let thread = &self.profile[row.id];
             let process = process(row.id);
-            let waits =
-                row.waited.map(|it| [it.blocked_seconds(), it.preempted_seconds].map(seconds));
+            let waits = row
+                .waited
+                .map(|waited| [waited.blocked_seconds(), waited.preempted_seconds].map(seconds));
             let [blocked, preempted] = waits.unwrap_or_default();
             // Without a sampler, nothing reports the time of a thread that has ended.
             let is_known = row.cpu_seconds > 0.0 || self.profile[process.run].frequency > 0;
@@ -388,9 +389,11 @@ impl<'a> Page<'a> {
                 measure.map(|measure| calls(row.amounts[measure.id.index()])).unwrap_or_default(),
                 calls(row.calls),
                 process.pid.to_string(),
-                Some(process.parent_pid)
-                    .filter(|&pid| pid != 0)
-                    .map_or(String::new(), |it| it.to_string()),
+                if process.parent_pid == 0 {
+                    String::new()
+                } else {
+                    process.parent_pid.to_string()
+                },
                 thread.tid.to_string(),
             ];
             let mut label = Label::plain(&thread.name);

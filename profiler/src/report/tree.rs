@@ -75,11 +75,11 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
                 [percent(branch.cost, whole), unit.figure(branch.cost), unit.figure(own[at])];
             let label = match branch.step {
                 Step::Function(id) => names.label("", id),
-                other => Label::plain(other.name(profile)),
+                Step::Truncated | Step::Cycle { .. } => Label::plain(branch.step.name(profile)),
             };
             let label = Label { before: &indents[branch.depth], ..label };
             table.row(
-                cells.map(|it| marked(it, totals.has_estimates())),
+                cells.map(|cell| marked(cell, totals.has_estimates())),
                 label.styled(heat(own[at] / whole)),
             );
         }

@@ -79,7 +79,7 @@ impl Text<'_> {
 
     /// A command stays on one line, however long, so that it can be copied.
     fn write_command(&self, out: &mut dyn Write, options: &str) -> io::Result<()> {
-        let arguments = String::from_iter(self.rerun.arguments.iter().flat_map(|it| [" ", it]));
+        let arguments = String::from_iter(self.rerun.arguments.iter().flat_map(|word| [" ", word]));
         writeln!(out, "{:MARGIN$}arcprof report {options}{}", "", printable(&arguments))
     }
 
@@ -95,7 +95,7 @@ impl Text<'_> {
         let rates = Vec::from_iter(all.chunks(each).zip(line.slices.chunks(each)).map(rate));
         let peak = rates.iter().copied().fold(1e-9, f64::max);
         let bars =
-            String::from_iter(rates.iter().map(|it| BARS[(8.0 * it / peak).round() as usize]));
+            String::from_iter(rates.iter().map(|rate| BARS[(8.0 * rate / peak).round() as usize]));
         let length = latency(in_seconds(line.slice_ns) * each as f64);
         let gaps = line.slices.windows(2).any(|pair| pair[0].end < pair[1].start);
         let gaps = if gaps { ", without the gaps between runs" } else { "" };
@@ -117,7 +117,8 @@ impl Text<'_> {
         let [from, to] = [stretch.bounds_ns.start, stretch.bounds_ns.end].map(in_seconds);
         let all = if self.totals.is_focused { "the code in focus" } else { "the program" };
         let who = stretch.function.map_or(all.into(), |id| self.names.short(id, 40));
-        let [inside, elsewhere] = [stretch.rate, stretch.rate_elsewhere].map(|it| percent(it, 1.0));
+        let [inside, elsewhere] =
+            [stretch.rate, stretch.rate_elsewhere].map(|rate| percent(rate, 1.0));
         let mut text = format!(
             "From {from:.1} s to {to:.1} s, {who} used {inside} of a CPU, against {elsewhere} in \
              the rest."
@@ -164,7 +165,7 @@ impl Text<'_> {
         let metric = if self.totals.waited.is_some() { " --metric wall" } else { "" };
         for call in &timed.slowest {
             let tid = self.view.profile[call.thread].tid;
-            let began = call.start_ns.map_or("earlier".into(), |it| seconds(in_seconds(it)));
+            let began = call.start_ns.map_or("earlier".into(), |start| seconds(in_seconds(start)));
             let (tid, thread) = match tid {
                 0 => ("-".into(), String::new()),
                 _ => (tid.to_string(), format!(" --thread {tid}")),
@@ -190,8 +191,9 @@ impl Text<'_> {
         let mut table = Table::new(headings, "function").with_optional(&[3]);
         for timed in all.iter().take(layout.top) {
             let figures = timed.figures().map(|all| all.map(latency));
-            let [a, b, c, d] = figures.unwrap_or(["-"; 4].map(String::from));
-            let cells = [grouped(timed.histogram.calls()), calls(untimed(timed)), a, b, c, d];
+            let [p50, p90, p99, longest] = figures.unwrap_or(["-"; 4].map(String::from));
+            let cells =
+                [grouped(timed.histogram.calls()), calls(untimed(timed)), p50, p90, p99, longest];
             table.row(cells, self.names.label("", timed.id));
         }
         table.rest("", all.len(), layout.top);

@@ -43,7 +43,7 @@ pub fn if_known(figure: String, is_known: bool) -> String {
 
 /// Puts `~` before a figure that is an estimate.
 pub fn marked(figure: String, is_estimate: bool) -> String {
-    if is_estimate && figure.contains(|it: char| it.is_ascii_digit()) {
+    if is_estimate && figure.contains(|character: char| character.is_ascii_digit()) {
         format!("~{figure}")
     } else {
         figure
@@ -75,13 +75,20 @@ pub fn abridge(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text;
     }
-    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| {
-        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|r| room = r).is_some();
-        characters.take_while(fits).collect::<Vec<_>>()
-    };
-    let head = fitting(&mut text.chars(), width / 3);
-    let tail = fitting(&mut text.chars().rev(), (width - width / 3).saturating_sub(1));
+    let head = fitting(text.chars(), width / 3);
+    let tail = fitting(text.chars().rev(), (width - width / 3).saturating_sub(1));
     head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// As many of the first characters as fit into so many columns.
+fn fitting(characters: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
+    let mut kept = Vec::new();
+    for character in characters {
+        let Some(left) = room.checked_sub(character.width().unwrap_or(0)) else { break };
+        room = left;
+        kept.push(character);
+    }
+    kept
 }
 
 #[cfg(test)]

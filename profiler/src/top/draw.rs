@@ -9,7 +9,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 
-use super::rates::{Cost, Name, Rates};
+use super::rates::{Name, Rates};
 use super::{Order, Top};
 use crate::profile::printable;
 use crate::report::shorten::Shortener;
@@ -40,6 +40,12 @@ impl Rates {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Neighbours {
+    Callers,
+    Callees,
+}
+
 fn right(text: String) -> Line<'static> {
     Line::from(text).right_aligned()
 }
@@ -65,12 +71,8 @@ impl Top {
         self.draw_functions(frame, body);
         if let Some((name, _)) = self.table.selected().and_then(|index| self.rows.get(index)) {
             let [callers, callees] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(related);
-            self.draw_neighbours(frame, callers, "Callers of", name, |(caller, callee)| {
-                (callee, caller)
-            });
-            self.draw_neighbours(frame, callees, "Called by", name, |(caller, callee)| {
-                (caller, callee)
-            });
+            self.draw_neighbours(frame, callers, Neighbours::Callers, name);
+            self.draw_neighbours(frame, callees, Neighbours::Callees, name);
         }
         frame.render_widget(self.keys(), foot);
     }
@@ -90,7 +92,7 @@ impl Top {
             return [lines, vec!["Measuring…".into(), Line::default()]].concat();
         }
         let engines = Vec::from_iter(rates.engines.iter().cloned()).join(" and ");
-        let calls: Span = match (rates.whole.calls, rates.per_second(rates.whole.calls)) {
+        let calls: Span = match (rates.calls, rates.per_second(rates.calls)) {
             (None, _) => "calls not counted".into(),
             (_, rate) if rates.misses_calls => {
                 format!("at least {rate} calls/s; some NOT counted").bold()
@@ -98,8 +100,8 @@ impl Top {
             (_, rate) => format!("{rate} calls/s, exact ({engines})").into(),
         };
         let (cpu, unsampled) =
-            (rates.share(rates.whole.total_seconds), rates.share(rates.unsampled_seconds));
-        let counting = rates.sampled_share(rates.whole.own_seconds);
+            (rates.share(rates.cpu_seconds), rates.share(rates.unsampled_seconds));
+        let counting = rates.sampled_share(rates.overhead_seconds);
         lines.push(
             vec![format!("CPU {cpu} (counting {counting}, unsampled {unsampled})  ").into(), calls]
                 .into(),
@@ -131,7 +133,8 @@ impl Top {
                 .chain([50, 90, 99, 100].map(figure));
             Row::new(figures.map(right).chain([names.fit(at, room, false).into()]))
         });
-        let headings = ["timed/s", "median", "90%", "99%", "longest"].map(|it| right(it.into()));
+        let headings =
+            ["timed/s", "median", "90%", "99%", "longest"].map(|heading| right(heading.into()));
         let last = match all.len() {
             count if count > shown => format!("latency of {shown} of {count} functions"),
             _ => "latency of".into(),
@@ -182,22 +185,22 @@ impl Top {
         frame.render_stateful_widget(table, area, &mut state);
     }
 
-    /// `ends` gives the end of an arc that must be `name`, and the other.
-    fn draw_neighbours(
-        &self,
-        frame: &mut Frame,
-        area: Rect,
-        title: &str,
-        name: &Name,
-        ends: fn(&(Name, Name)) -> (&Name, &Name),
-    ) {
+    fn draw_neighbours(&self, frame: &mut Frame, area: Rect, side: Neighbours, name: &Name) {
         let rates = self.rates();
-        let arcs = rates
-            .arcs
-            .iter()
-            .map(|(arc, cost)| (ends(arc), cost))
-            .filter(|((near, _), _)| *near == name);
-        let mut others: Vec<(&Name, &Cost)> = arcs.map(|((_, far), cost)| (far, cost)).collect();
+        let title = match side {
+            Neighbours::Callers => "Callers of",
+            Neighbours::Callees => "Called by",
+        };
+        let mut others = Vec::new();
+        for ((caller, callee), cost) in &rates.arcs {
+            let (own_end, other_end) = match side {
+                Neighbours::Callers => (callee, caller),
+                Neighbours::Callees => (caller, callee),
+            };
+            if own_end == name {
+                others.push((other_end, cost));
+            }
+        }
         others.sort_by_key(|&(name, cost)| {
             (Reverse((cost.total_seconds.to_bits(), cost.calls)), name)
         });

@@ -59,21 +59,23 @@ impl Top {
 
     /// Shows all the time since the start, as there will be no more.
     pub fn end(&mut self) {
-        (self.has_ended, self.shows_all_time, self.frozen) = (true, true, None);
+        self.has_ended = true;
+        self.shows_all_time = true;
+        self.frozen = None;
         self.arrange();
     }
 
     fn rates(&self) -> &Rates {
-        self.frozen.as_ref().unwrap_or(if self.shows_all_time {
-            &self.since_start
-        } else {
-            &self.latest
-        })
+        match &self.frozen {
+            Some(frozen) => frozen,
+            None if self.shows_all_time => &self.since_start,
+            None => &self.latest,
+        }
     }
 
     fn matches(&self, name: &Name) -> bool {
         let search = self.search.to_lowercase();
-        [&name.function, &name.module].iter().any(|it| it.to_lowercase().contains(&search))
+        [&name.function, &name.module].iter().any(|text| text.to_lowercase().contains(&search))
     }
 
     fn arrange(&mut self) {

@@ -23,10 +23,16 @@ pub struct Cost {
     pub total_seconds: f64,
 }
 
+/// A sum is known once any part of it is.
+fn add_calls(sum: &mut Option<u64>, part: Option<u64>) {
+    if let Some(part) = part {
+        *sum = Some(part.saturating_add(sum.unwrap_or(0)));
+    }
+}
+
 impl Cost {
     fn add(&mut self, other: Cost) {
-        self.calls =
-            other.calls.map(|calls| calls.saturating_add(self.calls.unwrap_or(0))).or(self.calls);
+        add_calls(&mut self.calls, other.calls);
         self.own_seconds += other.own_seconds;
         self.total_seconds += other.total_seconds;
     }
@@ -35,8 +41,11 @@ impl Cost {
 #[derive(Clone, Default)]
 pub struct Rates {
     pub wall_seconds: f64,
-    /// `own_seconds` is the time spent counting.
-    pub whole: Cost,
+    pub cpu_seconds: f64,
+    /// The part of that which was spent counting.
+    pub overhead_seconds: f64,
+    /// `None` if none were counted.
+    pub calls: Option<u64>,
     pub unsampled_seconds: f64,
     /// Samples could be taken.
     pub has_sampler: bool,
@@ -54,8 +63,9 @@ impl Rates {
     pub fn add(&mut self, profile: &Profile) {
         let (totals, run) = (Totals::of(profile, &Selection::default(), false), &profile.runs[0]);
         self.wall_seconds += run.wall_ns as f64 / 1e9;
-        let (own_seconds, total_seconds) = (totals.overhead_seconds, totals.cpu_seconds);
-        self.whole.add(Cost { calls: totals.calls, own_seconds, total_seconds });
+        self.cpu_seconds += totals.cpu_seconds;
+        self.overhead_seconds += totals.overhead_seconds;
+        add_calls(&mut self.calls, totals.calls);
         self.unsampled_seconds += totals.unsampled_seconds;
         self.misses_calls |= run.calls_missing || run.lost_calls > 0;
         self.has_sampler |= run.frequency > 0;

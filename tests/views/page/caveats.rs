@@ -82,11 +82,7 @@ fn tail_calls_hidden_callers_and_a_gmon_files_guesses_are_marked() {
                 [("hop", true), ("wipe", true), ("landing", false), ("left", false)]
             {
                 select(page, name);
-                assert_eq!(
-                    page.text("#detail dl").contains("ends in a tail call"),
-                    jumps,
-                    "{name}"
-                );
+                assert_eq!(page.text("#detail dl").contains("end in a tail call"), jumps, "{name}");
             }
         }
 

@@ -14,7 +14,6 @@ use crate::report::source::Sources;
 
 /// How many lines are shown on each side of a measured one.
 pub const CONTEXT: u32 = 8;
-const SHORTER: &str = "The source is shorter than it was, so these are not the lines that ran.";
 
 /// A function, and its lines as function, file and number.
 pub type LocationRow = (u32, Vec<(u32, usize, u32)>);
@@ -46,8 +45,7 @@ impl Files {
             let (index, last) = lines[lines.len() - 1];
             let (file, text) = (&mut files[index], sources.get(self.0[index].0, self.0[index].1));
             file.path = printable(&text.path);
-            file.warning =
-                text.warning.clone().or((last > text.last_number()).then(|| SHORTER.into()));
+            file.warning = text.warning_up_to(last);
             for &(_, number) in lines.iter().filter(|&&(_, number)| number > 0) {
                 for near in number.saturating_sub(CONTEXT)..=number.saturating_add(CONTEXT) {
                     if !file.lines.contains_key(&near) {

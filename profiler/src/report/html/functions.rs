@@ -53,7 +53,7 @@ pub fn functions(view: &View, width: usize) -> Vec<Function> {
         let mut aliases = Vec::from_iter(aliases.map(|text| printable(text)));
         aliases.dedup();
         rows.push(Function {
-            label: unless_same(labels.of(id)),
+            label: unless_same(labels.of(id).text()),
             symbol: unless_same(printable(&function.symbol)),
             qualifier: printable(&labels.names.qualifier(id)),
             module: function.module.0,

@@ -59,7 +59,7 @@ pub fn of(profile: &Profile) -> Vec<bool> {
     let standard = matching(profile, &STANDARD_NAMES.map(String::from));
     let functions = profile.functions.iter().zip(standard);
     let mut mine = Vec::from_iter(
-        functions.map(|(it, is_standard)| !is_standard && !foreign[it.module.index()]),
+        functions.map(|(function, is_standard)| !is_standard && !foreign[function.module.index()]),
     );
     // Debug information may give a few lines of the reader's own function to a system header.
     let mut has_own_lines = vec![None; mine.len()];
@@ -67,6 +67,8 @@ pub fn of(profile: &Profile) -> Vec<bool> {
         *has_own_lines[line.function.index()].get_or_insert(false) |=
             !is_of_the_system(&profile[line.source]);
     }
-    mine.iter_mut().zip(has_own_lines).for_each(|(is_mine, has)| *is_mine &= has != Some(false));
+    for (is_mine, has_own_lines) in mine.iter_mut().zip(has_own_lines) {
+        *is_mine &= has_own_lines.unwrap_or(true);
+    }
     mine
 }

@@ -19,7 +19,9 @@ impl Series {
     pub fn tidy(&mut self, step: u64) -> usize {
         let mut entries = std::mem::take(&mut self.0);
         entries.sort_unstable();
-        entries.into_iter().for_each(|(key, amount)| self.add(key / step, amount));
+        for (key, amount) in entries {
+            self.add(key / step, amount);
+        }
         self.0.len()
     }
 }
@@ -27,10 +29,12 @@ impl Series {
 /// One flat list, with each key as its distance from the one before, which compresses well.
 impl Serialize for Series {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let (mut list, mut before) = (to.serialize_seq(None)?, 0);
+        let mut list = to.serialize_seq(None)?;
+        let mut before = 0;
         for &(key, amount) in &self.0 {
-            list.serialize_element(&(key - std::mem::replace(&mut before, key)))?;
+            list.serialize_element(&(key - before))?;
             list.serialize_element(&amount)?;
+            before = key;
         }
         list.end()
     }
@@ -43,7 +47,9 @@ mod tests {
     #[test]
     fn joining_slices_keeps_their_sum() {
         let mut series = Series::default();
-        [(5, 1), (0, 2), (5, 4), (1, 8), (3, 0)].into_iter().for_each(|it| series.add(it.0, it.1));
+        for (key, amount) in [(5, 1), (0, 2), (5, 4), (1, 8), (3, 0)] {
+            series.add(key, amount);
+        }
         assert_eq!(series.tidy(1), 3);
         assert_eq!(serde_json::to_string(&series).unwrap(), "[0,2,1,8,4,5]");
         assert_eq!(series.tidy(2), 2);

@@ -178,8 +178,9 @@ impl<'a> Body<'a> {
         part: &Selection,
         totals: Totals,
     ) -> Self {
-        let latencies =
-            FxHashMap::from_iter(Latency::of(profile, part).into_iter().map(|it| (it.id, it)));
+        let latencies = FxHashMap::from_iter(
+            Latency::of(profile, part).into_iter().map(|latency| (latency.id, latency)),
+        );
         let if_measured = |seconds: f64| totals.waited.map(|_| seconds);
         let functions = totals.functions.iter().map(|row| {
             let function = &profile[row.id];
@@ -217,7 +218,7 @@ impl<'a> Body<'a> {
                 preempted_seconds: if_measured(row.total_waited.preempted_seconds),
                 latency: latencies
                     .get(&row.id)
-                    .map(|it| LatencyRow::of(profile, it, row.calls).into()),
+                    .map(|latency| LatencyRow::of(profile, latency, row.calls).into()),
             }
         });
         let arcs = totals.arcs.iter().map(|row| ArcRow {
@@ -243,8 +244,8 @@ impl<'a> Body<'a> {
                 host: &profile[process.run].host,
                 parent_pid: Some(process.parent_pid).filter(|&pid| pid != 0),
                 cpu_seconds: row.cpu_seconds,
-                wait_seconds: row.waited.map(|it| it.seconds),
-                preempted_seconds: row.waited.map(|it| it.preempted_seconds),
+                wait_seconds: row.waited.map(|waited| waited.seconds),
+                preempted_seconds: row.waited.map(|waited| waited.preempted_seconds),
                 calls: row.calls,
                 amounts: measures::fields(profile, "", |index| row.amounts[index]),
             }
@@ -252,8 +253,8 @@ impl<'a> Body<'a> {
         let lost = totals.losses(profile);
         Body {
             cpu_seconds: totals.cpu_seconds,
-            wait_seconds: totals.waited.map(|it| it.seconds),
-            preempted_seconds: totals.waited.map(|it| it.preempted_seconds),
+            wait_seconds: totals.waited.map(|waited| waited.seconds),
+            preempted_seconds: totals.waited.map(|waited| waited.preempted_seconds),
             overhead_seconds: totals.overhead_seconds,
             unsampled_seconds: totals.unsampled_seconds,
             hidden_seconds: totals.hidden_cost,

@@ -13,7 +13,7 @@ export const NEEDS_STACKS = "This needs stacks, and a gmon file has none.";
 export const TAIL_ARC =
   "The callee was reached by a tail call, which is counted under the function that made it. That function had left the stack, so the time is here.";
 export const TAIL_CALLER =
-  "It ends in a tail call, so its total and its cost per call leave out the code that it jumps to.";
+  "It can end in a tail call, so its total and its cost per call leave out the code that it jumps to.";
 
 const GROUPED = new Intl.NumberFormat("en-US");
 const COMPACT = new Intl.NumberFormat("en-US", {
