@@ -33,21 +33,39 @@ pub fn identity(process: &Process) -> String {
 }
 
 /// A part of the menu.
-#[derive(Clone, Copy)]
-struct Division {
-    heading: &'static str,
-    /// It picks threads one by one, and not whole processes.
-    by_thread: bool,
-    /// It joins all that have one name.
-    by_name: bool,
+#[derive(Clone, Copy, PartialEq)]
+enum Division {
+    Processes,
+    Threads,
+    ProcessNames,
+    ThreadNames,
+    Services,
 }
 
-const DIVISIONS: [Division; 4] = [
-    Division { heading: "Processes", by_thread: false, by_name: false },
-    Division { heading: "Threads", by_thread: true, by_name: false },
-    Division { heading: "Processes of one name", by_thread: false, by_name: true },
-    Division { heading: "Threads of one name", by_thread: true, by_name: true },
-];
+impl Division {
+    const ALL: [Division; 5] = [
+        Division::Processes,
+        Division::Threads,
+        Division::ProcessNames,
+        Division::ThreadNames,
+        Division::Services,
+    ];
+
+    fn heading(self) -> &'static str {
+        match self {
+            Division::Processes => "Processes",
+            Division::Threads => "Threads",
+            Division::ProcessNames => "Processes of one name",
+            Division::ThreadNames => "Threads of one name",
+            Division::Services => "Services",
+        }
+    }
+
+    /// Whether it picks threads one by one, and not whole processes.
+    fn is_by_thread(self) -> bool {
+        matches!(self, Division::Threads | Division::ThreadNames)
+    }
+}
 
 /// Without the rows for calls that are known only by process.
 pub fn real(profile: &Profile, rows: &[ThreadId]) -> Vec<ThreadId> {
@@ -59,9 +77,9 @@ fn divide(
     profile: &Profile,
     commands: &Commands,
     all: &[ThreadId],
-    Division { by_thread, by_name, .. }: Division,
+    division: Division,
 ) -> Vec<(String, Vec<ThreadId>)> {
-    let groups = match by_thread {
+    let groups = match division.is_by_thread() {
         true => profile.group_by_thread(real(profile, all)),
         false => profile.group_by_process(all.iter().copied()),
     };
@@ -69,17 +87,23 @@ fn divide(
     for rows in groups {
         let thread = &profile[rows[rows.len() - 1]];
         let process = &profile[thread.process];
-        match (by_name, by_thread) {
-            (false, false) => parts.push((
+        match division {
+            Division::Processes => parts.push((
                 format!("{}, {}", commands.after(&process.name, process), identity(process)),
                 rows,
             )),
-            (false, true) => {
+            Division::Threads => {
                 let name = commands.after(&thread.name, process);
                 parts.push((format!("{name}, tid {}", thread.tid), rows))
             }
-            (true, false) => namesakes.entry(&process.name).or_default().extend(rows),
-            (true, true) => namesakes.entry(&thread.name).or_default().extend(rows),
+            Division::ProcessNames => {
+                namesakes.entry(process.name.clone()).or_default().extend(rows)
+            }
+            Division::ThreadNames => namesakes.entry(thread.name.clone()).or_default().extend(rows),
+            Division::Services if process.service().cgroup().is_none() => {}
+            Division::Services => {
+                namesakes.entry(process.service().title()).or_default().extend(rows)
+            }
         }
     }
     for (name, rows) in namesakes {
@@ -103,22 +127,24 @@ pub fn of(view: &View, room: usize) -> (Vec<Scope>, usize) {
     let has_sampler = profile.runs.iter().any(|run| run.frequency > 0);
     let commands = &Commands::new(profile);
     let (mut scopes, mut possible) = (Vec::new(), 1);
-    for division @ Division { heading: group, by_thread, .. } in DIVISIONS {
+    for division in Division::ALL {
         let mut parts = divide(profile, commands, &all, division);
-        parts.retain(|(_, ids)| seen.insert(real(profile, ids)));
+        // A service keeps its entry even if it is one process, since a reader looks for it by name.
+        let may_repeat = division == Division::Services && parts.len() > 1;
+        parts.retain(|(_, ids)| seen.insert(real(profile, ids)) || may_repeat);
         parts.sort_by_cached_key(|(_, ids)| Reverse(cpu_ns(ids)));
         possible += parts.len();
         let mut cheap = parts.split_off(room.min(parts.len()));
         cheap.retain(|(_, ids)| ids.iter().any(|id| slow.contains(id)));
         parts.extend(cheap);
         let groups = parts.iter().map(|(_, ids)| ids.clone()).collect();
-        let selections = selection.parts(profile, groups, by_thread);
+        let selections = selection.parts(profile, groups, division.is_by_thread());
         scopes.extend(parts.into_iter().zip(selections).map(|((name, threads), selection)| {
             let label = match cpu_ns(&threads) {
                 0 if !has_sampler => name.clone(),
                 time => format!("{name}: {} s", seconds(time as f64 / 1e9)),
             };
-            Scope { group, name, label, threads, selection }
+            Scope { group: division.heading(), name, label, threads, selection }
         }));
     }
     scopes.sort_by_cached_key(|scope| Reverse(cpu_ns(&scope.threads)));
@@ -149,5 +175,20 @@ mod tests {
             "child, pid 9, child of 7: 1.000 s",
         ];
         assert_eq!(labels, truth);
+    }
+
+    #[test]
+    fn the_menu_has_each_of_several_services() {
+        let services = [(7, "web"), (8, "web"), (9, "mail")].map(|(pid, unit)| {
+            let mut profile = run(10, 5, &[pid]);
+            profile.processes[0].pid = pid;
+            profile.processes[0].cgroup = format!("/system.slice/{unit}.service");
+            profile
+        });
+        let profile = &merged(services);
+        let view = View { profile, selection: Selection::default(), split: None, inlines: false };
+        let scopes = of(&view, 100).0.into_iter().filter(|scope| scope.group == "Services");
+        let truth = ["web.service, 2 threads: 2.000 s", "mail.service, 1 thread: 1.000 s"];
+        assert_eq!(Vec::from_iter(scopes.map(|scope| scope.label)), truth);
     }
 }
