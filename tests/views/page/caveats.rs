@@ -95,6 +95,9 @@ fn tail_calls_hidden_callers_and_a_gmon_files_guesses_are_marked() {
 
         page.open("gmon.html");
         assert_says(&page.text("#tiles"), "most calls from ping");
+        select(page, "ping");
+        assert_says(&page.text("#callees"), "in cycle 10 pong");
+        assert_says(&page.text("#detail dl"), "in a cycle of 2");
         select(page, "main");
         let listed = page.texts("#detail .figure").remove(1);
         let listed = listed.split(' ').nth(1).unwrap();

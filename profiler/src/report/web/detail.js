@@ -40,10 +40,12 @@ function callsCell(arc) {
 function neighbours(end, selected) {
   const arcs = figures[`${end}s`](state.selected);
   if (state.arcs === "calls") arcs.sort((a, b) => (b.calls ?? -1) - (a.calls ?? -1));
+  const cycle = new Set(figures.shares?.cycleOf(state.selected));
   const body = html("tbody");
   const row = (/** @type {Arc} */ arc) => {
     const style = words.meter(arc.cost / (selected?.total ?? Infinity));
-    const cost = isUntraced(arc) ? "–" : words.total(arc.cost);
+    const known = isUntraced(arc) ? "–" : words.total(arc.cost);
+    const cost = arc.cost === 0 && cycle.has(arc[end]) ? "in cycle" : known;
     return html("tr", {}, [
       html("td", { class: "share", style }, [cost]),
       callsCell(arc),
@@ -105,9 +107,16 @@ function describe(row) {
   ];
   const pair = (/** @type {string[]} */ [term, value]) =>
     html("div", { class: "figure" }, [html("dt", {}, [term]), html("dd", {}, [value])]);
-  const remark =
-    figures.makesTailCall(row.id) && html("div", { class: "tail" }, [words.TAIL_CALLER]);
-  return html("dl", {}, [...pairs.map(pair), remark]);
+  const cycle = figures.shares?.cycleOf(row.id).length;
+  const remarks = [
+    figures.makesTailCall(row.id) && words.TAIL_CALLER,
+    cycle && `It is in a cycle of ${words.grouped(cycle)}, so its total may be far too low.`,
+  ];
+  const remark = (/** @type {string} */ text) => html("div", { class: "tail" }, [text]);
+  return html("dl", {}, [
+    ...pairs.map(pair),
+    ...remarks.map((text) => (text ? remark(text) : null)),
+  ]);
 }
 
 function canSteer() {

@@ -185,8 +185,9 @@ function picture(sums, peers) {
   const piled = layers();
   const [top, mostCalls] = [peak(peers, piled), peak(peers, ["calls"])];
   // Over the kinds of waiting, the selection would hide them, so there it gets a band of its own.
-  const [above, below] =
-    figures.metric === "cpu" ? ["", ""] : ["scale(1 0.68)", "translate(0 72) scale(1 0.28)"];
+  const [above, below] = !figures.kinds.includes("blocked")
+    ? ["", ""]
+    : ["scale(1 0.68)", "translate(0 72) scale(1 0.28)"];
   const pile = piled.map((layer, at) => steps(layer, rates(sums, piled.slice(0, at + 1)), top));
   const calls = mostCalls.toLocaleString("en-US", { notation: "compact" });
   const scale = `Its height is ${words.percent(top, 1)} of a thread's time, and ${calls} calls a second.`;

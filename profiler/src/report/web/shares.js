@@ -82,6 +82,12 @@ export class Shares {
     return this.#portion(caller, callee, 1) * sure(this.#costs.groups.get(this.#group(callee)));
   }
 
+  /** @param {number} id The functions that it is in a cycle with, and itself. Without one, none. */
+  cycleOf(id) {
+    const members = this.#groupOf.get(id)?.members ?? [];
+    return members.length > 1 ? members : [];
+  }
+
   /** @param {number} id Its own cost, and that of the calls that leave its group. */
   costOf(id) {
     return this.#costs.functions.get(id) ?? 0;

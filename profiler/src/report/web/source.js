@@ -165,7 +165,8 @@ export function drawSource() {
   headings = columns();
   const cells = [...Object.values(headings), ""].map((heading) => html("th", {}, [heading]));
   const head = html("thead", {}, [html("tr", {}, cells)]);
-  const table = html("table", {}, [head, ...passages(lines).map((part) => passage(part, hot[0]))]);
+  const parts = passages(lines);
+  const table = html("table", {}, [head, ...parts.map((part) => passage(part, hot[0]))]);
   const subject = JSON.stringify([state.selected, state.file, state.line, lines.length]);
   redraw(
     panel,
@@ -180,11 +181,12 @@ export function drawSource() {
       go(toLine(line));
       reveal(panel, panel.querySelector(".marked"), Infinity);
     };
-    return button(place(line), show, { title: words.ownAndPercent(own) });
+    const label = file === parts[0]?.[0]?.file && number > 0 ? String(number) : place(line);
+    return button(label, show, { title: `${place(line)}: ${words.ownAndPercent(own)}` });
   };
   const ran = headings.ran ? " Ran is how often the line ran." : "";
   return {
-    tools: hot.length > 0 ? ["Hottest", ...hot.slice(0, 3).map(jump)] : [],
+    tools: hot.length > 0 ? ["Hottest lines", ...hot.slice(0, 3).map(jump)] : [],
     hint:
       all.length > LINES
         ? `${words.grouped(all.length - LINES)} cheaper lines have no figures here. Use arcprof annotate.`
