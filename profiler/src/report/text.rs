@@ -72,7 +72,7 @@ impl<'a> Page<'a> {
         self.write_regions(out)?;
         match self.totals.metric {
             Metric::Cpu => layout.heading(out, "Flat profile")?,
-            other => {
+            other @ (Metric::Wait | Metric::Wall | Metric::Measure(_)) => {
                 layout.heading(out, &format!("Flat profile of {}", other.noun(self.profile)))?
             }
         }

@@ -20,7 +20,8 @@ fn latency(change: &Change) -> Value {
 }
 
 fn counts(counts: Counts) -> Value {
-    let change = counts.change().map(|it| serde_json::to_value(it).unwrap_or(json!(it as f64)));
+    let change =
+        counts.change().map(|change| serde_json::to_value(change).unwrap_or(json!(change as f64)));
     json!({"old": counts.0[0], "new": counts.0[1], "change": change})
 }
 

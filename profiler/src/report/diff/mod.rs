@@ -75,13 +75,15 @@ fn notes_on_measures(comparison: &Comparison) -> Option<String> {
 fn notes(comparison: &Comparison, checks: &Checks) -> Vec<String> {
     let mut notes = Vec::new();
     let [old, new] =
-        comparison.sides.each_ref().map(|it| overview::warnings(&it.profile, &it.totals));
+        comparison.sides.each_ref().map(|side| overview::warnings(&side.profile, &side.totals));
     for (side, own, other) in [("Old", &old, &new), ("New", &new, &old)] {
         let alone = own.iter().filter(|note| !other.contains(note));
         notes.extend(alone.map(|note| format!("{side}: {note}")));
     }
     notes.extend(old.into_iter().filter(|note| new.contains(note)));
-    if let count @ 1.. = comparison.functions.iter().filter(|it| it.is_half_counted()).count() {
+    if let count @ 1.. =
+        comparison.functions.iter().filter(|change| change.is_half_counted()).count()
+    {
         let functions = quantity(count as u64, "function");
         notes.push(format!(
             "Only one profile counted the calls of {functions}, which are not compared."
@@ -101,7 +103,7 @@ fn notes(comparison: &Comparison, checks: &Checks) -> Vec<String> {
         ));
     }
     if let [Some(old), Some(new)] = comparison.sides.each_ref().map(|side| side.window.as_ref()) {
-        let [old, new] = [old, new].map(|it| it.bounds_ns.end - it.bounds_ns.start);
+        let [old, new] = [old, new].map(|window| window.bounds_ns.end - window.bounds_ns.start);
         if old.abs_diff(new) > old / 20 {
             notes.push(
                 "The two windows differ in length. --shares compares shares of the time.".into(),

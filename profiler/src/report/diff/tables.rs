@@ -27,7 +27,7 @@ pub struct Tables<'a> {
 impl<'a> Tables<'a> {
     pub fn new(comparison: &'a Comparison, top: usize) -> Self {
         let changes = comparison.functions.iter();
-        let callers = changes.clone().flat_map(|change| &change.callers).map(|it| &*it.0);
+        let callers = changes.clone().flat_map(|change| &change.callers).map(|(name, _)| &**name);
         let mut names = Vec::from_iter(changes.map(|change| &*change.name).chain(callers));
         names.sort_unstable();
         names.dedup();
@@ -65,7 +65,8 @@ impl<'a> Tables<'a> {
             if times.is_within_error() { format!("({figure})") } else { figure + " " }
         };
         let times = |change: &Change| if as_shares { change.shares } else { change.seconds };
-        let timed = self.comparison.functions.iter().filter_map(|it| Some((it, times(it)?)));
+        let timed =
+            self.comparison.functions.iter().filter_map(|change| Some((change, times(change)?)));
         // Without a time or a count of its own, a function such as libc's start says nothing new.
         let mut rows = Vec::from_iter(timed.filter(|(change, [own, total])| {
             own.values != [0.0; 2] || !total.is_within_error() && change.calls.0 != [None; 2]
@@ -92,8 +93,9 @@ impl<'a> Tables<'a> {
         for change in changed.iter().take(self.top) {
             let style = direction(change.calls.change() > Some(0));
             table.row(count_cells(change.calls), self.label(change).styled(style));
-            let callers =
-                Vec::from_iter(change.callers.iter().filter(|it| it.1.change() != Some(0)));
+            let callers = Vec::from_iter(
+                change.callers.iter().filter(|(_, counts)| counts.change() != Some(0)),
+            );
             for (name, counts) in callers.iter().take(room) {
                 let label = Label { before: "  <- ", style: FAINT, ..self.name(name) };
                 table.row(count_cells(*counts), label);
@@ -110,17 +112,20 @@ impl<'a> Tables<'a> {
             let sides = change.latency.each_ref().map(Option::as_ref);
             let figures = sides.map(|side| side?.figures());
             for (at, side) in ["old", "new"].into_iter().enumerate() {
-                let count = calls(sides[at].map(|it| it.histogram.calls()));
-                let [a, b, c, d] =
-                    figures[at].map_or(["-"; 4].map(String::from), |it| it.map(latency));
+                let count = calls(sides[at].map(|timed| timed.histogram.calls()));
+                let [p50, p90, p99, longest] =
+                    figures[at].map_or(["-"; 4].map(String::from), |all| all.map(latency));
                 let label = if at == 0 { self.label(change) } else { Label::default() };
-                table.row([side.into(), count, a, b, c, d], label);
+                table.row([side.into(), count, p50, p90, p99, longest], label);
             }
             if let [Some(old), Some(new)] = figures {
                 let growth =
                     |at: usize| format!("{:+.0}%", 100.0 * (new[at] / old[at].max(1e-9) - 1.0));
-                let [a, b, c, d] = std::array::from_fn(growth);
-                table.row(["change".into(), String::new(), a, b, c, d], Label::default());
+                let [p50, p90, p99, longest] = std::array::from_fn(growth);
+                table.row(
+                    ["change".into(), String::new(), p50, p90, p99, longest],
+                    Label::default(),
+                );
             }
         }
         table.rest("", timed.len(), self.top);
