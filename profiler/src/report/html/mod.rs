@@ -56,11 +56,11 @@ macro_rules! modules {
     };
 }
 
-const MODULES: [(&str, &str); 32] = modules![
+const MODULES: [(&str, &str); 34] = modules![
     "amounts", "assembly", "bars", "choices", "clock", "data", "detail", "dom", "figures", "flame",
-    "graph", "grid", "hiding", "lanes", "latency", "layers", "lines", "lists", "main", "names",
-    "outline", "regions", "run", "shares", "source", "stall", "state", "tiles", "timeline", "tree",
-    "unlisted", "words"
+    "graph", "grid", "hiding", "lanes", "latency", "layers", "ledger", "lines", "lists", "main",
+    "metrics", "names", "outline", "regions", "run", "shares", "source", "stall", "state", "tiles",
+    "timeline", "tree", "unlisted", "words"
 ];
 const STYLES: [&str; 4] = [
     include_str!("../web/page.css"),

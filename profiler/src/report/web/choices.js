@@ -3,7 +3,8 @@
 import { beginning } from "#clock";
 import { about, measured, moduleName, profile } from "#data";
 import { button, byId, fill, html, once, sure } from "#dom";
-import { METRICS, measureOf, slicesOf } from "#figures";
+import { slicesOf } from "#figures";
+import { METRICS, measureOf } from "#metrics";
 import { fit } from "#names";
 import { explainStall, isStall } from "#stall";
 import {

@@ -5,8 +5,9 @@ import { Amounts } from "#amounts";
 import { about, each, indices, measured, profile } from "#data";
 import { sure } from "#dom";
 import { originsOf, UNKNOWN } from "#hiding";
+import { arcKey, Ledger } from "#ledger";
+import { measureOf, TIMES } from "#metrics";
 import { Region } from "#regions";
-import { Shares } from "#shares";
 import { functionsAt, Tree } from "#tree";
 
 /**
@@ -28,28 +29,6 @@ import { functionsAt, Tree } from "#tree";
  *   hide: string, libraries: string, mine: boolean,
  * }} Choice
  */
-
-/** @type {Map<string, (keyof Times)[]>} The metrics that are times. */
-const TIMES = new Map([
-  ["cpu", ["cpu"]],
-  ["wait", ["blocked", "preempted"]],
-  ["wall", ["cpu", "preempted", "blocked"]],
-]);
-
-/** Those that the reader can choose. Amounts have no stacks, so `--focus` has not cut them down. */
-export const METRICS = [
-  ...new Set([
-    ...(profile.hasWaits ? TIMES.keys() : ["cpu"]),
-    ...profile.measures
-      .filter(({ isCounted }) => isCounted && !profile.isFocused)
-      .map(({ name }) => name),
-  ]),
-];
-
-/** @param {string} metric Its measure, unless it is a time. */
-export function measureOf(metric) {
-  return TIMES.has(metric) ? undefined : profile.measures.find(({ name }) => name === metric);
-}
 
 /** With fewer, the calls that cross a window's edges would distort the time per call too much. */
 const LEAST_CALLS_IN_WINDOW = 20;
@@ -75,14 +54,6 @@ let grown = {
   tree: new Tree(),
   origins: /** @type {ReturnType<typeof originsOf>} */ (new Map()),
 };
-
-/**
- * @param {number} caller
- * @param {number} callee
- */
-export function arcKey(caller, callee) {
-  return caller * profile.names.length + callee;
-}
 
 /** What `analysis::TailCalls` has found. */
 const TAIL_CALLS = {
@@ -111,13 +82,10 @@ export class Figures {
   samples = 0;
   /** By stack, its seconds of the chosen time. With a measure, that is CPU time. */
   weights = new Float64Array(measured.stacks.length);
-  /** @type {Map<number, Row>} */
-  #rows = new Map();
-  /** @type {Map<number, Arc>} */
-  #arcs = new Map();
   /** @type {import("#amounts").Flat[]} The samples of gmon files. */
   #unstacked = [];
   #counting;
+  #ledger = new Ledger((id) => this.isCounted(id));
 
   /** @param {Choice} choice */
   constructor(choice) {
@@ -191,7 +159,7 @@ export class Figures {
     const calls = (/** @type {Row | Arc} */ counted) => counted.calls ?? -1;
     const amount = (/** @type {Row} */ { id }) => this.amounts[0]?.of(id) ?? -1;
     /** The costliest first, here and in `arcs`. */
-    this.functions = [...this.#rows.values()]
+    this.functions = [...this.#ledger.rows.values()]
       .filter(({ id }) => about(id).isListed)
       .sort(
         (a, b) =>
@@ -202,7 +170,7 @@ export class Figures {
           a.id - b.id,
       );
     this.rows = new Map(this.functions.map((row) => [row.id, row]));
-    this.arcs = [...this.#arcs.values()]
+    this.arcs = [...this.#ledger.arcs.values()]
       .filter(({ caller, callee }) => this.rows.has(caller) || this.rows.has(callee))
       .sort((a, b) => b.cost - a.cost || calls(b) - calls(a));
   }
@@ -336,39 +304,6 @@ export class Figures {
     return this.arcs.filter((arc) => arc.caller === id);
   }
 
-  /** @param {number} id */
-  #row(id) {
-    let row = this.#rows.get(id);
-    if (row) return row;
-    const calls = this.isCounted(id) ? 0 : null;
-    row = {
-      id,
-      calls,
-      own: 0,
-      total: 0,
-      samples: 0,
-      inherited: 0,
-      cpu: 0,
-      system: 0,
-      blocked: 0,
-      preempted: 0,
-    };
-    this.#rows.set(id, row);
-    return row;
-  }
-
-  /**
-   * @param {number} caller
-   * @param {number} callee
-   */
-  #arc(caller, callee) {
-    let arc = this.#arcs.get(arcKey(caller, callee));
-    if (arc) return arc;
-    arc = { caller, callee, cost: 0, calls: this.isCounted(callee) ? 0 : null };
-    this.#arcs.set(arcKey(caller, callee), arc);
-    return arc;
-  }
-
   /**
    * What a sampled second is worth. A window's samples can stand for more time than it had.
    * @param {number} accounted The nanoseconds of CPU time in the window.
@@ -402,7 +337,7 @@ export class Figures {
         continue;
       }
       this.times[kind] += seconds;
-      const row = this.#row(leaf.id);
+      const row = this.#ledger.row(leaf.id);
       row.samples += count;
       if (this.kinds.includes(kind)) this.weights[index] = seconds;
       if (sure(measured.tracks[track]).isEstimated) {
@@ -416,7 +351,7 @@ export class Figures {
       if (this.measure || !this.kinds.includes(kind)) continue;
       row.own += seconds;
       for (const id of sure(measured.inherited[inherited]))
-        if (!this.isHidden(id)) this.#row(id).inherited += seconds;
+        if (!this.isHidden(id)) this.#ledger.row(id).inherited += seconds;
     }
     return byNode;
   }
@@ -429,11 +364,11 @@ export class Figures {
         const seconds = sums[index] ?? 0;
         if (seconds === 0 || !parent) continue;
         sums[parent.index] = (sums[parent.index] ?? 0) + seconds;
-        if (isOutermost) this.#row(id)[kind] += seconds;
+        if (isOutermost) this.#ledger.row(id)[kind] += seconds;
         if (this.measure) continue;
         const cost = kind !== "system" && this.kinds.includes(kind) ? seconds : 0;
-        if (isOutermost) this.#row(id).total += cost;
-        if (isOutermostCall) this.#arc(parent.id, id).cost += cost;
+        if (isOutermost) this.#ledger.row(id).total += cost;
+        if (isOutermostCall) this.#ledger.arc(parent.id, id).cost += cost;
       }
   }
 
@@ -441,7 +376,8 @@ export class Figures {
     const all = this.scope.coverages.flatMap((coverage, index) =>
       coverage ? [new Amounts(this, index, coverage)] : [],
     );
-    for (const { own } of this.inFocus ? [] : all) for (const id of own.keys()) this.#row(id);
+    for (const { own } of this.inFocus ? [] : all)
+      for (const id of own.keys()) this.#ledger.row(id);
     return all;
   }
 
@@ -462,26 +398,26 @@ export class Figures {
     // show, and those of its own function.
     for (const { origin, callee, calls } of this.counted) {
       const isOwn = origin.caller === this.focus || callee === this.focus;
-      if (this.inFocus && !isOwn && !this.#arcs.has(arcKey(origin.caller, callee))) continue;
-      const arc = this.#arc(origin.caller, callee);
+      if (this.inFocus && !isOwn && !this.#ledger.arcs.has(arcKey(origin.caller, callee))) continue;
+      const arc = this.#ledger.arc(origin.caller, callee);
       if (arc.calls !== null) arc.calls += calls;
-      this.#row(origin.caller);
-      this.#row(callee);
+      this.#ledger.row(origin.caller);
+      this.#ledger.row(callee);
     }
     let all = 0;
     for (const { callee, calls } of this.counted) {
-      const row = this.#rows.get(callee);
+      const row = this.#ledger.rows.get(callee);
       if (row && row.calls !== null) row.calls += calls;
       if (this.isCounted(callee)) all += calls;
     }
     // Calls that come from hidden code are in no other arc, though their time may be.
     const fromHidden = this.counted.filter(({ origin }) => origin.caller === profile.hiddenCode);
     const untraced = new Set(fromHidden.map(({ callee }) => callee));
-    for (const arc of this.#arcs.values()) if (untraced.has(arc.callee)) arc.calls ||= null;
+    for (const arc of this.#ledger.arcs.values()) if (untraced.has(arc.callee)) arc.calls ||= null;
     for (const { track, id } of this.inFocus || this.region ? [] : measured.timings)
-      if (this.tracks.has(track) && !this.isHidden(id)) this.#row(id);
+      if (this.tracks.has(track) && !this.isHidden(id)) this.#ledger.row(id);
     // It ran, so a gmon file that has no call of it has missed some.
-    if (this.isEstimated) for (const row of this.#rows.values()) row.calls ||= null;
+    if (this.isEstimated) for (const row of this.#ledger.rows.values()) row.calls ||= null;
     return this.#counting.modules.size > 0 ? all : null;
   }
 
@@ -489,7 +425,7 @@ export class Figures {
   #addHiddenCallers() {
     for (const { index, id, parent } of this.tree.nodes) {
       if (parent !== this.tree.root || id < 0) continue;
-      const arc = this.#arcs.get(arcKey(profile.hiddenCode, id));
+      const arc = this.#ledger.arcs.get(arcKey(profile.hiddenCode, id));
       if (arc) arc.cost += this.costAt(index);
     }
   }
@@ -499,56 +435,12 @@ export class Figures {
     return this.measure !== undefined || sure(measured.tracks[track]).isEstimated;
   }
 
-  /**
-   * Adds a cost that has no stack to a function's total.
-   * @param {number} id
-   * @param {number} cost
-   */
-  #addTotal(id, cost) {
-    const row = this.#row(id);
-    row.total += cost;
-    if (!this.measure) row.cpu += cost;
-  }
-
-  /**
-   * Adds such a cost to a place in inlined code, and to the functions that hold it.
-   * @param {number[]} path The innermost first.
-   * @param {number} cost
-   */
-  #addAlong(path, cost) {
-    for (const id of new Set(path)) this.#addTotal(id, cost);
-    for (const [at, caller] of path.slice(1).entries())
-      this.#arc(caller, sure(path[at])).cost += cost;
-  }
-
-  /** Gives functions the costs that have no stacks, and their callers shares of those. */
   #addEstimates() {
     if (!this.hasEstimates || !this.kinds.includes("cpu")) return null;
-    /** @type {Map<number, number>} */
-    const own = new Map();
-    for (const { path, cost } of this.measure ? (this.costs?.places ?? []) : this.#unstacked) {
-      const holder = sure(path.at(-1));
-      own.set(holder, (own.get(holder) ?? 0) + cost);
-      this.#row(sure(path[0])).own += cost;
-      this.#addAlong(path, cost);
-    }
+    const own = this.measure ? (this.costs?.places ?? []) : this.#unstacked;
     const arcs = this.counted
       .filter(({ track }) => this.#lacksStacks(track))
-      .map(({ origin, callee, calls }) => {
-        const path = this.pathOf(origin);
-        return { path, caller: sure(path.at(-1)), callee, calls };
-      });
-    const shares = new Shares(own, arcs);
-    /** @type {Map<number, number>} */
-    const entering = new Map();
-    for (const { path, caller, callee, calls } of arcs) {
-      const cost = calls * shares.perCall(caller, callee);
-      this.#addAlong(path, cost);
-      this.#arc(sure(path[0]), callee).cost += cost;
-      entering.set(callee, (entering.get(callee) ?? 0) + cost);
-    }
-    // The calls that enter a cycle pay for all of it, and so does the member that they call.
-    for (const [id, cost] of entering) this.#addTotal(id, Math.max(0, cost - shares.costOf(id)));
-    return shares;
+      .map(({ origin, callee, calls }) => ({ path: this.pathOf(origin), callee, calls }));
+    return this.#ledger.addEstimates(own, arcs, !this.measure);
   }
 }

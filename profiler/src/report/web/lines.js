@@ -14,7 +14,8 @@ import { sure } from "#dom";
  *   amount: number, executions: number,
  * }} LineSums `amount` is that of the measure beside time, and `executions` says how often the
  *   line's most frequent instruction ran.
- * @typedef {{ holder: number, file: number, number: number, cost: number }} HotLine
+ * @typedef {{ holder: number, file: number, number: number, cost: number, copies: number }} HotLine
+ *   `copies` says how many functions it was inlined into, or is 1.
  */
 
 /**
@@ -68,12 +69,14 @@ export function hotLines(figures) {
     const [id, file, number] = place.lines[0];
     const holder = figures.rows.has(place.holder) ? place.holder : id;
     if (figures.rows.has(holder))
-      add(copies, `${holder} ${file} ${number}`, { holder, file, number, cost });
+      add(copies, `${holder} ${file} ${number}`, { holder, file, number, cost, copies: 1 });
   }
   /** @type {Map<string, HotLine>} */
   const sums = new Map();
-  for (const copy of costliestFirst(copies))
-    add(sums, `${copy.file} ${copy.number || `in ${copy.holder}`}`, copy);
+  for (const copy of costliestFirst(copies)) {
+    const sum = add(sums, `${copy.file} ${copy.number || `in ${copy.holder}`}`, copy);
+    if (sum !== copy) sum.copies++;
+  }
   return costliestFirst(sums);
 }
 
@@ -86,6 +89,7 @@ function add(sums, key, line) {
   const sum = sums.get(key);
   if (sum) sum.cost += line.cost;
   else sums.set(key, line);
+  return sum ?? line;
 }
 
 /** @param {Map<string, HotLine>} sums */

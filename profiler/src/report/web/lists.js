@@ -132,13 +132,19 @@ const lineGrid = new Grid(
       title: () => "Function and source",
       kind: "name",
       key: (line) => about(line.holder).short.toLowerCase(),
-      show: (line) => [words.named(line.holder), html("small", {}, [`  ${textOf(line).trim()}`])],
+      show: (line) => [
+        words.named(line.holder),
+        html("small", {}, [
+          `${line.copies > 1 ? ` +${line.copies - 1}` : ""}  ${textOf(line).trim()}`,
+        ]),
+      ],
     },
   ],
   {
     point: (line, isByArrow) => move(toLine(line), isByArrow),
     open: (line) => go(toLine(line)),
-    tip: (line) => `${place(line)} in ${about(line.holder).name}\n${textOf(line).trim()}`,
+    tip: (line) =>
+      `${place(line)} in ${about(line.holder).name}${line.copies > 1 ? ", and elsewhere" : ""}\n${textOf(line).trim()}`,
     sort: (lines) => go({ lines }),
   },
 );

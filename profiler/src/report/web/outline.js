@@ -1,7 +1,7 @@
 // The part of the call graph that is worth drawing, as `analysis::Outline` chooses it for graphviz.
 
 import { about, isWarm, profile } from "#data";
-import { arcKey } from "#figures";
+import { arcKey } from "#ledger";
 
 /**
  * @typedef {import("#figures").Arc} Arc

@@ -176,7 +176,7 @@ export function drawSource() {
   );
 
   const jump = (/** @type {LineSums} */ { file, number, own }) => {
-    const line = { holder: state.selected, file, number, cost: own };
+    const line = { holder: state.selected, file, number, cost: own, copies: 1 };
     const show = () => {
       go(toLine(line));
       reveal(panel, panel.querySelector(".marked"), Infinity);

@@ -1,8 +1,9 @@
 // All that the reader has chosen. It is kept in the address, so that links and the back button work.
 
 import { about, indices, measured, profile } from "#data";
-import { Figures, METRICS, measureOf } from "#figures";
+import { Figures } from "#figures";
 import { hotLines } from "#lines";
+import { METRICS, measureOf } from "#metrics";
 import { matcher } from "#names";
 
 /** What an address need not say. -1 stands for none. */

@@ -31,7 +31,8 @@ function findings() {
   const brief = (/** @type {number} */ id) => fit(about(id).short, 28);
   const how = figures.hasEstimates ? "most calls from" : "from";
   const from = callers[0] ? `, ${how} ${brief(callers[0].caller)}` : "";
-  const where = line && `${words.percent(line.cost)}, in ${brief(line.holder)}`;
+  const others = line && line.copies > 1 ? ` and ${words.quantity(line.copies - 1, "other")}` : "";
+  const where = line && `${words.percent(line.cost)}, in ${brief(line.holder)}${others}`;
   const most = figures.metric === "cpu" ? "Hottest" : "Costliest";
   const share = words.percent(top.own);
   return [

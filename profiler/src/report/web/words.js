@@ -3,7 +3,7 @@
 import { clock, hasTimesOfDay } from "#clock";
 import { about, profile } from "#data";
 import { html, once, sure } from "#dom";
-import { measureOf } from "#figures";
+import { measureOf } from "#metrics";
 import { parts } from "#names";
 import { figures, go, toFunction } from "#state";
 
