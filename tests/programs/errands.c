@@ -1,6 +1,6 @@
-/* Truth, at -O2: while 12 threads idle, main calls hop 10 times, which jumps to landing (0.1 s), and
- * wipe 40 times, which jumps to memset. It calls landing no other way. Then main_chore takes 0.05 s.
- * Last, left and right each enter the cycle of ping and pong, in which pong takes 0.2 s. */
+/* Truth, at -O2: while 12 threads idle, main calls hop 10 times, which jumps to landing (0.1 s),
+ * and wipe 40 times, which jumps to memset. It calls landing no other way. Then main_chore takes
+ * 0.05 s. Last, left and right each enter the cycle of ping and pong, in which pong takes 0.2 s. */
 #include "known.h"
 #include <pthread.h>
 #include <string.h>

@@ -19,7 +19,7 @@ use crate::analysis::{
     ArcTotals, FunctionTotals, MeasureTotals, Metric, Selection, TailCalls, Totals, regions,
 };
 use crate::profile::signature::Signature;
-use crate::profile::{FunctionId, Profile, ThreadId};
+use crate::profile::{Profile, ThreadId};
 
 const FIRST_ROWS: usize = 10;
 const TAIL_CALLER: &str = "A function with ≥ can end in a tail call, so its total and its cost per call leave out \
