@@ -212,6 +212,11 @@ pub struct StubLayout {
     pub open_calls: u32,
     /// Nonzero if it must not be given much address space.
     pub is_frugal: u32,
+    /// Nonzero if functions may be copied whole, and if the copies have regions.
+    pub has_copies: u16,
+    pub has_regions: u16,
+    /// Nonzero if the last file of stubs could not be put in, and its patches must be taken back.
+    pub withdraws: u32,
 }
 
 /// The counters of one timed function, in a thread's table for the stubs. Each only ever goes up. Times are
@@ -256,6 +261,8 @@ pub struct StubFile {
     pub bias: u64,
     /// How much of the stubs is code. Their [`Origins`] follow that.
     pub code_bytes: u64,
+    /// Where in that code the copies of whole functions begin, or 0 if there are none.
+    pub copies_at: u64,
 }
 
 /// A process can have stubs for so many files at a time. Beyond that, its agent reports the error `ERANGE`.
@@ -316,15 +323,71 @@ pub const GRANULE: usize = 16;
 #[derive(Clone, Copy, Default)]
 #[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Origins {
-    /// That of the first, as it was linked.
+    /// That of the first, as it was linked. It may have [`Origins::PAST_RED_ZONE`] too.
     pub first: u32,
-    /// A bit for each byte at which the stack has one word more.
+    /// A bit for each byte at which the stack has more: one word, or the whole red zone.
     pub pushed: u16,
     /// A bit for each byte that belongs to counting.
     pub counting: u16,
     /// Four bits for each byte: how far its origin is from the first.
     pub distances: u64,
 }
+
+/// What a function may use below its stack pointer.
+pub const RED_ZONE_BYTES: usize = 128;
+
+impl Origins {
+    pub const PAST_RED_ZONE: u32 = 1 << 31;
+
+    pub fn first_address(&self) -> u64 {
+        (self.first & !Origins::PAST_RED_ZONE).into()
+    }
+
+    pub fn address(&self, byte: usize) -> u64 {
+        self.first_address() + (self.distances >> (4 * byte) & 0xf)
+    }
+
+    pub fn pushed_bytes(&self, byte: usize) -> usize {
+        let bytes = if self.first & Origins::PAST_RED_ZONE == 0 { 8 } else { RED_ZONE_BYTES };
+        bytes * usize::from(self.pushed >> byte & 1)
+    }
+
+    pub fn is_counting(&self, byte: usize) -> bool {
+        self.counting >> byte & 1 != 0
+    }
+}
+
+/// A copied function's callers have places of two words each. These bits of a return address choose one, from a
+/// start that is so many bytes further on for each function.
+pub const CALLER_MASK: u32 = 0x1fe;
+#[cfg(not(agent))]
+pub const ENTRY_BYTES: usize = 64;
+/// The length of the instruction that adds to a counter.
+pub const INCREMENT_BYTES: usize = 9;
+
+/// What is passed in place of a callee has its kind in the bits from here up.
+pub const TAG_SHIFT: u32 = 56;
+
+/// A region inside so many others counts in the innermost of those.
+pub const MOST_REGION_DEPTH: usize = 32;
+
+/// What a copy tells the agent.
+#[derive(Clone, Copy)]
+pub enum RegionEvent {
+    /// A region's function has been called.
+    Open = 1,
+    /// It is about to return.
+    Return,
+    /// Another function is, or a call has just overwritten a region's return address.
+    Leave,
+    /// The stack pointer is above that return address.
+    Arrive,
+}
+
+/// An arc of one of these kinds has an instruction for its caller, and for its callee the thread's offset among
+/// the stubs or 0. It counts how often a signal has taken a thread away from there, or has let one go on.
+pub const DEPARTURE: u64 = 5;
+pub const RESUMPTION: u64 = 6;
 
 /// Where a stub leaves the caller and `%rax` for the near counter, below that one's stack pointer.
 pub const CALLER_BELOW: u8 = 40;
@@ -441,6 +504,12 @@ pub struct Header {
     pub has_undone: AtomicU64,
     /// Nonzero once the recorder has offered spares.
     pub has_spares: AtomicU64,
+    /// Nonzero if a region could not be opened, or was found closed when its function returned.
+    pub has_lost_region: AtomicU64,
+    /// Nonzero if `moncontrol` has asked for a pause, which copies can't make.
+    pub has_ignored_pause: AtomicU64,
+    /// Nonzero if a fault has ended a process at a place that the agent has seen.
+    pub has_placed_fault: AtomicU64,
     pub spares: Spares,
     pub journal: [Cell; CELLS],
 }
@@ -474,6 +543,17 @@ pub struct Table {
     /// ended. Either is 0 if it is not known.
     pub since: AtomicU64,
     pub until: AtomicU64,
+    /// Where the function begins whose region it counts, or 0.
+    pub region: AtomicU64,
+    /// Where that function's return address is, or was. The first is the highest address unless the region is open.
+    pub region_limit: AtomicU64,
+    pub region_slot: AtomicU64,
+    /// The first pages of other tables, or 0: that of the region around it, the first of those inside it, the next of
+    /// those beside it, and the latest that takes the arcs for which it has no room.
+    pub outer: AtomicU32,
+    pub inner: AtomicU32,
+    pub sibling: AtomicU32,
+    pub overflow: AtomicU32,
 }
 
 #[repr(C)]

@@ -4,49 +4,15 @@
 //! which brings the newcomer here before it runs anything else.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::abi::{self, PAGE, StubLayout, Table};
+use crate::gs::{ARCH_SET_GS, HAS_FSGSBASE, HASH_PAGES, PAGES, create, point_at, thread_pointer};
 use crate::identity::label;
 use crate::process::PROCESS;
-use crate::{arena, handlers, rows, sampling, side_stacks, stubs, sys, table};
+use crate::{arena, handlers, regions, rows, sampling, side_stacks, stubs, sys, table};
 
-const ARCH_SET_GS: usize = 0x1001;
 const ARCH_GET_GS: usize = 0x1004;
 const CLONE_SETTLS: usize = 0x8_0000;
-
-/// 0 unless `%gs` is ours.
-static PAGES: AtomicU32 = AtomicU32::new(0);
-static HASH_PAGES: AtomicU32 = AtomicU32::new(0);
-static HAS_FSGSBASE: AtomicBool = AtomicBool::new(false);
-
-fn create(pid: u32, tid: u32) -> Option<&'static Table> {
-    Table::with_counters(PAGES.load(Relaxed), HASH_PAGES.load(Relaxed), label(pid, tid))
-}
-
-fn point_at(table: &'static Table) -> Option<()> {
-    let address = &raw const *table as usize;
-    // SAFETY: the program does not use `%gs`.
-    unsafe {
-        if !HAS_FSGSBASE.load(Relaxed) {
-            return sys::persist(sys::ARCH_PRCTL, [ARCH_SET_GS, address]).map(drop);
-        }
-        core::arch::asm!("wrgsbase {}", in(reg) address, options(nostack, preserves_flags));
-    }
-    Some(())
-}
-
-fn thread_pointer() -> usize {
-    if !HAS_FSGSBASE.load(Relaxed) {
-        return sys::thread_pointer();
-    }
-    let base;
-    // SAFETY: it only reads a register.
-    unsafe {
-        core::arch::asm!("rdfsbase {}", out(reg) base, options(nostack, nomem, preserves_flags))
-    };
-    base
-}
 
 /// Gives the only thread its table, unless it has one. Fails if the program uses `%gs` itself.
 pub fn open(layout: StubLayout) -> Option<()> {
@@ -67,6 +33,10 @@ pub fn open(layout: StubLayout) -> Option<()> {
     PAGES.store(layout.pages, SeqCst);
     sampling::claim_process(sys::getpid());
     side_stacks::open(layout.is_frugal != 0);
+    if layout.has_copies != 0 {
+        rows::serve_copies(layout.has_regions != 0);
+        handlers::watch_faults();
+    }
     Some(())
 }
 
@@ -127,8 +97,12 @@ fn give_table(sets_block: bool) {
             .inspect(|&table| home.store((&raw const *table).cast_mut(), SeqCst)),
         None => create(pid, tid),
     };
+    // A new thread begins on a stack of its own.
+    let parent = regions::current().filter(|_| pid == tid);
     if let (None, Some(header)) = (table.and_then(point_at), arena::header()) {
         header.has_shared_table.store(1, Relaxed);
+    } else if let (Some(parent), Some(table)) = (parent, table) {
+        regions::inherit(parent, table);
     }
 }
 

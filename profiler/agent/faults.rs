@@ -5,13 +5,14 @@ use crate::signal_frame::Frame;
 use crate::stubs;
 
 /// What an instruction of a stub stands for.
-struct Origin {
-    address: usize,
+pub struct Origin {
+    pub address: usize,
     /// How much more the stub has on the stack.
-    pushed_bytes: usize,
+    pub pushed_bytes: usize,
+    pub is_counting: bool,
 }
 
-fn origin_in(file: &StubFile, address: usize) -> Option<Origin> {
+pub fn origin_in(file: &StubFile, address: usize) -> Option<Origin> {
     let offset = address.wrapping_sub(file.start as usize);
     if offset >= file.code_bytes as usize {
         return None;
@@ -19,10 +20,10 @@ fn origin_in(file: &StubFile, address: usize) -> Option<Origin> {
     let (table, byte) = ((file.start + file.code_bytes) as *const Origins, offset % GRANULE);
     // SAFETY: the stubs are followed by an entry for each of their granules.
     let origins = unsafe { table.add(offset / GRANULE).read() };
-    let linked = u64::from(origins.first) + (origins.distances >> (4 * byte) & 0xf);
     (origins.first != 0).then(|| Origin {
-        address: file.bias.wrapping_add(linked) as usize,
-        pushed_bytes: 8 * usize::from(origins.pushed >> byte & 1),
+        address: file.bias.wrapping_add(origins.address(byte)) as usize,
+        pushed_bytes: origins.pushed_bytes(byte),
+        is_counting: origins.is_counting(byte),
     })
 }
 

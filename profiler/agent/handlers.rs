@@ -1,13 +1,13 @@
 //! The program's handlers, masks and alternate stacks, which it sets and reads back as if the kernel had them.
 
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::abi::{RT_SIGACTION, RT_SIGPROCMASK, SIGALTSTACK};
 use crate::sampling::IS_EXPOSED;
-use crate::signal_frame::TIMER_SIGNAL;
+use crate::signal_frame::{FAULTS, Frame, TIMER_SIGNAL};
 use crate::threads::Stack;
-use crate::{sampling, sys};
+use crate::{arena, sampling, sys};
 
 unsafe extern "C" {
     static arcprof_signal_return: u8;
@@ -96,6 +96,51 @@ pub fn open() -> Option<()> {
     Some(())
 }
 
+/// We take the faults that the program leaves to the kernel, to learn where they have ended it.
+static WATCHES_FAULTS: AtomicBool = AtomicBool::new(false);
+
+pub fn is_watched_fault(number: usize) -> bool {
+    FAULTS.contains(&number) && WATCHES_FAULTS.load(Relaxed)
+}
+
+/// Our action in place of the default one. With `SA_RESETHAND`, the kernel goes back to that one by itself.
+fn in_place_of_default() -> Action {
+    let restorer = &raw const arcprof_signal_return as usize;
+    Action { handler: entry(), flags: SA_SIGINFO | SA_RESTORER | SA_RESETHAND, restorer, mask: !0 }
+}
+
+pub fn watch_faults() {
+    if WATCHES_FAULTS.swap(true, Relaxed) {
+        return;
+    }
+    for number in FAULTS {
+        let (ours, mut old) = (in_place_of_default(), Action::default());
+        // SAFETY: these are two actions.
+        unsafe {
+            let result =
+                sys::call(RT_SIGACTION as usize, [number, 0, &raw mut old as usize, MASK_BYTES]);
+            if result == 0 && old.handler == 0 {
+                sys::call(RT_SIGACTION as usize, [number, &raw const ours as usize, 0, MASK_BYTES]);
+            }
+        }
+    }
+}
+
+/// Has such a signal come again as soon as its handler returns, with the frame's registers. Returns false if it
+/// can't be sure of that.
+pub fn raise_by_default(frame: &Frame) -> bool {
+    const RT_TGSIGQUEUEINFO: usize = 297;
+    if let Some(header) = arena::header() {
+        header.has_placed_fault.store(1, Relaxed);
+    }
+    let (pid, number) = (sys::getpid() as usize, frame.details.number as usize);
+    let arguments = [pid, sys::gettid() as usize, number, &raw const frame.details as usize];
+    // SAFETY: the kernel reads the details.
+    let send = |call| unsafe { sys::call(call, arguments) } == 0;
+    // The kernel discards what is sent to the first process of a namespace.
+    pid != 1 && (send(RT_TGSIGQUEUEINFO) || !frame.is_of_fault() && send(sys::TGKILL))
+}
+
 /// Makes an `rt_sigaction` in the program's place, unless that is better left to the kernel.
 ///
 /// # Safety
@@ -111,15 +156,17 @@ pub unsafe fn set_action(&[number, new, old, mask_bytes, ..]: &[usize; 6]) -> Op
     };
     let (mut before, mut given) = (Handler::of(number), asked);
     let is_of_timers = number == TIMER_SIGNAL && sampling::is_on();
+    let is_default = |action: &Action| action.handler == 0 && is_watched_fault(number);
     let is_taken = |action: &Action| {
         // The program may have read our entry by a raw system call.
         let is_handler = action.handler > SIG_IGN && action.handler != entry();
-        (is_handler || is_of_timers) && sampling::is_own_memory()
+        (is_handler || is_of_timers || is_default(action)) && sampling::is_own_memory()
     };
     if let Some(action) = asked.filter(is_taken) {
         before = Handler(home.swap(Handler::new(&action).0, SeqCst));
         let mask = if sampling::is_on() { action.mask & !TIMER_BIT } else { action.mask };
         let ours = Action { handler: entry(), flags: action.flags | SA_SIGINFO, mask, ..action };
+        let ours = if is_default(&action) { in_place_of_default() } else { ours };
         given = (!is_of_timers).then_some(ours);
     }
     let given = given.as_ref().map_or(0, |action| &raw const *action as usize);
@@ -129,7 +176,9 @@ pub unsafe fn set_action(&[number, new, old, mask_bytes, ..]: &[usize; 6]) -> Op
         if result == 0 && old != 0 {
             let mut action = (old as *const Action).read_unaligned();
             let has_been_reset = action.handler == 0 && action.flags & SA_RESETHAND != 0;
-            if action.handler == entry() || has_been_reset && before.address() > SIG_IGN {
+            if action.handler == entry() && before.address() == 0 && is_watched_fault(number) {
+                (old as *mut Action).write_unaligned(Action::default());
+            } else if action.handler == entry() || has_been_reset && before.address() > SIG_IGN {
                 action.handler = if has_been_reset { 0 } else { before.address() };
                 action.mask |= TIMER_BIT * u64::from(before.0 & Handler::MASKS_TIMER != 0);
                 action.flags = action.flags & !SA_SIGINFO | before.flags() & SA_SIGINFO;

@@ -13,10 +13,12 @@
 mod abi;
 mod arena;
 mod births;
+mod copies;
 mod environment;
 mod exec;
 mod faults;
 mod frames;
+mod gs;
 mod handlers;
 mod identity;
 mod loader;
@@ -25,6 +27,7 @@ mod outbox;
 mod patch;
 mod process;
 mod recorder;
+mod regions;
 mod restart;
 mod rows;
 mod sample_abi;
@@ -62,6 +65,7 @@ core::arch::global_asm!(
     include_str!("trampoline.s"),
     include_str!("stubs.s"),
     include_str!("timing.s"),
+    include_str!("copies.s"),
     detour = sym rows::DETOUR,
     directory = const process::DIRECTORY,
     process = sym process::PROCESS,
@@ -157,6 +161,12 @@ core::arch::global_asm!(
     slowest = const abi::SLOWEST,
     bucket_bits = const abi::BUCKET_BITS,
     bucket_count = const abi::BUCKETS,
+    caller_mask = const abi::CALLER_MASK,
+    increment_bytes = const abi::INCREMENT_BYTES,
+    tag_shift = const abi::TAG_SHIFT,
+    interrupt = sym copies::interrupt,
+    resume = sym copies::resume,
+    signal_registers = const offset_of!(signal_frame::Frame, registers),
     options(att_syntax),
 );
 

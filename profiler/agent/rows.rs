@@ -13,7 +13,7 @@ use crate::process::{DIRECTORY, PROCESS, Process, ROWS_LOG2, Row};
 use crate::recorder::is_attached;
 use crate::table::MIX;
 use crate::tcb::{self, Tcb};
-use crate::{arena, mappings, stubs, sys};
+use crate::{arena, mappings, regions, stubs, sys};
 
 /// A table's owner is its thread pointer plus its thread's id shifted by this.
 pub const TID_SHIFT: u32 = 42;
@@ -30,6 +30,15 @@ pub static PAUSED: AtomicBool = AtomicBool::new(false);
 /// Two threads have one control block, so rows can't tell them apart.
 static TLS_SHARED: AtomicBool = AtomicBool::new(false);
 
+/// Copies count all the while.
+static HAS_COPIES: AtomicBool = AtomicBool::new(false);
+
+pub fn serve_copies(has_regions: bool) {
+    HAS_COPIES.store(true, SeqCst);
+    regions::ARE_WATCHED.store(has_regions, SeqCst);
+    update_fast_paths();
+}
+
 /// Lets counting begin.
 pub fn open() {
     let range = [&raw const PROCESS as usize, size_of::<Process>(), sys::MADV_WIPEONFORK];
@@ -43,7 +52,8 @@ fn update_fast_paths() {
     let closed = || PAUSED.load(SeqCst) || TLS_SHARED.load(SeqCst);
     loop {
         let was_closed = closed();
-        DETOUR.store(was_closed.into(), SeqCst);
+        // Only the slow path knows of regions.
+        DETOUR.store((was_closed || regions::ARE_WATCHED.load(SeqCst)).into(), SeqCst);
         PROCESS.main.store(null_mut(), SeqCst);
         stubs::NEAR_IS_CLOSED.store(was_closed || mappings::version() != 0, SeqCst);
         if closed() == was_closed {
@@ -55,6 +65,10 @@ fn update_fast_paths() {
 /// `moncontrol`.
 pub extern "C" fn switch(mode: i32) {
     let on = mode != 0;
+    if let Some(header) = arena::header().filter(|_| HAS_COPIES.load(Relaxed)) {
+        header.has_ignored_pause.fetch_or((!on).into(), Relaxed);
+        return;
+    }
     if PAUSED.swap(!on, SeqCst) == on {
         update_fast_paths();
         if !on {
@@ -82,6 +96,9 @@ pub fn share_tls() {
 
 /// Counts a call that the fast path could not.
 pub fn count(caller: u64, callee: u64) {
+    if regions::count(caller, callee).is_some() {
+        return;
+    }
     let Some(header) = arena::header() else { return };
     let knows_itself = |thread: &Thread| identity::settle(thread.tcb) || !is_attached();
     let counted = match Thread::current().filter(knows_itself) {

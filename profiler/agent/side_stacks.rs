@@ -72,3 +72,14 @@ pub fn stay_on(stack: Range<usize>) {
         bytes.store(stack.len(), Relaxed);
     }
 }
+
+/// Whether the calling thread has this stack pointer on its alternate stack, and the other address elsewhere.
+pub fn is_in_handler_apart(stack_pointer: usize, other: usize) -> bool {
+    // SAFETY: they are open only while `%gs` is ours.
+    let page = ARE_OPEN.load(Relaxed).then(|| unsafe { table::page_at_gs() });
+    page.is_some_and(|page| {
+        let [start, bytes] = &ALTERNATE[page as usize % HANDLING_THREADS];
+        let has = |address: usize| address.wrapping_sub(start.load(Relaxed)) < bytes.load(Relaxed);
+        has(stack_pointer) && !has(other)
+    })
+}

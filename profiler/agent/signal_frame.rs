@@ -9,8 +9,10 @@ use crate::threads::Stack;
 /// glibc's `SIGSETXID`. A program can't block it, wait for it or handle it through glibc, whose own helper threads
 /// leave it open too.
 pub const TIMER_SIGNAL: usize = 33;
+/// `SIGILL`, `SIGBUS`, `SIGFPE` and `SIGSEGV`.
+pub const FAULTS: [usize; 4] = [4, 7, 8, 11];
 /// What a function may use below its stack pointer.
-pub const RED_ZONE: usize = 128;
+pub const RED_ZONE: usize = crate::abi::RED_ZONE_BYTES;
 
 /// `siginfo_t`, with the fields of a timer's signal.
 #[repr(C)]
@@ -50,15 +52,17 @@ pub struct Registers {
 /// `struct rt_sigframe`. A handler begins with its stack pointer here, and the vector registers are above it.
 #[repr(C)]
 pub struct Frame {
-    restorer: usize,
+    pub restorer: usize,
     /// The `ucontext_t` begins here.
     pub context_flags: usize,
     link: usize,
     /// The thread's alternate stack, as the kernel has it.
     pub stack: Stack,
     pub registers: Registers,
-    reserved: [usize; 8],
-    mask: u64,
+    /// The kernel reserves eight words here, and ignores them. These are for `copies.rs`.
+    pub notes: [usize; 4],
+    reserved: [usize; 4],
+    pub mask: u64,
     pub details: Details,
 }
 
@@ -92,8 +96,7 @@ impl Frame {
 
     /// Whether the kernel has sent it for the instruction at which the thread is.
     pub fn is_of_fault(&self) -> bool {
-        const SIGILL_BUS_FPE_SEGV: [u32; 4] = [4, 7, 8, 11];
-        SIGILL_BUS_FPE_SEGV.contains(&self.details.number) && self.details.code > 0
+        FAULTS.contains(&(self.details.number as usize)) && self.details.code > 0
     }
 
     /// Has it say that the fault's instruction is at this address.

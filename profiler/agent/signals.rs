@@ -13,7 +13,11 @@ use crate::restart::{self, BrokenSleep};
 use crate::sampling::IS_EXPOSED;
 use crate::signal_frame::{Frame, RED_ZONE, Registers, SAMPLED_IN_USER};
 use crate::threads::{Thread, is_on};
-use crate::{faults, sampling, side_stacks};
+use crate::{copies, faults, handlers, sampling, side_stacks};
+
+unsafe extern "C" {
+    static arcprof_enter_handler: u8;
+}
 
 /// The frame of the signal whose handler was about to begin, if that is what these registers are of.
 fn frame_at_entry(registers: &Registers) -> Option<&'static Frame> {
@@ -152,15 +156,19 @@ pub unsafe extern "C" fn deliver(number: u32, frame: *mut Frame, context: usize)
     if frame.is_of_timer() {
         thread.map_or_else(sampling::give_up_thread, |thread| on_timer(frame, thread));
         delivery.handler = 0;
-    } else if handler == 0 {
+    } else if handler == 0 && !handlers::is_watched_fault(number as usize) {
         die();
-    } else if delivery.handler != 0 {
+    } else if handler == 0 && !(frame.is_of_fault() && copies::concern(frame)) {
+        handlers::raise_by_default(frame);
+    } else if handler != SIG_IGN {
         // SAFETY: that is a frame.
         let frame = unsafe { &*settle(frame, thread.filter(|_| !IS_EXPOSED.load(Relaxed))) };
         if frame.stack.addresses().contains(&frame.address()) {
             side_stacks::stay_on(frame.stack.addresses());
         }
-        if faults::is_in_stub(frame) {
+        if copies::concern(frame) {
+            delivery.handler = &raw const arcprof_enter_handler as usize;
+        } else if faults::is_in_stub(frame) {
             delivery.handler = on_fault_in_stub as *const () as usize;
         }
         delivery.frame = frame;

@@ -9,7 +9,7 @@ use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
 use crate::{
     arena, births, environment, frames, handlers, identity, loader, mappings, outbox, patch,
-    recorder, rows, sampling,
+    recorder, regions, rows, sampling,
 };
 
 unsafe extern "C" {
@@ -77,7 +77,9 @@ pub extern "C" fn injected(descriptor: u32) {
 pub extern "C" fn count(caller: u64, callee: u64) {
     connect();
     let (is_from_stub, callee) = (callee >> FROM_STUB != 0, callee & !(1 << FROM_STUB));
-    if !(is_from_stub && births::add(caller, callee)) {
+    if let event @ 1.. = callee >> abi::TAG_SHIFT {
+        regions::on_event(event, callee % (1 << abi::TAG_SHIFT), caller);
+    } else if !(is_from_stub && births::add(caller, callee)) {
         rows::count(caller, callee);
     }
 }

@@ -104,12 +104,20 @@ fn unmap(start: usize) {
 
 /// Does as the recorder says. Once stubs are mapped, the next request has it send calls there.
 pub fn install(reply: &mut Reply) -> Option<()> {
-    let mut error = 0;
+    let (mut error, mut unfinished) = (0, 0);
     loop {
         let request = Request { error: error as i32, ..recorder::request(abi::STUBS) };
-        match (recorder::ask(request, None, reply)?, reply.stubs.start as usize) {
+        let answer = recorder::ask(request, None, reply);
+        if answer.is_none() || reply.layout.withdraws != 0 {
+            withdraw(unfinished);
+        }
+        unfinished = 0;
+        match (answer?, reply.stubs.start as usize) {
             (_, 0) => return Some(()),
-            (Some(file), _) => error = map(reply.stubs, &file).err().unwrap_or(0),
+            (Some(file), start) => {
+                error = map(reply.stubs, &file).err().unwrap_or(0);
+                unfinished = if error == 0 { start } else { 0 };
+            }
             // The kernel drops a descriptor for which the program has no room.
             (None, _) if reply.stubs.bytes != 0 => error = sys::EMFILE,
             (None, start) => unmap(start),
@@ -136,17 +144,31 @@ fn drop_changes(file: &StubFile) {
     }
 }
 
+/// Takes back the patches for the stubs that begin here, if they are copies. The program would not be whole with
+/// only some of those. None of their file's code is running yet.
+#[inline(never)]
+fn withdraw(start: usize) {
+    let file = all().find(|mapped| mapped.start.load(SeqCst) == start).map(Mapped::file);
+    let Some(file) = file.filter(|file| file.copies_at != 0) else { return };
+    drop_changes(&file);
+    if file.flags & StubFile::BIRTHS != 0 {
+        sampling::expose(Some(Obstacle::Unhooked));
+        undo(|_| true);
+    }
+}
+
+/// Once a library has been unloaded, anything may be at its address.
+fn is_patched(file: &StubFile) -> bool {
+    let witness = file.text_start as usize + file.witness_at as usize;
+    // SAFETY: the four bytes are in one page, which can be read.
+    let read = || unsafe { (witness as *const u32).read_unaligned() };
+    file.flags & StubFile::COUNTS != 0
+        && sys::is_readable(witness & !(PAGE - 1))
+        && u64::from(read()) == file.witness
+}
+
 /// Puts the code of these files back as it is on disk. The stubs stay, since a thread may be in one.
 pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
-    // Once a library has been unloaded, anything may be at its address.
-    let is_patched = |file: &StubFile| {
-        let witness = file.text_start as usize + file.witness_at as usize;
-        // SAFETY: the four bytes are in one page, which can be read.
-        let read = || unsafe { (witness as *const u32).read_unaligned() };
-        file.flags & StubFile::COUNTS != 0
-            && sys::is_readable(witness & !(PAGE - 1))
-            && u64::from(read()) == file.witness
-    };
     let chosen = || all().map(Mapped::file).filter(&is_chosen).filter(is_patched);
     // A new thread would count in its creator's table.
     let is_total = chosen().any(|file| file.flags & StubFile::BIRTHS != 0);

@@ -36,12 +36,15 @@ arcprof_head_length_at:
     .byte 0x80, 0, 0x08, {granule} - 1, 0x1a             # breg %rip; const; and
     .endm
 
-    # The frame is at %rsp, or a word above it.
+    # The frame is at %rsp, or a word or the red zone above it.
     .byte 0x0f, 5f - 4f                                  # def_cfa_expression
 4:  field {pushed}, arcprof_head_pushed_at
     .byte 0x94, 2                                        # deref_size
     offset_in_granule
-    .byte 0x25, 0x31, 0x1a, 0x33, 0x24                   # shr; 1; and; 3; shl
+    .byte 0x25, 0x31, 0x1a                               # shr; 1; and
+    field {first}, arcprof_head_red_zone_at
+    .byte 0x94, 4, 0x4f, 0x25, 0x32, 0x24                # deref_size; 31; shr; 2; shl
+    .byte 0x23, 3, 0x24                                  # plus_uconst; shl
     .byte 0x77, 0, 0x22                                  # breg %rsp; plus
 
 5:  .byte 0x16, 16, 7f - 6f                              # val_expression %rip
@@ -50,7 +53,8 @@ arcprof_head_length_at:
     offset_in_granule
     .byte 0x32, 0x24, 0x25, 0x3f, 0x1a                   # 2; shl; shr; 15; and
     field {first}, arcprof_head_first_at
-    .byte 0x94, 4, 0x22, 0x0e                            # deref_size; plus; const
+    .byte 0x94, 4, 0x0c, 0xff, 0xff, 0xff, 0x7f, 0x1a    # deref_size; const; and
+    .byte 0x22, 0x0e                                     # plus; const
     .quad 0
 arcprof_head_bias_at:
     .byte 0x22                                           # plus
@@ -71,7 +75,7 @@ arcprof_head_bias_at:
 
     .p2align 3, 0
     # Where the agent has `arcprof_near_is_closed`, `arcprof_near_miss`, `arcprof_on_zero`, and the
-    # routines of timing.s.
+    # routines of timing.s and copies.s.
 .Lis_closed:
     .quad 0
 arcprof_head_is_closed_at:
@@ -88,6 +92,10 @@ arcprof_head_stop_timer_at:
 arcprof_head_stop_timer_elsewhere_at:
     .quad 0
 arcprof_head_escape_at:
+    .quad 0
+arcprof_head_new_caller_at:
+    .quad 0
+arcprof_head_region_at:
 
 # Counts a call whose stub does not know the caller, in the hash table at %gs.
 #

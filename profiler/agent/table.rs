@@ -65,6 +65,7 @@ impl Table {
         table.since.store(label.since, Relaxed);
         table.buckets.store(buckets as u64, Relaxed);
         table.room.store(room as u32, Relaxed);
+        table.region_limit.store(u64::MAX, Relaxed);
         table.ready.store(1, Release);
         Some(table)
     }

@@ -19,7 +19,9 @@ use crate::count::Engine;
 use crate::format::gmon::Gmon;
 use crate::format::native;
 use crate::profile::{ModuleId, ProcessId, Profile, printable};
-use crate::recording::{Attachment, GmonModules, Launch, Options, SamplerChoice, Span, Targets};
+use crate::recording::{
+    Attachment, Copying, GmonModules, Launch, Options, SamplerChoice, Span, Targets,
+};
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
 use crate::symbolize::Kernel;
@@ -66,6 +68,7 @@ impl Method {
             waits: false,
             timed: Options::timed(&latency),
             kernel_stacks: false,
+            copying: Copying::default(),
         })
     }
 }
@@ -104,6 +107,15 @@ pub struct Arguments {
     /// The same for every program and library
     #[arg(long, conflicts_with_all = ["keep_code", "count"])]
     count_all: bool,
+    /// Count how often each instruction runs and each branch is taken: in the files of --count-in, or else in all
+    #[arg(long, conflicts_with_all = ["keep_code", "count", "latency", "pids"])]
+    instructions: bool,
+    /// Also keep apart the counts that are made while such a function is on the thread's stack; may be repeated
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["keep_code", "count", "latency", "pids"])]
+    region: Vec<String>,
+    /// With --instructions, keep the program's addresses random, although its counts may then vary
+    #[arg(long, requires = "instructions")]
+    random_addresses: bool,
     /// Also measure the time that threads spend off the CPU, blocked or waiting for one
     #[arg(long)]
     waits: bool,
@@ -253,13 +265,24 @@ impl Destination {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let mut modules = arguments.count_in.clone();
-    modules.extend(arguments.count_all.then(|| "*".into()));
+    let copies = arguments.instructions || !arguments.region.is_empty();
+    ensure!(
+        !copies || matches!(arguments.method.engine, Engine::Auto | Engine::Inline),
+        "--instructions and --region need the inline engine\n  Leave out --engine {}.",
+        arguments.method.engine.name()
+    );
+    modules.extend((arguments.count_all || copies && modules.is_empty()).then(|| "*".into()));
     let options = Options {
         modules,
         patches_code: arguments.patch_code,
         sampler: arguments.sampler,
         waits: arguments.waits,
         kernel_stacks: arguments.kernel_stacks,
+        copying: Copying {
+            counts_instructions: arguments.instructions,
+            regions: Copying::regions(&arguments.region),
+            keeps_addresses_random: arguments.random_addresses,
+        },
         ..arguments.method.clone().options()?
     };
     ensure!(
@@ -307,7 +330,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         account.is_none() || us.is_root(),
         "only root can run a command as another user\n  Run arcprof with sudo, or leave out --user."
     );
-    let timed = Arc::clone(&options.timed);
+    let (timed, regions) = (Arc::clone(&options.timed), Arc::clone(&options.copying.regions));
     let could_patch = !options.has_stubs() && !arguments.keep_code;
     let launch = Launch::prepare(arguments.command.clone(), account, options)?;
     let mut destination = Destination::check(&arguments, program.as_ref(), launch.pid())?;
@@ -318,7 +341,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     // It holds the symbols of every file, which our exit frees far more quickly.
     std::mem::forget(modules);
     // The program's own failure comes first, and may be why its plugin or its child never ran.
-    match timed.check_matched() {
+    match timed.check_matched().and_then(|()| regions.check_matched()) {
         Err(error) if status == 0 => return Err(error),
         Err(error) => complain("error", &error),
         Ok(()) => {}

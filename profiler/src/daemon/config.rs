@@ -160,6 +160,7 @@ impl Method {
             waits: self.waits,
             timed: Options::timed(&self.latency),
             kernel_stacks: self.kernel_stacks,
+            copying: Default::default(),
         })
     }
 }

@@ -107,6 +107,22 @@ impl Cfi {
         is_plain.then(|| (ElfAddr(self.address.wrapping_add((at + HEAD_BYTES) as u64)), rules))
     }
 
+    /// Where exceptions may lead in the function that begins here. `from` gives the file's bytes from an address on.
+    /// It is `None` if their table is not understood.
+    pub fn landing_pads<'a>(&self, start: u64, from: impl Fn(u64) -> &'a [u8]) -> Option<Vec<u64>> {
+        let Some(entry) = self.function_at(start).filter(|entry| entry.has_handlers) else {
+            return Some(Vec::new());
+        };
+        let offset = EhFrameOffset(entry.offset);
+        let function = self.table().fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset);
+        match function.ok()?.lsda()? {
+            gimli::Pointer::Direct(table) => {
+                super::landing_pads::read(entry.addresses.start, table, from(table))
+            }
+            gimli::Pointer::Indirect(_) => None,
+        }
+    }
+
     pub fn rule_at(&self, ElfAddr(address): ElfAddr) -> Option<Rule> {
         let Entry { offset, is_signal_return, .. } = self.function_at(address)?;
         let (table, bases, mut scratch) = (self.table(), &self.bases, UnwindContext::new());

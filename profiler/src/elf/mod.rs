@@ -8,6 +8,7 @@ mod foreign;
 mod frame;
 mod glibc;
 mod go;
+mod landing_pads;
 mod limits;
 mod mcount;
 mod others;

@@ -60,9 +60,9 @@ pub fn is_counting(ElfAddr(address): ElfAddr) -> bool {
     use symbols::*;
     let counting =
         [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, RELAY, NEAR_MISS, COUNT_SLOWLY];
-    let timing = [START_TIMER, STOP_TIMER, STOP_TIMER_ELSEWHERE, ESCAPE];
+    let others = [START_TIMER, STOP_TIMER, STOP_TIMER_ELSEWHERE, ESCAPE, NEW_CALLER, REGION];
     counting
         .iter()
-        .chain(&timing)
+        .chain(&others)
         .any(|function| address.wrapping_sub(function.address) < function.size)
 }

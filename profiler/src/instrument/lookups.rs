@@ -5,7 +5,7 @@
 use anyhow::{Context, Result};
 use iced_x86::Instruction;
 
-use crate::elf::{Glibc, Linking};
+use crate::elf::{Glibc, Image, Linking};
 use crate::profile::ElfAddr;
 use crate::target::space::{Mapping, Space};
 
@@ -38,6 +38,12 @@ impl Link {
             false => Some(target.wrapping_sub(self.origin).to_le_bytes().into()),
         }
     }
+}
+
+/// Where those functions begin in a static program, whose calls of them the hooks patch.
+pub fn wrapped(image: &Image) -> impl Iterator<Item = u64> {
+    let functions = NAMES.into_iter().filter(|_| image.linking == Linking::Static);
+    functions.filter_map(|name| Some(image.runtime(name)?.start))
 }
 
 /// The direct calls of a function in a static program.

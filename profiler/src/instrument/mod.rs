@@ -6,12 +6,14 @@ pub mod abi;
 pub mod agent;
 pub mod hooks;
 pub mod lookups;
+mod regions;
 mod selection;
 pub mod sites;
 pub mod stubs;
 pub mod thunks;
 mod timed;
 
+pub use regions::RegionFunctions;
 pub use selection::{Selected, Selector};
 pub use sites::FunctionFilter;
 pub use timed::TimedFunctions;

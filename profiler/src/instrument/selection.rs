@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, ensure};
+
 use crate::elf::{Image, Symbol};
 use crate::profile::{Choice, ElfAddr};
 
@@ -12,6 +14,22 @@ pub struct Selected {
     pub patterns: Vec<String>,
     /// If it is a variant of an ifunc, and was asked for only as that: the ifunc's name.
     pub asked_as: Option<String>,
+}
+
+/// Fails if there are any such patterns of this option.
+pub(super) fn refuse_unmatched<'a>(
+    option: &str,
+    patterns: impl Iterator<Item = &'a String>,
+) -> Result<()> {
+    let unmatched = Vec::from_iter(patterns.map(String::as_str));
+    ensure!(
+        unmatched.is_empty(),
+        "no function matches {option} {}\n  `nm -C` lists a program's functions; one that was inlined \
+         everywhere is not among them, and a stripped program needs its debug file beside it. \
+         Quote the pattern, so that the shell leaves it alone.",
+        unmatched.join(" or ")
+    );
+    Ok(())
 }
 
 pub struct Selector {

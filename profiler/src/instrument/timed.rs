@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Result, ensure};
 use iced_x86::FlowControl;
 
+use super::selection::refuse_unmatched;
 use super::stubs::Plans;
 use super::{Selected, Selector};
 use crate::profile::ElfAddr;
@@ -120,15 +121,7 @@ impl TimedFunctions {
         let found = self.found();
         check_count(found.by_file.values().map(|functions| functions.len()).max().unwrap_or(0))?;
         let unmatched = self.patterns.iter().filter(|&pattern| !found.matched.contains(pattern));
-        let unmatched = Vec::from_iter(unmatched.map(String::as_str));
-        ensure!(
-            unmatched.is_empty(),
-            "no function matches --latency {}\n  `nm -C` lists a program's functions; one that was inlined \
-             everywhere is not among them, and a stripped program needs its debug file beside it. \
-             Quote the pattern, so that the shell leaves it alone.",
-            unmatched.join(" or ")
-        );
-        Ok(())
+        refuse_unmatched("--latency", unmatched)
     }
 }
 

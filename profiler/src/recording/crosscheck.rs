@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::elf::Symbol;
 use crate::instrument::FunctionFilter;
 use crate::profile::{ElfAddr, Thread};
-use crate::replay::{Gap, Measurements, Note, ProcessRow};
+use crate::replay::{ArcKey, Gap, Measurements, Note, ProcessRow};
 use crate::target::files::Files;
 use crate::target::space::Place;
 
@@ -16,10 +16,10 @@ const ENOUGH_SAMPLES: u32 = 2;
 /// A launched thread whose birth the agent has not seen may count in its creator's table, where the two can lose each
 /// other's calls. Notes a gap for each thread that was seen counting, and has no call of its own.
 pub fn check_threads(measurements: &mut Measurements) {
-    let Measurements { threads, processes, arcs, .. } = measurements;
+    let Measurements { threads, processes, arcs, executions, .. } = measurements;
     // The calls of a process's later threads bear no tid, and nor do those of a child that shares its memory.
     let mut with_calls = HashSet::new();
-    for (thread, ..) in arcs.keys() {
+    for thread in arcs.keys().map(|arc| arc.thread).chain(executions.keys().map(|key| key.thread)) {
         let Thread { process, tid, .. } = threads[thread.index()];
         with_calls.insert((processes[process.index()].pid, tid));
     }
@@ -62,7 +62,7 @@ pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFi
             processes.entry(process).or_insert((row, 0)).1 += samples;
         }
     }
-    for &(thread, _, callee) in measurements.arcs.keys() {
+    for &ArcKey { thread, callee, .. } in measurements.arcs.keys() {
         if let Some((start, (function, processes))) = unheard.range_mut(..=callee).next_back()
             && start.code == callee.code
             && function.addresses.contains(&callee.address.0)

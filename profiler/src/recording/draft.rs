@@ -45,6 +45,7 @@ impl Draft {
             super::twice::keep_one_count(&mut measurements, files);
         }
         super::timed::sum_up(&mut measurements, filter, &images);
+        super::regions::sum_up(&mut measurements, &filter.plans, &images);
         notes::sum_up(&mut measurements, options, scope, filter, &images);
         let has_all_calls = scope == Scope::Launched
             && !measurements.run.calls_missing

@@ -11,9 +11,10 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::draft::{Checkpoints, Draft, with_checkpoints};
 use super::recorder::{Recorder, Subject};
+use super::repeatable::{Start, pin_stack};
 use super::source::Source;
 use super::stragglers::{self, Stragglers};
-use super::{Options, SamplerChoice};
+use super::{Copying, Options, SamplerChoice};
 use crate::count::LaunchedCounters;
 use crate::instrument::stubs::Plans;
 use crate::profile::Profile;
@@ -37,6 +38,8 @@ pub struct Launch {
     signals: Signals,
     child: Child,
     recorder: Recorder<LaunchedCounters>,
+    /// If instructions are counted.
+    start: Option<Start>,
 }
 
 impl Launch {
@@ -94,6 +97,16 @@ impl Launch {
             command.words.iter().map(|word| text(word)).collect::<Result<_, _>>()?;
         let (path, agent) =
             (text(command.path.as_os_str())?, setting.agent.as_ref().map(AsFd::as_fd));
+        let Copying { counts_instructions, keeps_addresses_random, .. } = options.copying;
+        let wants_fixed_addresses = counts_instructions && !keeps_addresses_random;
+        let fixed = wants_fixed_addresses.then(spawn::FixedAddresses::begin).flatten();
+        let start = counts_instructions.then(|| Start {
+            wants_fixed_addresses,
+            has_fixed_addresses: fixed.is_some(),
+            environment_bytes: setting.environment.iter().map(|text| text.count_bytes() + 1).sum(),
+            has_fixed_stack: fixed.is_some()
+                && pin_stack(&path, &arguments, &mut setting.environment),
+        });
         let child = spawn::suspended(
             &path,
             &arguments,
@@ -103,6 +116,7 @@ impl Launch {
             account,
         )
         .context("cannot start a process")?;
+        drop(fixed);
         // The program gets the limit that we were given.
         let [current, maximum] = [descriptors.0, descriptors.1].map(Some);
         prlimit(Pid::from_raw(child.pid as i32), Resource::Nofile, Rlimit { current, maximum })?;
@@ -110,7 +124,7 @@ impl Launch {
         let words = command.words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let subject = Subject { scope: Scope::Launched, command: words, wish: None, files, filter };
         let recorder = Recorder::new(subject, &options, counters, source);
-        Ok(Launch { name: command.words[0].clone(), signals, child, recorder })
+        Ok(Launch { name: command.words[0].clone(), signals, child, recorder, start })
     }
 
     pub fn pid(&self) -> u32 {
@@ -130,7 +144,13 @@ impl Launch {
     pub fn run(mut self, checkpoint: impl FnMut(&Profile) + Send) -> Result<Profile> {
         let job = Job::new(self.child.pid);
         self.recorder.follow(self.child.pid)?;
-        with_checkpoints(checkpoint, |checkpoints| self.supervise(job, checkpoints))
+        let start = self.start;
+        let mut profile =
+            with_checkpoints(checkpoint, |checkpoints| self.supervise(job, checkpoints))?;
+        if let Some(start) = start {
+            start.describe(&mut profile);
+        }
+        Ok(profile)
     }
 
     fn supervise(mut self, mut job: Job, checkpoints: &mut Checkpoints) -> Result<Draft> {

@@ -1,6 +1,7 @@
 //! One recording's life, from a command or some running processes to a profile.
 
 mod advice;
+mod amounts;
 mod attach;
 mod cpu;
 mod crosscheck;
@@ -13,6 +14,8 @@ mod naming;
 mod notes;
 mod only_callers;
 mod recorder;
+mod regions;
+mod repeatable;
 mod running;
 mod schedule;
 mod source;
@@ -37,7 +40,7 @@ pub use tally::{BUCKETS_NS, Owner, Tallies, Tally};
 
 use crate::count::Engine;
 use crate::instrument::stubs::Plans;
-use crate::instrument::{FunctionFilter, Selector, TimedFunctions};
+use crate::instrument::{FunctionFilter, RegionFunctions, Selector, TimedFunctions};
 use crate::replay::Scope;
 use crate::sample::Extras;
 use crate::symbolize::demangle;
@@ -60,6 +63,23 @@ pub struct Options {
     pub waits: bool,
     pub timed: Arc<TimedFunctions>,
     pub kernel_stacks: bool,
+    pub copying: Copying,
+}
+
+/// The options for which a launched program's functions are copied whole.
+#[derive(Clone, Default)]
+pub struct Copying {
+    pub counts_instructions: bool,
+    pub regions: Arc<RegionFunctions>,
+    /// `--random-addresses` was given.
+    pub keeps_addresses_random: bool,
+}
+
+impl Copying {
+    /// For the patterns of `--region`.
+    pub fn regions(patterns: &[String]) -> Arc<RegionFunctions> {
+        Arc::new(RegionFunctions::new(patterns, demangle))
+    }
 }
 
 impl Options {
@@ -93,7 +113,10 @@ impl Options {
         let by_stubs = scope == Scope::Launched && self.engine != Engine::Uprobe;
         let mut filter = if self.chosen.is_empty() {
             let timed = if by_stubs { Arc::clone(&self.timed) } else { Arc::default() };
-            FunctionFilter::with(Plans::new(&self.modules, timed))
+            let mut plans = Plans::new(&self.modules, timed);
+            plans.counts_instructions = self.copying.counts_instructions;
+            plans.regions = Arc::clone(&self.copying.regions);
+            FunctionFilter::with(plans)
         } else {
             FunctionFilter::at(Selector::new(&self.chosen, demangle), program)
         };

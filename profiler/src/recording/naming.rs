@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::amounts;
 use super::fileless::{self, KernelPart};
 use crate::instrument::{FunctionFilter, Selected};
 use crate::profile::{
@@ -97,12 +98,19 @@ pub fn into_profile(
         )
     };
     let mut namers: BTreeMap<_, _> = images.iter().map(namer).collect();
+    let counts = amounts::Unnamed::of(&mut measurements, &filter.plans);
     // In the order of a hash table, every lookup from here on would miss the cache.
-    measurements.arcs.sort_unstable_by_key(|&(thread, caller, callee), _| (callee, caller, thread));
+    measurements.arcs.sort_unstable_keys();
     let (names, notes) = fileless::names(&measurements, images, kernel);
     measurements.run.notes.extend(notes.iter().map(ToString::to_string));
     let locations = locate(&measurements, names, &mut namers, lines, &mut tables);
-    measurements.run.notes.extend(lines.notes());
+    let mut counts = counts.name(&measurements, images, &mut namers, lines, &mut tables);
+    measurements.run.amounts_missing |= !counts.notes.is_empty();
+    measurements
+        .run
+        .notes
+        .extend(counts.notes.iter().map(ToString::to_string).chain(lines.notes()));
+    let amounts = std::mem::take(&mut counts.amounts);
     // Without a row, a function that could not be counted would seem to have had no call.
     for code in images {
         let (Some(plan), Some(namer)) = (filter.plans.get(code.id), namers.get_mut(&code.id))
@@ -147,13 +155,19 @@ pub fn into_profile(
         cgroup: process.cgroup.to_string(),
         executables: process.executables.iter().map(|id| namers[id].module).collect(),
         counted: process.counted.iter().map(|id| namers[id].module).collect(),
-        coverages: Vec::new(),
+        coverages: process
+            .counted
+            .iter()
+            .filter_map(|id| counts.coverages.get(id))
+            .flatten()
+            .copied()
+            .collect(),
     });
-    let arcs = measurements.arcs.into_iter().map(|((thread, caller, callee), calls)| Calls {
-        thread,
-        region: None,
-        caller: locations[&caller],
-        callee: locations[&callee],
+    let arcs = measurements.arcs.into_iter().map(|(arc, calls)| Calls {
+        thread: arc.thread,
+        region: counts.region(arc.region),
+        caller: locations[&arc.caller],
+        callee: locations[&arc.callee],
         count: calls.total(),
         slices: series(&calls),
     });
@@ -200,6 +214,7 @@ pub fn into_profile(
     let mut profile = tables.finish(Profile {
         timings,
         slow_calls,
+        amounts,
         waits: waits.collect(),
         runs: vec![run],
         processes: processes.collect(),

@@ -80,6 +80,8 @@ pub fn sum_up(
     run.engines = engines.into_iter().map(|engine| engine.name()).collect();
     run.other_cpu_ns += processes.iter().map(|row| row.other_cpu_ns).sum::<u64>();
     run.calls_missing = !caveats.gaps.is_empty();
+    run.amounts_missing =
+        filter.plans.counts_instructions && (run.calls_missing || run.lost_calls > 0);
     let hosts = processes.iter().filter(|row| row.counts_for_children);
     let hosts = HashSet::<_>::from_iter(hosts.map(|row| row.pid));
     if processes.iter().any(|row| hosts.contains(&row.parent_pid)) {

@@ -132,6 +132,7 @@ impl<C: Counters> Recorder<C> {
             sampler: source.name().into(),
             has_waits: options.waits,
             timed: options.timed.patterns.clone(),
+            regions: options.copying.regions.patterns.clone(),
             lists_chosen: !options.chosen.is_empty(),
             // A timed function is counted too.
             chosen: match options.chosen.is_empty() {

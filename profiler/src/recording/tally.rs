@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::instrument::{FunctionFilter, Selected};
 use crate::profile::{ProcessId, Service, ThreadId};
-use crate::replay::{Measurements, ProcessRow};
+use crate::replay::{ArcKey, Measurements, ProcessRow};
 use crate::symbolize::demangle;
 use crate::target::files::{Code, CodeId, Files};
 use crate::target::space::Place;
@@ -136,7 +136,7 @@ impl Tallied {
         let mut lookup = Lookup { files, filter, by_file: FxHashMap::default() };
         let process = |thread: ThreadId| all.threads[thread.index()].process;
         let mut now = FxHashMap::<_, Tally>::default();
-        for (&(thread, _, callee), calls) in &all.arcs {
+        for (&ArcKey { thread, callee, .. }, calls) in &all.arcs {
             if let Some(function) = lookup.function_at(callee) {
                 let tally = now.entry((process(thread), function)).or_default();
                 tally.calls = tally.calls.saturating_add(calls.total());

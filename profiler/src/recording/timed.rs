@@ -50,8 +50,8 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
             let is_it =
                 |it: &Place| it.code == code.id && function.addresses.contains(&it.address.0);
             let mut untimed = 0_u64;
-            for (&(thread, ..), calls) in arcs.iter().filter(|(arc, _)| is_it(&arc.2)) {
-                timings.entry((thread, start)).or_default();
+            for (arc, calls) in arcs.iter().filter(|(arc, _)| is_it(&arc.callee)) {
+                timings.entry((arc.thread, start)).or_default();
                 untimed = untimed.saturating_add(calls.total());
             }
             let own = timings.iter().filter(|(key, _)| key.1 == start);

@@ -18,7 +18,7 @@ const ENTRY_OFFSETS: [u64; 2] = [0, 4];
 
 /// Drops the arcs to the entry of each function that has arcs to its call of mcount too.
 pub fn keep_one_count(measurements: &mut Measurements, files: &Files) {
-    let callees = FxHashSet::from_iter(measurements.arcs.keys().map(|&(_, _, callee)| callee));
+    let callees = FxHashSet::from_iter(measurements.arcs.keys().map(|arc| arc.callee));
     let callees = Vec::from_iter(BTreeSet::from_iter(callees));
     let mut entries = FxHashSet::<Place>::default();
     for in_file in callees.chunk_by(|one, next| one.code == next.code) {
@@ -40,6 +40,6 @@ pub fn keep_one_count(measurements: &mut Measurements, files: &Files) {
         }
     }
     if !entries.is_empty() {
-        measurements.arcs.retain(|(_, _, callee), _| !entries.contains(callee));
+        measurements.arcs.retain(|arc, _| !entries.contains(&arc.callee));
     }
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use super::history::{Ambiguous, MapHistory};
 use super::program::Program;
-use super::{Counts, Engine, Gap, Mappings, Measurements, Model, Sliced};
+use super::{ArcKey, Counts, Engine, Gap, Mappings, Measurements, Model, Sliced};
 use crate::elf::Glibc;
 use crate::profile::RuntimeAddr;
-use crate::target::space::{Mapping, Space};
+use crate::target::space::{Mapping, Place, Space};
 
 /// A process that we did not launch may have this many distinct arcs in one profile.
 const MOST_ARCS: usize = 1 << 21;
@@ -91,7 +91,7 @@ impl Model {
         self.state.counted_until = now.max(before);
     }
 
-    pub(super) fn on_counts(&mut self, pid: u32, counts: Counts) {
+    pub(super) fn on_counts(&mut self, pid: u32, counts: Counts, regions: &[Place]) {
         let Some((program, lookup)) = self.maker(pid, &counts) else {
             // Otherwise it is a child from before the recording, or a pid that a process has made up.
             if self.is_launched() || self.state.has_lost_records {
@@ -123,10 +123,11 @@ impl Model {
             place
         };
         let (id, most) = (program.row, if self.is_launched() { usize::MAX } else { MOST_ARCS });
+        let region = self.measurements.region(regions);
         for arc in &counts.arcs {
             let ends = [place(arc.caller, false), place(arc.callee, true)];
             let [caller, callee] = ends.map(|it| self.place_in(pid, &program, it));
-            let key = (self.thread_in(id, arc.tid), caller, callee);
+            let key = ArcKey { thread: self.thread_in(id, arc.tid), region, caller, callee };
             let (arcs, row) =
                 (&mut self.measurements.arcs, &mut self.measurements.processes[id.index()]);
             if row.arcs >= most && !arcs.contains_key(&key) {
@@ -138,7 +139,7 @@ impl Model {
                 Sliced::default()
             });
             calls.add(&self.measurements.axis, self.state.counted_until, arc.calls);
-            row.counted.insert(key.2.code);
+            row.counted.insert(callee.code);
         }
         self.measurements.has_pooled_calls |= counts.is_pooled;
         // Only a launched agent hears of a vfork.

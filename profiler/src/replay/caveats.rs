@@ -58,6 +58,8 @@ pub enum Gap {
     Damaged,
     ArenaFull,
     SharedTable,
+    LostRegion,
+    UnplacedFault,
     TooManyArcs(usize),
     AmbiguousCode,
     UnknownCode,
@@ -110,6 +112,13 @@ pub enum Note {
     CallsWithParent,
     DrivesProfiler,
     SwitchesDropped,
+    IgnoredPause,
+    /// The name of a function, and why it is not counted.
+    NoRegion(String, &'static str),
+    /// The name of the file.
+    RewrittenCode(String),
+    RandomAddresses,
+    RandomNumbers,
     NothingChosen,
     /// The patterns of `--count-in` that no file has matched.
     NoSuchModule(Vec<String>),

@@ -32,8 +32,11 @@ impl Model {
                 if !counts.arcs.is_empty() {
                     self.state.rereads.on_activity(pid, self.state.time);
                 }
-                self.on_counts(pid, counts)
+                self.on_counts(pid, counts, &[])
             }
+            EngineEvent::CountedIn(regions, counts) => self.on_counts(pid, counts, &regions),
+            EngineEvent::Executed(executions) => self.on_executions(pid, executions),
+            EngineEvent::PlacedFault => self.measurements.has_placed_fault = true,
             EngineEvent::CommandLine(line) => self.on_command_line(pid, line),
             EngineEvent::AllRead => self.on_reading(),
             EngineEvent::Expected(expected) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gap, Note, Unsampled};
+use super::{Executions, Gap, Note, Unsampled};
 use crate::profile::RuntimeAddr;
 use crate::target::command_line::{CommandLine, Words};
 use crate::target::files::{Code, CodeId};
@@ -183,6 +183,11 @@ pub enum EngineEvent {
         on: bool,
     },
     Counted(Counts),
+    /// The same while the regions of these functions were open, from the outermost in.
+    CountedIn(Vec<Place>, Counts),
+    Executed(Executions),
+    /// The agent has seen where a fault has ended a process.
+    PlacedFault,
     Returned(Returns),
     /// All the calls up to now have been `Counted`.
     AllRead,

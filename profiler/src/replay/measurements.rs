@@ -7,8 +7,8 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::slices::{Axis, Sliced};
-use super::{Caveats, Engine, Gap, Note, Timings};
-use crate::profile::{FrameId, ProcessId, Run, StackKind, Thread, ThreadId};
+use super::{Caveats, Engine, Executed, ExecutionKey, Gap, Note, RegionKey, Timings};
+use crate::profile::{FrameId, ProcessId, RegionId, Run, StackKind, Thread, ThreadId};
 use crate::target::command_line::Words;
 use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
@@ -57,6 +57,14 @@ pub struct Entry {
     pub must_be_counting: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ArcKey {
+    pub callee: Place,
+    pub caller: Place,
+    pub thread: ThreadId,
+    pub region: Option<RegionId>,
+}
+
 /// Amounts by thread and stack.
 pub type Stacks<T> = IndexMap<(ThreadId, FrameId, StackKind), T, FxBuildHasher>;
 
@@ -79,8 +87,11 @@ pub struct Measurements {
     pub waits: Stacks<(u64, Sliced)>,
     /// The time that was sampled while `moncontrol` had profiling off.
     pub paused: FxHashMap<ThreadId, Sliced>,
-    /// By thread, caller and callee.
-    pub arcs: IndexMap<(ThreadId, Place, Place), Sliced, FxBuildHasher>,
+    pub arcs: IndexMap<ArcKey, Sliced, FxBuildHasher>,
+    /// Only launches have these three.
+    pub executions: IndexMap<ExecutionKey, Executed, FxBuildHasher>,
+    pub regions: IndexSet<RegionKey, FxBuildHasher>,
+    pub has_placed_fault: bool,
     /// By thread, and by the start of the function.
     pub timings: IndexMap<(ThreadId, Place), Timings, FxBuildHasher>,
     /// Each with a process in which it was sampled, and the number of samples.
@@ -163,7 +174,8 @@ impl Measurements {
     fn active_processes(&self) -> Vec<bool> {
         let mut active = Vec::from_iter(self.processes.iter().map(|row| row.other_cpu_ns > 0));
         let stacks = self.samples.keys().chain(self.waits.keys()).map(|key| key.0);
-        let calls = self.arcs.keys().map(|key| key.0).chain(self.timings.keys().map(|key| key.0));
+        let calls =
+            self.arcs.keys().map(|key| key.thread).chain(self.timings.keys().map(|key| key.0));
         let measured = stacks.chain(calls).map(|id| &self.threads[id.index()]);
         for thread in measured.chain(self.threads.iter().filter(|thread| thread.cpu_ns > 0)) {
             active[thread.process.index()] = true;
@@ -204,9 +216,9 @@ impl Measurements {
             Some((index, ThreadId::at(parts[index].threads.len() - 1)))
         };
         let threads: Vec<_> = self.threads.into_iter().map(place_thread).collect();
-        for ((thread, caller, callee), calls) in self.arcs {
-            if let Some((index, thread)) = threads[thread.index()] {
-                parts[index].arcs.insert((thread, caller, callee), calls);
+        for (arc, calls) in self.arcs {
+            if let Some((index, thread)) = threads[arc.thread.index()] {
+                parts[index].arcs.insert(ArcKey { thread, ..arc }, calls);
             }
         }
         for ((thread, function), timings) in self.timings {
@@ -241,8 +253,8 @@ impl Measurements {
 
     /// All that it refers to, and whether each is a callee.
     pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
-        let callees = self.arcs.keys().map(|&(_, _, callee)| (callee, true));
-        let callers = self.arcs.keys().map(|&(_, caller, _)| (caller, false));
+        let callees = self.arcs.keys().map(|arc| (arc.callee, true));
+        let callers = self.arcs.keys().map(|arc| (arc.caller, false));
         let timed = self.timings.keys().map(|&(_, function)| (function, false));
         callees
             .chain(callers)
@@ -253,7 +265,8 @@ impl Measurements {
     /// Every file that it refers to.
     pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
         let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
-        loaded.copied().chain(self.places().map(|(place, _)| place.code)).collect()
+        let copied = self.executions.keys().map(|key| key.file);
+        loaded.copied().chain(copied).chain(self.places().map(|(place, _)| place.code)).collect()
     }
 }
 

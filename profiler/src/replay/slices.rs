@@ -80,6 +80,21 @@ impl Sliced {
         }
     }
 
+    /// Adds to its latest slice, or takes from the latest that have any.
+    pub fn correct(&mut self, by: i128) {
+        let size = by.unsigned_abs().min(u64::MAX.into()) as u64;
+        if by >= 0 {
+            self.latest.1 = self.latest.1.saturating_add(size);
+            return;
+        }
+        let (mut left, slices) = (self.total().saturating_sub(size), Vec::from_iter(self.iter()));
+        *self = Sliced::default();
+        for (start, amount) in slices {
+            self.keep((start, amount.min(left)));
+            left = left.saturating_sub(amount);
+        }
+    }
+
     /// Adds the length of a stretch of time to the slices that it lies in.
     pub fn spread(&mut self, axis: &Axis, mut since: u64, until: u64) {
         while since < until {

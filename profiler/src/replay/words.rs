@@ -20,6 +20,7 @@ fn list(items: impl IntoIterator<Item: ToString>) -> String {
 impl Caveats {
     pub fn sentences(&self) -> impl Iterator<Item = String> {
         let gaps = self.gaps.iter().map(|(gap, names)| match gap {
+            Gap::LostRegion | Gap::UnplacedFault => format!("The counts are not exact: {gap}."),
             _ if names.is_empty() => format!("Calls may be missing: {gap}."),
             Gap::Contradicted => format!("Calls of {} were not counted: {gap}.", list(names)),
             _ => format!("Calls in {} were not all counted in a process: {gap}.", list(names)),
@@ -143,6 +144,14 @@ impl Display for Gap {
             Gap::ForeignPid => "uprobes can't follow a process into a new pid namespace from this one",
             Gap::Damaged => "the program overwrote the memory in which its calls were counted",
             Gap::SharedTable => "a thread or a child got no counters of its own, for want of room, because of a seccomp filter, or because generated code made it",
+            Gap::LostRegion => {
+                "some counts are outside their region, because a thread left that for another stack, as a coroutine \
+                 does, or was in 32 others, or had no room for its counters"
+            }
+            Gap::UnplacedFault => {
+                "a fault ended the program at a place that arcprof could not see, so the instructions and the \
+                 call just after that may be counted once too often"
+            }
             Gap::ArenaFull => "the inline engine ran out of room, and has not counted new arcs or threads since",
             Gap::TooManyArcs(most) => return write!(out, "a process had more than {most} arcs"),
             Gap::AmbiguousCode => {
@@ -196,6 +205,14 @@ impl Display for Note {
                 as well, and [counting calls] includes that work.".into(),
             Note::SwitchesDropped => "moncontrol was called too often to follow, so some time may be on the \
                 wrong side of a pause. Calls are not affected.".into(),
+            Note::IgnoredPause => "moncontrol does not pause --instructions or --region, so all of the run is counted. \
+                To count a part of it, give --region.".into(),
+            Note::NoRegion(name, why) => format!("{name} could not be made a region, because {why}. Choose its caller."),
+            Note::RewrittenCode(name) => format!("The instructions of {name} are left out: it was rewritten during the recording."),
+            Note::RandomAddresses => "The program ran at random addresses, so its instructions may not repeat exactly. \
+                A container's seccomp profile may have to allow personality(ADDR_NO_RANDOMIZE).".into(),
+            Note::RandomNumbers => "The program asked for random numbers, as seeded hash tables do, so its \
+                instructions may not repeat exactly. Fix the seed, as with PYTHONHASHSEED or a hasher of your own.".into(),
             Note::NothingChosen => "No function that can be counted matches --count.".into(),
             Note::NoSuchModule(patterns) => format!("No program or library that ran matches --count-in {}.", patterns.join(" or ")),
             Note::StaticWithoutPg(name) => format!("Calls were not counted: {name} is static, and was stripped. Keep its \

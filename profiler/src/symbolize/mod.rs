@@ -122,7 +122,38 @@ impl<'a> Namer<'a> {
         lines: Vec<SourceLine>,
         tables: &mut Builder,
     ) -> LocationId {
-        let lines = (lines.into_iter())
+        let lines = self.add_lines(function, lines, tables);
+        tables.location(Location { function, address, lines })
+    }
+
+    /// For instructions that follow each other, most of which have the function and the lines of the one before.
+    pub fn locate_run(
+        &mut self,
+        addresses: impl Iterator<Item = ElfAddr>,
+        source: &mut Lines,
+        tables: &mut Builder,
+    ) -> Vec<LocationId> {
+        let (mut locations, mut last) =
+            (Vec::new(), None::<(FunctionId, Vec<SourceLine>, Vec<Line>)>);
+        for address in addresses {
+            let (function, found) =
+                (self.function_at(address, false, tables), source.at(self.image, address));
+            let known = last.take().filter(|last| last.0 == function && last.1 == found);
+            let (_, _, lines) = last.insert(known.unwrap_or_else(|| {
+                (function, found.clone(), self.add_lines(function, found, tables))
+            }));
+            locations.push(tables.location(Location { function, address, lines: lines.clone() }));
+        }
+        locations
+    }
+
+    fn add_lines(
+        &self,
+        function: FunctionId,
+        lines: Vec<SourceLine>,
+        tables: &mut Builder,
+    ) -> Vec<Line> {
+        (lines.into_iter())
             .map(|line| Line {
                 function: line.inlined.map_or(function, |symbol| {
                     tables.function(inlined_function(self.module, symbol))
@@ -130,8 +161,7 @@ impl<'a> Namer<'a> {
                 source: tables.source(line.path),
                 number: line.number,
             })
-            .collect();
-        tables.location(Location { function, address, lines })
+            .collect()
     }
 
     /// For code that has no file. All of one name is one function, wherever and however often it was made.

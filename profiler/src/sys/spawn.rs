@@ -24,6 +24,32 @@ pub fn duplicate(file: BorrowedFd, lowest: i32) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
+/// While this lives, the children of the calling thread run their programs at the same addresses every time.
+pub struct FixedAddresses {
+    before: libc::c_int,
+}
+
+fn personality(persona: libc::c_int) -> Option<libc::c_int> {
+    // SAFETY: it takes no address, and only changes what later execs do.
+    Some(unsafe { libc::personality((persona as libc::c_uint).into()) })
+        .filter(|&before| before != -1)
+}
+
+impl FixedAddresses {
+    /// `None` if a seccomp filter forbids it.
+    pub fn begin() -> Option<FixedAddresses> {
+        const ONLY_ASKS: libc::c_int = -1;
+        let before = personality(personality(ONLY_ASKS)? | libc::ADDR_NO_RANDOMIZE)?;
+        Some(FixedAddresses { before })
+    }
+}
+
+impl Drop for FixedAddresses {
+    fn drop(&mut self) {
+        personality(self.before);
+    }
+}
+
 /// `inherit` stays open in the program.
 pub fn suspended(
     path: &CStr,

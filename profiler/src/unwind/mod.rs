@@ -237,6 +237,12 @@ impl Unwinder {
         {
             site = self.site(glibc, origin, false);
         }
+        if !site.is_call
+            && let Some(door) = self.filter.plans.door_of(site.place.code, site.place.address)
+            && let Some(door) = site.mapping.runtime(door)
+        {
+            site = self.site(site.mapping, door, false);
+        }
         if let Some((file, bias)) = served_by(site.mapping)
             && let Some(plan) = self.filter.plans.get(file)
             && let Some(origin) =
@@ -247,7 +253,7 @@ impl Unwinder {
                 path.pass_counter();
             }
             frame.registers[SP] =
-                frame.registers[SP].map(|top| top.wrapping_add(8 * u64::from(origin.is_pushed)));
+                frame.registers[SP].map(|top| top.wrapping_add(origin.pushed as u64));
             site = self.site(text, RuntimeAddr(bias + origin.address), false);
         }
         site

@@ -1,6 +1,8 @@
 //! Writing instructions, and moving the program's own.
 
-use iced_x86::{Code, Encoder, Instruction, MemoryOperand, OpKind, Register};
+use std::sync::LazyLock;
+
+use iced_x86::{Code, ConditionCode, Encoder, Instruction, MemoryOperand, OpKind, Register};
 
 use super::{decode, distance};
 
@@ -13,6 +15,8 @@ pub enum Memory<T> {
     Frame(i32),
     /// This offset from `%gs`, which takes the instruction's last four bytes.
     Thread(u32),
+    /// The same, plus eight times `%rax`.
+    ThreadIndexed(u32),
     At(T),
 }
 
@@ -37,6 +41,35 @@ impl<T> Default for Writer<T> {
     }
 }
 
+/// The near and the short form of a jump, without their distances.
+struct JumpOpcodes {
+    condition: ConditionCode,
+    near: Vec<u8>,
+    short: Vec<u8>,
+}
+
+/// A large file has millions of jumps, and the encoder is slow.
+fn jump_opcodes(condition: ConditionCode) -> &'static JumpOpcodes {
+    static ALL: LazyLock<Vec<JumpOpcodes>> = LazyLock::new(|| {
+        let opcode = |code: Code, distance_bytes: usize| {
+            let mut writer = Writer::<()>::default();
+            writer.encode(Instruction::with_branch(code, 0), None);
+            writer.bytes[..writer.bytes.len() - distance_bytes].to_vec()
+        };
+        let conditional = Code::values().filter(|code| {
+            let is_64_bit = |jump: Instruction| jump.op0_kind() == OpKind::NearBranch64;
+            code.is_jcc_near() && Instruction::with_branch(*code, 0).is_ok_and(is_64_bit)
+        });
+        let mut all = Vec::from_iter(conditional.chain([Code::Jmp_rel32_64]).map(|code| {
+            let (near, short) = (opcode(code, 4), opcode(code.as_short_branch(), 1));
+            JumpOpcodes { condition: code.condition_code(), near, short }
+        }));
+        all.sort_by_key(|jump| jump.condition);
+        all
+    });
+    &ALL[condition as usize]
+}
+
 impl<T: Copy> Memory<T> {
     fn operand(self) -> MemoryOperand {
         match self {
@@ -46,6 +79,11 @@ impl<T: Copy> Memory<T> {
                 segment_prefix: Register::GS,
                 ..MemoryOperand::with_displ(offset.into(), 8)
             },
+            Memory::ThreadIndexed(offset) => MemoryOperand {
+                index: Register::RAX,
+                scale: 8,
+                ..Memory::<T>::Thread(offset).operand()
+            },
             Memory::At(_) => MemoryOperand::with_base_displ(Register::RIP, 0),
         }
     }
@@ -53,7 +91,8 @@ impl<T: Copy> Memory<T> {
     fn target(self) -> Option<T> {
         match self {
             Memory::At(target) => Some(target),
-            Memory::Stack(_) | Memory::Frame(_) | Memory::Thread(_) => None,
+            Memory::Stack(_) | Memory::Frame(_) => None,
+            Memory::Thread(_) | Memory::ThreadIndexed(_) => None,
         }
     }
 }
@@ -110,6 +149,77 @@ impl<T: Copy> Writer<T> {
         self.encode(Instruction::with2(Code::Test_rm64_r64, register, register), None);
     }
 
+    pub fn copy_register(&mut self, to: Register, from: Register) {
+        self.encode(Instruction::with2(Code::Mov_r32_rm32, to, from), None);
+    }
+
+    pub fn mask_eax(&mut self, mask: u32) {
+        self.encode(Instruction::with2(Code::And_EAX_imm32, Register::EAX, mask), None);
+    }
+
+    /// Into `%ah`: all but the overflow flag.
+    pub fn load_flags(&mut self) {
+        self.encode(Ok(Instruction::with(Code::Lahf)), None);
+    }
+
+    pub fn store_flags(&mut self) {
+        self.encode(Ok(Instruction::with(Code::Sahf)), None);
+    }
+
+    pub fn set_al_to_overflow(&mut self) {
+        self.encode(Instruction::with1(Code::Seto_rm8, Register::AL), None);
+    }
+
+    /// It changes `%al` and the other flags too.
+    pub fn set_overflow_to_al(&mut self) {
+        self.encode(Instruction::with2(Code::Add_AL_imm8, Register::AL, i32::from(i8::MAX)), None);
+    }
+
+    /// Adds so many bytes that do nothing.
+    pub fn pad(&mut self, mut bytes: usize) {
+        /// The `nop`s that the processors' manuals recommend, by their length.
+        const NOPS: [&[u8]; 6] = [
+            &[0x90],
+            &[0x66, 0x90],
+            &[0x0f, 0x1f, 0],
+            &[0x0f, 0x1f, 0x40, 0],
+            &[0x0f, 0x1f, 0x44, 0, 0],
+            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+        ];
+        while bytes > 0 {
+            let nop = NOPS[bytes.min(NOPS.len()) - 1];
+            self.bytes.extend(nop);
+            bytes -= nop.len();
+        }
+    }
+
+    /// `ConditionCode::None` always holds.
+    pub fn jump_if(&mut self, condition: ConditionCode, target: T) {
+        self.bytes.extend(&jump_opcodes(condition).near);
+        let at = self.bytes.len();
+        self.bytes.extend([0; 4]);
+        self.links.push(Link { at, end: at + 4, target });
+    }
+
+    pub fn short_jump_if(&mut self, condition: ConditionCode, distance: i8) {
+        self.bytes.extend(&jump_opcodes(condition).short);
+        self.bytes.push(distance as u8);
+    }
+
+    /// Jumps to where this indirect call would lead, once its return address has been pushed.
+    pub fn jump_for(&mut self, call: &Instruction, target: impl FnOnce(u64) -> T) {
+        if call.is_ip_rel_memory_operand() {
+            return self.jump_by(target(call.ip_rel_memory_address()));
+        }
+        let mut jump = *call;
+        jump.set_code(Code::Jmp_rm64);
+        if call.memory_base() == Register::RSP {
+            jump.set_memory_displacement64(call.memory_displacement64().wrapping_add(8));
+            jump.set_memory_displ_size(1);
+        }
+        self.encode(Ok(jump), None);
+    }
+
     pub fn syscall(&mut self) {
         self.encode(Ok(Instruction::with(Code::Syscall)), None);
     }
@@ -119,11 +229,11 @@ impl<T: Copy> Writer<T> {
     }
 
     pub fn jump(&mut self, target: T) {
-        self.encode(Instruction::with_branch(Code::Jmp_rel32_64, 0), Some(target));
+        self.jump_if(ConditionCode::None, target);
     }
 
     pub fn jump_unless_equal(&mut self, target: T) {
-        self.encode(Instruction::with_branch(Code::Jne_rel32_64, 0), Some(target));
+        self.jump_if(ConditionCode::ne, target);
     }
 
     pub fn call_by(&mut self, slot: T) {

@@ -1,6 +1,6 @@
 //! The memory in which one launched program and its forks count.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::mem::offset_of;
@@ -9,16 +9,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
+use super::copied::Reading;
 use super::counters::Counters;
-use super::tables::Tables;
+use super::tables::{NewCalls, Tables};
 use crate::count::Log;
 use crate::instrument::abi::{FIRST_TABLE, Header};
 use crate::instrument::stubs::{Claimed, Plan};
 use crate::instrument::thunks::{Blocks, Duties};
+use crate::profile::RuntimeAddr;
 use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, WHOLE_RUN};
 use crate::sys;
 use crate::sys::memory::{Shared, SharedFile};
-use crate::target::space::{Mapping, Space};
+use crate::target::space::{Mapping, Place, Space};
 
 pub struct Arena {
     number: u32,
@@ -147,29 +149,59 @@ impl Arena {
         let Some(last) = tables.last() else { return };
         let space =
             self.spaces.get(&label).cloned().unwrap_or_else(|| self.snapshot(last.snapshot));
-        let (mut arcs, mut direct) = (Vec::new(), Vec::new());
+        let mut by_regions = BTreeMap::<Vec<Place>, Vec<NewCalls>>::new();
+        for table in tables {
+            let place = |&function: &RuntimeAddr| Some(space.at(function)?.place(function));
+            by_regions
+                .entry(table.regions.iter().filter_map(place).collect())
+                .or_default()
+                .push(table);
+        }
+        for (regions, tables) in by_regions {
+            self.log_calls(label, time, &space, &regions, tables, log);
+        }
+    }
+
+    /// For the tables of one region, or of none.
+    fn log_calls(
+        &self,
+        label: u32,
+        time: u64,
+        space: &Arc<Space>,
+        regions: &[Place],
+        tables: Vec<NewCalls>,
+        log: &mut Log,
+    ) {
+        let (mut arcs, mut direct, mut copied) =
+            (Vec::new(), Vec::new(), Reading::new(space, regions));
         let (pid, arena) = (if label == 0 { self.first_pid } else { label }, Some(self.number));
         let mut add = |arcs: Vec<_>, mappings| {
             if !arcs.is_empty() {
-                log.add_at(
-                    time,
-                    pid,
-                    EngineEvent::Counted(Counts { arcs, mappings, arena, is_pooled: label == 0 }),
-                );
+                let counts = Counts { arcs, mappings, arena, is_pooled: label == 0 };
+                let event = match regions {
+                    [] => EngineEvent::Counted(counts),
+                    _ => EngineEvent::CountedIn(regions.into(), counts),
+                };
+                log.add_at(time, pid, event);
             }
         };
-        for table in tables {
+        for mut table in tables {
             let version = table.version(sys::clock_offset(), true);
+            copied.take_departures(&mut table.arcs);
             direct.extend(table.direct);
             match table.map_version {
                 0 => arcs.extend(table.arcs),
                 _ => add(table.arcs, version),
             }
         }
-        add(arcs, Mappings::Snapshot(space));
+        copied.add(&self.counters, &direct, &mut arcs);
+        add(arcs, Mappings::Snapshot(Arc::clone(space)));
         self.counters.arcs(&direct).for_each(|(arcs, mappings)| add(arcs, mappings));
         for returns in self.counters.returns(&direct) {
             log.add_at(time, pid, EngineEvent::Returned(returns));
+        }
+        for executions in copied.finish() {
+            log.add_at(time, pid, EngineEvent::Executed(executions));
         }
     }
 
@@ -184,11 +216,18 @@ impl Arena {
         let flags = [
             (offset_of!(Header, has_shared_table), Gap::SharedTable),
             (offset_of!(Header, has_undone), Gap::Undone),
+            (offset_of!(Header, has_lost_region), Gap::LostRegion),
         ];
         for (flag, gap) in flags.into_iter().chain(has_missed_load) {
             if self.tables.memory.word(flag) != 0 {
                 log.miss(WHOLE_RUN, gap);
             }
+        }
+        if self.tables.memory.word(offset_of!(Header, has_placed_fault)) != 0 {
+            log.add(WHOLE_RUN, EngineEvent::PlacedFault);
+        }
+        if self.tables.memory.word(offset_of!(Header, has_ignored_pause)) != 0 {
+            log.add(WHOLE_RUN, EngineEvent::Noted(Note::IgnoredPause));
         }
         if self.tables.is_damaged {
             log.miss(WHOLE_RUN, Gap::Damaged);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::count::middle_of_bucket;
 use crate::instrument::abi::{PAGE, StubLayout, Timer};
-use crate::instrument::stubs::{Claimed, Plan};
+use crate::instrument::stubs::{Claimed, Ledger, Plan};
 use crate::profile::ElfAddr;
 use crate::replay::{Mappings, RawArc, Returns};
 use crate::sys::ticks::Clock;
@@ -56,16 +56,18 @@ impl Counters {
     /// Sizes the tables for these plans, the first time.
     pub fn lay_out<'a>(&mut self, plans: impl Iterator<Item = &'a Plan>, room: Room) -> StubLayout {
         if self.layout.pages == 0 {
-            let (mut counters, mut entries, mut timer_words) = (room.spare, room.spare / 32, 0);
+            let (mut counters, mut entries, mut essential) = (room.spare, room.spare / 32, 0);
+            // Neither timers nor copies can do without their words.
             for plan in plans {
                 counters += plan.counters();
                 entries += plan.entries;
-                timer_words += plan.timer_words();
+                essential +=
+                    if plan.ledger.is_some() { plan.counters() } else { plan.timer_words() };
             }
             let mut hash_pages = (1 + entries * BYTES_FOR_AN_ARC / PAGE).min(MOST_HASH_PAGES);
             if room.is_short {
                 hash_pages = hash_pages.min(FEW_PAGES);
-                counters = counters.min(timer_words + FEW_PAGES * PAGE / 8);
+                counters = counters.min(essential + FEW_PAGES * PAGE / 8);
             }
             let pages = (hash_pages + (8 * counters).div_ceil(PAGE).max(1)) | 1;
             let has_fsgsbase = crate::sys::has_fsgsbase().into();
@@ -114,6 +116,12 @@ impl Counters {
     fn claim_of(&self, counter: usize) -> Option<(usize, &Claim)> {
         let index = self.claims.partition_point(|claim| claim.words.end <= counter);
         Some((index, self.claims.get(index)?))
+    }
+
+    /// If copies have this counter: their file, their ledger, and the counter's index in that.
+    pub fn in_copies(&self, counter: usize) -> Option<(&Mapping, &Ledger, usize)> {
+        let (_, Claim { words, text, plan }) = self.claim_of(counter)?;
+        Some((text, plan.ledger.as_ref()?, counter - words.start))
     }
 
     /// What these say of the timed functions.

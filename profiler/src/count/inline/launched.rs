@@ -383,9 +383,8 @@ impl LaunchedAgents {
 
     fn on_stubs(&mut self, question: Question, tid: u32, log: &mut Log) -> Result<()> {
         let arena = self.arenas.get_mut(&question.request.arena).context("no such arena")?;
-        let (stubs, file) =
+        let (reply, file) =
             self.installer.as_mut().context("it gets no stubs")?.step(&question, tid, arena, log);
-        let reply = abi::Reply { stubs, ..abi::Reply::default() };
         Ok(self.socket.answer(question, reply, file.as_ref().map(AsFd::as_fd))?)
     }
 

@@ -2,6 +2,7 @@
 
 mod arena;
 mod attached;
+mod copied;
 mod counters;
 mod inject;
 mod journal;

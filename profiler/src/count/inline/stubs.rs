@@ -14,7 +14,7 @@ use super::unwinders::{Hook, Redirection};
 use crate::count::Log;
 use crate::elf::{Glibc, Linking};
 use crate::instrument::abi::{
-    MOST_STUB_FILES, Originals, StubFile, StubLayout, TOO_MANY_STUB_FILES,
+    MOST_STUB_FILES, Originals, Reply, StubFile, StubLayout, TOO_MANY_STUB_FILES,
 };
 use crate::instrument::agent::{self, symbols};
 use crate::instrument::stubs::{Claimed, Patching, Plan, Plans, Setting, Stubs, Wanted, served_by};
@@ -38,6 +38,8 @@ const OPEN_CALLS: [u32; 2] = [1 << 20, 1 << 14];
 /// How many counters are kept for plugins: as a rule, and if the user has asked for code without `-pg`.
 const FEW_SPARE: usize = 1 << 14;
 const MANY_SPARE: usize = 1 << 18;
+/// The same for copies, which need one for every 16 bytes of code.
+const SPARE_FOR_COPIES: usize = 1 << 21;
 
 /// What is yet to be done for one process.
 #[derive(Default)]
@@ -51,6 +53,8 @@ struct Job {
     tries: u32,
     /// The process has had no stubs so far.
     is_first: bool,
+    /// Only some of the last file's patches have been written.
+    is_half_patched: bool,
     /// Where no stubs may go.
     reserved: Vec<Range<u64>>,
 }
@@ -131,6 +135,7 @@ impl Installer {
         if !job.waiting.is_empty() || !job.stale.is_empty() {
             let may_load = space.mappings().any(|text| text.code.imports(Glibc::Dlopen));
             let spare = if self.plans.are_essential() { MANY_SPARE } else { FEW_SPARE };
+            let spare = if self.plans.copy_any() { SPARE_FOR_COPIES } else { spare };
             let room = Room {
                 spare: if may_load { spare } else { 0 },
                 is_short: is_frugal || process::address_space_limit(tid) != u64::MAX,
@@ -139,6 +144,8 @@ impl Installer {
             layout = StubLayout {
                 undoes: layout.undoes,
                 is_frugal: is_frugal.into(),
+                has_copies: self.plans.copy_any().into(),
+                has_regions: (!self.plans.regions.patterns.is_empty()).into(),
                 open_calls: u32::from(self.plans.time_any()) * OPEN_CALLS[usize::from(is_frugal)],
                 ..arena.counters.lay_out(plans, room)
             };
@@ -161,6 +168,11 @@ impl Installer {
         ensure!(
             !job.is_first || process::threads(change.tid).count() == 1,
             "it has threads already"
+        );
+        // The return addresses of some calls, and of signals' handlers, are not those that the processor has pushed.
+        ensure!(
+            !self.plans.copy_any() || !process::may_have_shadow_stack(change.tid),
+            "it has a shadow stack"
         );
         // Stubs would take the calls of -pg code past that profiler.
         ensure!(
@@ -190,35 +202,48 @@ impl Installer {
         Ok(())
     }
 
-    /// Finishes the step that the agent reports on, and returns the next.
+    /// Finishes the step that the agent reports on, and returns the reply with the next.
     pub fn step(
         &mut self,
         question: &Question,
         tid: u32,
         arena: &mut Arena,
         log: &mut Log,
+    ) -> (Reply, Option<Arc<File>>) {
+        let Some(mut job) = self.jobs.remove(&question.pid) else { return Default::default() };
+        let (stubs, file) = self.advance(&mut job, question, tid, arena, log);
+        let withdraws = std::mem::take(&mut job.is_half_patched).into();
+        if stubs.start != 0 {
+            self.jobs.insert(question.pid, job);
+        }
+        let layout = StubLayout { withdraws, ..StubLayout::default() };
+        (Reply { stubs, layout, ..Reply::default() }, file)
+    }
+
+    fn advance(
+        &mut self,
+        job: &mut Job,
+        question: &Question,
+        tid: u32,
+        arena: &mut Arena,
+        log: &mut Log,
     ) -> (StubFile, Option<Arc<File>>) {
         let pid = question.pid;
-        let Some(mut job) = self.jobs.remove(&pid) else { return Default::default() };
         if let Some(start) = job.stale.pop() {
-            self.jobs.insert(pid, job);
             return (StubFile { start, ..StubFile::default() }, None);
         }
         while let Some((text, plan)) = job.waiting.front().cloned() {
             let error = std::io::Error::from_raw_os_error(question.request.error);
             let done = match job.offered.take() {
                 Some(stubs) if question.request.error == 0 => {
-                    self.divert(&stubs, question, tid, &mut job, arena)
+                    self.divert(&stubs, question, tid, job, arena)
                 }
                 Some(_) if question.request.error == TOO_MANY_STUB_FILES => {
                     Err(anyhow!("a process can have stubs for only {MOST_STUB_FILES} files"))
                 }
                 Some(_) if job.tries == MOST_TRIES => Err(anyhow!("cannot map its stubs: {error}")),
-                _ => match self.offer(&text, &plan, tid, &mut job, arena) {
-                    Ok(offer) => {
-                        self.jobs.insert(pid, job);
-                        return (offer.0, Some(offer.1));
-                    }
+                _ => match self.offer(&text, &plan, tid, job, arena) {
+                    Ok(offer) => return (offer.0, Some(offer.1)),
                     Err(error) => Err(error),
                 },
             };
@@ -242,14 +267,20 @@ impl Installer {
         job: &mut Job,
         arena: &mut Arena,
     ) -> Result<(StubFile, Arc<File>)> {
-        let has_use = !arena.may_pause || !plan.timers.is_empty();
+        let may_pause = arena.may_pause && !self.plans.copy_any();
+        let has_use = !may_pause || !plan.timers.is_empty();
         let mut claimed =
             if has_use { arena.claim_counters(text, plan) } else { Claimed::default() };
-        if arena.may_pause {
+        if may_pause {
             claimed.sites = None;
         }
         let mut stubs = Stubs::new(text, Arc::clone(plan), claimed)?;
-        stubs.start = match stubs.usual_place(&job.reserved).filter(|_| job.tries == 0) {
+        // Copies are larger than their file, so a neighbour's are often in the way, and they take long to write.
+        let neighbours = if plan.ledger.is_some() { taken_addresses(tid)? } else { Vec::new() };
+        stubs.start = match stubs
+            .usual_place(&[neighbours, job.reserved.clone()].concat())
+            .filter(|_| job.tries == 0)
+        {
             Some(start) => start,
             None => {
                 let taken = [taken_addresses(tid)?, job.reserved.clone()].concat();
@@ -290,10 +321,12 @@ impl Installer {
             links = reveal(&space, &memory)?;
         }
         let patching = Patching::new(stubs, &memory, agent::base_in(&arena.snapshot(0))?)?;
+        job.is_half_patched = true;
         question.write(&memory, &|pen| {
             links.iter().try_for_each(|(address, bytes)| pen(*address, bytes))?;
             patching.write(pen)
         })?;
+        job.is_half_patched = false;
         job.is_first = false;
         Ok(())
     }

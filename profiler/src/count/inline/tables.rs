@@ -46,6 +46,8 @@ struct Table {
 pub struct NewCalls {
     pub arcs: Vec<RawArc>,
     pub direct: Vec<DirectCalls>,
+    /// The functions of the regions that they were made in, from the outermost in.
+    pub regions: Vec<RuntimeAddr>,
     pub snapshot: u32,
     pub map_version: u32,
     since: u64,
@@ -303,7 +305,9 @@ impl<M: Shared> Tables<M> {
             let calls @ 1.. = total.saturating_sub(*taken) else { continue };
             *taken = total;
             if let Some(counter) = counter {
-                let before = table.taken.get(&(offset - 8)).copied().unwrap_or(0);
+                // A caller may have got its place among a function's since the word before was read.
+                let before = table.taken.get(&(offset - 8)).copied();
+                let before = before.unwrap_or_else(|| self.memory.word(table.offset + offset - 8));
                 direct.push(DirectCalls { counter, tid, calls, totals: [before, total] });
             } else if let Some(slot) = slot {
                 let mut field = |at| RuntimeAddr(self.memory.word(table.offset + slot + at));
@@ -312,6 +316,19 @@ impl<M: Shared> Tables<M> {
                 arcs.push(RawArc { tid, caller, callee, calls });
             }
         }
-        NewCalls { arcs, direct, snapshot, map_version, since, until: 0 }
+        let regions = self.regions_of(table.offset);
+        NewCalls { arcs, direct, regions, snapshot, map_version, since, until: 0 }
+    }
+
+    fn regions_of(&mut self, mut table: usize) -> Vec<RuntimeAddr> {
+        let mut functions = Vec::new();
+        while functions.len() < abi::MOST_REGION_DEPTH
+            && self.marks.contains_key(&table)
+            && let function @ 1.. = self.memory.word(table + offset_of!(abi::Table, region))
+        {
+            functions.insert(0, RuntimeAddr(function));
+            table = self.half_word(table + offset_of!(abi::Table, outer)) as usize * PAGE;
+        }
+        functions
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::piece::{Origin, Piece, Target};
+use super::piece::{Origin, Piece, Pushed, Target};
 use super::plan::Column;
 use crate::instrument::abi::{GRANULE, Origins};
 use crate::instrument::agent::symbols;
@@ -50,16 +50,19 @@ impl Assembly {
         // is looked up by that, so it is described too.
         let from = if index >= self.origins.len() { 0 } else { byte };
         if index >= self.origins.len() {
-            self.origins
-                .to_mut()
-                .resize(index + 1, Origins { first: origin.address as u32, ..Origins::default() });
+            let first = origin.address as u32;
+            self.origins.to_mut().resize(index + 1, Origins { first, ..Origins::default() });
         }
-        let Origins { first, pushed, counting, distances } = &mut self.origins.to_mut()[index];
-        let distance = origin.address - u64::from(*first);
+        let granule = &mut self.origins.to_mut()[index];
+        let distance = origin.address - granule.first_address();
+        let Origins { first, pushed, counting, distances } = granule;
+        *first |= Origins::PAST_RED_ZONE * u32::from(origin.pushed == Pushed::RedZone);
         debug_assert!(distance < 16, "a copy is never shorter than its original");
         let (bits, nibbles) = (u16::MAX << from, u64::MAX << (4 * from));
-        *pushed = *pushed & !bits | (bits * u16::from(origin.is_pushed));
+        *pushed = *pushed & !bits | (bits * u16::from(origin.pushed != Pushed::Nothing));
         *counting = *counting & !bits | (bits * u16::from(origin.is_counting));
+        // No thread may be sent to that end of an instruction.
+        *counting |= bits & !(u16::MAX << byte);
         *distances = *distances & !nibbles | (0x1111_1111_1111_1111 * distance) & nibbles;
     }
 
@@ -108,13 +111,17 @@ impl Assembly {
     }
 
     pub fn origin(&self, offset: usize) -> Option<Origin> {
-        let Origins { first, pushed, counting, distances } =
-            self.origins.get(offset / GRANULE).filter(|it| it.first != 0)?;
+        let origins = self.origins.get(offset / GRANULE).filter(|origins| origins.first != 0)?;
         let byte = offset % GRANULE;
+        let pushed = match origins.pushed_bytes(byte) {
+            0 => Pushed::Nothing,
+            8 => Pushed::Word,
+            _ => Pushed::RedZone,
+        };
         Some(Origin {
-            address: u64::from(*first) + (distances >> (4 * byte) & 0xf),
-            is_pushed: pushed >> byte & 1 != 0,
-            is_counting: counting >> byte & 1 != 0,
+            address: origins.address(byte),
+            pushed,
+            is_counting: origins.is_counting(byte),
         })
     }
 }

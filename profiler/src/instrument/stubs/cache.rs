@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use flate2::CrcWriter;
 
-use super::plan::{Plan, Wanted};
+use super::plan::Plan;
 use crate::elf::Image;
 use crate::sys::memory::map_for_good;
 use crate::sys::{self, open_regular, path_of};
@@ -67,8 +67,8 @@ fn open_folder() -> Result<File> {
 }
 
 impl Entry {
-    /// `None` for a file whose plan is not to be kept.
-    pub fn of(image: &Image, wanted: Wanted) -> Result<Option<Entry>> {
+    /// `None` for a file whose plan is not to be kept. `request` is all else that the plan depends on.
+    pub fn of(image: &Image, request: &[u64]) -> Result<Option<Entry>> {
         let code_bytes =
             image.main_code().map_or(0, |code| code.addresses.end - code.addresses.start);
         let file = identity(&image.file().context("it has changed")?.metadata()?);
@@ -84,8 +84,8 @@ impl Entry {
         // Two builds of a read-only image, such as a squashfs, can give their files the same inodes and whole seconds.
         let has_true_times = changed % 1_000_000_000 != 0;
         let checksum = if has_true_times { Some(0) } else { image.with_bytes(crc32fast::hash) };
-        let rest = [checksum.context("it has changed")?.into(), wanted as u64];
-        let key = [&ours[..], &file, &symbols, &rest].concat();
+        let rest = [checksum.context("it has changed")?.into(), request.len() as u64];
+        let key = [&ours[..], &file, &symbols, &rest, request].concat();
         Ok(Some(Entry { folder: open_folder()?, key }))
     }
 

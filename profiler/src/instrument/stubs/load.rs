@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::opening::is_in_one_page;
 use super::plan::{Patch, Plan, Purpose};
 use crate::elf::STUBS;
 use crate::instrument::abi::{PAGE, StubFile};
@@ -64,6 +65,10 @@ impl Stubs {
             claimed.timers.is_some() || plan.timers.is_empty(),
             "there is no room for its timers"
         );
+        if plan.ledger.is_some() {
+            ensure!(claimed.sites.is_some(), "there is no room for its counters");
+            ensure!(!text.is_moved, "the program runs a copy of its code");
+        }
         Ok(Stubs { text: text.clone(), plan, bias, start: 0, claimed })
     }
 
@@ -99,7 +104,8 @@ impl Stubs {
         for next in taken {
             let gap = reached + GUARD_BYTES..next.start.saturating_sub(GUARD_BYTES + bytes);
             if !gap.is_empty() {
-                places.push(if gap.end < low { gap.end } else { gap.start });
+                // The guards leave room for this.
+                places.push(if gap.end < low { gap.end } else { gap.start } & !(PAGE as u64 - 1));
             }
             reached = next.end.max(reached);
         }
@@ -131,13 +137,13 @@ impl Stubs {
     /// What the agent needs to know.
     pub fn description(&self) -> StubFile {
         let (plan, text) = (&self.plan, &self.text.addresses);
-        let witness = plan
-            .patches
-            .iter()
-            .rfind(|patch| patch.purpose != Purpose::Birth && self.applies(patch));
+        let witness = plan.patches.iter().rfind(|patch| {
+            let distance = u64::from(patch.end - 4)..patch.end.into();
+            patch.purpose != Purpose::Birth && self.applies(patch) && is_in_one_page(distance)
+        });
         let flags = [
             (StubFile::COUNTS, witness.is_some()),
-            (StubFile::DIRECT, self.claimed.sites.is_some()),
+            (StubFile::DIRECT, self.claimed.sites.is_some() && plan.ledger.is_none()),
             (StubFile::BIRTHS, plan.has_births),
             (
                 StubFile::ESSENTIAL,
@@ -158,6 +164,7 @@ impl Stubs {
             inode: self.text.code.stamp().inode(),
             bias: self.bias,
             code_bytes: plan.assembly.code.len() as u64,
+            copies_at: plan.ledger.as_ref().map_or(0, |ledger| ledger.code_start.into()),
         }
     }
 
@@ -172,7 +179,12 @@ impl Stubs {
                 .for_each(|it| it.copy_from_slice(value));
         };
         fill(symbols::HEAD_LENGTH_AT, &(length - head.size as u32).to_le_bytes());
-        for field in [symbols::HEAD_PUSHED_AT, symbols::HEAD_DISTANCES_AT, symbols::HEAD_FIRST_AT] {
+        for field in [
+            symbols::HEAD_PUSHED_AT,
+            symbols::HEAD_RED_ZONE_AT,
+            symbols::HEAD_DISTANCES_AT,
+            symbols::HEAD_FIRST_AT,
+        ] {
             fill(field, &length.to_le_bytes());
         }
         // An unwinder looks up the byte before a return address.
@@ -185,6 +197,8 @@ impl Stubs {
             (symbols::HEAD_STOP_TIMER_AT, symbols::STOP_TIMER),
             (symbols::HEAD_STOP_TIMER_ELSEWHERE_AT, symbols::STOP_TIMER_ELSEWHERE),
             (symbols::HEAD_ESCAPE_AT, symbols::ESCAPE),
+            (symbols::HEAD_NEW_CALLER_AT, symbols::NEW_CALLER),
+            (symbols::HEAD_REGION_AT, symbols::REGION),
         ] {
             fill(field, &(agent + place.address).to_le_bytes());
         }

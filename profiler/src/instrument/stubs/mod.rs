@@ -7,6 +7,7 @@
 mod assemble;
 mod births;
 mod cache;
+mod copies;
 mod detours;
 mod load;
 mod opening;
@@ -24,30 +25,36 @@ mod timers;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+pub use copies::{Ledger, Totals, Word};
 pub use load::{Claimed, Setting, Stubs, served_by};
 pub use patching::Patching;
 pub use plan::{Plan, Verdict, Wanted};
 pub use returns::{End, ends_of_calls};
 pub use timers::Reach;
 
-use super::TimedFunctions;
+use super::{RegionFunctions, TimedFunctions};
 use crate::elf::AGENT;
-use crate::profile::Choice;
+use crate::profile::{Choice, ElfAddr};
 use crate::sys::OrLog;
 use crate::target::files::{Code, CodeId};
 
 /// A file's plan, or why its process can have no stubs at all.
 pub type Outcome = Result<Arc<Plan>, String>;
 
-fn recall_or_make(code: &Code, wanted: Wanted) -> anyhow::Result<Plan> {
-    let Some(entry) = cache::Entry::of(code, wanted).or_log("use the cache of plans").flatten()
+/// `request` tells the plan from the others that the file can have.
+fn recall_or_make(
+    code: &Code,
+    request: &[u64],
+    make: impl FnOnce() -> anyhow::Result<Plan>,
+) -> anyhow::Result<Plan> {
+    let Some(entry) = cache::Entry::of(code, request).or_log("use the cache of plans").flatten()
     else {
-        return Plan::of(code, wanted);
+        return make();
     };
     if let Some(plan) = entry.read().or_log(format_args!("recall the plan for {}", code.path)) {
         return Ok(plan);
     }
-    let plan = Plan::of(code, wanted)?;
+    let plan = make()?;
     if plan.obstacle.is_none() && code.file().is_some() {
         entry.write(&plan).or_log(format_args!("keep the plan for {}", code.path));
     }
@@ -60,6 +67,9 @@ pub struct Plans {
     /// The files that are counted although they were not built with `-pg`.
     modules: Option<Choice>,
     timed: Arc<TimedFunctions>,
+    /// The instructions of those files are counted too.
+    pub counts_instructions: bool,
+    pub regions: Arc<RegionFunctions>,
     made: Mutex<HashMap<CodeId, Arc<OnceLock<Outcome>>>>,
 }
 
@@ -68,8 +78,34 @@ impl Plans {
         Plans {
             modules: (!patterns.is_empty()).then(|| Choice::new(patterns)),
             timed,
-            made: Mutex::default(),
+            ..Plans::default()
         }
+    }
+
+    /// Whether any file's functions may be copied whole.
+    pub fn copy_any(&self) -> bool {
+        self.counts_instructions || !self.regions.patterns.is_empty()
+    }
+
+    /// What a file's copies are for, if it has any. A region can end only in a copy, so with regions every counted
+    /// file has them.
+    fn order(&self, code: &Code) -> Option<copies::Order> {
+        let is_named = self.modules.as_ref().is_some_and(|choice| choice.has_module(&code.path));
+        let functions = self.regions.of(code);
+        let order = copies::Order {
+            counts_instructions: self.counts_instructions && is_named,
+            watches_regions: !self.regions.patterns.is_empty(),
+            regions: functions.iter().map(|region| region.symbol.addresses.start).collect(),
+        };
+        let is_counted = is_named || code.instrumented || !order.regions.is_empty();
+        let has_copies = order.counts_instructions || order.watches_regions && is_counted;
+        (has_copies && Plans::concern(code)).then_some(order)
+    }
+
+    /// The instruction that a patch at this address stands for, if that is on an island.
+    pub fn door_of(&self, file: CodeId, ElfAddr(address): ElfAddr) -> Option<ElfAddr> {
+        let plan = self.copy_any().then(|| self.get(file))??;
+        plan.ledger.as_ref()?.door_of(address).map(ElfAddr)
     }
 
     /// Whether the user has asked for anything that only stubs can do.
@@ -99,6 +135,7 @@ impl Plans {
         match &self.modules {
             _ if !Plans::concern(code) => Wanted::None,
             Some(choice) if choice.has_module(&code.path) => Wanted::All,
+            _ if self.copy_any() && self.order(code).is_some() => Wanted::All,
             _ if !self.timed.of(code).is_empty() => Wanted::WithMcount,
             _ if code.instrumented || !self.timed.escapes(code).is_empty() => Wanted::WithMcount,
             _ => Wanted::None,
@@ -120,9 +157,13 @@ impl Plans {
                     .collect(),
                 escapes: self.timed.escapes(code).iter().map(|escape| escape.0).collect(),
             };
-            let plan = match timed.starts.is_empty() && timed.escapes.is_empty() {
-                true => recall_or_make(code, self.wanted(code)),
-                false => Plan::timing(code, self.wanted(code), &timed),
+            let wanted = self.wanted(code);
+            let plan = match self.order(code) {
+                Some(order) => recall_or_make(code, &order.words(), || Plan::copying(code, &order)),
+                None if timed.starts.is_empty() && timed.escapes.is_empty() => {
+                    recall_or_make(code, &[wanted as u64], || Plan::of(code, wanted))
+                }
+                None => Plan::timing(code, wanted, &timed),
             };
             plan.map(Arc::new).map_err(|error| format!("{error:#}"))
         };

@@ -42,6 +42,8 @@ pub enum Refusal {
     Unmovable,
     TakesFlags,
     SpansPages,
+    NoRoom,
+    UnreadHandlers,
 }
 
 impl Refusal {
@@ -67,6 +69,8 @@ impl Refusal {
             Refusal::Unmovable => "one of its first instructions can't run at another address",
             Refusal::TakesFlags => "the processor's flags hold a value across its calls",
             Refusal::SpansPages => "its patch would lie across two pages",
+            Refusal::NoRoom => "it has no room for the patches that its copy needs",
+            Refusal::UnreadHandlers => "its table of exception handlers is of an unknown kind",
         }
     }
 }

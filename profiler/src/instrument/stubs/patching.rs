@@ -7,10 +7,13 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 
+use super::copies::Ledger;
+use super::detours::HOP_BYTES;
 use super::load::{PIECE_BYTES, Stubs, within};
 use super::plan::{Patch, Purpose};
 use crate::instrument::abi::PAGE;
 use crate::target::memory::{Memory, Pen};
+use crate::x86::SHORT_JUMP;
 
 pub struct Patching<'a> {
     stubs: &'a Stubs,
@@ -37,6 +40,24 @@ impl Source<'_> {
         }
         bytes[length..].fill(0);
         Ok(())
+    }
+
+    /// Whole pages, as the process has them.
+    fn read(&self, start: u32, bytes: &mut [u8]) -> io::Result<()> {
+        self.read_original(start, bytes)?;
+        for (page, live) in self.changed.range(start..start + bytes.len() as u32) {
+            bytes[(page - start) as usize..][..PAGE].copy_from_slice(live);
+        }
+        Ok(())
+    }
+}
+
+/// Puts as much of a patch as they have into bytes that begin at `start`.
+fn put(bytes: &mut [u8], start: u32, address: u32, patch: &[u8]) {
+    for (address, &value) in (address..).zip(patch) {
+        if let Some(byte) = bytes.get_mut(address.wrapping_sub(start) as usize) {
+            *byte = value;
+        }
     }
 }
 
@@ -81,16 +102,41 @@ impl<'a> Patching<'a> {
 
     /// Puts a patch into bytes that begin at this address, as it was linked.
     fn apply(&self, patch: &Patch, bytes: &mut [u8], start: u32) {
-        let patched = &mut bytes[(patch.start() - start) as usize..(patch.end - start) as usize];
-        let Some((opcode, distance)) = patched.split_last_chunk_mut() else { return };
-        // Most patches keep their opcode.
-        if !opcode.is_empty() {
-            opcode.copy_from_slice(patch.opcode());
-        }
-        *distance = self.stubs.distance_of(patch).to_le_bytes();
+        put(bytes, start, patch.start(), patch.opcode());
+        put(bytes, start, patch.end - 4, &self.stubs.distance_of(patch).to_le_bytes());
     }
 
-    /// The program is whole after any of these writes.
+    /// Copies change nearly every page, and their patches may lie across two.
+    fn write_for_copies(&self, source: &Source, ledger: &Ledger, pen: &mut Pen) -> io::Result<()> {
+        /// No patch is longer, and no island further from its door.
+        const REACH: u32 = 256;
+        let (Stubs { plan, bias, text, .. }, mut piece) = (self.stubs, vec![0; PIECE_BYTES]);
+        let code = (text.addresses.start - bias) as u32..(text.addresses.end - bias) as u32;
+        for start in code.clone().step_by(PIECE_BYTES) {
+            let end = code.end.min(start + PIECE_BYTES as u32);
+            let near = start.saturating_sub(REACH)..end + REACH;
+            let patches = within(&plan.patches, &near, |patch| patch.end);
+            if patches.is_empty() {
+                continue;
+            }
+            let bytes = &mut piece[..(end - start) as usize];
+            source.read(start, bytes)?;
+            patches.iter().for_each(|patch| self.apply(patch, bytes, start));
+            for &[island, door] in within(&ledger.islands, &near, |&[island, _]| island) {
+                put(
+                    bytes,
+                    start,
+                    door,
+                    &[SHORT_JUMP, island.wrapping_sub(door + HOP_BYTES as u32) as u8],
+                );
+            }
+            pen(bias + u64::from(start), bytes)?;
+        }
+        Ok(())
+    }
+
+    /// The program is whole after any of these writes. With copies it is so only after the last, and the agent
+    /// takes them all back unless it hears of that.
     pub fn write(&self, pen: &mut Pen) -> io::Result<()> {
         let Stubs { plan, bias, start, .. } = self.stubs;
         pen(*start, &self.head)?;
@@ -101,15 +147,15 @@ impl<'a> Patching<'a> {
             pen(bias + u64::from(birth.start()), bytes)?;
         }
         let Some(source) = &self.source else { return Ok(()) };
+        if let Some(ledger) = &plan.ledger {
+            return self.write_for_copies(source, ledger, pen);
+        }
         let mut piece = vec![0; PIECE_BYTES];
         let mut rest = &plan.patches[..];
         while !rest.is_empty() {
             let (Range { start, end }, patches) = take_run(&mut rest);
             let bytes = &mut piece[..(end - start) as usize];
-            source.read_original(start, bytes)?;
-            for (page, live) in source.changed.range(start..end) {
-                bytes[(page - start) as usize..][..PAGE].copy_from_slice(live);
-            }
+            source.read(start, bytes)?;
             for patch in patches.iter().filter(|patch| self.stubs.applies(patch)) {
                 self.apply(patch, bytes, start);
             }

@@ -13,27 +13,36 @@ use iced_x86::{Instruction, OpKind};
 use super::births::Birth;
 use super::survey::Text;
 use crate::elf::Return;
-use crate::instrument::abi::{CALLER_BELOW, GRANULE, RAX_BELOW, RETURN_BELOW, TIMER_BELOW, Timer};
+use crate::instrument::abi::{
+    CALLER_BELOW, GRANULE, RAX_BELOW, RED_ZONE_BYTES, RETURN_BELOW, TIMER_BELOW, Timer,
+};
 use crate::instrument::agent::{Symbol, symbols};
 use crate::x86::Memory::{At, Frame, Stack};
 use crate::x86::{JUMP_BYTES, SYSCALL, Writer, ends_flow};
+
+/// How much more the stack has than it would have in the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pushed {
+    Nothing = 0,
+    Word = 8,
+    RedZone = RED_ZONE_BYTES as isize,
+}
 
 /// The point in the program that an instruction stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Origin {
     pub address: u64,
-    /// The stack has one word more than it would have there.
-    pub is_pushed: bool,
+    pub pushed: Pushed,
     pub is_counting: bool,
 }
 
 impl Origin {
     pub fn at(address: u64) -> Origin {
-        Origin { address, is_pushed: false, is_counting: false }
+        Origin { address, pushed: Pushed::Nothing, is_counting: false }
     }
 
-    fn called_from(call: &Instruction) -> Origin {
-        Origin { is_pushed: true, ..Origin::at(call.ip()) }
+    pub(super) fn called_from(call: &Instruction) -> Origin {
+        Origin { pushed: Pushed::Word, ..Origin::at(call.ip()) }
     }
 
     pub fn counting(self) -> Origin {
@@ -54,7 +63,7 @@ pub enum Target {
 }
 
 /// The word that has the address of one of the agent's routines. It is just before this label.
-fn routine(label: Symbol) -> Target {
+pub(super) fn routine(label: Symbol) -> Target {
     Target::Stubs(label.offset_in(symbols::STUB_HEAD) - 8)
 }
 
@@ -103,7 +112,7 @@ impl Piece {
     }
 
     /// The writer, for one instruction that stands for `origin`.
-    fn at(&mut self, origin: Origin) -> &mut Writer<Target> {
+    pub(super) fn at(&mut self, origin: Origin) -> &mut Writer<Target> {
         self.origins.push((self.len(), origin));
         &mut self.code
     }
@@ -212,7 +221,7 @@ impl Piece {
         let below = |bytes: u8| Stack(-i32::from(bytes) - if returns { 0 } else { 8 });
         let caller = match caller {
             Return::InFrame => Frame(8),
-            Return::OnStack(above) => Stack(i32::from(above) + 8 * i32::from(origin.is_pushed)),
+            Return::OnStack(above) => Stack(i32::from(above) + origin.pushed as i32),
         };
         self.at(origin).store(below(RAX_BELOW), RAX);
         self.at(origin).load(RAX, caller);

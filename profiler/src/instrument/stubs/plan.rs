@@ -9,6 +9,7 @@ use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use super::assemble::Assembly;
 use super::births::{self, Birth};
+use super::copies::{self, Ledger, Order};
 use super::opening::Refusal;
 use super::piece::Piece;
 use super::planner::Planner;
@@ -94,11 +95,16 @@ pub struct Plan {
     pub timers: Vec<Timer>,
     /// Short jumps, each to a patch in the same page.
     pub hops: Vec<(u32, [u8; 2])>,
+    /// If its functions are copied whole. It then has no sites, timers or hops.
+    pub ledger: Option<Ledger>,
     /// Its file makes threads or processes, which come to the agent by stubs or by thunks.
     pub has_births: bool,
     /// Why none of its code can be patched. Other files of its process may still have stubs.
     pub obstacle: Option<String>,
 }
+
+trait Counting: FnOnce(Text, &[Birth], &mut Plan) -> Result<()> {}
+impl<F: FnOnce(Text, &[Birth], &mut Plan) -> Result<()>> Counting for F {}
 
 impl Plan {
     /// Fails if the process of this file can't have any stubs.
@@ -108,22 +114,43 @@ impl Plan {
 
     /// The same, where some functions are timed, and so counted.
     pub fn timing(image: &Image, wanted: Wanted, timed: &Timed) -> Result<Plan> {
+        let timers =
+            timed.starts.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
+        Plan { timers, ..Plan::default() }.made_by(image, wanted, |text, births, plan| {
+            Planner::new(text, births, timed)?.plan(wanted, plan);
+            Ok(())
+        })
+    }
+
+    /// One that copies all its functions.
+    pub fn copying(image: &Image, order: &Order) -> Result<Plan> {
+        Plan::default().made_by(image, Wanted::All, |text, births, plan| {
+            copies::plan(text, births, order, plan)
+        })
+    }
+
+    /// `count` adds all but the births, if the file can be patched.
+    fn made_by(self, image: &Image, wanted: Wanted, count: impl Counting) -> Result<Plan> {
         ensure!(!image.defines_counter, "it has an mcount of its own");
         if let Some(how) = image.meddling {
             bail!(how);
         }
-        let timers =
-            timed.starts.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
         tracing::debug!(file = image.path, "making the plan");
-        let mut plan = Plan { assembly: Assembly::new(), timers, ..Plan::default() };
-        let filled = image.with_bytes(|file| plan.fill(image, file, wanted, timed));
+        let mut plan = Plan { assembly: Assembly::new(), ..self };
+        let filled = image.with_bytes(|file| plan.fill(image, file, wanted, count));
         filled.context("it has changed, or can't be read")??;
         plan.assembly.begin();
         plan.patches.to_mut().sort_by_key(|patch| patch.end);
         Ok(plan)
     }
 
-    fn fill(&mut self, image: &Image, file: &[u8], wanted: Wanted, timed: &Timed) -> Result<()> {
+    fn fill(
+        &mut self,
+        image: &Image,
+        file: &[u8],
+        wanted: Wanted,
+        count: impl Counting,
+    ) -> Result<()> {
         let text = match Text::of(image, file) {
             Ok(text) => text,
             Err(why) => {
@@ -150,7 +177,7 @@ impl Plan {
             return Ok(());
         }
         if wanted != Wanted::None {
-            Planner::new(text, &births, timed)?.plan(wanted, self);
+            count(text, &births, self)?;
         }
         Ok(())
     }
@@ -187,7 +214,7 @@ impl Plan {
 
     /// How many words it needs in each thread's table.
     pub fn counters(&self) -> usize {
-        self.timer_words() + self.sites.len()
+        self.timer_words() + self.sites.len() + self.ledger.as_ref().map_or(0, Ledger::words)
     }
 
     pub fn timer_words(&self) -> usize {

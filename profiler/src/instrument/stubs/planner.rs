@@ -12,7 +12,7 @@ use super::piece::Piece;
 use super::plan::{Plan, Purpose, Site, Verdict, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};
-use crate::elf::{Glibc, Linking};
+use crate::elf::Glibc;
 use crate::instrument::{lookups, thunks};
 use crate::x86::{JUMP, JUMP_BYTES};
 
@@ -71,8 +71,7 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(text: Text<'a>, births: &[Birth], timed: &Timed) -> Result<Planner<'a>> {
         let survey = Survey::of(text);
-        let uses_gs = |function: &Function| function.uses_gs && !function.may_hold_data;
-        ensure!(!survey.functions.iter().any(uses_gs), "it uses %gs, as the stubs do");
+        ensure!(!survey.uses_gs(), "it uses %gs, as the stubs do");
         // Only the system call in `syscall` is patched.
         let syscall = text.image.runtime(Glibc::Syscall);
         let hooked = text.image.runtime_functions().filter(|&it| Some(it) != syscall.as_ref());
@@ -107,9 +106,7 @@ impl<'a> Planner<'a> {
     }
 
     fn is_wrapped(&self, address: u64) -> bool {
-        let image = self.text.image;
-        let starts = lookups::NAMES.into_iter().filter_map(|name| image.runtime(name));
-        image.linking == Linking::Static && starts.map(|it| it.start).any(|start| start == address)
+        lookups::wrapped(self.text.image).any(|start| start == address)
     }
 
     /// Makes the stub for a function's opening. Returns what is then known of the function.

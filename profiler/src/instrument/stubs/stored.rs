@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use bytemuck::{CheckedBitPattern, NoUninit};
 
 use super::assemble::Assembly;
+use super::copies::Ledger;
 use super::plan::{Column, Plan, Verdict};
 
 const ALIGNMENT: usize = 8;
@@ -41,7 +42,8 @@ impl Plan {
         let verdicts = self.verdicts.iter().map(|Verdict { start, refusal }| {
             [*start as u32, refusal.map_or(NO_REFUSAL, |refusal| refusal as u32)]
         });
-        put(out, &Vec::from_iter(verdicts))
+        put(out, &Vec::from_iter(verdicts))?;
+        self.ledger.as_ref().map_or(Ok(()), |ledger| ledger.store(out))
     }
 
     pub(super) fn restore(mut bytes: &'static [u8]) -> Option<Plan> {
@@ -64,9 +66,38 @@ impl Plan {
             sites: take(rest)?,
             copied: take::<[u32; 2]>(rest)?.iter().map(|&[start, end]| start..end).collect(),
             verdicts: take(rest)?.iter().map(verdict).collect(),
+            ledger: if rest.is_empty() { None } else { Some(Ledger::restore(rest)?) },
             entries: entries as usize,
             has_births: has_births != 0,
             ..Plan::default()
+        })
+    }
+}
+
+impl Ledger {
+    fn store(&self, out: &mut dyn Write) -> io::Result<()> {
+        put(out, &[self.counts_instructions.into(), self.code_start])?;
+        put(out, &self.stretches)?;
+        put(out, &self.branches)?;
+        put(out, &self.entries)?;
+        put(out, &self.counters)?;
+        put(out, &self.residents)?;
+        put(out, &self.covered)?;
+        put(out, &self.islands)
+    }
+
+    fn restore(rest: &mut &'static [u8]) -> Option<Ledger> {
+        let [counts_instructions, code_start] = take::<u32>(rest)?[..] else { return None };
+        Some(Ledger {
+            counts_instructions: counts_instructions != 0,
+            code_start,
+            stretches: take(rest)?,
+            branches: take(rest)?,
+            entries: take(rest)?,
+            counters: take(rest)?,
+            residents: take(rest)?,
+            covered: take(rest)?,
+            islands: take(rest)?,
         })
     }
 }

@@ -24,7 +24,7 @@ use crate::sys::open_regular;
 /// The path of a line whose file is not known.
 const NO_FILE: &str = "[unknown]";
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct SourceLine {
     /// The symbol of the inlined function that the line is in.
     pub inlined: Option<String>,

@@ -119,6 +119,7 @@ fn add_words(outline: &Outline, data: &[u8], survey: &Survey, found: &mut Findin
         }
     }
     for (at, pointer) in pointers.iter().enumerate() {
+        found.pointers.extend(pointer.is_label().then_some(pointer.to));
         // A function's start that stands beside a label is likely to be a label too.
         let (mut is_in_own_table, mut is_in_table) = (false, false);
         for beside in &pointers[at.saturating_sub(1)..pointers.len().min(at + 2)] {

@@ -147,6 +147,8 @@ pub struct Survey {
     pub linked: Vec<Linked>,
     /// See [`Image::own_slots`].
     pub own_slots: FxHashMap<u64, u64>,
+    /// The words of data and the constants that are addresses inside functions. They may be so by chance.
+    pub pointers: Vec<u64>,
     stack_loads: Vec<u64>,
 }
 
@@ -241,6 +243,7 @@ impl Survey {
         found.linked.sort_by_key(|linked| linked.end);
         (survey.landings, survey.linked) = (found.landings, found.linked);
         (survey.own_slots, survey.stack_loads) = (outline.own_slots, found.stack_loads);
+        survey.pointers = found.pointers;
         survey.mark_data(image);
         survey.mark_inspected(&found.inspected, &found.labels);
         survey
@@ -290,6 +293,10 @@ impl Survey {
             let function = &mut self.functions[index];
             function.is_inspected |= is_of_use && !function.jumps_by_table;
         }
+    }
+
+    pub fn uses_gs(&self) -> bool {
+        self.functions.iter().any(|function| function.uses_gs && !function.may_hold_data)
     }
 
     /// The index of the function that begins here.

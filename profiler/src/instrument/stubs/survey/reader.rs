@@ -66,6 +66,7 @@ pub struct Findings {
     pub inspected: Vec<Range<u64>>,
     /// Addresses in the code that are no function's start, and that are taken outside their own function.
     pub labels: Vec<u64>,
+    pub pointers: Vec<u64>,
     /// The instructions that set the stack pointer to something else than the frame pointer.
     pub stack_loads: Vec<u64>,
 }
@@ -77,6 +78,7 @@ impl Findings {
         self.candidates.extend(more.candidates);
         self.inspected.extend(more.inspected);
         self.labels.extend(more.labels);
+        self.pointers.extend(more.pointers);
         self.stack_loads.extend(more.stack_loads);
     }
 
@@ -183,8 +185,12 @@ impl<'a> Reader<'a> {
     }
 
     fn read_address(&mut self, instruction: &Instruction, Range { start, end }: Range<u64>) {
-        if let Some(value) = constant_of(instruction).filter(|&to| self.outline.is_start(to)) {
-            self.found.land(value, Way::Word);
+        match constant_of(instruction) {
+            Some(to) if self.outline.is_start(to) => self.found.land(to, Way::Word),
+            Some(to) if self.outline.is_fixed && self.outline.is_code(to) => {
+                self.found.pointers.push(to)
+            }
+            Some(_) | None => {}
         }
         let Some(to) = slot_of(instruction) else { return };
         let outline = self.outline;

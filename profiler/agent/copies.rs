@@ -1,0 +1,117 @@
+//! Signals that meet a thread in the copy of a function.
+//!
+//! The handler is shown the program's own address, and the thread goes back to the copy from whatever address the
+//! handler leaves. It may never return, so the recorder is told where the thread has left the code, and again where
+//! it has come back.
+
+use crate::abi::{DEPARTURE, GRANULE, Origins, RESUMPTION, StubFile, TAG_SHIFT};
+use crate::faults::{Origin, origin_in};
+use crate::handlers::Handler;
+use crate::signal_frame::Frame;
+use crate::{handlers, rows, stubs};
+
+unsafe extern "C" {
+    static arcprof_resume: u8;
+}
+
+/// The file whose copies, or whose own code, has this address.
+fn file_of(address: usize) -> Option<StubFile> {
+    let has = |start: u64, bytes: u64| (address as u64).wrapping_sub(start) < bytes;
+    stubs::all().map(|mapped| mapped.file()).find(|file| {
+        file.copies_at != 0
+            && (has(file.start + file.copies_at, file.code_bytes - file.copies_at)
+                || has(file.text_start, file.text_bytes.into()))
+    })
+}
+
+pub fn concern(frame: &Frame) -> bool {
+    file_of(frame.registers.rip).is_some()
+}
+
+/// What the thread stands for at this address, with its offset among the stubs if it is in a copy.
+fn locate(file: &StubFile, address: usize) -> (Origin, usize) {
+    const JUMP: u8 = 0xe9;
+    if let Some(origin) = origin_in(file, address) {
+        return (origin, address - file.start as usize);
+    }
+    let in_place = Origin { address, pushed_bytes: 0, is_counting: false };
+    // SAFETY: it is code that the thread is about to run, and a jump has its distance after it.
+    let target = unsafe {
+        if (address as *const u8).read() != JUMP {
+            return (in_place, 0);
+        }
+        let distance = ((address + 1) as *const i32).read_unaligned();
+        (address + 5).wrapping_add_signed(distance as isize)
+    };
+    // A patch may be on an island, far from the instruction that it stands for.
+    match origin_in(file, target).filter(|_| target as u64 >= file.start + file.copies_at) {
+        Some(door) => (Origin { is_counting: false, ..door }, target - file.start as usize),
+        None => (in_place, 0),
+    }
+}
+
+/// The copy of the instruction at this address. The granules are in the order of their origins.
+fn copy_of(file: &StubFile, address: usize) -> Option<usize> {
+    let table = (file.start + file.code_bytes) as *const Origins;
+    let (first, end) = (file.copies_at as usize / GRANULE, file.code_bytes as usize / GRANULE);
+    // SAFETY: the stubs are followed by an entry for each of their granules.
+    let granules = unsafe { core::slice::from_raw_parts(table.add(first), end - first) };
+    let linked = (address as u64).wrapping_sub(file.bias);
+    let before = granules.partition_point(|origins| origins.first_address() < linked);
+    let start = file.start as usize + (first + before.saturating_sub(1)) * GRANULE;
+    let origins = (start..).map_while(|byte| Some((byte, origin_in(file, byte)?)));
+    let mut candidates = origins.take_while(|(_, origin)| origin.address <= address);
+    let is_it = |origin: &Origin| origin.address == address && origin.pushed_bytes == 0;
+    candidates.find(|(_, origin)| is_it(origin) && !origin.is_counting).map(|(byte, _)| byte)
+}
+
+fn note(kind: u64, address: usize, offset: usize) {
+    rows::count(address as u64, kind << TAG_SHIFT | offset as u64);
+}
+
+/// Prepares the frame of a signal whose handler is about to begin. Returns that handler, or 0 if the signal is to
+/// end the process.
+pub extern "C" fn interrupt(frame: &mut Frame) -> usize {
+    let (actual, handler) =
+        (frame.registers.rip, Handler::of(frame.details.number as usize).address());
+    let Some(file) = file_of(actual) else { return handler };
+    let (origin, offset) = locate(&file, actual);
+    note(DEPARTURE, origin.address, offset);
+    // Elsewhere the registers are not the program's, and the stubs' unwind rule serves.
+    let pushed_bytes = if frame.is_of_fault() || !origin.is_counting {
+        frame.move_fault(origin.address);
+        frame.registers.rsp += origin.pushed_bytes;
+        origin.pushed_bytes
+    } else {
+        0
+    };
+    if handler != 0 {
+        let restorer = core::mem::replace(&mut frame.restorer, &raw const arcprof_resume as usize);
+        frame.notes = [actual, frame.registers.rip, pushed_bytes, restorer];
+        return handler;
+    }
+    if !handlers::raise_by_default(frame) {
+        // The instruction faults again.
+        frame.registers.rip = actual;
+        frame.registers.rsp -= pushed_bytes;
+    }
+    0
+}
+
+/// For when that handler has returned. Returns the program's own way out of a handler.
+pub extern "C" fn resume(frame: &mut Frame) -> usize {
+    let ([actual, shown, pushed_bytes, restorer], registers) = (frame.notes, &mut frame.registers);
+    let is_as_shown = registers.rip == shown;
+    if is_as_shown {
+        registers.rip = actual;
+        registers.rsp -= pushed_bytes;
+    }
+    if let Some(file) = file_of(registers.rip) {
+        if !is_as_shown {
+            registers.rip = copy_of(&file, registers.rip).unwrap_or(registers.rip);
+        }
+        let (origin, offset) = locate(&file, registers.rip);
+        note(RESUMPTION, origin.address, offset);
+    }
+    restorer
+}

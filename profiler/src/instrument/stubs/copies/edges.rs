@@ -1,0 +1,145 @@
+//! Choosing where the counters go.
+//!
+//! A block needs none if only jumps and direct calls lead to it, since those follow from their own blocks. Nothing
+//! is worked out across a conditional branch, a return or a system call. So wherever a thread is killed, its counts
+//! are those of a run that has gone on to the next of these.
+
+use super::blocks::{Block, Exit, Graph, Placement};
+
+/// The most blocks whose counts follow from one counter.
+const LONGEST_CHAIN: u8 = 32;
+
+/// Where an edge leads.
+#[derive(Clone, Copy)]
+pub struct Lead {
+    pub address: u32,
+    /// The block whose copy it leads to. Otherwise it goes to the address, and through the door if there is one.
+    pub block: Option<usize>,
+    /// It is a call, or a tail call, which the block before it counts.
+    pub is_call: bool,
+}
+
+/// The edges that leave a block.
+#[derive(Clone, Copy, Default)]
+pub struct Exits {
+    pub target: Option<Lead>,
+    /// To the next instruction, without a return in between.
+    pub onward: Option<Lead>,
+    /// A conditional branch's way on has a counter of its own.
+    pub counts_onward: bool,
+}
+
+pub struct Edges {
+    /// By block.
+    pub exits: Vec<Exits>,
+    pub has_counter: Vec<bool>,
+    /// By block: one branch is all that leads to it.
+    pub has_one_way: Vec<bool>,
+}
+
+fn lead(graph: &Graph, from: &Block, address: u32, to: Option<u32>) -> Lead {
+    let to = to.map(|to| to as usize);
+    let Some(to) = to.filter(|&to| graph.state_of(&graph.blocks[to]).refusal.is_none()) else {
+        return Lead { address, block: None, is_call: false };
+    };
+    // A jump to its own function's start is a loop.
+    let is_call =
+        graph.is_entry(to) && (from.leaves() || graph.blocks[to].function != from.function);
+    // A region opens at its function's door, which counts the call too.
+    let takes_door =
+        if is_call { graph.state_of(&graph.blocks[to]).opens_region } else { from.leaves() };
+    Lead { address, block: (!takes_door).then_some(to), is_call: is_call && !takes_door }
+}
+
+impl Exits {
+    fn of(graph: &Graph, block: &Block) -> Exits {
+        let runs_on = block.goes_on() && !block.leaves();
+        Exits {
+            target: block.target_address().map(|to| lead(graph, block, to, block.target)),
+            onward: runs_on.then(|| lead(graph, block, block.end, block.following)),
+            counts_onward: false,
+        }
+    }
+
+    /// The edge that is sure to be taken whenever its block runs.
+    pub fn certain(&self, block: &Block) -> Option<Lead> {
+        match block.exit {
+            Exit::Next => self.onward,
+            Exit::Jump(_) | Exit::Call(_) => self.target,
+            Exit::Branch(_) | Exit::IndirectJump | Exit::Return => None,
+            Exit::Detour | Exit::Trap | Exit::Halt => None,
+        }
+    }
+}
+
+/// Gives a counter to one block of each loop that has no condition, and to some of each long chain.
+fn cut_chains(graph: &Graph, edges: &mut Edges) {
+    const ON_PATH: u8 = u8::MAX;
+    let (mut lengths, mut path) = (vec![0_u8; graph.blocks.len()], Vec::new());
+    for first in 0..graph.blocks.len() {
+        let mut next = Some(first);
+        while let Some(at) = next.filter(|&at| lengths[at] == 0) {
+            lengths[at] = ON_PATH;
+            path.push(at);
+            let lead = edges.exits[at].certain(&graph.blocks[at]);
+            next = lead.and_then(|lead| lead.block).filter(|&to| !edges.has_counter[to]);
+        }
+        while let Some(at) = path.pop() {
+            lengths[at] = match next {
+                Some(to) if lengths[to] < LONGEST_CHAIN => lengths[to] + 1,
+                Some(to) => {
+                    edges.has_counter[to] = true;
+                    1
+                }
+                None => 1,
+            };
+            next = Some(at);
+        }
+    }
+}
+
+pub fn choose(graph: &Graph) -> Edges {
+    let count = graph.blocks.len();
+    let mut edges = Edges {
+        exits: vec![Exits::default(); count],
+        has_counter: vec![false; count],
+        has_one_way: Vec::new(),
+    };
+    let copied = || graph.copied().flat_map(|function| graph.blocks_of(function));
+    let mut ways = vec![0_u8; count];
+    for at in copied().filter(|&at| !graph.blocks[at].is_dead()) {
+        let (block, exits) = (&graph.blocks[at], Exits::of(graph, &graph.blocks[at]));
+        edges.exits[at] = exits;
+        // An entry's door counts by itself.
+        edges.has_counter[at] |= block.has_door && !graph.is_entry(at);
+        edges.has_counter[at] |= block.placement == Placement::Resident;
+        ways[at] = ways[at].saturating_add(block.has_door.into());
+        for to in [exits.target, exits.onward].into_iter().flatten().filter_map(|lead| lead.block) {
+            ways[to] = ways[to].saturating_add(1);
+        }
+        let uncertain = match block.exit {
+            // A conditional tail call has a counter of its own.
+            Exit::Branch(_) => exits.target.filter(|lead| !lead.is_call),
+            Exit::Trap => exits.onward,
+            Exit::Next | Exit::Jump(_) | Exit::Call(_) | Exit::IndirectJump => None,
+            Exit::Return | Exit::Detour | Exit::Halt => None,
+        };
+        if let Some(to) = uncertain.and_then(|lead| lead.block) {
+            edges.has_counter[to] = true;
+        }
+    }
+    edges.has_one_way = ways.into_iter().map(|ways| ways == 1).collect();
+    for at in copied().filter(|&at| matches!(graph.blocks[at].exit, Exit::Branch(_))) {
+        let Exits { target: Some(target), onward: Some(onward), .. } = edges.exits[at] else {
+            continue;
+        };
+        let knows_taken = target.is_call || target.block.is_some_and(|to| edges.has_one_way[to]);
+        match onward.block.filter(|_| !onward.is_call) {
+            Some(to) if edges.has_one_way[to] => edges.has_counter[to] = true,
+            Some(to) if knows_taken && edges.has_counter[to] => {}
+            _ => edges.exits[at].counts_onward = true,
+        }
+    }
+    cut_chains(graph, &mut edges);
+    edges
+}
