@@ -2,6 +2,7 @@
 
 mod attach;
 mod cli;
+mod counts;
 mod daemon;
 mod export;
 mod footprint;

@@ -33,12 +33,13 @@ fn sow(folder: &Folder, parser: Parser) {
         // gzip inflates the payload, and then misses a trailer.
         Parser::Profile => {
             r"arcprof record -q -F 50 -o seeds/file ./fork_workers && arcprof merge --exe fork_workers -o old gmon.out &&
-              for file in seeds/file old; do
+              arcprof record -q -F 50 --no-gmon --instructions --count-in fork_workers --region crunch -o counted ./fork_workers &&
+              for file in seeds/file old counted; do
                 { printf '\37\213\10\0\0\0\0\0\0\0'; tail -c +33 $file; } | gzip -d > seeds/payload-${file##*/}
               done; test -s seeds/payload-old"
         }
         Parser::Gmon => {
-            "arcprof record -q --gmon seeds/ours ./fork_workers && ./fork_workers && mv gmon.out seeds"
+            "arcprof record -q --instructions --gmon seeds/ours ./fork_workers && ./fork_workers && mv gmon.out seeds"
         }
         // One page that is ready, and a slot with calls.
         Parser::Counters => {

@@ -16,7 +16,7 @@ pub struct MeasureTotals {
     pub total: Option<u64>,
     /// Nothing was lost, and every run counted the same code. Some code may still be uncounted.
     pub is_exact: bool,
-    /// The sampled CPU time of the functions that have no amount.
+    /// The sampled user time of the functions that have no amount.
     pub uncounted_seconds: f64,
     /// Each function's own amount.
     pub(super) own: FxHashMap<FunctionId, u64>,
@@ -108,7 +108,8 @@ impl MeasureTotals {
         }
         for (_, stack, seconds) in selection.cpu_stacks(profile) {
             let function = profile[profile[stack.leaf].location].function;
-            if !stack.kind.overhead && !this.covers(profile, &profile[function]) {
+            let is_own = !stack.kind.overhead && !stack.kind.system;
+            if is_own && !this.covers(profile, &profile[function]) {
                 this.uncounted_seconds += seconds;
             }
         }

@@ -71,7 +71,7 @@ pub struct RegionFilter {
 }
 
 /// A pattern names a region by its function, or by being the one that it was recorded with.
-fn matching(pattern: &String, regions: &[Region]) -> Vec<bool> {
+pub(super) fn matching(pattern: &String, regions: &[Region]) -> Vec<bool> {
     let choice = Choice::new(std::slice::from_ref(pattern));
     let is_named = |region: &Region| {
         region.pattern == *pattern || choice.has_function(region.name(), region.name())

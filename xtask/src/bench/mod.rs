@@ -2,6 +2,7 @@
 
 mod always;
 mod attach;
+mod bolt;
 mod builds;
 mod costs;
 mod daemon;
@@ -29,6 +30,7 @@ use crate::system;
 enum Topic {
     Always,
     Attach,
+    Bolt,
     Costs,
     Daemon,
     Gprof,
@@ -112,6 +114,7 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
                 always::run(folder, *rounds)?
             }
             Topic::Attach => attach::run(folder, *rounds)?,
+            Topic::Bolt => bolt::run(folder, *rounds)?,
             Topic::Costs => costs::run(folder, *rounds)?,
             Topic::Pace => pace::run(folder, *rounds)?,
             Topic::Peers => peers::run(folder, *rounds)?,

@@ -10,6 +10,14 @@ use crate::system;
 const CHROMIUM: &str = "chromium --headless --disable-gpu --disable-quic --no-first-run \
     --disable-background-networking --disable-component-update --disable-sync \
     --user-data-dir=chromium --window-size=1440,900 --screenshot=shot.png";
+const COUNT_READERS: [&str; 6] = [
+    "report --metric instructions",
+    "annotate --asm main",
+    "diff --fail-on-instructions 1",
+    "export --format callgrind",
+    "export --format gmon",
+    "export --format bolt",
+];
 /// Each is a recording of its own, and they are taken in turn to make up a merge's files.
 const RECORDINGS: usize = 100;
 
@@ -17,6 +25,10 @@ fn reports(folder: &Folder, rounds: u32) {
     for functions in [7_000, 70_000] {
         folder.build_many(functions, 1);
         folder.run(&format!("arcprof record --no-gmon -o {functions} ./many"));
+        folder.run(&format!(
+            "mv many many.{functions} &&
+             arcprof record --no-gmon --instructions --region visit -o counted.{functions} ./many.{functions}"
+        ));
     }
     println!("\n| command | 7,000 functions | 70,000 | ratio |\n|---|--:|--:|--:|");
     let row = |name: &str, [small, large]: [f64; 2]| {
@@ -28,6 +40,17 @@ fn reports(folder: &Folder, rounds: u32) {
             format!("arcprof {view} {files} > /dev/null")
         };
         row(&format!("`{view}`"), median(folder, rounds, [7_000, 70_000].map(command)));
+    }
+    for view in COUNT_READERS {
+        let command = |size| {
+            let files =
+                format!(" counted.{size}").repeat(if view.starts_with("diff") { 2 } else { 1 });
+            format!("arcprof {view}{files} > /dev/null")
+        };
+        row(
+            &format!("`{view}`, with instructions"),
+            median(folder, rounds, [7_000, 70_000].map(command)),
+        );
     }
 
     folder.run(

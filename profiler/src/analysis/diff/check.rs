@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Change, Comparison, MeasureChange, Scope, Side};
-use crate::analysis::MeasureTotals;
+use crate::analysis::regions::matching;
+use crate::analysis::{MeasureTotals, lasting_name};
 use crate::profile::{INSTRUCTIONS, Run, describe_failures};
 
 const SIDES: [&str; 2] = ["old", "new"];
@@ -14,6 +15,8 @@ const SIDES: [&str; 2] = ["old", "new"];
 const LISTED: usize = 10;
 /// A warning tells of uncounted code that has this share of the samples.
 const NOTABLE_SHARE: f64 = 0.01;
+/// And this much time, since in a short run most samples fall in the loader.
+const NOTABLE_SECONDS: f64 = 0.02;
 
 /// The outcome of `--fail-on-calls`.
 pub struct CallCheck<'a> {
@@ -171,6 +174,12 @@ impl Comparison {
             listed(gone)
         );
         ensure!(
+            !change.regions.is_empty()
+                || new.runs().all(|run| run.regions.is_empty())
+                || new.selection.chosen.is_some(),
+            "no function of --region was entered\n  It may have been renamed or inlined."
+        );
+        ensure!(
             !change.whole.counts.0.contains(&Some(0)),
             "in one of the profiles, none were counted in these functions"
         );
@@ -209,6 +218,13 @@ impl Comparison {
                 "The old profile has no region {added}, so that is not checked by itself."
             ));
         }
+        let [_, new] = &self.sides;
+        let patterns = BTreeSet::from_iter(new.runs().flat_map(|run| &run.regions));
+        for pattern in patterns {
+            if !matching(pattern, &new.profile.regions).contains(&true) {
+                sentences.push(format!("No function of --region {pattern} was entered."));
+            }
+        }
         let libraries = [0, 1].map(|at| self.sides[at].counted_libraries(totals[at]));
         let mut uncounted = BTreeSet::new();
         for (at, name) in SIDES.into_iter().enumerate() {
@@ -218,7 +234,7 @@ impl Comparison {
                 sentences.push(format!("Only the {name} profile has counts in {}.", listed(alone)));
             }
             let share = totals[at].uncounted_seconds / side.totals.function_cost();
-            if share >= NOTABLE_SHARE {
+            if share >= NOTABLE_SHARE && totals[at].uncounted_seconds >= NOTABLE_SECONDS {
                 sentences.push(format!(
                     "{:.1}% of the {name} profile's samples fell in code whose instructions were not counted.",
                     100.0 * share
@@ -227,7 +243,7 @@ impl Comparison {
             uncounted.extend(side.uncounted_functions(totals[at]));
         }
         let chosen = BTreeSet::from_iter(self.functions.iter().map(|change| &*change.name));
-        uncounted.retain(|name| chosen.contains(&*crate::analysis::lasting_name(name)));
+        uncounted.retain(|name| chosen.contains(&*lasting_name(name)));
         if !uncounted.is_empty() {
             sentences.push(format!(
                 "The check leaves out {}, which ran and had no count.",

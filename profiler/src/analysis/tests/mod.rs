@@ -1,3 +1,4 @@
+mod check;
 mod measures;
 mod steering;
 mod when;

@@ -235,12 +235,12 @@ export class Figures {
     return this.hasCosts && (this.costs?.covers(id) ?? true);
   }
 
-  /** @param {Amounts} amounts The CPU time that was sampled in code where they were not counted. */
+  /** @param {Amounts} amounts The user time that was sampled in code where they were not counted. */
   uncountedSeconds(amounts) {
     let sum = 0;
-    for (const [stack, [, frame]] of measured.stacks.entries()) {
+    for (const [stack, [, frame, , , , , , isSystem]] of measured.stacks.entries()) {
       const [id] = sure(measured.locations[sure(measured.frames[frame])[0]]);
-      if (!amounts.covers(id)) sum += sure(this.weights[stack]);
+      if (!isSystem && !amounts.covers(id)) sum += sure(this.weights[stack]);
     }
     return sum;
   }
