@@ -65,7 +65,9 @@ fn pair_by_amount(old: &[Row], new: &[Row]) -> Vec<Pair> {
         let sums = steps.filter(|step| *step != [None; 2]).map(|step| {
             let [before, after] = step.map(|row| row.map_or(0, |row| row.amount));
             let [o, n] = [o + usize::from(step[0].is_some()), n + usize::from(step[1].is_some())];
-            (least[o * width + n].saturating_add(before.abs_diff(after)), step)
+            // Of two ways with the same sum, the one that changes fewer lines is likelier.
+            let cost = before.abs_diff(after).saturating_add((before != after).into());
+            (least[o * width + n].saturating_add(cost), step)
         });
         sums.min_by_key(|&(sum, _)| sum)
     };
@@ -84,16 +86,17 @@ fn pair_by_amount(old: &[Row], new: &[Row]) -> Vec<Pair> {
 }
 
 /// An edit moves the lines below it, so their numbers alone can't tell which line is which.
-fn pair(old: &[Row], new: &[Row]) -> Vec<Pair> {
+/// `has_same_size` says that of the function's machine code.
+fn pair(old: &[Row], new: &[Row], has_same_size: bool) -> Vec<Pair> {
     let shift = |(old, new): (&Row, &Row)| i64::from(new.number) - i64::from(old.number);
     let mut shifts = old.iter().zip(new).map(shift);
     let first = shifts.next();
     if old.len() == new.len() && shifts.all(|shift| Some(shift) == first) {
         return old.iter().zip(new).map(|(&old, &new)| [Some(old), Some(new)]).collect();
     }
-    // If one side has all the numbers of the other, the file is as it was, and other code has run.
+    // If one side also has all the numbers of the other, the file is as it was, and other code has run.
     let by_number = pair_by_number(old, new);
-    let is_unedited = by_number.len() == old.len().max(new.len());
+    let is_unedited = has_same_size && by_number.len() == old.len().max(new.len());
     if is_unedited || old.len().saturating_mul(new.len()) > MOST_PAIRS {
         return by_number;
     }
@@ -126,12 +129,16 @@ pub fn changed_lines(
             }
         }
     }
+    let size = |side: usize| {
+        let (profile, &(id, _)) = (profiles[side], instructions[side].first()?);
+        Some(profile[profile[id].function].size)
+    };
     let mut changes = Vec::new();
     for ((inlined, _), Passage { path, amounts }) in passages {
         let [old, new] = amounts.map(|lines| {
             Vec::from_iter(lines.into_iter().map(|(number, amount)| Row { number, amount }))
         });
-        for rows in pair(&old, &new) {
+        for rows in pair(&old, &new, size(0) == size(1)) {
             let counts = Counts(rows.map(|row| Some(row.map_or(0, |row| row.amount))));
             if counts.change() != Some(0) {
                 let numbers = rows.map(|row| Some(row?.number));
@@ -153,11 +160,11 @@ mod tests {
     use super::*;
 
     /// The numbers of the pairs whose amounts differ, with 0 for none.
-    fn changed(old: &[(u32, u64)], new: &[(u32, u64)]) -> Vec<[u32; 2]> {
+    fn changed(old: &[(u32, u64)], new: &[(u32, u64)], has_same_size: bool) -> Vec<[u32; 2]> {
         let [old, new] = [old, new].map(|rows| {
             Vec::from_iter(rows.iter().map(|&(number, amount)| Row { number, amount }))
         });
-        let pairs = pair(&old, &new).into_iter();
+        let pairs = pair(&old, &new, has_same_size).into_iter();
         let pairs =
             pairs.filter(|[old, new]| old.map(|row| row.amount) != new.map(|row| row.amount));
         pairs.map(|rows| rows.map(|row| row.map_or(0, |row| row.number))).collect()
@@ -166,14 +173,19 @@ mod tests {
     #[test]
     fn lines_that_have_only_moved_have_not_changed() {
         let old = [(10, 2), (11, 900), (12, 500), (14, 2)];
-        assert_eq!(changed(&old, &[(13, 2), (14, 900), (15, 510), (17, 2)]), [[12, 15]]);
-        assert_eq!(changed(&old, &[(10, 2), (11, 70), (12, 900), (13, 500), (15, 2)]), [[0, 11]]);
-        assert_eq!(changed(&old, &[(10, 2), (11, 500), (13, 2)]), [[11, 0]]);
+        assert_eq!(changed(&old, &[(13, 2), (14, 900), (15, 510), (17, 2)], false), [[12, 15]]);
+        assert_eq!(
+            changed(&old, &[(10, 2), (11, 70), (12, 900), (13, 500), (15, 2)], false),
+            [[0, 11]]
+        );
+        assert_eq!(changed(&old, &[(10, 2), (11, 500), (13, 2)], false), [[11, 0]]);
+        let longer = [(10, 2), (11, 70), (12, 900), (13, 2)];
+        assert_eq!(changed(&[(10, 2), (11, 900), (12, 2)], &longer, false), [[0, 11]]);
     }
 
     #[test]
     fn a_line_that_now_runs_in_the_same_source_is_new() {
         let new = [(10, 2), (11, 900), (12, 100), (14, 2)];
-        assert_eq!(changed(&[(10, 2), (12, 900), (14, 2)], &new), [[0, 11], [12, 12]]);
+        assert_eq!(changed(&[(10, 2), (12, 900), (14, 2)], &new, true), [[0, 11], [12, 12]]);
     }
 }
