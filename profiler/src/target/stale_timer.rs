@@ -39,6 +39,8 @@ pub fn is_about_to_kill(tid: u32) -> bool {
 pub struct Rescue {
     pid: u32,
     tracer: Tracer,
+    /// It has been asked to stop.
+    is_interrupted: bool,
 }
 
 impl Rescue {
@@ -46,12 +48,19 @@ impl Rescue {
     pub fn begin(pid: u32) -> io::Result<Rescue> {
         let mut tracer = Tracer::default();
         tracer.seize(pid, false)?;
-        ptrace::interrupt(thread(pid))?;
-        Ok(Rescue { pid, tracer })
+        // Without real-time priority we can come late. A stop would then end its `epoll_wait` with `EINTR`.
+        let is_interrupted = !Status::of(pid).is_ok_and(|status| status.field("State").starts_with('S'));
+        if is_interrupted {
+            ptrace::interrupt(thread(pid))?;
+        }
+        Ok(Rescue { pid, tracer, is_interrupted })
     }
 
     /// Stops the timer, or else drops its signals. The thread must end after this.
     pub fn finish(mut self) -> io::Result<()> {
+        if !self.is_interrupted {
+            return self.drop_signals();
+        }
         let Some(Change::Trapped { signal, event }) = wait::for_own_tracee(true)? else {
             return Ok(());
         };
