@@ -303,7 +303,10 @@ pub fn heap_start(pid: u32) -> Option<u64> {
 
 /// The CPU time of a process, with that of its ended threads.
 pub fn total_cpu_ns(pid: u32) -> Option<u64> {
-    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).ok()?;
+    /// The kernel's `CPUCLOCK_SCHED`. `clock_getcpuclockid` gives the same id, by one more system call.
+    const BY_SCHEDULER: i32 = 2;
+    let pid = i32::try_from(pid).ok().filter(|pid| (1..1 << 28).contains(pid))?;
+    let clock = nix::time::ClockId::from_raw(!pid << 3 | BY_SCHEDULER);
     Some(std::time::Duration::from(clock.now().ok()?).as_nanos() as u64)
 }
 

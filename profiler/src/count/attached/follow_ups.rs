@@ -187,9 +187,13 @@ impl AttachedCounters {
         let lasts = |it: &Arc<Placement>| it.inheritance() == Inheritance::Lasting;
         let lapses = |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !lasts(it);
         let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
-        if !(has_lapsed || member.awaits_agent || thoroughly && member.arena.is_some())
-            || !member.pidfd.is_alive()
-        {
+        if !(has_lapsed || member.awaits_agent || thoroughly && member.arena.is_some()) {
+            return;
+        }
+        // A process that has not run has neither loaded an agent nor lost a call.
+        let cpu_ns = process::total_cpu_ns(pid);
+        let has_run = std::mem::replace(&mut member.checked_at_cpu_ns, cpu_ns) != cpu_ns;
+        if !(has_lapsed || has_run) || !member.pidfd.is_alive() {
             return;
         }
         let Ok(process) = Running::find(pid, &self.files) else { return };

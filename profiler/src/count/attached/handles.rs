@@ -20,6 +20,8 @@ pub struct Handles {
     pub entered: u64,
     /// The trampoline is open, and the agent has not been seen to be in.
     pub awaits_agent: bool,
+    /// Its CPU time when its agent was last looked for.
+    pub checked_at_cpu_ns: Option<u64>,
     /// Why the inline engine must stay out of its present program.
     pub refusal: Option<anyhow::Error>,
     pub claim: Option<Claim>,
@@ -34,6 +36,7 @@ impl Handles {
             pidfd: PidFd::of(pid),
             loader_entry: None,
             entered: 0,
+            checked_at_cpu_ns: None,
             may_have_ended: false,
             is_unprobed: false,
             ended,
