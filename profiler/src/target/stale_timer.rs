@@ -49,7 +49,8 @@ impl Rescue {
         let mut tracer = Tracer::default();
         tracer.seize(pid, false)?;
         // Without real-time priority we can come late. A stop would then end its `epoll_wait` with `EINTR`.
-        let is_interrupted = !Status::of(pid).is_ok_and(|status| status.field("State").starts_with('S'));
+        let is_interrupted =
+            !Status::of(pid).is_ok_and(|status| status.field("State").starts_with('S'));
         if is_interrupted {
             ptrace::interrupt(thread(pid))?;
         }
