@@ -18,7 +18,7 @@ const FIGURES: &str = "{
     arcs: figures.arcs,
 }";
 
-fn number(row: &Value, field: &str) -> f64 {
+pub fn number(row: &Value, field: &str) -> f64 {
     row[field].as_f64().unwrap_or(0.0)
 }
 
@@ -31,12 +31,13 @@ fn assert_same(found: f64, truth: f64, what: impl std::fmt::Display) {
 ///
 /// A report values samples by the CPU time of what it is about, and the page by that of the whole
 /// recording. So for a thread or a window, one factor near 1 lies between them.
-fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str) {
+pub fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str) {
     println!("{address} against {options}");
     page.open(&format!("page.html#{address}"));
     let (found, report) = (page.evaluate_with(IMPORTS, FIGURES), folder.report(options));
     let own = report.rows("functions").map(|it| number(it, "self_seconds")).sum::<f64>();
-    let factor = (own + report.number("hidden_seconds")) / number(&found, "inFunctions");
+    let (reported, shown) = (own + report.number("hidden_seconds"), number(&found, "inFunctions"));
+    let factor = if reported == shown { 1.0 } else { reported / shown };
     let is_part = address.contains("scope") || address.contains("from");
     assert_near(factor, 1.0, if is_part { 0.3 } else { 1e-5 });
     let is_focused = address.contains("focus");
@@ -87,7 +88,7 @@ fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str) {
 }
 
 /// The ids of the functions whose names pass, as an address has them.
-fn ids(report: &Report, passes: impl Fn(&str) -> bool) -> String {
+pub fn ids(report: &Report, passes: impl Fn(&str) -> bool) -> String {
     let rows = report.rows("functions").filter(|row| passes(row["name"].as_str().unwrap()));
     Vec::from_iter(rows.map(|row| row["id"].to_string())).join(".")
 }
@@ -180,7 +181,7 @@ fn lines_and_instructions_add_up_as_in_annotate() {
 }
 
 /// Holds the instructions of a function, in what the page shows, against `annotate --asm` with these options.
-fn compare_instructions(folder: &Folder, page: &mut Browser, id: &str, arguments: &str) {
+pub fn compare_instructions(folder: &Folder, page: &mut Browser, id: &str, arguments: &str) {
     let found = page.evaluate_with(IMPORTS, &format!("instructionsOf({id})"));
     let annotated = json(folder, &format!("annotate --asm {arguments}"));
     let truths = annotated["functions"][0]["assembly"].as_array().unwrap();

@@ -3,6 +3,7 @@
 mod basics;
 mod caveats;
 mod figures;
+mod measures;
 mod navigation;
 mod reach;
 mod steering;
