@@ -105,7 +105,10 @@ function included() {
     figures.region && "outside the region",
     figures.hides && "hidden",
   ].filter(Boolean);
-  return parts.length > 0 && notice([`These figures include what is ${parts.join(" or ")}.`]);
+  return (
+    parts.length > 0 &&
+    notice([`The figures of the recording and its threads include what is ${parts.join(" or ")}.`])
+  );
 }
 
 export function drawRun() {

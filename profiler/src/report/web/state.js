@@ -245,7 +245,10 @@ export function toHidden(list, index, isHidden) {
  */
 export function choosePart(part) {
   go({ ...part, selected: state.selected, call: -1 });
-  if (!figures.rows.has(state.selected)) amend(toFunction(-1));
+  const row = figures.rows.get(state.selected);
+  // The callers of a region are on its stacks, and have nothing in it.
+  const isOutside = figures.region && !row?.own && !row?.calls;
+  if (!row || isOutside) amend(toFunction(-1));
 }
 
 /** A test of whether the search finds a function. */
