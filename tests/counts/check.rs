@@ -63,8 +63,9 @@ fn fewer_instructions_never_pass_where_they_may_stand_for_less_work() {
     folder.attempt(&format!("arcprof record {OPTIONS} -o failed ./sieve 4 1"));
     folder.run("arcprof record --instructions --count-in sieve --region bench_other -o narrow ./sieve 4000");
     folder.run("arcprof record --instructions --count-in libc -o elsewhere ./sieve 40000000");
-    folder
-        .attempt("arcprof record --instructions --count-in sieve --region scan_all -o idle ./sieve 4");
+    folder.attempt(
+        "arcprof record --instructions --count-in sieve --region scan_all -o idle ./sieve 4",
+    );
     folder.run("mkdir two && cp old two/1.arcprof && cp old two/2.arcprof");
     for (arguments, words) in [
         ("old timed", "the new profile has no count of them"),

@@ -34,6 +34,8 @@ fn gprof_shows_how_often_each_line_ran() {
         assert_says(&text, "1100 -> rare();");
         assert_says(&text, "##### -> abort();");
     }
+    let inside = folder.run("arcprof gprof -l -A --region bench_scan old").out;
+    assert_says(&inside, "1000 -> rare();");
     assert_eq!(folder.run("arcprof gprof -l -C sieve").out, folder.run("gprof -l -C sieve").out);
 }
 

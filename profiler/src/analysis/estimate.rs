@@ -11,8 +11,26 @@ use crate::profile::{Calls, FunctionId, LocationId, Profile};
 const DEEPEST: usize = 200;
 const LEAST_SHARE: f64 = 0.00002;
 
+/// A call from each function into the code that a compiler has split off it, such as `parse.cold`. The function
+/// jumps there, so no arc says whose cost that is.
+pub fn cold_parts(profile: &Profile) -> Vec<Call> {
+    let mut by_symbol = FxHashMap::<_, Vec<usize>>::default();
+    for (index, function) in profile.functions.iter().enumerate().filter(|(_, row)| !row.inlined) {
+        by_symbol.entry((function.module, &*function.symbol)).or_default().push(index);
+    }
+    let mut calls = Vec::new();
+    for (callee, part) in profile.functions.iter().enumerate() {
+        if let Some((whole, _)) = part.symbol.split_once(".cold")
+            && let Some(&[caller]) = by_symbol.get(&(part.module, whole)).map(Vec::as_slice)
+        {
+            calls.push(Call { caller, callee, count: 1 });
+        }
+    }
+    calls
+}
+
 pub struct Shares<'a> {
-    /// In the order of the graph's calls.
+    /// In the order of the graph's first calls. The rest lead to [`cold_parts`].
     arcs: Vec<&'a Calls>,
     graph: CallGraph,
     times: Estimate,
@@ -41,7 +59,11 @@ impl<'a> Shares<'a> {
             callee: function(arc.callee),
             count: arc.count,
         };
-        let graph = CallGraph::new(own.len(), arcs.iter().map(call).collect());
+        let mut calls = Vec::from_iter(arcs.iter().map(call));
+        if measure.is_some() {
+            calls.extend(cold_parts(profile).into_iter().filter(|call| own[call.caller] > 0.0));
+        }
+        let graph = CallGraph::new(own.len(), calls);
         Some(Shares { times: graph.estimate(&own, |_| true), arcs, graph })
     }
 
@@ -69,6 +91,15 @@ impl<'a> Shares<'a> {
                 sums.functions.entry(caller).or_default().charge(index, cost, samples as u64);
                 sums.arcs.entry((caller, callee)).or_default().charge(index, cost, 0);
                 callee = caller;
+            }
+        }
+        for (call, share) in self.graph.calls.iter().zip(&self.times.calls).skip(self.arcs.len()) {
+            let ([caller, part], cost) =
+                ([call.caller, call.callee].map(FunctionId::at), share.total());
+            if cost > 0.0 {
+                entering[part.index()] += cost;
+                sums.functions.entry(caller).or_default().cost += cost;
+                sums.arcs.entry((caller, part)).or_default().cost += cost;
             }
         }
         // The calls that enter a cycle pay for all of it, and so does the member that they call.

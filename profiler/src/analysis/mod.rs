@@ -37,6 +37,7 @@ use std::cmp::Reverse;
 pub use caveats::{DISTORTED, Repeats};
 use counted::Counted;
 use estimate::Shares;
+pub use estimate::cold_parts;
 use graph::{Graph, OwnCost, Tally};
 pub use hide::{HIDDEN, hide};
 pub use measures::MeasureTotals;

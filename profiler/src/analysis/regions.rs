@@ -148,6 +148,10 @@ impl RegionFilter {
         let opens = openers(&profile, &named);
 
         let is_kept = |region: Option<RegionId>| region.is_some_and(|id| inside[id.index()]);
+        // A region around these would have only a part of its counts.
+        for region in &mut profile.regions {
+            region.outer = region.outer.filter(|outer| inside[outer.index()]);
+        }
         profile.arcs.retain(|arc| is_kept(arc.region));
         profile.amounts.retain(|row| is_kept(row.region));
         Selection::keep_stacks(&mut profile, |id| opens[id.index()]);

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Costs, SHARED, TRUNCATED, notes, waits};
 use crate::analysis::propagate::{Call, CallGraph};
-use crate::analysis::{Metric, Selection};
+use crate::analysis::{Metric, Selection, cold_parts};
 use crate::profile::{INSTRUCTIONS, Location, MeasureId, Profile, SourceId, printable};
 
 /// A reader takes the cost of a call with a count of 0 for the caller's own.
@@ -205,6 +205,17 @@ impl<'a> Functions<'a> {
                 callee: entry.function,
                 count: arc.count,
             });
+        }
+        for call in cold_parts(profile) {
+            let has_run = |function| amounts.iter().any(|own: &Vec<f64>| own[function] > 0.0);
+            if has_run(call.caller) && has_run(call.callee) {
+                let start = profile.functions[call.caller].start.0;
+                all.sites.push(Place {
+                    function: call.caller,
+                    position: Position { address: start, line: 0 },
+                });
+                all.calls.push(call);
+            }
         }
         this.add_time(metric.time(), &stackless);
         for (event, own) in (FIRST_MEASURE..).zip(amounts) {

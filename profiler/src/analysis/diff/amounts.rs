@@ -32,6 +32,7 @@ pub struct Scope {
 pub struct FunctionChange {
     pub name: String,
     pub module: String,
+    pub is_in_program: bool,
     pub counts: Counts,
     /// Those whose amounts changed, the greatest growth first.
     pub lines: Vec<LineChange>,
@@ -107,9 +108,11 @@ impl Comparer<'_> {
         let profiles = self.sides.each_ref().map(|counted| &counted.side.profile);
         let latest = usize::from(!instructions[1].is_empty());
         let (profile, (location, _)) = (profiles[latest], instructions[latest][0]);
+        let module = profile[profile[location].function].module;
         Some(FunctionChange {
             name: key.0.clone(),
-            module: profile[profile[profile[location].function].module].name().into(),
+            module: profile[module].name().into(),
+            is_in_program: profile.program() == Some(module),
             counts: Counts(sums.map(Some)),
             lines: changed_lines(profiles, &instructions),
         })

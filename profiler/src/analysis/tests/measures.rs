@@ -71,6 +71,19 @@ fn a_region_is_chosen_by_its_function_or_its_pattern() {
 }
 
 #[test]
+fn a_functions_total_has_the_code_that_was_split_off_it() {
+    let mut profile = counted_loop(1000);
+    let (walk_id, measured) = (id(&profile, "walk"), id(&profile, "measured"));
+    profile.functions[walk_id.index()].symbol = "measured.cold".into();
+    profile.arcs.remove(2);
+    profile.arcs.remove(0);
+    let selection = Selection { metric: Metric::Measure(INSTRUCTIONS), ..Selection::default() };
+    let totals = Totals::of(&profile, &selection, false);
+    let row = totals.functions.iter().find(|row| row.id == measured).unwrap();
+    assert_eq!((row.self_cost, row.total_cost), (2.0, (2 + walk(400) + walk(1000)) as f64));
+}
+
+#[test]
 fn a_window_has_no_instructions_and_says_so() {
     let mut profile = counted_loop(4);
     (profile.runs[0].wall_ns, profile.runs[0].slice_ns) = (10, 10);
@@ -121,7 +134,10 @@ proptest! {
     fn a_regions_totals_are_those_of_the_profile_cut_down_to_it(profile in profiles()) {
         let profile = merged([profile.clone(), profile]);
         for region in regions::totals(&profile, &Selection::default(), &whole(&profile)) {
-            let part = whole(&in_region(profile.clone(), &region.name).unwrap());
+            let cut = in_region(profile.clone(), &region.name).unwrap();
+            let part = whole(&cut);
+            let left = regions::totals(&cut, &Selection::default(), &part);
+            prop_assert!(region.name == "f0" || left.len() == 1, "the outer region is left");
             prop_assert_eq!((region.calls, region.amounts[0]), (part.calls, part.measures[0].total));
         }
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::options::Options;
+use crate::analysis::regions::RegionFilter;
 use crate::analysis::{Selection, drop_calls_outside};
 use crate::cli::input::{Contents, USUAL_GMON, warn_of_doubts};
 use crate::cli::output::remark;
@@ -58,8 +59,11 @@ impl Inputs {
     pub fn read(options: &Options) -> Result<Inputs> {
         // The program's own symbols describe the files, unless a table takes their place.
         let (trusts_program, counts_records) = (options.symbols.is_none(), options.file_info);
-        let Options { bounds, steering, .. } = options;
-        let is_whole = bounds.are_open() && steering.focus.is_empty() && steering.hide.is_empty();
+        let Options { bounds, steering, regions, .. } = options;
+        let is_whole = bounds.are_open()
+            && regions.is_empty()
+            && steering.focus.is_empty()
+            && steering.hide.is_empty();
         let files = &options.files[..];
         let (program, files) = match files {
             [first, ..] if Contents::is_profile(first) => (None, files),
@@ -83,7 +87,7 @@ impl Inputs {
                 }
                 (Contents::Gmon(..), _) if !is_whole => bail!(
                     "{} is a gmon file, which has no timeline and no stacks\n  --from, --to, \
-                     --focus and --hide need a profile from `arcprof record`.",
+                     --region, --focus and --hide need a profile from `arcprof record`.",
                     path.display()
                 ),
                 (Contents::Gmon(..), None) => {
@@ -98,7 +102,9 @@ impl Inputs {
             inputs.files.push((path.clone(), records));
         }
         if let Some((profiles, first)) = profiles {
-            let mut sum = profiles.finish().context("cannot add up the profiles")?;
+            let mut regions = RegionFilter::new(regions);
+            let mut sum = regions.pass(profiles.finish().context("cannot add up the profiles")?)?;
+            regions.finish()?;
             if !bounds.are_open() {
                 let mut filter = bounds.in_recording(&sum.lifetime()).filter();
                 sum = filter.pass(sum)?.unwrap_or_default();

@@ -69,8 +69,8 @@ const OPTIONS: &[(u8, &str, Value)] = &[
 ];
 
 /// arcprof's own. They must be written in full, so that gprof's can be cut as short as ever.
-const OWN_OPTIONS: [(u8, &str); 4] =
-    [(b'6', "from"), (b'7', "to"), (b'8', "focus"), (b'9', "hide")];
+const OWN_OPTIONS: [(u8, &str); 5] =
+    [(b'5', "region"), (b'6', "from"), (b'7', "to"), (b'8', "focus"), (b'9', "hide")];
 
 /// The most `@FILE`s that are read, which ends those that name each other.
 const MAX_FILES: usize = 100;
@@ -95,6 +95,7 @@ pub struct Options {
     pub symbols: Option<PathBuf>,
     /// The program, and then the profiles.
     pub files: Vec<PathBuf>,
+    pub regions: Vec<String>,
     pub bounds: Bounds,
     pub steering: Steering,
 }
@@ -259,6 +260,7 @@ impl Options {
             }
             b'2' => set.style = Style::None,
             b'3' => set.file_names = true,
+            b'5' => self.regions.push(text),
             b'6' => self.bounds.from = Some(moment(&text).context(name.to_owned())?),
             b'7' => self.bounds.to = Some(moment(&text).context(name.to_owned())?),
             b'8' => self.steering.focus.push(text),

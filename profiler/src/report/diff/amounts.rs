@@ -57,8 +57,9 @@ pub fn functions(scope: &Scope, top: usize) -> Table<'_, 4> {
     functions.sort_by_key(|function| size(function.counts));
     let room = if top == usize::MAX { top } else { LINES };
     for function in functions.iter().take(top) {
-        let label =
-            Label { after: format!(" ({})", function.module), ..Label::plain(&*function.name) };
+        let is_plain = function.is_in_program || function.name.starts_with(&function.module);
+        let after = if is_plain { String::new() } else { format!(" ({})", function.module) };
+        let label = Label { after, ..Label::plain(&*function.name) };
         table.row(
             count_cells(function.counts),
             label.styled(direction(function.counts.change() > Some(0))),

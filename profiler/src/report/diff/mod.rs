@@ -14,9 +14,12 @@ use tables::Tables;
 use super::markup::{Document, Markup};
 use super::overview;
 use super::words::{calls, grouped, quantity};
+use crate::analysis::DISTORTED;
 use crate::analysis::diff::{
     Change, Checks, Comparison, Counts, MeasureChange, OwnAndTotal, Side, Times,
 };
+
+const CPU_TIME: &str = "CPU time";
 
 /// The change in a count, and that as a percentage.
 pub fn growth(counts: Counts) -> [String; 2] {
@@ -134,7 +137,7 @@ fn facts(comparison: &Comparison, checks: &Checks) -> Vec<(&'static str, String)
     let mut facts = vec![
         ("Old", command(&comparison.sides[0])),
         ("New", command(&comparison.sides[1])),
-        ("CPU time", format!("{old:.3} s -> {new:.3} s, {:+.3} s{share}", new - old)),
+        (CPU_TIME, format!("{old:.3} s -> {new:.3} s, {:+.3} s{share}", new - old)),
         ("Calls", describe(comparison.calls(), "")),
     ];
     for MeasureChange { measure, whole, .. } in &comparison.measures {
@@ -189,14 +192,17 @@ pub fn write(
 ) -> io::Result<()> {
     let tables = Tables::new(comparison, document.layout.top);
     document.title("Changes from the old profile to the new")?;
+    // Counting distorts time, and the readers of a pull request have no use for that.
+    let has_time = comparison.measures.is_empty() || document.markup == Markup::Text;
     for (heading, text) in facts(comparison, checks) {
-        document.fact(heading, &text)?;
+        if has_time || heading != CPU_TIME && text != DISTORTED {
+            document.fact(heading, &text)?;
+        }
     }
     if let Some(change) = comparison.measures.first() {
         write_amounts(document, change)?;
     }
-    // Counting distorts time, and the readers of a pull request have no use for that.
-    if comparison.measures.is_empty() || document.markup == Markup::Text {
+    if has_time {
         write_time(document, comparison, &tables, as_shares)?;
     }
     let is_timed = |change: &&Change| change.latency.iter().any(Option::is_some);

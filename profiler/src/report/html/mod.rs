@@ -34,7 +34,7 @@ use super::layout::Layout;
 use super::source::Sources;
 use super::words::abridge;
 use crate::analysis::tree::Step;
-use crate::analysis::{HIDDEN, Selection, TailCalls};
+use crate::analysis::{HIDDEN, Selection, TailCalls, cold_parts};
 use crate::profile::{Block, Frame, Run, printable, signal_name};
 
 /// The most processes, or threads, or names of either, or regions, to choose from.
@@ -195,6 +195,7 @@ pub fn write(
         "started": selection.origin_unix_ns(profile) as f64 / 1e9,
         "slices": measurements.slices,
         "stretches": summary::unusual_stretches(view, &totals),
+        "coldParts": Vec::from_iter(cold_parts(profile).iter().map(|call| [call.caller, call.callee])),
         "tailCalls": describe_tail_calls(tail_calls),
         "nodes": layout.top.min(NODES),
         "context": excerpts::CONTEXT,

@@ -63,6 +63,7 @@ import { byId, sure } from "#dom";
  *   nodes: number, context: number, hiddenCode: number, isFocused: boolean, isWindow: boolean,
  *   hasSampler: boolean, stretches: Stretch[], measures: Measure[], moreRegions: number,
  *   regions: { name: string, members: number[], openers: number[] }[],
+ *   coldParts: [whole: number, part: number][],
  *   tailCalls: {
  *     arcs: [caller: number, callee: number][], functions: number[], uncounted: number[],
  *   },

@@ -86,6 +86,12 @@ export class Ledger {
       addAlong(path, cost);
     }
     const arcs = made.map((arc) => ({ ...arc, caller: sure(arc.path.at(-1)) }));
+    // A function jumps to the code that a compiler has split off it, so no arc leads there.
+    const callers = new Set(arcs.map((arc) => arc.caller));
+    for (const [caller, callee] of isCpu ? [] : profile.coldParts) {
+      if (own.get(caller) && (own.get(callee) || callers.has(callee)))
+        arcs.push({ path: [caller], caller, callee, calls: 1 });
+    }
     const shares = new Shares(own, arcs);
     /** @type {Map<number, number>} */
     const entering = new Map();
