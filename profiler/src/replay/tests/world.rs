@@ -387,9 +387,11 @@ impl World {
             self.model.cut(self.time).measurements;
         processes.iter().for_each(|row| caveats.add(&row.caveats));
         let mut counted = BTreeMap::new();
-        for ((thread, _, callee), calls) in arcs {
-            if let Some(file) = self.machine.codes.iter().position(|code| code.id == callee.code) {
-                let pid = processes[threads[thread.index()].process.index()].pid;
+        for (key, calls) in arcs {
+            if let Some(file) =
+                self.machine.codes.iter().position(|code| code.id == key.callee.code)
+            {
+                let pid = processes[threads[key.thread.index()].process.index()].pid;
                 *counted.entry((pid, file)).or_default() += calls.total();
             }
         }
