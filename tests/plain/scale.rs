@@ -102,3 +102,25 @@ int main(void) {
         );
     }
 }
+
+#[test]
+fn past_a_million_arcs_the_counts_of_new_processes_are_added_up_and_none_is_lost() {
+    let folder = folder();
+    folder.write(
+        "a.c",
+        "#include <stdio.h>\n#include <unistd.h>\n#include \"src/known.h\"
+         KEEP void leaf(void) { __asm__ volatile(\".rept 5; inc %%eax; .endr\" ::: \"eax\"); }
+         KEEP void all(void) { __asm__ volatile(\".rept 100000; call leaf; .endr\" ::: \"eax\"); }
+         int main(void) { all(); printf(\"%d\\n\", getpid()); }",
+    );
+    folder.run("gcc -O2 -fcf-protection=none -mno-red-zone a.c -o a");
+    let script = "for i in $(seq 14); do ./a; done";
+    let report = folder.record(&format!("--no-gmon --instructions --count-in a sh -c '{script}'"));
+    report.expect_calls(&[("leaf", 1_400_000), ("main", 14)]);
+    assert_eq!(report.function("leaf")["self_instructions"], 6 * 1_400_000);
+    assert_says(&report.notes(), "listed under the first process");
+    let pids = Vec::from_iter(report.out.lines());
+    let of = |pid: &str| folder.report(&format!("--process {pid} run.arcprof"));
+    assert_eq!(of(pids[0]).calls("leaf"), 100_000);
+    assert!(of(pids[13]).json["calls"].is_null());
+}

@@ -9,7 +9,7 @@ use super::history::{Ambiguous, MapHistory};
 use super::program::Program;
 use super::{ArcKey, Counts, Engine, Gap, Mappings, Measurements, Model, Sliced};
 use crate::elf::Glibc;
-use crate::profile::RuntimeAddr;
+use crate::profile::{RuntimeAddr, ThreadId};
 use crate::target::space::{Mapping, Place, Space};
 
 /// A process that we did not launch may have this many distinct arcs in one profile.
@@ -124,10 +124,16 @@ impl Model {
         };
         let (id, most) = (program.row, if self.is_launched() { usize::MAX } else { MOST_ARCS });
         let region = self.measurements.region(regions);
+        let mut latest: Option<(u32, ThreadId)> = None;
         for arc in &counts.arcs {
+            let thread = match latest {
+                Some((tid, thread)) if tid == arc.tid => thread,
+                Some(_) | None => self.counting_row(&program, arc.tid),
+            };
+            latest = Some((arc.tid, thread));
             let ends = [place(arc.caller, false), place(arc.callee, true)];
             let [caller, callee] = ends.map(|it| self.place_in(pid, &program, it));
-            let key = ArcKey { thread: self.thread_in(id, arc.tid), region, caller, callee };
+            let key = ArcKey { thread, region, caller, callee };
             let (arcs, row) =
                 (&mut self.measurements.arcs, &mut self.measurements.processes[id.index()]);
             if row.arcs >= most && !arcs.contains_key(&key) {

@@ -171,6 +171,7 @@ pub enum Note {
     LostSwitches,
     /// The number of frames that were kept.
     TooManyStacks(usize),
+    CountsPooled,
     LostWaitStacks,
     TimedInPause,
     LostSlowCalls,

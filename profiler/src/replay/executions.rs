@@ -64,7 +64,9 @@ impl Model {
     pub(super) fn on_executions(&mut self, pid: u32, new: Executions) {
         /// A process can write anything into its counters.
         const MOST: u64 = 1 << 52;
-        let (thread, region) = (self.thread(pid, new.tid), self.measurements.region(&new.regions));
+        let program = self.program(pid).clone();
+        let thread = self.counting_row(&program, new.tid);
+        let region = self.measurements.region(&new.regions);
         let key = ExecutionKey { thread, region, file: new.file };
         let Executed { stretches, departures } =
             self.measurements.executions.entry(key).or_default();

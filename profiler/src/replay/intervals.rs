@@ -63,6 +63,7 @@ impl Model {
                 }
             }
         }
+        measurements.hand_over_to_pool();
         if self.is_launched() && state.has_lost_records && state.relies_on_records {
             measurements.caveats.miss(Gap::LostRecords, []);
         }

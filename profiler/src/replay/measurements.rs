@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::pool::Pool;
 use super::slices::{Axis, Sliced};
 use super::{Caveats, Engine, Executed, ExecutionKey, Gap, Note, RegionKey, Timings};
 use crate::profile::{FrameId, ProcessId, RegionId, Run, StackKind, Thread, ThreadId};
@@ -88,7 +89,8 @@ pub struct Measurements {
     /// The time that was sampled while `moncontrol` had profiling off.
     pub paused: FxHashMap<ThreadId, Sliced>,
     pub arcs: IndexMap<ArcKey, Sliced, FxBuildHasher>,
-    /// Only launches have these three.
+    /// Only launches have these four.
+    pub(super) pool: Pool,
     pub executions: IndexMap<ExecutionKey, Executed, FxBuildHasher>,
     pub regions: IndexSet<RegionKey, FxBuildHasher>,
     pub has_placed_fault: bool,

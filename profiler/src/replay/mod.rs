@@ -15,6 +15,7 @@ mod history;
 mod intervals;
 mod kernel;
 mod measurements;
+mod pool;
 mod program;
 mod slices;
 mod stacks;

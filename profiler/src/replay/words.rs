@@ -304,6 +304,9 @@ impl Display for Note {
             Note::WaitsWithoutPerf => "Without perf, each thread's waiting is worked out from /proc twenty times a \
                 second. Only sleeps of more than about 50 ms have stacks, and the others are under [no stack]. Waiting \
                 for a CPU counts as blocked in a thread's last 50 ms. With perf or root, each wait would be measured.".into(),
+            Note::CountsPooled => "There were too many arcs to keep apart for each thread. The counts of later threads and \
+                processes are listed under the first process, and their own figures and gmon files lack them. \
+                The totals are right.".into(),
             Note::TooManyStacks(most) => format!(
                 "So many stacks differed that arcprof kept only their first {most} frames. Later ones that were new \
                  have their time and their own function, and are truncated."
