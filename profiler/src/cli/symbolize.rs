@@ -152,7 +152,7 @@ fn symbolize(path: &Path, completer: &mut Completer) -> Result<(Vec<Gain>, bool)
         )
     };
     let (mut profile, gains) =
-        completer.complete(old.clone(), &vec![Want::NamesAndLines; old.modules.len()])?;
+        completer.complete(Profile::clone(&old), &vec![Want::NamesAndLines; old.modules.len()])?;
     // An older arcprof spelled some names otherwise, or left them mangled.
     for function in &mut profile.functions {
         let name = demangle(&function.symbol);
@@ -160,7 +160,7 @@ fn symbolize(path: &Path, completer: &mut Completer) -> Result<(Vec<Gain>, bool)
             function.name = name;
         }
     }
-    let has_changed = profile != old;
+    let has_changed = profile != *old;
     if has_changed {
         replace(path, &profile).with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -154,7 +154,7 @@ mod tests {
             "ret",
         ];
         let folder = arcprof_testkit::Folder::new("unused");
-        folder.write("a.s", &format!(".intel_syntax noprefix\n{}\n", lines.join("\n")));
+        folder.write("a.s", format!(".intel_syntax noprefix\n{}\n", lines.join("\n")));
         folder.run("as a.s -o a.o");
         folder.run("objcopy -O binary -j .text a.o a.bin");
         let bytes = std::fs::read(folder.path("a.bin")).unwrap();

@@ -78,8 +78,8 @@ impl Inputs {
             let records = match (Contents::read(path, true)?, &inputs.program) {
                 (Contents::Profile(profile), _) => {
                     let module = main_module(&profile, |_| true).filter(|_| counts_records);
-                    let file = module.map(|it| Gmon::of(&profile, it).bytes_within_limit());
-                    profiles.get_or_insert_with(|| (Merger::default(), path)).0.add(profile);
+                    let file = module.map(|id| Gmon::of(&profile, id).bytes_within_limit());
+                    profiles.get_or_insert_with(|| (Merger::default(), path)).0.add(*profile);
                     file.map(|file| gmon::decode(&file?[..], None))
                         .transpose()?
                         .unwrap_or_default()

@@ -18,7 +18,7 @@ use crate::sys::open_regular;
 const PROFILE_START: &[u8; 4] = b"ARCP";
 
 pub enum Contents {
-    Profile(Profile),
+    Profile(Box<Profile>),
     Gmon(Gmon, Records),
 }
 
@@ -33,7 +33,7 @@ impl Contents {
             if start == gmon::MAGIC || expects_gmon && start != PROFILE_START {
                 gmon::decode(whole, length).map(|(gmon, records)| Contents::Gmon(gmon, records))
             } else {
-                native::decode(whole).map(Contents::Profile)
+                native::decode(whole).map(|profile| Contents::Profile(profile.into()))
             }
         };
         read().with_context(|| format!("cannot read {}", path.display()))

@@ -83,7 +83,7 @@ fn point_to_daemon(error: anyhow::Error) -> anyhow::Error {
 impl Reader {
     fn read(&self, path: &Path) -> Result<Profile> {
         match Contents::read(path, !self.exe.is_empty())? {
-            Contents::Profile(profile) => Ok(profile),
+            Contents::Profile(profile) => Ok(*profile),
             Contents::Gmon(gmon, _) => contents::convert(path, &gmon, self.programs()?)
                 .with_context(|| format!("cannot read {}", path.display())),
         }

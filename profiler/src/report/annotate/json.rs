@@ -1,7 +1,9 @@
 //! Annotated functions as JSON. Fields may be added, and none is ever changed.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::Annotation;
@@ -13,6 +15,22 @@ use crate::report::json::measures::{self, Fields};
 use crate::report::json::pretty;
 use crate::report::listing::Passage;
 use crate::report::source::Sources;
+
+/// A list that is made as it is written. The instructions of a whole program would take gigabytes as values.
+struct Lazy<I>(RefCell<I>);
+
+impl<I: Iterator<Item = Value>> Serialize for Lazy<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
+
+#[derive(Serialize)]
+struct Report<F> {
+    #[serde(flatten)]
+    facts: Value,
+    functions: F,
+}
 
 fn with(mut object: Value, fields: Fields) -> Value {
     object.as_object_mut().into_iter().for_each(|object| object.extend(fields.clone()));
@@ -92,15 +110,15 @@ impl Annotation<'_> {
     /// Its costs must be times: see [`Annotation::with_times`].
     pub fn write_json(&self, out: &mut dyn Write, sources: &mut Sources) -> io::Result<()> {
         let functions = self.functions.iter().map(|row| self.function(row, sources));
-        let report = json!({
+        let facts = json!({
             "schema": 1,
             "metric": self.totals.metric.name(self.profile),
             "samples": self.totals.samples,
             "calls_exact": self.totals.is_exact(self.profile),
             "estimated": self.totals.is_estimated,
             "notes": self.warnings(),
-            "functions": Vec::from_iter(functions),
         });
-        pretty(out, &with(report, measures::of_whole(self.profile, &self.totals)))
+        let facts = with(facts, measures::of_whole(self.profile, &self.totals));
+        pretty(out, &Report { facts, functions: Lazy(RefCell::new(functions)) })
     }
 }
