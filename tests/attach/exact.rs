@@ -188,7 +188,7 @@ fn uprobes_for_one_process_do_not_mix_up_the_plugins_of_another() {
     let folder = with_puppet("");
     build_plugins(folder.also("gcc -O2 src/sandbox.c -o sandbox"));
     let [mut free, mut confined] =
-        ["./puppet", "./sandbox socket ./puppet"].map(|it| Puppet::start(&folder, it));
+        ["./puppet", "./sandbox socket ./puppet"].map(|command| Puppet::start(&folder, command));
     let mut recorder = attach(&folder, &format!("arcprof record -p {}", free.pid), confined.pid);
     free.obey("plugin ./red.so 3; plugin ./blue.so 5");
     confined.obey("call 7");

@@ -55,7 +55,7 @@ fn a_later_recorder_adds_nothing_to_the_process() {
         window(&folder, "", &mut puppet, "threads 10").expect_calls(&[("step", 40)]);
         puppet.proc("maps")
     });
-    assert!(maps.iter().all(|it| *it == maps[0]), "{maps:#?}");
+    assert!(maps.iter().all(|later| *later == maps[0]), "{maps:#?}");
     assert_eq!(folder.run(&descriptors).out, before);
 }
 

@@ -17,7 +17,8 @@ fn a_reload_changes_who_is_counted_and_a_bad_one_changes_nothing() {
     let [mut puppet, mut other] = ["./puppet", "./other"].map(|line| Puppet::start(&folder, line));
     configure(&folder, "puppet");
     let daemon = start_as(&folder, "arcprof daemon --config daemon.toml");
-    let mut both = |calls| [&mut puppet, &mut other].map(|it| it.obey(&format!("call {calls}")));
+    let mut both =
+        |calls| [&mut puppet, &mut other].map(|puppet| puppet.obey(&format!("call {calls}")));
     both(1);
     let refused = folder
         .attempt("echo 'interval = \"soon\"' >> daemon.toml; arcprof ctl reload --socket sock");

@@ -13,15 +13,16 @@ fn annotate(folder: &Folder, options: &str) -> String {
 #[track_caller]
 fn costs(text: &str, words: &str) -> (f64, u64) {
     let line = text.lines().find(|line| line.contains(words)).unwrap_or_else(|| panic!("{text}"));
-    let mut numbers = line.split_whitespace().map(|it| it.replace(',', "").parse().unwrap_or(0));
+    let mut numbers =
+        line.split_whitespace().map(|word| word.replace(',', "").parse().unwrap_or(0));
     (numbers.next().unwrap() as f64 / 1e9, numbers.next().unwrap())
 }
 
 #[test]
 fn callgrind_annotate_shows_the_reports_times_with_recursion_counted_once() {
     let (folder, report) = exported("recursion", "callgrind");
-    let (own, inclusive) =
-        (annotate(&folder, "--auto=no"), annotate(&folder, "--auto=no --inclusive=yes"));
+    let own = annotate(&folder, "--auto=no");
+    let inclusive = annotate(&folder, "--auto=no --inclusive=yes");
     assert_near(costs(&own, "PROGRAM TOTALS").0, report.number("cpu_seconds"), 1e-6);
     for (name, calls) in [("main", 1), ("even", 1020), ("odd", 1000), ("fib", 21891), ("tail", 1)] {
         let row = format!("recursion.c:{name} ");

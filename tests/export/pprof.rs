@@ -37,7 +37,7 @@ fn pprof_shows_the_reports_times_and_calls() {
 
     let calls = top(&folder, "-sample_index=calls").unwrap();
     assert_eq!(
-        ["even", "odd", "fib", "tail"].map(|it| calls[it][0]),
+        ["even", "odd", "fib", "tail"].map(|name| calls[name][0]),
         [1020.0, 1000.0, 21891.0, 1.0]
     );
 }

@@ -40,8 +40,9 @@ fn speedscope_draws_a_function_when_it_ran_and_has_its_time() {
     let began = report.out.split(' ').next().unwrap().parse::<f64>().unwrap() - start;
     let chart = view(&folder, "time-ordered");
     let places = |label: &str| {
-        let rests =
-            chart.split("<!--drew ").filter_map(|it| it.strip_prefix(label)?.strip_prefix(' '));
+        let rests = chart
+            .split("<!--drew ")
+            .filter_map(|drawn| drawn.strip_prefix(label)?.strip_prefix(' '));
         Vec::from_iter(rests.map(|rest| rest.split(' ').next().unwrap().parse::<f64>().unwrap()))
     };
     let first = places("spike").into_iter().fold(f64::MAX, f64::min);

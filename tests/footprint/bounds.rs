@@ -104,7 +104,7 @@ fn the_loader_lists_no_library_of_ours() {
     let folder = folder();
     for command in ["ldd /bin/true", "sh -c '/lib64/ld-linux-x86-64.so.2 --list /bin/true'"] {
         let names = |out: &str| {
-            Vec::from_iter(out.lines().map(|it| it.split(" (").next().map(String::from)))
+            Vec::from_iter(out.lines().map(|line| line.split(" (").next().map(String::from)))
         };
         assert_eq!(names(&folder.record(command).out), names(&folder.run(command).out));
     }

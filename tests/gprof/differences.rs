@@ -26,8 +26,8 @@ fn a_sum_keeps_counts_past_32_bits_and_bins_past_16() {
     folder.run(&format!("{OURS} -s calls gmon.out gmon.out"));
     assert_eq!(folder.run(&format!("{OURS} -s calls gmon.sum gmon.out")).out, "");
 
-    let (ours, theirs) =
-        (folder.flat_profile(OURS, "calls gmon.sum"), folder.gprof("calls gmon.sum"));
+    let ours = folder.flat_profile(OURS, "calls gmon.sum");
+    let theirs = folder.gprof("calls gmon.sum");
     assert_eq!((ours["leaf"].calls, theirs["leaf"].calls), (6_000_000_000, 6_000_000_000));
     assert_near(theirs["leaf"].seconds, 900.0, 5.0);
     // gprof's own figure is more than the program used.

@@ -15,7 +15,7 @@ fn compare(compiler: &str, run: &str, gprof: &str) -> Folder {
     assert_says(&folder.run(&format!("{OURS} -b -l -p recursion")).out, "bottom (recursion.c:4 @");
 
     let report = folder.report("--exe recursion");
-    assert_eq!(["even", "odd", "bottom"].map(|it| report.calls(it)), [20 * 51, 20 * 50, 20]);
+    assert_eq!(["even", "odd", "bottom"].map(|name| report.calls(name)), [20 * 51, 20 * 50, 20]);
     assert_eq!(report.arc("odd", "even")["calls"], 20 * 50);
 
     assert!(
@@ -26,7 +26,8 @@ fn compare(compiler: &str, run: &str, gprof: &str) -> Folder {
     folder.run("arcprof export --format gmon --exe recursion gmon.out -o exported");
     for (file, calls) in [("gmon.sum", 40), ("exported", 20)] {
         let rows = folder.flat_profile(gprof, &format!("recursion {file}"));
-        assert_eq!(rows.iter().find(|row| row.0.ends_with("bottom")).unwrap().1.calls, calls);
+        let (_, bottom) = rows.iter().find(|(name, _)| name.ends_with("bottom")).unwrap();
+        assert_eq!(bottom.calls, calls);
     }
     folder
 }

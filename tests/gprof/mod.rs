@@ -20,8 +20,9 @@ const OURS: &str = "arcprof gprof";
 fn entries(text: &str) -> Vec<Vec<String>> {
     let is_index =
         |word: &&str| word.starts_with(['[', '(']) && word[1..].starts_with(char::is_numeric);
-    let line =
-        |line: &str| Vec::from_iter(line.split_whitespace().filter(|it| !is_index(it))).join(" ");
+    let line = |line: &str| {
+        Vec::from_iter(line.split_whitespace().filter(|word| !is_index(word))).join(" ")
+    };
     fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
         let mut items = Vec::from_iter(items);
         items.sort();
@@ -35,7 +36,7 @@ fn entries(text: &str) -> Vec<Vec<String>> {
 #[track_caller]
 fn assert_same_figures(folder: &Folder, arguments: &str) {
     let [ours, theirs] =
-        [OURS, "gprof"].map(|it| entries(&folder.run(&format!("{it} -b {arguments}")).out));
+        [OURS, "gprof"].map(|gprof| entries(&folder.run(&format!("{gprof} -b {arguments}")).out));
     assert_eq!(ours.len(), theirs.len(), "{arguments}");
     for (ours, theirs) in ours.iter().zip(&theirs) {
         assert_eq!(ours, theirs, "{arguments}");

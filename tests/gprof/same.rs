@@ -101,8 +101,8 @@ fn each_style_of_demangling_is_gprofs() {
     let folder = folder();
     let symbols =
         ["_Z4showRSo", "_D4mesh6refineFiAyaZv", "mesh__Oadd__2", "_ada_solver", "__mesh_MOD_f"];
-    let define = |it| format!("void {it}(void) {{}}\n");
-    let calls = symbols.map(|it| format!("{it}();")).concat();
+    let define = |symbol| format!("void {symbol}(void) {{}}\n");
+    let calls = symbols.map(|symbol| format!("{symbol}();")).concat();
     folder.write("a.c", format!("{}int main() {{ {calls} }}", symbols.map(define).concat()));
     folder.run("gcc -pg a.c && ./a.out");
     for style in ["auto", "gnu-v3", "dlang", "gnat", "none"] {

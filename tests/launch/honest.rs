@@ -114,7 +114,7 @@ fn the_log_shows_what_was_tried_and_why_it_failed() {
     assert!(!folder.build("calls", "").run(line).err.contains("DEBUG"));
     let log = folder.run(&format!("ARCPROF_LOG=debug {line}")).err;
     assert_says(&log, "a program has started");
-    assert!(log.lines().any(|it| it.contains("DEBUG") && it.contains("ulimit -f")), "{log}");
+    assert!(log.lines().any(|line| line.contains("DEBUG") && line.contains("ulimit -f")), "{log}");
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn stubs_and_mcount_agree_on_every_arc_of_lua() {
         let report = folder.record(&format!("{options} ./lua src/workload.lua 2"));
         let counted = report.rows("arcs").filter(|arc| arc["calls"].as_u64() > Some(0));
         let ends =
-            |arc: &serde_json::Value| [&arc["caller"], &arc["callee"]].map(|it| it.to_string());
+            |arc: &serde_json::Value| [&arc["caller"], &arc["callee"]].map(|end| end.to_string());
         BTreeMap::from_iter(counted.map(|arc| (ends(arc), arc["calls"].as_u64())))
     });
     assert!(by_stubs.len() > 500);

@@ -123,9 +123,10 @@ fn real_programs_give_their_usual_output_while_many_functions_are_timed() {
     {
         let report = folder.record(&format!("--latency '{pattern}' {command}"));
         assert_eq!(report.out, folder.run(command).out, "{pattern}");
-        let timed = Vec::from_iter(report.rows("functions").filter(|it| !it["latency"].is_null()));
-        assert!(timed.iter().any(|it| it["latency"]["calls"].as_u64() > Some(100)), "{pattern}");
-        assert!(timed.iter().all(|it| it["latency"]["calls"].as_u64() <= it["calls"].as_u64()));
+        let timed =
+            Vec::from_iter(report.rows("functions").filter(|row| !row["latency"].is_null()));
+        assert!(timed.iter().any(|row| row["latency"]["calls"].as_u64() > Some(100)), "{pattern}");
+        assert!(timed.iter().all(|row| row["latency"]["calls"].as_u64() <= row["calls"].as_u64()));
     }
 }
 
@@ -228,8 +229,8 @@ fn a_cpp_function_is_found_without_its_types_and_outer_scopes() {
     for options in ["", "--count 'other*'"] {
         let report = folder
             .record(&format!("{options} --latency hidden --latency Till::add --latency parse ./a"));
-        let timed = report.rows("functions").filter(|it| !it["latency"].is_null());
-        let calls = Vec::from_iter(timed.flat_map(|it| [&it["calls"], &it["latency"]["calls"]]));
+        let timed = report.rows("functions").filter(|row| !row["latency"].is_null());
+        let calls = Vec::from_iter(timed.flat_map(|row| [&row["calls"], &row["latency"]["calls"]]));
         assert_eq!(calls, [7; 6], "{options}");
     }
 }
@@ -275,8 +276,8 @@ fn the_namesake_of_such_a_function_has_a_count_only_if_it_was_chosen() {
     folder.build("idle_calls", "namesake.c");
     for (chosen, namesake) in [("rest", None), ("'id*'", Some(1))] {
         let report = folder.record(&format!("--count {chosen} --latency other_name ./idle_calls"));
-        let rows = report.rows("functions").filter(|it| it["name"] == "idle");
-        let calls = Vec::from_iter(rows.map(|it| it["calls"].as_u64()));
+        let rows = report.rows("functions").filter(|row| row["name"] == "idle");
+        let calls = Vec::from_iter(rows.map(|row| row["calls"].as_u64()));
         assert_eq!(calls, [namesake, Some(20)], "{chosen}");
     }
 }

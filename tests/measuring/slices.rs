@@ -11,9 +11,12 @@ fn bursts(report: &Report) -> Vec<(u64, f64)> {
             (slice["calls"].as_u64().unwrap(), slice["cpu_seconds"].as_f64().unwrap())
         }));
     let bursts = slices.chunk_by(|one, next| (one.0 == 0) == (next.0 == 0));
-    let sum =
-        |burst: &[(u64, f64)]| burst.iter().fold((0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-    bursts.map(sum).filter(|burst| burst.0 > 0).collect()
+    let sum = |burst: &[(u64, f64)]| {
+        burst.iter().fold((0, 0.0), |(all_calls, all_seconds), (calls, seconds)| {
+            (all_calls + calls, all_seconds + seconds)
+        })
+    };
+    bursts.map(sum).filter(|&(calls, _)| calls > 0).collect()
 }
 
 /// Makes 101, 2,001 and 31 calls, with a quiet time around each.
@@ -25,7 +28,7 @@ fn three_bursts(puppet: &mut Puppet) {
 }
 
 fn calls(report: &Report) -> Vec<u64> {
-    bursts(report).iter().map(|burst| burst.0).collect()
+    bursts(report).iter().map(|&(calls, _)| calls).collect()
 }
 
 #[test]
@@ -42,7 +45,7 @@ fn a_launched_programs_bursts_of_calls_stay_apart() {
         std::thread::sleep(Duration::from_millis(700));
         puppet.talk.finish();
         let found = calls(&folder.report("run.arcprof"));
-        assert!(found.windows(3).any(|it| it == [101, 2001, 31]), "{engine}: {found:?}");
+        assert!(found.windows(3).any(|three| three == [101, 2001, 31]), "{engine}: {found:?}");
     }
 }
 

@@ -64,7 +64,7 @@ fn no_sleep_of_thousands_of_threads_is_lost() {
         .record("--waits ./sleepers 2500");
     for thread in report.rows("threads").filter(|thread| thread["tid"] != thread["pid"]) {
         let [all, preempted] =
-            ["wait_seconds", "preempted_seconds"].map(|it| thread[it].as_f64().unwrap());
+            ["wait_seconds", "preempted_seconds"].map(|field| thread[field].as_f64().unwrap());
         assert!(all - preempted > 0.95, "{thread}");
     }
     let has_stacks = report.seconds("sleeper", "wait_seconds") > 0.95 * 2500.0;
@@ -155,8 +155,8 @@ fn a_thread_that_is_kept_from_the_cpu_throughout_is_not_blocked() {
     let folder = folder();
     folder.build("puppet", "");
     let cpu = "taskset -c $(cut -d, -f1 /sys/devices/system/cpu/online | cut -d- -f1)";
-    let mut puppets =
-        ["", "chrt --idle 0"].map(|it| Puppet::start(&folder, &format!("{cpu} {it} ./puppet")));
+    let mut puppets = ["", "chrt --idle 0"]
+        .map(|policy| Puppet::start(&folder, &format!("{cpu} {policy} ./puppet")));
     puppets.iter_mut().rev().for_each(|puppet| puppet.talk.say("spin 1000\n"));
     folder.run(&format!(
         "arcprof record --waits --engine none -d 1s -o run.arcprof -p {}",

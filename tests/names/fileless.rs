@@ -74,7 +74,7 @@ fn each_process_names_its_own_generated_code() {
         let report = record_jit(&folder, command);
         report.expect_seconds(&[("parent's code", 0.2), ("child's code", 0.1), ("main", 0.3)]);
         let calls = ["parent's code", "child's code"]
-            .map(|it| report.arc(it, "callback")["calls"].as_u64().unwrap());
+            .map(|caller| report.arc(caller, "callback")["calls"].as_u64().unwrap());
         report.expect_calls(&[("callback", calls[0] + calls[1])]).expect_absent(&["[anonymous]"]);
     }
 }
@@ -166,8 +166,8 @@ fn the_kernels_frames_are_recorded_on_request() {
     assert_eq!(folder.record(command).rows("functions").filter(is_kernels).count(), 0);
 
     let report = folder.record(&format!("--kernel-stacks {command}"));
-    let (all, kernels) =
-        (report.number("system_seconds"), report.rows("functions").filter(is_kernels));
+    let all = report.number("system_seconds");
+    let kernels = report.rows("functions").filter(is_kernels);
     assert_near(kernels.map(|row| row["self_seconds"].as_f64().unwrap()).sum(), all, 0.1 * all);
     for function in ["do_syscall_64", "read"] {
         assert_near(report.seconds(function, "total_seconds"), all, 0.1 * all);

@@ -30,8 +30,8 @@ fn what_else_runs_at_the_same_depth_is_not_taken_for_a_caller() {
     for flags in ["-mfentry", "-mfentry -DBY_POINTER"] {
         let report = folder.build("big_frame_threads", flags).record("./big_frame_threads");
         let under = |caller| report.arc(caller, "fill")["seconds"].as_f64().unwrap();
-        let (all, shares) =
-            (report.seconds("fill", "total_seconds"), ["once", "thrice"].map(under));
+        let all = report.seconds("fill", "total_seconds");
+        let shares = ["once", "thrice"].map(under);
         assert!(shares[0] + shares[1] > 0.85 * all && shares[0] < shares[1], "{shares:?} of {all}");
     }
 }

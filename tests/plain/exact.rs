@@ -187,8 +187,8 @@ fn awkward_openings_are_counted_rightly_or_not_at_all() {
     ] {
         assert_eq!(report.calls_if_counted(name), None, "{name}");
         assert!(
-            doctor.split("limited").any(|it| it.contains(name)
-                && it.split_whitespace().collect::<Vec<_>>().join(" ").contains(why)),
+            doctor.split("limited").any(|finding| finding.contains(name)
+                && finding.split_whitespace().collect::<Vec<_>>().join(" ").contains(why)),
             "{name}: {doctor}"
         );
     }

@@ -11,8 +11,9 @@ fn luas_counts_without_pg_are_callgrinds() {
     let lua = "./lua src/workload.lua 2";
     folder.run(&format!("valgrind --tool=callgrind --separate-recs=1 --compress-strings=no --callgrind-out-file=truth {lua}"));
     let report = folder.record(&format!("--count-in lua {lua}"));
-    let (text, mut callee, mut truth) =
-        (std::fs::read_to_string(folder.path("truth")).unwrap(), "", BTreeMap::new());
+    let text = std::fs::read_to_string(folder.path("truth")).unwrap();
+    let mut callee = "";
+    let mut truth = BTreeMap::new();
     let (mut caller_file, mut file) = ("", "");
     for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
         match key {
@@ -77,7 +78,7 @@ fn nearly_all_functions_of_libc_perl_git_and_python_are_counted() {
         let out = folder.attempt(&format!("COLUMNS=200 arcprof doctor {file}")).out;
         let share = out
             .split_once("without -pg (")
-            .and_then(|it| it.1.split_once('%')?.0.parse::<f64>().ok());
+            .and_then(|(_, rest)| rest.split_once('%')?.0.parse::<f64>().ok());
         assert!(share >= Some(97.0), "{file}: {out}");
     }
 }

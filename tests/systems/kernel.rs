@@ -39,9 +39,10 @@ fn grandchildren_that_take_turns_on_one_cpu_are_counted_or_admitted_to_be_missed
     for calls in [1, 300, 3000] {
         let report =
             window(&folder, "-F 100 --engine uprobe", &mut puppet, &format!("fork {calls}"));
-        match report.json["calls_exact"].as_bool().unwrap() {
-            true => _ = report.expect_calls(&[("step", 12 * calls)]),
-            false => assert_says(&report.notes(), "may have lost its uprobes"),
+        if report.json["calls_exact"].as_bool().unwrap() {
+            report.expect_calls(&[("step", 12 * calls)]);
+        } else {
+            assert_says(&report.notes(), "may have lost its uprobes");
         }
     }
 }

@@ -86,7 +86,7 @@ fn the_rate_and_the_error_are_those_of_the_samples_that_timers_took() {
     assert!(report.number("samples") <= 1.5 * rate * report.number("cpu_seconds"));
     // Nearly all the samples are in scan.
     let [seconds, error] =
-        ["self_seconds", "self_error_seconds"].map(|it| report.seconds("scan", it));
+        ["self_seconds", "self_error_seconds"].map(|field| report.seconds("scan", field));
     assert!(error >= 1.95 * seconds / report.number("samples").sqrt(), "{error} of {seconds}");
     report.expect_seconds(&[("bulk", 0.4)]);
 }
@@ -148,8 +148,8 @@ fn a_program_in_its_own_pid_namespace_is_sampled_by_timers() {
 fn without_perf_each_threads_waits_and_time_add_up_to_its_life() {
     let folder = container();
     let report = record(&folder, "--waits sleep 1");
-    let (wall, sleeper) =
-        (report.json["runs"][0]["wall_seconds"].as_f64().unwrap(), thread(&report, "sleep"));
+    let wall = report.json["runs"][0]["wall_seconds"].as_f64().unwrap();
+    let sleeper = thread(&report, "sleep");
     let waited = sleeper["wait_seconds"].as_f64().unwrap();
     assert!((0.99..=wall).contains(&waited), "{waited} of {wall}");
     let without_stack = report.function("[no stack]")["wait_seconds"].as_f64().unwrap_or(0.0);

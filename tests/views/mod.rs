@@ -38,6 +38,6 @@ fn json(folder: &Folder, command: &str) -> Value {
 /// The entry of a list in which a text field has these words.
 #[track_caller]
 fn entry<'a>(list: &'a Value, field: &str, words: &str) -> &'a Value {
-    let has_them = |it: &&Value| it[field].as_str().is_some_and(|text| text.contains(words));
+    let has_them = |row: &&Value| row[field].as_str().is_some_and(|text| text.contains(words));
     list.as_array().unwrap().iter().find(has_them).unwrap_or_else(|| panic!("no {words} in {list}"))
 }

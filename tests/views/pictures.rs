@@ -12,8 +12,8 @@ fn drawn(folder: &Folder, options: &str) -> [Vec<Vec<String>>; 2] {
     assert_eq!(ran.err, "");
     let graph: Value = serde_json::from_str(&ran.out).unwrap();
     let all = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let texts = |it: &Value| -> Vec<String> {
-        all(&it["_ldraw_"])
+    let texts = |object: &Value| -> Vec<String> {
+        all(&object["_ldraw_"])
             .iter()
             .filter_map(|step| Some(step["text"].as_str()?.trim().into()))
             .collect()
@@ -39,7 +39,7 @@ fn graphviz_draws_each_call_with_its_count() {
     }
     let [nodes, _] = drawn(&folder, "--function probe");
     assert_eq!(
-        Vec::from_iter(nodes.iter().map(|node| &node[0]).filter(|it| *it != "scan")),
+        Vec::from_iter(nodes.iter().map(|node| &node[0]).filter(|name| *name != "scan")),
         ["probe", "main"]
     );
 }
@@ -96,7 +96,7 @@ fn the_flame_graph_is_searched_and_its_labels_fit_their_bars() {
         picture.write("office::re*w");
         let seconds = report.seconds("office::review()", "total_seconds");
         let found = picture.text("#found");
-        let time = found.strip_prefix("1 bar, ").and_then(|it| it.split(' ').next());
+        let time = found.strip_prefix("1 bar, ").and_then(|rest| rest.split(' ').next());
         assert_near(time.expect(&found).parse().unwrap(), seconds, 0.0006);
         assert_eq!(picture.texts(".found text"), ["office::review()"]);
         picture.press("Escape");

@@ -11,7 +11,7 @@ fn row<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
     let rows = text
         .lines()
         .filter(|line| line.contains('%'))
-        .map(|it| Vec::from_iter(it.split_whitespace()));
+        .map(|line| Vec::from_iter(line.split_whitespace()));
     rows.into_iter()
         .find(|row| row.last() == Some(&name))
         .unwrap_or_else(|| panic!("no {name} in {text}"))
@@ -32,12 +32,15 @@ fn a_focus_keeps_the_time_under_a_function_and_every_count() {
     assert_eq!(row(&text, "find")[4..6], ["20", "-"], "a part of the time is no time per call");
     let tree = folder.run("arcprof report --format tree --focus set run.arcprof").out;
     let columns = ["set", "lookup", "find", "store"].map(|name| {
-        let (number, line) =
-            tree.lines().enumerate().find(|it| it.1.ends_with(&format!("  {name}"))).unwrap();
+        let (number, line) = tree
+            .lines()
+            .enumerate()
+            .find(|(_, line)| line.ends_with(&format!("  {name}")))
+            .unwrap();
         (number, line.len() - name.len())
     });
-    assert!(columns.is_sorted_by_key(|it| it.0) && !tree.contains("main"), "{tree}");
-    assert_eq!(columns.map(|it| it.1 - columns[0].1), [0, 2, 4, 2]);
+    assert!(columns.is_sorted_by_key(|(number, _)| number) && !tree.contains("main"), "{tree}");
+    assert_eq!(columns.map(|(_, column)| column - columns[0].1), [0, 2, 4, 2]);
     assert_eq!(row(&tree, "set")[0], "100.0%");
 
     let folded =
@@ -60,8 +63,9 @@ fn a_cpp_program_can_be_read_in_80_columns() {
     assert_says(&text, "--hide 'std::*'");
     let flat = text.split("Flat profile").nth(1).unwrap().split("\n\n").next().unwrap();
     let start = flat.lines().nth(1).unwrap().find("function").unwrap();
-    let labels =
-        Vec::from_iter(flat.lines().skip(2).map(|it| String::from_iter(it.chars().skip(start))));
+    let labels = Vec::from_iter(
+        flat.lines().skip(2).map(|line| String::from_iter(line.chars().skip(start))),
+    );
     assert!(labels.len() > 500 && flat.lines().all(|line| line.chars().count() <= 80));
     assert_eq!(BTreeSet::from_iter(&labels).len(), labels.len());
     assert!(flat.contains("_Executor::_M_dfs") && !flat.contains("…::operator"), "{flat}");
@@ -125,7 +129,7 @@ fn several_runs_a_side_take_the_error_from_their_spread() {
     }
     let diff = json(&folder, "diff old new");
     let [moody, grows] = ["moody", "grows"].map(|name| entry(&diff["functions"], "name", name));
-    assert_eq!([moody, grows].map(|it| &it["total_seconds"]["within_error"]), [true, false]);
+    assert_eq!([moody, grows].map(|row| &row["total_seconds"]["within_error"]), [true, false]);
     assert_near(grows["total_share"]["old"].as_f64().unwrap(), 6.0 / 19.0, 0.1);
     let text = folder.run("arcprof diff --shares old new").out;
     assert_says(
@@ -144,8 +148,8 @@ fn gprof_gives_none_of_the_time_in_focus_to_a_caller_outside_it() {
     {
         let text = folder.run(command).out;
         let share = |name| {
-            let entry = text.lines().find(|it| it.starts_with('[') && it.contains(name));
-            entry.map_or(0.0, |it| it.split_whitespace().nth(1).unwrap().parse().unwrap())
+            let entry = text.lines().find(|line| line.starts_with('[') && line.contains(name));
+            entry.map_or(0.0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
         };
         assert!(share(" set ") > 99.0 && share(" get ") == 0.0, "{text}");
     }

@@ -7,7 +7,8 @@ use crate::support::*;
 fn record_burst(folder: &Folder, options: &str) -> (Report, [f64; 2]) {
     let report = folder.build("burst", "").record(&format!("{options} ./burst"));
     let start = report.json["runs"][0]["started_unix_seconds"].as_f64().unwrap();
-    let times = Vec::from_iter(report.out.split_whitespace().map(|it| it.parse::<f64>().unwrap()));
+    let times =
+        Vec::from_iter(report.out.split_whitespace().map(|word| word.parse::<f64>().unwrap()));
     (report, [times[0] - start, times[1] - start])
 }
 
@@ -54,7 +55,10 @@ fn the_report_points_at_a_burst_with_a_command_that_shows_it() {
         let text = folder.run(&format!("arcprof report {files}")).out;
         assert_says(&text, "spike used");
         let commands = suggestions(&text);
-        assert!(commands.iter().all(|it| it.contains(form) && it.ends_with(files)), "{text}");
+        assert!(
+            commands.iter().all(|command| command.contains(form) && command.ends_with(files)),
+            "{text}"
+        );
         let shows_it = |command: &&str| {
             let part = folder.report(command);
             part.calls_if_counted("spike") >= Some(15) && part.function("steady").is_null()
@@ -71,7 +75,7 @@ fn a_folder_is_one_line_of_time() {
     let (second, [began, ended]) = record_burst(&folder, "");
     folder.run("mv run.arcprof runs/a.arcprof && arcprof merge -o sum runs");
     let [first, second] =
-        [first, second].map(|it| it.json["runs"][0]["started_unix_seconds"].as_f64());
+        [first, second].map(|report| report.json["runs"][0]["started_unix_seconds"].as_f64());
     let later = second.unwrap() - first.unwrap();
     let window = format!("--from {:.3} --to {:.3}", later + began - 0.1, later + ended + 0.1);
     for files in ["runs", "sum"] {
@@ -168,7 +172,7 @@ fn the_options_beside_a_slow_call_show_it() {
     let slowest = text.lines().skip_while(|line| *line != "Slowest calls of rest").nth(2).unwrap();
     let options = &slowest[slowest.find("--from").unwrap()..];
     let part = folder.report(&format!("--from 0 run.arcprof {options}"));
-    let [found, whole] = [&part, &report].map(|it| &it.function("rest")["latency"]);
+    let [found, whole] = [&part, &report].map(|report| &report.function("rest")["latency"]);
     assert_eq!((&found["calls"], &found["slowest"][0]), (&1.into(), &whole["slowest"][0]));
 }
 
@@ -228,8 +232,10 @@ fn a_window_has_no_time_per_call_for_a_few_calls() {
     let per_call = |options: &str, name: &str| {
         let text =
             folder.run(&format!("arcprof report {options} --function {name} run.arcprof")).out;
-        let row =
-            text.lines().find(|it| it.contains('%') && it.ends_with(&format!("  {name}"))).unwrap();
+        let row = text
+            .lines()
+            .find(|line| line.contains('%') && line.ends_with(&format!("  {name}")))
+            .unwrap();
         row.split_whitespace().nth_back(1) != Some("-")
     };
     assert_eq!([per_call("", "main"), per_call("--to 200ms", "main")], [true, false]);

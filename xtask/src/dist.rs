@@ -32,8 +32,8 @@ const COMPLETIONS: [(&str, &str); 3] = [
 /// Rust code asks for no version of a symbol, so only the last link differs from a release build.
 pub fn portable(shell: &Shell) -> Result<PathBuf> {
     system::install(shell, system::COMPILER_AND_GPROF)?;
-    let (target, glibc) =
-        (system::target_folder(shell), downloads::glibc(shell, OLDEST_GLIBC, Source::Conda)?);
+    let target = system::target_folder(shell);
+    let glibc = downloads::glibc(shell, OLDEST_GLIBC, Source::Conda)?;
     // Rust asks for the shared unwinder, which a small system may lack.
     let unwinder = target.join("static-unwinder");
     shell.write_file(unwinder.join("libgcc_s.so"), "INPUT(-lgcc_eh)\n")?;

@@ -94,7 +94,7 @@ pub fn built_source(shell: &Shell, suite: &str, package: &str, build: &str) -> R
 /// The first file below `folder` whose name begins so.
 fn find(folder: &Path, name: &str) -> Result<PathBuf> {
     let mut entries = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
-    let found = entries.find(|it| it.file_name().to_string_lossy().starts_with(name));
+    let found = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(name));
     Ok(found.with_context(|| format!("{} has no {name}", folder.display()))?.into_path())
 }
 
@@ -119,9 +119,10 @@ pub fn kernel(shell: &Shell, suite: &str) -> Result<Kernel> {
         .read()?;
         // Newer suites have the image in a package of its own.
         let has_image = |name: &&str| {
-            let version =
-                ["linux-image-", "linux-binary-"].iter().find_map(|it| name.strip_prefix(it));
-            version.is_some_and(|it| it.starts_with(|first: char| first.is_ascii_digit()))
+            let version = ["linux-image-", "linux-binary-"]
+                .iter()
+                .find_map(|prefix| name.strip_prefix(prefix));
+            version.is_some_and(|version| version.starts_with(|first: char| first.is_ascii_digit()))
         };
         from_debian(shell, folder, options, &Vec::from_iter(tree.lines().filter(has_image)))
     })?;
@@ -147,7 +148,7 @@ pub struct Glibc {
 
 /// Makes Debian's files work where they lie.
 fn relocate(shell: &Shell, root: &Path) -> Result<()> {
-    for entry in WalkDir::new(root).into_iter().flatten().filter(|it| it.path_is_symlink()) {
+    for entry in WalkDir::new(root).into_iter().flatten().filter(|entry| entry.path_is_symlink()) {
         if let Ok(inside) = entry.path().read_link()?.strip_prefix("/") {
             cmd!(shell, "ln -sfn").args([&root.join(inside), entry.path()]).quiet().run()?;
         }

@@ -70,8 +70,8 @@ pub fn build(shell: &Shell, check: bool) -> Result<()> {
     let sysroot = PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?);
     let target = system::target_folder(shell);
     let tools = shell.create_dir(target.join("ebpf-tools"))?;
-    let (linker, sources) =
-        (linker(shell, &tools, &sysroot)?, library_sources(shell, &tools, &sysroot)?);
+    let linker = linker(shell, &tools, &sysroot)?;
+    let sources = library_sources(shell, &tools, &sysroot)?;
 
     let build = "--package arcprof-ebpf --lib --crate-type cdylib --profile ebpf --target bpfel-unknown-none".split(' ');
     cmd!(shell, "cargo rustc --locked {build...} -Zbuild-std=core")

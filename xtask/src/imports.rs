@@ -38,12 +38,12 @@ fn check_agent(shell: &Shell, manual: &str) -> Result<()> {
     for path in shell.read_dir("profiler/agent")? {
         let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".rs"));
         let Some(name) = name.filter(|&name| name != "lib") else { continue };
-        let at = order.iter().position(|&it| it == name);
+        let at = order.iter().position(|&file| file == name);
         let later = &order[at.with_context(|| format!("{MANUAL} lacks the agent's {name}"))? + 1..];
         for import in shell.read_file(&path)?.split("crate::").skip(1) {
             let end = if import.starts_with('{') { '}' } else { ':' };
             let names = import.split([end, ';']).next().unwrap_or_default();
-            let found = names.split(['{', ',']).map(str::trim).find(|it| later.contains(it));
+            let found = names.split(['{', ',']).map(str::trim).find(|name| later.contains(name));
             ensure!(found.is_none(), "the agent's {name} imports {found:?}, which comes later");
         }
     }
@@ -70,7 +70,8 @@ pub fn check(shell: &Shell) -> Result<()> {
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
         let climb = "super::".repeat(depth);
         for path in code.split("crate::").skip(1).chain(code.split(&climb).skip(1)) {
-            let name = path.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
+            let name =
+                path.split(|letter: char| !letter.is_alphanumeric()).next().unwrap_or_default();
             ensure!(
                 name == module || allowed.contains(&name),
                 "{SOURCES}/{} imports `{name}`, which {MANUAL} does not allow",

@@ -46,7 +46,9 @@ pub fn run(shell: &Shell) -> Result<()> {
     let programs = shell.read_dir(arcprof_testkit::programs())?;
     let ending_in = |ending| {
         Vec::from_iter(
-            programs.iter().filter(|path| path.extension().is_some_and(|it| it == ending)),
+            programs
+                .iter()
+                .filter(|path| path.extension().is_some_and(|extension| extension == ending)),
         )
     };
     let [c, cpp, headers, fortran, lua, python, perl] =

@@ -79,7 +79,8 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
 #[allow(unsafe_code)]
 fn forget_own_package() {
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    for name in names.filter(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_"))
+    for name in
+        names.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {
         // SAFETY: there is only one thread so far.
         unsafe { std::env::remove_var(name) };

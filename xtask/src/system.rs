@@ -118,7 +118,7 @@ pub fn build_test(shell: &Shell, name: &str) -> Result<[PathBuf; 2]> {
         let messages = log.lines().filter_map(|line| line.parse::<serde_json::Value>().ok());
         let mut of_target = messages.filter(|message| message["target"]["name"] == target);
         of_target
-            .find_map(|it| it["executable"].as_str().map(PathBuf::from))
+            .find_map(|message| message["executable"].as_str().map(PathBuf::from))
             .context("cargo built nothing")
     };
     Ok([executable(name)?, executable("arcprof")?])

@@ -32,8 +32,8 @@ const ORDINARY: &[&str] = &[
 
 /// Puts the package, the tests and a script that runs them into the guest's files.
 fn furnish(shell: &Shell, root: &Path, filters: &[String]) -> Result<()> {
-    let ([ordinary, arcprof], [own, _]) =
-        (build_test(shell, "end_to_end")?, build_test(shell, "vm")?);
+    let [ordinary, arcprof] = build_test(shell, "end_to_end")?;
+    let [own, _] = build_test(shell, "vm")?;
     let (package, programs) = (crate::dist::build(shell)?, arcprof_testkit::programs());
     let filters = if filters.is_empty() { ORDINARY.join(" ") } else { filters.join(" ") };
     // The tests know arcprof and their programs by the paths that those have here.

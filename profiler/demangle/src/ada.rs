@@ -40,7 +40,7 @@ fn word(input: &mut Cursor) -> Option<String> {
     if let Some(sign) = input.choose(OPERATORS) {
         return Some(format!("\"{sign}\""));
     }
-    let is_plain = |it: char| it.is_ascii_lowercase() || it.is_ascii_digit();
+    let is_plain = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
     let mut word =
         String::from(input.peek().is_ascii_lowercase().then(|| input.take_while(is_plain))?);
     while input.0.strip_prefix('_').is_some_and(|rest| rest.starts_with(is_plain)) {
@@ -53,7 +53,7 @@ fn word(input: &mut Cursor) -> Option<String> {
 /// Steps over the mark of something that is declared in a package's body.
 fn skip_nesting(input: &mut Cursor) {
     if input.eat("X") {
-        input.take_while(|it| it == 'b' || it == 'n');
+        input.take_while(|letter| letter == 'b' || letter == 'n');
     }
 }
 
@@ -64,7 +64,7 @@ fn is_ending(mut input: Cursor) -> bool {
         return input.0 == "s";
     }
     if input.eat("__") {
-        input.take_while(|it| it.is_ascii_digit() || it == '_');
+        input.take_while(|letter| letter.is_ascii_digit() || letter == '_');
         skip_nesting(&mut input);
     }
     input.0.is_empty() || input.eat(".") && input.number().is_some() && input.0.is_empty()
@@ -74,7 +74,9 @@ fn is_ending(mut input: Cursor) -> bool {
 pub fn demangle(symbol: &str) -> Option<String> {
     let (mut input, mut name) = (Cursor(symbol), String::new());
     input.eat("_ada_");
-    input.peek().is_ascii_lowercase().then_some(())?;
+    if !input.peek().is_ascii_lowercase() {
+        return None;
+    }
     loop {
         name += &word(&mut input)?;
         // The body of a task, and the two forms of a protected subprogram.

@@ -41,12 +41,12 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn take_while(&mut self, is_wanted: impl Fn(char) -> bool) -> &'a str {
-        let length = self.0.find(|it| !is_wanted(it)).unwrap_or(self.0.len());
+        let length = self.0.find(|letter| !is_wanted(letter)).unwrap_or(self.0.len());
         self.take(length).unwrap_or_default()
     }
 
     pub fn digits(&mut self) -> &'a str {
-        self.take_while(|it| it.is_ascii_digit())
+        self.take_while(|letter| letter.is_ascii_digit())
     }
 
     pub fn number(&mut self) -> Option<usize> {

@@ -43,7 +43,7 @@ fn fortran(symbol: &str) -> Option<String> {
 
 /// The name for reports, in any language that a symbol tells by itself. Ada's look like C's.
 pub fn demangle(symbol: &str) -> String {
-    if let Some(target) = symbol.strip_suffix("@plt").filter(|it| !it.ends_with("@plt")) {
+    if let Some(target) = symbol.strip_suffix("@plt").filter(|target| !target.ends_with("@plt")) {
         return demangle(target) + "@plt";
     }
     rust(symbol)

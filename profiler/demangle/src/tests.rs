@@ -34,7 +34,10 @@ fn compare(folder: &Folder, listing: &str, options: &str, ours: impl Fn(&str) ->
     let pairs =
         Vec::from_iter(symbols.lines().zip(names.lines()).filter(|(symbol, name)| symbol != name));
     let wrong = Vec::from_iter(pairs.iter().filter(|(symbol, name)| ours(symbol) != *name));
-    let example = wrong.iter().min_by_key(|it| it.0.len()).map(|it| (it, ours(it.0)));
+    let example = wrong
+        .iter()
+        .min_by_key(|(symbol, _)| symbol.len())
+        .map(|(symbol, name)| (symbol, name, ours(symbol)));
     assert!(
         wrong.len() <= pairs.len() / 1000,
         "{} of {} differ: {example:#?}",
@@ -49,7 +52,7 @@ fn the_names_in_libstdcxx_and_llvm_are_cxxfilts() {
     let folder = Folder::new("unused");
     let standard = "nm --quiet $(g++ -print-file-name=libstdc++.a) | grep ' _Z'";
     assert!(compare(&folder, standard, "", demangle) > 5000);
-    assert!(compare(&folder, standard, "--no-verbose", |it| Style::Auto.apply(it)) > 5000);
+    assert!(compare(&folder, standard, "--no-verbose", |symbol| Style::Auto.apply(symbol)) > 5000);
     let llvm = "nm -D $(ldd $(command -v clang-19) | grep -o '/[^ ]*lib\\(LLVM\\|clang\\)[^ ]*') | grep ' _Z'";
     assert!(compare(&folder, llvm, "", demangle) > 50_000);
 }
@@ -62,7 +65,7 @@ fn the_names_in_a_modern_program_are_cxxfilts() {
             format!("{compiler} -std=c++20 -c src/modern.cpp && nm modern.o | grep ' _Z'");
         assert!(compare(&folder, &listing, "", demangle) > 400);
         let symbols = folder.run("cat symbols").out;
-        assert_eq!(symbols.lines().find(|it| demangle(it) == *it), None);
+        assert_eq!(symbols.lines().find(|symbol| demangle(symbol) == *symbol), None);
     }
 }
 
@@ -73,14 +76,17 @@ fn the_names_in_the_libraries_of_d_and_ada_are_gnus() {
         [("gphobos.so.3", "dlang", Style::D), ("gnat-12.so", "gnat", Style::Ada)]
     {
         let listing = format!("nm -D --defined-only /usr/lib/x86_64-linux-gnu/lib{library}");
-        assert!(compare(&folder, &listing, &format!("-s {name}"), |it| style.apply(it)) > 10_000);
+        assert!(
+            compare(&folder, &listing, &format!("-s {name}"), |symbol| style.apply(symbol))
+                > 10_000
+        );
     }
 }
 
 #[test]
 fn a_symbol_that_nests_or_grows_without_end_stays_as_it_is() {
     let digit = |number| char::from_digit(number, 36).unwrap().to_ascii_uppercase();
-    let doubling: String = (0..35).map(|it| format!("S_IS{0}_S{0}_E", digit(it))).collect();
+    let doubling: String = (0..35).map(|level| format!("S_IS{0}_S{0}_E", digit(level))).collect();
     for symbol in [
         format!("_Z1f{}i", "P".repeat(100_000)),
         format!("_Z1fI{}", "J".repeat(100_000)),

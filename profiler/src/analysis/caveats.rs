@@ -32,8 +32,8 @@ impl Repeats {
             let run = &profile[process.run];
             if !run.estimated && seen_runs.insert(process.run) {
                 let who = FxBuildHasher.hash_one((&run.host, process.pid));
-                let (start, end) =
-                    (run.started_unix_ns, run.started_unix_ns.saturating_add(run.wall_ns));
+                let start = run.started_unix_ns;
+                let end = run.started_unix_ns.saturating_add(run.wall_ns);
                 let latest =
                     self.0.range((who, 0)..(who, end.saturating_sub(LEAST_OVERLAP_NS))).next_back();
                 found |= latest

@@ -94,8 +94,8 @@ impl<'a> Shares<'a> {
             }
         }
         for (call, share) in self.graph.calls.iter().zip(&self.times.calls).skip(self.arcs.len()) {
-            let ([caller, part], cost) =
-                ([call.caller, call.callee].map(FunctionId::at), share.total());
+            let [caller, part] = [call.caller, call.callee].map(FunctionId::at);
+            let cost = share.total();
             if cost > 0.0 {
                 entering[part.index()] += cost;
                 sums.functions.entry(caller).or_default().cost += cost;

@@ -65,9 +65,10 @@ fn origins(profile: &Profile, hidden: &[bool]) -> FxHashMap<FunctionId, Origin> 
     for (site, callee) in
         counted.chain(sampled).filter(|&(_, callee)| hidden[function(callee).index()])
     {
-        match hidden[function(site).index()] {
-            true => callees.entry(function(site)).or_default().push(function(callee)),
-            false => waiting.push((function(callee), Origin::Site(site))),
+        if hidden[function(site).index()] {
+            callees.entry(function(site)).or_default().push(function(callee));
+        } else {
+            waiting.push((function(callee), Origin::Site(site)));
         }
     }
     let mut origins = FxHashMap::<_, Origin>::default();

@@ -76,9 +76,9 @@ impl Selection {
 
         // What is left is all the time that the threads now have, so its scale is applied here.
         profile.runs.iter_mut().for_each(|run| run.other_cpu_ns = 0);
-        profile.threads.iter_mut().for_each(|thread| {
-            (thread.cpu_ns, thread.paused_ns, thread.paused) = Default::default()
-        });
+        for thread in profile.threads.iter_mut() {
+            (thread.cpu_ns, thread.paused_ns, thread.paused) = Default::default();
+        }
         let mut stacks = std::mem::take(&mut profile.stacks);
         stacks.retain(|stack| frames[stack.leaf.index()]);
         for stack in &mut stacks {

@@ -69,10 +69,11 @@ impl Spread {
     /// `share` of the program's time.
     pub fn variance(&self, id: FunctionId, which: usize, share: f64) -> f64 {
         let variance = |Repeats { runs, program, functions }: &Repeats| {
-            let (runs, it) =
-                (*runs as f64, functions.get(&id).map(|sums| sums[which]).unwrap_or_default());
-            let sum = it.sum - share * program.sum;
-            let squares = it.squares - 2.0 * share * it.products + share * share * program.squares;
+            let runs = *runs as f64;
+            let own = functions.get(&id).map(|sums| sums[which]).unwrap_or_default();
+            let sum = own.sum - share * program.sum;
+            let squares =
+                own.squares - 2.0 * share * own.products + share * share * program.squares;
             ((runs * squares - sum * sum) / (runs - 1.0)).max(0.0)
         };
         self.0.iter().map(variance).sum()

@@ -227,9 +227,11 @@ fn keep_slices(profile: &mut Profile, kept: &[Range<u64>]) {
     // An empty row stays, to say that the function was timed.
     for timing in &mut profile.timings {
         let kept = &kept[runs[timing.thread.index()]];
-        match kept.contains(&timing.slice.into()) {
-            true => timing.slice -= kept.start as u32,
-            false => (timing.slice, timing.durations) = Default::default(),
+        if kept.contains(&timing.slice.into()) {
+            timing.slice -= kept.start as u32;
+        } else {
+            timing.slice = 0;
+            timing.durations = Default::default();
         }
     }
     profile.slow_calls.retain_mut(|call| {

@@ -69,8 +69,8 @@ fn write_status(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         time(status.uptime_seconds.floor())
     )?;
     let mut fact = |heading, text: String| write_fact(out, width_of(io::stdout()), heading, &text);
-    let (processes, inline) =
-        (quantity(status.processes, "process"), grouped(status.inline_processes));
+    let processes = quantity(status.processes, "process");
+    let inline = grouped(status.inline_processes);
     fact(
         "Sampling",
         format!(

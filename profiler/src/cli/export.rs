@@ -119,8 +119,9 @@ impl Arguments {
 
         notes.extend(profile_notes(profile));
         notes.extend(omissions(profile, module));
-        let rest = profile.modules.iter().enumerate().filter(|it| it.0 != module.index());
-        let rest: Vec<_> = rest.filter(|it| it.1.instrumented).map(|it| &*it.1.path).collect();
+        let rest = profile.modules.iter().enumerate().filter(|&(index, _)| index != module.index());
+        let rest: Vec<_> =
+            rest.filter(|(_, other)| other.instrumented).map(|(_, other)| &*other.path).collect();
         if !rest.is_empty() {
             let rest = rest.join(", ");
             notes.push(format!("A gmon file holds one module. --module chooses among: {rest}"));
@@ -167,8 +168,8 @@ impl Arguments {
             !symbols.is_empty(),
             "{name} has no symbols, which BOLT needs\n  Name the file as it was before strip, with --exe."
         );
-        let (costs, mut functions) =
-            (Costs::of(profile, &Selection::default(), &totals), Vec::new());
+        let costs = Costs::of(profile, &Selection::default(), &totals);
+        let mut functions = Vec::new();
         for row in totals.functions.iter().filter(|row| profile[row.id].module == module) {
             if counted.of(profile, row.id) > Some(0) && profile[row.id].size > 0 {
                 functions.push(costs.rows(row.id, disassembler.instructions(row.id)?));

@@ -49,10 +49,13 @@ pub fn files(
 ) -> Vec<(ModuleId, PathBuf)> {
     let processes = |is_apart: bool| {
         let all = profile.processes.iter().enumerate();
-        all.filter(move |it| apart.contains(&ProcessId::at(it.0)) == is_apart).map(|it| it.1)
+        all.filter(move |&(index, _)| apart.contains(&ProcessId::at(index)) == is_apart)
+            .map(|(_, process)| process)
     };
     let modules = |is_apart| -> HashSet<&ModuleId> {
-        processes(is_apart).flat_map(|it| it.executables.iter().chain(&it.counted)).collect()
+        processes(is_apart)
+            .flat_map(|process| process.executables.iter().chain(&process.counted))
+            .collect()
     };
     let programs = || processes(false).flat_map(|process| &process.executables).copied();
     let mut main = programs().find(|id| wanted.contains(id));
@@ -99,8 +102,10 @@ pub fn write_by_prefix(
     wanted: &HashSet<ModuleId>,
     seen: &GmonPrefixes,
 ) -> Prefixed {
-    let parents = profile.processes.iter().map(|it| (it.pid, it.parent_pid)).collect();
-    let programs: HashSet<_> = profile.processes.iter().flat_map(|it| &it.executables).collect();
+    let parents =
+        profile.processes.iter().map(|process| (process.pid, process.parent_pid)).collect();
+    let programs: HashSet<_> =
+        profile.processes.iter().flat_map(|process| &process.executables).collect();
     let (mut share, mut files, mut is_all) = (None, Vec::new(), true);
     let (mut processes, mut failure) = (HashSet::new(), None);
     let mut unexecuted = UnexecutedLines::new(profile);

@@ -31,7 +31,7 @@ pub fn pages(Manual { folder }: Manual) -> Result<u8> {
     // gprof's options are not clap's, so its page has its help as it stands.
     let help = super::gprof::HELP.lines().skip(2).map(|line| format!(" {line}\n"));
     let command = Arguments::command()
-        .mut_subcommand("gprof", |it| it.after_long_help(help.collect::<String>()));
+        .mut_subcommand("gprof", |gprof| gprof.after_long_help(help.collect::<String>()));
     std::fs::create_dir_all(&folder)
         .and_then(|()| clap_mangen::generate_to(command, &folder))
         .with_context(|| format!("cannot write to {}", folder.display()))

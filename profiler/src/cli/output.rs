@@ -68,13 +68,13 @@ impl Output {
     fn is_descriptor(&self) -> bool {
         ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"]
             .iter()
-            .any(|it| self.path.starts_with(it))
+            .any(|prefix| self.path.starts_with(prefix))
     }
 
     /// Whether it is a device, a pipe or an open descriptor, which can't be replaced. A link is
     /// never followed: somebody else may have put it there for root to write through.
     pub fn is_stream(&self) -> bool {
-        let is_special = |it: Metadata| !it.is_file() && !it.is_symlink();
+        let is_special = |metadata: Metadata| !metadata.is_file() && !metadata.is_symlink();
         self.is_descriptor() || self.path.symlink_metadata().is_ok_and(is_special)
     }
 

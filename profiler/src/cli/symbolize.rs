@@ -183,8 +183,8 @@ pub fn run(Arguments { debug_file, files }: Arguments) -> Result<u8> {
     let files = if files.is_empty() { vec![newest_profile()?] } else { files };
     let paths = Vec::from_iter(Listing::of(&files)?.into_files().map(|file| file.path));
     let servers = Servers::from_environment(Occasion::Asked)?.map(Arc::new);
-    let (mut completer, mut has_failed) =
-        (Completer::new(debug_file.clone(), servers.clone()), false);
+    let mut completer = Completer::new(debug_file.clone(), servers.clone());
+    let mut has_failed = false;
     for path in paths {
         let result = symbolize(&path, &mut completer);
         has_failed |= servers.as_deref().is_some_and(warn_of_problems) | result.is_err();

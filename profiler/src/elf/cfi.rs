@@ -19,11 +19,11 @@ pub struct Cfi {
     address: u64,
     bases: BaseAddresses,
     /// In order of address. Static programs have no `.eh_frame_hdr` that would serve.
-    index: Vec<Entry>,
+    index: Vec<FrameDescription>,
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct FrameDescription {
     pub addresses: Range<u64>,
     pub is_signal_return: bool,
     /// It has a table of what to clean up or catch at each of its calls.
@@ -66,7 +66,7 @@ impl Cfi {
             if let CieOrFde::Fde(partial) = entry
                 && let Ok(function) = partial.parse(EhFrame::cie_from_offset)
             {
-                index.push(Entry {
+                index.push(FrameDescription {
                     addresses: function.initial_address()..function.end_address(),
                     is_signal_return: function.is_signal_trampoline(),
                     has_handlers: function.lsda().is_some(),
@@ -86,7 +86,7 @@ impl Cfi {
         self.index.iter().map(|entry| entry.addresses.clone())
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Entry> {
+    pub fn function_at(&self, address: u64) -> Option<FrameDescription> {
         let after = self.index.partition_point(|entry| entry.addresses.start <= address);
         self.index[..after].last().filter(|entry| entry.addresses.contains(&address)).cloned()
     }
@@ -103,7 +103,8 @@ impl Cfi {
         let at = self.function_at(function)?.offset;
         let common = record((at + 4).checked_sub(word(at + 4)?)?)?.get(8..)?;
         let (head, rules) = record(at)?.split_at_checked(HEAD_BYTES)?;
-        let is_plain = common.strip_prefix(PLAIN_CIE)?.iter().chain(head.last()).all(|&it| it == 0);
+        let is_plain =
+            common.strip_prefix(PLAIN_CIE)?.iter().chain(head.last()).all(|&byte| byte == 0);
         is_plain.then(|| (ElfAddr(self.address.wrapping_add((at + HEAD_BYTES) as u64)), rules))
     }
 
@@ -124,7 +125,7 @@ impl Cfi {
     }
 
     pub fn rule_at(&self, ElfAddr(address): ElfAddr) -> Option<Rule> {
-        let Entry { offset, is_signal_return, .. } = self.function_at(address)?;
+        let FrameDescription { offset, is_signal_return, .. } = self.function_at(address)?;
         let (table, bases, mut scratch) = (self.table(), &self.bases, UnwindContext::new());
         let function =
             table.fde_from_offset(bases, EhFrameOffset(offset), EhFrame::cie_from_offset);

@@ -47,7 +47,8 @@ pub fn has_names(file: &File) -> bool {
     };
     let has_them = |bytes: &[u8]| {
         object::File::parse(bytes).is_ok_and(|elf| {
-            elf.symbol_table().is_some() || elf.sections().any(|it| it.name().is_ok_and(is_dwarf))
+            elf.symbol_table().is_some()
+                || elf.sections().any(|section| section.name().is_ok_and(is_dwarf))
         })
     };
     with_contents(file, has_them).unwrap_or(false)
@@ -56,7 +57,7 @@ pub fn has_names(file: &File) -> bool {
 /// Whether symbols may have been taken from it. A whole table has local functions among its first
 /// entries, from the compiler's start-up files.
 fn may_be_stripped(elf: &object::File) -> bool {
-    !elf.symbols().any(|it| it.is_local() && it.kind() == SymbolKind::Text)
+    !elf.symbols().any(|symbol| symbol.is_local() && symbol.kind() == SymbolKind::Text)
         || elf.section_by_name(".gnu_debuglink").is_some() && !elf.has_debug_symbols()
 }
 
@@ -101,7 +102,7 @@ impl Image {
         };
         let relative = folder.strip_prefix("/").unwrap_or(folder);
         let usual = ENDINGS.map(|ending| format!("{}.{ending}", self.name()));
-        for name in self.debuglink().map(|link| link.0).iter().chain(&usual) {
+        for name in self.debuglink().map(|(name, _)| name).iter().chain(&usual) {
             paths.extend([folder.join(name), folder.join(".debug").join(name)]);
             paths.extend(
                 roots.iter().flat_map(|root| [root.join(relative).join(name), root.join(name)]),
@@ -123,7 +124,10 @@ impl Image {
             elf.map(|elf| visit(&elf))
         };
         if is_stripped == Some(true)
-            && self.debug_file().and_then(|it| with_contents(&it, &mut visit_table).ok()?).is_none()
+            && self
+                .debug_file()
+                .and_then(|file| with_contents(&file, &mut visit_table).ok()?)
+                .is_none()
             && let Some(bytes) = self.with_any_elf(unpack).flatten()
         {
             visit_table(&bytes);

@@ -54,9 +54,13 @@ pub fn is_code(section: &object::Section) -> bool {
 
 /// Where a symbol's code begins, if its value is a descriptor of that, as on 64-bit PowerPC.
 pub fn described_code(file: &object::File, symbol: &object::Symbol) -> Option<u64> {
-    (file.architecture() == Architecture::PowerPc64).then_some(())?;
+    if file.architecture() != Architecture::PowerPc64 {
+        return None;
+    }
     let section = file.section_by_index(symbol.section_index()?).ok()?;
-    (section.name() == Ok(".opd")).then_some(())?;
+    if section.name() != Ok(".opd") {
+        return None;
+    }
     let descriptor = section.data_range(symbol.address(), 8).ok()??;
     Some(file.endianness().read_u64(descriptor.try_into().ok()?))
 }
@@ -94,7 +98,8 @@ impl Image {
         let read = |bytes: &[u8]| {
             let elf = parse_any(bytes)?;
             let foreign = Foreign::of(&elf);
-            let has_code = elf.sections().any(|it| is_code(&it) && it.file_range().is_some());
+            let has_code =
+                elf.sections().any(|section| is_code(&section) && section.file_range().is_some());
             if foreign.is_none() && (has_code || elf.sections().next().is_none()) {
                 return anyhow::Ok(None);
             }
@@ -103,7 +108,7 @@ impl Image {
             Ok(Some(Image {
                 build_id: super::build_id(&elf),
                 segments: elf.segments().map(segment).collect(),
-                instrumented: symbols.any(|it| it.name().is_ok_and(is_counter)),
+                instrumented: symbols.any(|symbol| symbol.name().is_ok_and(is_counter)),
                 foreign,
                 ..Image::default()
             }))
@@ -117,7 +122,8 @@ impl Image {
     /// Stands for a file that [`Image::open`] has refused, and tells whether that was for its machine.
     pub fn refused(file: Option<File>, path: String) -> Image {
         let foreign = file.and_then(|file| {
-            with_contents(&file, |it| Foreign::of(&object::File::parse(it).ok()?)).ok()?
+            with_contents(&file, |contents| Foreign::of(&object::File::parse(contents).ok()?))
+                .ok()?
         });
         Image { foreign, ..Image::missing(path) }
     }

@@ -36,7 +36,9 @@ impl Image {
         let mut targets = self.inner_calls().map(|call| Some(call?.near_branch_target()));
         let inner = targets.next()?.filter(|&first| targets.all(|other| other == Some(first)))?;
         let mut code = self.instructions(inner..u64::MAX).into_iter();
-        let end = code.find(|it| it.flow_control() != FlowControl::Next || !keeps_arguments(it))?;
+        let end = code.find(|instruction| {
+            instruction.flow_control() != FlowControl::Next || !keeps_arguments(instruction)
+        })?;
         end.is_jcc_short_or_near().then(|| ElfAddr(end.ip()))
     }
 }

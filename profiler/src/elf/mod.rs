@@ -243,7 +243,7 @@ impl Image {
                 let text = || {
                     entry
                         .string(Le, strings)
-                        .map(|it| String::from_utf8_lossy(&it[..it.len().min(4096)]))
+                        .map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(4096)]))
                 };
                 match entry.d_tag(Le) {
                     elf::DT_NEEDED => self.needed.push(text()?.into_owned()),
@@ -255,7 +255,7 @@ impl Image {
         }
         self.is_go = [".gopclntab", ".go.buildinfo", ".note.go.buildid"]
             .iter()
-            .any(|it| elf.section_by_name(it).is_some());
+            .any(|name| elf.section_by_name(name).is_some());
 
         self.interpreter = interpreter.map(|path| std::ffi::OsStr::from_bytes(path).into());
         const LOADER: &str = "ld-linux-x86-64.so.2";
@@ -269,8 +269,8 @@ impl Image {
             matches!(own_name.as_deref(), Some(LOADER | "libc.so.6" | "libpthread.so.0"));
         for symbol in elf.dynamic_symbols() {
             let name = symbol.name().unwrap_or_default();
-            let meddling = MEDDLING.iter().find(|it| !is_glibc && it.0 == name);
-            self.meddling = self.meddling.or(meddling.map(|it| it.1));
+            let meddling = MEDDLING.iter().find(|&&(known, _)| !is_glibc && known == name);
+            self.meddling = self.meddling.or(meddling.map(|&(_, meddling)| meddling));
             self.traces_itself |= matches!(name, "__asan_init" | "__lsan_init");
             if symbol.is_undefined() {
                 self.instrumented |= is_counter(name);
@@ -334,8 +334,8 @@ impl Image {
     pub fn main_code(&self) -> Option<&Segment> {
         self.segments
             .iter()
-            .filter(|it| it.executable)
-            .max_by_key(|it| it.addresses.end - it.addresses.start)
+            .filter(|segment| segment.executable)
+            .max_by_key(|segment| segment.addresses.end - segment.addresses.start)
     }
 
     /// Lends all the bytes of its file.

@@ -15,8 +15,11 @@ impl Image {
     pub fn ifunc_resolvers(&self) -> Vec<u64> {
         let mut starts = Vec::new();
         self.with_symbol_tables(|elf| {
-            let is_it = |it: &object::Symbol| matches!(it.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC);
-            starts.extend(elf.symbols().chain(elf.dynamic_symbols()).filter(is_it).map(|it| it.address()));
+            let is_ifunc = |symbol: &object::Symbol| {
+matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == STT_GNU_IFUNC)
+};
+let symbols = elf.symbols().chain(elf.dynamic_symbols());
+starts.extend(symbols.filter(is_ifunc).map(|symbol| symbol.address()));
         });
         starts
     }

@@ -34,7 +34,7 @@ fn pushes(instruction: &Instruction, register: Register) -> bool {
 impl Return {
     /// At the call of mcount or `__fentry__` that follows these instructions.
     pub fn at_counter(before: &[Instruction]) -> Return {
-        let saves = |register| before.iter().any(|it| pushes(it, register));
+        let saves = |register| before.iter().any(|instruction| pushes(instruction, register));
         // A nested function saves %r10 around `__fentry__`.
         if saves(Register::RBP) {
             Return::InFrame
@@ -46,10 +46,12 @@ impl Return {
 
 impl Image {
     pub fn is_call_of_counter(&self, call: &Instruction) -> bool {
-        self.symbols().counter_targets.contains(&match call.is_ip_rel_memory_operand() {
-            true => call.ip_rel_memory_address(),
-            false => call.near_branch_target(),
-        })
+        let target = if call.is_ip_rel_memory_operand() {
+            call.ip_rel_memory_address()
+        } else {
+            call.near_branch_target()
+        };
+        self.symbols().counter_targets.contains(&target)
     }
 
     /// A function's first instructions, and which of them calls mcount.
@@ -89,14 +91,14 @@ impl Image {
         }
         let bytes = self.read(start..end.min(start.saturating_add(MOST_BYTES)));
         let code = Vec::from_iter(decode(&bytes, start));
-        let loops_to = |it: &Instruction| {
-            code.iter().any(|jump| !jump.is_call_near() && jump.near_branch_target() == it.ip())
+        let loops_to = |target: &Instruction| {
+            code.iter().any(|jump| !jump.is_call_near() && jump.near_branch_target() == target.ip())
         };
         // The kernel refuses to probe `endbr64`.
         let first = code
             .iter()
-            .find(|it| it.mnemonic() != Mnemonic::Endbr64)
-            .filter(|it| !loops_to(it) && !loops_to(&code[0]))?;
+            .find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)
+            .filter(|instruction| !loops_to(instruction) && !loops_to(&code[0]))?;
         let (probe, is_call) = (ElfAddr(first.ip()), first.mnemonic() == Mnemonic::Call);
         Some(Entry { probe, is_call, caller: Return::OnStack(0), callee: ElfAddr(first.ip() + 1) })
     }
@@ -106,7 +108,7 @@ impl Image {
     pub fn entry(&self, function: Range<u64>) -> Option<Entry> {
         let (code, index) = self.prologue(function)?;
         let (before, call) = (&code[..index], &code[index]);
-        let saves_frame = before.iter().find(|it| pushes(it, Register::RBP));
+        let saves_frame = before.iter().find(|instruction| pushes(instruction, Register::RBP));
         let at_call = Return::at_counter(before);
         // A function that realigns its stack has copied the return address before this push.
         let push = saves_frame.or_else(|| {

@@ -197,7 +197,8 @@ impl Image {
             let is_whole = memmem::find(bytes, &(start as u32).to_le_bytes()).is_some();
             Some(is_whole || relative.any(|at| is_to_it(at) == Some(true)))
         };
-        let search = |file: &[u8]| self.segments.iter().any(|it| is_in(it, file) != Some(false));
+        let search =
+            |file: &[u8]| self.segments.iter().any(|segment| is_in(segment, file) != Some(false));
         self.with_bytes(search).unwrap_or(true)
     }
 }

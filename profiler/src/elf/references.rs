@@ -144,9 +144,12 @@ impl Image {
                     found.may_pause |= function == Glibc::Moncontrol && !is_glibcs;
                 }
             }
-            let has_start_files = || match is_static {
-                true => !self.find_symbols(&["__gmon_start__"]).is_empty(),
-                false => self.imports(Glibc::Monstartup),
+            let has_start_files = || {
+                if is_static {
+                    !self.find_symbols(&["__gmon_start__"]).is_empty()
+                } else {
+                    self.imports(Glibc::Monstartup)
+                }
             };
             let most = counts.into_iter().max().unwrap_or(0);
             found.drives_profiler = most > 1

@@ -15,14 +15,15 @@ impl Image {
                 Linking::Static => {
                     self.find_symbols(&["_dl_non_dynamic_init"]).into_values().next()?.start
                 }
-                _ => {
+                Linking::Glibc | Linking::Other => {
                     self.runtime(Glibc::DebugState)?;
                     let mut entry =
                         self.instructions(self.entry_point..u64::MAX).into_iter().take(4);
                     entry.find(Instruction::is_call_near)?.near_branch_target()
                 }
             };
-            Some(self.cfi().function_at(start)?.addresses).filter(|it| it.start == start)
+            Some(self.cfi().function_at(start)?.addresses)
+                .filter(|function| function.start == start)
         };
         self.start_up.get_or_init(|| self.has_runtime().then(find).flatten()).clone()
     }

@@ -234,10 +234,10 @@ impl Image {
     /// Whether it has a `syscall` of its own that may make such a thread. A sanitizer's thread runs none of the
     /// program's code.
     pub fn clones_without_tls(&self) -> bool {
-        let is_it = |call: &SystemCall| {
+        let is_wanted = |call: &SystemCall| {
             call.number == Some(libc::SYS_clone as u32) && shares_tls(call.first_argument)
         };
-        !self.is_sanitizer && self.own_calls().iter().any(is_it)
+        !self.is_sanitizer && self.own_calls().iter().any(is_wanted)
     }
 
     /// Whether it has a `wrgsbase`.

@@ -93,8 +93,9 @@ impl Edges {
         if let [only] = unread[..]
             && rest.values().sum::<u64>() == executions(only)
         {
-            rest.into_iter()
-                .for_each(|(to, count)| self.add(Some(only.instruction.address), to, count));
+            for (to, count) in rest {
+                self.add(Some(only.instruction.address), to, count);
+            }
         }
     }
 }

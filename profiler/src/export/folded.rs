@@ -32,7 +32,7 @@ fn encode_estimates(profile: &Profile, inlines: bool, metric: Metric) -> Vec<u8>
 }
 
 fn text(lines: impl Iterator<Item = (String, u64)>) -> Vec<u8> {
-    let lines = lines.filter(|line| line.1 > 0).map(|(path, cost)| format!("{path} {cost}\n"));
+    let lines = lines.filter(|&(_, cost)| cost > 0).map(|(path, cost)| format!("{path} {cost}\n"));
     lines.collect::<String>().into_bytes()
 }
 

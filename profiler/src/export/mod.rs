@@ -42,9 +42,10 @@ impl Costs<'_> {
             let exact = u128::from(stack.nanoseconds) * worth;
             let nanoseconds = exact.checked_div(budget.sampled_ns.into()).unwrap_or(0) as u64;
             unsampled -= nanoseconds;
-            match stack.kind.overhead {
-                true => overhead += nanoseconds,
-                false => stacks.push((stack, nanoseconds)),
+            if stack.kind.overhead {
+                overhead += nanoseconds;
+            } else {
+                stacks.push((stack, nanoseconds));
             }
         }
         // Rounding leaves up to a nanosecond of each stack.
@@ -108,7 +109,8 @@ pub fn notes(profile: &Profile) -> Vec<String> {
         (lost_calls, "Some calls were not counted, so counts may be too low."),
         (lost_samples, "Some samples were lost, and their time is in no function."),
     ];
-    let losses = losses.into_iter().filter(|loss| loss.0).map(|loss| loss.1.to_owned());
+    let losses =
+        losses.into_iter().filter(|&(applies, _)| applies).map(|(_, words)| words.to_owned());
     let failed = describe_failures(runs.clone());
     let notes = failed
         .into_iter()

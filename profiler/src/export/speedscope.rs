@@ -63,9 +63,10 @@ impl<'a> Writer<'a> {
         let (mut paths, mut pieces) =
             (IndexSet::<Vec<&'a str>, FxBuildHasher>::default(), Vec::new());
         for ((_, stack, seconds), is_wait) in cpu.chain(waits) {
-            let names = match stack.kind.overhead {
-                true => vec![OVERHEAD],
-                false => path(profile, stack, is_wait, self.inlines),
+            let names = if stack.kind.overhead {
+                vec![OVERHEAD]
+            } else {
+                path(profile, stack, is_wait, self.inlines)
             };
             let (index, _) = paths.insert_full(names);
             pieces.extend(self.pieces(stack, seconds).map(|(start, time)| (start, index, time)));
@@ -111,8 +112,9 @@ pub fn encode(profile: &Profile, selection: &Selection, inlines: bool) -> Vec<u8
         "name": selection.metric.noun(profile),
         "shared": {"frames": frames},
     });
-    match threads.is_empty() {
-        true => Vec::new(),
-        false => serde_json::to_vec(&File { head, profiles: threads }).expect("its keys are text"),
+    if threads.is_empty() {
+        Vec::new()
+    } else {
+        serde_json::to_vec(&File { head, profiles: threads }).expect("its keys are text")
     }
 }

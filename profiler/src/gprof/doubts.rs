@@ -67,7 +67,9 @@ fn stray_arcs(gmon: &Gmon, program: &Program) -> usize {
 /// unless the program has chosen a range with `monstartup`.
 fn other_end(gmon: &Gmon, program: &Program) -> Option<(u64, u64)> {
     // A debugger that samples a program on bare metal chooses its own range.
-    (program.image.foreign.is_none() || program.image.instrumented).then_some(())?;
+    if program.image.foreign.is_some() && !program.image.instrumented {
+        return None;
+    }
     let start = program.image.segments.first()?.addresses.start;
     let whole = |layout: &&Layout| **layout != Layout::EXACT && [0, start].contains(&layout.low);
     let high = gmon.histograms.keys().find(whole)?.high;

@@ -91,7 +91,8 @@ impl Importer<'_> {
             }
 
             let nanoseconds = u128::from(ticks) * 1_000_000_000 / u128::from(gmon.rate);
-            let (whole, mut done) = (parts.iter().map(|part| u128::from(part.1)).sum::<u128>(), 0);
+            let whole = parts.iter().map(|&(_, weight)| u128::from(weight)).sum::<u128>();
+            let mut done = 0;
             for (address, bytes) in parts {
                 let (before, after) = (done, done + u128::from(bytes));
                 let [samples, nanoseconds] = [ticks.into(), nanoseconds]

@@ -61,12 +61,12 @@ impl Program {
     }
 
     /// Whether it imports such a symbol, or holds one that it has linked statically.
-    pub fn links(&self, is_it: impl Fn(&str) -> bool) -> bool {
+    pub fn links(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         let imports = |elf: &object::File| {
-            elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(&is_it))
+            elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(&is_wanted))
         };
         self.image.with_any_elf(imports).unwrap_or(false)
-            || self.image.symbols().iter().any(|symbol| is_it(&symbol.name))
+            || self.image.symbols().iter().any(|symbol| is_wanted(&symbol.name))
     }
 
     /// The code from an address to the end of its segment.

@@ -50,18 +50,19 @@ impl Spec {
     /// The name as it is printed here or in a report, or without its parameters or a suffix.
     fn names_loosely(&self, row: &Row) -> bool {
         let wanted = self.0.trim_start_matches(':');
-        let is_it = |name: &str| {
+        let is_named = |name: &str| {
             let rest = name.strip_prefix(wanted);
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '.']))
         };
-        is_it(row.name()) || is_it(&row.symbol) || is_it(&demangle(&row.symbol))
+        is_named(row.name()) || is_named(&row.symbol) || is_named(&demangle(&row.symbol))
     }
 
     pub fn rows(&self, table: &Table) -> Vec<bool> {
         let strict: Vec<_> = table.rows.iter().map(|row| self.names_strictly(row)).collect();
-        match strict.contains(&true) {
-            true => strict,
-            false => table.rows.iter().map(|row| self.names_loosely(row)).collect(),
+        if strict.contains(&true) {
+            strict
+        } else {
+            table.rows.iter().map(|row| self.names_loosely(row)).collect()
         }
     }
 }

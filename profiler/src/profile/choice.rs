@@ -97,8 +97,8 @@ impl Profile {
         let pairs = chosen.len().saturating_mul(self.functions.len());
         ensure!(pairs <= MOST_PAIRS, "it has too many patterns of --count for so many functions");
         for pattern in chosen {
-            let (choice, is_timed) =
-                (Choice::new(std::slice::from_ref(&pattern)), timed.contains(&pattern));
+            let choice = Choice::new(std::slice::from_ref(&pattern));
+            let is_timed = timed.contains(&pattern);
             for Function { symbol, name, chosen_by, .. } in &mut self.functions {
                 let bare = name.split_once('(').map_or(&**name, |(bare, _)| bare);
                 if [symbol, name, bare].iter().any(|text| choice.is_match(text))

@@ -227,9 +227,15 @@ impl Sampler {
 impl Inbox {
     fn add(&mut self, event: Event) {
         let bytes = match &event.what {
-            PerfEvent::Sampled(it) => size_of::<Sample>() + it.stack.len() + 8 * it.chain.len(),
+            PerfEvent::Sampled(sample) => {
+                size_of::<Sample>() + sample.stack.len() + 8 * sample.chain.len()
+            }
             PerfEvent::Wait(_) => size_of::<Event>(),
-            _ => 0,
+            PerfEvent::Mapped(_)
+            | PerfEvent::Named { .. }
+            | PerfEvent::Born { .. }
+            | PerfEvent::Exited
+            | PerfEvent::ThreadTime { .. } => 0,
         };
         if bytes > 0 && self.bytes > BACKLOG_BYTES {
             self.refused += 1;

@@ -75,10 +75,11 @@ impl Plan {
 
     fn scoped(&self, event: Software, whole_cpus: bool) -> Builder<'static> {
         let (mut builder, is_child) = (builder(event), self.subject == Subject::Child);
-        match whole_cpus {
-            true => builder.any_pid(),
-            false => builder.inherit(is_child).enable_on_exec(is_child),
-        };
+        if whole_cpus {
+            builder.any_pid();
+        } else {
+            builder.inherit(is_child).enable_on_exec(is_child);
+        }
         builder
     }
 

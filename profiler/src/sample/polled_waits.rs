@@ -82,8 +82,8 @@ impl Thread {
         if last.is_asleep {
             events.push((last.time + of_old, WaitEvent::CameBack));
         }
-        let (end, blocked) =
-            (now.time - of_new, (waited - preempted).saturating_sub(of_old + of_new));
+        let end = now.time - of_new;
+        let blocked = (waited - preempted).saturating_sub(of_old + of_new);
         if blocked + preempted > 0 {
             let (ends, amounts) = ([end - preempted, end], [blocked, preempted]);
             events.push((end, WaitEvent::Ended { ends, amounts, stack: None }));

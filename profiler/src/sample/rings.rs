@@ -171,8 +171,10 @@ impl Rings {
                 let threads = procfs::process::Process::new(pid as i32)?.tasks()?;
                 let threads: Vec<_> = threads.flatten().map(|thread| thread.tid as u32).collect();
                 self.drain(inbox);
-                let newborn =
-                    inbox.events.iter().filter(|it| matches!(it.what, PerfEvent::Born { .. }));
+                let newborn = inbox
+                    .events
+                    .iter()
+                    .filter(|event| matches!(event.what, PerfEvent::Born { .. }));
                 done.extend(newborn.map(|event| event.tid));
                 for tid in threads.into_iter().filter(|&tid| done.insert(tid)) {
                     match self.follow_thread(tid) {

@@ -41,7 +41,7 @@ fn sample(saved: &WaitStack) -> Option<Box<Sample>> {
     /// Where each of DWARF's registers is in `pt_regs`.
     const ORDER: [usize; super::REGISTERS] =
         [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
-    let stack = saved.stack.get(..saved.stack_bytes as usize).filter(|it| !it.is_empty())?;
+    let stack = saved.stack.get(..saved.stack_bytes as usize).filter(|stack| !stack.is_empty())?;
     Some(Box::new(Sample {
         registers: Some(ORDER.map(|index| saved.registers[index])),
         stack: stack.into(),
@@ -124,7 +124,7 @@ impl Waits {
                 continue;
             };
             let stack = self.stacks.get(&task, 0).ok().and_then(|saved| sample(&saved));
-            let since = Some(since).filter(|&it| it != 0);
+            let since = Some(since).filter(|&time| time != 0);
             // Nothing has woken it, and before Linux 5.18 the switch does not say whether anything needs to.
             let woken = if woken == 0 { since.filter(|_| can_run(tid)) } else { Some(woken) };
             let what = PerfEvent::Wait(WaitEvent::Surveyed { since, woken, sums, stack });

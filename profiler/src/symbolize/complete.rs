@@ -101,7 +101,7 @@ fn name(profile: &mut Profile, id: LocationId, is_callee: bool, image: &Image) -
     let old = &profile[old_id];
     // With no size, a symbol may seem to reach over the next function too.
     let symbol = (image.symbols().containing(address.0))
-        .filter(|it| !it.guessed || it.addresses.start == old.start.0)?;
+        .filter(|symbol| !symbol.guessed || symbol.addresses.start == old.start.0)?;
     let size =
         if symbol.guessed { old.size } else { symbol.addresses.end - symbol.addresses.start };
     let new = Function {
@@ -117,11 +117,9 @@ fn name(profile: &mut Profile, id: LocationId, is_callee: bool, image: &Image) -
     profile.functions.push(new);
     let location = &mut profile.locations[id.index()];
     location.function = new_id;
-    location
-        .lines
-        .iter_mut()
-        .filter(|it| it.function == old_id)
-        .for_each(|it| it.function = new_id);
+    for line in location.lines.iter_mut().filter(|line| line.function == old_id) {
+        line.function = new_id;
+    }
     Some(())
 }
 
@@ -215,8 +213,9 @@ impl Completer {
         // A fault in today's files takes nothing from a profile that has its lines already.
         let was_incomplete = gain.lacked_lines || gain.located > 0;
         if want == Want::NamesAndLines && image.has_debug_info() && was_incomplete {
-            gain.fault = self.lines.fault(image).map(|it| it.describe(true));
-            let note = gain.fault.iter().map(|it| format!("{}{it}.", note_start(module.name())));
+            gain.fault = self.lines.fault(image).map(|fault| fault.describe(true));
+            let note =
+                gain.fault.iter().map(|fault| format!("{}{fault}.", note_start(module.name())));
             let is_outdated = is_note_on(module);
             profile.runs.iter_mut().for_each(|run| run.notes.retain(|note| !is_outdated(note)));
             profile.runs[0].notes.extend(note);

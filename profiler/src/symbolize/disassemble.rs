@@ -73,8 +73,8 @@ fn cases(image: &Image, code: &[iced_x86::Instruction], index: usize) -> Option<
         return None;
     }
     let dispatch = x86::dispatch(code, index)?;
-    let (table, entries) =
-        (dispatch.table?, dispatch.entries.filter(|&entries| entries <= MOST_CASES)?);
+    let table = dispatch.table?;
+    let entries = dispatch.entries.filter(|&entries| entries <= MOST_CASES)?;
     let bytes = image.read(table..table.checked_add(entries * ENTRY_BYTES as u64)?);
     Some(x86::table_targets(table, &bytes, ENTRY_BYTES).map(ElfAddr).collect())
 }

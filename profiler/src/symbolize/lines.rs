@@ -16,7 +16,7 @@ use crate::profile::ElfAddr;
 use crate::sys::open_regular;
 
 /// One image's debug information, as far as it has been read.
-struct Reading {
+struct DebugInfo {
     name: String,
     has_build_id: bool,
     dwarf: Option<Dwarf>,
@@ -25,7 +25,7 @@ struct Reading {
 
 /// Keeps what it has parsed, so that checkpoints don't parse it again.
 pub struct Lines {
-    readings: IndexMap<Stamp, Reading, FxBuildHasher>,
+    infos: IndexMap<Stamp, DebugInfo, FxBuildHasher>,
     is_wanted: bool,
     servers: Option<Arc<Servers>>,
     /// Files that the user has named.
@@ -40,18 +40,23 @@ impl Default for Lines {
 
 /// A system library's debug file would take longer to read than many programs take to run.
 fn dwarf_of(image: &Image) -> Option<File> {
-    match image.has_debug_info() {
-        true => image.file()?.try_clone().ok(),
-        false => image.instrumented.then(|| image.debug_file())?,
+    if image.has_debug_info() {
+        image.file()?.try_clone().ok()
+    } else if image.instrumented {
+        image.debug_file()
+    } else {
+        None
     }
 }
 
 /// Where the image is, and where it may have been built.
 fn paths_of(image: &Image, given: &[PathBuf]) -> Vec<PathBuf> {
     let is_same =
-        |path: &&PathBuf| open_regular(path).is_ok_and(|it| has_build_id(&it, &image.build_id));
-    let others =
-        given.iter().filter(is_same).flat_map(|it| [it.clone(), it.with_file_name(image.name())]);
+        |path: &&PathBuf| open_regular(path).is_ok_and(|file| has_build_id(&file, &image.build_id));
+    let others = given
+        .iter()
+        .filter(is_same)
+        .flat_map(|path| [path.clone(), path.with_file_name(image.name())]);
     others.chain([image.path.clone().into()]).collect()
 }
 
@@ -60,7 +65,7 @@ pub fn note_start(name: &str) -> String {
     format!("Some source lines or inlined functions of {name} are missing: ")
 }
 
-impl Reading {
+impl DebugInfo {
     /// Turns an error into a fault. A parser that has panicked is not used again.
     fn guard<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
         let result = catch_unwind(AssertUnwindSafe(|| read(self))).unwrap_or_else(|_| {
@@ -75,7 +80,7 @@ impl Lines {
     /// Asks these servers for any file of dwz's that is not on this machine. Split DWARF is also
     /// looked for beside those `given` files that are from the same build.
     pub fn asking(servers: Option<Arc<Servers>>, given: Vec<PathBuf>) -> Lines {
-        Lines { readings: IndexMap::default(), is_wanted: true, servers, given }
+        Lines { infos: IndexMap::default(), is_wanted: true, servers, given }
     }
 
     /// Finds no lines, and so reads no DWARF.
@@ -89,17 +94,17 @@ impl Lines {
 
     /// Forgets the files that have been rewritten in place, which must not be read again.
     pub fn check(&mut self, image: &Image) {
-        if let Some(reading) = self.readings.get_mut(&image.stamp())
-            && reading.dwarf.take_if(|dwarf| dwarf.is_rewritten()).is_some()
+        if let Some(info) = self.infos.get_mut(&image.stamp())
+            && info.dwarf.take_if(|dwarf| dwarf.is_rewritten()).is_some()
         {
-            reading.faults.insert(Fault::Rewritten);
+            info.faults.insert(Fault::Rewritten);
         }
     }
 
     /// From the innermost inlined function outwards.
     pub fn at(&mut self, image: &Image, address: ElfAddr) -> Vec<SourceLine> {
-        let reading = self.readings.entry(image.stamp()).or_insert_with(|| {
-            let mut new = Reading {
+        let info = self.infos.entry(image.stamp()).or_insert_with(|| {
+            let mut new = DebugInfo {
                 name: image.name().into(),
                 has_build_id: !image.build_id.is_empty(),
                 dwarf: None,
@@ -107,11 +112,12 @@ impl Lines {
             };
             if let Some(file) = self.is_wanted.then(|| dwarf_of(image)).flatten() {
                 let (programs, servers) = (paths_of(image, &self.given), self.servers.as_deref());
-                new.dwarf = new.guard(|it| Dwarf::open(file, programs, servers, &mut it.faults));
+                new.dwarf =
+                    new.guard(|info| Dwarf::open(file, programs, servers, &mut info.faults));
             }
             new
         });
-        let lines = reading.guard(|Reading { dwarf, faults, .. }| {
+        let lines = info.guard(|DebugInfo { dwarf, faults, .. }| {
             dwarf.as_ref().map_or(Ok(Vec::new()), |dwarf| dwarf.lines(address, faults))
         });
         lines.unwrap_or_default()
@@ -119,22 +125,22 @@ impl Lines {
 
     /// The first fault that has been met in an image's debug information.
     pub fn fault(&self, image: &Image) -> Option<&Fault> {
-        self.readings.get(&image.stamp())?.faults.first()
+        self.infos.get(&image.stamp())?.faults.first()
     }
 
     /// Whether debug information has been read for an image.
     pub fn has_read(&self, image: &Image) -> bool {
-        self.readings.get(&image.stamp()).is_some_and(|it| it.dwarf.is_some())
+        self.infos.get(&image.stamp()).is_some_and(|info| info.dwarf.is_some())
     }
 
     /// A sentence for each file in which a fault has been met.
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        let readings = self.readings.values();
-        readings.filter_map(|it| {
+        let infos = self.infos.values();
+        infos.filter_map(|info| {
             Some(format!(
                 "{}{}.",
-                note_start(&it.name),
-                it.faults.first()?.describe(it.has_build_id)
+                note_start(&info.name),
+                info.faults.first()?.describe(info.has_build_id)
             ))
         })
     }

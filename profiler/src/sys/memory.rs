@@ -184,7 +184,7 @@ impl Shared for SharedFile {
     }
 
     fn resident(&self) -> usize {
-        self.file.metadata().map_or(self.capacity, |it| it.blocks() as usize * 512)
+        self.file.metadata().map_or(self.capacity, |metadata| metadata.blocks() as usize * 512)
     }
 
     fn touched(&self, Range { mut start, end }: Range<usize>) -> Vec<Range<usize>> {

@@ -129,7 +129,9 @@ fn testify(line: i32, descriptors: &[i32]) -> ! {
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
         libc::dup2(line, 0);
-        descriptors.iter().filter(|&&it| it != 0).for_each(|&it| _ = libc::close(it));
+        for &descriptor in descriptors.iter().filter(|&&descriptor| descriptor != 0) {
+            _ = libc::close(descriptor);
+        }
         let mut byte = 0_u8;
         while libc::read(0, (&raw mut byte).cast(), 1) == 1 {
             let mut wanted = std::mem::zeroed();

@@ -7,13 +7,16 @@ const SETTLED_NS: u64 = 50_000_000;
 
 /// A tick, and the time on [`super::now`] at which it was read.
 #[derive(Clone, Copy)]
-struct Reading(u64, u64);
+struct TimedTick {
+    tick: u64,
+    time: u64,
+}
 
-static FIRST: LazyLock<Reading> = LazyLock::new(Reading::take);
+static FIRST: LazyLock<TimedTick> = LazyLock::new(TimedTick::take);
 
-impl Reading {
+impl TimedTick {
     /// The best of a few, since one may be interrupted.
-    fn take() -> Reading {
+    fn take() -> TimedTick {
         let attempt = |_| {
             // SAFETY: every x86_64 processor has the instruction.
             let (before, tick) = (super::now(), unsafe { std::arch::x86_64::_rdtsc() });
@@ -21,7 +24,7 @@ impl Reading {
             (taken, tick, before + taken / 2)
         };
         let (_, tick, time) = (0..4).map(attempt).min().unwrap_or_default();
-        Reading(tick, time)
+        TimedTick { tick, time }
     }
 }
 
@@ -37,17 +40,18 @@ pub fn are_steady() -> bool {
 }
 
 pub struct Clock {
-    now: Reading,
+    now: TimedTick,
     tick_ns: f64,
 }
 
 impl Clock {
     pub fn now() -> Clock {
         static SETTLED: OnceLock<f64> = OnceLock::new();
-        let (first, now) = (*FIRST, Reading::take());
-        let rate = || (now.1 - first.1) as f64 / now.0.saturating_sub(first.0).max(1) as f64;
+        let (first, now) = (*FIRST, TimedTick::take());
+        let rate =
+            || (now.time - first.time) as f64 / now.tick.saturating_sub(first.tick).max(1) as f64;
         let tick_ns =
-            if now.1 - first.1 > SETTLED_NS { *SETTLED.get_or_init(rate) } else { rate() };
+            if now.time - first.time > SETTLED_NS { *SETTLED.get_or_init(rate) } else { rate() };
         Clock { now, tick_ns }
     }
 
@@ -57,6 +61,6 @@ impl Clock {
 
     /// The time of a recent tick.
     pub fn time_of(&self, tick: u64) -> u64 {
-        self.now.1.saturating_sub(self.nanoseconds(self.now.0.saturating_sub(tick)))
+        self.now.time.saturating_sub(self.nanoseconds(self.now.tick.saturating_sub(tick)))
     }
 }

@@ -73,9 +73,10 @@ fn search(name: &OsStr) -> Result<PathBuf, CannotRun> {
     let executable = |path: &&PathBuf| access(*path, AccessFlags::X_OK).is_ok();
     let is_path = name.as_bytes().contains(&b'/');
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    let mut files: Vec<_> = match is_path {
-        true => vec![name.into()],
-        false => std::env::split_paths(&folders).map(|folder| folder.join(name)).collect(),
+    let mut files: Vec<_> = if is_path {
+        vec![name.into()]
+    } else {
+        std::env::split_paths(&folders).map(|folder| folder.join(name)).collect()
     };
     files.retain(|path| path.is_file());
     let shown = name.display();
@@ -152,7 +153,10 @@ impl Program {
                 let privileged = changes_privileges(&file, tid, account).unwrap_or(true);
                 let path = std::fs::read_link(sys::path_of(&file))?.to_string_lossy().into_owned();
                 let code = files.open(file, path)?;
-                let own = code.segments.iter().map(|it| it.zeroed_end - it.addresses.start);
+                let own = code
+                    .segments
+                    .iter()
+                    .map(|segment| segment.zeroed_end - segment.addresses.start);
                 let is_cramped = process::address_space_limit(tid)
                     < own.fold(LEAST_ADDRESS_SPACE, u64::saturating_add);
                 return Ok(Program { code, privileged, is_cramped });
@@ -178,7 +182,8 @@ fn changes_privileges(file: &File, tid: u32, account: Option<&Account>) -> Optio
     let changes = |(real, effective): (u32, u32), bit, owner| {
         real != if metadata.mode() & bit != 0 { owner } else { effective }
     };
-    let (users, groups) = match account.map(|it| (it.uid.as_raw(), it.gid.as_raw())) {
+    let (users, groups) = match account.map(|account| (account.uid.as_raw(), account.gid.as_raw()))
+    {
         Some((user, group)) => ((user, user), (group, group)),
         None => (status.ids("Uid")?, status.ids("Gid")?),
     };

@@ -24,13 +24,15 @@ pub struct GmonPrefixes(Arc<Mutex<HashMap<u32, Option<OsString>>>>);
 /// `None` if it can't be told. A process must not have us write where it could not write itself.
 fn prefix_of(tid: u32) -> Option<Option<OsString>> {
     let folder = PathBuf::from(format!("/proc/{tid}"));
-    let identity = |path: PathBuf| path.metadata().map(|it| (it.dev(), it.ino())).ok();
+    let identity =
+        |path: PathBuf| path.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
     let is_like_us = folder.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw()
         && identity(folder.join("root"))? == identity("/".into())?;
     let environment = is_like_us.then(|| super::process::environment(tid))?;
     let start = format!("{VARIABLE}=");
     let mut variables = environment.split(|&byte| byte == 0);
-    let Some(prefix) = variables.find_map(|it| it.strip_prefix(start.as_bytes())) else {
+    let Some(prefix) = variables.find_map(|variable| variable.strip_prefix(start.as_bytes()))
+    else {
         return Some(None);
     };
     Some(Some(folder.join("cwd").read_link().ok()?.join(OsStr::from_bytes(prefix)).into()))

@@ -44,8 +44,8 @@ pub struct Memory {
 
 /// As much of these bytes of a thread's memory as is mapped.
 pub fn copy(tid: u32, address: u64, length: usize) -> Option<Vec<u8>> {
-    let (mut bytes, theirs) =
-        (vec![0; length], RemoteIoVec { base: address as usize, len: length });
+    let mut bytes = vec![0; length];
+    let theirs = RemoteIoVec { base: address as usize, len: length };
     let ours = &mut [io::IoSliceMut::new(&mut bytes)];
     let length = process_vm_readv(trace::thread(tid), ours, &[theirs]).ok()?;
     bytes.truncate(length);

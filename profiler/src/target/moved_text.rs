@@ -20,19 +20,20 @@ impl Neighbour {
     /// What was added to the file's addresses, if its code then belongs at these.
     pub fn bias_for(&self, addresses: &Range<u64>) -> Option<u64> {
         let segments = &self.code.segments;
-        let own = segments.iter().find(|it| {
-            let end = it.offset.0.saturating_add(it.addresses.end - it.addresses.start);
-            it.executable == self.is_executable
-                && (it.offset.0 / PAGE * PAGE..end).contains(&self.offset)
+        let own = segments.iter().find(|segment| {
+            let end =
+                segment.offset.0.saturating_add(segment.addresses.end - segment.addresses.start);
+            segment.executable == self.is_executable
+                && (segment.offset.0 / PAGE * PAGE..end).contains(&self.offset)
         })?;
         let linked = own.addresses.start.wrapping_sub(own.offset.0).wrapping_add(self.offset);
         let bias = self.start.wrapping_sub(linked);
         let (start, end) = (addresses.start.wrapping_sub(bias), addresses.end.wrapping_sub(bias));
         let is_inside = segments.first()?.addresses.start / PAGE * PAGE <= start
             && end <= segments.last()?.zeroed_end.checked_next_multiple_of(PAGE)?;
-        let has_code = segments
-            .iter()
-            .any(|it| it.executable && start < it.addresses.end && it.addresses.start < end);
+        let has_code = segments.iter().any(|segment| {
+            segment.executable && start < segment.addresses.end && segment.addresses.start < end
+        });
         (is_inside && has_code).then_some(bias)
     }
 }

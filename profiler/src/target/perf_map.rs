@@ -93,12 +93,13 @@ impl PerfMap {
     /// A process that has ended is taken to have been like us, and to have started at `first_seen`.
     pub fn of(pid: u32, tid: u32, first_seen: u64, exec: Option<Exec>) -> PerfMap {
         let of_living = || {
-            let (status, root) =
-                (Status::of(tid).ok()?, File::open(format!("/proc/{tid}/root")).ok()?);
+            let status = Status::of(tid).ok()?;
+            let root = File::open(format!("/proc/{tid}/root")).ok()?;
             let folder =
                 File::from(openat2(root, "tmp", PLACE, Mode::empty(), ResolveFlags::IN_ROOT).ok()?);
-            let identity =
-                |it: io::Result<std::fs::Metadata>| it.ok().map(|it| (it.dev(), it.ino()));
+            let identity = |metadata: io::Result<std::fs::Metadata>| {
+                metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
+            };
             let is_ours = identity(folder.metadata()) == identity(std::fs::metadata("/tmp"));
             let ticks = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.starttime;
             let start = Duration::from_millis(1000 * ticks / procfs::ticks_per_second());
@@ -138,7 +139,7 @@ impl PerfMap {
         let Some(Exec { time, follows_generator }) = self.exec else { return Ok(()) };
         let began = time_of_day(time);
         let is_inherited = match created {
-            _ if follows_generator => created.is_none_or(|it| it < began),
+            _ if follows_generator => created.is_none_or(|created| created < began),
             Some(created) => (self.started..began).contains(&(created + CLOCK_GRAIN)),
             None => false,
         };

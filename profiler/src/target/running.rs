@@ -94,7 +94,7 @@ impl PidFd {
                 poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], 0_u8) != Ok(1)
             }
             PidFd::Folder(folder) => {
-                folder.stat().is_ok_and(|it| it.state != 'Z' || it.num_threads > 1)
+                folder.stat().is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
             }
             PidFd::Gone => false,
         }

@@ -114,7 +114,9 @@ impl Tracer {
         match how {
             Resume::Untraced => self.on_end(tid),
             Resume::Listening => {}
-            _ => drop(self.tracees.insert(tid, how)),
+            Resume::Freely | Resume::UntilSystemCall => {
+                self.tracees.insert(tid, how);
+            }
         }
         let how = match how {
             Resume::Freely if self.wakeups.watches(tid) => Resume::UntilSystemCall,

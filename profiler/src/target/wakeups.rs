@@ -62,9 +62,9 @@ impl Wakeups {
 
     pub fn on_system_call(&mut self, tid: u32) {
         // On the way in, the result is always ENOSYS.
-        let goes_on = |it: Registers| {
-            timeout(&it).is_some()
-                && (failed_with(&it, libc::ENOSYS) || failed_with(&it, libc::EINTR))
+        let goes_on = |registers: Registers| {
+            timeout(&registers).is_some()
+                && (failed_with(&registers, libc::ENOSYS) || failed_with(&registers, libc::EINTR))
         };
         if self.watches(tid) && !ptrace::getregs(thread(tid)).is_ok_and(goes_on) {
             self.forget(tid);

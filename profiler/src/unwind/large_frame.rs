@@ -85,7 +85,7 @@ impl Unwinder {
             CfaRule::RegisterAndOffset { register, offset } => cut
                 .registers
                 .get(usize::from(register.0))?
-                .and_then(|it| it.checked_add_signed(offset)),
+                .and_then(|base| base.checked_add_signed(offset)),
             // gcc's functions that realign the stack save all that the caller needs below their frame pointer.
             CfaRule::Expression(_) => cut.registers[BP]?.checked_add(16),
         }
@@ -119,7 +119,8 @@ impl Unwinder {
             }
         }
         let (reading, returns) = best?;
-        let functions = returns.iter().filter_map(|&it| function_at(space, RuntimeAddr(it - 1)));
+        let functions =
+            returns.iter().filter_map(|&address| function_at(space, RuntimeAddr(address - 1)));
         let (functions, known) = (Vec::from_iter(functions), &mut self.large_frames);
         if known.sound.get(&key).is_some_and(|(_, before)| *before != functions) {
             let symbol = space.at(cut.address)?.code.function_at(key.2.address);
@@ -140,11 +141,12 @@ impl Unwinder {
         }
         let (code, function) = (&space.at(callee)?.code, function_at(space, callee)?);
         let pointed_at = self.large_frames.pointed_at.entry(function);
-        Some(match *pointed_at.or_insert_with(|| code.may_be_pointed_at(function.address)) {
-            false => Fit::None,
-            true if space.at(call)?.code == *code => Fit::Good,
-            true => Fit::Poor,
-        })
+        let may_be_pointed_at =
+            *pointed_at.or_insert_with(|| code.may_be_pointed_at(function.address));
+        if !may_be_pointed_at {
+            return Some(Fit::None);
+        }
+        Some(if space.at(call)?.code == *code { Fit::Good } else { Fit::Poor })
     }
 
     fn walk(

@@ -107,8 +107,8 @@ impl Step {
         let rule = code.unwind_rule(address);
         let is_trampoline = is_patched
             && code.start_up_function().is_some_and(|function| function.contains(&address.0));
-        let (is_bare, is_agent) =
-            (is_trampoline || code.path.starts_with(STUBS), code.path == AGENT);
+        let is_bare = is_trampoline || code.path.starts_with(STUBS);
+        let is_agent = code.path == AGENT;
         Step {
             role: Role::of(code, address, rule.is_some()),
             rule,

@@ -24,8 +24,9 @@ impl Folder {
     pub fn run_graph(&self, seed: u64, functions: usize, flags: &str) {
         let mut roll = dice(seed);
         let linkage = |number: usize| if number % 5 == 4 { "static " } else { "" };
-        let mut text: String =
-            (0..functions).map(|it| format!("{}void f{it}(int depth);\n", linkage(it))).collect();
+        let mut text: String = (0..functions)
+            .map(|number| format!("{}void f{number}(int depth);\n", linkage(number)))
+            .collect();
         for caller in 0..functions {
             text += &format!("{}void f{caller}(int depth) {{\n", linkage(caller));
             for _ in 0..1 + roll(3) {

@@ -62,8 +62,8 @@ impl Report {
 
     /// The row of an arc, or null.
     pub fn arc(&self, caller: &str, callee: &str) -> &Value {
-        let is_it = |row: &&Value| row["caller"] == caller && row["callee"] == callee;
-        self.rows("arcs").find(is_it).unwrap_or(&Value::Null)
+        let has_these_ends = |row: &&Value| row["caller"] == caller && row["callee"] == callee;
+        self.rows("arcs").find(has_these_ends).unwrap_or(&Value::Null)
     }
 
     /// What helps to explain a figure that is wrong.

@@ -82,7 +82,7 @@ fn the_call_graph_has_callers_above_and_a_count_on_each_arrow() {
     read(&folder, "", |page| {
         page.press("2");
         let [main, bulk, probe, scan] =
-            ["main", "bulk", "probe", "scan"].map(|it| page.place(".node", it));
+            ["main", "bulk", "probe", "scan"].map(|name| page.place(".node", name));
         assert!(main[1] < bulk[1] && bulk[1] < scan[1] && probe[1] < scan[1]);
         assert!(bulk[0] + bulk[2] < probe[0] || probe[0] + probe[2] < bulk[0]);
         assert_says(&page.text(".edge"), "99×");

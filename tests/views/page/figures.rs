@@ -35,7 +35,7 @@ pub fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str
     println!("{address} against {options}");
     page.open(&format!("page.html#{address}"));
     let (found, report) = (page.evaluate_with(IMPORTS, FIGURES), folder.report(options));
-    let own = report.rows("functions").map(|it| number(it, "self_seconds")).sum::<f64>();
+    let own = report.rows("functions").map(|row| number(row, "self_seconds")).sum::<f64>();
     let (reported, shown) = (own + report.number("hidden_seconds"), number(&found, "inFunctions"));
     let factor = if reported == shown { 1.0 } else { reported / shown };
     let is_part = address.contains("scope") || address.contains("from");
@@ -49,7 +49,8 @@ pub fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str
     assert_same(factor * number(&found, "overhead"), report.number("overhead_seconds"), "overhead");
 
     let by = |list: &str, key: &[&str]| {
-        let key = |row: &Value| Vec::from_iter(key.iter().map(|it| row[it].as_u64().unwrap()));
+        let key =
+            |row: &Value| Vec::from_iter(key.iter().map(|field| row[field].as_u64().unwrap()));
         BTreeMap::from_iter(found[list].as_array().unwrap().iter().map(|row| (key(row), row)))
     };
     // The stand-in for hidden code has the same id in both.
@@ -68,7 +69,10 @@ pub fn compare(folder: &Folder, page: &mut Browser, address: &str, options: &str
         let waited = number(row, "blocked") + number(row, "preempted");
         assert_same(waited, number(truth, "wait_seconds"), truth);
         let own = [(has_cpu, "self_seconds", factor), (has_waits, "self_wait_seconds", 1.0)];
-        let own = own.iter().filter(|it| it.0).map(|it| number(truth, it.1) / it.2);
+        let own = own
+            .iter()
+            .filter(|(is_shown, ..)| *is_shown)
+            .map(|(_, field, scale)| number(truth, field) / scale);
         assert_same(number(row, "own"), own.sum(), truth);
     }
     assert!(functions.is_empty(), "only the page has {functions:?}");
@@ -103,8 +107,8 @@ fn a_window_a_metric_a_thread_a_focus_and_hiding_combine_as_in_the_report() {
     let sorting = ids(&report, |name| name.contains("std::") && name.contains("sort"));
     let hidden = report
         .rows("functions")
-        .filter(|it| sorting.split('.').any(|id| it["id"].as_u64() == id.parse().ok()));
-    let hiding = String::from_iter(hidden.map(|it| format!("--hide {} ", it["symbol"])));
+        .filter(|row| sorting.split('.').any(|id| row["id"].as_u64() == id.parse().ok()));
+    let hiding = String::from_iter(hidden.map(|row| format!("--hide {} ", row["symbol"])));
     // Late enough for the clerk to have begun, however busy the machine is.
     let slices = Vec::from_iter(report.rows("timeline"));
     let to = number(slices[slices.len() / 2], "end_seconds");
@@ -157,7 +161,7 @@ fn lines_and_instructions_add_up_as_in_annotate() {
     let report = folder.build("sites", "").record("./sites 1000");
     read(&folder, "", |page| {
         for name in ["first", "second", "main"] {
-            let id = ids(&report, |it| it == name);
+            let id = ids(&report, |function| function == name);
             let found = page.evaluate_with(
                 IMPORTS,
                 &format!(
@@ -169,11 +173,13 @@ fn lines_and_instructions_add_up_as_in_annotate() {
             let lines = annotated["functions"][0]["lines"].as_array().unwrap();
             assert!(!lines.is_empty());
             for truth in lines {
-                let is_it = |line: &&Value| line["number"] == truth["line"];
-                let line = found.as_array().unwrap().iter().find(is_it).expect("a line is missing");
+                let is_same_line = |line: &&Value| line["number"] == truth["line"];
+                let line =
+                    found.as_array().unwrap().iter().find(is_same_line).expect("a line is missing");
                 assert_same(number(line, "own"), number(truth, "self_seconds"), truth);
                 assert_same(number(&line["total"], "cost"), number(truth, "total_seconds"), truth);
-                let calls = truth["calls"].as_array().unwrap().iter().map(|it| number(it, "calls"));
+                let calls =
+                    truth["calls"].as_array().unwrap().iter().map(|row| number(row, "calls"));
                 assert_eq!(number(&line["total"], "calls"), calls.sum::<f64>(), "{truth}");
             }
         }
@@ -198,7 +204,9 @@ pub fn compare_instructions(folder: &Folder, page: &mut Browser, id: &str, argum
 #[test]
 fn a_forks_time_is_not_in_its_parents_time_per_call() {
     let folder = folder();
-    let id = ids(&folder.build("fork_workers", "").record("./fork_workers"), |it| it == "main");
+    let id = ids(&folder.build("fork_workers", "").record("./fork_workers"), |function| {
+        function == "main"
+    });
     read(&folder, "", |page| {
         let main = page.evaluate_with(IMPORTS, &format!("figures.perCall(figures.rows.get({id}))"));
         assert_near(main.as_f64().unwrap(), 0.1, 0.05);
@@ -209,7 +217,9 @@ fn a_forks_time_is_not_in_its_parents_time_per_call() {
 fn the_selected_function_has_its_system_time() {
     needs_root();
     let folder = folder();
-    let id = ids(&folder.build("system_time", "").record("./system_time"), |it| it == "reader");
+    let id = ids(&folder.build("system_time", "").record("./system_time"), |function| {
+        function == "reader"
+    });
     read(&folder, "", |page| {
         compare(&folder, page, &format!("selected={id}"), "run.arcprof");
         let figures = page.evaluate("document.querySelector('#detail dl').textContent");

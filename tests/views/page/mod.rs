@@ -38,7 +38,8 @@ fn select(page: &mut Browser, search: &str) {
 #[track_caller]
 fn figure(page: &mut Browser, term: &str) -> f64 {
     let all = page.texts("#detail .figure");
-    let text = all.iter().find_map(|it| it.strip_prefix(term)).unwrap_or_else(|| panic!("{all:?}"));
+    let text =
+        all.iter().find_map(|line| line.strip_prefix(term)).unwrap_or_else(|| panic!("{all:?}"));
     text.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()
 }
 

@@ -29,7 +29,7 @@ fn one_click_leaves_only_my_code_and_another_only_a_functions_time() {
         assert_eq!(figure(page, "Calls"), compared as f64);
         let callers = page.texts("#callers tbody .name");
         assert!(
-            callers.len() == 2 && callers.iter().all(|it| it.contains("Cabinet::tidy")),
+            callers.len() == 2 && callers.iter().all(|caller| caller.contains("Cabinet::tidy")),
             "{callers:?}"
         );
 
@@ -54,7 +54,7 @@ fn shares_are_of_the_programs_time_and_the_overhead_is_beside_them() {
     assert!(overhead > 0.2 * report.number("cpu_seconds"));
     read(&folder, "", |page| {
         let tile = page.text("#tiles > :first-child");
-        let numbers = Vec::from_iter(tile.split(' ').filter_map(|it| it.parse::<f64>().ok()));
+        let numbers = Vec::from_iter(tile.split(' ').filter_map(|word| word.parse::<f64>().ok()));
         assert_near(numbers[0], report.number("cpu_seconds") - overhead, 0.0006);
         assert_near(numbers[1], overhead, 0.0006);
         let all = page.ask(".bars div", "all", "it => it.title.match(/([\\d.]+)%/)[1]");
@@ -97,7 +97,7 @@ fn a_label_keeps_its_class_and_method_and_is_no_other_functions() {
                 .map(it => it.kind + it.method + it.number)",
         );
         let labels: Vec<String> = serde_json::from_value(labels).unwrap();
-        assert_eq!(labels.iter().filter(|it| it.starts_with("Cabinet::tidy #")).count(), 2);
+        assert_eq!(labels.iter().filter(|label| label.starts_with("Cabinet::tidy #")).count(), 2);
         assert_eq!(BTreeSet::from_iter(&labels).len(), labels.len(), "{labels:?}");
     });
 }
@@ -106,14 +106,18 @@ fn a_label_keeps_its_class_and_method_and_is_no_other_functions() {
 fn children_are_told_from_their_parent() {
     let folder = folder();
     let report = folder.build("fork_workers", "").record("./fork_workers");
-    let parent = report.rows("threads").filter_map(|it| it["pid"].as_u64()).min_by_key(|&pid| {
-        // Only the parent calls it.
-        folder.report(&format!("--process {pid} run.arcprof")).function("prepare").is_null()
-    });
+    let parent =
+        report.rows("threads").filter_map(|thread| thread["pid"].as_u64()).min_by_key(|&pid| {
+            // Only the parent calls it.
+            folder.report(&format!("--process {pid} run.arcprof")).function("prepare").is_null()
+        });
     read(&folder, "", |page| {
         let lanes = page.texts("#threads button");
         let child = format!("child of {}", parent.unwrap());
-        assert_eq!((lanes.len(), lanes.iter().filter(|it| it.ends_with(&child)).count()), (4, 3));
+        assert_eq!(
+            (lanes.len(), lanes.iter().filter(|lane| lane.ends_with(&child)).count()),
+            (4, 3)
+        );
         assert_eq!(
             page.ask("#scope", "", &format!("it => it.textContent.split({child:?}).length")),
             4

@@ -6,7 +6,7 @@ use crate::support::*;
 /// The start, the end and the calls of each slice.
 fn slices(report: &Report) -> Vec<[f64; 3]> {
     let fields = ["start_seconds", "end_seconds", "calls"];
-    report.rows("timeline").map(|it| fields.map(|field| it[field].as_f64().unwrap())).collect()
+    report.rows("timeline").map(|row| fields.map(|field| row[field].as_f64().unwrap())).collect()
 }
 
 #[test]
@@ -14,7 +14,7 @@ fn every_view_follows_a_drag_across_the_timeline_and_the_keyboard() {
     let folder = folder();
     let slices = slices(&record_office(&folder, ""));
     // The 15 calls of review are the last, and a rest comes before them.
-    let calls_from = |first: usize| slices[first..].iter().map(|it| it[2]).sum::<f64>();
+    let calls_from = |first: usize| slices[first..].iter().map(|slice| slice[2]).sum::<f64>();
     let first = (0..slices.len()).rfind(|&first| calls_from(first) >= 15.0).unwrap() - 1;
     let end = slices[slices.len() - 1][1];
     read(&folder, "", |page| {

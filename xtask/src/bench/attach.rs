@@ -45,7 +45,7 @@ fn pauses(folder: &Folder, rounds: u32) {
         };
         let all: Vec<_> = (0..rounds).map(round).collect();
         let [start, call, sleep] =
-            [0, 1, 2].map(|at| middle(all.iter().map(|it| it[at]).collect()));
+            [0, 1, 2].map(|at| middle(all.iter().map(|times| times[at]).collect()));
         let name = if engine.is_empty() { "not attached" } else { engine };
         println!("| {name} | {start:.0} ms | {call:.2} ms | {sleep:.2} ms |");
     }

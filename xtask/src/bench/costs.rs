@@ -81,7 +81,7 @@ fn uprobes(folder: &Folder, rounds: u32) -> Result<()> {
         [("call loop", "./calls", 1_000_000), ("Lua", "./lua src/workload.lua", 4)]
     {
         let (command, ours) =
-            (format!("{program} {size}"), |it: &str| recording("--engine uprobe", it));
+            (format!("{program} {size}"), |command: &str| recording("--engine uprobe", command));
         let [fixed, whole, glibc] = median(
             folder,
             rounds,

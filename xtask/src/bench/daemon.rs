@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use arcprof_testkit::{Folder, Puppet, Talk, kilobytes};
 
 use super::median;
@@ -37,9 +37,13 @@ fn expect(folder: &Folder, mut daemon: Talk, function: &str, calls: u64) -> Resu
     daemon.interrupt();
     let report = folder.report("out");
     let is_exact = report.calls(function) == calls && report.json["calls_exact"] == true;
-    is_exact.then_some(()).with_context(|| {
-        format!("{} calls of {function}, not {calls}: {}", report.calls(function), report.notes())
-    })
+    ensure!(
+        is_exact,
+        "{} calls of {function}, not {calls}: {}",
+        report.calls(function),
+        report.notes()
+    );
+    Ok(())
 }
 
 pub fn run(folder: &Folder, rounds: u32) -> Result<()> {

@@ -37,7 +37,8 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     let rows = |file| folder.run(&format!("grep -c ' f[0-9]' {file}")).out;
     ensure!(rows("gnu.txt") == rows("ours.txt"), "the two texts have different numbers of rows");
 
-    let [small, large] = median(folder, rounds, [many, tenfold].map(|it| commands(&it)[1].clone()));
+    let [small, large] =
+        median(folder, rounds, [many, tenfold].map(|input| commands(&input)[1].clone()));
     println!("\n700,000 callees take {large:.2} s, {:.1} times as long as 70,000.", large / small);
     Ok(())
 }

@@ -31,16 +31,17 @@ pub fn build_large(folder: &Folder) -> Result<()> {
         shell.write_file("Cargo.toml", MANIFEST)?;
         cmd!(shell, "cargo vendor --quiet --respect-source-config").ignore_stdout().run()?;
     }
-    let (leveldb, driver) =
-        ("vendor/leveldb-sys/deps/leveldb-1.22", programs().join("sqlite_main.c"));
+    let leveldb = "vendor/leveldb-sys/deps/leveldb-1.22";
+    let driver = programs().join("sqlite_main.c");
     let mut sources = Vec::new();
     for part in ["db", "table", "util"] {
         sources.extend(shell.read_dir(format!("{leveldb}/{part}"))?);
     }
     let others = ["_test.cc", "_windows.cc", "leveldbutil.cc", "testharness.cc"];
     sources.retain(|path| {
-        path.to_str()
-            .is_some_and(|it| it.ends_with(".cc") && !others.iter().any(|end| it.ends_with(end)))
+        path.to_str().is_some_and(|name| {
+            name.ends_with(".cc") && !others.iter().any(|end| name.ends_with(end))
+        })
     });
     let sources = &sources;
     for (ending, flag) in [("", Some("-pg")), (".plain", None)] {

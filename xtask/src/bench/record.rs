@@ -55,8 +55,9 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
             command,
         ];
         let [others @ .., [best, median]] = timings(folder, rounds, commands);
-        let [plain, kept, empty, patched] =
-            others.map(|it| format!("{:.2} / {:.2}", it[0] / best, it[1] / median));
+        let [plain, kept, empty, patched] = others.map(|[its_best, its_median]| {
+            format!("{:.2} / {:.2}", its_best / best, its_median / median)
+        });
         let (report, calls) = counted(folder)?;
         let functions =
             report.rows("functions").filter(|row| row["calls"].as_u64() > Some(0)).count();

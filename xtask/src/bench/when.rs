@@ -25,8 +25,8 @@ fn timed_call(folder: &Folder, rounds: u32) {
     let commands =
         [format!("./calls.plain {CALLS}"), ours(CALLS), ours(1), uftrace(CALLS), uftrace(1)];
     let [plain, ours, our_start, theirs, their_start] = median(folder, rounds, commands);
-    let [ours, theirs] =
-        [ours - our_start, theirs - their_start].map(|it| 1e9 * (it - plain) / f64::from(CALLS));
+    let [ours, theirs] = [ours - our_start, theirs - their_start]
+        .map(|seconds| 1e9 * (seconds - plain) / f64::from(CALLS));
     println!(
         "A timed call takes {ours:.0} ns more, and with uftrace {theirs:.0} ns: {:.2}.",
         ours / theirs
@@ -67,7 +67,7 @@ fn redis(folder: &Folder, rounds: u32) {
     // Many short turns share the machine's changes of speed, and a third run shows what noise is left.
     let turns = Vec::from_iter((0..10 * rounds).map(|_| ["--waits", "", ""].map(rate)));
     let [ratio, noise] =
-        [0, 2].map(|it| middle(turns.iter().map(|rates| rates[1] / rates[it]).collect()));
+        [0, 2].map(|other| middle(turns.iter().map(|rates| rates[1] / rates[other]).collect()));
     println!(
         "Redis takes {ratio:.3} of its time without --waits, and {noise:.3} when nothing is changed."
     );

@@ -18,7 +18,8 @@ const TOOLS: &str = "sh env cat chmod chown cp date dmesg find gprof grep head i
 /// Copies files to the paths that they have here, with the libraries of those that are `programs`.
 fn copy(shell: &Shell, root: &Path, programs: &[PathBuf], others: &[PathBuf]) -> Result<()> {
     let listing = cmd!(shell, "ldd {programs...}").quiet().read()?;
-    let words = listing.split_whitespace().filter(|it| it.starts_with('/') && !it.ends_with(':'));
+    let words =
+        listing.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
     let libraries = std::collections::BTreeSet::from_iter(words);
     Ok(cmd!(shell, "cp -rL --parents {libraries...} {programs...} {others...} {root}")
         .quiet()
@@ -53,8 +54,8 @@ pub fn test(
 
     let variables = suite.environment(kernel.glibc, glibc).join("' '");
     let (ordinary, systems) = (suite.ordinary.display(), suite.systems.display());
-    let (tests, own_tests) =
-        (suite.chosen(&kernel.tests.concat()).join(" "), kernel.own_tests.join(" "));
+    let tests = suite.chosen(&kernel.tests.concat()).join(" ");
+    let own_tests = kernel.own_tests.join(" ");
     // With TOMOYO, which Debian has, an old kernel can't do `fexecve` unless there is a /dev/fd.
     let init = format!(
         "#!/bin/sh

@@ -41,13 +41,13 @@ impl Suite {
         if self.tests.is_empty() {
             usual.into()
         } else {
-            self.tests.iter().map(|it| &**it).collect()
+            self.tests.iter().map(|test| &**test).collect()
         }
     }
 
     /// What makes the tests use this glibc.
     fn environment(&self, version: &str, glibc: &Glibc) -> Vec<String> {
-        let [libraries, libgcc] = [&glibc.libraries, &glibc.libgcc[0]].map(|it| it.display());
+        let [libraries, libgcc] = [&glibc.libraries, &glibc.libgcc[0]].map(|path| path.display());
         let first = arcprof_testkit::root().join("tests/systems/bin");
         vec![
             format!("PATH={}:/usr/sbin:/usr/bin", first.display()),
@@ -65,7 +65,7 @@ impl Suite {
         let all = shell.cmd(&self.ordinary).arg("--list").quiet().read()?;
         let known = |name: &&str| all.contains(name);
         let unknown: Vec<_> =
-            self.chosen(&choice::all_tests()).into_iter().filter(|it| !known(it)).collect();
+            self.chosen(&choice::all_tests()).into_iter().filter(|test| !known(test)).collect();
         ensure!(unknown.is_empty(), "there are no tests named {unknown:?}");
         Ok(())
     }
@@ -161,8 +161,8 @@ fn test_kernels(suite: &Suite, kernels: &[(&choice::Kernel, Option<Glibc>)]) -> 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     let names = GLIBCS
         .iter()
-        .map(|it| format!("glibc-{}", it.0))
-        .chain(KERNELS.iter().map(|it| it.name.into()));
+        .map(|(version, ..)| format!("glibc-{}", version))
+        .chain(KERNELS.iter().map(|kernel| kernel.name.into()));
     let names: Vec<_> = names.collect();
     for name in &arguments.systems {
         ensure!(
@@ -173,7 +173,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     }
     let is_chosen = |name: &str, by_default| match &arguments.systems[..] {
         [] => by_default,
-        systems => systems.iter().any(|it| it == name),
+        systems => systems.iter().any(|system| system == name),
     };
     system::install(shell, &[guest::PACKAGES, system::TEST_PACKAGES].concat())?;
     let scratch = shell.create_temp_dir()?;

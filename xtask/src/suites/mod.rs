@@ -29,7 +29,8 @@ fn print_table(suites: &[(&str, Vec<Run>)]) {
     println!("|---|---|--:|--:|--:|--:|--:|---|");
     for (name, runs) in suites {
         for run in runs {
-            let [passed, failed, skipped] = ["passed", "failed", "skipped"].map(|it| run.count(it));
+            let [passed, failed, skipped] =
+                ["passed", "failed", "skipped"].map(|result| run.count(result));
             let calls = run.calls().map_or("-".into(), |calls| calls.to_string());
             let exact = match &run.report {
                 Some(report) if report.json["calls_exact"] == true => "yes",

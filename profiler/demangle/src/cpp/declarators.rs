@@ -19,7 +19,7 @@ impl Printer<'_> {
                 // A substitution of `T&` means the `T` of the function that it was first used in.
                 if matches!(self.nodes[inner], Node::Parameter(_)) && self.lambda.is_none() {
                     let first = *self.first_scopes.entry(inner).or_insert(scope);
-                    let outer = self.path.split_last().map_or(&[][..], |it| it.1);
+                    let outer = self.path.split_last().map_or(&[][..], |(_, outer)| outer);
                     if !outer.contains(&id) && !outer.contains(&inner) {
                         scope = first;
                     }
@@ -47,7 +47,7 @@ impl Printer<'_> {
             // A qualified function is in parentheses already.
             Node::Qualified(inner, _) => match this.shape(inner, scope)? {
                 Shape::Array => Some(Shape::Array),
-                _ => Some(Shape::Plain),
+                Shape::Plain | Shape::Function => Some(Shape::Plain),
             },
             _ => Some(Shape::Plain),
         })

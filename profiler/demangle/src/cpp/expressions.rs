@@ -136,7 +136,9 @@ impl<'a> Parser<'a> {
                 let target = self.expression()?;
                 let is_scoped = |name: Id| matches!(self.nodes[name], Node::Scoped(..));
                 match &self.nodes[target] {
-                    Node::Function(name, it) if is_scoped(*name) && it.qualifiers.is_empty() => {
+                    Node::Function(name, signature)
+                        if is_scoped(*name) && signature.qualifiers.is_empty() =>
+                    {
                         vec![Text(sign), Operand(*name)]
                     }
                     _ => vec![Text(sign), Operand(target)],
@@ -228,9 +230,10 @@ impl<'a> Parser<'a> {
             }
             "cv" => {
                 let mut pieces = vec![Text("("), Piece::Node(self.type_()?), Text(")")];
-                match self.input.eat("_") {
-                    true => pieces.extend([Text("("), self.operands("E")?, Text(")")]),
-                    false => pieces.push(self.operand()?),
+                if self.input.eat("_") {
+                    pieces.extend([Text("("), self.operands("E")?, Text(")")]);
+                } else {
+                    pieces.push(self.operand()?);
                 }
                 Node::Phrase(pieces)
             }
@@ -280,7 +283,7 @@ impl<'a> Parser<'a> {
         }
         let kind = self.type_()?;
         let sign = Text(if self.input.eat("n") { "-" } else { "" });
-        let digits = self.input.take_while(|it| it != 'E');
+        let digits = self.input.take_while(|letter| letter != 'E');
         let name = if let Node::Builtin(name) = self.nodes[kind] { name } else { "" };
         let suffix = match (name, digits) {
             (_, "") => return Some(kind),

@@ -35,9 +35,10 @@ impl<'a> Parser<'a> {
     }
 
     pub fn with_qualifiers(&mut self, name: Id, qualifiers: Vec<Piece<'a>>) -> Id {
-        match qualifiers.is_empty() {
-            true => name,
-            false => self.add(Node::Phrase([vec![Piece::Node(name)], qualifiers].concat())),
+        if qualifiers.is_empty() {
+            name
+        } else {
+            self.add(Node::Phrase([vec![Piece::Node(name)], qualifiers].concat()))
         }
     }
 
@@ -99,9 +100,10 @@ impl<'a> Parser<'a> {
             function =
                 self.phrase([Piece::Node(function), Text("::{default arg#"), number, Text("}")]);
         }
-        let (name, qualifiers) = match self.input.eat("s") {
-            true => (self.add(Node::Name("string literal")), Vec::new()),
-            false => self.qualified_name()?,
+        let (name, qualifiers) = if self.input.eat("s") {
+            (self.add(Node::Name("string literal")), Vec::new())
+        } else {
+            self.qualified_name()?
         };
         self.discriminator();
         Some((self.add(Node::Local(function, name)), qualifiers))
@@ -248,7 +250,8 @@ impl<'a> Parser<'a> {
 
     /// Like [`Parser::index`], in base 36.
     pub fn sequence(&mut self) -> Option<usize> {
-        let digits = self.input.take_while(|it| it.is_ascii_digit() || it.is_ascii_uppercase());
+        let digits =
+            self.input.take_while(|letter| letter.is_ascii_digit() || letter.is_ascii_uppercase());
         self.input.expect("_")?;
         match digits {
             "" => Some(0),

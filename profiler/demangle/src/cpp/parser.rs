@@ -100,10 +100,12 @@ impl<'a> Parser<'a> {
         while !self.input.0.is_empty() {
             let mut ahead = self.input;
             ahead.expect(".")?;
-            if ahead.take_while(|it| it.is_ascii_alphanumeric() || it == '_').is_empty() {
+            if ahead.take_while(|letter| letter.is_ascii_alphanumeric() || letter == '_').is_empty()
+            {
                 return None;
             }
-            while ahead.0.strip_prefix('.').is_some_and(|it| Cursor(it).peek().is_ascii_digit()) {
+            while ahead.0.strip_prefix('.').is_some_and(|rest| Cursor(rest).peek().is_ascii_digit())
+            {
                 ahead.eat(".");
                 ahead.digits();
             }

@@ -80,7 +80,8 @@ impl Piece<'_> {
 impl Node<'_> {
     /// The nodes in which a pack that an expansion repeats may be, from left to right.
     pub fn children(&self) -> Vec<Id> {
-        let of_signature = |it: &Signature| [it.result.as_slice(), &it.parameters].concat();
+        let of_signature =
+            |signature: &Signature| [signature.result.as_slice(), &signature.parameters].concat();
         match self {
             Node::Phrase(pieces) | Node::Atom(pieces) => {
                 pieces.iter().flat_map(Piece::children).copied().collect()

@@ -45,8 +45,8 @@ impl<'a> Parser<'a> {
     fn reference(&self) -> Option<(Cursor<'a>, Cursor<'a>)> {
         let mut rest = self.input;
         rest.expect("Q")?;
-        let high = rest.take_while(|it| it.is_ascii_uppercase());
-        let low = rest.take(1).filter(|it| it.as_bytes()[0].is_ascii_lowercase())?;
+        let high = rest.take_while(|letter| letter.is_ascii_uppercase());
+        let low = rest.take(1).filter(|letter| letter.as_bytes()[0].is_ascii_lowercase())?;
         let distance = high.bytes().chain(low.bytes()).try_fold(0_usize, |sum, digit| {
             sum.checked_mul(26)?.checked_add(usize::from(digit.to_ascii_lowercase() - b'a'))
         })?;
@@ -82,10 +82,12 @@ impl<'a> Parser<'a> {
         let mut parts = Vec::new();
         while parts.is_empty() || self.is_at_name() {
             // An anonymous scope.
-            if !self.input.take_while(|it| it == '0').is_empty() {
+            if !self.input.take_while(|digit| digit == '0').is_empty() {
                 continue;
             }
-            if let Some(&(code, words)) = GENERATED.iter().find(|it| self.input.is_at(&[it.0])) {
+            if let Some(&(code, words)) =
+                GENERATED.iter().find(|(code, _)| self.input.is_at(&[code]))
+            {
                 self.input.take(code.len() - 1);
                 return Some(format!("{words}{}", parts.join(".")));
             }
@@ -122,7 +124,10 @@ impl<'a> Parser<'a> {
             "__ctor" => Some("this".into()),
             "__dtor" => Some("~this".into()),
             // It tells apart what has one name in one function.
-            name if name.strip_prefix("__S").is_some_and(|it| it.parse::<u32>().is_ok()) => {
+            name if name
+                .strip_prefix("__S")
+                .is_some_and(|number| number.parse::<u32>().is_ok()) =>
+            {
                 self.nested(Self::identifier)
             }
             name => Some(name.into()),

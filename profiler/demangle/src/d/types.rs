@@ -101,7 +101,7 @@ impl Parser<'_> {
     }
 
     fn is_at_function(&self) -> bool {
-        LINKAGES.iter().any(|it| self.input.is_at(&[it.0]))
+        LINKAGES.iter().any(|(code, _)| self.input.is_at(&[code]))
     }
 
     pub fn type_(&mut self) -> Option<String> {

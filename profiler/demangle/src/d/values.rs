@@ -59,7 +59,7 @@ impl Parser<'_> {
         }
         let sign = if self.input.eat("N") { "-" } else { "" };
         let (first, rest) =
-            self.input.take_while(|it| it.is_ascii_hexdigit()).split_at_checked(1)?;
+            self.input.take_while(|letter| letter.is_ascii_hexdigit()).split_at_checked(1)?;
         let exponent = self.input.choose(&[("PN", "p-"), ("P", "p")])?;
         Some(format!("{sign}0x{first}.{rest}{exponent}{}", self.input.digits()))
     }

@@ -5,8 +5,8 @@ use crate::analysis::tree::{Step, tree};
 use crate::profile::LocationId;
 
 fn steered(profile: &Profile, focus: &[String], hide: &[String]) -> Profile {
-    let (mut profile, steering) =
-        (profile.clone(), Steering { focus: focus.into(), hide: hide.into() });
+    let mut profile = profile.clone();
+    let steering = Steering { focus: focus.into(), hide: hide.into() };
     steering.apply(&mut profile, &Selection::default(), false);
     profile
 }
@@ -45,8 +45,8 @@ proptest! {
 
     #[test]
     fn a_focus_has_its_functions_time_and_all_the_calls(profile in profiles(), number in 0..6_u32) {
-        let (before, after) =
-            (whole(&profile), whole(&steered(&profile, &[format!("f{number}")], &[])));
+let before = whole(&profile);
+let after = whole(&steered(&profile, &[format!("f{number}")], &[]));
         let total = row(&before, FunctionId(number)).map_or(0.0, |row| row.total_cost);
         prop_assert!(close(after.program_cost(), total));
         prop_assert_eq!(after.calls, before.calls);

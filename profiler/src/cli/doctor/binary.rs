@@ -21,7 +21,7 @@ use crate::target::files::{Code, Files};
 fn counting(program: &Program) -> Finding {
     let code = &program.code;
     let functions =
-        code.symbols().iter().filter(|it| code.calls_counter(it.addresses.clone())).count();
+        code.symbols().iter().filter(|symbol| code.calls_counter(symbol.addresses.clone())).count();
     match (code.instrumented, code.linking) {
         (true, _) if functions == 0 => (Works, "It was built with -pg.".into()),
         (true, _) => (Works, format!("It was built with -pg: mcount is called by {}.", quantity(functions as u64, "function"))),
@@ -60,9 +60,7 @@ fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
         let own = function.as_ref().map_or("", |function| &function.name);
         let (name, is_named) = (demangle(asked_as.unwrap_or(own)), asked_as.is_some());
         match refusal {
-            Some(refusal) => {
-                refused.entry(refusal).or_default().push((!is_named, printable(&name)))
-            }
+            Some(refusal) => refused.entry(refusal).or_default().push((is_named, printable(&name))),
             None => counted.extend(is_named.then(|| printable(&name))),
         }
     }
@@ -80,14 +78,14 @@ fn stubs(code: &Code, named: &[String]) -> Vec<Finding> {
         (!counted.is_empty()).then(|| (Works, format!("Among those: {}.", counted.join(", ")))),
     );
     for (refusal, mut names) in refused {
-        names.sort_by_key(|it| it.0);
-        let shown = names.iter().filter(|it| !it.0).count().max(EXAMPLES);
-        let examples = Vec::from_iter(names.iter().take(shown).map(|it| &*it.1)).join(", ");
-        let more = names
-            .len()
-            .checked_sub(shown + 1)
-            .map(|more| format!(" and {} more", more + 1))
-            .unwrap_or_default();
+        // Those that the user has named come first, and are all shown.
+        names.sort_by_key(|&(is_named, _)| !is_named);
+        let shown = names.iter().filter(|&&(is_named, _)| is_named).count().max(EXAMPLES);
+        let examples = Vec::from_iter(names.iter().take(shown).map(|(_, name)| &**name)).join(", ");
+        let more = match names.len().saturating_sub(shown) {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
         findings
             .push((Limited, format!("Not counted, since {}: {examples}{more}.", refusal.words())));
     }
@@ -130,7 +128,7 @@ pub fn examine(program: &Program, may_trace: bool, named: &[String]) -> Vec<Find
     let mut clones = code
         .symbols()
         .iter()
-        .filter(|it| is_misread(&it.name) && code.calls_counter(it.addresses.clone()));
+        .filter(|symbol| is_misread(&symbol.name) && code.calls_counter(symbol.addresses.clone()));
     findings.extend(clones.next().map(|clone| {
         (Limited, format!("gprof charges compiler clones such as {} to the function before them. Use: arcprof report", clone.name))
     }));

@@ -13,10 +13,11 @@ use crate::sys::signals::Signals;
 use crate::sys::spawn;
 use crate::target::trace::Tracer;
 
-/// Traces a child of ours. No process may be started after this, since it blocks every signal.
-pub fn try_tracing() -> Result<io::Result<()>> {
+/// Traces a child of ours, and returns the kernel's refusal if there is one. No process may be started
+/// after this, since it blocks every signal.
+pub fn tracing_refusal() -> Result<Option<io::Error>> {
     let child = spawn::suspended(c"/", &[], &[], None, Signals::take_over()?.inherited, None)?;
-    Ok(Tracer::default().seize(child.pid, false))
+    Ok(Tracer::default().seize(child.pid, false).err())
 }
 
 fn judge(outcome: Result<()>, works: &str, (otherwise, fails): (Verdict, &str)) -> Finding {
@@ -117,10 +118,10 @@ pub fn try_features(trial: &Trial) -> Vec<Finding> {
     findings
 }
 
-pub fn static_programs(tracing: &io::Result<()>) -> Finding {
-    match tracing {
-        Ok(()) => (Works, "ptrace is allowed, by which static programs are entered.".into()),
-        Err(error) => {
+pub fn static_programs(refusal: Option<&io::Error>) -> Finding {
+    match refusal {
+        None => (Works, "ptrace is allowed, by which static programs are entered.".into()),
+        Some(error) => {
             (Limited, format!("Static programs can't be entered: ptrace: {error}. {ALLOW_PTRACE}"))
         }
     }

@@ -49,13 +49,16 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         )
     })?;
     let mut findings = machine::try_features(&trial);
-    let tracing = machine::try_tracing()?;
-    findings.push(machine::static_programs(&tracing));
+    let refusal = machine::tracing_refusal()?;
+    findings.push(machine::static_programs(refusal.as_ref()));
     let kernel = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
     let mut sections =
         vec![(format!("Linux {kernel}, as user {}", nix::unistd::geteuid()), findings)];
-    sections.extend(program.map(|it| {
-        (typed(it.code.path.as_ref()), binary::examine(&it, tracing.is_ok(), &arguments.function))
+    sections.extend(program.map(|program| {
+        (
+            typed(program.code.path.as_ref()),
+            binary::examine(&program, refusal.is_none(), &arguments.function),
+        )
     }));
 
     let (mut text, width) = (Vec::new(), width_of(io::stdout()));

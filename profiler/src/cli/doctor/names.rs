@@ -21,11 +21,11 @@ fn remedy(code: &Image) -> String {
     };
     let folder = program.parent().and_then(|folder| folder.read_dir().ok());
     let mut neighbours =
-        folder.into_iter().flatten().flatten().take(NEIGHBOURS).map(|it| it.path());
+        folder.into_iter().flatten().flatten().take(NEIGHBOURS).map(|entry| entry.path());
     let is_its_own = |path: &std::path::PathBuf| {
         let file = open_regular(path).ok().filter(|file| has_build_id(file, &code.build_id));
-        file.and_then(|it| Image::open_for_names(it, String::new()).ok())
-            .is_some_and(|it| it.has_symbols())
+        file.and_then(|file| Image::open_for_names(file, String::new()).ok())
+            .is_some_and(|image| image.has_symbols())
     };
     let own = (!code.build_id.is_empty()).then(|| neighbours.find(is_its_own)).flatten();
     let stranger = code.debug_paths().into_iter().find(|path| path.is_file());
@@ -56,7 +56,7 @@ fn remedy(code: &Image) -> String {
         }
         (None, None, link) => format!(
             "Put its debug file beside it as {}, or in a folder named by ARCPROF_DEBUG_DIRS, or set DEBUGINFOD_URLS.",
-            link.map_or(format!("{}.debug", code.name()), |link| link.0)
+            link.map_or(format!("{}.debug", code.name()), |(name, _)| name)
         ),
     }
 }
@@ -81,13 +81,13 @@ pub fn examine(code: &Image) -> Finding {
     if !code.has_debug_info() && code.debug_file().is_none() {
         return (Limited, "It has no debug information, so --inlines shows nothing. Add -g to the compiler's flags.".into());
     }
-    let (mut lines, step) =
-        (Lines::default(), code.symbols().iter().count().div_ceil(TRIALS).max(1));
+    let mut lines = Lines::default();
+    let step = code.symbols().iter().count().div_ceil(TRIALS).max(1);
     for symbol in code.symbols().iter().step_by(step) {
         lines.at(code, ElfAddr(symbol.addresses.start));
     }
     let note = lines.notes().next();
-    note.map_or((Works, "It has symbols and debug information.".into()), |it| {
-        (Limited, printable(&it))
+    note.map_or((Works, "It has symbols and debug information.".into()), |note| {
+        (Limited, printable(&note))
     })
 }

@@ -99,7 +99,8 @@ fn table(
     let mut table = match (&options.symbols, &inputs.program) {
         (Some(path), _) => {
             let text = String::from_utf8_lossy(&read_small(path)?).into_owned();
-            let table = symbols::decode(&text).and_then(|it| Table::of_symbols(it, settings));
+            let table =
+                symbols::decode(&text).and_then(|symbols| Table::of_symbols(symbols, settings));
             table.with_context(|| format!("cannot read the symbols in {}", path.display()))?
         }
         (None, Some(program)) => Table::of_program(program, settings)?,
@@ -162,13 +163,15 @@ fn find_source(listing: &Listing, options: &Options, inputs: &Inputs) -> Option<
     let parts: Vec<_> = path.iter().filter(|part| *part != "/").collect();
     let ends = (0..parts.len()).map(|skipped| PathBuf::from_iter(&parts[skipped..]));
     let elsewhere = ends.flat_map(|end| folders.iter().map(move |folder| folder.join(&end)));
-    let Some(found) =
-        [path.into()].into_iter().chain(elsewhere).find(|it| open_regular(it).is_ok())
+    let Some(found) = [path.into()]
+        .into_iter()
+        .chain(elsewhere)
+        .find(|candidate| open_regular(candidate).is_ok())
     else {
         remark("warning", &format!("cannot find {}. -I names folders to look in.", listing.path));
         return None;
     };
-    let changed = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    let changed = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
     if changed(&found) > changed(inputs.program.as_ref()?.image.path.as_ref()) {
         let text =
             format!("{} is newer than the program, so its lines may have moved.", found.display());
@@ -239,10 +242,11 @@ fn report(options: &Options) -> Result<()> {
         None => Vec::new(),
     };
     print(|out| {
-        pages.iter().filter(|page| page.0).enumerate().try_for_each(|(number, (_, page))| {
+        let wanted = pages.iter().filter(|&&(is_wanted, _)| is_wanted);
+        for (number, (_, page)) in wanted.enumerate() {
             out.write_all(if number == 0 { b"" } else { b"\x0c\n" })?;
-            page(out)
-        })?;
+            page(out)?;
+        }
         order.iter().try_for_each(|name| writeln!(out, "{}", printable(name)))
     })
 }

@@ -126,16 +126,16 @@ fn expand(words: Vec<OsString>) -> Result<VecDeque<OsString>> {
 
 /// A long option may be cut short for as long as no other starts the same way.
 fn long_option(name: &str) -> Result<(u8, Value)> {
-    if let Some(&(letter, _)) = OWN_OPTIONS.iter().find(|it| it.1 == name) {
+    if let Some(&(letter, _)) = OWN_OPTIONS.iter().find(|&&(_, long)| long == name) {
         return Ok((letter, Value::Required));
     }
     let fitting: Vec<_> =
-        OPTIONS.iter().filter(|it| !name.is_empty() && it.1.starts_with(name)).collect();
-    match (fitting.iter().find(|it| it.1 == name), &fitting[..]) {
-        (Some(found), _) | (None, [found]) => Ok((found.0, found.2)),
+        OPTIONS.iter().filter(|(_, long, _)| !name.is_empty() && long.starts_with(name)).collect();
+    match (fitting.iter().find(|(_, long, _)| *long == name), &fitting[..]) {
+        (Some(&&(letter, _, value)), _) | (None, &[&(letter, _, value)]) => Ok((letter, value)),
         (None, []) => bail!("unknown option --{name}"),
         (None, several) => {
-            let names: Vec<_> = several.iter().map(|it| it.1).collect();
+            let names: Vec<_> = several.iter().map(|&&(_, long, _)| long).collect();
             bail!("--{name} could be --{}", names.join(" or --"))
         }
     }
@@ -144,7 +144,8 @@ fn long_option(name: &str) -> Result<(u8, Value)> {
 /// `-p` and `-pSPEC` ask for a part. `-PSPEC` does too, and `-P` alone is against it.
 fn choose(part: &mut Option<bool>, choices: &mut Choices, includes: bool, spec: Option<Spec>) {
     *part = Some(includes || spec.is_some());
-    if includes { &mut choices.included } else { &mut choices.excluded }.extend(spec);
+    let specs = if includes { &mut choices.included } else { &mut choices.excluded };
+    specs.extend(spec);
 }
 
 impl Options {
@@ -180,9 +181,11 @@ impl Options {
     fn take_letters(&mut self, letters: &[u8], words: &mut VecDeque<OsString>) -> Result<()> {
         for (at, letter) in letters.iter().enumerate() {
             let name = format!("-{}", letter.escape_ascii());
-            let known = OPTIONS.iter().find(|it| it.0 == *letter && letter.is_ascii_alphabetic());
+            let known =
+                OPTIONS.iter().find(|(short, ..)| short == letter && letter.is_ascii_alphabetic());
             let &(_, _, value) = known.with_context(|| format!("unknown option {name}"))?;
-            let rest = Some(&letters[at + 1..]).filter(|it| value != Value::None && !it.is_empty());
+            let rest =
+                Some(&letters[at + 1..]).filter(|rest| value != Value::None && !rest.is_empty());
             self.take(&name, (*letter, value), rest, words)?;
             if rest.is_some() {
                 break;

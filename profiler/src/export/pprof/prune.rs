@@ -85,10 +85,9 @@ impl Kept {
 /// The result has no strings yet, and still refers to those of `tables`.
 fn used_rows(tables: &Document, mut samples: Vec<Sample>) -> Document {
     let [mut locations, mut functions, mut mappings] = <[Kept; 3]>::default();
-    samples
-        .iter_mut()
-        .flat_map(|sample| &mut sample.locations)
-        .for_each(|id| locations.renumber(id));
+    for id in samples.iter_mut().flat_map(|sample| &mut sample.locations) {
+        locations.renumber(id);
+    }
     let mut locations = locations.rows(&tables.locations, |id, row| Location { id, ..row });
     // The program's mapping stays the first.
     mappings.0.extend(tables.mappings.first().map(|mapping| mapping.id));

@@ -25,9 +25,10 @@ impl Machine {
 
     /// Appends the lowest bytes of a number.
     pub(super) fn put(self, file: &mut Vec<u8>, number: u64, length: usize) {
-        match self.is_big_endian {
-            true => file.extend(&number.to_be_bytes()[8 - length..]),
-            false => file.extend(&number.to_le_bytes()[..length]),
+        if self.is_big_endian {
+            file.extend(&number.to_be_bytes()[8 - length..]);
+        } else {
+            file.extend(&number.to_le_bytes()[..length]);
         }
     }
 

@@ -106,7 +106,9 @@ impl<R: Read> Decoder<R> {
     }
 
     fn histogram(&mut self) -> Result<()> {
-        let (low, high, bins, rate) = (self.address()?, self.address()?, self.u32()?, self.u32()?);
+        let (low, high) = (self.address()?, self.address()?);
+        let bins = self.u32()?;
+        let rate = self.u32()?;
         let (given, at) = (self.layout(low, high, bins, rate)?, self.part.1);
         let is_time = self.bytes::<16>()?.starts_with(&DIMENSION[..8]);
         ensure!(is_time, "it is damaged: the histogram at offset {at} does not count seconds");

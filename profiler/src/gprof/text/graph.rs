@@ -101,9 +101,10 @@ impl Text<'_> {
             )
         };
         let mut arcs = arcs.to_vec();
-        match are_callers {
-            true => arcs.sort_by_key(weight),
-            false => arcs.sort_by_key(|arc| Reverse(weight(arc))),
+        if are_callers {
+            arcs.sort_by_key(weight);
+        } else {
+            arcs.sort_by_key(|arc| Reverse(weight(arc)));
         }
         for (call, time) in arcs.into_iter().map(|arc| &figures.arcs[arc]) {
             if figures.is_inner(call) {

@@ -39,9 +39,10 @@ impl CodeLine {
 /// Any encoding passes through, but nothing that would steer a terminal.
 fn write_line(out: &mut dyn Write, line: &[u8]) -> io::Result<()> {
     for &byte in line.strip_suffix(b"\r").unwrap_or(line) {
-        match byte.is_ascii_control() && !matches!(byte, b'\t' | b'\x0c') {
-            true => write!(out, "{}", byte.escape_ascii())?,
-            false => out.write_all(&[byte])?,
+        if byte.is_ascii_control() && !matches!(byte, b'\t' | b'\x0c') {
+            write!(out, "{}", byte.escape_ascii())?;
+        } else {
+            out.write_all(&[byte])?;
         }
     }
     writeln!(out)

@@ -160,8 +160,8 @@ impl Outbox {
             let (cells, before) = (self.layout.cells[kind as usize], messages.len());
             let used = self.memory.word(offset_of!(Head, used) + kind as usize * WORD);
             for index in 0..cells.min(used as usize) {
-                let (state_at, cell) =
-                    (self.layout.state(kind, index), self.layout.cell(kind, index));
+                let state_at = self.layout.state(kind, index);
+                let cell = self.layout.cell(kind, index);
                 let state = self.memory.word(state_at);
                 if let Kind::Sample = kind {
                     self.free_if_abandoned(index, state);

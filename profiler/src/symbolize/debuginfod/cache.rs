@@ -15,9 +15,9 @@ pub struct Cache(PathBuf);
 
 impl Cache {
     pub fn of_user() -> Cache {
-        let chosen = |name| var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let chosen = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let home = home_dir().unwrap_or_default();
-        let old = Some(home.join(".debuginfod_client_cache")).filter(|it| it.is_dir());
+        let old = Some(home.join(".debuginfod_client_cache")).filter(|folder| folder.is_dir());
         let usual = crate::sys::cache_home();
         Cache(chosen("DEBUGINFOD_CACHE_PATH").or(old).unwrap_or(usual.join("debuginfod_client")))
     }
@@ -37,7 +37,9 @@ impl Cache {
 
     /// Whether the servers have lately said that they lack what belongs in this place.
     pub fn is_recent_miss(&self, place: &Path) -> bool {
-        let Some(mark) = place.metadata().ok().filter(|it| it.len() == 0) else { return false };
+        let Some(mark) = place.metadata().ok().filter(|metadata| metadata.len() == 0) else {
+            return false;
+        };
         let chosen = std::fs::read_to_string(self.0.join("cache_miss_s")).unwrap_or_default();
         let limit = Duration::from_secs(chosen.trim().parse().unwrap_or(MISS_SECONDS));
         mark.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < limit))

@@ -108,7 +108,9 @@ impl Servers {
             for (build_id, name) in inbox {
                 fetcher.debug_file(&build_id, &name);
                 let problems = std::mem::take(&mut *fetcher.state()).problems;
-                problems.iter().filter(|it| !last.contains(*it)).for_each(|it| warn!("{it}"));
+                for problem in problems.iter().filter(|problem| !last.contains(*problem)) {
+                    warn!("{problem}");
+                }
                 last = problems;
             }
         })?;
@@ -136,7 +138,9 @@ impl Servers {
             Ok(())
         };
         let cached = || open_regular(&place).ok().filter(|file| check(file).is_ok());
-        (!build_id.is_empty()).then_some(())?;
+        if build_id.is_empty() {
+            return None;
+        }
         cached().or_else(|| match &self.background {
             Some(wishes) => wishes.try_send((build_id.into(), name.into())).ok().and(None),
             None => {
@@ -150,7 +154,7 @@ impl Servers {
     pub fn source(&self, build_id: &[u8], path: &str) -> Option<PathBuf> {
         let path = normalized(path).filter(|_| !build_id.is_empty())?;
         let place = self.cache.place(build_id, Some(&path));
-        let is_cached = || place.metadata().is_ok_and(|it| it.len() > 0);
+        let is_cached = || place.metadata().is_ok_and(|metadata| metadata.len() > 0);
         if !is_cached() {
             let request =
                 format!("{}/source{}", hex(build_id), utf8_percent_encode(&path, ESCAPED));
@@ -187,7 +191,10 @@ impl Servers {
                 ),
                 Err(error) => error,
             };
-            if error.downcast_ref().is_some_and(|it| !matches!(it, ureq::Error::StatusCode(_))) {
+            if error
+                .downcast_ref()
+                .is_some_and(|cause| !matches!(cause, ureq::Error::StatusCode(_)))
+            {
                 state.failed.insert(url.clone());
             }
             state.problems.push(format!("cannot fetch {name} from {}: {error:#}.", shown(url)));

@@ -81,8 +81,9 @@ impl Dwarf {
         servers: Option<&Servers>,
         faults: &mut Faults,
     ) -> Result<Dwarf> {
-        let load = |it: &sections::Sections| gimli::Dwarf::load(|id| it.get(id));
-        let (mut dwarf, link) = with_sections(&file, |it| Ok((load(it)?, Link::of(it)?)))?;
+        let load = |sections: &sections::Sections| gimli::Dwarf::load(|id| sections.get(id));
+        let (mut dwarf, link) =
+            with_sections(&file, |sections| Ok((load(sections)?, Link::of(sections)?)))?;
         let mut files = Vec::new();
         if let Some(link) = link {
             match link.find(&file).or_else(|| servers?.debug_file(&link.id, "dwz's file")) {
@@ -94,12 +95,13 @@ impl Dwarf {
             }
         }
         let mut packages = Vec::new();
-        let paths = BTreeSet::from_iter(programs.iter().flat_map(|it| split::package_paths(it)));
+        let paths =
+            BTreeSet::from_iter(programs.iter().flat_map(|program| split::package_paths(program)));
         for found in paths.into_iter().filter_map(|path| open_regular(&path).ok()) {
             packages.extend(with_sections(&found, split::package));
             files.push(found);
         }
-        let stamped = |file: File| file.metadata().map(|it| (file, Stamp::of(&it)));
+        let stamped = |file: File| file.metadata().map(|metadata| (file, Stamp::of(&metadata)));
         let files = files.into_iter().chain([file]).map(stamped).collect::<Result<_, _>>()?;
         #[allow(clippy::arc_with_non_send_sync, reason = "addr2line takes nothing else")]
         let sections = Arc::new(dwarf);
@@ -128,8 +130,9 @@ impl Dwarf {
 
     fn split_unit(&self, request: &SplitDwarfLoad<Reader>) -> Option<gimli::Dwarf<Reader>> {
         let mut packages = self.packages.iter();
-        let packed = packages.find_map(|it| it.find_cu(request.dwo_id, &request.parent).ok()?);
-        packed.or_else(|| self.programs.iter().find_map(|it| split::find(it, request)))
+        let packed =
+            packages.find_map(|package| package.find_cu(request.dwo_id, &request.parent).ok()?);
+        packed.or_else(|| self.programs.iter().find_map(|program| split::find(program, request)))
     }
 
     /// From the innermost inlined function outwards. One that has no name is left to its caller.
@@ -150,12 +153,14 @@ impl Dwarf {
         };
         let mut lines = Vec::new();
         while let Some(addr2line::Frame { function, location, .. }) = frames.next()? {
-            if lines.is_empty() && location.as_ref().is_some_and(|it| it.file.is_none()) {
+            if lines.is_empty() && location.as_ref().is_some_and(|location| location.file.is_none())
+            {
                 faults.insert(Fault::Damaged("a line is in a file that is not listed".into()));
             }
-            let place = location.and_then(|it| Some((it.file?, it.line.unwrap_or(0))));
+            let place =
+                location.and_then(|location| Some((location.file?, location.line.unwrap_or(0))));
             let (path, number) = place.unwrap_or((NO_FILE, 0));
-            let inlined = function.map(|it| String::from_utf8_lossy(&it.name).into_owned());
+            let inlined = function.map(|name| String::from_utf8_lossy(&name.name).into_owned());
             lines.push(SourceLine { inlined, path: path.into(), number });
         }
         let Some(holder) = lines.pop() else { return Ok(self.check_units().map(|()| lines)?) };

@@ -63,7 +63,9 @@ impl<'a> Sections<'a> {
 
     /// An empty one if the file has none.
     pub fn named(&self, name: &str) -> Result<Reader> {
-        self.elf.section_by_name(name).map_or_else(|| Ok(self.empty()), |it| self.read(&it))
+        self.elf
+            .section_by_name(name)
+            .map_or_else(|| Ok(self.empty()), |section| self.read(&section))
     }
 
     pub fn get(&self, id: SectionId) -> Result<Reader> {

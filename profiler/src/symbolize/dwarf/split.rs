@@ -53,7 +53,7 @@ fn read(path: &Path, request: &Request) -> Option<gimli::Dwarf<Reader>> {
     dwarf.make_dwo(&request.parent);
     // With -fdebug-types-section, each type is in a section of this name too.
     let name = SectionId::DebugInfo.dwo_name();
-    for section in sections.elf.sections().filter(|it| it.name().ok() == name) {
+    for section in sections.elf.sections().filter(|section| section.name().ok() == name) {
         dwarf.debug_info = sections.read(&section).ok()?.into();
         if start_at_unit(&mut dwarf, request).is_some() {
             return Some(dwarf);

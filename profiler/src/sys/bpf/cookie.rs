@@ -16,7 +16,9 @@ impl Cookie {
 
     /// The program, with this in place of its call of `bpf_get_attach_cookie`.
     pub(super) fn built_into(self, code: &[bpf_insn]) -> Result<Vec<bpf_insn>> {
-        let is_jump = |it: &bpf_insn| matches!(u32::from(it.code) & CLASS, BPF_JMP | BPF_JMP32);
+        let is_jump = |instruction: &bpf_insn| {
+            matches!(u32::from(instruction.code) & CLASS, BPF_JMP | BPF_JMP32)
+        };
         let at = code.iter().position(is_jump).context("it has no jump")?;
         // The constant takes two instructions, so no jump may lead across it.
         ensure!(

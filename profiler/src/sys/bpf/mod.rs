@@ -183,7 +183,7 @@ impl Programs {
         let code = &self.object.functions[&program.function_key()].instructions;
         let code = match kind {
             Kind::Uprobe(cookie) => &cookie.built_into(code)?,
-            _ => code,
+            Kind::UprobeMulti | Kind::PerfEvent | Kind::RawTracepoint => code,
         };
         with_unlimited_locking(|| raw::load(kind, code, &program.license))
             .with_context(|| format!("the kernel refused the eBPF program `{name}`"))
