@@ -2,6 +2,7 @@
 
 mod attach;
 mod cli;
+mod copies;
 mod counts;
 mod daemon;
 mod export;

@@ -359,7 +359,7 @@ impl Origins {
 
 /// A copied function's callers have places of two words each. These bits of a return address choose one, from a
 /// start that is so many bytes further on for each function.
-pub const CALLER_MASK: u32 = 0x1fe;
+pub const CALLER_MASK: u32 = 0x7fe;
 #[cfg(not(agent))]
 pub const ENTRY_BYTES: usize = 64;
 /// The length of the instruction that adds to a counter.

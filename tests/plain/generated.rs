@@ -1,4 +1,4 @@
-//! Stubs and timers in generated programs, held against the program alone and against callgrind.
+//! Stubs, timers and copies in generated programs, held against the program alone and against callgrind.
 //!
 //! `ARCPROF_SEEDS=100..200` tries other programs.
 
@@ -64,11 +64,12 @@ fn switches(dice: &mut Dice) -> String {
     format!("{text}{start}\n{calls}printf(\"%u\\n\", x); }}\n")
 }
 
-/// By function, for those that were generated.
+fn is_generated(name: &str) -> bool {
+    ["func_", "safe_", "pick_"].iter().any(|start| name.starts_with(start))
+}
+
+/// By function, for those that were generated. callgrind must have run.
 fn calls_by_callgrind(folder: &Folder) -> BTreeMap<String, u64> {
-    let options = "--separate-recs=1 --compress-strings=no --callgrind-out-file=truth";
-    // Valgrind ends a program that glibc's timer interrupts after its profiler has stopped.
-    folder.attempt(&format!("trap '' PROF; valgrind --tool=callgrind {options} ./program"));
     let (mut callee, mut calls) = ("", BTreeMap::new());
     let truth = std::fs::read_to_string(folder.path("truth")).unwrap();
     for line in truth.lines() {
@@ -81,8 +82,6 @@ fn calls_by_callgrind(folder: &Folder) -> BTreeMap<String, u64> {
             _ => {}
         }
     }
-    let is_generated =
-        |name: &str| ["func_", "safe_", "pick_"].iter().any(|start| name.starts_with(start));
     calls.retain(|name, _| is_generated(name) && !name.contains(".cold"));
     calls
 }
@@ -93,6 +92,8 @@ struct Tally {
     counted: u64,
     timed: u64,
     partly_timed: u64,
+    copied: usize,
+    not_copied: usize,
 }
 
 fn compare(seed: u64, tally: &mut Tally) {
@@ -107,8 +108,12 @@ fn compare(seed: u64, tally: &mut Tally) {
     if alone.status != 0 {
         return;
     }
+    let mut instructions = folder.instructions_by_callgrind("program", "./program");
+    let with_rep = folder.functions_with_rep("program");
+    instructions.retain(|name, _| is_generated(name) && !with_rep.contains(name));
     let truth = calls_by_callgrind(&folder);
-    for options in ["--count-all", "--count-in program --latency '{func,pick}_*'"] {
+    let timing = "--count-in program --latency '{func,pick}_*'";
+    for options in ["--count-all", timing, "--count-in program --instructions"] {
         let report = folder.record(&format!("{options} prlimit --cpu=20 ./program"));
         let case = format!("seed {seed}, {build}, {options}");
         assert_eq!(
@@ -116,6 +121,12 @@ fn compare(seed: u64, tally: &mut Tally) {
             (&alone.out, &true.into()),
             "{case}"
         );
+        if options.ends_with("--instructions") {
+            let agreement = report.compare_instructions("program", &instructions);
+            assert!(agreement.different.is_empty(), "{agreement:?}, {case}");
+            tally.copied += agreement.equal;
+            tally.not_copied += agreement.uncounted.len();
+        }
         for (name, &calls) in &truth {
             tally.called += 1;
             let Some(counted) = report.calls_if_counted(name) else { continue };
@@ -139,5 +150,6 @@ fn generated_programs_run_as_they_do_alone_and_have_the_calls_that_callgrind_see
         compare(seed, &mut tally);
     }
     assert!(tally.counted * 100 > tally.called * 90, "{tally:?}");
+    assert!(tally.not_copied * 10 < tally.copied, "{tally:?}");
     assert!(tally.partly_timed * 4 < tally.timed, "{tally:?}");
 }

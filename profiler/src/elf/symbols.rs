@@ -197,6 +197,18 @@ impl Image {
             .or_else(|| Some(Symbol::new(format!("{}+{start:#x}", self.name()), bounds.addresses)))
     }
 
+    /// An address up to which [`Image::function_at`] gives what it gives here.
+    pub fn end_of_same_function(&self, address: ElfAddr) -> u64 {
+        let symbols = &self.symbols().sorted;
+        let next =
+            symbols.get(symbols.partition_point(|symbol| symbol.addresses.start <= address.0));
+        let function =
+            self.function_at(address).map_or(address.0, |function| function.addresses.end);
+        let listed = self.cfi().function_at(address.0).map(|entry| entry.addresses.end);
+        let end = listed.map_or(function, |end| end.min(function));
+        next.map_or(end, |next| next.addresses.start.min(end))
+    }
+
     /// Where a program's `main` is: what its entry point passes first to `__libc_start_main`.
     fn main_address(&self) -> Option<u64> {
         let start = self.instructions(self.entry_point..u64::MAX);

@@ -24,7 +24,9 @@ fn ledger_of(plan: &Option<Arc<Plan>>) -> Option<&Ledger> {
 /// have not come back.
 fn add_up(measurements: &mut Measurements, key: ExecutionKey, ledger: &Ledger) -> Totals {
     let (executed, mut totals) = (&measurements.executions[&key], Totals::default());
-    for (stretch, times) in executed.stretches.iter() {
+    for (stretch, times) in
+        Series::from_iter(executed.stretches.iter().flat_map(Series::iter)).iter()
+    {
         totals.add(ledger, stretch as u32, times.into());
     }
     let mut corrections = FxHashMap::<ArcKey, i128>::default();
@@ -188,6 +190,13 @@ impl<'a> Unnamed<'a> {
         if !self.plans.counts_instructions {
             return named;
         }
+        // A block has about four instructions, and most threads run the same ones.
+        let mut most = FxHashMap::<CodeId, usize>::default();
+        for (key, totals) in &self.totals {
+            let blocks = most.entry(key.file).or_default();
+            *blocks = totals.blocks().max(*blocks);
+        }
+        tables.reserve(0, 5 * most.values().sum::<usize>());
         let measures =
             [Measure::instructions(), Measure::taken_branches()].map(|kind| tables.measure(kind));
         for code in images {

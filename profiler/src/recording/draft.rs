@@ -115,6 +115,11 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
+    /// For a recording whose profile takes long to make, as one with a row for each instruction does.
+    pub fn begin_later(&mut self) {
+        self.interval *= 4;
+    }
+
     /// Takes a draft if one is due, and says whether it was.
     pub fn offer(&mut self, draft: impl FnOnce() -> Draft) -> bool {
         let elapsed = sys::now() - self.last;

@@ -155,6 +155,9 @@ impl Launch {
 
     fn supervise(mut self, mut job: Job, checkpoints: &mut Checkpoints) -> Result<Draft> {
         let mut stragglers = Stragglers::default();
+        if self.start.is_some() {
+            checkpoints.begin_later();
+        }
         self.recorder.begin();
         self.child.release().context("cannot start the program")?;
         while self.attend(&mut job, &mut stragglers) {

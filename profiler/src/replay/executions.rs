@@ -38,7 +38,8 @@ pub struct ExecutionKey {
 /// The sum of those.
 #[derive(Clone, Default)]
 pub struct Executed {
-    pub stretches: Series,
+    /// Each reading adds one, and now and then they are joined.
+    pub stretches: Vec<Series>,
     pub departures: FxHashMap<Departure, i128>,
 }
 
@@ -64,6 +65,7 @@ impl Model {
     pub(super) fn on_executions(&mut self, pid: u32, new: Executions) {
         /// A process can write anything into its counters.
         const MOST: u64 = 1 << 52;
+        const MOST_READINGS: usize = 16;
         let program = self.program(pid).clone();
         let thread = self.counting_row(&program, new.tid);
         let region = self.measurements.region(&new.regions);
@@ -72,7 +74,10 @@ impl Model {
             self.measurements.executions.entry(key).or_default();
         let gained =
             new.stretches.into_iter().map(|(stretch, times)| (stretch.into(), times.min(MOST)));
-        *stretches = stretches.iter().chain(gained).collect();
+        stretches.push(gained.collect());
+        if stretches.len() > MOST_READINGS {
+            *stretches = vec![stretches.iter().flat_map(Series::iter).collect()];
+        }
         for (place, times) in new.departures {
             let sum = departures.entry(place).or_default();
             *sum += times;

@@ -56,6 +56,15 @@ impl Named {
     }
 }
 
+/// What is likely to hold for the next instruction too.
+struct LastLocation {
+    /// These are all in its function.
+    addresses: std::ops::Range<u64>,
+    function: FunctionId,
+    found: Vec<SourceLine>,
+    lines: Vec<Line>,
+}
+
 /// Adds one file's functions and locations to a profile.
 pub struct Namer<'a> {
     pub image: &'a Image,
@@ -64,6 +73,7 @@ pub struct Namer<'a> {
     is_counted: Box<dyn Fn(u64) -> bool + 'a>,
     /// By their start.
     functions: FxHashMap<Option<u64>, FunctionId>,
+    last: Option<LastLocation>,
 }
 
 impl<'a> Namer<'a> {
@@ -84,7 +94,13 @@ impl<'a> Namer<'a> {
             instrumented,
             anchor: instrumented.then(|| image.symbols().init).flatten().unwrap_or_default(),
         });
-        Namer { image, module, is_counted: Box::new(is_counted), functions: FxHashMap::default() }
+        Namer {
+            image,
+            module,
+            is_counted: Box::new(is_counted),
+            functions: FxHashMap::default(),
+            last: None,
+        }
     }
 
     /// `is_callee` says that the function is known to be counted. Callees must come first.
@@ -126,23 +142,30 @@ impl<'a> Namer<'a> {
         tables.location(Location { function, address, lines })
     }
 
-    /// For instructions that follow each other, most of which have the function and the lines of the one before.
+    /// For instructions in order of address, most of which have the function and the lines of the one before.
     pub fn locate_run(
         &mut self,
         addresses: impl Iterator<Item = ElfAddr>,
         source: &mut Lines,
         tables: &mut Builder,
     ) -> Vec<LocationId> {
-        let (mut locations, mut last) =
-            (Vec::new(), None::<(FunctionId, Vec<SourceLine>, Vec<Line>)>);
+        let mut locations = Vec::new();
         for address in addresses {
-            let (function, found) =
-                (self.function_at(address, false, tables), source.at(self.image, address));
-            let known = last.take().filter(|last| last.0 == function && last.1 == found);
-            let (_, _, lines) = last.insert(known.unwrap_or_else(|| {
-                (function, found.clone(), self.add_lines(function, found, tables))
-            }));
-            locations.push(tables.location(Location { function, address, lines: lines.clone() }));
+            let found = source.at(self.image, address);
+            let last = self.last.take().filter(|last| last.addresses.contains(&address.0));
+            let mut last = last.unwrap_or_else(|| LastLocation {
+                addresses: address.0..self.image.end_of_same_function(address),
+                function: self.function_at(address, false, tables),
+                found: Vec::new(),
+                lines: Vec::new(),
+            });
+            if last.found != found {
+                (last.lines, last.found) =
+                    (self.add_lines(last.function, found.clone(), tables), found);
+            }
+            let (function, lines) = (last.function, last.lines.clone());
+            locations.push(tables.location(Location { function, address, lines }));
+            self.last = Some(last);
         }
         locations
     }

@@ -1,5 +1,6 @@
 //! Builds and runs the programs that arcprof's tests, demo and benchmark profile.
 
+mod callgrind;
 mod folder;
 mod generated;
 mod gprof;
@@ -9,6 +10,7 @@ mod talk;
 
 use std::path::{Path, PathBuf};
 
+pub use callgrind::Agreement;
 pub use folder::{Folder, Ran};
 pub use gprof::GprofRow;
 pub use lua::sources as lua_sources;

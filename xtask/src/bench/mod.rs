@@ -7,6 +7,7 @@ mod builds;
 mod costs;
 mod daemon;
 mod gprof;
+mod instructions;
 mod loads;
 mod pace;
 mod peers;
@@ -34,6 +35,7 @@ enum Topic {
     Costs,
     Daemon,
     Gprof,
+    Instructions,
     Pace,
     Peers,
     Record,
@@ -120,6 +122,10 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
             Topic::Peers => peers::run(folder, *rounds)?,
             Topic::Daemon => daemon::run(folder, *rounds)?,
             Topic::Gprof => gprof::run(folder, *rounds)?,
+            Topic::Instructions => {
+                system::install(shell, &[("valgrind", "valgrind")])?;
+                instructions::run(folder, *rounds)?
+            }
             Topic::Record => record::run(folder, *rounds)?,
             Topic::Scale => {
                 system::install(shell, &[("clang-19", "clang-19")])?;

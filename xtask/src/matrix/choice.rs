@@ -114,6 +114,8 @@ pub const OF_GLIBC: &[&str] = &[
     "plugins_at_one_address_keep_their_own_time",
     "a_child_maps_none_of_its_siblings_tables",
     "a_thread_that_a_programs_own_instruction_makes",
+    "instructions_are_exact_in_threads_and_children",
+    "a_handlers_backtrace_is_the_same_in_copies",
 ];
 
 const LAUNCHING: &[&str] =
@@ -154,6 +156,8 @@ const ON_ANY_KERNEL: &[&str] = &[
     "a_thread_that_sleeps_throughout",
     "a_running_programs_calls_are_timed",
     "a_function_is_timed_by_any_of_its_names",
+    "instructions_stop_where_a_program_is_killed",
+    "a_regions_instructions_leave_out",
     "calls_go_straight_to_the_agent",
 ];
 

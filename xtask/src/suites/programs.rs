@@ -47,7 +47,7 @@ fn runtime(shell: &Shell, name: &'static str, packages: &[&str]) -> Result<Suite
     if !folder.join("conda-meta/history").exists() {
         cmd!(shell, "micromamba create -qy -p {folder} -c conda-forge {packages...}").run()?;
     }
-    let ways = &[Way::Alone, Way::Counted, Way::Timed];
+    let ways = &[Way::Alone, Way::Counted, Way::Timed, Way::Copied];
     Ok(Suite { name, folder: folder.canonicalize()?, script: script(name), ways })
 }
 
@@ -86,6 +86,6 @@ pub fn build(shell: &Shell, program: Program) -> Result<Suite> {
         name,
         folder: downloads::built_source(shell, RELEASE, name, build)?.canonicalize()?,
         script: script(name),
-        ways: &[Way::Alone, Way::Launched, Way::Patched, Way::Counted, Way::Daemon],
+        ways: &[Way::Alone, Way::Launched, Way::Patched, Way::Counted, Way::Copied, Way::Daemon],
     })
 }

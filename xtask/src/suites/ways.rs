@@ -17,6 +17,8 @@ pub enum Way {
     Counted,
     /// Some have timers too.
     Timed,
+    /// Every function runs in a copy, which counts its instructions.
+    Copied,
     Daemon,
 }
 
@@ -28,6 +30,7 @@ impl Way {
             Way::Patched => "patched",
             Way::Counted => "counted",
             Way::Timed => "timed",
+            Way::Copied => "copied",
             Way::Daemon => "daemon",
         }
     }
@@ -69,6 +72,7 @@ pub fn run(folder: &Folder, suite: &Suite, way: Way, logs: &Path) -> Run {
         Way::Launched => Some(""),
         Way::Patched => Some("--patch-code"),
         Way::Counted => Some("--count-all"),
+        Way::Copied => Some("--instructions"),
         Way::Timed => Some("--count-all --latency '{malloc,caml_alloc_shr,CodeBlob::is_*}'"),
     };
     if let Some(options) = options {

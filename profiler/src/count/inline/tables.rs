@@ -38,8 +38,25 @@ struct Mark {
 struct Table {
     offset: usize,
     pages: usize,
-    /// The calls that have been read already: of each counter that has had any, by its offset in the table.
-    taken: FxHashMap<usize, u64>,
+    taken: Taken,
+}
+
+/// The calls that have been read already, of each counter of a table. They are kept in groups, so that few need
+/// looking up.
+#[derive(Default)]
+struct Taken(FxHashMap<usize, [u64; Taken::GROUP]>);
+
+impl Taken {
+    const GROUP: usize = 8;
+
+    /// Those of the group that begins at this offset in the table.
+    fn group(&self, offset: usize) -> &[u64; Taken::GROUP] {
+        self.0.get(&(offset / 8 / Taken::GROUP)).unwrap_or(&[0; Taken::GROUP])
+    }
+
+    fn at(&mut self, offset: usize) -> &mut u64 {
+        &mut self.0.entry(offset / 8 / Taken::GROUP).or_default()[offset / 8 % Taken::GROUP]
+    }
 }
 
 /// One table's new calls.
@@ -203,7 +220,7 @@ impl<M: Shared> Tables<M> {
             self.owners.entry(pid).or_default().push(Table {
                 offset,
                 pages,
-                taken: FxHashMap::default(),
+                taken: Taken::default(),
             });
             self.marks.insert(offset, Vec::new());
         }
@@ -272,13 +289,21 @@ impl<M: Shared> Tables<M> {
                 self.is_damaged = true;
                 return Vec::new();
             };
-            for (index, word) in words.iter().enumerate() {
-                let (offset, calls) = (part.start - start + 8 * index, word.load(Acquire));
-                if calls != 0
-                    && (offset >= first_counter || slot_of(offset, hash_pages).is_some())
-                    && table.taken.get(&offset).is_none_or(|&taken| taken < calls)
+            // Each part begins a page.
+            let offsets = (part.start - start..).step_by(8 * Taken::GROUP);
+            for (first, group) in offsets.zip(words.chunks(Taken::GROUP)) {
+                if group.iter().fold(0, |any, word| any | word.load(Acquire)) == 0 {
+                    continue;
+                }
+                for (index, (word, &taken)) in
+                    group.iter().zip(table.taken.group(first)).enumerate()
                 {
-                    new.push(Mark { offset, calls, tid: 0 });
+                    let (offset, calls) = (first + 8 * index, word.load(Acquire));
+                    if calls > taken
+                        && (offset >= first_counter || slot_of(offset, hash_pages).is_some())
+                    {
+                        new.push(Mark { offset, calls, tid: 0 });
+                    }
                 }
             }
         }
@@ -301,12 +326,12 @@ impl<M: Shared> Tables<M> {
             if slot.is_none() && counter.is_none() {
                 continue;
             }
-            let taken = table.taken.entry(offset).or_default();
+            let taken = table.taken.at(offset);
             let calls @ 1.. = total.saturating_sub(*taken) else { continue };
             *taken = total;
             if let Some(counter) = counter {
                 // A caller may have got its place among a function's since the word before was read.
-                let before = table.taken.get(&(offset - 8)).copied();
+                let before = Some(*table.taken.at(offset - 8)).filter(|&before| before != 0);
                 let before = before.unwrap_or_else(|| self.memory.word(table.offset + offset - 8));
                 direct.push(DirectCalls { counter, tid, calls, totals: [before, total] });
             } else if let Some(slot) = slot {

@@ -1,8 +1,9 @@
 //! Choosing where the counters go.
 //!
-//! A block needs none if only jumps and direct calls lead to it, since those follow from their own blocks. Nothing
-//! is worked out across a conditional branch, a return or a system call. So wherever a thread is killed, its counts
-//! are those of a run that has gone on to the next of these.
+//! A block needs none if only jumps and direct calls lead to it, since those follow from their own blocks. Nor
+//! does one that ends in a conditional branch, if both ways on from there are counted. A count is only ever a sum
+//! of counters, and none supposes which way a branch will go or that a call will return. So wherever a thread is
+//! killed, its counts are those of its own run up to a point nearby.
 
 use super::blocks::{Block, Exit, Graph, Placement};
 
@@ -32,7 +33,12 @@ pub struct Exits {
 pub struct Edges {
     /// By block.
     pub exits: Vec<Exits>,
+    /// By block: its count does not follow from the blocks that lead to it.
     pub has_counter: Vec<bool>,
+    /// By block: it does without that counter, and its count is the sum of its branch's two ways.
+    pub is_summed: Vec<bool>,
+    /// By block: the summed block that is all that leads to it.
+    pub parents: Vec<Option<usize>>,
     /// By block: one branch is all that leads to it.
     pub has_one_way: Vec<bool>,
 }
@@ -72,28 +78,54 @@ impl Exits {
     }
 }
 
-/// Gives a counter to one block of each loop that has no condition, and to some of each long chain.
-fn cut_chains(graph: &Graph, edges: &mut Edges) {
+/// Where to cut these links, so that they form no loop and no long chain.
+fn cuts(count: usize, link: impl Fn(usize) -> Option<usize>) -> Vec<bool> {
     const ON_PATH: u8 = u8::MAX;
-    let (mut lengths, mut path) = (vec![0_u8; graph.blocks.len()], Vec::new());
-    for first in 0..graph.blocks.len() {
+    let (mut lengths, mut path, mut is_cut) = (vec![0_u8; count], Vec::new(), vec![false; count]);
+    for first in 0..count {
         let mut next = Some(first);
         while let Some(at) = next.filter(|&at| lengths[at] == 0) {
             lengths[at] = ON_PATH;
             path.push(at);
-            let lead = edges.exits[at].certain(&graph.blocks[at]);
-            next = lead.and_then(|lead| lead.block).filter(|&to| !edges.has_counter[to]);
+            next = link(at);
         }
         while let Some(at) = path.pop() {
             lengths[at] = match next {
                 Some(to) if lengths[to] < LONGEST_CHAIN => lengths[to] + 1,
                 Some(to) => {
-                    edges.has_counter[to] = true;
+                    is_cut[to] = true;
                     1
                 }
                 None => 1,
             };
             next = Some(at);
+        }
+    }
+    is_cut
+}
+
+impl Edges {
+    /// The block that is sure to follow this one, and has no counter.
+    pub fn follower(&self, graph: &Graph, at: usize) -> Option<usize> {
+        self.exits[at].certain(&graph.blocks[at])?.block.filter(|&to| !self.has_counter[to])
+    }
+
+    /// Sees to it that one way from this block's branch is counted, and both if that saves the block's own counter.
+    fn count_branch(&mut self, at: usize) {
+        let Exits { target: Some(target), onward: Some(onward), .. } = self.exits[at] else {
+            return;
+        };
+        let alone = |lead: Lead| lead.block.filter(|&to| !lead.is_call && self.has_one_way[to]);
+        let ways = [alone(target), alone(onward)];
+        let knows_taken = target.is_call || ways[0].is_some();
+        self.is_summed[at] = knows_taken && self.has_counter[at];
+        match (ways[1], onward.block.filter(|_| !onward.is_call)) {
+            (Some(to), _) => self.has_counter[to] = true,
+            (None, Some(to)) if knows_taken && self.has_counter[to] && !self.is_summed[at] => {}
+            (None, _) => self.exits[at].counts_onward = true,
+        }
+        for to in ways.into_iter().flatten().filter(|_| self.is_summed[at]) {
+            self.parents[to] = Some(at);
         }
     }
 }
@@ -103,6 +135,8 @@ pub fn choose(graph: &Graph) -> Edges {
     let mut edges = Edges {
         exits: vec![Exits::default(); count],
         has_counter: vec![false; count],
+        is_summed: vec![false; count],
+        parents: vec![None; count],
         has_one_way: Vec::new(),
     };
     let copied = || graph.copied().flat_map(|function| graph.blocks_of(function));
@@ -130,16 +164,13 @@ pub fn choose(graph: &Graph) -> Edges {
     }
     edges.has_one_way = ways.into_iter().map(|ways| ways == 1).collect();
     for at in copied().filter(|&at| matches!(graph.blocks[at].exit, Exit::Branch(_))) {
-        let Exits { target: Some(target), onward: Some(onward), .. } = edges.exits[at] else {
-            continue;
-        };
-        let knows_taken = target.is_call || target.block.is_some_and(|to| edges.has_one_way[to]);
-        match onward.block.filter(|_| !onward.is_call) {
-            Some(to) if edges.has_one_way[to] => edges.has_counter[to] = true,
-            Some(to) if knows_taken && edges.has_counter[to] => {}
-            _ => edges.exits[at].counts_onward = true,
-        }
+        edges.count_branch(at);
     }
-    cut_chains(graph, &mut edges);
+    let chained = cuts(count, |at| edges.follower(graph, at));
+    let summed = cuts(count, |at| edges.parents[at]);
+    for at in 0..count {
+        edges.has_counter[at] |= chained[at];
+        edges.is_summed[at] &= !summed[at];
+    }
     edges
 }

@@ -38,7 +38,8 @@ struct Emitter<'a> {
     written: Vec<Written>,
     /// The end of each jump to a block's copy, with the index of that block.
     jumps: Vec<(u32, u32)>,
-    /// Until all are written, the `next` of a stretch and the `witness` of a branch are indices of blocks.
+    /// Until all are written, the `next` and the `parent` of a stretch are indices of blocks, and a branch may
+    /// have one for its witness.
     stretches: Vec<Stretch>,
     branches: Vec<(Branch, Option<usize>)>,
     entries: Vec<u32>,
@@ -84,6 +85,7 @@ impl Emitter<'_> {
             copy: self.here(),
             counted_at: self.here(),
             next: next.map_or(NONE, |to| to as u32),
+            parent: NONE,
             callee: lead.filter(|lead| lead.is_call).map_or(0, |lead| lead.address),
         });
     }
@@ -104,7 +106,7 @@ impl Emitter<'_> {
         while let Some(at) = next.filter(|_| !is_wanted && !leads_to_call) {
             let lead = self.edges.exits[at].certain(&self.graph.blocks[at]);
             leads_to_call = lead.is_some_and(|lead| lead.is_call);
-            next = lead.and_then(|lead| lead.block).filter(|&to| !self.edges.has_counter[to]);
+            next = self.edges.follower(self.graph, at);
         }
         if !is_wanted && !leads_to_call {
             return None;
@@ -126,9 +128,17 @@ impl Emitter<'_> {
         self.stretch().counted_at = self.offset(end);
     }
 
+    /// Has the latest stretch add to this block, if that is summed.
+    fn add_to(&mut self, block: Option<usize>) {
+        let parent = block.filter(|&at| self.edges.is_summed[at]);
+        self.stretch().parent = parent.map_or(NONE, |at| at as u32);
+    }
+
     /// Adds a stretch for an edge that leaves this block, with a counter.
-    fn count_edge(&mut self, block: &Block, lead: Lead) {
+    fn count_edge(&mut self, at: usize, lead: Lead) {
+        let block = &self.graph.blocks[at];
         self.begin(block.end, Some(lead));
+        self.add_to(Some(at));
         let next = lead.block.map(|to| &self.graph.blocks[to]);
         let are_live = next.is_none_or(|next| next.flags.place_for_counter() != Some(next.start));
         self.count(Origin::at(block.end.into()), are_live);
@@ -254,7 +264,7 @@ impl Emitter<'_> {
                 past
             };
             if target.is_call {
-                self.count_edge(&block, target);
+                self.count_edge(at, target);
                 (record.witness, witness) = (self.last_stretch(), None);
             }
             self.jump(after, None, target);
@@ -262,7 +272,7 @@ impl Emitter<'_> {
         }
         let knows_taken = witness.is_some() || record.witness != NONE;
         if exits.counts_onward {
-            self.count_edge(&block, onward);
+            self.count_edge(at, onward);
         } else if target.is_call {
             self.begin(block.end, None);
         }
@@ -347,6 +357,10 @@ impl Emitter<'_> {
         self.draft.make_way(Origin::at(first.into()));
         self.begin(block.start, exits.certain(&block));
         (self.stretch().stays_from, self.stretch().end) = (block.end, block.end);
+        self.add_to(self.edges.parents[at]);
+        if self.edges.is_summed[at] {
+            self.stretch().counted_at = NONE;
+        }
         let door = Some(self.written[at].door).filter(|&door| door != 0).unwrap_or(self.here());
         self.written[at] = Written { door, body: self.here(), stretch: self.last_stretch() };
         if is_resident {
@@ -360,8 +374,8 @@ impl Emitter<'_> {
             self.finish_call(&code[0], exits.target);
         } else {
             let place = block.flags.place_for_counter().filter(|&place| place <= block.last);
-            let counter =
-                self.edges.has_counter[at].then(|| u64::from(place.unwrap_or(block.start)));
+            let has_counter = self.edges.has_counter[at] && !self.edges.is_summed[at];
+            let counter = has_counter.then(|| u64::from(place.unwrap_or(block.start)));
             for instruction in code.iter().take_while(|next| next.ip() <= block.last.into()) {
                 if counter == Some(instruction.ip()) {
                     self.count(Origin::at(instruction.ip()), place.is_none());
@@ -448,8 +462,10 @@ pub fn write(
         let distance = written[to as usize].body.wrapping_sub(end);
         code[end as usize - 4..end as usize].copy_from_slice(&distance.to_le_bytes());
     }
-    for stretch in stretches.iter_mut().filter(|stretch| stretch.next != NONE) {
-        stretch.next = written[stretch.next as usize].stretch;
+    for Stretch { next, parent, .. } in &mut stretches {
+        for link in [next, parent].into_iter().filter(|link| **link != NONE) {
+            *link = written[*link as usize].stretch;
+        }
     }
     let branches = branches.into_iter().map(|(branch, block)| Branch {
         witness: block.map_or(branch.witness, |at| written[at].stretch),

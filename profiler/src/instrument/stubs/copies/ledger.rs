@@ -22,6 +22,8 @@ pub struct Stretch {
     pub counted_at: u32,
     /// The stretch that is sure to follow, if that has no counter. Otherwise [`NONE`].
     pub next: u32,
+    /// The stretch whose branch leads to it, if that is counted as the sum of its two ways. Otherwise [`NONE`].
+    pub parent: u32,
     /// Where the function begins that it calls or jumps to, if its count is that of the arc. Otherwise 0.
     pub callee: u32,
 }
@@ -141,8 +143,22 @@ impl Ledger {
 }
 
 impl Totals {
-    /// Adds to a stretch, and to those that follow from it.
+    /// Adds what a stretch's counter says.
     pub fn add(&mut self, ledger: &Ledger, stretch: u32, times: i128) {
+        let Some(first) = ledger.stretches.get(stretch as usize) else { return };
+        self.add_backwards(ledger, stretch, times);
+        self.add_onwards(ledger, first.next, times);
+    }
+
+    /// Adds to a stretch, and to the summed ones by which a thread has come there.
+    fn add_backwards(&mut self, ledger: &Ledger, mut index: u32, times: i128) {
+        while let Some(stretch) = ledger.stretches.get(index as usize) {
+            *self.runs.entry(index).or_default() += times;
+            index = stretch.parent;
+        }
+    }
+
+    fn add_onwards(&mut self, ledger: &Ledger, stretch: u32, times: i128) {
         for (index, _) in ledger.chain(stretch) {
             *self.runs.entry(index).or_default() += times;
         }
@@ -163,11 +179,15 @@ impl Totals {
         *self.departures.entry((at, address.clamp(stretch.start, stretch.end))).or_default() +=
             times;
         if !is_counted {
-            *self.runs.entry(at).or_default() += times;
+            self.add_backwards(ledger, at, times);
             return None;
         }
-        self.add(ledger, stretch.next, -times);
+        self.add_onwards(ledger, stretch.next, -times);
         Some(at)
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.runs.len()
     }
 
     /// In the order of their stretches.
@@ -203,7 +223,9 @@ impl Totals {
             }
         }
         let mut taken = Vec::new();
-        for at in self.runs.keys() {
+        let mut indices = Vec::from_iter(self.runs.keys());
+        indices.sort_unstable();
+        for at in indices {
             let Ok(found) = ledger.branches.binary_search_by_key(at, |branch| branch.stretch)
             else {
                 continue;
@@ -214,7 +236,6 @@ impl Totals {
             taken.push((address, clamp(times.min(all))));
         }
         taken.retain(|&(_, times)| times > 0);
-        taken.sort_unstable();
         taken
     }
 }

@@ -1,0 +1,92 @@
+//! Copies leave the program as it was.
+
+use super::*;
+
+#[test]
+fn programs_that_depend_on_their_addresses_registers_or_stacks_run_in_copies_as_they_do_alone() {
+    let folder = folder();
+    folder.run("gcc -DLIBRARY -shared -Wl,-z,now src/conventions.c -o libr11.so");
+    for build in [
+        "gcc -O2 src/own_faults.c",
+        "gcc -O2 src/awkward.c",
+        "gcc -O2 src/conventions.c ./libr11.so",
+        "gcc -O2 src/templates.c",
+        "gcc -O2 src/tiny_stack.c",
+        "g++ -O2 -fnon-call-exceptions src/timeouts.cpp",
+        "gfortran -O2 src/mesh.f90",
+    ] {
+        let alone = folder.also(build).run("./a.out");
+        let report = folder.record("--instructions ./a.out");
+        assert_eq!(
+            (&report.out, &report.json["instructions_exact"]),
+            (&alone.out, &true.into()),
+            "{build}"
+        );
+    }
+}
+
+#[test]
+fn cleanups_run_when_a_thread_is_cancelled_at_any_instruction_of_a_copy() {
+    let folder = folder();
+    for build in ["g++ -O0", "g++ -O2 -DBY_POINTER"] {
+        folder.run(&format!("{build} -pthread src/stepped.c -o stepped"));
+        let out = folder.record("--instructions --count-in stepped ./stepped exit").out;
+        assert!(out.ends_with(" 0\n"), "{build}: {out}");
+    }
+}
+
+#[test]
+fn a_handlers_backtrace_is_the_same_in_copies_and_the_default_actions_read_as_ever() {
+    let folder = folder();
+    folder.write(
+        "trace.c",
+        r#"#include <execinfo.h>
+        #include <signal.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        void on_signal(int number) {
+          void *frames[32];
+          int count = backtrace(frames, 32);
+          /* The second is the way out of the handler. */
+          for (int i = 0; i < count; i++) printf("%lx\n", i == 1 ? 0 : (long)frames[i] % 4096);
+          exit(0);
+        }
+        int main(int count, char **words) {
+          printf("%p %p\n", signal(SIGABRT, on_signal), signal(SIGSEGV, on_signal));
+          printf("%d\n", signal(SIGSEGV, SIG_DFL) == on_signal);
+          printf("%p\n", signal(SIGSEGV, on_signal));
+          return count > 1 ? abort(), 0 : atoi(words[1]); }"#,
+    );
+    folder.run("gcc -O2 trace.c -o trace");
+    for command in ["./trace", "./trace abort"] {
+        assert_eq!(
+            folder.record(&format!("--instructions {command}")).out,
+            folder.run(command).out
+        );
+    }
+}
+
+#[test]
+fn a_program_that_patches_itself_gets_its_own_code_back_from_the_copies() {
+    let folder = with_plain("mock", "");
+    folder.run("gcc -O2 -shared -fPIC -DWAY=BY_GLIBC src/mocker.c -o mocker.so");
+    let report = folder.record("--instructions --count-in mock ./mock");
+    assert_eq!((&*report.out, &report.json["instructions_exact"]), ("1 2\n", &false.into()));
+}
+
+#[test]
+fn a_program_is_whole_wherever_the_recorder_dies_as_it_patches_for_copies() {
+    let folder = folder();
+    folder.run("gcc -O2 -shared -fPIC src/dying_writer.c -o dying.so");
+    let command =
+        "perl -e 'printf \"%.2f %s\\n\", 7 / 3, join \",\", sort map { $_ * 7 % 10 } 1..9'";
+    let (alone, mut deaths) = (folder.run(command).out, 0);
+    for write in (1..60).step_by(3) {
+        let record = "arcprof record -q -o run.arcprof --instructions";
+        let ran =
+            folder.attempt(&format!("LAST_WRITE={write} LD_PRELOAD=./dying.so {record} {command}"));
+        assert_eq!(ran.out, alone, "write {write}: {}", ran.err);
+        deaths += u32::from(ran.status == 137);
+    }
+    assert!(deaths >= 10, "{deaths}");
+}

@@ -1,0 +1,66 @@
+//! `--region`.
+
+use super::*;
+
+fn with_regions(flags: &str) -> Folder {
+    let folder = folder();
+    folder.run(&format!("g++ -O2 -pthread {flags} src/regions.cpp -o regions"));
+    folder
+}
+
+#[test]
+fn a_region_has_the_calls_under_its_function_however_that_ends() {
+    for (flags, options) in
+        [("", ""), ("", "--instructions --count-in regions"), ("-pg", "--count-in libc")]
+    {
+        let folder = with_regions(flags);
+        let whole = folder.record(&format!("--no-gmon --region 'request_*' {options} ./regions"));
+        whole.expect_calls(&[("inside", 22), ("outside", 14)]);
+        for (region, entries, calls) in [
+            ("allocating", 5, 5),
+            ("recursing", 6, 6),
+            ("throwing", 1, 1),
+            ("jumping", 1, 1),
+            ("nesting", 1, 3),
+            ("forking", 1, 2),
+            ("signalled", 3, 6),
+        ] {
+            let function = format!("request_{region}");
+            let report = folder.report(&format!("--region {function} run.arcprof"));
+            report.expect_calls(&[(&function, entries), ("inside", calls)]);
+            assert_eq!(report.calls_if_counted("outside").unwrap_or(0), 0, "{region} {options}");
+        }
+        if !options.contains("--instructions") {
+            folder
+                .report("--region request_allocating run.arcprof")
+                .expect_calls(&[("malloc", 15), ("free", 5)]);
+        }
+    }
+}
+
+#[test]
+fn a_regions_instructions_leave_out_the_set_up() {
+    let folder = with_plain("turns", "");
+    let whole =
+        folder.record("--instructions --count-in turns --region measured ./turns 4000 3 fork");
+    assert_eq!(whole.instructions("walk"), 4 * walk(4000) + walk(400));
+    let inside = folder.report("--region measured run.arcprof");
+    assert_eq!(inside.instructions("walk"), 4 * walk(4000));
+    assert_eq!(inside.instructions("measured"), whole.instructions("measured"));
+}
+
+#[test]
+fn a_region_that_is_left_for_another_stack_is_said_to_be_inexact() {
+    let report =
+        with_regions("").record("--count-in regions --region request_yielding ./regions coroutine");
+    assert_eq!(report.json["calls_exact"], false);
+    assert_says(&report.notes(), "as a coroutine does");
+}
+
+#[test]
+fn a_region_that_matches_no_function_is_an_error() {
+    let ran = with_plain("turns", "")
+        .attempt("arcprof record --count-in turns --region nothing ./turns 4 0");
+    assert_ne!(ran.status, 0);
+    assert_says(&ran.err, "no function matches --region nothing");
+}
