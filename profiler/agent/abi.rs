@@ -381,6 +381,7 @@ pub enum RegionEvent {
     /// Another function is, or a call has just overwritten a region's return address.
     Leave,
     /// The stack pointer is above that return address.
+    #[cfg(not(agent))]
     Arrive,
 }
 

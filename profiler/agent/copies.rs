@@ -8,7 +8,7 @@ use crate::abi::{DEPARTURE, GRANULE, Origins, RESUMPTION, StubFile, TAG_SHIFT};
 use crate::faults::{Origin, origin_in};
 use crate::handlers::Handler;
 use crate::signal_frame::Frame;
-use crate::{handlers, rows, stubs};
+use crate::{handlers, rows, stubs, sys};
 
 unsafe extern "C" {
     static arcprof_resume: u8;
@@ -25,7 +25,7 @@ fn file_of(address: usize) -> Option<StubFile> {
 }
 
 pub fn concern(frame: &Frame) -> bool {
-    file_of(frame.registers.rip).is_some()
+    !frame.is_of_missing_code() && file_of(frame.registers.rip).is_some()
 }
 
 /// What the thread stands for at this address, with its offset among the stubs if it is in a copy.
@@ -107,7 +107,10 @@ pub extern "C" fn resume(frame: &mut Frame) -> usize {
         registers.rsp -= pushed_bytes;
     }
     if let Some(file) = file_of(registers.rip) {
-        if !is_as_shown {
+        // Another file may have taken that one's place unheard. Where a filter forbids asking, that is not supposed.
+        if !is_as_shown && sys::is_readable(file.start as usize) && !stubs::is_patched(&file) {
+            return restorer;
+        } else if !is_as_shown {
             registers.rip = copy_of(&file, registers.rip).unwrap_or(registers.rip);
         }
         let (origin, offset) = locate(&file, registers.rip);

@@ -99,6 +99,17 @@ impl Frame {
         FAULTS.contains(&(self.details.number as usize)) && self.details.code > 0
     }
 
+    /// Whether it is a fault for an instruction that could not be fetched.
+    pub fn is_of_missing_code(&self) -> bool {
+        const SIGBUS_SEGV: [u32; 2] = [7, 11];
+        const LONGEST_INSTRUCTION: usize = 15;
+        // SAFETY: `si_addr` is the third word of the details.
+        let address = unsafe { (&raw const self.details).cast::<usize>().add(2).read() };
+        self.is_of_fault()
+            && SIGBUS_SEGV.contains(&self.details.number)
+            && address.wrapping_sub(self.registers.rip) < LONGEST_INSTRUCTION
+    }
+
     /// Has it say that the fault's instruction is at this address.
     pub fn move_fault(&mut self, address: usize) {
         // That is where `si_addr` is, which for some faults is the instruction's.

@@ -158,7 +158,7 @@ fn withdraw(start: usize) {
 }
 
 /// Once a library has been unloaded, anything may be at its address.
-fn is_patched(file: &StubFile) -> bool {
+pub fn is_patched(file: &StubFile) -> bool {
     let witness = file.text_start as usize + file.witness_at as usize;
     // SAFETY: the four bytes are in one page, which can be read.
     let read = || unsafe { (witness as *const u32).read_unaligned() };

@@ -236,3 +236,39 @@ fn no_detour_covers_a_landing_pad_behind_a_nop() {
         assert!(plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&pad)), "{name}");
     }
 }
+
+fn copies(code: &str) -> Plan {
+    let image = library(&[("f", code), ("next", "mov $2, %eax; ret")]);
+    Plan::copying(&image, &copies::Order { counts_instructions: true, ..Default::default() })
+        .unwrap()
+}
+
+#[test]
+fn a_function_is_copied_only_if_all_its_labels_are_known() {
+    let by_differences =
+        "lea 1f(%rip), %rdx; lea 4f(%rip), %rcx; movslq (%rcx,%rdi,4), %rax; add %rdx, %rax
+        jmp *%rax; 1: mov $1, %eax; 2: add $1000, %eax; 3: mov $1, %ecx; ret
+        .pushsection .rodata; 4: .long 0, 2b - 1b, 3b - 1b; .popsection";
+    for (code, verdict) in [
+        (by_differences, None),
+        ("test %edi, %edi; jz 1f; lock; 1: incl (%rsi); ret", None),
+        ("push %rbx; call *%rax; call *%rax; pop %rbx; ret", None),
+        ("jz 1f + 1; 1: mov $1, %eax; ret", Some(Refusal::JumpedInto)),
+        ("mov $1, %eax; jmp *(%r14,%rbp,8); inc %eax; dec %eax; ret", Some(Refusal::UnreadTable)),
+        (
+            "lea 1f(%rip), %rax; add %rdi, %rax; jmp *%rax; 1: inc %eax; ret",
+            Some(Refusal::UnreadTable),
+        ),
+        ("mov $1, %eax; xbegin 1f; 1: ret", Some(Refusal::Unmovable)),
+    ] {
+        assert_eq!(copies(code).verdicts[0].refusal, verdict, "{code}");
+    }
+}
+
+#[test]
+fn a_block_has_no_counter_if_its_count_is_a_sum_of_others() {
+    // Each function has one for the callers that miss its cache.
+    let counters = |code| copies(code).ledger.unwrap().counters.len() - 2;
+    assert_eq!(counters("mov $1, %eax; jmp 1f; ud2; 1: jmp next"), 1, "the door of the ud2");
+    assert_eq!(counters("1: dec %edi; js 2f; dec %esi; jz 3f; jmp 1b; 2: ret; 3: ret"), 3);
+}

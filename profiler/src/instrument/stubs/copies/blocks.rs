@@ -164,6 +164,14 @@ impl Cutter<'_> {
         }
     }
 
+    fn reads_code(&self, jump: &Instruction) -> bool {
+        let (functions, table) = (&self.source.survey.functions, jump.memory_displacement64());
+        let span = functions[0].addresses.start..functions[functions.len() - 1].addresses.end;
+        jump.memory_index() != Register::None
+            && jump.memory_base() == Register::None
+            && span.contains(&table)
+    }
+
     fn exit_of(&self, instruction: &Instruction) -> Result<Exit, Refusal> {
         let target = instruction.near_branch_target();
         let near = u32::try_from(target).map_err(|_| Refusal::Unmovable);
@@ -186,6 +194,10 @@ impl Cutter<'_> {
             _ if is_near && self.wrapped.contains(&target) => return Err(Refusal::Hooked),
             FlowControl::ConditionalBranch if is_near => Exit::Branch(near?),
             FlowControl::UnconditionalBranch if is_near => Exit::Jump(near?),
+            // The survey does not look for addresses among the code.
+            FlowControl::IndirectBranch if self.reads_code(instruction) => {
+                return Err(Refusal::UnreadTable);
+            }
             FlowControl::IndirectBranch => Exit::IndirectJump,
             FlowControl::Return => Exit::Return,
             FlowControl::Interrupt => Exit::Trap,
@@ -390,10 +402,8 @@ impl Graph {
         for at in 0..self.blocks.len() {
             let block = self.blocks[at];
             if block.is_orphan && !block.is_padding {
-                // Without an unwind entry, nothing shows that it is the compiler's code and not data.
-                let is_listed = source.text.image.cfi().function_at(block.start.into()).is_some();
-                let refusal = &mut self.functions[block.function as usize].refusal;
-                *refusal = refusal.or((!is_listed).then_some(Refusal::Garbled));
+                let (why, state) = (self.doubt_about(source, at), block.function as usize);
+                self.functions[state].refusal = self.functions[state].refusal.or(why);
                 self.blocks[at].has_door = true;
             }
             if let Some(next) = block.following.filter(|_| block.goes_on() && !block.is_dead()) {
@@ -410,6 +420,24 @@ impl Graph {
             if let Some(why) = self.functions[index].refusal {
                 self.refuse(index, why);
             }
+        }
+    }
+
+    /// What this block, to which nothing is known to lead, shows about its function. Compilers leave some such code.
+    fn doubt_about(&self, source: &Source, at: usize) -> Option<Refusal> {
+        let block = &self.blocks[at];
+        let mut earlier = self.blocks[self.state_of(block).blocks.start..at].iter();
+        let before = earlier.rfind(|before| !before.is_dead());
+        if source.text.image.cfi().function_at(block.start.into()).is_none() {
+            // Nothing shows that it is the compiler's work, so it may be data.
+            Some(Refusal::Garbled)
+        } else if before.is_some_and(|jump| jump.exit == Exit::IndirectJump)
+            && block.exit != Exit::Halt
+        {
+            // An interpreter such as LuaJIT's makes its table as it runs, so any instruction may be a label.
+            Some(Refusal::UnreadTable)
+        } else {
+            None
         }
     }
 
