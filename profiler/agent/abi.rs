@@ -74,11 +74,13 @@ pub struct Welcome {
     pub shares_tls: u8,
 }
 
-/// Unused, zeroed memory of such a process. Only the process writes to it. Every release has its
-/// last three fields in the same place.
+/// Unused, zeroed memory of such a process. Every release has its
+/// last four fields in the same place.
 #[repr(C)]
 #[cfg_attr(not(agent), derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable))]
 pub struct EntrySlot {
+    /// Names the orders for its stubs. It is the only field that the recorder writes.
+    pub orders: u64,
     /// Where the agent is mapped. None of its code runs before this is set.
     pub agent: u64,
     /// Where calls go, once the agent has its arena.
@@ -435,31 +437,37 @@ pub enum Entry {
     Switch { pid: u32, on: bool },
     /// A thread that has ended had the counter at this offset. Its value is that counter's calls until then.
     Mark { tid: u32, offset: usize },
+    /// A thread uses the table for the stubs again that it had at this offset in an earlier recording.
+    Revived { offset: usize },
 }
 
 impl Entry {
     const ID_BITS: u32 = 22;
     const ID_MASK: u64 = (1 << Self::ID_BITS) - 1;
     const SWITCH: u64 = 1 << 63;
+    const REVIVED: u64 = 1 << 62;
 
     pub fn word(&self) -> u64 {
         let (id, rest, kind) = match *self {
             Entry::Switch { pid, on } => (pid, u64::from(on), Self::SWITCH),
             Entry::Mark { tid, offset } => (tid, offset as u64, 0),
+            Entry::Revived { offset } => (0, offset as u64, Self::REVIVED),
         };
         kind | rest << Self::ID_BITS | u64::from(id) & Self::ID_MASK
     }
 
     #[cfg(not(agent))]
     pub fn of(word: u64) -> Entry {
-        let (id, rest) = ((word & Self::ID_MASK) as u32, word >> Self::ID_BITS);
-        match word & Self::SWITCH {
+        let (id, rest) = ((word & Self::ID_MASK) as u32, word << 2 >> 2 >> Self::ID_BITS);
+        match word & (Self::SWITCH | Self::REVIVED) {
             0 => Entry::Mark { tid: id, offset: rest as usize },
+            Self::REVIVED => Entry::Revived { offset: rest as usize },
             _ => Entry::Switch { pid: id, on: rest & 1 != 0 },
         }
     }
 }
 
+pub const ASKERS: usize = 64;
 pub const CELLS: usize = 1 << 13;
 /// How many tables of one size can be on offer at a time.
 pub const SPARES: usize = 512;
@@ -511,6 +519,16 @@ pub struct Header {
     pub has_ignored_pause: AtomicU64,
     /// Nonzero if a fault has ended a process at a place that the agent has seen.
     pub has_placed_fault: AtomicU64,
+    /// For the stubs of a running process. The high half counts the recordings. The low half is a robust futex
+    /// that the recorder holds, so the kernel changes it however that ends.
+    pub lease: AtomicU64,
+    /// A futex that goes up when a process has put its pid among the askers, and waits for stubs for a plugin.
+    pub questions: AtomicU32,
+    /// It goes up while the recorder is at work on those.
+    pub pulse: AtomicU32,
+    pub askers: [AtomicU32; ASKERS],
+    /// The error number with which a plugin's stubs could not be put in.
+    pub plugin_error: AtomicU64,
     pub spares: Spares,
     pub journal: [Cell; CELLS],
 }

@@ -27,7 +27,7 @@ pub fn origin_in(file: &StubFile, address: usize) -> Option<Origin> {
     })
 }
 
-fn origin_of(address: usize) -> Option<Origin> {
+pub fn origin_of(address: usize) -> Option<Origin> {
     stubs::all().find_map(|mapped| origin_in(&mapped.file(), address))
 }
 

@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::abi::{AGENT_NAME, StubFile};
-use crate::stubs;
+use crate::{live_files, stubs};
 
 unsafe extern "C" {
     static __ehdr_start: u8;
@@ -60,6 +60,9 @@ pub unsafe extern "C" fn find_object(
     unsafe {
         let status = original(address, found);
         if status == 0 {
+            if let Some(rules) = live_files::rules_for_spare(address as u64) {
+                (*found).eh_frame_hdr = rules;
+            }
             return 0;
         }
         let agent = (text(), &raw const arcprof_eh_frame_hdr as usize);

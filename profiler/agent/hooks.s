@@ -130,7 +130,7 @@ arcprof_relocations:
     jmp *arcprof_originals+{original_debug_state}(%rip)
     end arcprof_debugged_loader_event
 
-# Called by the trampoline. In: %rdi is its parameters. Out: %eax is 0 or a negated error number.
+# Called by the trampoline. In: %rdi is its parameters, and %rsi the thread's %rax. Out: %eax is 0 or a negated error number.
 # Keeps the vector registers, which hold the arguments of the function that called mcount.
     hook arcprof_arrive
     save %rbp

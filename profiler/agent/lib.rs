@@ -14,6 +14,7 @@ mod abi;
 mod arena;
 mod births;
 mod copies;
+mod edits;
 mod environment;
 mod exec;
 mod faults;
@@ -21,6 +22,12 @@ mod frames;
 mod gs;
 mod handlers;
 mod identity;
+mod live;
+#[allow(dead_code, reason = "only the recorder tells some kinds of edit apart")]
+mod live_abi;
+mod live_files;
+mod live_loader;
+mod live_tables;
 mod loader;
 mod mappings;
 mod outbox;
@@ -66,6 +73,7 @@ core::arch::global_asm!(
     include_str!("stubs.s"),
     include_str!("timing.s"),
     include_str!("copies.s"),
+    include_str!("live.s"),
     detour = sym rows::DETOUR,
     directory = const process::DIRECTORY,
     process = sym process::PROCESS,
@@ -167,6 +175,17 @@ core::arch::global_asm!(
     interrupt = sym copies::interrupt,
     resume = sym copies::resume,
     signal_registers = const offset_of!(signal_frame::Frame, registers),
+    orders = const offset_of!(EntrySlot, orders),
+    page_bytes = const abi::PAGE,
+    live_lease = sym live::LEASE,
+    live_tables = sym live_tables::TABLES,
+    live_prepare = sym live::prepare,
+    status_lease = const offset_of!(live_abi::Status, lease),
+    links_lease = const offset_of!(live_abi::Links, lease),
+    links_expected = const offset_of!(live_abi::Links, expected),
+    links_directory = const offset_of!(live_abi::Links, directory),
+    links_count = const offset_of!(live_abi::Links, count),
+    links_prepare = const offset_of!(live_abi::Links, prepare),
     options(att_syntax),
 );
 

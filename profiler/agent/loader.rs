@@ -5,7 +5,9 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::abi::{self, Reply, Request};
 use crate::sys::{self, ClockGettime};
-use crate::{arena, births, frames, mappings, patch, recorder, rows, sampling, stubs, timing};
+use crate::{
+    arena, births, frames, live_loader, mappings, patch, recorder, rows, sampling, stubs, timing,
+};
 
 /// Each map version takes new tables. A launched agent begins no more once its arena is this full,
 /// since its recorder may be dead.
@@ -136,6 +138,7 @@ pub fn update_stubs(reply: &mut Reply) {
 /// For a process that was running already.
 pub extern "C" fn stamp() {
     begin_version(sys::monotonic_microseconds(None));
+    live_loader::on_event();
 }
 
 fn begin_version(microsecond: u64) {

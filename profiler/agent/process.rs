@@ -25,6 +25,8 @@ pub struct Process {
     /// For each row: its latest thread's table for the stubs.
     pub stub_tables: [AtomicPtr<Table>; 1 << ROWS_LOG2],
     pub stub_threads: AtomicU32,
+    /// The thread that is changing code, in a process that was running already.
+    pub live_lock: AtomicU32,
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     pub common: AtomicPtr<Table>,
     /// The main thread's table and control block, by which `count.s` finds that table the sooner.

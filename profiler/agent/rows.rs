@@ -216,6 +216,11 @@ pub fn inherit(
     }
 }
 
+/// What a table has for its owner.
+pub fn key(tcb: Tcb) -> u64 {
+    (u64::from(tcb.tid) << TID_SHIFT).wrapping_add(tcb.address as u64)
+}
+
 struct Thread {
     tcb: Tcb,
     row: &'static Row,
@@ -230,7 +235,7 @@ impl Thread {
     }
 
     fn key(&self) -> u64 {
-        (u64::from(self.tcb.tid) << TID_SHIFT).wrapping_add(self.tcb.address as u64)
+        key(self.tcb)
     }
 
     fn cache(&self) -> &'static AtomicPtr<Table> {

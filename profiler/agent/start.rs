@@ -8,7 +8,7 @@ use crate::process::PROCESS;
 use crate::sys::{self, Fd};
 use crate::tcb::Tcb;
 use crate::{
-    arena, births, environment, frames, handlers, identity, loader, mappings, outbox, patch,
+    arena, births, environment, frames, handlers, identity, live, loader, mappings, outbox, patch,
     recorder, regions, rows, sampling,
 };
 
@@ -132,9 +132,21 @@ fn start_timers(reply: &mut Reply) -> Option<()> {
     Some(())
 }
 
-/// Runs in a process that was running already, in every thread that finds no entry in the slot. None
-/// waits for another, so each step may be done twice. Returns 0 or a negated error number.
-pub extern "C" fn arrive(params: &TrampolineParams) -> i32 {
+/// Runs in a process that was running already, in every thread that meets a bell or finds no entry in the slot.
+/// `rax` is what it had in that register. Returns 0 or a negated error number.
+pub extern "C" fn arrive(params: &TrampolineParams, rax: isize) -> i32 {
+    // SAFETY: the recorder found that unused memory for the slot.
+    let entry = unsafe { AtomicU64::from_ptr(&raw mut (*(params.slot as *mut EntrySlot)).entry) };
+    let error = if entry.load(SeqCst) == 0 { move_in(params, entry) } else { 0 };
+    if error == 0 {
+        live::on_bell(rax);
+    }
+    error
+}
+
+/// No thread waits for another, so each step may be done twice.
+#[inline(never)]
+fn move_in(params: &TrampolineParams, slot: &AtomicU64) -> i32 {
     // SAFETY: a recorder may be writing to it.
     let recording = unsafe { (&raw const params.recording).read_volatile() };
     let welcome = match arena::open_segment(&recording) {
@@ -154,8 +166,9 @@ pub extern "C" fn arrive(params: &TrampolineParams) -> i32 {
     rows::open();
     let entry =
         if welcome.relays == 0 { &raw const arcprof_attached } else { &raw const arcprof_relay };
-    // SAFETY: the recorder found that unused memory for the slot.
-    let slot = unsafe { AtomicU64::from_ptr(&raw mut (*(params.slot as *mut EntrySlot)).entry) };
+    if let Some(header) = arena::header() {
+        live::open(params.slot as *mut EntrySlot, header);
+    }
     slot.store(entry as u64, SeqCst);
     0
 }

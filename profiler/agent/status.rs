@@ -66,19 +66,44 @@ pub fn read_stat<const N: usize>(numbers: [usize; N]) -> Option<[usize; N]> {
     Some(values)
 }
 
-/// Passes on the start and the end of each mapping of this inode.
-pub fn for_each_mapping(inode: u64, visit: impl Fn(u64, u64)) -> Option<()> {
+/// Whether a debugger or another tracer has the calling thread.
+pub fn is_traced() -> bool {
+    let (mut field, mut is_traced) = (Field { key: b"\nTracerPid:\t", matched: 0 }, false);
+    sys::read_file(c"/proc/thread-self/status".as_ptr().cast(), &mut |byte| {
+        is_traced |= field.has(byte) && byte != b'0';
+    });
+    is_traced
+}
+
+/// A line of the process's `maps`.
+#[derive(Clone, Copy, Default)]
+pub struct Area {
+    pub start: u64,
+    pub end: u64,
+    pub inode: u64,
+    pub is_writable: bool,
+    pub is_private_code: bool,
+}
+
+pub fn for_each_area(mut visit: impl FnMut(Area)) -> Option<()> {
+    const ACCESS: usize = 2;
     const INODE: usize = 5;
     let (mut fields, mut at) = ([0_u64; INODE + 1], 0);
     sys::read_file(c"/proc/thread-self/maps".as_ptr().cast(), &mut |byte| match byte {
         b'\n' => {
-            if fields[INODE] == inode {
-                visit(fields[0], fields[1]);
-            }
+            let [.., read, write, execute, sharing] = fields[ACCESS].to_be_bytes();
+            visit(Area {
+                start: fields[0],
+                end: fields[1],
+                inode: fields[INODE],
+                is_writable: write == b'w',
+                is_private_code: [read, execute, sharing] == *b"rxp",
+            });
             (fields, at) = ([0; INODE + 1], 0);
         }
         b'-' if at == 0 => at = 1,
         b' ' => at += 1,
+        _ if at == ACCESS => fields[ACCESS] = fields[ACCESS] << 8 | u64::from(byte),
         _ => {
             let radix = if at == INODE { 10 } else { 16 };
             if let (Some(field), Some(digit)) =

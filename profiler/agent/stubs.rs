@@ -77,7 +77,7 @@ fn map(stubs: StubFile, file: &Fd) -> Result<(), isize> {
     const PROT_READ_EXEC: usize = 5;
     const MAP_PRIVATE_FIXED_NOREPLACE: usize = 0x10_0002;
     let (start, bytes) = (stubs.start as usize, stubs.bytes as usize);
-    let (index, free) = free_row()?;
+    free_row()?;
     // SAFETY: the mapping replaces nothing. Linux before 4.17 may put it elsewhere.
     unsafe {
         let place = sys::attempt(
@@ -89,12 +89,18 @@ fn map(stubs: StubFile, file: &Fd) -> Result<(), isize> {
             return Err(sys::EAGAIN);
         }
     }
+    list(stubs)
+}
+
+/// Shows stubs that have been mapped to unwinders.
+pub fn list(stubs: StubFile) -> Result<(), isize> {
+    let (index, free) = free_row()?;
     free.set(stubs);
     USED.fetch_max(index + 1, SeqCst);
     Ok(())
 }
 
-fn unmap(start: usize) {
+pub fn unmap(start: usize) {
     if let Some(mapped) = all().find(|it| it.start.load(SeqCst) == start) {
         mapped.start.store(0, SeqCst);
         // SAFETY: the library that led to these stubs has been unloaded.
@@ -139,7 +145,12 @@ fn drop_changes(file: &StubFile) {
             }
         }
     };
-    if status::for_each_mapping(file.inode, drop).is_none() {
+    let visit = |area: status::Area| {
+        if area.inode == file.inode {
+            drop(area.start, area.end);
+        }
+    };
+    if status::for_each_area(visit).is_none() {
         drop(text.start, text.end);
     }
 }

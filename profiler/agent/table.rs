@@ -55,19 +55,24 @@ impl Table {
     /// The pages after the slots are for the stubs' counters.
     pub fn with_counters(pages: u32, hash_pages: u32, label: Label) -> Option<&'static Table> {
         let (table, offset) = arena::allocate(pages)?;
+        Some(table.fill_in(offset, hash_pages, label))
+    }
+
+    /// For zeroed pages at this offset in the arena, which have been claimed.
+    pub fn fill_in(&'static self, offset: usize, hash_pages: u32, label: Label) -> &'static Table {
         let buckets = slots_in(hash_pages as usize) - OVERFLOW;
         let room = if hash_pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
-        table.page.store((offset / PAGE) as u32, Relaxed);
-        table.pid.store(label.pid, Relaxed);
-        table.tid.store(label.tid, Relaxed);
-        table.snapshot.store(label.snapshot, Relaxed);
-        table.map_version.store(label.map_version, Relaxed);
-        table.since.store(label.since, Relaxed);
-        table.buckets.store(buckets as u64, Relaxed);
-        table.room.store(room as u32, Relaxed);
-        table.region_limit.store(u64::MAX, Relaxed);
-        table.ready.store(1, Release);
-        Some(table)
+        self.page.store((offset / PAGE) as u32, Relaxed);
+        self.pid.store(label.pid, Relaxed);
+        self.tid.store(label.tid, Relaxed);
+        self.snapshot.store(label.snapshot, Relaxed);
+        self.map_version.store(label.map_version, Relaxed);
+        self.since.store(label.since, Relaxed);
+        self.buckets.store(buckets as u64, Relaxed);
+        self.room.store(room as u32, Relaxed);
+        self.region_limit.store(u64::MAX, Relaxed);
+        self.ready.store(1, Release);
+        self
     }
 
     pub fn successor(&self) -> Option<&'static Table> {

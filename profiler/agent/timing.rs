@@ -40,3 +40,14 @@ pub fn open(entries: usize) -> Option<()> {
     }
     Some(())
 }
+
+/// For a new recording in a running process. A call that began before it must not end one of the last recording's.
+pub fn forget_open_calls() {
+    let (base, bytes) = (OPEN_CALLS.load(Relaxed), (MASK.load(Relaxed) + 1) * ENTRY_BYTES);
+    // SAFETY: the mapping is ours, and zero is valid for it. Locked pages can't be dropped.
+    unsafe {
+        if base != 0 && sys::call(sys::MADVISE, [base, bytes, sys::MADV_DONTNEED[0]]) != 0 {
+            (base as *mut u8).write_bytes(0, bytes);
+        }
+    }
+}

@@ -56,17 +56,23 @@ arcprof_start_timer:
     restore_four
     finish arcprof_start_timer
 
-    # Out: %rax is the address of the thread's last escape. Clobbers: %rdx.
-    .macro find_escape
+    # Out: %eax tells the thread from most others.
+    .macro page_at_gs
     mov %gs:{page}, %eax
+    .endm
+
+    # Out: %rax is the address of the thread's last escape. Clobbers: %rdx.
+    .macro find_escape escaper
+    \escaper
     and ${escapers} - 1, %eax
     lea {escapes}(%rip), %rdx
     lea (%rdx,%rax,8), %rax
     .endm
 
     # For the start of an exception or a `longjmp`. It takes no arguments.
+    .macro escape name, escaper
     .p2align 4
-arcprof_escape:
+\name:
     .cfi_startproc
     mov %rax, -8(%rsp)
     mov %rcx, -32(%rsp)
@@ -74,27 +80,32 @@ arcprof_escape:
     mov %rsi, -48(%rsp)
     read_ticks
     mov %rax, %rcx
-    find_escape
+    find_escape \escaper
     mov %rcx, (%rax)
     restore_four
-    finish arcprof_escape
+    finish \name
+    .endm
 
     # The first entry is for code that other functions' calls end in too, and the second for the timed
     # function's own. Neither does anything unless that call is under way.
+    # Without a `segment`, `before` finds the thread's table, and `locate` adds its address to %rdx.
+    .macro stop_timers name, escaper, before=, locate=, segment=
     .p2align 6
-arcprof_stop_timer_elsewhere:
+\name\()_elsewhere:
     .cfi_startproc
+    \before
     find_open_call
-    find_escape
+    find_escape \escaper
     mov (%rcx), %rdx
     cmp (%rax), %rdx
     jae 8f
     restore_four
-    finish arcprof_stop_timer_elsewhere
+    finish \name\()_elsewhere
 
     .p2align 6
-arcprof_stop_timer:
+\name:
     .cfi_startproc
+    \before
     find_open_call
     mov (%rcx), %rdx
 8:  xor %rdx, %rsi
@@ -122,28 +133,33 @@ arcprof_stop_timer:
     cmp %ecx, %eax
     cmova %ecx, %eax
     mov -{timer_below}(%rsp), %rdx
-    incq %gs:{timer_buckets}(%rdx,%rax,8)
-    cmp %gs:{timer_floor}(%rdx), %rsi
+    \locate
+    incq \segment\(){timer_buckets}(%rdx,%rax,8)
+    cmp \segment\(){timer_floor}(%rdx), %rsi
     ja 1f
 9:  restore_four
 
     # It takes the place of the shortest of the slowest. %rcx walks over those.
-1:  mov %gs:{timer_floor}(%rdx), %rax
+1:  mov \segment\(){timer_floor}(%rdx), %rax
     mov $2 * ({slowest} - 1), %ecx
-2:  cmp %gs:{timer_slowest} + 8(%rdx,%rcx,8), %rax
+2:  cmp \segment\(){timer_slowest} + 8(%rdx,%rcx,8), %rax
     je 3f
     sub $2, %ecx
     jns 2b
     # A signal's handler has come in between.
     jmp 4f
 3:  mov -56(%rsp), %rax
-    mov %rax, %gs:{timer_slowest}(%rdx,%rcx,8)
-    mov %rsi, %gs:{timer_slowest} + 8(%rdx,%rcx,8)
+    mov %rax, \segment\(){timer_slowest}(%rdx,%rcx,8)
+    mov %rsi, \segment\(){timer_slowest} + 8(%rdx,%rcx,8)
 4:  mov $2 * ({slowest} - 1), %ecx
-5:  cmp %gs:{timer_slowest} + 8(%rdx,%rcx,8), %rsi
-    cmova %gs:{timer_slowest} + 8(%rdx,%rcx,8), %rsi
+5:  cmp \segment\(){timer_slowest} + 8(%rdx,%rcx,8), %rsi
+    cmova \segment\(){timer_slowest} + 8(%rdx,%rcx,8), %rsi
     sub $2, %ecx
     jns 5b
-    mov %rsi, %gs:{timer_floor}(%rdx)
+    mov %rsi, \segment\(){timer_floor}(%rdx)
     jmp 9b
-    finish arcprof_stop_timer
+    finish \name
+    .endm
+
+    escape arcprof_escape, page_at_gs
+    stop_timers arcprof_stop_timer, page_at_gs, segment=%gs:

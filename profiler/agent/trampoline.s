@@ -25,8 +25,10 @@ arcprof_trampoline_mcount:
     jmp *%rax
 2:  mov .Lparams+{agent_id}(%rip), %edx
     cmp {failed}(%rcx), %edx
-    jne .Lload
-    jmp *.Lparams+{inner_mcount}(%rip)
+    je 3f
+    call arcprof_trampoline_bell
+    jmp arcprof_trampoline_mcount
+3:  jmp *.Lparams+{inner_mcount}(%rip)
 
 # Stand in for _dl_find_object and dl_iterate_phdr, so that unwinders find the agent once it is mapped.
     .macro dispatch name, number
@@ -50,7 +52,10 @@ arcprof_trampoline_loader:
     push %rax
     .cfi_def_cfa_offset 16
     mov .Lparams+{slot}(%rip), %rax
-    cmpq $0, {entry}(%rax)
+    cmpq $0, {orders}(%rax)
+    je 3f
+    call arcprof_trampoline_bell
+3:  cmpq $0, {entry}(%rax)
     je 2f
     mov {agent}(%rax), %rax
     add $arcprof_attached_loader_event - arcprof_trampoline, %rax
@@ -60,17 +65,28 @@ arcprof_trampoline_loader:
     .cfi_def_cfa_offset 8
     ret
 
-.Lload:
+# Called in place of the comparison that tells a system call's error from its result.
+arcprof_trampoline_waking_bell:
+    cmp $-4096, %rax
+# Loads the agent, and has it follow the recorder's orders. A bell jumps here in place of a `ret`.
+# Clobbers: nothing, not even the flags.
+arcprof_trampoline_bell:
     push %rbp
     .cfi_def_cfa_offset 16
     .cfi_offset %rbp, -16
     mov %rsp, %rbp
     .cfi_def_cfa_register %rbp
-    push %rdi
-    push %rsi
-    push %r10
-    push %r11
+    pushfq
+    .irp register, %rax,%rcx,%rdx,%rsi,%rdi,%r8,%r9,%r10,%r11
+    push \register
+    .endr
+    mov .Lparams+{slot}(%rip), %rcx
+    mov .Lparams+{agent_id}(%rip), %edx
     push %rdx
+    cmpq $0, {entry}(%rcx)
+    jne 5f
+    cmp {failed}(%rcx), %edx
+    je 7f
     cmpq $0, {agent}(%rcx)
     jne 5f
     # shmat(agent, 0, SHM_RDONLY | SHM_EXEC)
@@ -124,6 +140,7 @@ arcprof_trampoline_loader:
     add $arcprof_arrive - arcprof_trampoline, %rax
     add .Lparams+{own_offset}(%rip), %rax
     lea .Lparams(%rip), %rdi
+    mov -16(%rbp), %rsi
     call *%rax
     test %eax, %eax
     jz 7f
@@ -155,13 +172,13 @@ arcprof_trampoline_loader:
     pop %rax
     .endr
 7:  pop %rdx
-    pop %r11
-    pop %r10
-    pop %rsi
-    pop %rdi
+    .irp register, %r11,%r10,%r9,%r8,%rdi,%rsi,%rdx,%rcx,%rax
+    pop \register
+    .endr
+    popfq
     pop %rbp
     .cfi_def_cfa %rsp, 8
     .cfi_restore %rbp
-    jmp arcprof_trampoline_mcount
+    ret
     .cfi_endproc
     .size arcprof_trampoline, . - arcprof_trampoline

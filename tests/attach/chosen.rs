@@ -77,7 +77,12 @@ fn a_plugin_that_is_probed_late_is_not_called_exact() {
     let folder = with_puppet("");
     build_plugins(&folder);
     let mut puppet = Puppet::start(&folder, "./puppet");
-    let attached = window(&folder, "--count step --count red", &mut puppet, "plugin ./red.so 60");
+    let attached = window(
+        &folder,
+        "--engine uprobe --count step --count red",
+        &mut puppet,
+        "plugin ./red.so 60",
+    );
     let launched =
         folder.also("echo plugin ./red.so 60 > orders").record("--count red ./puppet < orders");
     for report in [attached, launched] {

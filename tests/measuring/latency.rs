@@ -81,7 +81,8 @@ fn a_running_program_is_timed_by_uprobes() {
             folder.run(&format!("g++ -O2 {flags} -pthread src/timed.cpp -o timed && ./timed")).out;
         let mut program = Talk::start(&folder, "./timed wait");
         program.hear_until("ready");
-        let mut recorder = attach(&folder, "arcprof record --latency 't_*'", program.pid());
+        let mut recorder =
+            attach(&folder, "arcprof record --engine uprobe --latency 't_*'", program.pid());
         assert_eq!([program.ask(""), program.hear()].join("\n"), alone.trim());
         assert_eq!((program.finish(), recorder.finish()), (Some(0), Some(0)));
         let report = folder.report("run.arcprof");
@@ -107,7 +108,7 @@ fn the_time_of_the_probes_is_not_given_to_the_program() {
     needs_root();
     let folder = folder();
     let mut puppet = Puppet::start(folder.build("puppet", ""), "./puppet");
-    let report = window(&folder, "--latency step", &mut puppet, "call 50000");
+    let report = window(&folder, "--engine uprobe --latency step", &mut puppet, "call 50000");
     assert!(
         report.number("overhead_seconds") > 0.8 * report.number("cpu_seconds"),
         "{}",

@@ -38,9 +38,15 @@ pub struct Method {
     /// How calls are counted
     #[arg(long, default_value = "auto")]
     engine: Engine,
-    /// Count only these functions, with or without -pg, by uprobes, so that the others pay nothing; may be repeated
+    /// Count only these functions, with or without -pg, so that the others pay nothing; may be repeated
     #[arg(long, value_name = "GLOB")]
     count: Vec<String>,
+    /// Also count every function of this program or library, though it was not built with -pg; may be repeated
+    #[arg(long, value_name = "MODULE", conflicts_with = "count")]
+    count_in: Vec<String>,
+    /// The same for every program and library
+    #[arg(long, conflicts_with = "count")]
+    count_all: bool,
     /// Time every call of these functions, with or without -pg; may be repeated
     #[arg(long, value_name = "GLOB")]
     latency: Vec<String>,
@@ -48,22 +54,28 @@ pub struct Method {
 
 impl Method {
     pub fn options(self) -> Result<Options> {
-        let Method { frequency, engine, count: chosen, latency } = self;
+        let Method { frequency, engine, count: chosen, latency, count_in: mut modules, count_all } =
+            self;
+        modules.extend(count_all.then(|| "*".into()));
         ensure!(
             latency.is_empty() || engine != Engine::None,
             "--latency counts the calls that it times, so it can't go with --engine none\n  Leave out one of the two."
         );
         ensure!(
-            chosen.is_empty() || matches!(engine, Engine::Auto | Engine::Uprobe),
-            "--count works by uprobes, so it can't go with --engine {}\n  Leave out one of the two.",
+            chosen.is_empty() || engine != Engine::None,
+            "--count can't go with --engine none\n  Leave out one of the two."
+        );
+        ensure!(
+            modules.is_empty() || matches!(engine, Engine::Auto | Engine::Inline),
+            "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
             engine.name()
         );
         Ok(Options {
             frequency,
             sampler: SamplerChoice::Auto,
-            engine: if chosen.is_empty() { engine } else { Engine::Uprobe },
+            engine,
             chosen,
-            modules: Vec::new(),
+            modules,
             patches_code: false,
             waits: false,
             timed: Options::timed(&latency),
@@ -101,12 +113,6 @@ pub struct Arguments {
     /// What takes the samples
     #[arg(long, default_value = "auto")]
     sampler: SamplerChoice,
-    /// Also count every function of this program or library, though it was not built with -pg; may be repeated
-    #[arg(long, value_name = "MODULE", conflicts_with_all = ["keep_code", "count"])]
-    count_in: Vec<String>,
-    /// The same for every program and library
-    #[arg(long, conflicts_with_all = ["keep_code", "count"])]
-    count_all: bool,
     /// Count how often each instruction runs and each branch is taken: in the files of --count-in, or else in all
     #[arg(long, conflicts_with_all = ["keep_code", "count", "latency", "pids"])]
     instructions: bool,
@@ -126,7 +132,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["keep_code", "count", "pids"])]
     patch_code: bool,
     /// Leave the program's code as it is, which is the default
-    #[arg(long, conflicts_with = "latency")]
+    #[arg(long, conflicts_with_all = ["latency", "count_in", "count_all"])]
     keep_code: bool,
     /// As root, run the command as this user. Under sudo: --user "$USER"
     #[arg(short, long, value_name = "NAME|UID", conflicts_with = "pids")]
@@ -264,16 +270,13 @@ impl Destination {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let mut modules = arguments.count_in.clone();
     let copies = arguments.instructions || !arguments.region.is_empty();
     ensure!(
         !copies || matches!(arguments.method.engine, Engine::Auto | Engine::Inline),
         "--instructions and --region need the inline engine\n  Leave out --engine {}.",
         arguments.method.engine.name()
     );
-    modules.extend((arguments.count_all || copies && modules.is_empty()).then(|| "*".into()));
-    let options = Options {
-        modules,
+    let mut options = Options {
         patches_code: arguments.patch_code,
         sampler: arguments.sampler,
         waits: arguments.waits,
@@ -285,16 +288,14 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         },
         ..arguments.method.clone().options()?
     };
-    ensure!(
-        options.modules.is_empty() || arguments.pids.is_empty(),
-        "--count-in and --count-all change a program's code before it runs, so they can't go with -p\n  \
-         Let arcprof start the program, or choose some functions with --count GLOB."
-    );
-    ensure!(
-        options.modules.is_empty() || matches!(options.engine, Engine::Auto | Engine::Inline),
-        "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
-        options.engine.name()
-    );
+    options.modules.extend((copies && options.modules.is_empty()).then(|| "*".into()));
+    if arguments.pids.is_empty() && !options.chosen.is_empty() {
+        ensure!(
+            options.engine != Engine::Inline,
+            "in a launched command --count works by uprobes, so it can't go with --engine inline\n  Leave out one of the two."
+        );
+        options.engine = Engine::Uprobe;
+    }
     ensure!(
         !options.patches_code || matches!(options.engine, Engine::Auto | Engine::Inline),
         "--patch-code needs the inline engine\n  Leave out --engine {}.",

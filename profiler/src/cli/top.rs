@@ -52,9 +52,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 /// Waits a tick at most. Returns false if the terminal has gone, on which crossterm would spin.
-fn wait_for_key(is_urgent: bool) -> bool {
+fn wait_for_key(attachment: &Attachment, is_urgent: bool) -> bool {
     let input = io::stdin();
-    let mut watched = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
+    let mut watched = [input.as_fd(), attachment.descriptor()]
+        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
     let _ = poll(&mut watched, if is_urgent { 0 } else { TICK.as_millis() as u16 });
     watched[0].revents().is_some_and(|events| PollFlags::POLLIN.contains(events))
 }
@@ -66,7 +67,7 @@ fn show(
     interval: Duration,
 ) -> io::Result<()> {
     let (mut lines, mut renewed, mut is_stale) = (Lines::none(), Instant::now(), true);
-    while attachment.attend(Duration::ZERO) && wait_for_key(is_stale) {
+    while attachment.attend(Duration::ZERO) && wait_for_key(attachment, is_stale) {
         let has_ended = attachment.has_ended();
         if !top.has_ended && (has_ended || renewed.elapsed() >= interval) {
             (renewed, is_stale) = (Instant::now(), true);

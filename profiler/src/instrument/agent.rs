@@ -61,8 +61,12 @@ pub fn is_counting(ElfAddr(address): ElfAddr) -> bool {
     let counting =
         [MCOUNT, FENTRY, STATIC_MCOUNT, STATIC_FENTRY, ATTACHED, RELAY, NEAR_MISS, COUNT_SLOWLY];
     let others = [START_TIMER, STOP_TIMER, STOP_TIMER_ELSEWHERE, ESCAPE, NEW_CALLER, REGION];
+    let live = [LIVE_COUNT, LIVE_PREPARE, LIVE_IDLE_COUNT, LIVE_ESCAPE];
+    let live_timing = [LIVE_START_TIMER, LIVE_STOP_TIMER, LIVE_STOP_TIMER_ELSEWHERE];
     counting
         .iter()
         .chain(&others)
+        .chain(&live)
+        .chain(&live_timing)
         .any(|function| address.wrapping_sub(function.address) < function.size)
 }

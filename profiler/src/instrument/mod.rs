@@ -4,7 +4,11 @@
 #[allow(dead_code, reason = "the recorder reads some of these structures only by offset")]
 pub mod abi;
 pub mod agent;
+pub mod bells;
 pub mod hooks;
+#[path = "../../agent/live_abi.rs"]
+#[allow(dead_code, reason = "the recorder reads some of these structures only by offset")]
+pub mod live_abi;
 pub mod lookups;
 mod regions;
 mod selection;

@@ -68,12 +68,28 @@ impl Selector {
         Some((first?, patterns))
     }
 
+    /// The functions that reports name for their file and their address, as `postgres+0x472280`. Only a pattern with
+    /// a plus sign is tried on those, so that `*` means the functions that `nm` lists.
+    fn nameless(&self, image: &Image) -> Vec<Symbol> {
+        if !self.choices.iter().any(|(pattern, _)| pattern.contains('+')) {
+            return Vec::new();
+        }
+        let unnamed = image.cfi().functions().filter(|function| {
+            image
+                .symbols()
+                .containing(function.start)
+                .is_none_or(|symbol| symbol.guessed && symbol.addresses.start != function.start)
+        });
+        unnamed.filter_map(|function| image.function_at(ElfAddr(function.start))).collect()
+    }
+
     /// In order of address. An ifunc's symbol is that of its resolver, which only tells the loader what to call.
     /// So it stands for the variants among which that chooses.
     pub fn select(&self, image: &Image) -> Vec<Selected> {
         let resolvers = image.ifunc_resolvers();
         let (mut found, mut variants) = (BTreeMap::new(), Vec::new());
-        for symbol in image.symbols().iter().filter(|symbol| !symbol.is_part()) {
+        let nameless = self.nameless(image);
+        for symbol in image.symbols().iter().chain(&nameless).filter(|symbol| !symbol.is_part()) {
             let Some((name, patterns)) = self.matches(image, symbol) else { continue };
             if !resolvers.contains(&symbol.addresses.start) {
                 let selected = Selected { symbol: symbol.clone(), patterns, asked_as: None };

@@ -1,6 +1,7 @@
 //! Where in a file the probes go.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
@@ -21,7 +22,7 @@ pub struct Site {
 }
 
 /// The functions of `--count`.
-struct Chosen {
+pub(super) struct Chosen {
     selector: Selector,
     /// Functions without `-pg` are among them.
     takes_any: bool,
@@ -33,6 +34,8 @@ struct Chosen {
 struct Probed {
     functions: Vec<Selected>,
     sites: Arc<[Site]>,
+    /// Uprobes have been asked for, so that stubs need not count them all.
+    has_probes: AtomicBool,
 }
 
 /// Which calls to count: all, or those of some functions.
@@ -128,7 +131,12 @@ impl Chosen {
                 functions.push(function);
             }
         }
-        Probed { functions, sites: sites.into() }
+        Probed { functions, sites: sites.into(), ..Probed::default() }
+    }
+
+    /// Where those of a file begin, in order.
+    pub(super) fn starts(&self, code: &Code) -> Vec<u64> {
+        self.of(code).functions.iter().map(|function| function.symbol.addresses.start).collect()
     }
 
     fn of(&self, code: &Code) -> Arc<Probed> {
@@ -157,6 +165,17 @@ impl FunctionFilter {
         FunctionFilter { chosen: Some(Arc::new(chosen)), ..FunctionFilter::default() }
     }
 
+    /// Has stubs count in running processes: the chosen functions, and those that these plans are for.
+    pub fn by_live_stubs(self, plans: Plans) -> FunctionFilter {
+        FunctionFilter { plans: Arc::new(plans.for_running(self.chosen.clone())), ..self }
+    }
+
+    /// Whether a chosen function was left to stubs, and could get none.
+    fn is_refused(&self, code: &Code, probed: &Probed, start: u64) -> bool {
+        !probed.has_probes.load(Ordering::Relaxed)
+            && self.plans.get(code.id).is_some_and(|plan| !plan.counts(start))
+    }
+
     pub fn is_all(&self) -> bool {
         self.chosen.is_none()
     }
@@ -165,7 +184,11 @@ impl FunctionFilter {
     pub fn selected(&self, code: &Code) -> Vec<Selected> {
         let mut functions = self.timed.of(code).to_vec();
         if let Some(chosen) = &self.chosen {
-            functions.extend_from_slice(&chosen.of(code).functions);
+            let probed = chosen.of(code);
+            let is_counted = |function: &&Selected| {
+                !self.is_refused(code, &probed, function.symbol.addresses.start)
+            };
+            functions.extend(probed.functions.iter().filter(is_counted).cloned());
         }
         functions
     }
@@ -186,14 +209,17 @@ impl FunctionFilter {
             code.offset_of(address)
                 .is_some_and(|at| at.0.wrapping_sub(site.offset.0) <= LONGEST_PUSH)
         };
-        !self.is_all() && self.counters(code).is_ok_and(|sites| sites.iter().any(is_here))
+        self.chosen
+            .as_ref()
+            .is_some_and(|chosen| chosen.of(code).has_probes.load(Ordering::Relaxed))
+            && self.counters(code).is_ok_and(|sites| sites.iter().any(is_here))
             || self.timed.is_at_probe(code, address)
     }
 
     /// Whether the file has a function whose calls are wanted.
     pub fn wants(&self, code: &Code) -> bool {
         match self.chosen {
-            Some(_) => self.counts_at(code),
+            Some(_) => self.counts_at(code) || self.needs_stubs(code),
             None => code.instrumented || self.needs_stubs(code),
         }
     }
@@ -213,7 +239,9 @@ impl FunctionFilter {
             return code.calls_counter(function.addresses.clone());
         };
         let start = |probed: &Selected| probed.symbol.addresses.start;
-        chosen.of(code).functions.binary_search_by_key(&function.addresses.start, start).is_ok()
+        let probed = chosen.of(code);
+        probed.functions.binary_search_by_key(&function.addresses.start, start).is_ok()
+            && !self.is_refused(code, &probed, function.addresses.start)
     }
 
     /// Whether the file has a place at which calls are counted.
@@ -236,6 +264,9 @@ impl FunctionFilter {
     /// The places at which calls are counted, and at which the loader reports.
     pub fn sites(&self, code: &Code) -> Result<Vec<Site>> {
         let mut sites = self.counters(code)?.to_vec();
+        if let Some(chosen) = &self.chosen {
+            chosen.of(code).has_probes.store(true, Ordering::Relaxed);
+        }
         sites.extend(start_of(code, Glibc::DebugState, abi::LOADER));
         Ok(sites)
     }

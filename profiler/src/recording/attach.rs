@@ -1,6 +1,7 @@
 //! Recording running processes that are named by their pids.
 
 use std::collections::{BTreeSet, HashSet};
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -151,8 +152,13 @@ impl Attachment {
     pub fn attend(&mut self, wait: Duration) -> bool {
         let timeout = PollTimeout::try_from(wait.min(self.recorder.until_tick()))
             .unwrap_or(PollTimeout::ZERO);
-        poll(&mut [PollFd::new(self.signals.descriptor(), PollFlags::POLLIN)], timeout)
-            .or_log("wait");
+        let descriptors = [self.signals.descriptor(), self.descriptor()];
+        poll(
+            &mut descriptors.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN)),
+            timeout,
+        )
+        .or_log("wait");
+        self.recorder.counters.serve();
         let stops =
             |signal| matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT);
         if std::iter::from_fn(|| self.signals.next()).any(|signal| stops(signal.ssi_signo as i32)) {
@@ -161,6 +167,11 @@ impl Attachment {
         self.pids.iter().for_each(|&pid| self.recorder.clocks.look_at(pid));
         self.recorder.tick();
         true
+    }
+
+    /// It can be read while a process waits for us to [attend](Attachment::attend).
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.recorder.counters.descriptor()
     }
 
     pub fn gmon_modules(&self) -> GmonModules {

@@ -96,7 +96,7 @@ impl Options {
     pub fn needing_perf(&self) -> Option<&'static str> {
         let options = [
             (self.sampler == SamplerChoice::Perf, "--sampler perf"),
-            (!self.chosen.is_empty(), "--count"),
+            (!self.chosen.is_empty() && self.engine == Engine::Uprobe, "--count"),
             (self.engine == Engine::Uprobe, "--engine uprobe"),
             (self.kernel_stacks, "--kernel-stacks"),
         ];
@@ -121,6 +121,9 @@ impl Options {
             FunctionFilter::at(Selector::new(&self.chosen, demangle), program)
         };
         filter.timed = Arc::clone(&self.timed);
+        if scope != Scope::Launched && matches!(self.engine, Engine::Auto | Engine::Inline) {
+            return filter.by_live_stubs(Plans::new(&self.modules, Arc::clone(&self.timed)));
+        }
         filter
     }
 }

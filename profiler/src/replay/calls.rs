@@ -44,13 +44,23 @@ impl Model {
         former.chain(self.state.processes.get(&pid).map(|process| &process.program))
     }
 
+    /// The latest program of a pid that has had this arena.
+    pub(super) fn program_with(&self, pid: u32, arena: u32) -> Option<&Program> {
+        self.programs_since(pid, 0)
+            .filter(|program| program.arena == Some(arena) && !program.is_unwanted)
+            .last()
+    }
+
     /// The program that made the calls, and how to name them.
     fn maker(&mut self, pid: u32, counts: &Counts) -> Option<(Program, Lookup)> {
         let now = self.state.time;
         let (since, until) = match &counts.mappings {
             Mappings::Version { since, until, .. } => (*since, *until),
             Mappings::Snapshot(space) => {
-                let program = self.program(pid).clone();
+                let program = match counts.arena.filter(|_| !self.is_launched()) {
+                    Some(arena) => self.program_with(pid, arena)?.clone(),
+                    None => self.program(pid).clone(),
+                };
                 let histories = vec![Arc::clone(&program.maps)];
                 return Some((
                     program,

@@ -105,6 +105,8 @@ pub enum Note {
     ChildrenLeftOut(Vec<u32>),
     LeftOnUprobes(Cause),
     OnlySampled(Cause),
+    /// It has handlers for signals, and was asleep at the attach.
+    CountedFromWaking,
     NotRestored(u32, Cause),
     /// The name of the program.
     PrivilegedParent(String),

@@ -72,11 +72,13 @@ pub struct Returns {
     pub durations: Vec<(u64, u64)>,
     /// Those that may be among the slowest: how long each took, and when it returned.
     pub slowest: Vec<(u64, u64)>,
+    /// As for [`Counts::arena`], in a process that we have not launched.
+    pub arena: Option<u32>,
 }
 
 impl Returns {
     pub fn new(tid: u32, function: Place) -> Returns {
-        Returns { tid, function, durations: Vec::new(), slowest: Vec::new() }
+        Returns { tid, function, durations: Vec::new(), slowest: Vec::new(), arena: None }
     }
 }
 

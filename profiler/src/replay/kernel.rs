@@ -181,7 +181,9 @@ impl Model {
             || self.settings.filter.times(&code);
         let program = self.program(pid);
         // A program's own file comes before the glibc that counts for it.
-        let matters = is_wanted || code.has_runtime() && program.maps.space.is_instrumented();
+        let matters = is_wanted
+            || code.has_runtime()
+                && (program.maps.space.is_instrumented() || !program.modules.is_empty());
         if matters
             && !program.is_unwanted
             && self.state.follow_ups.last() != Some(&(pid, FollowUp::Loaded))

@@ -156,7 +156,8 @@ impl Program {
         if let Some(at) = self.unstubbed.iter().rposition(|it| *it == (file, None)) {
             self.unstubbed.remove(at);
         }
-        self.unstubbed.extend(outcome.err().map(|gap| (file, Some(gap))));
+        let failure = outcome.err().map(|gap| (file, Some(gap)));
+        self.unstubbed.extend(failure.filter(|failure| !self.unstubbed.contains(failure)));
     }
 
     pub fn add_probe(&mut self, probe: Probe) {
@@ -185,13 +186,24 @@ impl Program {
     pub fn coverage(&self, module: &Code, otherwise: &Gap) -> Coverage {
         let unstubbed = self.unstubbed.iter().find(|(file, _)| *file == module.id);
         match (&self.agent, &self.diverted) {
-            (Some(Coverage::Pending(_)), _) if let Some((_, gap)) = unstubbed => {
+            (Some(Coverage::Pending(_) | Coverage::Confirmed(_)), _)
+                if let Some((_, gap)) = unstubbed =>
+            {
                 Coverage::Missed(gap.clone().unwrap_or(Gap::LoadedUnseen))
             }
             // A launched agent may come before the other mcount, and then confirms that.
             (Some(pending @ Coverage::Pending(_)), _) => pending.clone(),
             (_, Some(gap)) => Coverage::Missed(gap.clone()),
             (Some(confirmed @ Coverage::Confirmed(_)), _) => confirmed.clone(),
+            // The probe in mcount sees nothing of it.
+            (agent, _)
+                if let Some((_, gap)) = unstubbed
+                    && (gap.is_some() || !module.instrumented)
+                    && !self.probes.iter().any(|probe| probe.file == module.id && !probe.all) =>
+            {
+                let known = gap.clone().map(Coverage::Missed).or_else(|| agent.clone());
+                known.unwrap_or_else(|| Coverage::Missed(otherwise.clone()))
+            }
             _ if self
                 .probes
                 .iter()

@@ -24,7 +24,12 @@ impl Model {
     pub(super) fn on_returns(&mut self, pid: u32, returns: Returns) {
         /// A process can write anything into its counters.
         const LONGEST_NS: u64 = 1 << 58;
-        let thread = self.thread(pid, returns.tid);
+        let row = match returns.arena {
+            Some(arena) => self.program_with(pid, arena).map(|program| program.row),
+            None => Some(self.program(pid).row),
+        };
+        let Some(row) = row else { return };
+        let thread = self.thread_in(row, returns.tid);
         let Measurements { timings, axis, .. } = &mut self.measurements;
         let Timings { durations, slowest } = timings.entry((thread, returns.function)).or_default();
         for (length, calls) in returns.durations {

@@ -186,6 +186,8 @@ impl Display for Note {
                 "The inline engine can't be used, because {why}. Uprobes count instead, at about a \
                  microsecond a call, which is a hundred times what glibc takes."
             ),
+            Note::CountedFromWaking => "A process was asleep at the attach, and is counted from when its first system call \
+                returned. If a signal's handler ran before that, its calls are left out.".into(),
             Note::OnlySampled(Cause(why)) => format!(
                 "Only time is sampled, because {why}. To count calls, run arcprof with sudo, or let it \
                  start the program."
@@ -219,8 +221,7 @@ impl Display for Note {
                 symbols or its debug file, and then give --count-all or build it with -pg."),
             Note::WithoutPg(names) => format!(
                 "Calls were not counted: nothing that ran was built with -pg. To count them with no rebuild, \
-                 have arcprof start the program with {} or --count-all. For a running process, \
-                 give --count GLOB.",
+                 give {} or --count-all.",
                 count_in(names)
             ),
             Note::NopMcount(name) => format!(

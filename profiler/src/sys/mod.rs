@@ -5,6 +5,7 @@
 pub mod account;
 pub mod bpf;
 pub mod calendar;
+pub mod lease;
 pub mod memory;
 pub mod perf;
 pub mod segment;

@@ -168,6 +168,18 @@ impl Files {
         self.known().by_name.insert(key(name, inode), vec![version]);
     }
 
+    /// What stands for the file of stubs that has this name.
+    pub fn stubs(&self, name: &str) -> Code {
+        self.nameless(&name.replacen(STUBS_FILE, crate::elf::STUBS, 1))
+    }
+
+    /// Says that the segment of this name and inode holds those, for as long as the result is held.
+    pub fn name_stubs(&self, segment: &str, inode: u64, name: &str) -> Code {
+        let code = self.stubs(name);
+        self.alias(segment, inode, &code);
+        code
+    }
+
     /// Code that has no file, such as `[kernel]`.
     pub fn nameless(&self, name: &str) -> Code {
         self.recall(key(name, 0), u64::MAX, || Image::missing(name.into()))
@@ -197,9 +209,13 @@ impl Files {
         if crate::sys::segment::is_ours(&path) {
             return self.nameless(crate::elf::AGENT);
         }
-        if let Some(rest) = path.strip_prefix("/memfd:").and_then(|it| it.strip_prefix(STUBS_FILE))
+        if crate::sys::segment::has_stubs(&path) {
+            return self
+                .recall(key(&path, inode), u64::MAX, || Image::missing(crate::elf::STUBS.into()));
+        }
+        if let Some(name) = path.strip_prefix("/memfd:").filter(|name| name.starts_with(STUBS_FILE))
         {
-            return self.nameless(&format!("{}{rest}", crate::elf::STUBS));
+            return self.stubs(name);
         }
         if is_anonymous(&path) {
             return self.nameless(ANONYMOUS);

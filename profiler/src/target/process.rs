@@ -72,6 +72,11 @@ impl Status {
         self.has_signal("SigCgt", signal)
     }
 
+    /// glibc handles signals 32 and 33 for itself.
+    pub fn has_own_handlers(&self) -> bool {
+        (1..=64).any(|signal| !matches!(signal, 32 | 33) && self.handles(signal))
+    }
+
     fn has_signal(&self, key: &str, signal: i32) -> bool {
         self.signals(key) >> (signal - 1) & 1 != 0
     }

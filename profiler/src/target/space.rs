@@ -110,6 +110,15 @@ pub fn writable_segment(tid: u32) -> io::Result<Option<u32>> {
     Ok(parse_all(&lines_up_to(tid, u64::MAX)?).iter().find(is_ours).map(|area| area.inode as u32))
 }
 
+/// The name and the inode of the segment of stubs that a process has at this address.
+pub fn segment_at(tid: u32, start: u64) -> io::Result<Option<(String, u64)>> {
+    let lines = lines_up_to(tid, u64::MAX)?;
+    let area = parse_all(&lines).into_iter().find(|area| area.addresses.start == start);
+    let found =
+        area.map(|area| (String::from_utf8_lossy(area.name).replace(" (deleted)", ""), area.inode));
+    Ok(found.filter(|(name, _)| crate::sys::segment::has_stubs(name)))
+}
+
 /// All the addresses that a process has mapped.
 pub fn taken_addresses(tid: u32) -> io::Result<Vec<Range<u64>>> {
     Ok(parse_all(&lines_up_to(tid, u64::MAX)?).into_iter().map(|area| area.addresses).collect())

@@ -15,6 +15,8 @@ pub enum Memory<T> {
     Frame(i32),
     /// This offset from `%gs`, which takes the instruction's last four bytes.
     Thread(u32),
+    /// The same from `%rax`.
+    Table(u32),
     /// The same, plus eight times `%rax`.
     ThreadIndexed(u32),
     At(T),
@@ -84,6 +86,9 @@ impl<T: Copy> Memory<T> {
                 scale: 8,
                 ..Memory::<T>::Thread(offset).operand()
             },
+            Memory::Table(offset) => {
+                MemoryOperand::with_base_displ_size(Register::RAX, offset.into(), 8)
+            }
             Memory::At(_) => MemoryOperand::with_base_displ(Register::RIP, 0),
         }
     }
@@ -92,7 +97,7 @@ impl<T: Copy> Memory<T> {
         match self {
             Memory::At(target) => Some(target),
             Memory::Stack(_) | Memory::Frame(_) => None,
-            Memory::Thread(_) | Memory::ThreadIndexed(_) => None,
+            Memory::Thread(_) | Memory::ThreadIndexed(_) | Memory::Table(_) => None,
         }
     }
 }

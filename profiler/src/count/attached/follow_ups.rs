@@ -7,6 +7,7 @@ use super::AttachedCounters;
 use super::handles::Handles;
 use crate::count::Engine;
 use crate::count::uprobe::Placement;
+use crate::elf::Linking;
 use crate::replay::{Cause, EngineEvent, FollowUp, Gap, Inheritance, Moment, Note};
 use crate::sys::OrLog;
 use crate::target::process;
@@ -35,6 +36,17 @@ impl AttachedCounters {
         }
         if let Err(error) = self.agents.check_free(&process) {
             return self.log.miss(pid, Gap::Failed(Cause::of(error)));
+        }
+        if self.needs_stubs(&process) {
+            self.give_stubs_late(&process);
+            // Until it has glibc, nothing says whether it can have stubs.
+            let is_loading = process.program.interpreter.is_some()
+                && !process.files().any(|code| code.has_mcount());
+            if self.member(pid).arena.is_some()
+                || is_loading && process.program.linking == Linking::Glibc
+            {
+                return;
+            }
         }
         if let Err(error) = self.probe(process.files(), (pid, process.tid), Moment::WhileRunning) {
             self.fail(pid, &error.context("it can't be probed"));
@@ -98,6 +110,7 @@ impl AttachedCounters {
         let arena = parent.arena.filter(|_| parent.entered < time);
         let (awaits_agent, loader_entry) =
             (parent.awaits_agent && arena.is_some(), parent.loader_entry);
+        let (has_stubs, no_stubs) = (parent.has_stubs && arena.is_some(), parent.no_stubs.clone());
         let (inherited, lost): (Vec<_>, _) =
             parent.placements.iter().cloned().partition(|it| it.inheritance() != Inheritance::None);
         self.renew(pid);
@@ -106,6 +119,7 @@ impl AttachedCounters {
         if child.entered == 0 {
             (child.arena, child.awaits_agent, child.loader_entry) =
                 (arena, awaits_agent, loader_entry);
+            (child.has_stubs, child.no_stubs) = (has_stubs, no_stubs);
         }
         // It may have been forked just before its parent's was restored.
         self.restore_loader_jump(pid);
@@ -117,14 +131,19 @@ impl AttachedCounters {
 
     /// Children do not inherit the timers' probes, and a main thread takes those with it when it ends.
     fn keep_timing(&mut self, pid: u32, what: FollowUp) {
-        let Some(timers) = &mut self.timers else { return };
-        match what {
-            FollowUp::Born { parent, .. } => timers.miss(pid, parent, Gap::Late, &mut self.log),
-            FollowUp::MainThreadEnded if process::has_memory(pid) => {
+        let has_stubs = self.members.get(&pid).is_some_and(|member| member.has_stubs);
+        if has_stubs || self.filter.timed.patterns.is_empty() {
+            return;
+        }
+        match (what, &mut self.timers) {
+            (FollowUp::Born { parent, .. }, Some(timers)) => {
+                timers.miss(pid, parent, Gap::Late, &mut self.log)
+            }
+            (FollowUp::MainThreadEnded, Some(timers)) if process::has_memory(pid) => {
                 timers.miss(pid, pid, Gap::ProbesLapsed, &mut self.log);
                 timers.remove(pid);
             }
-            FollowUp::Loaded => {}
+            (FollowUp::Loaded, _) => {}
             _ => return,
         }
         if let Some(Err(error)) = self.find(pid).map(|process| self.time(&process, true))
@@ -136,7 +155,6 @@ impl AttachedCounters {
 
     pub(super) fn act_on(&mut self, pid: u32, what: FollowUp) {
         tracing::debug!(pid, ?what, "following up");
-        self.keep_timing(pid, what);
         if let (FollowUp::MainThreadEnded | FollowUp::Stripped, Some(member)) =
             (what, self.members.get_mut(&pid))
         {
@@ -148,8 +166,8 @@ impl AttachedCounters {
             (FollowUp::Stripped, Some(member)) => member.placements.clear(),
             // We may have entered the new program already.
             (FollowUp::Executed { time }, Some(member)) if member.entered < time => {
-                (member.arena, member.awaits_agent, member.refusal) = (None, false, None);
-                member.is_unprobed = false;
+                member.forget_agent();
+                (member.refusal, member.is_unprobed) = (None, false);
             }
             (FollowUp::Loaded, _) => self.catch_up_with(pid),
             // More news may follow the first. Acting on it would send calls back to the probe, which
@@ -178,6 +196,7 @@ impl AttachedCounters {
             }
             _ => {}
         }
+        self.keep_timing(pid, what);
     }
 
     /// Looks for what no event tells of: probes that have lapsed, and an agent that does not get the

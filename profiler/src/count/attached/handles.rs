@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::count::inline::Summons;
 use crate::count::uprobe::Placement;
+use crate::replay::Cause;
 use crate::target::claim::Claim;
 use crate::target::files::Code;
 use crate::target::running::PidFd;
@@ -24,6 +26,12 @@ pub struct Handles {
     pub checked_at_cpu_ns: Option<u64>,
     /// Why the inline engine must stay out of its present program.
     pub refusal: Option<anyhow::Error>,
+    /// Its present program has orders for stubs.
+    pub has_stubs: bool,
+    /// If it was asleep, and has yet to carry those out.
+    pub summons: Option<Summons>,
+    /// Why that program has no stubs, though it may have the agent.
+    pub no_stubs: Option<Cause>,
     pub claim: Option<Claim>,
     /// We have taken the probes out of its present program, and the kernel will not put them back.
     pub is_unprobed: bool,
@@ -36,6 +44,9 @@ impl Handles {
             pidfd: PidFd::of(pid),
             loader_entry: None,
             entered: 0,
+            has_stubs: false,
+            summons: None,
+            no_stubs: None,
             checked_at_cpu_ns: None,
             may_have_ended: false,
             is_unprobed: false,
@@ -46,6 +57,12 @@ impl Handles {
             refusal,
             claim,
         }
+    }
+
+    /// For a process that no longer has the inline engine.
+    pub fn forget_agent(&mut self) {
+        (self.arena, self.awaits_agent, self.has_stubs) = (None, false, false);
+        (self.summons, self.no_stubs) = (None, None);
     }
 
     pub fn has(&self, code: &Code) -> bool {

@@ -5,6 +5,7 @@
 
 mod follow_ups;
 mod handles;
+mod stubs;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -70,9 +71,10 @@ impl AttachedCounters {
             promotion,
             files: files.clone(),
             members: HashMap::new(),
-            agents: AttachedAgents::new(files).context("cannot set up the inline engine")?,
+            agents: AttachedAgents::new(files, filter)
+                .context("cannot set up the inline engine")?,
             uprobes,
-            timers: UprobeTimers::load(filter)?,
+            timers: if engine == Engine::Uprobe { UprobeTimers::load(filter)? } else { None },
             checked: 0,
             is_released: false,
             log: Log::default(),
@@ -124,7 +126,7 @@ impl AttachedCounters {
         self.describe(process);
         self.log.add_at(process.time, process.pid, EngineEvent::Adopting(true));
         let adopted = if counts { self.begin_counting(process) } else { Ok(None) };
-        let adopted = adopted.and_then(|note| self.time(process, false).map(|()| note));
+        let adopted = adopted.and_then(|note| Ok(note.or(self.time(process, false)?)));
         match &adopted {
             Ok(None) => {}
             Ok(Some(note)) => self.log.add(process.pid, EngineEvent::Noted(note.clone())),
@@ -132,11 +134,6 @@ impl AttachedCounters {
         }
         self.log.add(process.pid, EngineEvent::Adopting(false));
         adopted
-    }
-
-    fn time(&mut self, process: &Running, is_late: bool) -> Result<()> {
-        let Some(timers) = &mut self.timers else { return Ok(()) };
-        timers.place((process.pid, process.tid), process.files(), is_late, &mut self.log)
     }
 
     /// Gives the model the reason, in case the process's calls go uncounted.
@@ -153,11 +150,13 @@ impl AttachedCounters {
         let claim = Claim::process(process.pid).context("another arcprof is counting its calls")?;
         self.agents.check_free(process)?;
         let is_eager = self.promotion == Promotion::AtOnce;
+        let needs_stubs = self.needs_stubs(process);
         let member = self.member(process.pid);
         member.claim = Some(claim);
-        if is_eager || member.is_unprobed || self.uprobes.is_err() {
+        if is_eager || needs_stubs || member.is_unprobed || self.uprobes.is_err() {
             self.promote(process);
         }
+        self.check_modules(process)?;
         let member = self.member(process.pid);
         ensure!(
             !member.is_unprobed,
@@ -166,20 +165,23 @@ impl AttachedCounters {
         member.claim.take_if(|_| !is_eager && member.arena.is_none());
         let thread = (process.pid, process.tid);
         if member.arena.is_some() {
-            // These only count the programs that it goes on to execute.
-            if self.uprobes.as_ref().is_ok_and(AttachedUprobes::can_inherit) {
+            // These only count the programs that it goes on to execute. Those of chosen functions could come to
+            // be on the patches.
+            if self.filter.is_all() && self.uprobes.as_ref().is_ok_and(AttachedUprobes::can_inherit)
+            {
                 self.probe(process.files(), thread, Moment::NextMapping)
                     .or_log("prepare for an exec");
             }
             return Ok(None);
         }
         // A recorder that was killed may have left its agent to count for nobody.
-        self.agents.leave(process).or_log("look for an old agent");
+        self.agents.leave(process, None).or_log("look for an old agent");
         if self.filter.is_all() {
             inline::check_mcount(process)?;
         }
         let probed = self.probe(process.files(), thread, Moment::WhileRunning);
-        let (is_auto, has_pg) = (self.engine == Engine::Auto, process.space.is_instrumented());
+        let (is_auto, is_all) = (self.engine == Engine::Auto, self.filter.is_all());
+        let has_pg = process.space.is_instrumented() || !is_all;
         match (probed, &self.member(process.pid).refusal) {
             (Ok(()), refusal) => {
                 Ok(refusal.as_ref().filter(|_| has_pg).map(|it| Note::LeftOnUprobes(Cause::of(it))))
@@ -188,6 +190,7 @@ impl AttachedCounters {
             (Err(error), None) => Err(error),
             (Err(_), Some(why))
                 if is_auto
+                    && is_all
                     && (why.is::<CodeIsReadOnly>()
                         || why.is::<NoRoom>()
                         || why.is::<Unshielded>()) =>
@@ -209,7 +212,8 @@ impl AttachedCounters {
         self.renew(thread.0);
         self.purge_changed();
         self.member(thread.0);
-        match self.uprobes.is_ok() {
+        // Chosen functions are to get stubs.
+        match self.uprobes.is_ok() && (self.filter.is_all() || self.engine == Engine::Uprobe) {
             true => self.probe(files.iter(), thread, Moment::NextMapping),
             false => Ok(()),
         }
@@ -249,6 +253,15 @@ impl AttachedCounters {
         if member.claim.is_none() {
             return self.fail(process.pid, &anyhow!("another arcprof is counting its calls"));
         }
+        let (is_all, has_history) = (self.filter.is_all(), self.agents.has_history(process));
+        // It has inherited the probes of the chosen functions.
+        if !is_all && !member.placements.is_empty() {
+            return;
+        }
+        let mut stubs = self.filter.plans.are_essential().then(|| self.agents.check_stubs(process));
+        if !is_all && let Some(Err(error)) = stubs {
+            return self.refuse(process.pid, error);
+        }
         let shield = match &self.uprobes {
             Ok(uprobes) => Shield::Uprobes(uprobes),
             Err(_) if self.engine == Engine::Inline => Shield::Waived,
@@ -261,12 +274,27 @@ impl AttachedCounters {
                 (member.arena, member.awaits_agent, member.entered) = (Some(arena), true, began);
                 member.is_unprobed = false;
                 member.loader_entry = self.agents.loader_entry(process);
+                stubs = stubs.map(|checked| {
+                    checked.and_then(|()| self.give_stubs(process, arena, has_history))
+                });
             }
-            Err(error) => {
-                self.fail(process.pid, &error);
-                self.member(process.pid).refusal = Some(error);
-            }
+            Err(error) => return self.refuse(process.pid, error),
         }
+        match stubs {
+            Some(Err(error)) if is_all => {
+                self.member(process.pid).no_stubs = Some(Cause::of(error))
+            }
+            Some(Err(error)) => {
+                self.member(process.pid).forget_agent();
+                self.refuse(process.pid, error);
+            }
+            Some(Ok(())) | None => {}
+        }
+    }
+
+    fn refuse(&mut self, pid: u32, error: anyhow::Error) {
+        self.fail(pid, &error);
+        self.member(pid).refusal = Some(error);
     }
 
     /// Frees a process of our counters. The probes stay in place for those that it may execute.
@@ -276,13 +304,17 @@ impl AttachedCounters {
         if member.claim.take().or_else(|| Claim::process(process.pid)).is_some()
             && self.agents.check_free(process).is_ok()
         {
-            let freed = self.agents.leave(process).and_then(|()| inline::unprobe(process));
+            let freed = self
+                .agents
+                .leave(process, member.summons.as_ref())
+                .and_then(|()| inline::unprobe(process));
             if let (Err(error), Some(_)) = (&freed, member.arena) {
                 tracing::warn!("{}", Note::NotRestored(process.pid, Cause::of(error)));
             }
             freed.or_log("free a process of its probes");
         }
-        (member.arena, member.awaits_agent, member.is_unprobed) = (None, false, true);
+        member.forget_agent();
+        member.is_unprobed = true;
     }
 
     /// Takes out the probes of files that have been rewritten in place.
@@ -310,6 +342,8 @@ impl AttachedCounters {
         if self.is_released {
             return;
         }
+        self.follow_summonses();
+        self.agents.end_leases();
         self.check_all(true);
         self.is_released = true;
         self.timers.iter_mut().for_each(UprobeTimers::remove_all);
@@ -318,8 +352,11 @@ impl AttachedCounters {
         {
             // A process that has begun to end has no memory, and one with no mcount has executed a program.
             let leave = |it: Running| {
-                if it.files().any(|code| code.has_mcount()) {
-                    self.agents.leave(&it)
+                if it
+                    .files()
+                    .any(|code| code.has_mcount() || member.has_stubs && code.has_runtime())
+                {
+                    self.agents.leave(&it, member.summons.as_ref())
                 } else {
                     Ok(())
                 }
@@ -351,6 +388,12 @@ impl Counters for AttachedCounters {
     /// An ended process keeps its probes until the model has told us of its last child.
     fn collect(&mut self, scan: Scan, replayed: u64) -> Vec<u32> {
         let (now, all) = (sys::now(), scan == Scan::All);
+        self.serve();
+        if !self.is_released
+            && (all || now - self.checked > CHECK_NS || self.promotion == Promotion::AtOnce)
+        {
+            self.follow_summonses();
+        }
         if !self.is_released && (all || now - self.checked > CHECK_NS) {
             self.checked = now;
             self.purge_changed();

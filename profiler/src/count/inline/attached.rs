@@ -9,17 +9,19 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::live::{self, LiveStubs, Patient, Summons, Tenancy};
 use super::open_agent;
 use super::segment_size::sizes;
 use super::shield::Shield;
 use super::tables::Tables;
 use super::trampoline::Trampoline;
 use crate::count::{Log, Scan};
+use crate::instrument::FunctionFilter;
 use crate::instrument::abi::{
     Config, FIRST_TABLE, Header, PAGE, Recording, SMALL_SEGMENT, Welcome,
 };
 use crate::instrument::agent::{self, symbols};
-use crate::replay::{Cause, Counts, EngineEvent, Gap, Note};
+use crate::replay::{Cause, Counts, EngineEvent, Gap, Note, Returns};
 use crate::sys::memory::Shared;
 use crate::sys::segment::{self, Segment};
 use crate::sys::{self, OrLog};
@@ -42,11 +44,13 @@ const OF_ONE_RECORDER: usize = offset_of!(Header, spares);
 const TAKEN: &str = "another arcprof is counting its calls";
 
 /// A segment's namespace and id.
-type Address = (PathBuf, u32);
+pub(super) type Address = (PathBuf, u32);
 
-struct Arena {
-    address: Address,
-    tables: Tables<Segment>,
+pub(super) struct Arena {
+    pub address: Address,
+    /// If its processes have stubs.
+    pub tenancy: Option<Tenancy>,
+    pub tables: Tables<Segment>,
     /// The agent's code must last until the process has come for it.
     _agent: Option<Segment>,
     _claim: Claim,
@@ -90,6 +94,7 @@ impl Arena {
         tables.memory.set_word(offset_of!(Header, clock), sys::now() / 1000);
         Ok(Arena {
             address,
+            tenancy: None,
             tables,
             _agent: agent,
             _claim: claim,
@@ -114,10 +119,27 @@ impl Arena {
     }
 
     /// What an agent needs of us at any time.
-    fn attend(&mut self) {
+    pub fn attend(&mut self) {
+        let mut credit = 0;
+        if let Some(tenancy) = &self.tenancy {
+            self.tables.of_stubs = (tenancy.counters.layout, tenancy.counters.used());
+            self.tables
+                .memory
+                .set_word(offset_of!(Header, counters), tenancy.counters.used() as u64);
+            credit = tenancy.credit();
+        }
         self.tables.find();
-        self.tables.grant(CREDIT, MOST_BYTES);
+        self.tables.grant(CREDIT + credit, MOST_BYTES + credit);
         self.tables.memory.set_word(offset_of!(Header, clock), sys::now() / 1000);
+    }
+
+    /// Whether its processes can have made these calls too, by this time.
+    fn is_credible(&mut self, calls: impl Iterator<Item = u64>, time: u64) -> bool {
+        let calls = calls.fold(self.claimed.1, u64::saturating_add);
+        let is_credible = calls / (time - self.claimed.0 + 1) <= MOST_CALLS_PER_NS;
+        self.tables.is_damaged |= !is_credible;
+        self.claimed.1 = if is_credible { calls } else { self.claimed.1 };
+        is_credible
     }
 
     fn collect(&mut self, number: u32, all: bool, log: &mut Log) {
@@ -128,28 +150,40 @@ impl Arena {
             let (time, tables) = self.tables.read(label);
             let may_have_loaded =
                 self.tables.memory.word(offset_of!(Header, unreported_loads)) != self.loads;
-            for table in tables.into_iter().filter(|table| !table.arcs.is_empty()) {
-                let calls = table
-                    .arcs
-                    .iter()
-                    .map(|arc| arc.calls)
-                    .fold(self.claimed.1, u64::saturating_add);
-                if calls / (time - self.claimed.0 + 1) > MOST_CALLS_PER_NS {
-                    self.tables.is_damaged = true;
-                    continue;
+            let (mut all, mut direct) = (Vec::new(), Vec::new());
+            for table in tables {
+                let mappings = table.version(0, may_have_loaded);
+                all.push((table.arcs, mappings));
+                direct.extend(table.direct);
+            }
+            let mut returns = Vec::new();
+            if let Some(Tenancy { counters, .. }) = &self.tenancy {
+                all.extend(counters.arcs(&direct));
+                returns = counters.returns(&direct);
+            }
+            let (pid, is_pooled) = (if label == 0 { self.owner } else { label }, label == 0);
+            for (arcs, mappings) in all.into_iter().filter(|(arcs, _)| !arcs.is_empty()) {
+                if self.is_credible(arcs.iter().map(|arc| arc.calls), time) {
+                    let counts = Counts { arcs, mappings, arena: Some(number), is_pooled };
+                    log.add_at(time, pid, EngineEvent::Counted(counts));
                 }
-                self.claimed.1 = calls;
-                let (mappings, is_pooled) = (table.version(0, may_have_loaded), label == 0);
-                let counts = Counts { arcs: table.arcs, mappings, arena: Some(number), is_pooled };
-                log.add_at(
-                    time,
-                    if is_pooled { self.owner } else { label },
-                    EngineEvent::Counted(counts),
-                );
+            }
+            for returns in returns {
+                if self.is_credible(returns.durations.iter().map(|&(_, calls)| calls), time) {
+                    log.add_at(
+                        time,
+                        pid,
+                        EngineEvent::Returned(Returns { arena: Some(number), ..returns }),
+                    );
+                }
             }
         }
         ended.into_iter().for_each(|pid| self.tables.release(pid));
         self.attend();
+        let error = self.tables.memory.word(offset_of!(Header, plugin_error));
+        if all && self.tenancy.is_some() && error != 0 {
+            log.miss(self.owner, Gap::NoStubs(live::explain(error as i32)));
+        }
         if all && self.tables.is_damaged {
             log.miss(self.owner, Gap::Damaged);
         }
@@ -161,6 +195,7 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
+        self.tenancy = None;
         // A fork that we never saw may still be counting, and gives up at its next call.
         self.tables.memory.set_word(offset_of!(Header, limit), 1);
         let memory = &self.tables.memory;
@@ -171,14 +206,17 @@ impl Drop for Arena {
 }
 
 pub struct AttachedAgents {
-    files: Files,
-    agent: Code,
-    arenas: HashMap<u32, Arena>,
+    pub(super) files: Files,
+    pub(super) agent: Code,
+    pub(super) arenas: HashMap<u32, Arena>,
+    pub(super) stubs: LiveStubs,
+    /// False if only chosen functions are counted.
+    takes_mcount: bool,
     made: u32,
 }
 
-fn address(process: &Running, id: u32) -> Result<Address> {
-    Ok((std::fs::read_link(format!("/proc/{}/ns/ipc", process.tid))?, id))
+pub(super) fn address(process: &Running, id: u32) -> Result<Address> {
+    Ok((segment::namespace(process.tid)?, id))
 }
 
 /// The agent makes system calls, and changes code that a debugger watches.
@@ -201,14 +239,26 @@ fn check_safety(process: &Running) -> Result<()> {
 }
 
 impl AttachedAgents {
-    pub fn new(files: &Files) -> Result<AttachedAgents> {
+    pub fn new(files: &Files, filter: &FunctionFilter) -> Result<AttachedAgents> {
         segment::sweep();
         let (_, agent) = open_agent(&bytemuck::Zeroable::zeroed(), files)?;
-        Ok(AttachedAgents { files: files.clone(), agent, arenas: HashMap::new(), made: 0 })
+        let (stubs, takes_mcount) = (LiveStubs::new(&filter.plans, files)?, filter.is_all());
+        Ok(AttachedAgents {
+            files: files.clone(),
+            agent,
+            stubs,
+            takes_mcount,
+            arenas: HashMap::new(),
+            made: 0,
+        })
     }
 
-    fn trampoline(&self, process: &Running) -> Result<Trampoline> {
-        Trampoline::find(process, &self.agent)
+    pub(super) fn patient<'a>(&self, process: &'a Running) -> Result<Patient<'a>> {
+        Ok(Patient { process, trampoline: self.trampoline(process)? })
+    }
+
+    pub(super) fn trampoline(&self, process: &Running) -> Result<Trampoline> {
+        Trampoline::find(process, &self.agent, self.takes_mcount)
     }
 
     fn number_of(&self, address: &Address) -> Option<u32> {
@@ -233,7 +283,9 @@ impl AttachedAgents {
         if let Some(why) = process.files().find_map(Gap::caused_by) {
             bail!("{why}");
         }
-        let trampoline = self.trampoline(process).ok().filter(|it| it.is_open);
+        let trampoline = self.trampoline(process).ok();
+        let trampoline = trampoline
+            .filter(|found| found.is_open || found.slot().is_ok_and(|slot| slot.orders != 0));
         if let Some(Ok(Some(id))) =
             trampoline.map(|trampoline| Self::segment_of(process, &trampoline))
         {
@@ -282,11 +334,13 @@ impl AttachedAgents {
         if slot.entry != 0 {
             trampoline.wake(&slot)?;
         }
-        if process.space.drives_profiler() {
+        if process.space.drives_profiler() && trampoline.takes_mcount {
             log.add(process.pid, EngineEvent::Noted(Note::DrivesProfiler));
         }
         log.add(process.pid, EngineEvent::Lent(number));
-        trampoline.open().inspect_err(|_| _ = trampoline.close(process).or_log("undo a patch"))?;
+        trampoline
+            .open()
+            .inspect_err(|_| _ = trampoline.close(process, true).or_log("undo a patch"))?;
         log.add(process.pid, EngineEvent::Patched(number));
         Ok(number)
     }
@@ -294,16 +348,15 @@ impl AttachedAgents {
     /// Stops the forks that still count in a killed recorder's arena, where their tables bear no
     /// pid and would pass for the process's own.
     fn evict_others(&self, process: &Running, id: u32) -> Result<()> {
-        let (own, namespace) =
-            (address(process, id)?, |pid| std::fs::read_link(format!("/proc/{pid}/ns/ipc")));
+        let own = address(process, id)?;
         let shares = |&pid: &u32| {
-            namespace(pid).is_ok_and(|it| it == own.0)
+            segment::namespace(pid).is_ok_and(|it| it == own.0)
                 && writable_segment(pid).is_ok_and(|it| it == Some(id))
         };
         if process.is_foreign() {
             for pid in process::all().filter(|&pid| pid != process.pid).filter(shares) {
                 Running::find(pid, &self.files)
-                    .and_then(|other| self.leave(&other))
+                    .and_then(|other| self.leave(&other, None))
                     .or_log("stop an old agent");
             }
         }
@@ -365,14 +418,10 @@ impl AttachedAgents {
         let Some(trampoline) = self.trampoline(process).or_log("check on an agent") else {
             return Ok(false);
         };
-        match (trampoline.slot(), trampoline.params()) {
-            _ if !trampoline.is_open => Err(Gap::Unpatched),
-            (Ok(slot), Some(params))
-                if slot.entry == 0 && slot.failed == params.recording.agent =>
-            {
-                Err(Gap::NoArena(Cause::errno(slot.error.wrapping_neg())))
-            }
-            (slot, _) => {
+        match (trampoline.slot(), trampoline.failure()) {
+            _ if trampoline.takes_mcount && !trampoline.is_open => Err(Gap::Unpatched),
+            (_, Some(error)) => Err(Gap::NoArena(Cause::errno(error))),
+            (slot, None) => {
                 trampoline.take_shortcut(process).or_log("go round glibc's mcount");
                 Ok(slot.is_ok_and(|slot| slot.entry != 0))
             }
@@ -391,13 +440,19 @@ impl AttachedAgents {
             return Ok(());
         }
         let trampoline = self.trampoline(&Running::find(pid, &self.files)?)?;
-        ensure!(trampoline.is_open, "it has executed another program");
+        ensure!(
+            trampoline.is_open || trampoline.slot()?.orders != 0,
+            "it has executed another program"
+        );
         trampoline.open()
     }
 
-    /// Gives the process its own mcount back.
-    pub fn leave(&self, process: &Running) -> Result<()> {
-        self.trampoline(process)?.close(process)
+    /// Gives the process its own mcount back, and has it take out its stubs.
+    pub fn leave(&self, process: &Running, summons: Option<&Summons>) -> Result<()> {
+        let patient = self.patient(process)?;
+        let is_patched = live::send_off(&patient, summons);
+        patient.trampoline.close(process, *is_patched.as_ref().unwrap_or(&true))?;
+        is_patched.map(drop)
     }
 
     /// Logs the calls of ended processes, or of all. `users` has a process for each arena that

@@ -2,11 +2,13 @@
 
 mod arena;
 mod attached;
+mod attached_stubs;
 mod copied;
 mod counters;
 mod inject;
 mod journal;
 mod launched;
+mod live;
 mod segment_size;
 mod shield;
 mod shortcut;
@@ -26,6 +28,7 @@ use anyhow::{Context, Result};
 pub use arena::Arena;
 pub use attached::AttachedAgents;
 pub use launched::{Launch, LaunchedAgents, Route};
+pub use live::Summons;
 pub use segment_size::NoRoom;
 pub use shield::{Shield, Unshielded};
 pub use trampoline::{check_mcount, unprobe};

@@ -10,7 +10,7 @@ use crate::target::running::Running;
 use crate::target::space::Mapping;
 
 /// The program and the libraries that it needs. Another could be unloaded just before we wrote to it.
-fn permanent(process: &Running) -> Vec<&Mapping> {
+pub fn permanent(process: &Running) -> Vec<&Mapping> {
     let mut found =
         Vec::from_iter(process.space.mappings().filter(|it| it.code == process.program));
     let mut next = 0;

@@ -34,7 +34,7 @@ const MOST_SHARED_FILES: usize = 256;
 const MOST_SHARED_BYTES: usize = 256 << 20;
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
 /// How many timed calls can be under way: as a rule, and where address space is short.
-const OPEN_CALLS: [u32; 2] = [1 << 20, 1 << 14];
+pub const OPEN_CALLS: [u32; 2] = [1 << 20, 1 << 14];
 /// How many counters are kept for plugins: as a rule, and if the user has asked for code without `-pg`.
 const FEW_SPARE: usize = 1 << 14;
 const MANY_SPARE: usize = 1 << 18;

@@ -2,7 +2,7 @@
 //!
 //! The processes can write anything there, so nothing read from it is trusted.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Acquire;
 
@@ -110,6 +110,9 @@ pub struct Tables<M> {
     spares: Spares,
     /// Offsets and sizes of tables that had been claimed, but not filled in.
     unready: Vec<(usize, usize)>,
+    /// Those before `first` are from earlier recordings, and only the revived ones are in use.
+    first: usize,
+    revived: BTreeSet<usize>,
     next: usize,
     /// No table may end beyond this.
     limit: usize,
@@ -132,6 +135,8 @@ impl<M: Shared> Tables<M> {
             switches,
             spares,
             unready,
+            first,
+            revived: BTreeSet::new(),
             next: first,
             limit,
             bytes,
@@ -161,10 +166,16 @@ impl<M: Shared> Tables<M> {
     pub fn find(&mut self) {
         // First, so that the table of each mark is then found.
         let entries = self.journal.take(&mut self.memory);
+        for (entry, _) in &entries {
+            if let Entry::Revived { offset } = *entry {
+                self.revive(offset);
+            }
+        }
         self.find_tables();
         for (entry, value) in entries {
             match entry {
                 Entry::Switch { pid, on } => self.switches.push((value, pid, on)),
+                Entry::Revived { .. } => {}
                 Entry::Mark { tid, offset } => {
                     if let Some((table, marks)) = self.marks.range_mut(..offset).next_back() {
                         marks.push(Mark { offset: offset - table, calls: value, tid });
@@ -172,6 +183,24 @@ impl<M: Shared> Tables<M> {
                 }
             }
         }
+    }
+
+    /// Takes in a table for the stubs that lies before our own.
+    fn revive(&mut self, offset: usize) {
+        let pages = self.of_stubs.0.pages as usize;
+        let (bytes, is_placed) =
+            (pages * PAGE, offset.is_multiple_of(PAGE) && offset >= abi::FIRST_TABLE);
+        let overlaps = self
+            .revived
+            .range(offset.saturating_sub(bytes) + 1..offset + bytes + 1)
+            .any(|&other| other < offset + bytes);
+        if pages == 0 || !is_placed || offset + bytes > self.first || overlaps {
+            self.is_damaged = true;
+            return;
+        }
+        self.revived.insert(offset);
+        self.unready.push((offset, pages));
+        self.bytes += self.cost(pages);
     }
 
     /// The pages of a table's slots, and how many counters follow those.

@@ -15,7 +15,7 @@ use super::shield::Shield;
 use super::shortcut;
 use super::unwinders::{Hook, Redirection};
 use crate::count::uprobe::Probes;
-use crate::elf::Glibc;
+use crate::elf::{Glibc, Linking};
 use crate::instrument::abi::{Config, EntrySlot, PAGE, Recording, TrampolineParams};
 use crate::instrument::agent::{Symbol, symbols};
 use crate::profile::ElfAddr;
@@ -58,18 +58,24 @@ pub struct Trampoline {
     /// Whether mcount led to it when it was found.
     pub is_open: bool,
     agent: Code,
-    memory: Memory,
+    /// Whether mcount is to lead to it.
+    pub takes_mcount: bool,
+    pub memory: Memory,
     calls: Vec<Call>,
     loader: Option<Return>,
     /// The file that has the function which it replaces, and that function.
     host: (Mapping, ElfAddr),
     start: u64,
-    slot: u64,
+    pub slot: u64,
 }
 
 fn glibc(space: &Space) -> Result<&Mapping> {
-    let mut all = space.mappings().filter(|mapping| mapping.code.has_mcount());
-    let first = all.next().context("glibc's mcount is not in it")?;
+    let mut all = space.mappings().filter(|mapping| {
+        // A static program has mcount only if it was built with `-pg`.
+        mapping.code.has_mcount()
+            || mapping.code.linking == Linking::Static && mapping.code.has_runtime()
+    });
+    let first = all.next().context("glibc is not in it")?;
     ensure!(all.next().is_none(), "it has two copies of glibc");
     Ok(first)
 }
@@ -108,7 +114,7 @@ fn room_for_slot(tid: u32, glibc: &Mapping) -> Option<u64> {
 }
 
 impl Trampoline {
-    pub fn find(process: &Running, agent: &Code) -> Result<Trampoline> {
+    pub fn find(process: &Running, agent: &Code, takes_mcount: bool) -> Result<Trampoline> {
         let (memory, space) = (Memory::open(process.tid)?, &process.space);
         let host = space.mappings().find_map(|mapping| {
             let function = mapping.code.start_up_function()?;
@@ -124,6 +130,7 @@ impl Trampoline {
         });
         let mut trampoline = Trampoline {
             is_open: false,
+            takes_mcount: takes_mcount && glibc.code.has_mcount(),
             agent: agent.clone(),
             calls: calls(glibc)?,
             loader: loader.map(|it| it.context("its loader has no room for a jump")).transpose()?,
@@ -149,7 +156,7 @@ impl Trampoline {
         Ok(trampoline)
     }
 
-    fn address_of(&self, label: Symbol) -> u64 {
+    pub fn address_of(&self, label: Symbol) -> u64 {
         self.start + label.offset_in(symbols::TRAMPOLINE)
     }
 
@@ -173,6 +180,13 @@ impl Trampoline {
 
     pub fn slot(&self) -> io::Result<EntrySlot> {
         self.memory.read(self.slot)
+    }
+
+    /// The error number with which the process has failed to load the agent.
+    pub fn failure(&self) -> Option<i32> {
+        let (slot, params) = (self.slot().ok()?, self.params()?);
+        (slot.entry == 0 && slot.failed == params.recording.agent)
+            .then(|| slot.error.wrapping_neg())
     }
 
     /// Whether a uprobe or a debugger has a breakpoint where we would write.
@@ -222,11 +236,14 @@ impl Trampoline {
             Hook { address: self.address_of(symbols::TRAMPOLINE_ITERATE_PHDR), original: iterate },
         ];
         let unwinders = Redirection::plan(&process.space, glibc, &self.memory, hooks)?;
-        let Call { address, original: [_, distance @ ..] } = self.calls[0];
+        let inner_mcount =
+            self.calls.first().map_or(0, |&Call { address, original: [_, distance @ ..] }| {
+                (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into())
+            });
         let params = TrampolineParams {
             build: self.build(),
             slot: self.slot,
-            inner_mcount: (address + 5).wrapping_add_signed(i32::from_le_bytes(distance).into()),
+            inner_mcount,
             code_size: symbols::CODE.size as u32,
             size: symbols::ALL.size as u32,
             own_offset: symbols::TRAMPOLINE.address,
@@ -291,7 +308,8 @@ impl Trampoline {
             .collect::<Result<_>>()?;
         let mut steps = <[Vec<Write>; 3]>::default();
         for (call, jump) in self.calls.iter().zip(&jumps) {
-            self.set_operand(&mut steps, (call, &jump[1..]), false)?;
+            let operand = if self.takes_mcount { &jump[1..] } else { &call.original[1..] };
+            self.set_operand(&mut steps, (call, operand), !self.takes_mcount)?;
         }
         let to_agent = |it: &Return| self.branch(it.address, symbols::TRAMPOLINE_LOADER);
         let jump = self.loader.as_ref().map(to_agent).transpose()?;
@@ -310,12 +328,15 @@ impl Trampoline {
         let agent = Some(slot.agent)
             .filter(|agent| slot.entry == agent.wrapping_add(symbols::ATTACHED.address));
         let Some(agent) = agent.filter(|_| self.params().is_some()) else { return Ok(()) };
-        let writes = shortcut::writes(process, glibc(&process.space)?, &self.memory, Some(agent));
+        // A recorder that was killed may have left the shortcut.
+        let agent = self.takes_mcount.then_some(agent);
+        let writes = shortcut::writes(process, glibc(&process.space)?, &self.memory, agent);
         self.memory.write_steps(&[borrowed(&writes)])
     }
 
-    /// The trampoline and the agent stay, since a thread may be inside them right now.
-    pub fn close(&self, process: &Running) -> Result<()> {
+    /// The trampoline and the agent stay, since a thread may be inside them right now. A process that `is_patched` must
+    /// go on hearing of its loader, or it could take stubs out of a library while another thread unloads that.
+    pub fn close(&self, process: &Running, is_patched: bool) -> Result<()> {
         let slots = shortcut::writes(process, glibc(&process.space)?, &self.memory, None);
         let mut steps = <[Vec<Write>; 3]>::default();
         steps[0].extend(borrowed(&slots));
@@ -323,7 +344,7 @@ impl Trampoline {
             self.set_operand(&mut steps, (call, &call.original[1..]), true)?;
         }
         // Otherwise the byte is a probe's, or part of a jump that is not ours.
-        if let Some(loader) = &self.loader
+        if let Some(loader) = self.loader.as_ref().filter(|_| !is_patched)
             && self.first_byte(loader.address)? == JUMP
             && (loader.start() == loader.address || self.first_byte(loader.start())? != JUMP)
         {

@@ -1,11 +1,13 @@
 //! Laying pieces out in a file of stubs, with the table of what each instruction stands for.
 
+use std::mem::offset_of;
 use std::sync::LazyLock;
 
 use super::piece::{Origin, Piece, Pushed, Target};
 use super::plan::Column;
-use crate::instrument::abi::{GRANULE, Origins};
+use crate::instrument::abi::{GRANULE, Origins, PAGE};
 use crate::instrument::agent::symbols;
+use crate::instrument::live_abi::Links;
 use crate::x86::{BREAKPOINT, Link, Memory, Writer};
 
 /// A large file has half a million of these, which differ only in their counter.
@@ -28,11 +30,32 @@ pub struct Assembly {
     pub counters: Column<u32>,
     /// The same for the timers. Each has the offset from the first timer.
     pub timers: Column<u32>,
+    /// It is for a running process.
+    pub is_live: bool,
+}
+
+/// The stubs of a running process are the same in all its forks, and read-only. So they have the addresses of the
+/// agent's routines in the page before them, and not at this offset in their head.
+fn link_for(word: u64) -> u64 {
+    let links = [
+        (symbols::HEAD_START_TIMER_AT, offset_of!(Links, start_timer)),
+        (symbols::HEAD_STOP_TIMER_AT, offset_of!(Links, stop_timer)),
+        (symbols::HEAD_STOP_TIMER_ELSEWHERE_AT, offset_of!(Links, stop_timer_elsewhere)),
+        (symbols::HEAD_ESCAPE_AT, offset_of!(Links, escape)),
+    ];
+    let found =
+        links.into_iter().find(|(label, _)| label.offset_in(symbols::STUB_HEAD) == word + 8);
+    let (_, link) = found.expect("those stubs call no other routine");
+    (link as u64).wrapping_sub(PAGE as u64)
 }
 
 impl Assembly {
     pub fn new() -> Assembly {
         Assembly { code: symbols::STUB_HEAD.bytes().into(), ..Assembly::default() }
+    }
+
+    pub fn live() -> Assembly {
+        Assembly { is_live: true, ..Assembly::new() }
     }
 
     /// Ends a stub, and returns the offset of the next.
@@ -77,7 +100,8 @@ impl Assembly {
                     self.distances.to_mut().push((start + at) as u32);
                     to
                 }
-                Target::Stubs(to) => to,
+                Target::Routine(word) if self.is_live => link_for(word),
+                Target::Stubs(to) | Target::Routine(to) => to,
                 Target::Local(to) => start as u64 + to,
             };
             if let Target::Site { end: site, .. } = target {
@@ -99,10 +123,17 @@ impl Assembly {
 
     /// Adds one to the next counter, and goes on with the body of the function that begins here.
     pub fn count(&mut self, function: u64, body: &Piece) {
-        self.describe(self.code.len(), Origin::at(function).counting());
-        self.code.to_mut().extend(&*INCREMENT);
-        let at = self.code.len() - 4;
-        self.code.to_mut()[at..].copy_from_slice(&(8 * self.counters.len() as u32).to_le_bytes());
+        let at = if self.is_live {
+            let (start, piece) = (self.code.len(), Piece::count_in_table(function));
+            self.add(&piece);
+            start + piece.origins.last().map_or(0, |&(last, _)| last) - 4
+        } else {
+            self.describe(self.code.len(), Origin::at(function).counting());
+            self.code.to_mut().extend(&*INCREMENT);
+            self.code.len() - 4
+        };
+        self.code.to_mut()[at..][..4]
+            .copy_from_slice(&(8 * self.counters.len() as u32).to_le_bytes());
         self.counters.to_mut().push(at as u32);
         // A sample shows the instruction after the one that took the time.
         let next = self.code.len();

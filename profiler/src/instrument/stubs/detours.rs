@@ -32,13 +32,13 @@ pub struct Detour {
 }
 
 /// A function's instructions.
-struct Listing {
-    code: Vec<Instruction>,
+pub struct Listing {
+    pub code: Vec<Instruction>,
     /// Each address that its own jumps and constants lead to, with where those are. In order.
     targets: Vec<(u64, u64)>,
     /// There may be ways into it that are not known.
-    is_opaque: bool,
-    is_part: bool,
+    pub is_opaque: bool,
+    pub is_part: bool,
 }
 
 pub struct Detours<'a> {
@@ -58,7 +58,7 @@ fn may_hold_aligned_pad(run: &[Instruction]) -> bool {
 }
 
 impl Listing {
-    fn of(text: Text, survey: &Survey, index: usize) -> Listing {
+    pub fn of(text: Text, survey: &Survey, index: usize) -> Listing {
         let function = &survey.functions[index];
         let code = Vec::from_iter(text.decoder(function.addresses.clone()));
         let target = |it: &Instruction| match (it.op0_kind(), it.op1_kind()) {
@@ -88,7 +88,22 @@ impl Listing {
         Listing { code, targets, is_opaque, is_part }
     }
 
-    fn targets(&self, addresses: Range<u64>) -> &[(u64, u64)] {
+    /// The end of the padding that begins here, which nothing can reach.
+    pub fn padding(&self, text: Text, survey: &Survey, start: u64) -> u64 {
+        let is_reached = |address: u64| {
+            !survey.landings(address..address + 1).is_empty()
+                || !self.targets(address..address + 1).is_empty()
+                || survey.function_at(address).is_some_and(|it| it.addresses.start == address)
+        };
+        let code = text.decoder(start..(start + 64).min(text.code.addresses.end)).into_iter();
+        let is_unused = |filler: &Instruction| is_padding(filler) && !is_reached(filler.ip());
+        // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
+        let mut ends =
+            code.take_while(is_unused).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
+        if start.is_multiple_of(16) { start } else { ends.next().unwrap_or(start) }
+    }
+
+    pub fn targets(&self, addresses: Range<u64>) -> &[(u64, u64)] {
         let before = |address| self.targets.partition_point(|it| it.0 < address);
         &self.targets[before(addresses.start)..before(addresses.end.max(addresses.start))]
     }
@@ -118,22 +133,6 @@ impl<'a> Detours<'a> {
 
     fn is_free(&self, Range { start, end }: Range<u64>) -> bool {
         self.taken.range(..end).next_back().is_none_or(|(_, &last)| last <= start)
-    }
-
-    /// The end of the padding that begins here, which nothing can reach.
-    fn padding(&self, listing: &Listing, start: u64) -> u64 {
-        let is_reached = |address: u64| {
-            !self.survey.landings(address..address + 1).is_empty()
-                || !listing.targets(address..address + 1).is_empty()
-                || self.survey.function_at(address).is_some_and(|it| it.addresses.start == address)
-        };
-        let code =
-            self.text.decoder(start..(start + 64).min(self.text.code.addresses.end)).into_iter();
-        let is_unused = |filler: &Instruction| is_padding(filler) && !is_reached(filler.ip());
-        // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
-        let mut ends =
-            code.take_while(is_unused).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
-        if start.is_multiple_of(16) { start } else { ends.next().unwrap_or(start) }
     }
 
     /// The index of the function with this instruction, which then has a listing, and its index in that.
@@ -172,7 +171,11 @@ impl<'a> Detours<'a> {
             let run = listing.code.get(at.checked_sub(before)?..=at + after)?;
             let (last, rest) = run.split_last()?;
             let (code, inner) = (run[0].ip()..last.next_ip(), run[0].ip() + 1..last.next_ip());
-            let room = if ends_flow(last) { self.padding(listing, code.end) } else { code.end };
+            let room = if ends_flow(last) {
+                listing.padding(self.text, survey, code.end)
+            } else {
+                code.end
+            };
             let is_sound = run
                 .iter()
                 .all(|it| is_movable(it) && !matches!(it.code(), Code::Syscall | Code::Endbr64))

@@ -32,7 +32,7 @@ pub fn served_by(stubs: &Mapping) -> Option<(CodeId, u64)> {
 }
 
 /// The offsets from `%gs` that a plan has got, in each thread's table.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, Hash, PartialEq)]
 pub struct Claimed {
     pub timers: Option<u32>,
     pub sites: Option<u32>,
@@ -53,8 +53,9 @@ pub struct Stubs {
     pub bias: u64,
     /// Where they go.
     pub start: u64,
+    bytes: usize,
     /// Without counters for the sites, every call is counted at its callee.
-    claimed: Claimed,
+    pub(super) claimed: Claimed,
 }
 
 impl Stubs {
@@ -69,7 +70,9 @@ impl Stubs {
             ensure!(claimed.sites.is_some(), "there is no room for its counters");
             ensure!(!text.is_moved, "the program runs a copy of its code");
         }
-        Ok(Stubs { text: text.clone(), plan, bias, start: 0, claimed })
+        let trailer_bytes = if plan.assembly.is_live { plan.trailer_bytes() } else { 0 };
+        let bytes = (2 * plan.assembly.code.len() + trailer_bytes).next_multiple_of(PAGE);
+        Ok(Stubs { text: text.clone(), plan, bias, start: 0, bytes, claimed })
     }
 
     /// The addresses of the whole file that they serve.
@@ -114,7 +117,7 @@ impl Stubs {
     }
 
     pub fn bytes(&self) -> usize {
-        (2 * self.plan.assembly.code.len()).next_multiple_of(PAGE)
+        self.bytes
     }
 
     pub fn setting(&self) -> Setting {
@@ -172,12 +175,7 @@ impl Stubs {
     pub(super) fn head(&self, agent: u64) -> Vec<u8> {
         let (assembly, mut bytes) = (&self.plan.assembly, symbols::STUB_HEAD.bytes().to_vec());
         let (length, head) = (assembly.code.len() as u32, symbols::STUB_HEAD);
-        let mut fill = |end: Symbol, value: &[u8]| {
-            bytes[..end.offset_in(head) as usize]
-                .rchunks_mut(value.len())
-                .take(1)
-                .for_each(|it| it.copy_from_slice(value));
-        };
+        let mut fill = |end: Symbol, value: &[u8]| fill_before(&mut bytes, head, end, value);
         fill(symbols::HEAD_LENGTH_AT, &(length - head.size as u32).to_le_bytes());
         for field in [
             symbols::HEAD_PUSHED_AT,
@@ -246,6 +244,12 @@ impl Stubs {
             }
         }
     }
+}
+
+/// Puts a value just before a label, in a copy of these bytes of the agent's.
+pub(super) fn fill_before(copy: &mut [u8], bytes: Symbol, label: Symbol, value: &[u8]) {
+    let end = label.offset_in(bytes) as usize;
+    copy[end - value.len()..end].copy_from_slice(value);
 }
 
 /// The part of a list, which is in order of some key, that has those keys.

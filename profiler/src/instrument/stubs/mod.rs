@@ -9,6 +9,7 @@ mod births;
 mod cache;
 mod copies;
 mod detours;
+mod live;
 mod load;
 mod opening;
 mod patching;
@@ -26,12 +27,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use copies::{Ledger, Totals, Word};
+pub use live::Request;
 pub use load::{Claimed, Setting, Stubs, served_by};
 pub use patching::Patching;
 pub use plan::{Plan, Verdict, Wanted};
 pub use returns::{End, ends_of_calls};
 pub use timers::Reach;
 
+use super::sites::Chosen;
 use super::{RegionFunctions, TimedFunctions};
 use crate::elf::AGENT;
 use crate::profile::{Choice, ElfAddr};
@@ -70,6 +73,10 @@ pub struct Plans {
     /// The instructions of those files are counted too.
     pub counts_instructions: bool,
     pub regions: Arc<RegionFunctions>,
+    /// They are for running processes.
+    is_live: bool,
+    /// The functions of `--count`, in those.
+    chosen: Option<Arc<Chosen>>,
     made: Mutex<HashMap<CodeId, Arc<OnceLock<Outcome>>>>,
 }
 
@@ -80,6 +87,28 @@ impl Plans {
             timed,
             ..Plans::default()
         }
+    }
+
+    pub(super) fn for_running(self, chosen: Option<Arc<Chosen>>) -> Plans {
+        Plans { is_live: true, chosen, ..self }
+    }
+
+    fn chosen_in(&self, code: &Code) -> Vec<u64> {
+        self.chosen
+            .iter()
+            .filter(|_| Plans::concern(code))
+            .flat_map(|chosen| chosen.starts(code))
+            .collect()
+    }
+
+    fn make_live(&self, code: &Code, timed: timers::Timed) -> anyhow::Result<Plan> {
+        const LIVE: u64 = u64::MAX;
+        let (counts_all, uses_mcount) = (self.wanted(code) == Wanted::All, self.chosen.is_none());
+        let is_kept =
+            counts_all && uses_mcount && timed.starts.is_empty() && timed.escapes.is_empty();
+        let request = Request { counts_all, chosen: self.chosen_in(code), uses_mcount, timed };
+        let make = || Plan::live(code, &request);
+        if is_kept { recall_or_make(code, &[LIVE], make) } else { make() }
     }
 
     /// Whether any file's functions may be copied whole.
@@ -102,21 +131,27 @@ impl Plans {
         (has_copies && Plans::concern(code)).then_some(order)
     }
 
-    /// The instruction that a patch at this address stands for, if that is on an island.
+    /// The instruction that a patch at this address stands for, if that is on an island or is a spare.
     pub fn door_of(&self, file: CodeId, ElfAddr(address): ElfAddr) -> Option<ElfAddr> {
-        let plan = self.copy_any().then(|| self.get(file))??;
+        let plan =
+            (self.copy_any() || self.is_live && self.are_essential()).then(|| self.get(file))??;
+        if self.is_live {
+            return plan.hop_to(address).map(ElfAddr);
+        }
         plan.ledger.as_ref()?.door_of(address).map(ElfAddr)
     }
 
     /// Whether the user has asked for anything that only stubs can do.
     pub fn are_essential(&self) -> bool {
-        self.modules.is_some() || self.time_any()
+        self.modules.is_some() || self.time_any() || self.chosen.is_some()
     }
 
     /// Whether any of that is in this file.
     pub fn is_essential_to(&self, code: &Code) -> bool {
         self.are_essential()
-            && (self.wanted(code) == Wanted::All || !self.timed.of(code).is_empty())
+            && (self.wanted(code) == Wanted::All
+                || !self.timed.of(code).is_empty()
+                || !self.chosen_in(code).is_empty())
     }
 
     pub fn time_any(&self) -> bool {
@@ -137,7 +172,10 @@ impl Plans {
             Some(choice) if choice.has_module(&code.path) => Wanted::All,
             _ if self.copy_any() && self.order(code).is_some() => Wanted::All,
             _ if !self.timed.of(code).is_empty() => Wanted::WithMcount,
-            _ if code.instrumented || !self.timed.escapes(code).is_empty() => Wanted::WithMcount,
+            _ if !self.chosen_in(code).is_empty() => Wanted::WithMcount,
+            _ if code.instrumented && !self.is_live || !self.timed.escapes(code).is_empty() => {
+                Wanted::WithMcount
+            }
             _ => Wanted::None,
         }
     }
@@ -159,6 +197,7 @@ impl Plans {
             };
             let wanted = self.wanted(code);
             let plan = match self.order(code) {
+                _ if self.is_live => self.make_live(code, timed),
                 Some(order) => recall_or_make(code, &order.words(), || Plan::copying(code, &order)),
                 None if timed.starts.is_empty() && timed.escapes.is_empty() => {
                     recall_or_make(code, &[wanted as u64], || Plan::of(code, wanted))

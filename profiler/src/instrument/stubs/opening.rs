@@ -42,6 +42,7 @@ pub enum Refusal {
     Unmovable,
     TakesFlags,
     SpansPages,
+    NoEntrance,
     NoRoom,
     UnreadHandlers,
 }
@@ -69,6 +70,9 @@ impl Refusal {
             Refusal::Unmovable => "one of its first instructions can't run at another address",
             Refusal::TakesFlags => "the processor's flags hold a value across its calls",
             Refusal::SpansPages => "its patch would lie across two pages",
+            Refusal::NoEntrance => {
+                "none of its first instructions has room for a jump while it runs"
+            }
             Refusal::NoRoom => "it has no room for the patches that its copy needs",
             Refusal::UnreadHandlers => "its table of exception handlers is of an unknown kind",
         }
@@ -77,7 +81,11 @@ impl Refusal {
 
 /// If the recorder is killed, a write can stop between two pages.
 pub fn is_in_one_page(addresses: Range<u64>) -> bool {
-    addresses.start / PAGE as u64 == (addresses.end - 1) / PAGE as u64
+    is_in_one_block(addresses, PAGE as u64)
+}
+
+pub fn is_in_one_block(addresses: Range<u64>, bytes: u64) -> bool {
+    addresses.start / bytes == (addresses.end - 1) / bytes
 }
 
 /// A call that is as long as a direct one, and whose target a stub can find.
@@ -143,7 +151,7 @@ fn with_early_call(
 }
 
 /// What keeps a function from being counted, wherever the count is made.
-fn check(text: Text, survey: &Survey, index: usize) -> Result<(), Refusal> {
+pub fn check(text: Text, survey: &Survey, index: usize) -> Result<(), Refusal> {
     let function = &survey.functions[index];
     let Range { start, end } = function.addresses;
     if text.image.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry()) {
@@ -173,7 +181,7 @@ fn check(text: Text, survey: &Survey, index: usize) -> Result<(), Refusal> {
 
 /// The ways to its addresses before `until`, but for those that are calls of it. A jump to its start is one if it
 /// comes from another function, and otherwise a loop.
-fn inner_landings<'a>(
+pub fn inner_landings<'a>(
     survey: &'a Survey,
     function: &'a Function,
     until: u64,

@@ -17,7 +17,8 @@ use crate::instrument::abi::{
     CALLER_BELOW, GRANULE, RAX_BELOW, RED_ZONE_BYTES, RETURN_BELOW, TIMER_BELOW, Timer,
 };
 use crate::instrument::agent::{Symbol, symbols};
-use crate::x86::Memory::{At, Frame, Stack};
+use crate::instrument::live_abi::FOUND_RAX_BELOW;
+use crate::x86::Memory::{At, Frame, Stack, Table};
 use crate::x86::{JUMP_BYTES, SYSCALL, Writer, ends_flow};
 
 /// How much more the stack has than it would have in the program.
@@ -60,11 +61,13 @@ pub enum Target {
     Stubs(u64),
     /// An offset in this piece.
     Local(u64),
+    /// The word at this offset in the head, which has the address of one of the agent's routines.
+    Routine(u64),
 }
 
 /// The word that has the address of one of the agent's routines. It is just before this label.
 pub(super) fn routine(label: Symbol) -> Target {
-    Target::Stubs(label.offset_in(symbols::STUB_HEAD) - 8)
+    Target::Routine(label.offset_in(symbols::STUB_HEAD) - 8)
 }
 
 /// The timers that are to be stopped before some instructions, by the addresses of those.
@@ -164,19 +167,37 @@ impl Piece {
             }
         }
         if stops.escapes.contains(&address) {
-            self.at(origin.counting()).call_by(routine(symbols::HEAD_ESCAPE_AT));
+            self.escape(origin);
         }
+    }
+
+    pub fn escape(&mut self, origin: Origin) {
+        self.at(origin.counting()).call_by(routine(symbols::HEAD_ESCAPE_AT));
+    }
+
+    /// Starts the timer, if there is one, of a call whose return address is there.
+    pub fn start_timer(&mut self, origin: Origin, caller: Return, timer: Option<usize>) {
+        let slot = match caller {
+            Return::OnStack(above) => Slot::OnStack(i32::from(above) + origin.pushed as i32),
+            Return::InFrame => Slot::InFrame,
+        };
+        self.time(origin, slot, timer.as_slice(), symbols::HEAD_START_TIMER_AT);
     }
 
     /// Starts the timer, if there is one, of the function that begins here.
     pub fn start(function: u64, timer: Option<usize>) -> Piece {
         let (mut piece, origin) = (Piece::default(), Origin::at(function));
-        piece.time(origin, Slot::OnStack(0), timer.as_slice(), symbols::HEAD_START_TIMER_AT);
+        piece.start_timer(origin, Return::OnStack(0), timer);
         piece
     }
 
     /// Copies these instructions, and returns the last.
-    fn copy(&mut self, text: Text, addresses: Range<u64>, stops: &Stops) -> Option<Instruction> {
+    pub fn copy(
+        &mut self,
+        text: Text,
+        addresses: Range<u64>,
+        stops: &Stops,
+    ) -> Option<Instruction> {
         let (first_origin, first_link) = (self.origins.len(), self.code.links.len());
         let mut last = None;
         for original in text.decoder(addresses) {
@@ -216,7 +237,7 @@ impl Piece {
     }
 
     /// Has the near counter count a call of `callee`. With `returns`, that one's `ret` ends the stub.
-    fn count(&mut self, origin: Origin, caller: Return, callee: u64, returns: bool) {
+    pub fn count(&mut self, origin: Origin, caller: Return, callee: u64, returns: bool) {
         let origin = origin.counting();
         let below = |bytes: u8| Stack(-i32::from(bytes) - if returns { 0 } else { 8 });
         let caller = match caller {
@@ -239,6 +260,19 @@ impl Piece {
         let mut piece = Piece::default();
         // Arcs name a callee as they would a return address, by the byte after.
         piece.count(Origin::at(start), Return::OnStack(0), start + 1, false);
+        piece
+    }
+
+    /// In a running process: adds one to a counter in the thread's table, whose offset is in the four bytes before
+    /// the last instruction. A thread that has none goes to the function instead, and is counted there.
+    pub fn count_in_table(function: u64) -> Piece {
+        let (mut piece, origin) = (Piece::default(), Origin::at(function).counting());
+        let find = symbols::NEAR_COUNTER.offset_in(symbols::STUB_HEAD)
+            + symbols::LIVE_FIND.offset_in(symbols::LIVE_COUNTER);
+        piece.at(origin).call(Target::Stubs(find));
+        piece.at(origin).jump_unless_equal(Target::Text(function));
+        piece.at(origin).increment(Table(0));
+        piece.at(origin).load(RAX, Stack(-FOUND_RAX_BELOW));
         piece
     }
 
@@ -270,11 +304,7 @@ impl Piece {
         timer: Option<usize>,
     ) -> Piece {
         let (mut piece, origin) = (Piece::default(), Origin::called_from(call));
-        let slot = match caller {
-            Return::OnStack(above) => Slot::OnStack(i32::from(above) + 8),
-            Return::InFrame => Slot::InFrame,
-        };
-        piece.time(origin, slot, timer.as_slice(), symbols::HEAD_START_TIMER_AT);
+        piece.start_timer(origin, caller, timer);
         if is_of_mcount {
             piece.count(origin, caller, call.next_ip(), true);
         } else {
@@ -285,7 +315,7 @@ impl Piece {
     }
 
     /// Jumps to the target of a call that has led to this stub.
-    fn go_on_with(&mut self, call: &Instruction) {
+    pub fn go_on_with(&mut self, call: &Instruction) {
         let writer = self.at(Origin::called_from(call));
         if call.is_ip_rel_memory_operand() {
             writer.jump_by(Target::Text(call.ip_rel_memory_address()));

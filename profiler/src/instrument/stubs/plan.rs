@@ -34,6 +34,8 @@ pub enum Purpose {
     Entry,
     /// A call or a jump that has a counter of its own.
     Site,
+    /// In a running process: it leads to the end of a timed call.
+    End,
 }
 
 /// An instruction that is to lead to a stub.
@@ -93,7 +95,7 @@ pub struct Plan {
     pub entries: usize,
     /// In order of address, which is their order before the counters of the sites.
     pub timers: Vec<Timer>,
-    /// Short jumps, each to a patch in the same page.
+    /// Short jumps, each to a patch in the same page. In a running process, they are in order, and it is a spare.
     pub hops: Vec<(u32, [u8; 2])>,
     /// If its functions are copied whole. It then has no sites, timers or hops.
     pub ledger: Option<Ledger>,
@@ -196,7 +198,7 @@ impl Plan {
         self.patch(Purpose::Birth, &[JUMP], start + JUMP_BYTES, stub);
     }
 
-    fn check(text: Text) -> Result<()> {
+    pub(super) fn check(text: Text) -> Result<()> {
         ensure!(!text.image.is_go, "it is written in Go, whose runtime walks its own stacks");
         ensure!(
             !text.code.writable && !text.image.has_text_relocations,
@@ -219,6 +221,12 @@ impl Plan {
 
     pub fn timer_words(&self) -> usize {
         self.timers.len() * size_of::<abi::Timer>() / 8
+    }
+
+    /// Whether it counts or times any function.
+    pub fn measures_any(&self) -> bool {
+        self.verdicts.iter().any(|verdict| verdict.refusal.is_none())
+            || self.timers.iter().any(|timer| timer.reach != Reach::None)
     }
 
     pub fn has(&self, purpose: Purpose) -> bool {

@@ -7,28 +7,29 @@ use iced_x86::OpKind;
 use rustc_hash::FxHashMap;
 
 use super::births::Birth;
-use super::opening::{self, Opening, Refusal, is_in_one_page};
+use super::opening::{self, Opening, Refusal, is_in_one_block};
 use super::piece::Piece;
 use super::plan::{Plan, Purpose, Site, Verdict, Wanted};
 use super::survey::{Function, Landing, Linked, Survey, Text, Way};
 use super::timers::{self, Timed, Timers};
 use crate::elf::Glibc;
+use crate::instrument::abi::PAGE;
 use crate::instrument::{lookups, thunks};
 use crate::x86::{JUMP, JUMP_BYTES};
 
 /// A longer opening is not copied into the stub of each call.
-const LONGEST_COPY: usize = 48;
+pub const LONGEST_COPY: usize = 48;
 
 fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
 /// What the stub of a call site needs of the callee.
-struct Body {
+pub struct Body {
     /// The address by which arcs name it.
-    callee: u64,
+    pub callee: u64,
     /// What runs after the count.
-    piece: Piece,
+    pub piece: Piece,
 }
 
 /// A call or a jump that is to have a counter.
@@ -43,10 +44,10 @@ struct Counted<'a> {
     slot: Option<u64>,
 }
 
-struct Entered {
-    body: Option<Body>,
+pub struct Entered {
+    pub body: Option<Body>,
     /// The rest of it after its opening, if calls there may be diverted.
-    untouched: Option<Range<u64>>,
+    pub untouched: Option<Range<u64>>,
 }
 
 /// How a call can be led to a stub.
@@ -59,13 +60,17 @@ enum Reach {
 }
 
 pub struct Planner<'a> {
-    text: Text<'a>,
-    survey: Survey,
+    pub text: Text<'a>,
+    pub survey: Survey,
     /// The instructions that lead to births' stubs and to thunks.
     system_calls: Vec<Range<u64>>,
     /// The functions that hooks take over.
     hooked: Vec<Range<u64>>,
-    timers: Timers,
+    pub timers: Timers,
+    /// No patch may lie across two blocks of so many bytes.
+    block: u64,
+    /// For a running process: the file has sequences that the kernel restarts.
+    pub has_rseq: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -78,10 +83,21 @@ impl<'a> Planner<'a> {
         let timers = Timers::new(text, &survey, timed);
         let mut system_calls = Vec::from_iter(births.iter().map(|birth| birth.addresses.clone()));
         system_calls.extend(thunks::sites(text.image).map(|site| site.room.addresses.clone()));
-        Ok(Planner { text, survey, system_calls, timers, hooked: hooked.cloned().collect() })
+        let (hooked, block) = (hooked.cloned().collect(), PAGE as u64);
+        Ok(Planner { text, survey, system_calls, timers, hooked, block, has_rseq: false })
     }
 
-    fn is_hooked(&self, addresses: &Range<u64>) -> bool {
+    /// For a running process. Its start-up function has the trampoline, and mcount's inner one may have a uprobe.
+    pub fn live(text: Text<'a>, timed: &Timed, block: u64) -> Planner<'a> {
+        let (survey, image) = (Survey::of(text), text.image);
+        let mut hooked =
+            Vec::from_iter(image.runtime_functions().cloned().chain(image.start_up_function()));
+        hooked.extend(image.mcount_probe().map(|probe| probe.0..probe.0 + 1));
+        let (timers, has_rseq) = (Timers::new(text, &survey, timed), text.has(b"__rseq_cs\0"));
+        Planner { text, survey, system_calls: Vec::new(), timers, hooked, block, has_rseq }
+    }
+
+    pub fn is_hooked(&self, addresses: &Range<u64>) -> bool {
         self.hooked.iter().any(|hooked| overlap(hooked, addresses))
     }
 
@@ -105,7 +121,7 @@ impl<'a> Planner<'a> {
         if is_taken { Err(Refusal::Hooked) } else { Ok(opening) }
     }
 
-    fn is_wrapped(&self, address: u64) -> bool {
+    pub fn is_wrapped(&self, address: u64) -> bool {
         lookups::wrapped(self.text.image).any(|start| start == address)
     }
 
@@ -181,7 +197,9 @@ impl<'a> Planner<'a> {
             let reach = match caller.and_then(|index| entered[index].untouched.as_ref()) {
                 _ if !matches!(landing.way, Way::Call | Way::Jump | Way::Branch) => Reach::None,
                 Some(untouched) if from <= untouched.start => Reach::Copied,
-                Some(_) if landing.is_long && is_in_one_page(from - 4..from) => Reach::Patchable,
+                Some(_) if landing.is_long && is_in_one_block(from - 4..from, self.block) => {
+                    Reach::Patchable
+                }
                 _ => Reach::None,
             };
             (from, reach)
@@ -189,7 +207,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A function whose opening can't be patched is counted all the same, if every way into it can be.
-    fn enter_by_callers(&self, entered: &mut [Entered], plan: &mut Plan) {
+    pub fn enter_by_callers(&self, entered: &mut [Entered], plan: &mut Plan) {
         for at in 0..plan.verdicts.len() {
             let Verdict { start, refusal } = plan.verdicts[at];
             let is_open_to_it = matches!(
@@ -200,6 +218,7 @@ impl<'a> Planner<'a> {
                         | Refusal::TooShort
                         | Refusal::Unmovable
                         | Refusal::SpansPages
+                        | Refusal::NoEntrance
                 )
             );
             let Some(index) = self.survey.index_at(start).filter(|_| is_open_to_it) else {
@@ -245,7 +264,7 @@ impl<'a> Planner<'a> {
         let start = *self.survey.own_slots.get(&slot)?;
         let body = entered[self.survey.index_of(start)?].body.as_ref()?;
         let untouched = entered[self.survey.index_at(end - 1)?].untouched.as_ref()?;
-        if end <= untouched.start || !is_in_one_page(end - 6..end) {
+        if end <= untouched.start || !is_in_one_block(end - 6..end, self.block) {
             return None;
         }
         Some(Counted { end, opcode: Some(linked.opcode), start, body, slot: Some(slot) })
@@ -282,9 +301,13 @@ impl<'a> Planner<'a> {
         let indices = 0..self.survey.functions.len();
         let mut entered = Vec::from_iter(indices.map(|index| self.enter(index, wanted, plan)));
         self.enter_by_callers(&mut entered, plan);
+        self.add_sites(&entered, plan);
+    }
+
+    pub fn add_sites(&self, entered: &[Entered], plan: &mut Plan) {
         // By slot: the stub that jumps by it, for when another file has taken the function over.
         let mut exits = FxHashMap::default();
-        for Counted { end, opcode, start, body, slot } in self.sites(&entered) {
+        for Counted { end, opcode, start, body, slot } in self.sites(entered) {
             let guard = slot.map(|slot| {
                 let exit = *exits.entry(slot).or_insert_with(|| {
                     let exit = plan.assembly.begin();

@@ -28,9 +28,9 @@ fn take<T: CheckedBitPattern>(rest: &mut &'static [u8]) -> Option<Column<T>> {
 impl Plan {
     /// For one that has no timers and no obstacle.
     pub(super) fn store(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Assembly { code, origins, distances, copied_jumps, counters, timers: _ } =
+        let Assembly { code, origins, distances, copied_jumps, counters, timers: _, is_live } =
             &self.assembly;
-        put(out, &[self.entries as u32, self.has_births.into()])?;
+        put(out, &[self.entries as u32, self.has_births.into(), (*is_live).into()])?;
         put(out, code)?;
         put(out, origins)?;
         put(out, distances)?;
@@ -38,6 +38,12 @@ impl Plan {
         put(out, counters)?;
         put(out, &self.patches)?;
         put(out, &self.sites)?;
+        put(
+            out,
+            &Vec::from_iter(
+                self.hops.iter().map(|&(at, hop)| [at, u16::from_le_bytes(hop).into()]),
+            ),
+        )?;
         put(out, &Vec::from_iter(self.copied.iter().map(|code| [code.start, code.end])))?;
         let verdicts = self.verdicts.iter().map(|Verdict { start, refusal }| {
             [*start as u32, refusal.map_or(NO_REFUSAL, |refusal| refusal as u32)]
@@ -48,7 +54,7 @@ impl Plan {
 
     pub(super) fn restore(mut bytes: &'static [u8]) -> Option<Plan> {
         let rest = &mut bytes;
-        let [entries, has_births] = take::<u32>(rest)?[..] else { return None };
+        let [entries, has_births, is_live] = take::<u32>(rest)?[..] else { return None };
         let verdict = |&[start, refusal]: &[u32; 2]| Verdict {
             start: start.into(),
             refusal: bytemuck::checked::try_cast(refusal).ok(),
@@ -61,9 +67,14 @@ impl Plan {
                 copied_jumps: take(rest)?,
                 counters: take(rest)?,
                 timers: Column::default(),
+                is_live: is_live != 0,
             },
             patches: take(rest)?,
             sites: take(rest)?,
+            hops: take::<[u32; 2]>(rest)?
+                .iter()
+                .map(|&[at, hop]| (at, (hop as u16).to_le_bytes()))
+                .collect(),
             copied: take::<[u32; 2]>(rest)?.iter().map(|&[start, end]| start..end).collect(),
             verdicts: take(rest)?.iter().map(verdict).collect(),
             ledger: if rest.is_empty() { None } else { Some(Ledger::restore(rest)?) },

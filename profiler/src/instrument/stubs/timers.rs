@@ -37,16 +37,16 @@ pub struct Timed {
     pub escapes: Vec<u64>,
 }
 
-struct TimedFunction {
+pub struct TimedFunction {
     /// Among the survey's functions.
-    index: usize,
-    timer: usize,
-    returns: Returns,
+    pub index: usize,
+    pub timer: usize,
+    pub returns: Returns,
 }
 
 /// The timed functions of a file, and where their calls end.
 pub struct Timers {
-    functions: Vec<TimedFunction>,
+    pub functions: Vec<TimedFunction>,
     pub stops: Stops,
 }
 
