@@ -178,3 +178,7 @@ pub struct Status {
     pub bell_count: u64,
     pub bells: [Bell; MOST_BELLS],
 }
+
+/// A new program waits at its entry for at most so many sleeps of this length.
+pub const ENTRY_ROUNDS: u64 = 13_000;
+pub const ENTRY_ROUND_NS: u64 = 100_000;

@@ -16,7 +16,7 @@ use crate::format::{gmon, native};
 use crate::gprof::text::Text;
 use crate::gprof::{Figures, Program, Settings, Table, Tally, doubts, import, ordering};
 use crate::instrument::abi::FIRST_TABLE;
-use crate::instrument::stubs::{Plan, Wanted};
+use crate::instrument::stubs::{Plan, Request, Wanted};
 use crate::profile::{ElfAddr, MeasureId, Merger, ModuleId, Profile, Run};
 use crate::report::annotate::Annotation;
 use crate::report::layout::Layout;
@@ -174,6 +174,34 @@ pub fn prologue(bytes: &[u8]) {
     }
 }
 
+/// An ELF file, through every planner of stubs. The daemon plans what any user has written.
+pub fn planner(bytes: &[u8]) {
+    let file = sys::memory::constant_file("fuzz", bytes).unwrap();
+    let Ok(image) = Image::open(file, "/fuzz".into()) else { return };
+    let starts = Vec::from_iter(image.symbols().iter().map(|symbol| symbol.addresses.start));
+    let every = |step: usize| Vec::from_iter(starts.iter().copied().step_by(step).take(64));
+    let request = |counts_all, chosen, starts, escapes| {
+        let mut request =
+            Request { counts_all, chosen, uses_mcount: counts_all, ..Request::default() };
+        (request.timed.starts, request.timed.escapes) = (starts, escapes);
+        request
+    };
+    let requests = [
+        request(true, Vec::new(), Vec::new(), Vec::new()),
+        request(true, Vec::new(), every(1), Vec::new()),
+        request(false, every(2), every(3), every(5)),
+    ];
+    let launched = Plan::timing(&image, Wanted::All, &requests[1].timed);
+    let live = requests.iter().map(|request| Plan::live(&image, request));
+    for plan in live.chain([launched]).flatten().filter(|plan| plan.obstacle.is_none()) {
+        let code = image.main_code().map_or(0..0, |code| code.addresses.clone());
+        for patch in plan.patches.iter() {
+            assert!((patch.stub as usize) < plan.assembly.code.len());
+            assert!(code.start <= patch.start().into() && u64::from(patch.end) <= code.end);
+        }
+    }
+}
+
 /// An ELF file for any machine: its symbols, and the lines of each function.
 pub fn dwarf(bytes: &[u8]) {
     let file = sys::memory::constant_file("fuzz", bytes).unwrap();
@@ -229,6 +257,28 @@ mod tests {
             tried += 1;
         }
         assert!(tried > 3000);
+    }
+
+    /// `ARCPROF_MUTANTS` says how many to try.
+    #[test]
+    fn no_changed_code_breaks_a_planner() {
+        use object::{Object, ObjectSection};
+        let folder = arcprof_testkit::Folder::new("unused");
+        folder.run("gcc -O2 -Wl,-z,noseparate-code src/work.c -o work");
+        let whole = std::fs::read(folder.path("work")).unwrap();
+        let elf = object::File::parse(&whole[..]).unwrap();
+        let parts = [".text", ".text", ".text", ".eh_frame", ".symtab"]
+            .map(|name| elf.section_by_name(name).unwrap().file_range().unwrap());
+        let mutants = std::env::var("ARCPROF_MUTANTS").map_or(1000, |text| text.parse().unwrap());
+        let mut chance = 1_u64;
+        for _ in 0..mutants {
+            let mut bytes = whole.clone();
+            for (start, size) in parts.into_iter().cycle().take(1 + (chance >> 60) as usize) {
+                chance = chance.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                bytes[(start + (chance >> 33) % size) as usize] = (chance >> 20) as u8;
+            }
+            planner(&bytes);
+        }
     }
 
     #[test]

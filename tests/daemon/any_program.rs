@@ -55,12 +55,8 @@ fn running_new_and_short_programs_are_sampled_with_nothing_put_into_them() {
 
 #[test]
 fn a_short_program_in_a_container_has_the_names_of_its_libraries() {
-    let folder = folder();
-    folder.run(
-        "mkdir root image && gcc -O2 -shared -fPIC -Dmain=inner src/work.c -o image/toil.so &&
-         echo 'int inner(int, char **); int main(int n, char **v) { return inner(n, v); }' > front.c &&
-         gcc front.c -Limage -l:toil.so -Wl,-rpath,$PWD/root -o front",
-    );
+    let folder = with_library("$PWD/root");
+    folder.run("mkdir root image && mv toil.so image");
     let daemon = start(&folder, ALL);
     let inside = "mount -t tmpfs none root && cp image/toil.so root && \
                   for i in $(seq 10); do ./front 1; done && echo done && read line";

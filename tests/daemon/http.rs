@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn listening(folder: &Folder, options: &str) -> (Talk, String) {
+pub fn listening(folder: &Folder, options: &str) -> (Talk, String) {
     needs_root();
     let mut daemon = Talk::start(folder, &format!("{DAEMON} --listen 0 {options} 2>&1"));
     let log = daemon.hear_until("ready");

@@ -48,6 +48,39 @@ fn the_service_profiles_the_whole_machine() {
 }
 
 #[test]
+fn the_service_samples_every_process_and_tells_their_units_apart() {
+    let folder = machine();
+    folder.run(
+        "gcc -O2 src/work.c -o work && cp work /dev/shm && cp /etc/arcprof/daemon.toml packaged",
+    );
+    let mut earlier = Puppet::start(&folder, "./work");
+    let configure = |settings: &str| {
+        let settings =
+            format!("output-dir = '{}'\nprograms = 'all'\n{settings}", "/var/lib/arcprof/all");
+        std::fs::write("/etc/arcprof/daemon.toml", settings).unwrap();
+    };
+    configure("");
+    folder.run("systemctl start arcprof");
+    earlier.obey("spin 100");
+    folder.run("systemd-run --wait --unit shop --uid nobody /dev/shm/work 200");
+    configure("kernel-stacks = true\nlatency = ['handle']\n");
+    folder.run(
+        "systemctl reload arcprof && ./work 0 50 && timeout 3 cat /dev/zero > /dev/null || true",
+    );
+    earlier.obey("call 1000");
+    let hint = folder.attempt("arcprof report").err;
+    folder.run("systemctl stop arcprof && cp packaged /etc/arcprof/daemon.toml && mv /var/lib/arcprof/all out");
+
+    assert_says(&hint, "/var/lib/arcprof/all");
+    let report = folder.report("--from '1h ago' out");
+    report.expect_seconds(&[("toil", 3.0)]);
+    assert!(report.seconds("vfs_read", "total_seconds") > 0.0);
+    assert_eq!(folder.report("out/work-*").function("handle")["latency"]["calls"], 1100);
+    folder.report("--unit shop out").expect_seconds(&[("toil", 2.0)]);
+    assert_eq!(folder.report("--process 1 out").json["threads"][0]["unit"], "init.scope");
+}
+
+#[test]
 fn a_cpu_that_comes_online_is_sampled_and_the_gap_is_admitted() {
     let folder = machine();
     let switch = |state| folder.run(&format!("echo {state} > /sys/devices/system/cpu/cpu1/online"));

@@ -13,6 +13,7 @@ enum Parser {
     Gmon,
     Counters,
     Prologue,
+    Planner,
     Dwarf,
     Symbol,
 }
@@ -49,6 +50,11 @@ fn sow(folder: &Folder, parser: Parser) {
             "for flags in -O0 -mfentry '-fno-pie -no-pie' '-fno-plt -fcf-protection'; do
                gcc -O2 -pg -Wl,-z,noseparate-code $flags src/live_regs.c -o \"seeds/$flags\" || exit
              done; llvm-objcopy-19 --strip-sections seeds/-O0 seeds/sectionless"
+        }
+        Parser::Planner => {
+            "for flags in -O0 -Os '-O2 -pg' '-O2 -fno-pie -no-pie' '-O3 -fno-plt -fcf-protection'; do
+               gcc -Wl,-z,noseparate-code $flags src/work.c -o \"seeds/$flags\" || exit
+             done"
         }
         Parser::Dwarf => {
             "for flags in -gdwarf-4 -gdwarf-5 -gz -gsplit-dwarf -flto; do

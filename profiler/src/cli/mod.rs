@@ -21,6 +21,7 @@ use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::count::timer_guard;
+use crate::daemon::trial;
 use crate::profile::printable;
 use crate::target::command::CannotRun;
 
@@ -69,6 +70,9 @@ enum Command {
 pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|word| word == timer_guard::COMMAND) {
         return timer_guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    if std::env::args_os().nth(1).is_some_and(|word| word == trial::COMMAND) {
+        return trial::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let parsed = match gprof::arguments() {
         Some(_) => Ok(Arguments { command: Command::Gprof }),

@@ -20,7 +20,7 @@ use crate::format::gmon::Gmon;
 use crate::format::native;
 use crate::profile::{ModuleId, ProcessId, Profile, printable};
 use crate::recording::{
-    Attachment, Copying, GmonModules, Launch, Options, SamplerChoice, Span, Targets,
+    Attachment, Choices, Copying, GmonModules, Launch, Options, SamplerChoice, Span, Targets,
 };
 use crate::report::overview;
 use crate::report::words::{percent, shorten};
@@ -57,31 +57,7 @@ impl Method {
         let Method { frequency, engine, count: chosen, latency, count_in: mut modules, count_all } =
             self;
         modules.extend(count_all.then(|| "*".into()));
-        ensure!(
-            latency.is_empty() || engine != Engine::None,
-            "--latency counts the calls that it times, so it can't go with --engine none\n  Leave out one of the two."
-        );
-        ensure!(
-            chosen.is_empty() || engine != Engine::None,
-            "--count can't go with --engine none\n  Leave out one of the two."
-        );
-        ensure!(
-            modules.is_empty() || matches!(engine, Engine::Auto | Engine::Inline),
-            "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
-            engine.name()
-        );
-        Ok(Options {
-            frequency,
-            sampler: SamplerChoice::Auto,
-            engine,
-            chosen,
-            modules,
-            patches_code: false,
-            waits: false,
-            timed: Options::timed(&latency),
-            kernel_stacks: false,
-            copying: Copying::default(),
-        })
+        Options::new(frequency, Choices { engine, modules, chosen, latency })
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use super::filter::{Filter, Pattern, User};
 use super::retention::Retention;
 use crate::count::Engine;
-use crate::recording::{Options, Programs, SamplerChoice, Span};
+use crate::recording::{Choices, Options, Programs, SamplerChoice, Span};
 use crate::sys::open_regular;
 
 pub const DEFAULT_SOCKET: &str = "/run/arcprof/control";
@@ -140,10 +140,7 @@ pub struct Fixed {
 pub struct Method {
     pub programs: Programs,
     pub frequency: u32,
-    engine: Engine,
-    count_in: Vec<String>,
-    count: Vec<String>,
-    latency: Vec<String>,
+    pub choices: Choices,
     waits: bool,
     kernel_stacks: bool,
 }
@@ -151,16 +148,10 @@ pub struct Method {
 impl Method {
     pub fn options(&self) -> Result<Options> {
         Ok(Options {
-            frequency: self.frequency,
             sampler: SamplerChoice::Perf,
-            engine: if self.count.is_empty() { self.engine } else { Engine::Uprobe },
-            chosen: self.count.clone(),
-            modules: self.count_in.clone(),
-            patches_code: false,
             waits: self.waits,
-            timed: Options::timed(&self.latency),
             kernel_stacks: self.kernel_stacks,
-            copying: Default::default(),
+            ..Options::new(self.frequency, self.choices.clone())?
         })
     }
 }
@@ -250,10 +241,12 @@ impl Settings {
         let method = Method {
             programs,
             frequency,
-            engine: fixed.engine,
-            count_in: either(&self.count_in, file.count_in),
-            count: either(&self.count, file.count),
-            latency: either(&self.latency, file.latency),
+            choices: Choices {
+                engine: fixed.engine,
+                modules: either(&self.count_in, file.count_in),
+                chosen: either(&self.count, file.count),
+                latency: either(&self.latency, file.latency),
+            },
             waits: self.waits || file.waits,
             kernel_stacks: self.kernel_stacks || file.kernel_stacks,
         };

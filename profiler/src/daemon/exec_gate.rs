@@ -14,10 +14,11 @@ use anyhow::{Context, Result, anyhow};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::fanotify::{
-    EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, Response,
+    EventFFlags, Fanotify, FanotifyEvent, FanotifyResponse, InitFlags, MaskFlags, Response,
 };
 
 use super::filter::Filter;
+use super::loaders::Loaders;
 use super::marks::Marks;
 use super::recorder::Request;
 use super::watchdog::Watchdog;
@@ -40,17 +41,32 @@ pub enum Need {
     Samples,
 }
 
-/// A thread that waits to execute a file. Dropping this lets it go.
+/// A thread that waits at the gate. Dropping this lets it go.
+pub struct Hold {
+    /// It is let go at this time, prepared for or not.
+    pub deadline: Instant,
+    pub sequel: Sequel,
+    number: u64,
+    gate: ExecGate,
+}
+
+/// What the gate is to do as it lets a thread go.
+#[derive(Default)]
+pub enum Sequel {
+    #[default]
+    Nothing,
+    /// Pass the later execs of this file by itself.
+    Remember(Stamp, Need),
+    /// Hold the process again when it opens the libc that this path leads to.
+    AwaitLoader { pid: u32, libc: PathBuf },
+}
+
+/// A thread that waits to execute a file.
 pub struct Ticket {
     pub exec: HeldExec,
     /// Opens the very file, for as long as the thread waits.
     pub file: PathBuf,
-    /// It is let go at this time, prepared for or not.
-    pub deadline: Instant,
-    /// `None` if the recorder must see each exec.
-    pub need: Option<Need>,
-    number: u64,
-    gate: ExecGate,
+    pub hold: Hold,
 }
 
 pub struct Policy {
@@ -62,11 +78,7 @@ pub struct Policy {
 enum Order {
     /// A new policy, or none to stop, and where to say that it is in force.
     Set(Option<Policy>, Sender<Result<()>>),
-    Release {
-        number: u64,
-        stamp: Stamp,
-        need: Option<Need>,
-    },
+    Release(u64, Sequel),
 }
 
 #[derive(Clone)]
@@ -82,8 +94,10 @@ struct Group {
     marks: Marks,
     roots: Option<Roots>,
     known: HashMap<Stamp, Need>,
-    /// By the numbers of their tickets, which is by age.
+    loaders: Loaders,
+    /// By the numbers of their holds, which is by age.
     held: BTreeMap<u64, (FanotifyEvent, Instant)>,
+    holds: u64,
 }
 
 struct GateThread {
@@ -91,13 +105,12 @@ struct GateThread {
     recorder: Sender<Request>,
     group: Option<Group>,
     watchdog: Watchdog,
-    tickets: u64,
 }
 
-impl Drop for Ticket {
+impl Drop for Hold {
     fn drop(&mut self) {
-        let order = Order::Release { number: self.number, stamp: self.exec.stamp, need: self.need };
-        self.gate.send(order).or_log("let an exec go");
+        let order = Order::Release(self.number, std::mem::take(&mut self.sequel));
+        self.gate.send(order).or_log("let a thread go");
     }
 }
 
@@ -112,8 +125,7 @@ impl ExecGate {
         std::thread::Builder::new().name("gate".into()).spawn(move || {
             // The kernel refuses an exec for which we have no free descriptor, so these are apart.
             let _ = started.send(unshare(CloneFlags::CLONE_FILES));
-            GateThread { gate: own, recorder, group: None, watchdog, tickets: 0 }
-                .run(ringing, &inbox);
+            GateThread { gate: own, recorder, group: None, watchdog }.run(ringing, &inbox);
         })?;
         start.recv()??;
         Ok(gate)
@@ -149,7 +161,9 @@ impl Group {
             filter,
             fanotify,
             known: HashMap::new(),
+            loaders: Loaders::default(),
             held: BTreeMap::new(),
+            holds: 0,
         })
     }
 
@@ -171,27 +185,45 @@ impl Group {
         }
     }
 
-    fn release(&mut self, number: u64, stamp: Stamp, need: Option<Need>) {
-        if let Some((event, _)) = self.held.remove(&number) {
+    fn release(&mut self, number: u64, sequel: Sequel) {
+        let held = self.held.remove(&number);
+        match sequel {
+            Sequel::Remember(stamp, need) => {
+                if self.known.len() >= MOST_REMEMBERED {
+                    self.known.clear();
+                }
+                self.known.insert(stamp, need);
+            }
+            Sequel::AwaitLoader { pid, libc } if held.is_some() => {
+                let deadline = Instant::now() + PATIENCE;
+                self.loaders.expect(&self.fanotify, pid, &libc, deadline).or_log("await a loader");
+            }
+            Sequel::AwaitLoader { .. } | Sequel::Nothing => {}
+        }
+        if let Some((event, _)) = held {
             self.allow(&event);
         }
-        if self.known.len() >= MOST_REMEMBERED {
-            self.known.clear();
-        }
-        self.known.extend(need.map(|need| (stamp, need)));
     }
 
-    /// Lets go of those that have waited long enough, and says how long the next one may.
+    /// Gives up on what has taken too long, and says how long it is until that is next due.
     fn release_overdue(&mut self) -> PollTimeout {
-        while let Some((_, (event, deadline))) = self.held.first_key_value() {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if !left.is_zero() && self.held.len() <= MOST_HELD {
-                return PollTimeout::from(left.as_millis() as u16 + 1);
-            }
+        while let Some((_, (event, deadline))) = self.held.first_key_value()
+            && (*deadline <= Instant::now() || self.held.len() > MOST_HELD)
+        {
             self.allow(event);
             self.held.pop_first();
         }
-        PollTimeout::NONE
+        let oldest = self.held.first_key_value().map(|(_, (_, deadline))| *deadline);
+        let next = oldest.into_iter().chain(self.loaders.tidy(&self.fanotify)).min();
+        let left = next.map(|due| due.saturating_duration_since(Instant::now()));
+        left.map(|left| left.as_millis() as u16 + 1).into()
+    }
+
+    fn hold(&mut self, event: FanotifyEvent, gate: &ExecGate) -> Hold {
+        self.holds += 1;
+        let (number, deadline) = (self.holds, Instant::now() + PATIENCE);
+        self.held.insert(number, (event, deadline));
+        Hold { deadline, sequel: Sequel::Nothing, number, gate: gate.clone() }
     }
 
     /// `None` for an exec that is of no interest.
@@ -247,8 +279,10 @@ impl GateThread {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Set(policy, done) => drop(done.send(self.set(policy))),
-            Order::Release { number, stamp, need } => {
-                self.group.iter_mut().for_each(|group| group.release(number, stamp, need))
+            Order::Release(number, sequel) => {
+                if let Some(group) = &mut self.group {
+                    group.release(number, sequel);
+                }
             }
         }
     }
@@ -266,8 +300,18 @@ impl GateThread {
     /// Lets each new exec go at once, or hands it to the recorder.
     fn admit(&mut self) {
         let Some(group) = &mut self.group else { return };
-        let deadline = Instant::now() + PATIENCE;
         for event in group.fanotify.read_events().unwrap_or_default() {
+            if !event.mask().contains(MaskFlags::FAN_OPEN_EXEC_PERM) {
+                // After an exec there is one thread, whose id is the pid.
+                let pid = event.pid() as u32;
+                if group.loaders.arrive(pid) {
+                    let _ =
+                        self.recorder.send(Request::Loading(pid, group.hold(event, &self.gate)));
+                } else {
+                    group.allow(&event);
+                }
+                continue;
+            }
             let examined = event.fd().and_then(|file| group.examine(event.pid() as u32, file));
             let Some((exec, file)) = examined else {
                 group.allow(&event);
@@ -282,11 +326,8 @@ impl GateThread {
                 group.allow(&event);
                 continue;
             }
-            self.tickets += 1;
-            let (number, gate) = (self.tickets, self.gate.clone());
-            group.held.insert(number, (event, deadline));
-            let ticket = Ticket { exec, file, deadline, need: None, number, gate };
-            let _ = self.recorder.send(Request::Exec(ticket));
+            let hold = group.hold(event, &self.gate);
+            let _ = self.recorder.send(Request::Exec(Ticket { exec, file, hold }));
         }
     }
 }

@@ -3,11 +3,13 @@
 //! The exec gate's thread holds execs and the recorder's follows processes. The tasks here tell the
 //! recorder when to cut, and make, serve and write the profiles.
 
+mod arrivals;
 mod config;
 pub mod control;
 mod exec_gate;
 mod filter;
 mod http;
+mod loaders;
 mod marks;
 mod metrics;
 mod recorder;
@@ -15,6 +17,7 @@ mod retention;
 mod skipped;
 mod status;
 mod store;
+pub mod trial;
 mod watchdog;
 
 use std::path::PathBuf;
@@ -288,7 +291,7 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
     for pattern in config.filter.patterns.iter().filter(|pattern| !pattern.folder.exists()) {
         warn!(folder = ?pattern.folder, "a folder of `match` does not exist yet");
     }
-    let recorder = Recorder::open(&config, gate)?;
+    let recorder = Recorder::open(&config, gate, requests.clone())?;
     let recorder =
         std::thread::Builder::new().name("recorder".into()).spawn(move || recorder.run(&inbox))?;
     let urls = Some(config.fixed.debuginfod.clone()).filter(|urls| !urls.is_empty());

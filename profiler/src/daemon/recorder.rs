@@ -1,23 +1,26 @@
 //! The thread that follows the processes, and hands over what they have done at each cut.
 
 use std::collections::HashSet;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, PoisonError, RwLock, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, poll};
 use tokio::sync::oneshot;
-use tracing::{debug, warn};
+use tracing::warn;
 
+use super::arrivals::{self, Arrivals};
 use super::config::{Config, Method};
-use super::exec_gate::{ExecGate, Need, Policy, Ticket};
+use super::exec_gate::{ExecGate, Hold, Policy, Ticket};
 use super::filter::Filter;
 use super::metrics::Series;
 use super::skipped::Skipped;
-use crate::elf::Stamp;
+use super::trial;
+use crate::instrument::stubs::Plans;
 use crate::recording::{Census, Draft, Machine, Programs};
-use crate::sys::{OrLog, open_regular};
-use crate::target::command::Program;
+use crate::sys::OrLog;
 use crate::target::held_exec::HeldExec;
 use crate::target::process;
 
@@ -31,6 +34,10 @@ pub enum Request {
     Exec(Ticket),
     /// An exec that needs only samples, and has not waited for us.
     Passed(HeldExec),
+    /// The process with this pid is opening its libc.
+    Loading(u32, Hold),
+    /// A process waits with a plugin. Dropping this says that it has been served.
+    Serve(Sender<()>),
     Cut(oneshot::Sender<Result<Drafts>>),
     /// Cuts, and goes on with these settings. After an error nothing has changed.
     Reload(Box<Config>, oneshot::Sender<Result<Drafts>>),
@@ -51,31 +58,75 @@ pub struct Recorder {
     method: Method,
     filter: Arc<RwLock<Filter>>,
     gate: ExecGate,
+    requests: Sender<Request>,
+    arrivals: Arrivals,
     series: Series,
     skipped: Skipped,
     /// When we last looked for skipped programs.
     looked: Instant,
 }
 
-fn open_machine(method: &Method, filter: &Arc<RwLock<Filter>>) -> Result<Machine> {
-    let filter = Arc::clone(filter);
+/// Tells the recorder whenever a process waits in `dlopen`, until nobody else has `life`.
+fn watch_for_plugins(questions: &OwnedFd, life: &Weak<Plans>, recorder: &Sender<Request>) {
+    const LOOK_MS: u16 = 10_000;
+    while life.strong_count() > 0 {
+        if poll(&mut [PollFd::new(questions.as_fd(), PollFlags::POLLIN)], LOOK_MS) == Ok(1) {
+            let (served, done) = mpsc::channel();
+            if recorder.send(Request::Serve(served)).is_err() {
+                return;
+            }
+            let _ = done.recv();
+            // A machine that has been replaced leaves its questions unread.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// Returns once the plans for the running processes are made.
+fn open_machine(
+    config: &Config,
+    shared: &Arc<RwLock<Filter>>,
+    requests: &Sender<Request>,
+) -> Result<Machine> {
+    let (Config { method, filter, .. }, shared) = (config, Arc::clone(shared));
     let wish = move |pid, path: &str| {
-        filter.read().unwrap_or_else(PoisonError::into_inner).takes(pid, path) == Some(true)
+        shared.read().unwrap_or_else(PoisonError::into_inner).takes(pid, path) == Some(true)
     };
-    Machine::open(&method.options()?, method.programs, wish)
+    let machine = Machine::open(&method.options()?, method.programs, wish)?;
+    if machine.plans().are_essential() {
+        let choices = method.choices.clone();
+        let trial =
+            move |code: &_| trial::run(code, &choices).map_err(|error| format!("{error:#}"));
+        machine.plans().make_in_background(Box::new(trial));
+        machine.plan_for(process::all().filter(|&pid| wanted_path(filter, pid).is_some()));
+
+        let questions = machine.recorder.counters.descriptor().try_clone_to_owned()?;
+        let (life, requests) = (Arc::downgrade(machine.plans()), requests.clone());
+        let watch = move || watch_for_plugins(&questions, &life, &requests);
+        std::thread::Builder::new().name("plugins".into()).spawn(watch)?;
+    }
+    Ok(machine)
+}
+
+/// The program of a running process, if that passes the filter.
+fn wanted_path(filter: &Filter, pid: u32) -> Option<String> {
+    let path = process::executable_path(process::live_thread(pid)?).ok()?;
+    filter.takes(pid, &path)?.then_some(path)
 }
 
 impl Recorder {
     /// Returns once the running processes have been taken in, and new ones are held.
-    pub fn open(config: &Config, gate: ExecGate) -> Result<Recorder> {
+    pub fn open(config: &Config, gate: ExecGate, requests: Sender<Request>) -> Result<Recorder> {
         let filter = Arc::new(RwLock::new(config.filter.clone()));
-        let mut machine = open_machine(&config.method, &filter)?;
+        let mut machine = open_machine(config, &filter, &requests)?;
         gate.set(Some(Policy { filter: config.filter.clone(), roots: machine.roots()? }))?;
         let mut recorder = Recorder {
             machine,
             method: config.method.clone(),
             filter,
             gate,
+            requests,
+            arrivals: Arrivals::default(),
             series: Series::default(),
             skipped: Skipped::default(),
             looked: Instant::now(),
@@ -90,9 +141,8 @@ impl Recorder {
             (self.filter.read().unwrap_or_else(PoisonError::into_inner).clone(), HashSet::new());
         // The second round finds those that were forked by one that had no probes yet.
         for pid in [(); 2].iter().flat_map(|()| process::all()).filter(|&pid| seen.insert(pid)) {
-            let path = process::live_thread(pid).and_then(|tid| process::executable_path(tid).ok());
-            let is_wanted = path.as_ref().is_some_and(|path| filter.takes(pid, path) == Some(true));
-            if let Err(error) = self.machine.reconsider(pid, is_wanted) {
+            let path = wanted_path(&filter, pid);
+            if let Err(error) = self.machine.reconsider(pid, path.is_some()) {
                 warn!(pid, program = ?path.unwrap_or_default(), error = ?format!("{error:#}"), "cannot count calls");
             }
         }
@@ -101,8 +151,9 @@ impl Recorder {
     /// What is measured is built into a machine's perf events and plans, so a change takes a new one.
     fn reload(&mut self, config: &Config) -> Result<Drafts> {
         let is_new_method = config.method != self.method;
-        let mut next =
-            is_new_method.then(|| open_machine(&config.method, &self.filter)).transpose()?;
+        let mut next = is_new_method
+            .then(|| open_machine(config, &self.filter, &self.requests))
+            .transpose()?;
         let roots = next.as_mut().unwrap_or(&mut self.machine).roots()?;
         self.gate.set(Some(Policy { filter: config.filter.clone(), roots }))?;
         let activity = self.machine.activity();
@@ -123,51 +174,6 @@ impl Recorder {
         Ok(drafts)
     }
 
-    fn prepare(&mut self, ticket: &mut Ticket) -> Result<()> {
-        let (exec, files) = (&ticket.exec, self.machine.recorder.files.clone());
-        let file = open_regular(&ticket.file)?;
-        if Stamp::of(&file.metadata()?) != exec.stamp {
-            // It has been let go, and another exec has its descriptor.
-            return Ok(());
-        }
-        // A script goes on to its interpreter. The kernel also asks before it maps a program's loader.
-        let code = files.open(file.try_clone()?, exec.path.clone());
-        let Some(code) = code.ok().filter(|code| !code.is_loader()) else {
-            ticket.need = Some(Need::Nothing);
-            return Ok(());
-        };
-        let samples_all = self.method.programs == Programs::All;
-        let is_counted = self.machine.counts_in(&code);
-        // The kernel takes our events out of a process that gains privileges, so that is caught later.
-        if is_counted && !Program::of(file, exec.tid, &files)?.privileged {
-            return self.machine.expect(exec, code);
-        }
-        if !is_counted {
-            ticket.need = Some(if samples_all { Need::Samples } else { Need::Nothing });
-        }
-        if samples_all {
-            let glibc = process::glibc_for(&code, exec.tid, &files);
-            self.machine.watch(exec, code, glibc)?;
-        }
-        Ok(())
-    }
-
-    fn on_passed(&mut self, exec: &HeldExec) -> Result<()> {
-        let files = &self.machine.recorder.files;
-        // If it has not run for an interval or two, it has been closed.
-        let reopen = || {
-            let places = [format!("/proc/{}/exe", exec.pid), exec.path.clone()];
-            let is_it = |place: &&String| {
-                std::fs::metadata(place).is_ok_and(|file| Stamp::of(&file) == exec.stamp)
-            };
-            files.open_at(places.iter().find(is_it)?.as_ref(), exec.path.clone()).ok()
-        };
-        match files.with_stamp(exec.stamp).or_else(reopen) {
-            Some(code) => self.machine.watch(exec, code, Vec::new()),
-            None => self.machine.recorder.follow(exec.pid),
-        }
-    }
-
     fn look_for_skipped(&mut self) {
         self.looked = Instant::now();
         if self.method.programs == Programs::Pg {
@@ -185,13 +191,10 @@ impl Recorder {
     /// Returns whether to go on.
     fn answer(&mut self, request: Request) -> bool {
         match request {
-            Request::Exec(mut ticket) if Instant::now() < ticket.deadline => {
-                if let Err(error) = self.prepare(&mut ticket) {
-                    debug!(pid = ticket.exec.pid, error = ?format!("{error:#}"), "cannot prepare for an exec")
-                }
-            }
-            Request::Exec(_) => {}
-            Request::Passed(exec) => drop(self.on_passed(&exec).or_log("follow an exec")),
+            Request::Exec(ticket) => self.arrivals.on_exec(&mut self.machine, ticket),
+            Request::Passed(exec) => arrivals::on_passed(&mut self.machine, &exec),
+            Request::Loading(pid, hold) => arrivals::on_loading(&mut self.machine, pid, hold),
+            Request::Serve(_served) => self.machine.recorder.counters.serve(),
             Request::Cut(reply) => drop(reply.send(Ok(self.cut()))),
             Request::Reload(config, reply) => drop(reply.send(self.reload(&config))),
             Request::Census(reply) => {
@@ -218,7 +221,9 @@ impl Recorder {
         /// More than this would keep the samples waiting.
         const MOST_AT_ONCE: usize = 1024;
         loop {
-            let first = match requests.recv_timeout(self.machine.recorder.until_tick()) {
+            let patience =
+                self.arrivals.attend(&mut self.machine).min(self.machine.recorder.until_tick());
+            let first = match requests.recv_timeout(patience) {
                 Ok(request) => Some(request),
                 Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => return,

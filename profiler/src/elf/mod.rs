@@ -115,6 +115,8 @@ pub struct Image {
     /// The path of its loader.
     pub interpreter: Option<PathBuf>,
     pub needed: Vec<String>,
+    /// The folders in which it has the loader look for those, with colons between them.
+    pub run_path: String,
     /// Some of it was compiled with `-pg`.
     pub instrumented: bool,
     /// It is not glibc, and offers an mcount of its own.
@@ -247,6 +249,7 @@ impl Image {
                 };
                 match entry.d_tag(Le) {
                     elf::DT_NEEDED => self.needed.push(text()?.into_owned()),
+                    elf::DT_RPATH | elf::DT_RUNPATH => self.run_path = text()?.into_owned(),
                     elf::DT_SONAME => own_name = Some(text()?),
                     elf::DT_TEXTREL => self.has_text_relocations = true,
                     _ => {}
@@ -393,6 +396,13 @@ impl Image {
     /// Whether it is glibc's loader.
     pub fn is_loader(&self) -> bool {
         self.linking == Linking::Glibc && self.interpreter.is_none()
+    }
+
+    /// Whether the call that its entry point begins with returns to this address.
+    pub fn is_first_return(&self, address: ElfAddr) -> bool {
+        /// Room for `endbr64`, a `mov` and the call.
+        const MOST_BYTES: u64 = 16;
+        address.0.wrapping_sub(self.entry_point) <= MOST_BYTES && self.follows_call(address)
     }
 
     /// Whether it holds glibc's own mcount.

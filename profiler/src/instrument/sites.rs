@@ -11,7 +11,7 @@ use super::{Selected, Selector, TimedFunctions};
 use crate::elf::{Entry, Glibc, Return, Symbol};
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
-use crate::target::files::{Code, CodeId};
+use crate::target::files::{Code, CodeId, Files};
 
 #[derive(Clone, Copy)]
 pub struct Site {
@@ -174,6 +174,20 @@ impl FunctionFilter {
     fn is_refused(&self, code: &Code, probed: &Probed, start: u64) -> bool {
         !probed.has_probes.load(Ordering::Relaxed)
             && self.plans.get(code.id).is_some_and(|plan| !plan.counts(start))
+    }
+
+    /// Drops what it knows of the files that have been closed.
+    pub fn forget_closed(&self, files: &Files) {
+        let is_open = |id| files.is_open(id);
+        self.plans.retain(is_open);
+        self.timed.retain(is_open);
+        if let Some(chosen) = &self.chosen {
+            chosen
+                .by_file
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .retain(|&id, _| is_open(id));
+        }
     }
 
     pub fn is_all(&self) -> bool {

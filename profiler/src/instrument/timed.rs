@@ -89,6 +89,12 @@ impl TimedFunctions {
         functions.filter_map(|it| Some(code.plain_entry(it)?.probe)).collect()
     }
 
+    pub(super) fn retain(&self, keep: impl Fn(CodeId) -> bool) {
+        let Found { by_file, probes, .. } = &mut *self.found();
+        by_file.retain(|&id, _| keep(id));
+        probes.retain(|&id, _| keep(id));
+    }
+
     pub(super) fn add_probe(&self, code: &Code, address: ElfAddr) {
         self.found().probes.entry(code.id).or_default().insert(address.0);
     }

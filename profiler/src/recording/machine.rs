@@ -1,13 +1,16 @@
 //! Recording every program that the daemon wants, each into profiles of its own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::recorder::{Recorder, Subject};
 use super::tally::{Tallied, Tallies};
-use super::{Draft, Options};
+use super::{Choices, Draft, Options};
 use crate::count::{AttachedCounters, Counters};
+use crate::instrument::stubs::Plans;
 use crate::replay::{EngineEvent, Expected, Gap, ProcessRow, Scope};
 use crate::sample::{self, RootsId};
 use crate::target::files::{Code, Files};
@@ -43,6 +46,13 @@ pub struct Census {
     pub inline: usize,
 }
 
+/// What is to count a new program's first calls.
+#[derive(Clone, Copy, Default)]
+pub struct Awaited {
+    pub probes: bool,
+    pub stubs: bool,
+}
+
 /// One interval.
 pub struct Cut {
     /// One for each program that did anything, with its path.
@@ -69,13 +79,38 @@ impl Machine {
         let subject = Subject {
             scope: Scope::Machine,
             command: Vec::new(),
-            wish: Some(std::sync::Arc::new(wish)),
+            wish: Some(Arc::new(wish)),
             files: Files::default(),
             filter: options.filter([].into_iter(), Scope::Machine),
         };
         let mut recorder = Recorder::open(subject, options, sample::Subject::Running)?;
         recorder.samples_all = programs == Programs::All;
         Ok(Machine { recorder, tallied: Tallied::default() })
+    }
+
+    /// The plans that a machine with these choices would make.
+    pub fn plans_for(choices: Choices) -> Result<Arc<Plans>> {
+        Ok(Options::new(1, choices)?.filter([].into_iter(), Scope::Machine).plans)
+    }
+
+    pub fn samples_all(&self) -> bool {
+        self.recorder.samples_all
+    }
+
+    pub fn plans(&self) -> &Arc<Plans> {
+        &self.recorder.filter.plans
+    }
+
+    /// Makes the plans that these running processes need, for as long as a service manager may wait for us.
+    pub fn plan_for(&self, pids: impl Iterator<Item = u32>) {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        let mut files = BTreeMap::new();
+        for process in pids.filter_map(|pid| Running::find(pid, &self.recorder.files).ok()) {
+            if process.files().any(|code| self.plans().is_essential_to(code)) {
+                files.extend(process.files().map(|code| (code.id, code.clone())));
+            }
+        }
+        self.plans().wait_until_ready(files.values(), PATIENCE);
     }
 
     /// If every program is sampled: the list by which another thread can have a process sampled at once.
@@ -119,8 +154,16 @@ impl Machine {
         Ok(())
     }
 
-    /// Has a program sampled from its start. `glibc` are the files of that which it is known to get.
-    pub fn watch(&mut self, exec: &HeldExec, program: Code, glibc: Vec<Code>) -> Result<()> {
+    /// Has a program sampled from its start, and prepares for its counters. `glibc` are the files of that which it
+    /// is known to get.
+    pub fn expect(
+        &mut self,
+        exec: &HeldExec,
+        program: Code,
+        glibc: Vec<Code>,
+        counters: Awaited,
+    ) -> Result<()> {
+        let files = [&glibc[..], std::slice::from_ref(&program)].concat();
         let expected = Expected {
             program,
             path: exec.path.clone(),
@@ -128,17 +171,14 @@ impl Machine {
             command: exec.command.clone(),
             cgroup: exec.cgroup.clone(),
             parent_pid: exec.parent_pid,
+            awaits_stubs: counters.stubs,
         };
         self.recorder.counters.log().add_at(exec.time, exec.pid, EngineEvent::Expected(expected));
-        self.recorder.follow(exec.pid)
-    }
-
-    /// Has the program that a thread is held from executing sampled and counted from its start.
-    pub fn expect(&mut self, exec: &HeldExec, program: Code) -> Result<()> {
-        let glibc = process::glibc_for(&program, exec.tid, &self.recorder.files);
-        let files = [&glibc[..], std::slice::from_ref(&program)].concat();
-        self.watch(exec, program, glibc)?;
-        self.recorder.counters.expect((exec.pid, exec.tid), &files)
+        self.recorder.follow(exec.pid)?;
+        if counters.probes {
+            self.recorder.counters.expect((exec.pid, exec.tid), &files)?;
+        }
+        Ok(())
     }
 
     pub fn census(&self) -> Census {
@@ -203,6 +243,7 @@ impl Machine {
         }
         recorder.counters.tidy();
         recorder.files.forget_unused();
+        recorder.filter.forget_closed(&recorder.files);
         Cut { drafts, tallies }
     }
 }

@@ -28,12 +28,13 @@ mod twice;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 pub use attach::{Attachment, Targets};
 pub use cpu::online as online_cpus;
 pub use draft::Draft;
 pub use gmon_modules::GmonModules;
 pub use launch::Launch;
-pub use machine::{Census, Machine, Programs};
+pub use machine::{Awaited, Census, Machine, Programs};
 pub use source::SamplerChoice;
 pub use span::Span;
 pub use tally::{BUCKETS_NS, Owner, Tallies, Tally};
@@ -82,7 +83,51 @@ impl Copying {
     }
 }
 
+/// Which calls the user wants counted and timed, and by what.
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Choices {
+    pub engine: Engine,
+    /// The patterns of `--count-in`, `--count` and `--latency`.
+    pub modules: Vec<String>,
+    pub chosen: Vec<String>,
+    pub latency: Vec<String>,
+}
+
 impl Options {
+    /// Fails if the choices do not go together.
+    pub fn new(frequency: u32, choices: Choices) -> Result<Options> {
+        let Choices { engine, modules, chosen, latency } = choices;
+        ensure!(
+            latency.is_empty() || engine != Engine::None,
+            "--latency counts the calls that it times, so it can't go with --engine none\n  Leave out one of the two."
+        );
+        ensure!(
+            chosen.is_empty() || engine != Engine::None,
+            "--count can't go with --engine none\n  Leave out one of the two."
+        );
+        ensure!(
+            chosen.is_empty() || modules.is_empty(),
+            "--count counts only some functions, so it can't go with --count-in\n  Leave out one of the two."
+        );
+        ensure!(
+            modules.is_empty() || matches!(engine, Engine::Auto | Engine::Inline),
+            "--count-in and --count-all need the inline engine\n  Leave out --engine {}.",
+            engine.name()
+        );
+        Ok(Options {
+            frequency,
+            sampler: SamplerChoice::Auto,
+            engine,
+            chosen,
+            modules,
+            patches_code: false,
+            waits: false,
+            timed: Options::timed(&latency),
+            kernel_stacks: false,
+            copying: Copying::default(),
+        })
+    }
+
     /// Whether a launched program's own code may change. It does only if the user has asked for that.
     pub fn has_stubs(&self) -> bool {
         self.patches_code || !self.modules.is_empty() || !self.timed.patterns.is_empty()

@@ -9,7 +9,16 @@ use crate::target::files::{Code, CodeId};
 use crate::target::space::{Mapping, Place, Space};
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -124,6 +133,8 @@ pub struct Expected {
     pub command: Words,
     pub cgroup: Arc<str>,
     pub parent_pid: u32,
+    /// It is to wait for its stubs before it runs any code of its own.
+    pub awaits_stubs: bool,
 }
 
 pub enum EngineEvent {

@@ -45,10 +45,23 @@ impl Settings {
 }
 
 impl Model {
+    /// The verdict on such a program is for the next interval, by which it has either got them or missed calls.
+    fn may_be_awaiting_stubs(&self, pid: u32, Process { program, expected, .. }: &Process) -> bool {
+        /// It is held in its loader and at its entry for no longer than this.
+        const LONGEST_NS: u64 = 5_000_000_000;
+        let is_new = program.exec.is_some_and(|exec| self.state.time < exec.time + LONGEST_NS);
+        expected.as_ref().is_some_and(|expected| expected.awaits_stubs)
+            && is_new
+            && program.agent.is_none()
+            && !self.host.has_ended(pid)
+    }
+
     fn conclude(&self, mut measurements: Measurements) -> Outcome {
         let (state, mut latest) = (&self.state, Vec::new());
         for (&pid, process) in state.processes.iter().filter(|(_, it)| !it.program.is_unwanted) {
-            self.settings.settle(process, &mut measurements, &self.no_counter());
+            if !self.may_be_awaiting_stubs(pid, process) {
+                self.settings.settle(process, &mut measurements, &self.no_counter());
+            }
             latest.push(process.program.row);
             if !self.settings.has_perf && !self.is_launched() && self.host.has_ended(pid) {
                 let names = process.program.modules.iter().map(|module| module.name());

@@ -112,6 +112,10 @@ impl Files {
         self.known().all[&id].clone()
     }
 
+    pub fn is_open(&self, id: CodeId) -> bool {
+        self.known().all.contains_key(&id)
+    }
+
     /// The file with this stamp, if it is still open.
     pub fn with_stamp(&self, stamp: Stamp) -> Option<Code> {
         self.known().by_stamp.get(&stamp).cloned()

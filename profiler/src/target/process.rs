@@ -1,6 +1,6 @@
 //! What `/proc` says about a process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -193,23 +193,52 @@ pub fn executable_path(tid: u32) -> io::Result<String> {
     Ok(path.strip_suffix(" (deleted)").map(String::from).unwrap_or(path))
 }
 
-/// The loader that the thread would get for this program, and the libc beside that.
-pub fn glibc_for(program: &Code, tid: u32, files: &Files) -> Vec<Code> {
+/// The file that the thread would find at this path.
+fn open_inside(tid: u32, path: &Path, files: &Files) -> Option<Code> {
     use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
-    let open = |path: &Path| {
-        let (root, flags) =
-            (File::open(format!("/proc/{tid}/root")).ok()?, OFlags::PATH | OFlags::CLOEXEC);
-        let place = openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-        let path = fs::read_link(path_of(&place)).ok()?.to_string_lossy().into_owned();
-        files.open(open_regular(&path_of(&place)).ok()?, path).ok()
-    };
-    let Some(loader) = program.interpreter.as_deref().and_then(open) else { return Vec::new() };
-    // After a chroot, the kernel gives us the path from outside.
-    let (root, beside) = (
-        fs::read_link(format!("/proc/{tid}/root")).unwrap_or_default(),
-        Path::new(&loader.path).with_file_name("libc.so.6"),
-    );
-    open(beside.strip_prefix(root).unwrap_or(&beside)).into_iter().chain([loader]).collect()
+    let (root, flags) =
+        (File::open(format!("/proc/{tid}/root")).ok()?, OFlags::PATH | OFlags::CLOEXEC);
+    let place = openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+    let path = fs::read_link(path_of(&place)).ok()?.to_string_lossy().into_owned();
+    files.open(open_regular(&path_of(&place)).ok()?, path).ok()
+}
+
+/// The folder of a file, as the thread knows it. After a chroot, the kernel gives us paths from outside.
+fn folder_inside(tid: u32, code: &Code) -> PathBuf {
+    let root = fs::read_link(format!("/proc/{tid}/root")).unwrap_or_default();
+    let folder = Path::new(&code.path).parent().unwrap_or(&root);
+    folder.strip_prefix(&root).unwrap_or(folder).into()
+}
+
+/// The libc beside the loader that the thread would get for this program, and then that loader.
+pub fn glibc_for(program: &Code, tid: u32, files: &Files) -> Vec<Code> {
+    let loader = program.interpreter.as_deref().and_then(|path| open_inside(tid, path, files));
+    let Some(loader) = loader else { return Vec::new() };
+    let libc = open_inside(tid, &folder_inside(tid, &loader).join("libc.so.6"), files);
+    libc.into_iter().chain([loader]).collect()
+}
+
+/// The program, and the libraries that the thread will most likely load with it. Only the loader knows for sure.
+pub fn files_for(program: &Code, libc: &Code, tid: u32, files: &Files) -> Vec<Code> {
+    const MOST_LOOKUPS: usize = 2048;
+    let (mut found, mut names) = (vec![program.clone()], HashSet::new());
+    let (system, mut next, mut lookups) = (folder_inside(tid, libc), 0, 0..MOST_LOOKUPS);
+    while let Some(code) = found.get(next).cloned() {
+        next += 1;
+        let own = code.run_path.split(':').filter(|folder| !folder.is_empty());
+        let mut folders = Vec::from_iter(own.map(|folder| {
+            match folder.strip_prefix("$ORIGIN").or_else(|| folder.strip_prefix("${ORIGIN}")) {
+                Some(rest) => folder_inside(tid, &code).join(rest.trim_start_matches('/')),
+                None => folder.into(),
+            }
+        }));
+        folders.extend([system.clone(), "/usr/local/lib".into(), "/usr/lib".into()]);
+        for name in code.needed.iter().filter(|name| names.insert(name.to_string())) {
+            let mut places = folders.iter().zip(&mut lookups).map(|(folder, _)| folder.join(name));
+            found.extend(places.find_map(|place| open_inside(tid, &place, files)));
+        }
+    }
+    found
 }
 
 /// The thread's place in each hierarchy.
@@ -299,6 +328,11 @@ pub fn reserved_addresses(tid: u32) -> Option<Vec<Range<u64>>> {
         .saturating_add(STACK_BYTES.start);
     let stack = stat.startstack.saturating_sub(stack.min(STACK_BYTES.end));
     Some(vec![0..LOWEST, heap..heap + HEAP_BYTES, stack..u64::MAX / 2])
+}
+
+/// Its stack pointer at its exec.
+pub fn first_stack_pointer(pid: u32) -> Option<u64> {
+    Some(procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.startstack)
 }
 
 /// Where `brk` begins to give it memory.

@@ -155,6 +155,9 @@ impl AttachedCounters {
 
     pub(super) fn act_on(&mut self, pid: u32, what: FollowUp) {
         tracing::debug!(pid, ?what, "following up");
+        if what == FollowUp::Loaded && self.defers(pid) {
+            return;
+        }
         if let (FollowUp::MainThreadEnded | FollowUp::Stripped, Some(member)) =
             (what, self.members.get_mut(&pid))
         {

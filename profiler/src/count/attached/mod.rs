@@ -3,11 +3,12 @@
 //! Probes that children inherit count from the first call, across forks and execs. The inline
 //! engine then takes over a process by a change of one byte, so each call has exactly one counter.
 
+mod entries;
 mod follow_ups;
 mod handles;
 mod stubs;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -46,6 +47,8 @@ pub struct AttachedCounters {
     /// Or why there are no uprobes.
     uprobes: Result<AttachedUprobes, Cause>,
     timers: Option<UprobeTimers>,
+    /// The processes whose [`FollowUp::Loaded`] has yet to be acted on.
+    deferred: BTreeSet<u32>,
     checked: u64,
     is_released: bool,
     log: Log,
@@ -75,6 +78,7 @@ impl AttachedCounters {
                 .context("cannot set up the inline engine")?,
             uprobes,
             timers: if engine == Engine::Uprobe { UprobeTimers::load(filter)? } else { None },
+            deferred: BTreeSet::new(),
             checked: 0,
             is_released: false,
             log: Log::default(),
@@ -166,9 +170,10 @@ impl AttachedCounters {
         let thread = (process.pid, process.tid);
         if member.arena.is_some() {
             // These only count the programs that it goes on to execute. Those of chosen functions could come to
-            // be on the patches.
-            if self.filter.is_all() && self.uprobes.as_ref().is_ok_and(AttachedUprobes::can_inherit)
-            {
+            // be on the patches. The daemon's gate sees to the execs of a program that has no `-pg` code.
+            let needs_probes =
+                self.filter.is_all() && (is_eager || process.space.is_instrumented());
+            if needs_probes && self.uprobes.as_ref().is_ok_and(AttachedUprobes::can_inherit) {
                 self.probe(process.files(), thread, Moment::NextMapping)
                     .or_log("prepare for an exec");
             }
@@ -342,6 +347,9 @@ impl AttachedCounters {
         if self.is_released {
             return;
         }
+        self.attend_entries();
+        self.agents.entries.clear();
+        self.deferred.clear();
         self.follow_summonses();
         self.agents.end_leases();
         self.check_all(true);
@@ -389,6 +397,7 @@ impl Counters for AttachedCounters {
     fn collect(&mut self, scan: Scan, replayed: u64) -> Vec<u32> {
         let (now, all) = (sys::now(), scan == Scan::All);
         self.serve();
+        self.take_up_deferred();
         if !self.is_released
             && (all || now - self.checked > CHECK_NS || self.promotion == Promotion::AtOnce)
         {

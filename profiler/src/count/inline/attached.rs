@@ -206,6 +206,8 @@ impl Drop for Arena {
 }
 
 pub struct AttachedAgents {
+    /// By pid: the new programs that wait for their stubs.
+    pub entries: HashMap<u32, live::EntryWait>,
     pub(super) files: Files,
     pub(super) agent: Code,
     pub(super) arenas: HashMap<u32, Arena>,
@@ -244,6 +246,7 @@ impl AttachedAgents {
         let (_, agent) = open_agent(&bytemuck::Zeroable::zeroed(), files)?;
         let (stubs, takes_mcount) = (LiveStubs::new(&filter.plans, files)?, filter.is_all());
         Ok(AttachedAgents {
+            entries: HashMap::new(),
             files: files.clone(),
             agent,
             stubs,
@@ -258,7 +261,10 @@ impl AttachedAgents {
     }
 
     pub(super) fn trampoline(&self, process: &Running) -> Result<Trampoline> {
-        Trampoline::find(process, &self.agent, self.takes_mcount)
+        let mut trampoline = Trampoline::find(process, &self.agent, self.takes_mcount)?;
+        let wait = self.entries.get(&process.pid);
+        trampoline.has_left_loader = wait.is_some_and(|wait| wait.has_arrived().unwrap_or(false));
+        Ok(trampoline)
     }
 
     fn number_of(&self, address: &Address) -> Option<u32> {

@@ -74,7 +74,10 @@ impl AttachedAgents {
         let mut summons = Summons::new(self.stubs.stock(&patient, tenancy, lease, log)?, lease);
         arena.attend();
         let tenancy = arena.tenancy.as_mut().context("it has no arena")?;
-        let arrival = summons.begin(&patient, tenancy, has_history, log);
+        let arrival = match self.entries.get(&process.pid) {
+            Some(wait) => summons.begin_at_entry(&patient, tenancy, wait, log),
+            None => summons.begin(&patient, tenancy, has_history, log),
+        };
         if arrival.is_err() {
             let _ = super::live::send_off(&patient, Some(&summons));
         }

@@ -28,6 +28,7 @@ use anyhow::{Context, Result};
 pub use arena::Arena;
 pub use attached::AttachedAgents;
 pub use launched::{Launch, LaunchedAgents, Route};
+pub use live::EntryWait;
 pub use live::Summons;
 pub use segment_size::NoRoom;
 pub use shield::{Shield, Unshielded};

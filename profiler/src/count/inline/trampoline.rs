@@ -60,6 +60,8 @@ pub struct Trampoline {
     agent: Code,
     /// Whether mcount is to lead to it.
     pub takes_mcount: bool,
+    /// The process waits at its entry, where libc has yet to start.
+    pub has_left_loader: bool,
     pub memory: Memory,
     calls: Vec<Call>,
     loader: Option<Return>,
@@ -130,6 +132,7 @@ impl Trampoline {
         });
         let mut trampoline = Trampoline {
             is_open: false,
+            has_left_loader: false,
             takes_mcount: takes_mcount && glibc.code.has_mcount(),
             agent: agent.clone(),
             calls: calls(glibc)?,
@@ -223,7 +226,7 @@ impl Trampoline {
             has_it
         };
         ensure!(
-            (0..20).any(has_started),
+            self.has_left_loader || (0..20).any(has_started),
             "it has not finished starting, or has erased its own name"
         );
 

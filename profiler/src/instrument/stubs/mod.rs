@@ -5,6 +5,7 @@
 //! function meets a patch in that opening, which leads to a search of the thread's hash table.
 
 mod assemble;
+mod background;
 mod births;
 mod cache;
 mod copies;
@@ -78,6 +79,7 @@ pub struct Plans {
     /// The functions of `--count`, in those.
     chosen: Option<Arc<Chosen>>,
     made: Mutex<HashMap<CodeId, Arc<OnceLock<Outcome>>>>,
+    background: OnceLock<background::Background>,
 }
 
 impl Plans {
@@ -108,6 +110,8 @@ impl Plans {
             counts_all && uses_mcount && timed.starts.is_empty() && timed.escapes.is_empty();
         let request = Request { counts_all, chosen: self.chosen_in(code), uses_mcount, timed };
         let make = || Plan::live(code, &request);
+        // A plan from the cache stays mapped for good, which a daemon can't afford.
+        let is_kept = is_kept && !self.are_made_in_background();
         if is_kept { recall_or_make(code, &[LIVE], make) } else { make() }
     }
 
@@ -185,6 +189,18 @@ impl Plans {
     }
 
     pub fn make(&self, code: &Code) -> Outcome {
+        match self.background.get() {
+            Some(background) => background.wait_for(self, code),
+            None => self.make_here(code),
+        }
+    }
+
+    /// Drops the plans of the other files.
+    pub fn retain(&self, keep: impl Fn(CodeId) -> bool) {
+        self.made.lock().unwrap_or_else(PoisonError::into_inner).retain(|&id, _| keep(id));
+    }
+
+    fn make_here(&self, code: &Code) -> Outcome {
         let make = || {
             let timed = timers::Timed {
                 starts: self

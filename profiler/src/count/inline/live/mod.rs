@@ -4,6 +4,7 @@
 //! and patches the code, once a bell has brought a thread there. It takes them out when our lease on its arena ends.
 
 mod bells;
+mod entry;
 mod orders;
 mod patient;
 mod summons;
@@ -15,6 +16,7 @@ use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, anyhow, bail, ensure};
+pub use entry::EntryWait;
 use orders::{Given, Identity, StubSegment};
 pub use patient::Patient;
 pub use summons::{Arrival, Summons, send_off};

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 
 use super::super::shortcut::permanent;
 use super::orders::{Given, Stock};
-use super::{Patient, Tenancy, explain, report};
+use super::{EntryWait, Patient, Tenancy, explain, report};
 use crate::count::Log;
 use crate::instrument::bells::{self, Wiring};
 use crate::instrument::live_abi::{MOST_BELLS, ON_HOLD, Row};
@@ -230,6 +230,26 @@ impl Summons {
                 return Ok(Arrival::Awaited);
             }
         }
+    }
+
+    /// The same for a new program that waits for us, and so needs no bell.
+    pub fn begin_at_entry(
+        &mut self,
+        patient: &Patient,
+        tenancy: &mut Tenancy,
+        wait: &EntryWait,
+        log: &mut Log,
+    ) -> Result<Arrival> {
+        patient.set_orders(tenancy.give(patient.process, &self.stock, &[])?.word)?;
+        wait.call(patient.ringer().plain)?;
+        while !self.has_come(patient)? {
+            if wait.is_overdue() {
+                log.miss(patient.process.pid, Gap::Late);
+                return self.begin(patient, tenancy, false, log);
+            }
+            std::thread::sleep(GLANCE);
+        }
+        self.report(patient, log).map(|()| Arrival::Over)
     }
 
     /// Tells the model of the files that the agent could not patch. Fails if that is all of them.
