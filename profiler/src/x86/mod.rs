@@ -13,7 +13,7 @@ use iced_x86::{
 };
 pub use paths::{Exits, Resume, Text, exits, frame_bytes, never_returns};
 pub use stack::Exit;
-pub use tables::{Dispatch, dispatch, table_targets};
+pub use tables::{Dispatch, Sum, dispatch, sum_at, table_targets};
 pub use text::text;
 pub use writer::{Link, Memory, Writer, relocate};
 

@@ -10,8 +10,10 @@ use super::ends_flow;
 const LONGEST_DISPATCH: usize = 24;
 
 /// A jump to an address that the function has worked out, as from a table of distances.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Dispatch {
+    /// The index of the instruction that does so.
+    pub sum: usize,
     pub table: Option<u64>,
     /// How many of the table's entries the comparison or the mask before the jump allows.
     pub entries: Option<u64>,
@@ -69,17 +71,66 @@ fn bound(run: &[Instruction], mut index: Register) -> Option<u64> {
     None
 }
 
-/// For the indirect jump at this index among a function's instructions. It is `None` for one that takes a
-/// finished address from memory or from its caller.
-pub fn dispatch(code: &[Instruction], index: usize) -> Option<Dispatch> {
-    let mut run = &code[index.saturating_sub(LONGEST_DISPATCH)..index];
+/// The instructions that lead straight to the one at this index.
+fn run_before(code: &[Instruction], index: usize) -> &[Instruction] {
+    let run = &code[index.saturating_sub(LONGEST_DISPATCH)..index];
     let is_break = |before: &Instruction| {
         ends_flow(before)
             || matches!(before.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
     };
-    if let Some(last) = run.iter().rposition(is_break) {
-        run = &run[last + 1..];
+    &run[run.iter().rposition(is_break).map_or(0, |last| last + 1)..]
+}
+
+/// What an addition is made of, as far as the instructions before it show.
+pub struct Sum {
+    /// An address or a constant that it adds.
+    pub base: Option<u64>,
+    /// It adds an entry of a table to that table's own address, as a `switch` does.
+    pub is_from_table: bool,
+    /// It adds an element of an array that has nothing but distances of 4 or 8 bytes.
+    pub has_plain_entry: bool,
+}
+
+/// `None` unless the instruction at this index adds or subtracts.
+pub fn sum_at(code: &[Instruction], index: usize) -> Option<Sum> {
+    let (sum, run) = (&code[index], run_before(code, index));
+    let terms = match sum.mnemonic() {
+        Mnemonic::Add | Mnemonic::Sub => [sum.op0_register(), sum.op1_register()],
+        Mnemonic::Lea if !sum.is_ip_rel_memory_operand() => [sum.memory_base(), sum.memory_index()],
+        _ => return None,
+    };
+    let sources =
+        terms.into_iter().filter(|term| term.is_gpr()).filter_map(|term| source(run, term));
+    let (mut base, mut load) = (None, None);
+    for part in sources.chain([sum]) {
+        if part.mnemonic() == Mnemonic::Lea {
+            base = base.or(part.is_ip_rel_memory_operand().then(|| part.ip_rel_memory_address()));
+        } else if part.memory_index() != Register::None {
+            load = Some(part);
+        } else if part.mnemonic() == Mnemonic::Mov || part.ip() == sum.ip() {
+            base = base.or(part.try_immediate(1).ok());
+        }
     }
+    let is_from_table = |load: &Instruction| {
+        let table = load.memory_base();
+        let is_kept = load.ip() == sum.ip() || load.op0_register().full_register() != table;
+        table != Register::None && terms.contains(&table) && is_kept
+    };
+    let is_plain = |load: &Instruction| {
+        let width = load.memory_size().size();
+        matches!(width, 4 | 8) && load.memory_index_scale() as usize == width
+    };
+    Some(Sum {
+        base,
+        is_from_table: load.is_some_and(is_from_table),
+        has_plain_entry: load.is_some_and(is_plain),
+    })
+}
+
+/// For the indirect jump at this index among a function's instructions. It is `None` for one that takes a
+/// finished address from memory or from its caller.
+pub fn dispatch(code: &[Instruction], index: usize) -> Option<Dispatch> {
+    let run = run_before(code, index);
     if code[index].op0_kind() != OpKind::Register {
         return None;
     }
@@ -94,10 +145,14 @@ pub fn dispatch(code: &[Instruction], index: usize) -> Option<Dispatch> {
             && matches!(load.memory_index_scale(), 4 | 8)
             && load.memory_displacement64() == 0
     };
-    let Some(at) = run.iter().rposition(is_lookup) else { return Some(Dispatch::default()) };
+    let sum = code.partition_point(|before| before.ip() < sum.ip());
+    let Some(at) = run.iter().rposition(is_lookup) else {
+        return Some(Dispatch { sum, table: None, entries: None });
+    };
     let base = source(&run[..at], run[at].memory_base())
         .filter(|base| base.mnemonic() == Mnemonic::Lea && base.is_ip_rel_memory_operand());
     Some(Dispatch {
+        sum,
         table: base.map(Instruction::ip_rel_memory_address),
         entries: bound(&run[..at], run[at].memory_index()),
     })

@@ -272,3 +272,29 @@ fn a_block_has_no_counter_if_its_count_is_a_sum_of_others() {
     assert_eq!(counters("mov $1, %eax; jmp 1f; ud2; 1: jmp next"), 1, "the door of the ud2");
     assert_eq!(counters("1: dec %edi; js 2f; dec %esi; jz 3f; jmp 1b; 2: ret; 3: ret"), 3);
 }
+
+#[test]
+fn a_switch_does_not_vouch_for_a_table_of_distances_from_a_label() {
+    let function = |lookup: &str, way: &str, table: &str| {
+        format!(
+            "lea 5f(%rip), %rdx; movslq (%rdx,%rsi,4), %rax; add %rdx, %rax; jmp *%rax
+            6: lea 1f(%rip), %rdx; lea 4f(%rip), %rcx; {lookup}, %rax; add %rdx, %rax; {way} jmp *%rax
+            1: mov $1, %eax; 2: add $1000, %eax; 3: mov $1, %ecx; ret
+            .pushsection .rodata; 5: .long 6b - 5b, 1b - 5b; 4: {table}; .popsection"
+        )
+    };
+    let unread = Some(Refusal::UnreadTable);
+    for (lookup, table, verdict) in [
+        ("movslq (%rcx,%rdi,4)", ".long 0, 2b - 1b, 3b - 1b", None),
+        ("mov (%rcx,%rdi,8)", ".quad 0, 2b - 1b, 3b - 1b", None),
+        ("movswq (%rcx,%rdi,2)", ".short 0, 2b - 1b, 3b - 1b", unread),
+        ("movslq (%rcx,%rdi,8)", ".long 0, 999, 2b - 1b, 999, 3b - 1b", unread),
+        // It is filled in as the program runs.
+        ("movslq (%rcx,%rdi,4)", ".long 0, 0, 0", unread),
+    ] {
+        for way in ["", "jmp 7f; 7:"] {
+            let code = function(lookup, way, table);
+            assert_eq!(copies(&code).verdicts[0].refusal, verdict, "{code}");
+        }
+    }
+}

@@ -4,12 +4,13 @@
 
 use std::ops::Range;
 
-use iced_x86::{Instruction, Mnemonic, Register};
+use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Source;
 use crate::instrument::stubs::opening::Refusal;
 use crate::instrument::stubs::survey::{Function, Landing, Way};
+use crate::x86::{Sum, dispatch, sum_at, table_targets};
 
 #[derive(Clone, Copy)]
 pub struct Label {
@@ -59,9 +60,36 @@ fn address_in(instruction: &Instruction, is_fixed: bool) -> Option<u64> {
     displacement.or(instruction.try_immediate(1).ok()).filter(|_| is_fixed)
 }
 
+/// The sums by which a function may come to a label, other than those of a `switch`. Several of them can share
+/// one jump, so each that adds to one of its labels is among them.
+fn sums_from_labels(source: &Source, function: &Function) -> Vec<Sum> {
+    let Source { text, survey, .. } = source;
+    let code = Vec::from_iter(text.decoder(function.addresses.clone()));
+    let labels = function.addresses.start + 1..function.addresses.end;
+    let is_label = |address: Option<u64>| address.is_some_and(|to| labels.contains(&to));
+    let takes_label = code.iter().any(|taker| is_label(address_in(taker, text.image.is_fixed())));
+    // Without optimization, a `switch` takes its table's address twice.
+    let is_table = |address: u64| {
+        let first = table_targets(address, text.from(address), 4).next();
+        survey.index_at(address).is_none()
+            && first.is_some_and(|to| text.code.addresses.contains(&to))
+    };
+    let mut sums = Vec::new();
+    for (index, instruction) in code.iter().enumerate() {
+        if instruction.flow_control() == FlowControl::IndirectBranch {
+            let sum = dispatch(&code, index).and_then(|jump| sum_at(&code, jump.sum));
+            sums.extend(sum.filter(|sum| !sum.is_from_table && !sum.base.is_some_and(is_table)));
+        } else if takes_label {
+            sums.extend(sum_at(&code, index).filter(|sum| is_label(sum.base)));
+        }
+    }
+    sums
+}
+
 /// Where a function's tables lead if they have distances from one of its own labels, as those of glibc's
-/// `vfprintf` do. Each address of data that it takes is tried with each of those labels.
-fn by_differences(boundaries: &mut Boundaries, function: &Function) -> Vec<u64> {
+/// `vfprintf` do. Each address of data that it takes is tried with each of those labels. Returns the targets of
+/// each reading.
+fn by_differences(boundaries: &mut Boundaries, function: &Function) -> Vec<Vec<u64>> {
     let text = boundaries.source.text;
     let code = text.decoder(function.addresses.clone()).into_iter();
     let is_fixed = text.image.is_fixed();
@@ -79,13 +107,11 @@ fn by_differences(boundaries: &mut Boundaries, function: &Function) -> Vec<u64> 
     let mut targets = Vec::new();
     for base in bases {
         for &table in &tables {
-            let distances =
-                text.from(table).as_chunks().0.iter().map(|&entry| i32::from_le_bytes(entry));
-            let entries = distances.map(|distance| base.wrapping_add_signed(distance.into()));
-            let mut found = Vec::from_iter(entries.take_while(|&to| boundaries.has(to)));
-            found.dedup();
-            if found.len() > 2 {
-                targets.extend(found);
+            for width in [4, 8] {
+                let entries = table_targets(base, text.from(table), width);
+                let mut found = Vec::from_iter(entries.take_while(|&to| boundaries.has(to)));
+                found.dedup();
+                targets.push(found);
             }
         }
     }
@@ -108,12 +134,18 @@ pub fn find(source: &Source) -> (Vec<Label>, FxHashMap<usize, Refusal>) {
         let Range { start, end } = function.addresses;
         let takes_label =
             || survey.landings(start + 1..end).iter().any(|way| way.way == Way::Address);
-        if function.has_unread_table || function.jumps_by_table && takes_label() {
-            let targets = by_differences(&mut boundaries, function);
-            if function.has_unread_table && targets.is_empty() {
+        let sums =
+            if function.jumps_by_table { sums_from_labels(source, function) } else { Vec::new() };
+        let needs_table = function.has_unread_table || !sums.is_empty();
+        if needs_table || function.jumps_by_table && takes_label() {
+            let readings = by_differences(&mut boundaries, function);
+            // Any data may have two words that fit by chance.
+            let is_read = readings.iter().any(|targets| targets.len() > 2)
+                && sums.iter().all(|sum| sum.has_plain_entry);
+            if needs_table && !is_read {
                 unreadable.insert(index, Refusal::UnreadTable);
             }
-            labels.extend(targets.into_iter().map(Label::possible));
+            labels.extend(readings.into_iter().flatten().map(Label::possible));
         }
         match text.image.cfi().landing_pads(start, |address| text.from(address)) {
             Some(pads) => labels.extend(pads.into_iter().map(|pad| Label {

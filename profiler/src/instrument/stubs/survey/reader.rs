@@ -223,7 +223,7 @@ impl<'a> Reader<'a> {
         }
         for candidate in &mut self.found.candidates[first_candidate..] {
             let mut most = Some(0);
-            for Dispatch { table, entries } in &dispatches {
+            for Dispatch { table, entries, .. } in &dispatches {
                 candidate.is_certain |= *table == Some(candidate.table);
                 // A jump whose table is not known may be one that reads further in this one.
                 if table.is_none_or(|table| table == candidate.table) {
