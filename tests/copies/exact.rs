@@ -135,3 +135,16 @@ fn a_program_begins_at_the_same_addresses_whatever_its_environment() {
     }
     assert_ne!(places("", "--random-addresses"), first);
 }
+
+#[test]
+fn what_glibc_loads_by_itself_is_counted_too() {
+    let folder = folder();
+    folder.write(
+        "loads.c",
+        r#"#include <iconv.h>
+        #include <pthread.h>
+        int main(void) { iconv_open("UTF-16", "UTF-8"); pthread_exit(0); }"#,
+    );
+    let report = folder.also("gcc -pthread loads.c -o loads").record("--instructions ./loads");
+    assert!(report.instructions("_Unwind_ForcedUnwind") > 0);
+}

@@ -40,6 +40,8 @@ const FEW_SPARE: usize = 1 << 14;
 const MANY_SPARE: usize = 1 << 18;
 /// The same for copies, which need one for every 16 bytes of code.
 const SPARE_FOR_COPIES: usize = 1 << 21;
+/// For the copies of what glibc loads by itself: the unwinder, name services and character sets.
+const SPARE_FOR_GLIBC: usize = 1 << 17;
 
 /// What is yet to be done for one process.
 #[derive(Default)]
@@ -136,8 +138,9 @@ impl Installer {
             let may_load = space.mappings().any(|text| text.code.imports(Glibc::Dlopen));
             let spare = if self.plans.are_essential() { MANY_SPARE } else { FEW_SPARE };
             let spare = if self.plans.copy_any() { SPARE_FOR_COPIES } else { spare };
+            let least = usize::from(self.plans.copy_any()) * SPARE_FOR_GLIBC;
             let room = Room {
-                spare: if may_load { spare } else { 0 },
+                spare: if may_load { spare } else { least },
                 is_short: is_frugal || process::address_space_limit(tid) != u64::MAX,
             };
             let plans = job.waiting.iter().map(|(_, plan)| &**plan);
