@@ -280,6 +280,8 @@ impl StubFile {
     pub const BIRTHS: u32 = 4;
     /// Calls are lost if that code is put back as its file has it.
     pub const ESSENTIAL: u32 = 8;
+    /// That code may go from one stack to another.
+    pub const SWITCHES_STACKS: u32 = 16;
 }
 
 /// The system calls that make a thread or a process, take `%gs` from us, or let a program patch itself.
@@ -513,7 +515,7 @@ pub struct Header {
     pub has_undone: AtomicU64,
     /// Nonzero once the recorder has offered spares.
     pub has_spares: AtomicU64,
-    /// Nonzero if a region could not be opened, or was found closed when its function returned.
+    /// Nonzero if a region could not be opened, or may have been closed before its function ended.
     pub has_lost_region: AtomicU64,
     /// Nonzero if `moncontrol` has asked for a pause, which copies can't make.
     pub has_ignored_pause: AtomicU64,

@@ -8,20 +8,11 @@ use crate::abi::{DEPARTURE, GRANULE, Origins, RESUMPTION, StubFile, TAG_SHIFT};
 use crate::faults::{Origin, origin_in};
 use crate::handlers::Handler;
 use crate::signal_frame::Frame;
+use crate::stubs::file_of;
 use crate::{handlers, rows, stubs, sys};
 
 unsafe extern "C" {
     static arcprof_resume: u8;
-}
-
-/// The file whose copies, or whose own code, has this address.
-fn file_of(address: usize) -> Option<StubFile> {
-    let has = |start: u64, bytes: u64| (address as u64).wrapping_sub(start) < bytes;
-    stubs::all().map(|mapped| mapped.file()).find(|file| {
-        file.copies_at != 0
-            && (has(file.start + file.copies_at, file.code_bytes - file.copies_at)
-                || has(file.text_start, file.text_bytes.into()))
-    })
 }
 
 pub fn concern(frame: &Frame) -> bool {

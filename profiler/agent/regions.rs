@@ -6,9 +6,9 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use crate::abi::{Header, MOST_REGION_DEPTH, PAGE, RegionEvent, Table};
+use crate::abi::{Header, MOST_REGION_DEPTH, PAGE, RegionEvent, StubFile, Table};
 use crate::identity::label;
-use crate::{arena, gs, side_stacks, table};
+use crate::{arena, gs, side_stacks, stubs, table};
 
 pub static ARE_WATCHED: AtomicBool = AtomicBool::new(false);
 
@@ -76,15 +76,22 @@ fn open(outer: &'static Table, function: u64, slot: u64) -> Option<&'static Tabl
     Some(table)
 }
 
-/// Ends the regions whose return address is below this one. Returns the table that the thread then has.
-fn close_below(mut table: &'static Table, top: u64) -> &'static Table {
+fn may_switch_stacks(code: u64) -> bool {
+    stubs::file_of(code as usize).is_some_and(|file| file.flags & StubFile::SWITCHES_STACKS != 0)
+}
+
+/// Ends the regions whose return address is below this one, for a thread that has come to this code. Returns the
+/// table that it then has.
+fn close_below(mut table: &'static Table, top: u64, code: u64) -> &'static Table {
     while let Some(outer) = follow(&table.outer) {
         let limit = table.region_limit.load(SeqCst);
         if limit >= top || side_stacks::is_in_handler_apart(top as usize, limit as usize) {
             break;
         }
         table.region_limit.store(u64::MAX, SeqCst);
-        if gs::point_at(outer).is_none() {
+        // Unless it has just returned, the function may be waiting on another stack.
+        let may_go_on = top - limit > 8 && may_switch_stacks(code);
+        if gs::point_at(outer).is_none() || may_go_on {
             flag(|header| &header.has_lost_region);
         }
         table = outer;
@@ -101,7 +108,7 @@ pub fn on_event(event: u64, function: u64, stack_pointer: u64) {
         flag(|header| &header.has_lost_region);
     }
     let has_left = event == RegionEvent::Return as u64 || event == RegionEvent::Leave as u64;
-    let table = close_below(table, stack_pointer + u64::from(has_left));
+    let table = close_below(table, stack_pointer + u64::from(has_left), function);
     if event == RegionEvent::Open as u64
         && !is_open(table)
         && (outwards(table).count() == MOST_REGION_DEPTH

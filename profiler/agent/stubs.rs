@@ -168,6 +168,16 @@ fn withdraw(start: usize) {
     }
 }
 
+/// The file whose copies, or whose own code, has this address.
+pub fn file_of(address: usize) -> Option<StubFile> {
+    let has = |start: u64, bytes: u64| (address as u64).wrapping_sub(start) < bytes;
+    all().map(Mapped::file).find(|file| {
+        file.copies_at != 0
+            && (has(file.start + file.copies_at, file.code_bytes - file.copies_at)
+                || has(file.text_start, file.text_bytes.into()))
+    })
+}
+
 /// Once a library has been unloaded, anything may be at its address.
 pub fn is_patched(file: &StubFile) -> bool {
     let witness = file.text_start as usize + file.witness_at as usize;

@@ -51,10 +51,27 @@ fn a_regions_instructions_leave_out_the_set_up() {
 
 #[test]
 fn a_region_that_is_left_for_another_stack_is_said_to_be_inexact() {
-    let report =
-        with_regions("").record("--count-in regions --region request_yielding ./regions coroutine");
-    assert_eq!(report.json["calls_exact"], false);
-    assert_says(&report.notes(), "as a coroutine does");
+    let folder = folder();
+    folder.write(
+        "yields.c",
+        r#"#include <ucontext.h>
+        ucontext_t home, away;
+        char stack[1 << 16];
+        __attribute__((noipa)) void rest(void) { swapcontext(&away, &home); stack[0]++; }
+        __attribute__((noipa)) void request(void) { BODY; }
+        int main(void) {
+          getcontext(&away);
+          away.uc_stack = (stack_t){stack, 0, sizeof stack};
+          away.uc_link = &home;
+          makecontext(&away, request, 0);
+          for (int i = 0; i < 2; i++) swapcontext(&home, &away); }"#,
+    );
+    for body in ["rest(); stack[0]++", "rest()", "for (;;) rest()"] {
+        folder.run(&format!("gcc -O2 '-DBODY={body}' yields.c -o yields"));
+        let report = folder.record("--count-in yields --region request ./yields");
+        assert_eq!(report.json["calls_exact"], false, "{body}");
+        assert_says(&report.notes(), "as a coroutine does");
+    }
 }
 
 #[test]

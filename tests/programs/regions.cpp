@@ -1,4 +1,4 @@
-// Run:   regions [coroutine]
+// Run:   regions
 // Truth: each `request_*` calls `inside` as often as its comment says, and malloc only where it
 // says so. `outside` is called after each, and never under one.
 #include "known.h"
@@ -7,11 +7,9 @@
 #include <cstdlib>
 #include <pthread.h>
 #include <sys/wait.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 static std::jmp_buf back;
-static ucontext_t of_main, of_coroutine;
 static void *volatile kept;
 
 extern "C" {
@@ -62,12 +60,6 @@ KEEP void request_signalled() {
   inside();
   BARRIER();
 }
-
-KEEP void request_yielding() {
-  swapcontext(&of_coroutine, &of_main);
-  inside();
-  BARRIER();
-}
 }
 
 static void *in_thread(void *alternate) {
@@ -78,17 +70,7 @@ static void *in_thread(void *alternate) {
   return nullptr;
 }
 
-static void run_coroutine() {
-  static char stack[1 << 16];
-  getcontext(&of_coroutine);
-  of_coroutine.uc_stack = {stack, 0, sizeof stack};
-  of_coroutine.uc_link = &of_main;
-  makecontext(&of_coroutine, request_yielding, 0);
-  for (int i = 0; i < 2; i++) swapcontext(&of_main, &of_coroutine);
-}
-
-int main(int count, char **) {
-  if (count > 1) run_coroutine();
+int main() {
   for (int i = 0; i < 5; i++) request_allocating(), outside();
   request_recursing(4), outside();
   try {

@@ -145,8 +145,8 @@ impl Display for Gap {
             Gap::Damaged => "the program overwrote the memory in which its calls were counted",
             Gap::SharedTable => "a thread or a child got no counters of its own, for want of room, because of a seccomp filter, or because generated code made it",
             Gap::LostRegion => {
-                "some counts are outside their region, because a thread left that for another stack, as a coroutine \
-                 does, or was in 32 others, or had no room for its counters"
+                "some may be outside their region, because a thread left that without a return in code that switches \
+                 stacks, as a coroutine does, or was in 32 others, or had no room for its counters"
             }
             Gap::UnplacedFault => {
                 "a fault ended the program at a place that arcprof could not see, so the instructions and the \

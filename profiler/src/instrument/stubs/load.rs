@@ -149,6 +149,10 @@ impl Stubs {
             (StubFile::DIRECT, self.claimed.sites.is_some() && plan.ledger.is_none()),
             (StubFile::BIRTHS, plan.has_births),
             (
+                StubFile::SWITCHES_STACKS,
+                plan.ledger.as_ref().is_some_and(|ledger| ledger.switches_stacks),
+            ),
+            (
                 StubFile::ESSENTIAL,
                 !plan.verdicts.is_empty()
                     || !plan.timers.is_empty()

@@ -57,8 +57,17 @@ pub fn returns_flags(text: Text, survey: &Survey, function: usize) -> bool {
 /// own, or after a direct call of it.
 fn may_abandon_calls(text: Text, survey: &Survey) -> bool {
     // glibc's own ways to leave a call are escapes.
-    let is_glibc = text.image.has_runtime() && text.image.linking != Linking::Static;
-    !is_glibc && (text.has(b"jump_fcontext\0") || survey.switches_stacks(text))
+    !is_glibc(text) && (text.has(b"jump_fcontext\0") || survey.switches_stacks(text))
+}
+
+fn is_glibc(text: Text) -> bool {
+    text.image.has_runtime() && text.image.linking != Linking::Static
+}
+
+/// Whether a file's code may go from one stack to another, by itself or with glibc's help.
+pub fn has_coroutines(text: Text, survey: &Survey) -> bool {
+    may_abandon_calls(text, survey)
+        || !is_glibc(text) && (text.has(b"swapcontext\0") || text.has(b"setcontext\0"))
 }
 
 fn exits(text: Text, survey: &Survey, function: usize, only_own: bool) -> Returns {

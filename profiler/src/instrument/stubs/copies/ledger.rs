@@ -44,6 +44,8 @@ pub struct Branch {
 #[derive(Default)]
 pub struct Ledger {
     pub counts_instructions: bool,
+    /// Its code may do so. That is known only in a recording with regions.
+    pub switches_stacks: bool,
     /// Where the copies begin among the stubs.
     pub code_start: u32,
     /// In the order of their code.

@@ -22,6 +22,7 @@ pub use ledger::{Ledger, Totals, Word};
 use super::births::Birth;
 use super::opening::Refusal;
 use super::plan::{Plan, Verdict};
+use super::returns::has_coroutines;
 use super::survey::{Survey, Text};
 use crate::elf::Glibc;
 use crate::instrument::thunks;
@@ -131,6 +132,7 @@ pub(super) fn plan(text: Text, births: &[Birth], order: &Order, plan: &mut Plan)
     let edges = edges::choose(&graph);
     let mut ledger = emit::write(&source, &graph, &edges, &doors, plan);
     ledger.counts_instructions = order.counts_instructions;
+    ledger.switches_stacks = order.watches_regions && has_coroutines(text, &source.survey);
     ledger.covered = source.coverage(&graph).into();
     plan.copied = source.originals(&graph);
     for (function, state) in source.survey.functions.iter().zip(&graph.functions) {
