@@ -531,6 +531,8 @@ pub struct Header {
     pub askers: [AtomicU32; ASKERS],
     /// The error number with which a plugin's stubs could not be put in.
     pub plugin_error: AtomicU64,
+    /// Nonzero if a signal's handler has put a call into a copy.
+    pub has_been_diverted: AtomicU64,
     pub spares: Spares,
     pub journal: [Cell; CELLS],
 }

@@ -4,12 +4,15 @@
 //! handler leaves. It may never return, so the recorder is told where the thread has left the code, and again where
 //! it has come back.
 
-use crate::abi::{DEPARTURE, GRANULE, Origins, RESUMPTION, StubFile, TAG_SHIFT};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::abi::{DEPARTURE, GRANULE, Origins, PAGE, RESUMPTION, StubFile, TAG_SHIFT};
 use crate::faults::{Origin, origin_in};
 use crate::handlers::Handler;
 use crate::signal_frame::Frame;
 use crate::stubs::file_of;
-use crate::{handlers, rows, stubs, sys};
+use crate::{arena, handlers, rows, stubs, sys};
 
 unsafe extern "C" {
     static arcprof_resume: u8;
@@ -78,7 +81,7 @@ pub extern "C" fn interrupt(frame: &mut Frame) -> usize {
     };
     if handler != 0 {
         let restorer = core::mem::replace(&mut frame.restorer, &raw const arcprof_resume as usize);
-        frame.notes = [actual, frame.registers.rip, pushed_bytes, restorer];
+        frame.notes = [actual, frame.registers.rip, frame.registers.rsp, pushed_bytes, restorer];
         return handler;
     }
     if !handlers::raise_by_default(frame) {
@@ -89,10 +92,33 @@ pub extern "C" fn interrupt(frame: &mut Frame) -> usize {
     0
 }
 
+/// For a handler that has sent the thread elsewhere. It may have put a call in, as some schedulers and collectors do,
+/// and a patch may cover the address that it was shown. `top` is the stack pointer that it was shown.
+fn keep_way_back(frame: &Frame, actual: usize, shown: usize, top: usize) {
+    let lowest = frame.registers.rsp;
+    // Otherwise it has left the function, or has gone to another stack and will come back by another signal.
+    let Some(bytes) = top.checked_sub(lowest).filter(|&bytes| bytes <= PAGE) else { return };
+    // SAFETY: it is the thread's own stack.
+    let pushed = unsafe { sys::borrow::<AtomicUsize>(lowest, bytes / 8) }.unwrap_or_default();
+    if let Some(word) = pushed.iter().find(|word| word.load(Relaxed) == shown) {
+        word.store(actual, Relaxed);
+        if let Some(header) = arena::header() {
+            header.has_been_diverted.store(1, Relaxed);
+        }
+    } else if !frame.is_of_fault() {
+        // It can't have known where the thread was, so it has no way on but by that address.
+        stubs::before_change(shown as u64, 1);
+    }
+}
+
 /// For when that handler has returned. Returns the program's own way out of a handler.
 pub extern "C" fn resume(frame: &mut Frame) -> usize {
-    let ([actual, shown, pushed_bytes, restorer], registers) = (frame.notes, &mut frame.registers);
-    let is_as_shown = registers.rip == shown;
+    let [actual, shown, top, pushed_bytes, restorer] = frame.notes;
+    let is_as_shown = frame.registers.rip == shown;
+    if !is_as_shown && actual != shown && pushed_bytes == 0 {
+        keep_way_back(frame, actual, shown, top);
+    }
+    let registers = &mut frame.registers;
     if is_as_shown {
         registers.rip = actual;
         registers.rsp -= pushed_bytes;

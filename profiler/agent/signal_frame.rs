@@ -60,8 +60,8 @@ pub struct Frame {
     pub stack: Stack,
     pub registers: Registers,
     /// The kernel reserves eight words here, and ignores them. These are for `copies.rs`.
-    pub notes: [usize; 4],
-    reserved: [usize; 4],
+    pub notes: [usize; 5],
+    reserved: [usize; 3],
     pub mask: u64,
     pub details: Details,
 }

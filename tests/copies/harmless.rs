@@ -90,3 +90,40 @@ fn a_program_is_whole_wherever_the_recorder_dies_as_it_patches_for_copies() {
     }
     assert!(deaths >= 10, "{deaths}");
 }
+
+#[test]
+fn a_handler_may_have_its_thread_call_a_function_and_go_on_from_where_it_was() {
+    let folder = folder();
+    folder.write(
+        "preempted.c",
+        r#"#define _GNU_SOURCE
+        #include <signal.h>
+        #include <stdio.h>
+        #include <sys/time.h>
+        #include <ucontext.h>
+        volatile long kept, turns, is_away;
+        extern char pushed[], noted[], end[];
+        __asm__(".text; .cfi_startproc; pushed: ret $128; noted: jmp *kept(%rip); end: .cfi_endproc");
+        char stack[1 << 16];
+        __attribute__((noipa)) long step(long x) { return x * 3 + (x >> 7); }
+        void on_signal(int number, siginfo_t *details, void *context) {
+          greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+          if (is_away || turns == 200) return;
+          is_away = 1, turns++;
+          kept = registers[REG_RIP];
+          if (WAY == pushed) *(long *)(registers[REG_RSP] -= 136) = kept;
+          registers[REG_RIP] = (long)WAY;
+        }
+        int main(void) {
+          sigaltstack(&(stack_t){stack, 0, sizeof stack}, 0);
+          sigaction(SIGALRM, &(struct sigaction){.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK}, 0);
+          setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, 0);
+          for (long x = 1; turns < 200; is_away = 0) x = step(step(x & 0xffff));
+          puts("done"); }"#,
+    );
+    for way in ["pushed", "noted"] {
+        folder.run(&format!("gcc -O2 -DWAY={way} preempted.c -o preempted"));
+        let report = folder.record("--instructions --count-in preempted ./preempted");
+        assert_eq!((&*report.out, &report.json["instructions_exact"]), ("done\n", &false.into()));
+    }
+}

@@ -59,6 +59,7 @@ pub enum Gap {
     ArenaFull,
     SharedTable,
     LostRegion,
+    Diverted,
     UnplacedFault,
     TooManyArcs(usize),
     AmbiguousCode,

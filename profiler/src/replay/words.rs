@@ -20,7 +20,9 @@ fn list(items: impl IntoIterator<Item: ToString>) -> String {
 impl Caveats {
     pub fn sentences(&self) -> impl Iterator<Item = String> {
         let gaps = self.gaps.iter().map(|(gap, names)| match gap {
-            Gap::LostRegion | Gap::UnplacedFault => format!("The counts are not exact: {gap}."),
+            Gap::LostRegion | Gap::Diverted | Gap::UnplacedFault => {
+                format!("The counts are not exact: {gap}.")
+            }
             _ if names.is_empty() => format!("Calls may be missing: {gap}."),
             Gap::Contradicted => format!("Calls of {} were not counted: {gap}.", list(names)),
             _ => format!("Calls in {} were not all counted in a process: {gap}.", list(names)),
@@ -147,6 +149,10 @@ impl Display for Gap {
             Gap::LostRegion => {
                 "some may be outside their region, because a thread left that without a return in code that switches \
                  stacks, as a coroutine does, or was in 32 others, or had no room for its counters"
+            }
+            Gap::Diverted => {
+                "a signal's handler made its thread call another function, so the instructions and the call just \
+                 after that may be missing"
             }
             Gap::UnplacedFault => {
                 "a fault ended the program at a place that arcprof could not see, so the instructions and the \

@@ -217,6 +217,7 @@ impl Arena {
             (offset_of!(Header, has_shared_table), Gap::SharedTable),
             (offset_of!(Header, has_undone), Gap::Undone),
             (offset_of!(Header, has_lost_region), Gap::LostRegion),
+            (offset_of!(Header, has_been_diverted), Gap::Diverted),
         ];
         for (flag, gap) in flags.into_iter().chain(has_missed_load) {
             if self.tables.memory.word(flag) != 0 {
