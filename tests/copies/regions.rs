@@ -81,3 +81,19 @@ fn a_region_that_matches_no_function_is_an_error() {
     assert_ne!(ran.status, 0);
     assert_says(&ran.err, "no function matches --region nothing");
 }
+
+#[test]
+fn a_region_whose_function_was_also_inlined_is_said_to_lack_that() {
+    let folder = folder();
+    folder.write(
+        "inlined.c",
+        r#"volatile int sink;
+        __attribute__((noipa)) void inside(void) { sink++; }
+        static inline void request(void) { inside(); sink++; }
+        void (*volatile by_pointer)(void) = request;
+        int main(void) { request(); by_pointer(); return 0; }"#,
+    );
+    folder.run("gcc -O2 -g inlined.c -o inlined");
+    let report = folder.record("--count-in inlined --region request ./inlined");
+    assert_says(&report.notes(), "request was inlined into a caller");
+}

@@ -76,6 +76,7 @@ impl Draft {
         let remedies = advice::for_truncated_stacks(&self.measurements, &self.images);
         let mut profile =
             naming::into_profile(self.measurements, &self.images, &self.filter, kernel, lines);
+        super::regions::note_inlined(&mut profile, &self.filter.plans);
         let is_cut = profile.stacks.iter().chain(&profile.waits).any(|stack| stack.kind.truncated);
         let may_pause = |code: &Code| code.may_pause() || code.drives_profiler();
         if is_cut && self.has_all_calls && !self.images.iter().any(may_pause) {

@@ -1,6 +1,11 @@
 //! What a recording must say of its regions, and of a fault that has ended it in a copy.
 
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
+
 use crate::instrument::stubs::Plans;
+use crate::profile::{Choice, Profile};
 use crate::replay::{Gap, Measurements, Note};
 use crate::symbolize::demangle;
 use crate::target::files::Code;
@@ -26,4 +31,26 @@ pub fn sum_up(measurements: &mut Measurements, plans: &Plans, images: &[Code]) {
             }
         }
     }
+}
+
+/// Tells of each region's function that has also run inlined in a function that is no region.
+pub fn note_inlined(profile: &mut Profile, plans: &Plans) {
+    if plans.regions.patterns.is_empty() {
+        return;
+    }
+    let choice = Choice::new(&plans.regions.patterns);
+    let mut pairs = FxHashSet::default();
+    for location in &profile.locations {
+        let inlined = location.lines.iter().filter(|line| line.function != location.function);
+        pairs.extend(inlined.map(|line| (line.function, location.function)));
+    }
+    let mut names = BTreeSet::new();
+    for (inner, holder) in pairs {
+        if choice.has_any_name(&profile[inner]) && !choice.has_any_name(&profile[holder]) {
+            names.insert(profile[inner].name.clone());
+        }
+    }
+    // A wide pattern may match a great many.
+    let notes = names.into_iter().take(5).map(|name| Note::InlinedRegion(name).to_string());
+    profile.add_notes(&Vec::from_iter(notes));
 }

@@ -118,6 +118,8 @@ pub enum Note {
     IgnoredPause,
     /// The name of a function, and why it is not counted.
     NoRegion(String, &'static str),
+    /// The name of the function.
+    InlinedRegion(String),
     /// The name of the file.
     RewrittenCode(String),
     RandomAddresses,

@@ -216,6 +216,7 @@ impl Display for Note {
             Note::IgnoredPause => "moncontrol does not pause --instructions or --region, so all of the run is counted. \
                 To count a part of it, give --region.".into(),
             Note::NoRegion(name, why) => format!("{name} could not be made a region, because {why}. Choose its caller."),
+            Note::InlinedRegion(name) => format!("{name} was inlined into a caller, and what it did there is not in its region. Mark it as never to be inlined."),
             Note::RewrittenCode(name) => format!("The instructions of {name} are left out: it was rewritten during the recording."),
             Note::RandomAddresses => "The program ran at random addresses, so its instructions may not repeat exactly. \
                 A container's seccomp profile may have to allow personality(ADDR_NO_RANDOMIZE).".into(),
