@@ -45,3 +45,17 @@ fn debians_programs_give_their_usual_output_in_copies() {
         assert_eq!(report.json["instructions_exact"], true, "{command}: {}", report.notes());
     }
 }
+
+#[test]
+fn a_function_with_computed_gotos_has_callgrinds_count_or_none() {
+    let folder = folder();
+    for build in ["gcc -O2", "gcc -Os -fno-pie -no-pie", "clang-19 -O0 -fno-pie -no-pie"] {
+        let alone = folder.also(&format!("{build} src/labels.c -o labels")).run("./labels");
+        let truth = folder.instructions_by_callgrind("labels", "./labels");
+        let report = folder.record("--instructions --count-in labels ./labels");
+        assert_eq!(report.out, alone.out, "{build}");
+        report.expect_calls(&[("step", 1200)]);
+        let different = report.compare_instructions("labels", &truth).different;
+        assert!(different.iter().all(|row| !row.0.starts_with("by_")), "{build}: {different:?}");
+    }
+}

@@ -104,7 +104,8 @@ pub fn sum_at(code: &[Instruction], index: usize) -> Option<Sum> {
     let (mut base, mut load) = (None, None);
     for part in sources.chain([sum]) {
         if part.mnemonic() == Mnemonic::Lea {
-            base = base.or(part.is_ip_rel_memory_operand().then(|| part.ip_rel_memory_address()));
+            // The decoder has made a distance from `%rip` into an address.
+            base = base.or(Some(part.memory_displacement64()).filter(|&address| address != 0));
         } else if part.memory_index() != Register::None {
             load = Some(part);
         } else if part.mnemonic() == Mnemonic::Mov || part.ip() == sum.ip() {

@@ -55,7 +55,8 @@ fn address_in(instruction: &Instruction, is_fixed: bool) -> Option<u64> {
         let is_taken = instruction.mnemonic() == Mnemonic::Lea;
         return is_taken.then(|| instruction.ip_rel_memory_address());
     }
-    let table = instruction.memory_index() != Register::None;
+    let table =
+        instruction.memory_index() != Register::None || instruction.mnemonic() == Mnemonic::Lea;
     let displacement = table.then(|| instruction.memory_displacement64());
     displacement.or(instruction.try_immediate(1).ok()).filter(|_| is_fixed)
 }

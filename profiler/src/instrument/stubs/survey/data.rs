@@ -151,8 +151,15 @@ pub fn add_pointers(outline: &Outline, survey: &Survey, found: &mut Findings) {
             // Without relocations, an address in data may be packed or have only 32 bits.
             for (offset, bytes) in data.array_windows().enumerate() {
                 let to = u32::from_le_bytes(*bytes).into();
-                if span.contains(&to) && offset % 8 != 0 && outline.is_start(to) {
+                if !span.contains(&to) || offset % 8 == 0 {
+                    continue;
+                }
+                if outline.is_start(to) {
                     found.land(to, Way::Word);
+                } else if data[offset + 4..].starts_with(&[0; 4])
+                    && survey.function_at(to).is_some_and(|holder| holder.jumps_by_table)
+                {
+                    found.pointers.push(to);
                 }
             }
         }

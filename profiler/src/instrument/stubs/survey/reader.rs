@@ -180,6 +180,11 @@ impl<'a> Reader<'a> {
         {
             self.found.stack_loads.push(instruction.ip());
         }
+        let is_lea = instruction.mnemonic() == Mnemonic::Lea && self.outline.is_fixed;
+        let address = instruction.memory_displacement64();
+        if is_lea && self.outline.is_code(address) && !self.outline.is_start(address) {
+            self.found.pointers.push(address);
+        }
         instruction.memory_base() == Register::RIP
             || constant_of(instruction).is_some_and(|value| self.outline.is_code(value))
     }
