@@ -108,7 +108,7 @@ fn a_function_that_can_have_no_copy_has_no_count_and_its_time_is_said_to_be_unco
         report.instructions("main") > 0 && report.function("spin")["self_instructions"].is_null()
     );
     let uncounted = report.json["measures"][0]["uncounted_seconds"].as_f64().unwrap();
-    assert!(uncounted >= 0.99 * report.seconds("spin", "self_seconds") && uncounted > 0.0);
+    assert!(uncounted >= 0.99 * report.seconds("spin", "self_user_seconds") && uncounted > 0.0);
 }
 
 #[test]

@@ -53,7 +53,7 @@ pub fn write(
     let whole = rows.iter().map(|(_, usage)| usage.cpu_ns).sum::<u64>() as f64 / 1e9;
     let mut table = Table::new(["CPU", "CPU s", "processes"], "unit, container or cgroup");
     for (cgroup, Usage { cpu_ns, processes, names }) in rows.iter().take(layout.top) {
-        let (own, mut label) = (*cpu_ns as f64 / 1e9, Label::plain(&Service(cgroup).title()));
+        let (own, mut label) = (*cpu_ns as f64 / 1e9, Label::plain(Service(cgroup).title()));
         let more = (names.len() > MOST_NAMES).then_some("…");
         let names = Vec::from_iter(names.iter().copied().take(MOST_NAMES).chain(more));
         label.after = format!(" ({})", names.join(", "));

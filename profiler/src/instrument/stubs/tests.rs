@@ -238,7 +238,8 @@ fn no_detour_covers_a_landing_pad_behind_a_nop() {
 }
 
 fn copies(code: &str) -> Plan {
-    let image = library(&[("f", code), ("next", "mov $2, %eax; ret")]);
+    // The padding has room for islands.
+    let image = library(&[("f", &format!("{code}; .nops 16")), ("next", "mov $2, %eax; ret")]);
     Plan::copying(&image, &copies::Order { counts_instructions: true, ..Default::default() })
         .unwrap()
 }
