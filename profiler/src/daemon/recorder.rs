@@ -139,11 +139,19 @@ impl Recorder {
     fn survey(&mut self) {
         let (filter, mut seen) =
             (self.filter.read().unwrap_or_else(PoisonError::into_inner).clone(), HashSet::new());
+        let mut said = HashSet::new();
         // The second round finds those that were forked by one that had no probes yet.
         for pid in [(); 2].iter().flat_map(|()| process::all()).filter(|&pid| seen.insert(pid)) {
             let path = wanted_path(&filter, pid);
-            if let Err(error) = self.machine.reconsider(pid, path.is_some()) {
-                warn!(pid, program = ?path.unwrap_or_default(), error = ?format!("{error:#}"), "cannot count calls");
+            let remark = match self.machine.reconsider(pid, path.is_some()) {
+                Ok(None) => continue,
+                Ok(Some(note)) => note.to_string(),
+                Err(error) => format!("cannot count calls: {error:#}"),
+            };
+            // A server's workers all have the same to say.
+            let program = path.unwrap_or_default();
+            if said.insert((program.clone(), remark.clone())) {
+                warn!(pid, ?program, ?remark);
             }
         }
     }

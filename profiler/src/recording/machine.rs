@@ -11,7 +11,7 @@ use super::tally::{Tallied, Tallies};
 use super::{Choices, Draft, Options};
 use crate::count::{AttachedCounters, Counters};
 use crate::instrument::stubs::Plans;
-use crate::replay::{EngineEvent, Expected, Gap, ProcessRow, Scope};
+use crate::replay::{EngineEvent, Expected, Gap, Note, ProcessRow, Scope};
 use crate::sample::{self, RootsId};
 use crate::target::files::{Code, Files};
 use crate::target::held_exec::HeldExec;
@@ -127,21 +127,21 @@ impl Machine {
         filter.wants(code) || filter.times(code)
     }
 
-    /// Takes in a process that runs already, or lets it go.
-    pub fn reconsider(&mut self, pid: u32, is_wanted: bool) -> Result<()> {
+    /// Takes in a process that runs already, or lets it go. Returns what the user should know at once.
+    pub fn reconsider(&mut self, pid: u32, is_wanted: bool) -> Result<Option<Note>> {
         let is_counted = self.recorder.counters.has(pid);
         if !is_wanted && !is_counted && self.recorder.model.is_recorded(pid) {
             self.recorder.counters.log().add(pid, EngineEvent::Dismissed);
             self.recorder.unfollow(pid);
         }
         if is_wanted == is_counted {
-            return Ok(());
+            return Ok(None);
         }
-        let Ok(process) = Running::find(pid, &self.recorder.files) else { return Ok(()) };
+        let Ok(process) = Running::find(pid, &self.recorder.files) else { return Ok(None) };
         if !is_wanted {
             self.recorder.counters.dismiss(&process);
         } else if process.files().any(|code| self.counts_in(code)) {
-            self.recorder.add(pid)?;
+            return self.recorder.add(pid);
         } else if self.recorder.samples_all {
             self.recorder.follow(pid)?;
             self.recorder.counters.adopt(&process, false)?;
@@ -151,7 +151,7 @@ impl Machine {
             // It may yet load code that is counted.
             self.recorder.counters.adopt(&process, false)?;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Has a program sampled from its start, and prepares for its counters. `glibc` are the files of that which it
