@@ -62,7 +62,9 @@ fn the_service_samples_every_process_and_tells_their_units_apart() {
     configure("");
     folder.run("systemctl start arcprof");
     earlier.obey("spin 100");
-    folder.run("systemd-run --wait --unit shop --uid nobody /dev/shm/work 200");
+    let unit = "[Service]\nType=oneshot\nUser=nobody\nExecStart=/dev/shm/work 200\n";
+    std::fs::write("/run/systemd/system/shop.service", unit).unwrap();
+    folder.run("systemctl start shop");
     configure("kernel-stacks = true\nlatency = ['handle']\n");
     folder.run(
         "systemctl reload arcprof && ./work 0 50 && timeout 3 cat /dev/zero > /dev/null || true",
