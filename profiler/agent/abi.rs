@@ -264,7 +264,9 @@ pub struct StubFile {
     /// How much of the stubs is code. Their [`Origins`] follow that.
     pub code_bytes: u64,
     /// Where in that code the copies of whole functions begin, or 0 if there are none.
-    pub copies_at: u64,
+    pub copies_at: u32,
+    /// Up to here, those are in the order of the addresses that they stand for.
+    pub sidings_at: u32,
 }
 
 /// A process can have stubs for so many files at a time. Beyond that, its agent reports the error `ERANGE`.

@@ -38,7 +38,9 @@ fn locate(file: &StubFile, address: usize) -> (Origin, usize) {
         (address + 5).wrapping_add_signed(distance as isize)
     };
     // A patch may be on an island, far from the instruction that it stands for.
-    match origin_in(file, target).filter(|_| target as u64 >= file.start + file.copies_at) {
+    match origin_in(file, target)
+        .filter(|_| target as u64 >= file.start + u64::from(file.copies_at))
+    {
         Some(door) => (Origin { is_counting: false, ..door }, target - file.start as usize),
         None => (in_place, 0),
     }
@@ -47,13 +49,14 @@ fn locate(file: &StubFile, address: usize) -> (Origin, usize) {
 /// The copy of the instruction at this address. The granules are in the order of their origins.
 fn copy_of(file: &StubFile, address: usize) -> Option<usize> {
     let table = (file.start + file.code_bytes) as *const Origins;
-    let (first, end) = (file.copies_at as usize / GRANULE, file.code_bytes as usize / GRANULE);
+    let (first, end) = (file.copies_at as usize / GRANULE, file.sidings_at as usize / GRANULE);
     // SAFETY: the stubs are followed by an entry for each of their granules.
     let granules = unsafe { core::slice::from_raw_parts(table.add(first), end - first) };
     let linked = (address as u64).wrapping_sub(file.bias);
     let before = granules.partition_point(|origins| origins.first_address() < linked);
     let start = file.start as usize + (first + before.saturating_sub(1)) * GRANULE;
-    let origins = (start..).map_while(|byte| Some((byte, origin_in(file, byte)?)));
+    let origins = (start..file.start as usize + end * GRANULE)
+        .map_while(|byte| Some((byte, origin_in(file, byte)?)));
     let mut candidates = origins.take_while(|(_, origin)| origin.address <= address);
     let is_it = |origin: &Origin| origin.address == address && origin.pushed_bytes == 0;
     candidates.find(|(_, origin)| is_it(origin) && !origin.is_counting).map(|(byte, _)| byte)

@@ -172,8 +172,9 @@ fn withdraw(start: usize) {
 pub fn file_of(address: usize) -> Option<StubFile> {
     let has = |start: u64, bytes: u64| (address as u64).wrapping_sub(start) < bytes;
     all().map(Mapped::file).find(|file| {
-        file.copies_at != 0
-            && (has(file.start + file.copies_at, file.code_bytes - file.copies_at)
+        let first = u64::from(file.copies_at);
+        first != 0
+            && (has(file.start + first, file.code_bytes - first)
                 || has(file.text_start, file.text_bytes.into()))
     })
 }

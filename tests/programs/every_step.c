@@ -1,8 +1,8 @@
 /* Run:   every_step STRIDE
- * Takes a signal after each instruction of `subject`, and leaves by siglongjmp after STRIDE more each
- * time. Each `incq` there adds to one tally, and `leaf` begins by adding to another. Prints those
- * two, the sum that the last and whole run has returned, and how many backtraces have not reached
- * main. */
+ * Takes a signal after each instruction of `subject`, and leaves by siglongjmp after STRIDE more
+ * each time. Each `incq` there adds to one tally, and `leaf` begins by adding to another. Prints
+ * those two, the sum that the last and whole run has returned, and how many backtraces have not
+ * reached main. */
 #define _GNU_SOURCE
 #include "known.h"
 #include <execinfo.h>
@@ -28,7 +28,8 @@ FUNCTION(leaf, "addq $1, entered(%rip)\n" TALLY "ret");
 FUNCTION(compare,
   "mov %rdi, -8(%rsp)\n mov %rdi, -128(%rsp)\n cmp $1, %rdi\n je 1f\n jl 2f\n" TALLY "1:" TALLY
   "2: mov -8(%rsp), %rax\n add -128(%rsp), %rax\n mov %rdi, %rcx\n jrcxz 3f\n" TALLY
-  "3: test %rdi, %rdi\n jz 4f\n lock\n 4: addq $0, -8(%rsp)\n cmp $2, %rdi\n je leaf\n ret");
+  "3: test %rdi, %rdi\n jz 4f\n lock\n 4: addq $0, -8(%rsp)\n cmp $2, %rdi\n je leaf\n"
+  "test %rdi, %rdi\n jz 5f\n js 5f\n" TALLY "ret\n 5:" TALLY "ret");
 FUNCTION(subject,
   PUSH("%rbx") PUSH("%rbp") PUSH("%r12") "xor %ebp, %ebp\n xor %r12d, %r12d\n lea leaf(%rip), %rbx\n"
   "1:" TALLY "call leaf\n call leaf\n" TALLY "call leaf\n call *%rbx\n call *%rbx\n"

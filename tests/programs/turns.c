@@ -1,7 +1,8 @@
 /* Run:   turns TURNS THREADS [fork|kill|crash|overflow]
  * Truth: walk(N) runs 2 + 5 N + N / 4 instructions, for N a multiple of 4. main calls it with 400
  * turns, and each thread with TURNS, from `measured`. With fork, so does a child. With the others,
- * the program is then killed, faults at the third instruction of `crash`, or overflows its stack. */
+ * the program is then killed, faults at the third instruction of `crash`, or overflows its stack.
+ */
 #include "known.h"
 #include <pthread.h>
 #include <signal.h>

@@ -171,7 +171,8 @@ impl Stubs {
             inode: self.text.code.stamp().inode(),
             bias: self.bias,
             code_bytes: plan.assembly.code.len() as u64,
-            copies_at: plan.ledger.as_ref().map_or(0, |ledger| ledger.code_start.into()),
+            copies_at: plan.ledger.as_ref().map_or(0, |ledger| ledger.code_start),
+            sidings_at: plan.ledger.as_ref().map_or(0, |ledger| ledger.sidings_start),
         }
     }
 

@@ -87,7 +87,8 @@ impl Plan {
 
 impl Ledger {
     fn store(&self, out: &mut dyn Write) -> io::Result<()> {
-        put(out, &[self.counts_instructions.into(), self.switches_stacks.into(), self.code_start])?;
+        let (counts, switches) = (self.counts_instructions.into(), self.switches_stacks.into());
+        put(out, &[counts, switches, self.code_start, self.sidings_start])?;
         put(out, &self.stretches)?;
         put(out, &self.branches)?;
         put(out, &self.entries)?;
@@ -98,13 +99,16 @@ impl Ledger {
     }
 
     fn restore(rest: &mut &'static [u8]) -> Option<Ledger> {
-        let [counts_instructions, switches_stacks, code_start] = take::<u32>(rest)?[..] else {
+        let [counts_instructions, switches_stacks, code_start, sidings_start] =
+            take::<u32>(rest)?[..]
+        else {
             return None;
         };
         Some(Ledger {
             counts_instructions: counts_instructions != 0,
             switches_stacks: switches_stacks != 0,
             code_start,
+            sidings_start,
             stretches: take(rest)?,
             branches: take(rest)?,
             entries: take(rest)?,

@@ -5,7 +5,7 @@
 //! of counters, and none supposes which way a branch will go or that a call will return. So wherever a thread is
 //! killed, its counts are those of its own run up to a point nearby.
 
-use super::blocks::{Block, Exit, Graph, Placement};
+use super::blocks::{Block, Exit, Graph, Placement, Role};
 
 /// The most blocks whose counts follow from one counter.
 const LONGEST_CHAIN: u8 = 32;
@@ -28,6 +28,8 @@ pub struct Exits {
     pub onward: Option<Lead>,
     /// A conditional branch's way on has a counter of its own.
     pub counts_onward: bool,
+    /// So has its jump, in a *siding* that goes on to the target.
+    pub has_siding: bool,
 }
 
 pub struct Edges {
@@ -64,6 +66,7 @@ impl Exits {
             target: block.target_address().map(|to| lead(graph, block, to, block.target)),
             onward: runs_on.then(|| lead(graph, block, block.end, block.following)),
             counts_onward: false,
+            has_siding: false,
         }
     }
 
@@ -117,7 +120,7 @@ impl Edges {
         };
         let alone = |lead: Lead| lead.block.filter(|&to| !lead.is_call && self.has_one_way[to]);
         let ways = [alone(target), alone(onward)];
-        let knows_taken = target.is_call || ways[0].is_some();
+        let knows_taken = target.is_call || ways[0].is_some() || self.exits[at].has_siding;
         self.is_summed[at] = knows_taken && self.has_counter[at];
         match (ways[1], onward.block.filter(|_| !onward.is_call)) {
             (Some(to), _) => self.has_counter[to] = true,
@@ -130,7 +133,22 @@ impl Edges {
     }
 }
 
-pub fn choose(graph: &Graph) -> Edges {
+/// Compilers lay the likely path out in a straight line. A siding costs a jump more each time that it is taken, and
+/// otherwise saves an increment.
+fn is_seldom_taken(graph: &Graph, at: usize, to: usize) -> bool {
+    const NEAR_BLOCKS: usize = 64;
+    let (block, target) = (&graph.blocks[at], &graph.blocks[to]);
+    if !matches!(block.exit, Exit::Branch(_)) {
+        return false;
+    }
+    if block.function != target.function {
+        return graph.state_of(target).role == Role::Part;
+    }
+    let between = &graph.blocks[at.min(to)..at.max(to)];
+    between.len() > NEAR_BLOCKS || between.iter().any(|block| !block.goes_on())
+}
+
+pub fn choose(graph: &Graph, counts_instructions: bool) -> Edges {
     let count = graph.blocks.len();
     let mut edges = Edges {
         exits: vec![Exits::default(); count],
@@ -151,7 +169,16 @@ pub fn choose(graph: &Graph) -> Edges {
         for to in [exits.target, exits.onward].into_iter().flatten().filter_map(|lead| lead.block) {
             ways[to] = ways[to].saturating_add(1);
         }
+    }
+    edges.has_one_way = ways.into_iter().map(|ways| ways == 1).collect();
+    for at in copied().filter(|&at| !graph.blocks[at].is_dead()) {
+        let (block, exits) = (&graph.blocks[at], &mut edges.exits[at]);
+        let shared = exits.target.filter(|lead| !lead.is_call).and_then(|lead| lead.block);
+        let shared = shared.filter(|&to| !edges.has_one_way[to]);
+        exits.has_siding =
+            counts_instructions && shared.is_some_and(|to| is_seldom_taken(graph, at, to));
         let uncertain = match block.exit {
+            Exit::Branch(_) if exits.has_siding => None,
             // A conditional tail call has a counter of its own.
             Exit::Branch(_) => exits.target.filter(|lead| !lead.is_call),
             Exit::Trap => exits.onward,
@@ -162,7 +189,6 @@ pub fn choose(graph: &Graph) -> Edges {
             edges.has_counter[to] = true;
         }
     }
-    edges.has_one_way = ways.into_iter().map(|ways| ways == 1).collect();
     for at in copied().filter(|&at| matches!(graph.blocks[at].exit, Exit::Branch(_))) {
         edges.count_branch(at);
     }

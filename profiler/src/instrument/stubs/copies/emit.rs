@@ -1,6 +1,6 @@
 //! Writing the copies and their patches, and the ledger that says what they count.
 //!
-//! All of the code is in the order of the addresses that it stands for, so the agent can search it.
+//! All of the code but the sidings is in the order of the addresses that it stands for, so the agent can search it.
 
 use iced_x86::{ConditionCode, Instruction, Mnemonic};
 
@@ -26,6 +26,15 @@ struct Written {
     stretch: u32,
 }
 
+/// A branch whose jump leads to a counter, far from the code that runs often.
+struct Siding {
+    /// The end of that jump among the stubs.
+    jump: u32,
+    block: usize,
+    /// Its index among the branches.
+    branch: usize,
+}
+
 struct Emitter<'a> {
     source: &'a Source<'a>,
     graph: &'a Graph,
@@ -45,6 +54,7 @@ struct Emitter<'a> {
     entries: Vec<u32>,
     counters: Vec<u32>,
     residents: Vec<u32>,
+    sidings: Vec<Siding>,
     first_counter: usize,
     code: Vec<Instruction>,
 }
@@ -64,6 +74,12 @@ fn may_end_region(graph: &Graph) -> Vec<bool> {
         }
     }
     found
+}
+
+/// Has the jump that ends there lead here.
+fn link(plan: &mut Plan, end: u32, to: u32) {
+    let distance = &mut plan.assembly.code.to_mut()[end as usize - 4..end as usize];
+    distance.copy_from_slice(&to.wrapping_sub(end).to_le_bytes());
 }
 
 impl Emitter<'_> {
@@ -134,14 +150,13 @@ impl Emitter<'_> {
         self.stretch().parent = parent.map_or(NONE, |at| at as u32);
     }
 
-    /// Adds a stretch for an edge that leaves this block, with a counter.
-    fn count_edge(&mut self, at: usize, lead: Lead) {
-        let block = &self.graph.blocks[at];
-        self.begin(block.end, Some(lead));
+    /// Adds a stretch for an edge that leaves this block, with a counter. Its code stands for this address.
+    fn count_edge(&mut self, at: usize, lead: Lead, address: u32) {
+        self.begin(address, Some(lead));
         self.add_to(Some(at));
         let next = lead.block.map(|to| &self.graph.blocks[to]);
         let are_live = next.is_none_or(|next| next.flags.place_for_counter() != Some(next.start));
-        self.count(Origin::at(block.end.into()), are_live);
+        self.count(Origin::at(address.into()), are_live);
     }
 
     /// The block whose copy a jump leads to, if there is one.
@@ -158,13 +173,14 @@ impl Emitter<'_> {
         let behind = copy.map(|to| self.written[to].body).filter(|&body| body != 0 && may_be_short);
         let distance =
             behind.and_then(|body| i8::try_from(i64::from(body) - i64::from(self.here()) - 2).ok());
-        let (writer, condition) = (self.draft.at(origin), condition.unwrap_or(ConditionCode::None));
+        let condition = condition.unwrap_or(ConditionCode::None);
         match (distance, copy) {
-            (Some(distance), _) => writer.short_jump_if(condition, distance),
-            (None, None) => writer.jump_if(condition, Target::Text(lead.address.into())),
+            (Some(distance), _) => self.draft.at(origin).short_jump_if(condition, distance),
+            (None, None) => {
+                self.draft.at(origin).jump_if(condition, Target::Text(lead.address.into()))
+            }
             (None, Some(to)) => {
-                writer.jump_if(condition, Target::Local(0));
-                writer.links.pop();
+                self.draft.jump_unlinked(origin, condition);
                 self.jumps.push((self.here(), to as u32));
             }
         }
@@ -247,7 +263,10 @@ impl Emitter<'_> {
             is_witness_taken: 1,
         };
         let mut witness = target.block.filter(|&to| self.edges.has_one_way[to]);
-        if branch.is_jcc_short_or_near() && !target.is_call {
+        if branch.is_jcc_short_or_near() && exits.has_siding {
+            self.draft.jump_unlinked(origin, branch.condition_code());
+            self.sidings.push(Siding { jump: self.here(), block: at, branch: self.branches.len() });
+        } else if branch.is_jcc_short_or_near() && !target.is_call {
             self.jump(origin, Some(branch), target);
         } else {
             let past = if branch.is_jcc_short_or_near() {
@@ -263,16 +282,16 @@ impl Emitter<'_> {
                 self.draft.land(taken);
                 past
             };
-            if target.is_call {
-                self.count_edge(at, target);
+            if target.is_call || exits.has_siding {
+                self.count_edge(at, target, block.end);
                 (record.witness, witness) = (self.last_stretch(), None);
             }
             self.jump(after, None, target);
             self.draft.land(past);
         }
-        let knows_taken = witness.is_some() || record.witness != NONE;
+        let knows_taken = witness.is_some() || record.witness != NONE || exits.has_siding;
         if exits.counts_onward {
-            self.count_edge(at, onward);
+            self.count_edge(at, onward, block.end);
         } else if target.is_call {
             self.begin(block.end, None);
         }
@@ -401,9 +420,24 @@ impl Emitter<'_> {
         if let Some((_, origin)) = last.filter(|last| last.0 < (self.draft.len() - 1) / GRANULE) {
             self.draft.at(origin.counting()).pad(1);
         }
+        self.add_draft(plan);
+    }
+
+    fn add_draft(&self, plan: &mut Plan) {
         plan.assembly.add(&self.draft.piece);
         let words = self.draft.words.iter().map(|at| (self.base + at) as u32);
         plan.assembly.counters.to_mut().extend(words);
+    }
+
+    fn siding(&mut self, Siding { jump, block, branch }: Siding, plan: &mut Plan) {
+        let Some(target) = self.edges.exits[block].target else { return };
+        self.draft.clear();
+        self.base = plan.assembly.begin() as usize;
+        link(plan, jump, self.here());
+        self.count_edge(block, target, target.address);
+        self.branches[branch].0.witness = self.last_stretch();
+        self.jump(Origin::at(target.address.into()), None, target);
+        self.add_draft(plan);
     }
 
     /// Leads each call that stays in place to the code that is to follow it.
@@ -447,6 +481,7 @@ pub fn write(
         entries: Vec::new(),
         counters: Vec::new(),
         residents: Vec::new(),
+        sidings: Vec::new(),
         first_counter: Ledger::words_for_entries(entries.count()),
         code: Vec::new(),
     };
@@ -454,13 +489,15 @@ pub fn write(
     for function in graph.copied() {
         emitter.function(function, plan);
     }
+    let sidings_start = plan.assembly.begin();
+    for siding in std::mem::take(&mut emitter.sidings) {
+        emitter.siding(siding, plan);
+    }
     emitter.patch_calls(plan);
     let Emitter { written, jumps, mut stretches, branches, entries, counters, residents, .. } =
         emitter;
-    let code = plan.assembly.code.to_mut();
     for (end, to) in jumps {
-        let distance = written[to as usize].body.wrapping_sub(end);
-        code[end as usize - 4..end as usize].copy_from_slice(&distance.to_le_bytes());
+        link(plan, end, written[to as usize].body);
     }
     for Stretch { next, parent, .. } in &mut stretches {
         for link in [next, parent].into_iter().filter(|link| **link != NONE) {
@@ -482,6 +519,7 @@ pub fn write(
     islands.sort_unstable();
     Ledger {
         code_start,
+        sidings_start,
         stretches: stretches.into(),
         branches: branches.collect(),
         entries: entries.into(),

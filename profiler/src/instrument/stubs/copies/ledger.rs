@@ -46,8 +46,9 @@ pub struct Ledger {
     pub counts_instructions: bool,
     /// Its code may do so. That is known only in a recording with regions.
     pub switches_stacks: bool,
-    /// Where the copies begin among the stubs.
+    /// Where the copies begin among the stubs, and where the sidings do that follow them.
     pub code_start: u32,
+    pub sidings_start: u32,
     /// In the order of their code.
     pub stretches: Column<Stretch>,
     /// In the order of their stretches.
@@ -137,7 +138,9 @@ impl Ledger {
             let at = stretches.partition_point(|stretch| stretch.copy <= offset).checked_sub(1)?;
             return Some((at as u32, offset >= stretches[at].counted_at));
         }
-        let at = stretches.partition_point(|stretch| stretch.start <= address).checked_sub(1)?;
+        let is_before =
+            |stretch: &Stretch| stretch.start <= address && stretch.copy < self.sidings_start;
+        let at = stretches.partition_point(is_before).checked_sub(1)?;
         let Stretch { stays_from, end, .. } = stretches[at];
         let is_resident = self.residents.binary_search(&(at as u32)).is_ok();
         (stays_from..end).contains(&address).then_some((at as u32, !is_resident))

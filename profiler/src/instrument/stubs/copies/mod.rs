@@ -129,7 +129,7 @@ pub(super) fn plan(text: Text, births: &[Birth], order: &Order, plan: &mut Plan)
             tracing::debug!(text.image.path, name, ?why, "a function has no copy");
         }
     }
-    let edges = edges::choose(&graph);
+    let edges = edges::choose(&graph, order.counts_instructions);
     let mut ledger = emit::write(&source, &graph, &edges, &doors, plan);
     ledger.counts_instructions = order.counts_instructions;
     ledger.switches_stacks = order.watches_regions && has_coroutines(text, &source.survey);

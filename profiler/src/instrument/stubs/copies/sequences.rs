@@ -129,6 +129,12 @@ impl Draft {
         self.land(skip);
     }
 
+    /// A near jump whose distance is filled in once all the code has its place.
+    pub fn jump_unlinked(&mut self, origin: Origin, condition: ConditionCode) {
+        self.at(origin).jump_if(condition, Target::Local(0));
+        self.piece.code.links.pop();
+    }
+
     /// A short conditional jump that [`Draft::land`] completes.
     pub fn branch_ahead(&mut self, origin: Origin, condition: ConditionCode) -> usize {
         self.at(origin).short_jump_if(condition, 0);
