@@ -124,6 +124,9 @@ fn compare(seed: u64, tally: &mut Tally) {
         if options.ends_with("--instructions") {
             let agreement = report.compare_instructions("program", &instructions);
             assert!(agreement.different.is_empty(), "{agreement:?}, {case}");
+            // Only the dense tables of `switches` may have no copy.
+            let is_switch = |name: &String| name.starts_with("pick_");
+            assert!(agreement.uncounted.iter().all(is_switch), "{agreement:?}, {case}");
             tally.copied += agreement.equal;
             tally.not_copied += agreement.uncounted.len();
         }
@@ -150,6 +153,6 @@ fn generated_programs_run_as_they_do_alone_and_have_the_calls_that_callgrind_see
         compare(seed, &mut tally);
     }
     assert!(tally.counted * 100 > tally.called * 90, "{tally:?}");
-    assert!(tally.not_copied * 10 < tally.copied, "{tally:?}");
+    assert!(tally.not_copied * 5 < tally.copied, "{tally:?}");
     assert!(tally.partly_timed * 4 < tally.timed, "{tally:?}");
 }

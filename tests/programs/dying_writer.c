@@ -14,7 +14,7 @@ ssize_t pwrite64(int file, const void *bytes, size_t length, off64_t offset) {
   snprintf(link, sizeof link, "/proc/self/fd/%d", file);
   int is_to_process = readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/mem") &&
                       !strncmp(path, "/proc/", 6);
-  if (is_to_process && length >= 4096 && ++writes == atoi(getenv("LAST_WRITE")))
-    kill(getpid(), SIGKILL);
+  const char *last = getenv("LAST_WRITE");
+  if (is_to_process && last && length >= 4096 && ++writes == atoi(last)) kill(getpid(), SIGKILL);
   return syscall(SYS_pwrite64, file, bytes, length, offset);
 }

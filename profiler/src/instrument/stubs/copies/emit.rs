@@ -2,6 +2,8 @@
 //!
 //! All of the code but the sidings is in the order of the addresses that it stands for, so the agent can search it.
 
+mod frames;
+
 use iced_x86::{ConditionCode, Instruction, Mnemonic};
 
 use super::Source;
@@ -10,7 +12,7 @@ use super::edges::{Edges, Lead};
 use super::ledger::{Branch, Ledger, NONE, Stretch};
 use super::rooms::Door;
 use super::sequences::Draft;
-use crate::instrument::abi::{GRANULE, RegionEvent};
+use crate::instrument::abi::GRANULE;
 use crate::instrument::stubs::opening::direct_opcode;
 use crate::instrument::stubs::piece::{Origin, Target};
 use crate::instrument::stubs::plan::{Plan, Purpose};
@@ -57,23 +59,6 @@ struct Emitter<'a> {
     sidings: Vec<Siding>,
     first_counter: usize,
     code: Vec<Instruction>,
-}
-
-/// The functions of regions, and all that they jump to.
-fn may_end_region(graph: &Graph) -> Vec<bool> {
-    let mut found = Vec::from_iter(graph.functions.iter().map(|state| state.opens_region));
-    let mut unread = Vec::from_iter((0..found.len()).filter(|&index| found[index]));
-    while let Some(function) = unread.pop() {
-        for block in graph.blocks[graph.blocks_of(function)].iter().filter(|block| !block.leaves())
-        {
-            let Some(target) = block.target else { continue };
-            let other = graph.blocks[target as usize].function as usize;
-            if !std::mem::replace(&mut found[other], true) {
-                unread.push(other);
-            }
-        }
-    }
-    found
 }
 
 /// Has the jump that ends there lead here.
@@ -197,52 +182,6 @@ impl Emitter<'_> {
         }
     }
 
-    fn checks_region(&self, block: &Block) -> bool {
-        self.source.order.watches_regions && block.is_comeback && !block.flags.are_live
-    }
-
-    /// The code that counts the calls which come through a function's own first bytes.
-    fn entry(&mut self, at: usize) {
-        let (block, entry) = (self.graph.blocks[at], self.entries.len());
-        let (start, origin) = (u64::from(block.start), Origin::at(block.start.into()));
-        let lead = Lead { address: block.start, block: Some(at), is_call: false };
-        self.begin(block.start, Some(lead));
-        let (other_caller, word) = (self.draft.len(), self.claim_counter());
-        let end = self.draft.count_other_caller(start, entry, word);
-        self.stretch().counted_at = self.offset(end);
-        let past = self.draft.branch_ahead(origin.counting(), ConditionCode::None);
-
-        self.begin(block.start, Some(lead));
-        self.entries.push(self.last_stretch());
-        self.written[at].door = self.here();
-        let mut first = origin;
-        if self.graph.state_of(&block).opens_region {
-            self.draft.tell(origin.counting(), RegionEvent::Open, start);
-            first = origin.counting();
-        } else if self.source.order.watches_regions {
-            self.draft.compare_with_region(origin);
-            let skip = self.draft.branch_ahead(origin.counting(), ConditionCode::ae);
-            self.draft.tell(origin.counting(), RegionEvent::Arrive, start);
-            self.draft.land(skip);
-        }
-        let end = self.draft.count_caller(first, entry, other_caller);
-        self.stretch().counted_at = self.offset(end);
-        self.draft.land(past);
-    }
-
-    /// The code that ends the regions whose frames a return, an exception or a `longjmp` has just left.
-    fn comeback(&mut self, at: usize) {
-        let origin = Origin::at(self.graph.blocks[at].start.into());
-        self.begin(origin.address as u32, None);
-        let slow = self.draft.len();
-        self.draft.tell(origin.counting(), RegionEvent::Arrive, origin.address);
-        let past = self.draft.branch_ahead(origin.counting(), ConditionCode::None);
-        self.written[at].door = self.here();
-        self.draft.compare_with_region(origin);
-        self.draft.branch_back(origin.counting(), ConditionCode::b, slow);
-        self.draft.land(past);
-    }
-
     /// Goes on to the target of a call whose return address has been pushed.
     fn finish_call(&mut self, call: &Instruction, target: Option<Lead>) {
         let origin = Origin::called_from(call);
@@ -313,19 +252,6 @@ impl Emitter<'_> {
             // The only call inside a block is one of mcount.
             Mnemonic::Call => self.draft.at(origin).pad(instruction.len()),
             _ => self.draft.at(origin).relocate(instruction, bytes, Target::Text),
-        }
-    }
-
-    fn before_return(&mut self, block: &Block) {
-        let (state, origin) = (self.graph.state_of(block), Origin::at(block.last.into()));
-        if !block.flags.are_free_at_exit() {
-            return;
-        }
-        if state.opens_region && state.role == Role::Called {
-            let function = self.graph.blocks[state.blocks.start].start;
-            self.draft.tell(origin.counting(), RegionEvent::Return, function.into());
-        } else if self.may_end_region[block.function as usize] {
-            self.draft.leave_regions(origin);
         }
     }
 
@@ -471,7 +397,7 @@ pub fn write(
         source,
         graph,
         edges,
-        may_end_region: may_end_region(graph),
+        may_end_region: frames::may_end_region(graph),
         draft: Draft::default(),
         base: 0,
         written: vec![Written::default(); graph.blocks.len()],
