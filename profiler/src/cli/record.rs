@@ -343,7 +343,10 @@ fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
     let timed = duration.filter(|_| !arguments.quiet);
     let bar = timed.map_or_else(ProgressBar::hidden, |it| ProgressBar::new(it.as_millis() as u64));
     bar.set_style(ProgressStyle::with_template("  {wide_bar} {percent:>3}%, {msg} left ")?);
-    let profile = attachment.run(duration, destination.checkpoints(), |elapsed| {
+    let profile = attachment.run(duration, destination.checkpoints(), |elapsed, news| {
+        if let Some(note) = news {
+            bar.suspend(|| remark("warning", &note.to_string()));
+        }
         let left = timed.unwrap_or_default().saturating_sub(elapsed).as_secs_f64().ceil();
         bar.set_message(humantime::format_duration(Duration::from_secs(left as u64)).to_string());
         bar.set_position(elapsed.as_millis() as u64);

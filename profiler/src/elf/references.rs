@@ -209,8 +209,10 @@ impl Image {
                     found.may_confine |= first == Some(libc::PR_SET_SECCOMP.into());
                 } else {
                     found.may_confine |= first == Some(libc::SYS_seccomp);
-                    found.may_share_tls |=
-                        first == Some(libc::SYS_clone) && shares_tls(call.argument(Register::RSI));
+                    // Without a stack of its own it is a fork, as in libsystemd.
+                    found.may_share_tls |= first == Some(libc::SYS_clone)
+                        && call.argument(Register::RDX) != Some(0)
+                        && shares_tls(call.argument(Register::RSI));
                 }
             }
             found

@@ -193,19 +193,19 @@ impl Attachment {
     }
 
     /// Records for `duration`, or until stopped. `checkpoint` gets the profile so far, now and
-    /// then, on another thread, and `progress` the time so far.
+    /// then, on another thread, and `progress` the time so far, with anything that the user should know at once.
     pub fn run(
         &mut self,
         duration: Option<Duration>,
         checkpoint: impl FnMut(&Profile) + Send,
-        mut progress: impl FnMut(Duration),
+        mut progress: impl FnMut(Duration, Option<Note>),
     ) -> Result<Profile> {
         with_checkpoints(checkpoint, |checkpoints| {
             let began = Instant::now();
             let left =
                 || duration.map_or(Some(TICK), |duration| duration.checked_sub(began.elapsed()));
             while left().is_some_and(|left| self.attend(left)) && !self.has_ended() {
-                progress(began.elapsed());
+                progress(began.elapsed(), self.recorder.counters.news());
                 checkpoints.offer(|| self.draft(false, Some(Note::Checkpoint)));
             }
             let note = self.has_ended().then_some(Note::TargetEnded);

@@ -108,6 +108,11 @@ pub enum Note {
     OnlySampled(Cause),
     /// It has handlers for signals, and was asleep at the attach.
     CountedFromWaking,
+    /// How many probes are met in a second, and the hundredths of a CPU that those take.
+    UprobesCost {
+        rate: u64,
+        share: u64,
+    },
     NotRestored(u32, Cause),
     /// The name of the program.
     PrivilegedParent(String),

@@ -194,6 +194,10 @@ impl Display for Note {
             ),
             Note::CountedFromWaking => "A process was asleep at the attach, and is counted from when its first system call \
                 returned. If a signal's handler ran before that, its calls are left out.".into(),
+            Note::UprobesCost { rate, share } => format!(
+                "Uprobes are being met {rate} times a second, which takes at least {share}% of a CPU from the \
+                 process. To lower that, stop arcprof and choose functions that are called less often."
+            ),
             Note::OnlySampled(Cause(why)) => format!(
                 "Only time is sampled, because {why}. To count calls, run arcprof with sudo, or let it \
                  start the program."

@@ -187,17 +187,22 @@ impl Text<'_> {
         let counts = self.totals.calls_by_function();
         let untimed = |timed: &Latency| timed.untimed(counts.get(&timed.id).copied());
         layout.heading(out, "Latency: wall time from entry to return")?;
+        let is_exact = self.totals.is_exact(self.view.profile);
         let headings = ["timed", "untimed", "median", "90%", "99%", "longest"];
         let mut table = Table::new(headings, "function").with_optional(&[3]);
         for timed in all.iter().take(layout.top) {
             let figures = timed.figures().map(|all| all.map(latency));
             let [p50, p90, p99, longest] = figures.unwrap_or(["-"; 4].map(String::from));
-            let cells =
-                [grouped(timed.histogram.calls()), calls(untimed(timed)), p50, p90, p99, longest];
+            let untimed = calls(untimed(timed)) + if is_exact { "" } else { "+" };
+            let cells = [grouped(timed.histogram.calls()), untimed, p50, p90, p99, longest];
             table.row(cells, self.names.label("", timed.id));
         }
         table.rest("", all.len(), layout.top);
         table.write(out, layout)?;
+        if !is_exact {
+            let text = "+ Calls that were not counted were not timed either, and may have been slower. The notes say why.";
+            writeln!(out, "{}", textwrap::fill(text, layout.width.min(100)))?;
+        }
         if let count @ 1.. = all.iter().filter_map(untimed).sum() {
             let is_uneven = self.totals.is_timed_unevenly(self.view.profile);
             let text = format!(

@@ -3,6 +3,7 @@
 //! Probes that children inherit count from the first call, across forks and execs. The inline
 //! engine then takes over a process by a change of one byte, so each call has exactly one counter.
 
+mod cost;
 mod entries;
 mod follow_ups;
 mod handles;
@@ -49,6 +50,7 @@ pub struct AttachedCounters {
     timers: Option<UprobeTimers>,
     /// The processes whose [`FollowUp::Loaded`] has yet to be acted on.
     deferred: BTreeSet<u32>,
+    cost: cost::Cost,
     checked: u64,
     is_released: bool,
     log: Log,
@@ -79,6 +81,7 @@ impl AttachedCounters {
             uprobes,
             timers: if engine == Engine::Uprobe { UprobeTimers::load(filter)? } else { None },
             deferred: BTreeSet::new(),
+            cost: cost::Cost::default(),
             checked: 0,
             is_released: false,
             log: Log::default(),
@@ -133,7 +136,10 @@ impl AttachedCounters {
         let adopted = adopted.and_then(|note| Ok(note.or(self.time(process, false)?)));
         match &adopted {
             Ok(None) => {}
-            Ok(Some(note)) => self.log.add(process.pid, EngineEvent::Noted(note.clone())),
+            Ok(Some(note)) => {
+                self.cost.begin(sys::now());
+                self.log.add(process.pid, EngineEvent::Noted(note.clone()));
+            }
             Err(error) => self.fail(process.pid, error),
         }
         self.log.add(process.pid, EngineEvent::Adopting(false));
@@ -398,6 +404,7 @@ impl Counters for AttachedCounters {
         let (now, all) = (sys::now(), scan == Scan::All);
         self.serve();
         self.take_up_deferred();
+        let first = self.log.0.len();
         if !self.is_released
             && (all || now - self.checked > CHECK_NS || self.promotion == Promotion::AtOnce)
         {
@@ -436,6 +443,9 @@ impl Counters for AttachedCounters {
         if let Ok(uprobes) = &mut self.uprobes {
             let read = uprobes.collect(scan, &mut self.log);
             self.log.check(read);
+        }
+        if scan > Scan::Ended {
+            self.cost.add(&self.log, first, sys::now());
         }
         gone
     }

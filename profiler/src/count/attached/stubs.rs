@@ -154,4 +154,9 @@ impl AttachedCounters {
             tracing::debug!(pid = process.pid, "gave orders for its plugins");
         }
     }
+
+    /// What the user should hear while the recording runs.
+    pub fn news(&mut self) -> Option<Note> {
+        self.cost.news.take()
+    }
 }

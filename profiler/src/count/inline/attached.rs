@@ -221,25 +221,6 @@ pub(super) fn address(process: &Running, id: u32) -> Result<Address> {
     Ok((segment::namespace(process.tid)?, id))
 }
 
-/// The agent makes system calls, and changes code that a debugger watches.
-fn check_safety(process: &Running) -> Result<()> {
-    if let Some(code) = process.files().find(|code| code.intentions().may_confine) {
-        bail!(
-            "{} may yet add a seccomp filter, which might kill it for the inline engine's system calls",
-            code.name()
-        );
-    }
-    for (_, status) in process.threads() {
-        ensure!(
-            status.number("Seccomp") == 0,
-            "it has a seccomp filter, which might kill it for the inline engine's system calls"
-        );
-        let tracer = status.number("TracerPid");
-        ensure!(tracer == 0, "it is being traced by process {tracer}");
-    }
-    Ok(())
-}
-
 impl AttachedAgents {
     pub fn new(files: &Files, filter: &FunctionFilter) -> Result<AttachedAgents> {
         segment::sweep();
@@ -312,7 +293,8 @@ impl AttachedAgents {
         log: &mut Log,
     ) -> Result<u32> {
         let trampoline = self.trampoline(process)?;
-        check_safety(process)?;
+        let needs_stubs = process.files().any(|code| self.stubs.plans.is_essential_to(code));
+        super::safety::check(process, needs_stubs)?;
         ensure!(is_probed || !trampoline.is_probed(), "another tool has probes in its mcount");
         let _probes = is_probed.then(|| Trampoline::shield_calls(process, shield)).transpose()?;
         let (slot, id) = (trampoline.slot()?, Self::segment_of(process, &trampoline)?);

@@ -9,6 +9,7 @@ mod inject;
 mod journal;
 mod launched;
 mod live;
+mod safety;
 mod segment_size;
 mod shield;
 mod shortcut;

@@ -4,6 +4,7 @@ pub mod abi;
 mod btf;
 mod cookie;
 mod raw;
+mod seccomp;
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -19,6 +20,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use perf_event::Counter;
 pub use raw::{Kind, has_multi_links, link_uprobes, read_all};
 use rustix::thread::CapabilitySet;
+pub use seccomp::SeccompReader;
 
 use super::has_capability;
 

@@ -66,6 +66,16 @@ pub(super) fn load(kind: Kind, code: &[bpf_insn], license: &CStr) -> io::Result<
     }
 }
 
+/// Runs a program for a raw tracepoint once, in this thread, and returns its result.
+pub(super) fn run(program: &OwnedFd, arguments: &[u64]) -> io::Result<u32> {
+    let mut attributes = attributes();
+    attributes.test.prog_fd = program.as_raw_fd() as u32;
+    attributes.test.ctx_in = arguments.as_ptr() as u64;
+    attributes.test.ctx_size_in = size_of_val(arguments) as u32;
+    // SAFETY: the arguments outlive the call, which fills in the result.
+    unsafe { bpf(bpf_cmd::BPF_PROG_TEST_RUN, &mut attributes).map(|_| attributes.test.retval) }
+}
+
 fn link_multi(
     program: &OwnedFd,
     path: &CStr,

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction};
+use iced_x86::{Code, FlowControl, Instruction, Register};
 
 use super::super::piece::{Piece, Stops};
 use super::super::plan::{Plan, Purpose};
@@ -99,7 +99,7 @@ impl<'a> EndPoints<'a> {
         {
             return true;
         }
-        let point = self.rooms.in_place(instruction).or_else(|| self.rooms.by_hop(instruction));
+        let point = self.rooms.in_place(instruction).or_else(|| self.rooms.by_hop(instruction, 0));
         self.points.extend(point.map(|point| (instruction.ip(), point)));
         point.is_some()
     }
@@ -163,28 +163,44 @@ impl<'a> EndPoints<'a> {
                 }
             }
         }
-        for site in Vec::from_iter(self.stops.past_returns.keys().copied()) {
-            if self.watch(site).is_none() {
-                self.stops.past_returns.remove(&site);
+        for (site, timers) in std::mem::take(&mut self.stops.past_returns) {
+            if let Some(address) = self.watch(site) {
+                self.stops.past_returns.entry(address).or_default().extend(timers);
             }
         }
     }
 
-    /// A call puts its own return address in place of the last one, so only a return may lead to that.
-    fn watch(&mut self, site: u64) -> Option<()> {
-        let (instruction, index, _) = self.locate(site)?;
+    /// Has a stub run the instruction that a call returns to, or else one that follows it while the return address is
+    /// still below the stack pointer. Returns the address of that.
+    fn watch(&mut self, site: u64) -> Option<u64> {
+        const MOST_PASSED: usize = 4;
+        let (mut instruction, index, _) = self.locate(site)?;
         let (survey, listing) = (&self.planner.survey, self.rooms.listing(index));
+        // A call puts its own return address in place of the last one, so only a return may lead to that.
         let is_only_returned_to = !listing.is_opaque
             && listing.targets(site..site + 1).is_empty()
             && survey.landings(site..site + 1).is_empty();
         if rooms::is_free_call(&instruction) && is_only_returned_to {
             self.calls.insert(site, instruction);
-            return Some(());
+            return Some(site);
         }
-        (is_copyable(&instruction)
-            && !self.run_into.contains_key(&site)
-            && self.patch_alone(&instruction))
-        .then_some(())
+        for _ in 0..MOST_PASSED {
+            let address = instruction.ip();
+            if !is_copyable(&instruction) || self.run_into.contains_key(&address) {
+                return None;
+            } else if self.planner.text.fate_of_flags(address) != Fate::Read
+                && self.patch_alone(&instruction)
+            {
+                return Some(address);
+            } else if instruction.flow_control() != FlowControl::Next
+                || instruction.is_stack_instruction()
+                || instruction.op0_register() == Register::RSP
+            {
+                return None;
+            }
+            instruction = self.locate(instruction.next_ip()).filter(|next| next.1 == index)?.0;
+        }
+        None
     }
 
     pub fn has_any_in(&self, addresses: Range<u64>) -> bool {

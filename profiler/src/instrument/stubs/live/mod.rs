@@ -27,6 +27,8 @@ use crate::elf::{Image, Return};
 use crate::instrument::live_abi::LINE;
 use crate::x86::{JUMP, JUMP_BYTES, SHORT_JUMP};
 
+const SPARES_FOR_TIMERS: usize = 2;
+
 /// What is wanted of one file.
 #[derive(Default)]
 pub struct Request {
@@ -137,12 +139,18 @@ fn choose_entrances(planner: &Planner, rooms: &mut Rooms) -> Vec<Result<Entrance
             entrance.ok_or(Refusal::NoEntrance)
         }));
     }
-    // A call comes last, since the stubs of its function's callers can't have a copy of it.
+    // A call is the second choice, since the stubs of its function's callers can't have a copy of it. But a function
+    // that has one leaves the last spares to those that have none, and to timers.
+    let call_in = |candidates: &[Candidate]| {
+        let call = candidates.last().filter(|last| rooms::is_free_call(&last.instruction))?;
+        Some(Entrance::Call { call: call.instruction, caller: call.caller })
+    };
+    open.sort_by_key(|(_, candidates)| call_in(candidates).is_some());
     for (index, candidates) in open {
-        let call = candidates.last().filter(|last| rooms::is_free_call(&last.instruction));
-        let call = call.map(|last| Entrance::Call { call: last.instruction, caller: last.caller });
-        let entrance = first_with(&candidates, |instruction| rooms.by_hop(instruction)).or(call);
-        entrances[index] = entrance.ok_or(Refusal::NoEntrance);
+        let call = call_in(&candidates);
+        let others = if call.is_some() { SPARES_FOR_TIMERS } else { 0 };
+        let hop = first_with(&candidates, |instruction| rooms.by_hop(instruction, others));
+        entrances[index] = hop.or(call).ok_or(Refusal::NoEntrance);
     }
     entrances
 }

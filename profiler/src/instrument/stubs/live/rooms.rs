@@ -125,7 +125,8 @@ impl<'a> Rooms<'a> {
         Some(self.claim(Point { instruction: *instruction, spare: None }, overhang))
     }
 
-    pub fn by_hop(&mut self, instruction: &Instruction) -> Option<Point> {
+    /// It takes a spare only if so many `others` are then left within its reach.
+    pub fn by_hop(&mut self, instruction: &Instruction, others: usize) -> Option<Point> {
         let overhang = self.overhang(instruction, HOP_BYTES)?;
         let (hop, survey) = (instruction.ip(), self.survey);
         let near = (hop + HOP_BYTES).saturating_sub(128)..hop + HOP_BYTES + 128;
@@ -133,26 +134,29 @@ impl<'a> Rooms<'a> {
             .functions
             .partition_point(|function| function.addresses.end + LINE <= near.start);
         let last = survey.functions.partition_point(|function| function.addresses.end < near.end);
-        let mut paddings = Vec::from_iter((first..last).map(|index| self.gap(index)));
-        let mut spare = self.spare_in(&paddings, hop, &near, &overhang);
-        if spare.is_none() {
+        let gaps = Vec::from_iter((first..last).map(|index| self.gap(index)));
+        let mut spares = self.spares_in(&gaps, hop, &near, &overhang);
+        if spares.is_empty() && others == 0 {
             // A spare stays for good, so one inside the function is the second choice.
-            let index = survey.index_at(hop)?;
+            let index =
+                survey.index_at(hop).filter(|&index| survey.functions[index].may_be_patched())?;
             let mut code = self.listing(index).code.clone();
             code.retain(|other| near.contains(&other.next_ip()));
-            paddings = Vec::from_iter(code.iter().map(|other| self.padding_after(index, other)));
-            spare = self.spare_in(&paddings, hop, &near, &overhang);
+            let unused = Vec::from_iter(code.iter().map(|other| self.padding_after(index, other)));
+            spares = self.spares_in(&unused, hop, &near, &overhang);
         }
-        Some(self.claim(Point { instruction: *instruction, spare: Some(spare?) }, overhang))
+        let spare = spares.first().filter(|_| spares.len() > others)?;
+        Some(self.claim(Point { instruction: *instruction, spare: Some(*spare) }, overhang))
     }
 
-    fn spare_in(
+    /// The best come first.
+    fn spares_in(
         &self,
         paddings: &[Range<u64>],
         hop: u64,
         near: &Range<u64>,
         overhang: &Range<u64>,
-    ) -> Option<u64> {
+    ) -> Vec<u64> {
         let cfi = self.text.image.cfi();
         // A signal may find a thread at the spare, with the stack that it had at the hop. The agent has unwind rules
         // for padding that has none.
@@ -170,16 +174,14 @@ impl<'a> Rooms<'a> {
                 && unwinds_alike(spare)
         };
         // The first bytes of padding are the last to go, since the `ret` before them may need them for a timer.
-        for kept in [JUMP_BYTES - 1, 0] {
-            for padding in paddings {
-                let count = (padding.end.saturating_sub(padding.start + kept)) / JUMP_BYTES;
-                if let Some(spare) =
-                    (1..=count).map(|slot| padding.end - slot * JUMP_BYTES).find(fits)
-                {
-                    return Some(spare);
-                }
+        let mut spares = Vec::new();
+        for padding in paddings {
+            let count = padding.end.saturating_sub(padding.start) / JUMP_BYTES;
+            for spare in (1..=count).map(|slot| padding.end - slot * JUMP_BYTES).filter(fits) {
+                spares.push((spare - padding.start < JUMP_BYTES - 1, spare));
             }
         }
-        None
+        spares.sort_unstable();
+        spares.into_iter().map(|(_, spare)| spare).collect()
     }
 }
