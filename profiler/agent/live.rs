@@ -137,6 +137,10 @@ fn orders_word() -> u64 {
     unsafe { ORDERS.load(SeqCst).as_ref() }.map_or(0, |word| word.load(SeqCst))
 }
 
+pub fn forget_orders() {
+    status!(orders: AtomicU64).store(u64::MAX, SeqCst);
+}
+
 fn was_on() -> bool {
     status!(is_on: AtomicU64).load(SeqCst) != 0
 }

@@ -1,7 +1,7 @@
 //! Keeping up with the plugins of a running process that has stubs.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::abi::Header;
 use crate::live::{self, IS_UNLOADING, Lock, RT_CONSISTENT, RT_DELETE};
@@ -70,6 +70,9 @@ fn ask(header: &Header) {
     place.map(|asker| asker.compare_exchange(pid, 0, SeqCst, SeqCst));
 }
 
+/// A plugin that is loaded again at its old address gets the same orders, which then need carrying out again.
+static HAS_FORGOTTEN: AtomicBool = AtomicBool::new(false);
+
 fn forget_unloaded() -> Option<()> {
     let mut lock = Lock::take(true)?;
     let files = lock.files()?;
@@ -77,6 +80,7 @@ fn forget_unloaded() -> Option<()> {
     for row in files.rows.iter_mut().take(ROWS_USED.load(SeqCst) as usize) {
         if row.trailer().is_some_and(|trailer| files.areas.lack(trailer.text())) {
             row.unmap();
+            HAS_FORGOTTEN.store(true, SeqCst);
         }
     }
     Some(())
@@ -105,6 +109,9 @@ pub fn on_event() {
         // Before glibc 2.35, the state that we see may never change.
         if live::is_on(header) && (state == RT_CONSISTENT || state == last_state) {
             ask(header);
+            if HAS_FORGOTTEN.swap(false, SeqCst) {
+                live::forget_orders();
+            }
         }
     }
     live::follow_orders(header);
