@@ -5,6 +5,7 @@ mod exact;
 mod harmless;
 mod honest;
 mod refusals;
+mod stubs;
 mod terminal;
 
 use crate::support::*;

@@ -73,7 +73,8 @@ fn many_sites(folder: &Folder, rounds: u32) {
     folder.write("hold.c", "#include <unistd.h>\n__attribute__((constructor)) static void hold(void) { write(1, \"ok\\n\", 3); pause(); }");
     let target =
         Puppet::start(folder.also("gcc -c hold.c && gcc -g -pg many.s hold.o -o many"), "./many");
-    let cycle = |_| seconds(|| attach(folder, "--count 'f*'", target.pid).0.interrupt());
+    let cycle =
+        |_| seconds(|| attach(folder, "--engine uprobe --count 'f*'", target.pid).0.interrupt());
     println!(
         "70,000 sites attached and detached: {:.2} s.",
         middle((0..rounds).map(cycle).collect())

@@ -8,6 +8,7 @@ mod costs;
 mod daemon;
 mod gprof;
 mod instructions;
+mod live;
 mod loads;
 mod pace;
 mod peers;
@@ -36,6 +37,7 @@ enum Topic {
     Daemon,
     Gprof,
     Instructions,
+    Live,
     Pace,
     Peers,
     Record,
@@ -125,6 +127,10 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
             Topic::Instructions => {
                 system::install(shell, &[("valgrind", "valgrind")])?;
                 instructions::run(folder, *rounds)?
+            }
+            Topic::Live => {
+                system::install(shell, &[("bpftrace", "bpftrace")])?;
+                live::run(folder, *rounds)?
             }
             Topic::Record => record::run(folder, *rounds)?,
             Topic::Scale => {

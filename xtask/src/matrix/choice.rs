@@ -141,6 +141,8 @@ const ON_ANY_KERNEL: &[&str] = &[
     "a_user_attaches_to_their_own_process",
     "a_later_recorder_adds_nothing",
     "a_busy_target_outlives_recorders",
+    "stubs_count_threads_and_forks",
+    "the_code_is_put_back_even_if",
     "a_launched_programs_children_and_libraries",
     "the_plugins_of_a_process_that_has_moved",
     "attach::honest::plugins_that_alternate_quickly",
