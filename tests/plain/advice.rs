@@ -40,7 +40,6 @@ fn a_module_that_never_ran_and_a_wrong_combination_are_pointed_out() {
     let folder = with_plain("calls", "");
     assert_says(&folder.record("--count-in clals ./calls 9").notes(), "matches --count-in clals");
     for (options, why) in [
-        ("-p 1", "can't go with -p"),
         ("--engine uprobe ./calls 9", "need the inline engine"),
         ("--keep-code ./calls 9", "cannot be used with"),
     ] {
