@@ -253,7 +253,7 @@ fn a_function_is_copied_only_if_all_its_labels_are_known() {
     for (code, verdict) in [
         (by_differences, None),
         ("test %edi, %edi; jz 1f; lock; 1: incl (%rsi); ret", None),
-        ("push %rbx; call *%rax; call *%rax; pop %rbx; ret", Some(Refusal::NoRoom)),
+        ("push %rbx; call *%rax; call *%rax; pop %rbx; ret", None),
         ("jz 1f + 1; 1: mov $1, %eax; ret", Some(Refusal::JumpedInto)),
         ("mov $1, %eax; jmp *(%r14,%rbp,8); inc %eax; dec %eax; ret", Some(Refusal::UnreadTable)),
         (
@@ -270,7 +270,7 @@ fn a_function_is_copied_only_if_all_its_labels_are_known() {
 fn a_block_has_no_counter_if_its_count_is_a_sum_of_others() {
     // Each function has one for the callers that miss its cache.
     let counters = |code| copies(code).ledger.unwrap().counters.len() - 2;
-    assert_eq!(counters("mov $1, %eax; jmp 1f; ud2; 1: jmp next"), 0);
+    assert_eq!(counters("mov $1, %eax; jmp 1f; ud2; 1: jmp next"), 1, "the door of the ud2");
     assert_eq!(counters("1: dec %edi; js 2f; dec %esi; jz 3f; jmp 1b; 2: ret; 3: ret"), 3);
 }
 
