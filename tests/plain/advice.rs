@@ -63,11 +63,11 @@ fn the_advice_names_the_files_that_had_the_time() {
     folder.run("gcc -O2 -fPIC -shared -Dmain=work src/caller_share.c -o libwork.so");
     folder.write("front.c", "int work(void); int main(void) { return work(); }");
     folder.run("gcc front.c ./libwork.so -o front");
-    assert_says(&folder.record("./front").notes(), "with --count-in libwork.so or");
+    assert_says(&folder.record("./front").notes(), "give --count-in libwork.so or");
     folder.record("--count-in libwork.so ./front").expect_calls(&[("scan", 100)]);
 
     let notes = folder.record("sh -c './caller_share; ./front; ./front; :'").notes();
-    assert_says(&notes, "with --count-in libwork.so --count-in caller_share or");
+    assert_says(&notes, "give --count-in libwork.so --count-in caller_share or");
 
     folder.run("musl-gcc -O2 src/caller_share.c -o other");
     assert_says(&folder.record("sh -c './other; :'").notes(), "other is not linked with glibc");
