@@ -62,15 +62,18 @@ fn list_symbols(out: &Path) -> Result<(), Box<dyn Error>> {
     let bytes = std::fs::read(out.join("agent.so"))?;
     let agent = ElfFile64::<Le>::parse(&*bytes)?;
     let mut places = BTreeMap::new();
-    for symbol in agent.symbols().filter(|it| !it.is_undefined()) {
+    for symbol in agent.symbols().filter(|symbol| !symbol.is_undefined()) {
         if let Some(name) = symbol.name()?.strip_prefix("arcprof_") {
             places.insert(name, (symbol.address(), symbol.size()));
         }
     }
-    for symbol in agent.dynamic_symbols().filter(|it| !it.is_undefined() && it.size() > 0) {
+    for symbol in
+        agent.dynamic_symbols().filter(|symbol| !symbol.is_undefined() && symbol.size() > 0)
+    {
         places.insert(symbol.name()?.trim_matches('_'), (symbol.address(), symbol.size()));
     }
-    let ends = agent.segments().map(|it| (it.address() + it.size()).next_multiple_of(4096));
+    let ends =
+        agent.segments().map(|segment| (segment.address() + segment.size()).next_multiple_of(4096));
     places.extend(["code", "all"].into_iter().zip(ends.map(|end| (0, end))));
 
     let mut text = String::new();

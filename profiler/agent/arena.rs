@@ -53,7 +53,7 @@ pub fn open_segment(recording: &Recording) -> Result<Welcome, isize> {
     struct Page(#[allow(dead_code, reason = "it is never touched")] AtomicU64);
     static UNTOUCHED: Page = Page(AtomicU64::new(0));
     let before = VIEWS[0].load(Acquire);
-    if let Some(header) = header().filter(|it| it.welcome.secret == recording.secret) {
+    if let Some(header) = header().filter(|header| header.welcome.secret == recording.secret) {
         return Ok(header.welcome);
     }
     // Under mlockall even an untouched page is resident, as the whole segment would be.
@@ -161,7 +161,8 @@ pub fn table_at(header: &Header, offset: usize, pages: u32) -> Option<&'static T
 fn take_spare(header: &Header, pages: u32) -> Option<(&'static Table, usize)> {
     let size = abi::spare_size(pages as usize).filter(|_| header.has_spares.load(Relaxed) != 0)?;
     let take = |spare: &AtomicU64| (spare.load(Relaxed) != 0).then(|| spare.swap(0, AcqRel));
-    let offset = header.spares.0.get(size)?.iter().filter_map(take).find(|&it| it != 0)? as usize;
+    let offset =
+        header.spares.0.get(size)?.iter().filter_map(take).find(|&offset| offset != 0)? as usize;
     let table = table_at(header, offset, pages)?;
     table.pages.compare_exchange(0, pages, AcqRel, Acquire).ok().map(|_| (table, offset))
 }

@@ -66,9 +66,10 @@ pub unsafe extern "C" fn find_object(
             return 0;
         }
         let agent = (text(), &raw const arcprof_eh_frame_hdr as usize);
-        let stubs = stubs::all().map(|it| it.file()).map(|StubFile { start, bytes, .. }| {
-            (start as usize..start as usize + bytes as usize, start as usize)
-        });
+        let stubs =
+            stubs::all().map(|mapped| mapped.file()).map(|StubFile { start, bytes, .. }| {
+                (start as usize..start as usize + bytes as usize, start as usize)
+            });
         let ours = stubs.chain([agent]).find(|(code, _)| code.contains(&address));
         let Some((Range { start, end }, eh_frame_hdr)) = ours else { return status };
         // Callers expect a link map, so they get glibc's.
@@ -87,11 +88,12 @@ pub unsafe extern "C" fn iterate_phdr(visit: Visit, data: usize, original: Itera
     // `link.ld` puts the code's header and that of the unwind tables first.
     let agent =
         (!IS_PRELOADED.load(Relaxed)).then(|| (text().start, text().start + ELF_HEADER_BYTES));
-    let stubs = stubs::all().map(|it| (it.start.load(SeqCst), &raw const it.headers as usize));
+    let stubs =
+        stubs::all().map(|mapped| (mapped.start.load(SeqCst), &raw const mapped.headers as usize));
     // SAFETY: the caller vouches for both functions.
     unsafe {
         let mut result = original(visit, data);
-        for (base, headers) in agent.into_iter().chain(stubs).filter(|it| it.0 != 0) {
+        for (base, headers) in agent.into_iter().chain(stubs).filter(|&(base, _)| base != 0) {
             let name = AGENT_NAME.as_ptr();
             let object = Object { base, name, headers, header_count: 2, later_fields: [0; 4] };
             if result == 0 {

@@ -79,7 +79,8 @@ fn debug() -> Option<&'static Debug> {
 pub fn rename_agent() {
     const NAME: &[u8] = abi::AGENT_NAME.to_bytes_with_nul();
     const { assert!(NAME.len() <= abi::PRELOAD_PATH.len()) };
-    let mut libraries = core::iter::successors(debug().and_then(|it| it.first), |it| it.next);
+    let mut libraries =
+        core::iter::successors(debug().and_then(|debug| debug.first), |library| library.next);
     if let Some(agent) = libraries.find(|library| library.base == frames::text().start) {
         // SAFETY: the name is the loader's own copy of a longer one, and no other thread runs yet.
         unsafe { agent.name.copy_from_nonoverlapping(NAME.as_ptr(), NAME.len()) };

@@ -190,9 +190,9 @@ impl Connection {
 #[inline(never)]
 pub fn ask(mut request: Request, mut file: Option<usize>, reply: &mut Reply) -> Option<Option<Fd>> {
     // One wait is enough, for a program and all its forks, until the recorder shows that it runs again.
-    if arena::header()
-        .is_some_and(|it| it.gave_up.load(Relaxed) == it.clock.load(Relaxed).wrapping_add(1))
-    {
+    if arena::header().is_some_and(|header| {
+        header.gave_up.load(Relaxed) == header.clock.load(Relaxed).wrapping_add(1)
+    }) {
         return None;
     }
     (request.password, request.pid, request.tid) =

@@ -206,7 +206,7 @@ pub fn inherit(
     // SAFETY: as for `load`. It is taken out, or a signal handler could take it too.
     let left = unsafe { home.swap(null_mut(), SeqCst).as_ref() };
     // After a fork from a signal handler, it may be the parent's.
-    match left.filter(is_fit).filter(|it| it.pid.load(Relaxed) == visible(pid)) {
+    match left.filter(is_fit).filter(|table| table.pid.load(Relaxed) == visible(pid)) {
         Some(table) if table.tid.load(Relaxed) == 0 || is_named && table.pass_to(tid) => {
             Some(table)
         }

@@ -58,8 +58,9 @@ impl Scratch {
         const MAP_PRIVATE_ANONYMOUS: usize = 0x22;
         let tid = sys::gettid();
         let if_free = |owner: u32| (owner & FUTEX_TID_MASK == 0).then_some(tid);
-        let loan =
-            LOANS.iter().find(|it| it.borrower.fetch_update(SeqCst, SeqCst, if_free).is_ok())?;
+        let loan = LOANS
+            .iter()
+            .find(|loan| loan.borrower.fetch_update(SeqCst, SeqCst, if_free).is_ok())?;
         loan.unmap();
         let scratch = Scratch { loan, has_list: loan.enlist() };
         let request = [0, length, sys::PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS, usize::MAX];

@@ -57,7 +57,8 @@ pub fn read_stat<const N: usize>(numbers: [usize; N]) -> Option<[usize; N]> {
         b')' => number = 2,
         b' ' => number += 1,
         b'0'..=b'9' => {
-            for (value, _) in values.iter_mut().zip(numbers).filter(|it| it.1 == number) {
+            for (value, _) in values.iter_mut().zip(numbers).filter(|&(_, wanted)| wanted == number)
+            {
                 *value = *value * 10 + usize::from(byte - b'0');
             }
         }

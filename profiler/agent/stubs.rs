@@ -70,7 +70,7 @@ fn free_row() -> Result<(usize, &'static Mapped), isize> {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Mapped> {
-    rows().take(USED.load(SeqCst)).filter(|it| it.start.load(SeqCst) != 0)
+    rows().take(USED.load(SeqCst)).filter(|row| row.start.load(SeqCst) != 0)
 }
 
 fn map(stubs: StubFile, file: &Fd) -> Result<(), isize> {
@@ -101,7 +101,7 @@ pub fn list(stubs: StubFile) -> Result<(), isize> {
 }
 
 pub fn unmap(start: usize) {
-    if let Some(mapped) = all().find(|it| it.start.load(SeqCst) == start) {
+    if let Some(mapped) = all().find(|row| row.start.load(SeqCst) == start) {
         mapped.start.store(0, SeqCst);
         // SAFETY: the library that led to these stubs has been unloaded.
         unsafe { sys::call(sys::MUNMAP, [start, mapped.file().bytes as usize]) };
@@ -197,7 +197,9 @@ pub fn undo(is_chosen: impl Fn(&StubFile) -> bool) {
     if is_total {
         sampling::expose(Some(Obstacle::Unhooked));
     }
-    for file in all().map(Mapped::file).filter(|it| (is_total || is_chosen(it)) && is_patched(it)) {
+    for file in
+        all().map(Mapped::file).filter(|file| (is_total || is_chosen(file)) && is_patched(file))
+    {
         drop_changes(&file);
         if let Some(header) = arena::header().filter(|_| file.flags & StubFile::ESSENTIAL != 0) {
             header.has_undone.store(1, Relaxed);

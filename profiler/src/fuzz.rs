@@ -215,7 +215,7 @@ pub fn dwarf(bytes: &[u8]) {
                     .iter()
                     .rev()
                     .enumerate()
-                    .all(|(depth, it)| it.inlined.is_some() == (depth > 0))
+                    .all(|(depth, line)| line.inlined.is_some() == (depth > 0))
             );
         }
     }
@@ -248,9 +248,11 @@ mod tests {
         folder.run("gcc -O2 -g src/inlined.c -o inlined");
         let whole = std::fs::read(folder.path("inlined")).unwrap();
         let elf = object::File::parse(&whole[..]).unwrap();
-        let sections = elf.sections().filter(|it| it.name().unwrap().starts_with(".debug_"));
-        let places =
-            sections.filter_map(|it| it.file_range()).flat_map(|(start, size)| start..start + size);
+        let sections =
+            elf.sections().filter(|section| section.name().unwrap().starts_with(".debug_"));
+        let places = sections
+            .filter_map(|section| section.file_range())
+            .flat_map(|(start, size)| start..start + size);
         let mut tried = 0;
         for (at, byte) in places.flat_map(|at| [0, 0x7f, 0xff].map(|byte| (at as usize, byte))) {
             dwarf(&[&whole[..at], &[byte], &whole[at + 1..]].concat());
@@ -306,7 +308,7 @@ mod tests {
         let (memory, pages_and_ready) = (arena.lend().unwrap(), [1_u32 << 19, 1]);
         memory.write_all_at(bytemuck::bytes_of(&pages_and_ready), FIRST_TABLE as u64).unwrap();
         arena.collect(true, &mut log);
-        let is_damage = |it: &Timed| matches!(it.event, EngineEvent::Missed(Gap::Damaged));
+        let is_damage = |timed: &Timed| matches!(timed.event, EngineEvent::Missed(Gap::Damaged));
         assert!(log.0.iter().any(is_damage) && memory.metadata().unwrap().blocks() < 10_000);
     }
 }

@@ -165,8 +165,9 @@ struct Destination {
 impl Destination {
     fn check(arguments: &Arguments, program: &Path, pid: u32) -> Result<Destination> {
         let Arguments { output, gmon, no_gmon, quiet, .. } = arguments;
-        let path =
-            output.as_ref().map_or_else(|| Ok(unused_name(program, pid)), |it| expand(it, pid))?;
+        let path = output
+            .as_ref()
+            .map_or_else(|| Ok(unused_name(program, pid)), |pattern| expand(pattern, pid))?;
         let (output, wants_gmon) = (Output::check(path, "-o")?, gmon.is_some());
         let gmon_path = expand(gmon.as_deref().unwrap_or("gmon.out".as_ref()), pid)?;
         let gmon = (!no_gmon).then(|| Output::check(gmon_path, GMON_OPTIONS)).transpose()?;
@@ -228,8 +229,9 @@ impl Destination {
         let prefixes = prefixes.filter(|_| self.gmon.is_some() && !self.wants_gmon);
         let wanted = modules.in_profile(profile);
         let follows_prefix = prefixes.is_some();
-        let gmon::Prefixed { files: mut written, processes, is_all } =
-            prefixes.map(|it| gmon::write_by_prefix(profile, &wanted, &it)).unwrap_or_default();
+        let gmon::Prefixed { files: mut written, processes, is_all } = prefixes
+            .map(|prefix| gmon::write_by_prefix(profile, &wanted, &prefix))
+            .unwrap_or_default();
         if let Some(gmon) = self.gmon.as_ref().filter(|_| !is_all) {
             let files = write_gmon(profile, gmon, self.wants_gmon, &wanted, &processes)?;
             if follows_prefix {
@@ -327,21 +329,25 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
-    let (targets, duration) =
-        (Targets::find(&arguments.pids, arguments.children)?, arguments.duration.map(|it| it.0));
+    let (targets, duration) = (
+        Targets::find(&arguments.pids, arguments.children)?,
+        arguments.duration.map(|given| given.0),
+    );
     let (pid, program) = targets.first();
     let destination = Destination::check(arguments, program.as_ref(), pid)?;
     let name = printable(&destination.program.file_name().unwrap_or_default().to_string_lossy());
     let mut attachment = Attachment::begin(targets, options)?;
     attachment.notes.iter().for_each(|note| remark("warning", &note.to_string()));
     let others = if arguments.pids.len() > 1 { " and others" } else { "" };
-    let until = duration
-        .map_or("until Ctrl-C".into(), |it| format!("for {}", humantime::format_duration(it)));
+    let until = duration.map_or("until Ctrl-C".into(), |duration| {
+        format!("for {}", humantime::format_duration(duration))
+    });
     let _ = writeln!(io::stderr(), "arcprof: recording {name} (pid {pid}){others} {until}");
 
     // It draws itself on a terminal only.
     let timed = duration.filter(|_| !arguments.quiet);
-    let bar = timed.map_or_else(ProgressBar::hidden, |it| ProgressBar::new(it.as_millis() as u64));
+    let bar = timed
+        .map_or_else(ProgressBar::hidden, |duration| ProgressBar::new(duration.as_millis() as u64));
     bar.set_style(ProgressStyle::with_template("  {wide_bar} {percent:>3}%, {msg} left ")?);
     let profile = attachment.run(duration, destination.checkpoints(), |elapsed, news| {
         if let Some(note) = news {

@@ -80,7 +80,8 @@ impl InPassing {
         let wants = worth_fetching(&profile, false);
         let (profile, choice) = (self.complete(profile, &wants)?, Choice::new(&[pattern.into()]));
         let mut wants = vec![Want::Nothing; profile.modules.len()];
-        let matches = Vec::from_iter(profile.functions.iter().map(|it| is_named(&choice, it)));
+        let matches =
+            Vec::from_iter(profile.functions.iter().map(|function| is_named(&choice, function)));
         // An inlined function has no row until its lines are there.
         let is_known = matches.contains(&true);
         for at in profile.locations.iter().filter(|at| at.lines.is_empty()) {
@@ -129,9 +130,9 @@ fn describe(gain: &Gain, has_servers: bool) -> Option<String> {
         _ => "no debug file is here, and DEBUGINFOD_URLS is not set".into(),
     };
     let parts = [
-        count(gain.named, "function").map(|it| format!("named {it}")),
-        count(gain.located, "instruction").map(|it| format!("found the lines of {it}")),
-        count(gain.nameless, "function").map(|it| format!("{it} left without a name, since {why}")),
+        count(gain.named, "function").map(|functions| format!("named {functions}")),
+        count(gain.located, "instruction").map(|instructions| format!("found the lines of {instructions}")),
+        count(gain.nameless, "function").map(|functions| format!("{functions} left without a name, since {why}")),
         gain.fault.clone(),
         (gain.lacked_lines && gain.module.build_id.is_empty()).then(|| {
             "its missing lines can't be added without a build-id. Link it with -Wl,--build-id, and record again".into()
@@ -143,7 +144,7 @@ fn describe(gain: &Gain, has_servers: bool) -> Option<String> {
 
 /// Returns what each module has gained, and whether the file has changed.
 fn symbolize(path: &Path, completer: &mut Completer) -> Result<(Vec<Gain>, bool)> {
-    let is_stream = path.metadata().is_ok_and(|it| !it.is_file());
+    let is_stream = path.metadata().is_ok_and(|metadata| !metadata.is_file());
     ensure!(!is_stream, "cannot change {}: it is not a regular file", path.display());
     let Contents::Profile(old) = Contents::read(path, false)? else {
         bail!(

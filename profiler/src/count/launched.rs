@@ -134,7 +134,8 @@ impl LaunchedCounters {
         {
             self.log.not_sampled(program.code.name(), why);
         }
-        self.log.add(pid, EngineEvent::WillExec(program.map(|it| (it.code.clone(), gap))));
+        self.log
+            .add(pid, EngineEvent::WillExec(program.map(|program| (program.code.clone(), gap))));
         prepared.map(|()| route)
     }
 
@@ -151,8 +152,9 @@ impl LaunchedCounters {
                 .or_log("use uprobes");
         }
         let uprobes = self.uprobes.as_mut();
-        let followed =
-            uprobes.and_then(|it| it.follow(pid, tid, &mut self.tracer).or_log("trace a program"));
+        let followed = uprobes.and_then(|uprobes| {
+            uprobes.follow(pid, tid, &mut self.tracer).or_log("trace a program")
+        });
         followed.is_none().then_some(Gap::Privileged)
     }
 

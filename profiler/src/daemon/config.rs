@@ -220,7 +220,7 @@ impl Settings {
             file.map(|path| read(path).with_context(|| format!("cannot read {}", path.display())));
         let file = file.transpose()?.unwrap_or_default();
         let span = |given: Option<Span>, written, seconds| {
-            given.or(written).map_or(Duration::from_secs(seconds), |it| it.0)
+            given.or(written).map_or(Duration::from_secs(seconds), |span| span.0)
         };
         let interval = span(self.interval, file.interval, 60);
         let programs = self.programs.or(file.programs).unwrap_or_default();

@@ -108,7 +108,7 @@ async fn obey(stream: &mut UnixStream, daemon: &Daemon) -> Result<Answer> {
     Ok(match serde_json::from_str(&line).context("the daemon knows no such command")? {
         Command::Status => Answer::Status(Box::new(daemon.status().await?)),
         Command::Snapshot => Answer::Written(
-            daemon.snapshot().await?.iter().map(|it| it.display().to_string()).collect(),
+            daemon.snapshot().await?.iter().map(|path| path.display().to_string()).collect(),
         ),
         Command::Reload => daemon.reload().await.map(|()| Answer::Reloaded(true))?,
     })

@@ -84,12 +84,13 @@ impl Filter {
         let has_user = || Some(self.users.contains(&User(Status::of(pid).ok()?.ids("Uid")?.0)));
         let has_cgroup = || {
             let is_inside = |own: &PathBuf| {
-                self.cgroups.iter().any(|it| own.starts_with(Path::new("/").join(it)))
+                self.cgroups.iter().any(|cgroup| own.starts_with(Path::new("/").join(cgroup)))
             };
             Some(process::cgroups(process::live_thread(pid)?).ok()?.iter().any(is_inside))
         };
         Some(
-            (self.patterns.is_empty() || self.patterns.iter().any(|it| it.glob.is_match(program)))
+            (self.patterns.is_empty()
+                || self.patterns.iter().any(|pattern| pattern.glob.is_match(program)))
                 && (self.users.is_empty() || has_user()?)
                 && (self.cgroups.is_empty() || has_cgroup()?)
                 && !is_our_helper(pid, program),

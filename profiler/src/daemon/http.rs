@@ -55,8 +55,10 @@ fn may_read(peer: SocketAddr, port: u16, readers: &[User]) -> bool {
         peer.ip().to_canonical().is_loopback() || std::net::UdpSocket::bind((peer.ip(), 0)).is_ok();
     let mut sockets = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
     // A socket that its process has closed shows as root's, and has no inode.
-    let theirs = sockets.find(|it| {
-        plain(it.local_address) == plain(peer) && it.remote_address.port() == port && it.inode != 0
+    let theirs = sockets.find(|socket| {
+        plain(socket.local_address) == plain(peer)
+            && socket.remote_address.port() == port
+            && socket.inode != 0
     });
     theirs.map_or(!is_ours, |socket| socket.uid == 0 || readers.contains(&User(socket.uid)))
 }
@@ -73,7 +75,8 @@ async fn profile(
             "Only root, and the users named by the daemon's --reader, may fetch profiles.",
         ));
     }
-    let seconds = Some(seconds.unwrap_or(30)).filter(|it| (1..=MOST_SECONDS).contains(it));
+    let seconds =
+        Some(seconds.unwrap_or(30)).filter(|seconds| (1..=MOST_SECONDS).contains(seconds));
     let seconds = seconds
         .ok_or_else(|| refuse(StatusCode::BAD_REQUEST, "`seconds` must be from 1 to 3600."))?;
     let _turn = SCRAPES.try_acquire().map_err(|_| {

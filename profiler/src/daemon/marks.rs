@@ -103,8 +103,9 @@ impl Marks {
     }
 
     fn holds_matches(&self, folder: &Path) -> bool {
-        let holds =
-            |it: &Pattern| it.folder == folder || it.is_deep && folder.starts_with(&it.folder);
+        let holds = |pattern: &Pattern| {
+            pattern.folder == folder || pattern.is_deep && folder.starts_with(&pattern.folder)
+        };
         self.patterns.iter().any(holds) && self.is_local(folder)
     }
 
@@ -138,8 +139,8 @@ impl Marks {
                 let inside = inside.take(MOST_ENTRIES).inspect(|_| entries += 1);
                 folders.extend(
                     inside
-                        .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
-                        .map(|it| it.path()),
+                        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                        .map(|entry| entry.path()),
                 );
             }
         }
@@ -150,7 +151,9 @@ impl Marks {
             let place =
                 self.folders.get(&event.wd).zip(event.name).map(|(folder, name)| folder.join(name));
             match place.filter(|_| event.mask.contains(AddWatchFlags::IN_ISDIR)) {
-                Some(new) if self.patterns.iter().any(|it| it.folder.starts_with(&new)) => {
+                Some(new)
+                    if self.patterns.iter().any(|pattern| pattern.folder.starts_with(&new)) =>
+                {
                     self.mark_all(fanotify)
                 }
                 Some(new) => self.mark_tree(fanotify, &new),

@@ -311,7 +311,7 @@ pub fn run(settings: Settings, file: Option<PathBuf>) -> Result<()> {
         started: Instant::now(),
         port: listener
             .as_ref()
-            .and_then(|it| it.local_addr().ok())
+            .and_then(|listener| listener.local_addr().ok())
             .map_or(0, |address| address.port()),
     });
     runtime.block_on(async {

@@ -96,7 +96,7 @@ impl Store {
     /// Writes what is pending. Returns the new profiles, and the first failure, after which the
     /// profile is kept for the next time.
     pub fn flush(&mut self) -> (Vec<PathBuf>, Option<anyhow::Error>) {
-        if self.folder.metadata().is_ok_and(|it| it.nlink() == 0) {
+        if self.folder.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
             match open(&self.path) {
                 Ok(folder) => self.folder = folder,
                 Err(error) => {
@@ -162,7 +162,7 @@ impl Store {
             profile,
             main,
             gmon.as_ref(),
-            |it| tame(&it.path),
+            |module| tame(&module.path),
             Numbering::ByModule,
         );
         let mut noted = Cow::Borrowed(profile);

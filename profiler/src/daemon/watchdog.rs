@@ -41,7 +41,7 @@ fn watch(daemon: u32, orders: &OwnedFd) {
         let inputs = [orders.as_fd()]
             .into_iter()
             .chain(group.iter().filter(|_| is_stopped).map(AsFd::as_fd));
-        let mut inputs = Vec::from_iter(inputs.map(|it| PollFd::new(it, PollFlags::POLLIN)));
+        let mut inputs = Vec::from_iter(inputs.map(|input| PollFd::new(input, PollFlags::POLLIN)));
         let has_order = poll(&mut inputs, if is_stopped { LOOK_AGAIN_MS } else { LOOK_MS }).is_ok()
             && inputs[0].any() == Some(true);
         if has_order {
@@ -50,7 +50,8 @@ fn watch(daemon: u32, orders: &OwnedFd) {
                 _ => return,
             }
         }
-        is_stopped = Status::of(daemon).is_ok_and(|it| it.field("State").starts_with(['T', 't']));
+        is_stopped =
+            Status::of(daemon).is_ok_and(|status| status.field("State").starts_with(['T', 't']));
         if let Some(group) = group.as_ref().filter(|_| is_stopped) {
             let_all_go(group);
         }

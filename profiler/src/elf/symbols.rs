@@ -130,7 +130,10 @@ impl Symbols {
                 }
                 // With -fbasic-block-sections, even the call of mcount may be in such a part.
                 Some(last)
-                    if symbol.name.split_once(".__part.").is_some_and(|it| it.0 == &*last.name) =>
+                    if symbol
+                        .name
+                        .split_once(".__part.")
+                        .is_some_and(|(whole, _)| whole == &*last.name) =>
                 {
                     last.addresses.end = symbol.addresses.end;
                     continue;
@@ -152,8 +155,9 @@ impl Symbols {
     /// The name that reports show for a function, and then its others.
     pub fn names_of<'a>(&'a self, symbol: &'a Symbol) -> impl Iterator<Item = &'a str> {
         let start = symbol.addresses.start;
-        let rest = &self.aliases[self.aliases.partition_point(|it| it.0 < start)..];
-        let aliases = rest.iter().take_while(move |it| it.0 == start).map(|it| &*it.1);
+        let rest = &self.aliases[self.aliases.partition_point(|&(address, _)| address < start)..];
+        let aliases =
+            rest.iter().take_while(move |&&(address, _)| address == start).map(|(_, name)| &**name);
         [&*symbol.name].into_iter().chain(aliases)
     }
 

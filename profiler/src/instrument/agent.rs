@@ -52,7 +52,7 @@ pub fn configured(config: &Config) -> Vec<u8> {
 /// Where a process has it.
 pub fn base_in(space: &Space) -> Result<u64> {
     let loaded = space.mappings().find(|mapping| mapping.code.path == AGENT);
-    Ok(loaded.and_then(|it| it.runtime(ElfAddr(0))).context("the agent is not mapped")?.0)
+    Ok(loaded.and_then(|mapping| mapping.runtime(ElfAddr(0))).context("the agent is not mapped")?.0)
 }
 
 /// Whether this address in the agent belongs to the counting of a call.

@@ -65,7 +65,8 @@ impl Plan<'_> {
     }
 
     fn push_code(&mut self, mapping: &Mapping, address: u64, bytes: &[u8]) -> Option<()> {
-        let is_writable = mapping.code.segments.iter().any(|it| it.executable && it.writable);
+        let is_writable =
+            mapping.code.segments.iter().any(|segment| segment.executable && segment.writable);
         let protection =
             libc::PROT_READ | libc::PROT_EXEC | (libc::PROT_WRITE * i32::from(is_writable));
         self.push(mapping.addresses.clone(), protection, address, bytes)
@@ -113,8 +114,8 @@ impl Plan<'_> {
             self.wrap(glibc, name, hook, original)?;
         }
         for call in glibc.code.inner_calls() {
-            let [from, inner] =
-                [call?.ip(), call?.near_branch_target()].map(|it| glibc.runtime(ElfAddr(it)));
+            let [from, inner] = [call?.ip(), call?.near_branch_target()]
+                .map(|address| glibc.runtime(ElfAddr(address)));
             self.set_original(offset_of!(Originals, inner_mcount), inner?.0)?;
             self.push_code(
                 glibc,

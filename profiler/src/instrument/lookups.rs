@@ -76,8 +76,9 @@ pub fn links(
     // The symbol comes first. It serves the files that have yet to be loaded, or to look it up.
     let base = glibc.runtime(ElfAddr(0)).context("its glibc can't be read")?.0;
     let symbols = glibc.code.exported_at(iterate);
-    let mut links = Vec::from_iter(symbols.map(|it| Link::pointer(base.wrapping_add(it.0), base)));
-    for file in space.mappings().filter(|it| it.code.imports(iterate)) {
+    let mut links =
+        Vec::from_iter(symbols.map(|symbol| Link::pointer(base.wrapping_add(symbol.0), base)));
+    for file in space.mappings().filter(|mapping| mapping.code.imports(iterate)) {
         let slots = file.code.slots_of(iterate).filter_map(|slot| file.runtime(slot));
         links.extend(slots.map(|slot| Link::pointer(slot.0, 0)));
     }

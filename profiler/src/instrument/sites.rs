@@ -107,7 +107,7 @@ pub fn timers(code: &Code, timed: &TimedFunctions) -> Vec<Vec<Site>> {
     functions
         .iter()
         .zip(ends_of_calls(code, &starts))
-        .map(|it| probes(it).unwrap_or_default())
+        .map(|function| probes(function).unwrap_or_default())
         .collect()
 }
 

@@ -85,8 +85,8 @@ impl TimedFunctions {
         if self.patterns.is_empty() || !Plans::concern(code) {
             return Vec::new();
         }
-        let functions = code.symbols().iter().filter(|it| NAMES.contains(&&*it.name));
-        functions.filter_map(|it| Some(code.plain_entry(it)?.probe)).collect()
+        let functions = code.symbols().iter().filter(|symbol| NAMES.contains(&&*symbol.name));
+        functions.filter_map(|function| Some(code.plain_entry(function)?.probe)).collect()
     }
 
     pub(super) fn retain(&self, keep: impl Fn(CodeId) -> bool) {

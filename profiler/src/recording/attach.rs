@@ -70,7 +70,7 @@ impl Attachment {
         let sampled =
             if is_elsewhere { sample::Subject::RunningElsewhere } else { sample::Subject::Running };
         let (pids, filter) = (
-            Vec::from_iter(processes.iter().map(|it| it.pid)),
+            Vec::from_iter(processes.iter().map(|process| process.pid)),
             options.filter(processes.iter().flat_map(Running::files), Scope::Attached),
         );
         let wants = |process: &Running| process.files().any(|code| filter.wants(code));
@@ -82,7 +82,7 @@ impl Attachment {
                 || children
                     && descendants()
                         .filter_map(|pid| Running::find(pid, &files).ok())
-                        .any(|it| wants(&it)),
+                        .any(|process| wants(&process)),
             "no function that can be counted matches --count {}\n  `nm -C` lists a program's functions. \
              Quote the pattern, so that the shell leaves it alone.",
             options.chosen.join(", ")
@@ -93,7 +93,10 @@ impl Attachment {
                     .filter(|_| children)
                     .filter_map(|pid| Running::find(pid, &files).ok()),
             );
-            processes.iter().chain(&below).try_for_each(|it| options.timed.check(it.files()))?;
+            processes
+                .iter()
+                .chain(&below)
+                .try_for_each(|process| options.timed.check(process.files()))?;
             options.timed.check_matched()?;
         }
         let left_out = Vec::from_iter(descendants().filter(|_| !children));

@@ -195,7 +195,7 @@ impl Interval {
                         .get(&process.pid)
                         .map_or(0, |ns| ns.saturating_sub(start.total_ns));
                     process.other_cpu_ns =
-                        seen.saturating_sub(threads.iter().map(|it| it.cpu_ns).sum());
+                        seen.saturating_sub(threads.iter().map(|thread| thread.cpu_ns).sum());
                 }
                 (None, _) => {}
             }

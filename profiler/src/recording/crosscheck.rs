@@ -50,12 +50,14 @@ pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFi
             (entry.place.code, entry.process.filter(|_| !measurements.has_pooled_calls));
         let image = files.get(code);
         // An old glibc's mcount has no unwind rules, and a sample in it can seem to be the caller's.
-        let is_counting = |it: &Symbol| {
-            image.entry(it.addresses.clone()).is_some_and(|it| entry.place.address < it.callee)
+        let is_counting = |symbol: &Symbol| {
+            image
+                .entry(symbol.addresses.clone())
+                .is_some_and(|prologue| entry.place.address < prologue.callee)
         };
         if let Some(function) = image
             .function_at(entry.place.address)
-            .filter(|it| !entry.must_be_counting || is_counting(it))
+            .filter(|symbol| !entry.must_be_counting || is_counting(symbol))
         {
             let start = Place { code, address: ElfAddr(function.addresses.start) };
             let (_, processes) = unheard.entry(start).or_insert((function, BTreeMap::new()));

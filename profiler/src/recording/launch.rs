@@ -56,7 +56,8 @@ impl Launch {
                 .or_log("start a thread");
             let command = Command::find(words, account, &files)?;
             options.modules.iter_mut().for_each(|pattern| command.follow_link(pattern));
-            let filter = options.filter(command.program.iter().map(|it| &it.code), Scope::Launched);
+            let filter = options
+                .filter(command.program.iter().map(|program| &program.code), Scope::Launched);
             if let Some(Program { code, .. }) = &command.program {
                 super::timed::check_program(&options.timed, code, &files)?;
             }
@@ -67,7 +68,8 @@ impl Launch {
             let descriptors = sys::raise_descriptor_limit()?;
             let counters =
                 LaunchedCounters::new(options.engine, &filter, options.has_stubs(), &files)?;
-            let has_stubs = |it: &&Program| counters.makes_stubs() && filter.wants(&it.code);
+            let has_stubs =
+                |program: &&Program| counters.makes_stubs() && filter.wants(&program.code);
             if let Some(Program { code, .. }) = command.program.as_ref().filter(has_stubs) {
                 let (plans, mut codes) = (
                     Arc::clone(&filter.plans),
@@ -75,7 +77,10 @@ impl Launch {
                 );
                 codes.insert(0, code.clone());
                 let plan = move || {
-                    codes.iter().filter(|it| Plans::concern(it)).for_each(|it| _ = plans.make(it))
+                    codes
+                        .iter()
+                        .filter(|code| Plans::concern(code))
+                        .for_each(|code| _ = plans.make(code))
                 };
                 std::thread::Builder::new().spawn_scoped(scope, plan).or_log("start a thread");
             }

@@ -136,10 +136,12 @@ pub fn into_profile(
     // What came in while the recording was being closed is in its last slice.
     let (slice_ns, last) = (run.slice_ns, run.slices() - 1);
     let series = |sliced: &Sliced| {
-        Series::from_iter(sliced.iter().map(|(start, it)| ((start / slice_ns).min(last), it)))
+        Series::from_iter(
+            sliced.iter().map(|(start, amount)| ((start / slice_ns).min(last), amount)),
+        )
     };
     let late = measurements.late_readings.iter().map(|&(end, late)| (end - axis.began, late));
-    let late = late.filter(|it| it.0 % slice_ns == 0 && it.0 < run.wall_ns);
+    let late = late.filter(|&(start, _)| start % slice_ns == 0 && start < run.wall_ns);
     run.late_readings = late.map(|(start, late)| (start / slice_ns, late)).collect();
     for (thread, paused) in &measurements.paused {
         measurements.threads[thread.index()].paused = series(paused);

@@ -98,7 +98,8 @@ pub fn sum_up(
         let choice = Choice::new(std::slice::from_ref(pattern));
         images.iter().any(|code| choice.has_module(&code.path))
     };
-    let unmatched = Vec::from_iter(options.modules.iter().filter(|it| !has_file(it)).cloned());
+    let unmatched =
+        Vec::from_iter(options.modules.iter().filter(|pattern| !has_file(pattern)).cloned());
     let why_uncounted = if run.calls_missing || engine == Engine::None {
         None
     } else if !unmatched.is_empty() {

@@ -33,7 +33,7 @@ pub fn check_program(timed: &TimedFunctions, program: &Code, files: &Files) -> R
                 files.open(open_regular(&path).ok()?, path.to_string_lossy().into()).ok()
             });
             is_whole &= library.is_some();
-            known.extend(library.filter(|it| !known.contains(it)));
+            known.extend(library.filter(|library| !known.contains(library)));
         }
     }
     timed.check(&known)?;
@@ -47,18 +47,21 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
         let plan = filter.plans.get(code.id);
         for Selected { symbol: function, .. } in filter.timed.of(code).iter() {
             let start = Place { code: code.id, address: ElfAddr(function.addresses.start) };
-            let is_it =
-                |it: &Place| it.code == code.id && function.addresses.contains(&it.address.0);
+            let is_it = |place: &Place| {
+                place.code == code.id && function.addresses.contains(&place.address.0)
+            };
             let mut untimed = 0_u64;
             for (arc, calls) in arcs.iter().filter(|(arc, _)| is_it(&arc.callee)) {
                 timings.entry((arc.thread, start)).or_default();
                 untimed = untimed.saturating_add(calls.total());
             }
             let own = timings.iter().filter(|(key, _)| key.1 == start);
-            untimed = own.fold(untimed, |rest, (_, it)| rest.saturating_sub(it.calls()));
-            let timer =
-                plan.iter().flat_map(|it| &it.timers).find(|it| it.start == start.address.0);
-            caveats.notes.extend(match timer.map(|it| it.reach) {
+            untimed = own.fold(untimed, |rest, (_, timing)| rest.saturating_sub(timing.calls()));
+            let timer = plan
+                .iter()
+                .flat_map(|plan| &plan.timers)
+                .find(|timer| timer.start == start.address.0);
+            caveats.notes.extend(match timer.map(|timer| timer.reach) {
                 Some(Reach::None) => Some(Note::NotTimed(demangle(&function.name))),
                 Some(Reach::Some) if untimed > 0 => {
                     Some(Note::PartlyTimed(demangle(&function.name)))
@@ -68,9 +71,11 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
         }
     }
     if !filter.timed.patterns.is_empty() && timings.is_empty() {
-        let is_doubtful = processes.iter().map(|it| &it.caveats).chain([&*caveats]).any(|it| {
-            !it.gaps.is_empty() || it.notes.iter().any(|it| matches!(it, Note::NotTimed(_)))
-        });
+        let is_doubtful =
+            processes.iter().map(|process| &process.caveats).chain([&*caveats]).any(|caveats| {
+                !caveats.gaps.is_empty()
+                    || caveats.notes.iter().any(|note| matches!(note, Note::NotTimed(_)))
+            });
         caveats.notes.insert(if is_doubtful { Note::NothingTimed } else { Note::NothingCalled });
     }
     caveats.notes.extend(

@@ -69,7 +69,7 @@ impl Model {
             }
         };
         self.state.relies_on_records = true;
-        let fits = |it: &&Program| counts.arena.is_none() || it.arena == counts.arena;
+        let fits = |program: &&Program| counts.arena.is_none() || program.arena == counts.arena;
         let program = self.programs_since(pid, since).find(fits)?;
         // A hand-over takes the loader's probe away, so the kernel never sees this version end. But it
         // saw the loader for as long as it got calls, unless some still don't go to the agent.
@@ -81,9 +81,9 @@ impl Model {
         let mut histories = vec![Arc::clone(&program.maps)];
         if counts.is_pooled {
             let all = self.state.processes.keys().flat_map(|&pid| self.programs_since(pid, since));
-            histories.extend(all.filter(fits).map(|it| Arc::clone(&it.maps)));
+            histories.extend(all.filter(fits).map(|program| Arc::clone(&program.maps)));
             histories.sort_by_key(Arc::as_ptr);
-            histories.dedup_by_key(|it| Arc::as_ptr(it));
+            histories.dedup_by_key(|history| Arc::as_ptr(history));
         }
         Some((program.clone(), Lookup { snapshot: None, histories, times: since..=until }))
     }
@@ -118,7 +118,8 @@ impl Model {
         let (unknown, mut gaps) = (self.nowhere("[unknown]"), Vec::new());
         let mut place = |RuntimeAddr(after_call), is_callee: bool| {
             let call = RuntimeAddr(after_call.wrapping_sub(1));
-            let is_sure = |it: &&Mapping| !is_blind || program.file.as_ref() == Some(&it.code);
+            let is_sure =
+                |mapping: &&Mapping| !is_blind || program.file.as_ref() == Some(&mapping.code);
             let (place, gap) = match lookup.mapping(call).map(|found| found.filter(is_sure)) {
                 Ok(Some(it)) => {
                     (it.place(call), it.code.is_unreadable().then_some(Gap::UnknownCode))
@@ -142,7 +143,7 @@ impl Model {
             };
             latest = Some((arc.tid, thread));
             let ends = [place(arc.caller, false), place(arc.callee, true)];
-            let [caller, callee] = ends.map(|it| self.place_in(pid, &program, it));
+            let [caller, callee] = ends.map(|end| self.place_in(pid, &program, end));
             let key = ArcKey { thread, region, caller, callee };
             let (arcs, row) =
                 (&mut self.measurements.arcs, &mut self.measurements.processes[id.index()]);

@@ -49,7 +49,7 @@ impl Model {
                     let program = self.program(pid);
                     program.seen = Seen::InPart;
                     // The exec was at some earlier time, which is not known.
-                    program.exec.take_if(|it| !it.follows_generator);
+                    program.exec.take_if(|exec| !exec.follows_generator);
                 }
                 self.set_file(pid, &program, &path);
                 self.process(pid).1.path = Some(path);
@@ -105,7 +105,7 @@ impl Model {
                     .state
                     .processes
                     .get(&pid)
-                    .is_none_or(|it| it.program.arena != Some(arena)) => {}
+                    .is_none_or(|process| process.program.arena != Some(arena)) => {}
             EngineEvent::Patched(_) => {
                 let time = self.state.time;
                 self.begin_counting(pid, Engine::Inline, |program| {
@@ -127,7 +127,7 @@ impl Model {
                 match moment {
                     Moment::NextMapping => {}
                     Moment::WhileRunning => {
-                        self.begin_counting(pid, Engine::Uprobe, |it| it.add_probe(probe))
+                        self.begin_counting(pid, Engine::Uprobe, |process| process.add_probe(probe))
                     }
                     Moment::WhileHeld => {
                         process.program.add_probe(probe);
@@ -181,11 +181,11 @@ impl Model {
             matches!(program.coverage(module, &Gap::Late), Coverage::Missed(_))
         };
         let missed: Vec<_> =
-            program.modules.iter().filter(|it| is_missed(program, it)).cloned().collect();
+            program.modules.iter().filter(|module| is_missed(program, module)).cloned().collect();
         change(program);
         row.engines.insert(engine);
         for module in
-            missed.iter().filter(|it| !program.is_being_adopted && !is_missed(program, it))
+            missed.iter().filter(|module| !program.is_being_adopted && !is_missed(program, module))
         {
             row.caveats.miss(Gap::Late, [module.name()]);
         }
@@ -195,7 +195,8 @@ impl Model {
         self.state.has_lost_records = true;
         if !self.is_launched() && self.settings.engine != Engine::None {
             self.measurements.caveats.miss(Gap::LostRecords, []);
-            let wanted = self.state.processes.iter().filter(|(_, it)| !it.program.is_unwanted);
+            let wanted =
+                self.state.processes.iter().filter(|(_, process)| !process.program.is_unwanted);
             self.state.follow_ups.extend(wanted.map(|(&pid, _)| (pid, FollowUp::Stale)));
         }
     }

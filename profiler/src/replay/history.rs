@@ -33,8 +33,9 @@ impl MapHistory {
     ) -> Result<Option<&Mapping>, Ambiguous> {
         let around =
             self.replaced.range(..=(address.0, u64::MAX)).filter(|(key, _)| address.0 < key.1);
-        let next =
-            around.filter_map(|(_, old)| old.get(old.partition_point(|it| it.0 <= *times.start())));
+        let next = around.filter_map(|(_, old)| {
+            old.get(old.partition_point(|&(time, _)| time <= *times.start()))
+        });
         match next.min_by_key(|(time, _)| time) {
             Some((time, _)) if time <= times.end() => Err(Ambiguous),
             Some((_, mapping)) => Ok(Some(mapping)),

@@ -58,7 +58,7 @@ impl Model {
 
     fn conclude(&self, mut measurements: Measurements) -> Outcome {
         let (state, mut latest) = (&self.state, Vec::new());
-        for (&pid, process) in state.processes.iter().filter(|(_, it)| !it.program.is_unwanted) {
+        for (&pid, process) in state.processes.iter().filter(|(_, process)| !process.program.is_unwanted) {
             if !self.may_be_awaiting_stubs(pid, process) {
                 self.settings.settle(process, &mut measurements, &self.no_counter());
             }
@@ -168,7 +168,8 @@ impl Model {
         let present = state.processes.values_mut().map(|process| &mut process.program);
         let former = state.former.values_mut().flatten().map(|(_, program)| program);
         let (mut ids, rows) = (FxHashMap::default(), &mut self.measurements.processes);
-        for (program, is_former) in present.map(|it| (it, false)).chain(former.map(|it| (it, true)))
+        for (program, is_former) in
+            present.map(|program| (program, false)).chain(former.map(|program| (program, true)))
         {
             let ProcessRow {
                 pid,

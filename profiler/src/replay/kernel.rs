@@ -64,7 +64,10 @@ impl Model {
                 self.state.waits.remove(&tid);
                 self.lose_events(pid, tid);
                 if pid == tid && !self.is_launched() {
-                    self.process(pid).0.probes.retain(|it| it.inheritance == Inheritance::Lasting);
+                    self.process(pid)
+                        .0
+                        .probes
+                        .retain(|probe| probe.inheritance == Inheritance::Lasting);
                     self.follow_up(pid, FollowUp::MainThreadEnded);
                 }
             }
@@ -109,10 +112,13 @@ impl Model {
         arena: Option<u32>,
     ) {
         let is_process = pid != parent_pid;
-        let is_followed = self.state.processes.get(&parent_pid).map_or(self.is_launched(), |it| {
-            // A child that is born while the counters go in is from before the recording.
-            !(is_process && it.program.is_being_adopted && self.settings.scope == Scope::Attached)
-        });
+        let is_followed =
+            self.state.processes.get(&parent_pid).map_or(self.is_launched(), |parent| {
+                // A child that is born while the counters go in is from before the recording.
+                !(is_process
+                    && parent.program.is_being_adopted
+                    && self.settings.scope == Scope::Attached)
+            });
         if !is_followed {
             if is_process {
                 self.end_process(pid);
@@ -170,7 +176,8 @@ impl Model {
     }
 
     fn on_mmap(&mut self, pid: u32, tid: u32, record: Mmap) {
-        let expected = self.process(pid).0.expected.as_ref().and_then(|it| it.file(&record));
+        let expected =
+            self.process(pid).0.expected.as_ref().and_then(|expected| expected.file(&record));
         let code = expected.unwrap_or_else(|| self.mapped_file(pid, tid, &record));
         // An exec maps the program before any other file.
         if record.inode != 0 {
@@ -205,7 +212,8 @@ impl Model {
 
     /// Notes a gap if a process whose calls depend on its probes may have lost those.
     fn check_probes(&mut self, pid: u32) {
-        let depends = |it: &Process| !it.program.has_agent() && !it.program.modules.is_empty();
+        let depends =
+            |process: &Process| !process.program.has_agent() && !process.program.modules.is_empty();
         if self.state.families.is_in_doubt(pid)
             && self.state.processes.get(&pid).is_some_and(depends)
         {
@@ -238,7 +246,7 @@ impl Model {
                 let may_share = self.is_launched() || program.patched.is_some();
                 let in_any_process = program.is_fork && (!kind.overhead || may_share);
                 if self.state.time < self.state.horizon
-                    && program.modules.iter().any(|it| it.id == place.code)
+                    && program.modules.iter().any(|module| module.id == place.code)
                 {
                     if kind.overhead {
                         *self.measurements.counting_samples.entry(thread).or_default() += 1;

@@ -266,7 +266,10 @@ impl Measurements {
 
     /// Every file that it refers to.
     pub fn files(&self) -> IndexSet<CodeId, FxBuildHasher> {
-        let loaded = self.processes.iter().flat_map(|it| it.executables.iter().chain(&it.counted));
+        let loaded = self
+            .processes
+            .iter()
+            .flat_map(|process| process.executables.iter().chain(&process.counted));
         let copied = self.executions.keys().map(|key| key.file);
         loaded.copied().chain(copied).chain(self.places().map(|(place, _)| place.code)).collect()
     }

@@ -240,7 +240,9 @@ impl Model {
         if let Some(old) = self.state.processes.remove(&pid) {
             let otherwise = self.no_counter();
             self.settings.settle(&old, &mut self.measurements, &otherwise);
-            if let Some(map) = old.program.generated.as_ref().and_then(|it| it.perf_map.as_ref()) {
+            if let Some(map) =
+                old.program.generated.as_ref().and_then(|generated| generated.perf_map.as_ref())
+            {
                 map.end_at(self.state.time);
             }
             self.state.former.entry(pid).or_default().push((self.state.time, old.program));
@@ -253,7 +255,7 @@ impl Model {
         (next.row, next.is_starting, next.seen) = (program.row, true, Seen::FromExec);
         let follows_generator = program.may_generate
             || program.generated.is_some()
-            || program.exec.is_some_and(|it| it.follows_generator);
+            || program.exec.is_some_and(|exec| exec.follows_generator);
         next.exec = Some(Exec { time: self.state.time, follows_generator });
         // perf may report nothing more of such a program.
         if let Some((file, Some(gap))) = announced {
@@ -281,7 +283,8 @@ impl Model {
             return;
         }
         // The kernel's records have the path as the process sees it, which may be after a chroot.
-        let expected = self.process(pid).0.expected.clone().filter(|it| it.program == *file);
+        let expected =
+            self.process(pid).0.expected.clone().filter(|expected| expected.program == *file);
         let path = expected.as_ref().map_or(path, |expected| &expected.path);
         // The exec gate has judged an expected program, by its user at the exec.
         let is_unwanted = self.settings.scope == Scope::Machine

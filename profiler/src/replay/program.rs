@@ -105,7 +105,7 @@ impl Program {
             old.code == *file
                 || file.needed.iter().any(is_needed)
                 || old.code.main_code().is_some()
-                    && self.snapshot.as_ref().is_some_and(|it| it.has(old))
+                    && self.snapshot.as_ref().is_some_and(|snapshot| snapshot.has(old))
         };
         let ends = [mapping.addresses.start, mapping.addresses.end.wrapping_sub(1)];
         let mut covered = ends.into_iter().filter_map(|end| self.maps.space.at(RuntimeAddr(end)));
@@ -153,7 +153,7 @@ impl Program {
     }
 
     pub fn on_stubs(&mut self, file: CodeId, outcome: Result<(), Gap>) {
-        if let Some(at) = self.unstubbed.iter().rposition(|it| *it == (file, None)) {
+        if let Some(at) = self.unstubbed.iter().rposition(|waiting| *waiting == (file, None)) {
             self.unstubbed.remove(at);
         }
         let failure = outcome.err().map(|gap| (file, Some(gap)));
@@ -204,10 +204,9 @@ impl Program {
                 let known = gap.clone().map(Coverage::Missed).or_else(|| agent.clone());
                 known.unwrap_or_else(|| Coverage::Missed(otherwise.clone()))
             }
-            _ if self
-                .probes
-                .iter()
-                .any(|it| self.moved.contains(&it.file) && (it.all || it.file == module.id)) =>
+            _ if self.probes.iter().any(|probe| {
+                self.moved.contains(&probe.file) && (probe.all || probe.file == module.id)
+            }) =>
             {
                 Coverage::Missed(Gap::ProbesMoved)
             }

@@ -63,7 +63,7 @@ impl Sliced {
         if amount > 0 {
             [start / SHORTEST_NS, amount]
                 .into_iter()
-                .for_each(|it| encode_varint(it, &mut self.earlier));
+                .for_each(|number| encode_varint(number, &mut self.earlier));
         }
     }
 
@@ -72,10 +72,11 @@ impl Sliced {
         const LONGEST_PAIR: usize = 20;
         let length = self.earlier.len();
         if length as u64 >= MOST && length + LONGEST_PAIR > self.earlier.capacity() {
-            let joined =
-                Series::from_iter(self.iter().map(|it| (axis.start_at(axis.began + it.0), it.1)));
+            let joined = Series::from_iter(
+                self.iter().map(|(start, amount)| (axis.start_at(axis.began + start), amount)),
+            );
             self.earlier.clear();
-            joined.iter().for_each(|it| self.keep(it));
+            joined.iter().for_each(|pair| self.keep(pair));
             self.earlier.reserve_exact(self.earlier.len() / 4 + LONGEST_PAIR);
         }
     }
@@ -109,11 +110,11 @@ impl Sliced {
         // prost would allocate an error at the end.
         let mut number = move || (!bytes.is_empty()).then(|| decode_varint(&mut bytes).ok())?;
         let pair = move || Some((number()? * SHORTEST_NS, number()?));
-        std::iter::from_fn(pair).chain([self.latest]).filter(|it| it.1 > 0)
+        std::iter::from_fn(pair).chain([self.latest]).filter(|&(_, amount)| amount > 0)
     }
 
     pub fn total(&self) -> u64 {
-        self.iter().fold(0, |sum, it| it.1.saturating_add(sum))
+        self.iter().fold(0, |sum, (_, amount)| amount.saturating_add(sum))
     }
 }
 
@@ -143,7 +144,11 @@ mod tests {
         }
         assert!(sliced.earlier.capacity() <= 1024);
         // Slices are now 819.2 s long.
-        let first: u64 = sliced.iter().filter(|it| it.0 < axis.slice_ns()).map(|it| it.1).sum();
+        let first: u64 = sliced
+            .iter()
+            .filter(|&(start, _)| start < axis.slice_ns())
+            .map(|(_, amount)| amount)
+            .sum();
         assert_eq!((first, sliced.total()), (820, 86_400));
     }
 

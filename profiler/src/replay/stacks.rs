@@ -36,8 +36,8 @@ impl Model {
         if place.code != self.anonymous() {
             return place;
         }
-        let identity = |it: &Program| (it.row, it.exec.map(|exec| exec.time));
-        let present = self.state.processes.get(&pid).map(|it| identity(&it.program));
+        let identity = |program: &Program| (program.row, program.exec.map(|exec| exec.time));
+        let present = self.state.processes.get(&pid).map(|process| identity(&process.program));
         match &program.generated {
             Some(own) => Place { code: own.id, ..place },
             None if present == Some(identity(program)) => self.own_place((pid, pid), place),

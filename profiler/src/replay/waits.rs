@@ -127,7 +127,7 @@ impl Model {
     /// Nothing is known of what the process's threads did before the daemon began to follow it.
     pub(super) fn restart_assumed_waits(&mut self, pid: u32) {
         let is_assumed =
-            |it: &&mut OpenWait| it.pid == pid && matches!(it.source, Source::Assumed { .. });
+            |wait: &&mut OpenWait| wait.pid == pid && matches!(wait.source, Source::Assumed { .. });
         for wait in self.state.waits.values_mut().filter(is_assumed) {
             *wait = OpenWait::new(pid, self.state.time, false, Source::Assumed { ran: u64::MAX });
         }
@@ -143,7 +143,7 @@ impl Model {
     }
 
     pub(super) fn on_wait(&mut self, pid: u32, tid: u32, event: WaitEvent) {
-        let (now, source) = (self.state.time, self.state.waits.get(&tid).map(|it| it.source));
+        let (now, source) = (self.state.time, self.state.waits.get(&tid).map(|wait| wait.source));
         match event {
             WaitEvent::Ended { ends, amounts, stack } => {
                 self.state.waits.remove(&tid);
@@ -178,7 +178,9 @@ impl Model {
             WaitEvent::CameBack => self.end_wait(tid, now),
             WaitEvent::Peeked { since, stack } => {
                 let callers = self.callers((pid, tid), Some(&stack));
-                if let Some(wait) = self.state.waits.get_mut(&tid).filter(|it| it.since <= since) {
+                if let Some(wait) =
+                    self.state.waits.get_mut(&tid).filter(|wait| wait.since <= since)
+                {
                     wait.callers = callers;
                 }
             }
@@ -191,7 +193,9 @@ impl Model {
         let state = &mut self.state;
         let is_recorded = |pid| {
             let program = state.processes.get(&pid).map(|process| &process.program);
-            program.is_some_and(|it| !it.is_unwanted && (!needs_calls || !it.modules.is_empty()))
+            program.is_some_and(|program| {
+                !program.is_unwanted && (!needs_calls || !program.modules.is_empty())
+            })
         };
         let is_due = |(_, wait): &(&u32, &mut OpenWait)| {
             let lacks_stack = !wait.was_peeked && wait.callers.0.is_empty();
@@ -215,8 +219,10 @@ impl Model {
         is_more: bool,
     ) {
         for (&tid, wait) in &self.state.waits {
-            let process = self.state.processes.get(&wait.pid).filter(|it| !it.program.is_unwanted);
-            let thread = process.and_then(|it| self.state.threads.get(&(it.program.row, tid)));
+            let process =
+                self.state.processes.get(&wait.pid).filter(|process| !process.program.is_unwanted);
+            let thread =
+                process.and_then(|process| self.state.threads.get(&(process.program.row, tid)));
             let (Some(&thread), no_stack) = (thread, self.no_stack()) else { continue };
             measurements.add_waits(
                 thread,
@@ -232,8 +238,8 @@ impl Model {
     /// For after a profile has been made.
     pub(super) fn forget_survey(&mut self) {
         let State { waits, processes, .. } = &mut self.state;
-        waits.retain(|_, it| {
-            !matches!(it.source, Source::Survey { .. }) && processes.contains_key(&it.pid)
+        waits.retain(|_, wait| {
+            !matches!(wait.source, Source::Survey { .. }) && processes.contains_key(&wait.pid)
         });
     }
 }

@@ -59,7 +59,8 @@ pub fn unix_now() -> u64 {
 pub fn clock_offset() -> i64 {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let monotonic = offsets.split_whitespace().skip(1).map_while(|it| it.parse::<i64>().ok());
+        let monotonic =
+            offsets.split_whitespace().skip(1).map_while(|word| word.parse::<i64>().ok());
         monotonic.zip([1_000_000_000, 1]).map(|(amount, unit)| amount * unit).sum()
     });
     *OFFSET
@@ -74,7 +75,7 @@ pub fn local_now() -> u64 {
 /// The CPU time of the calling thread.
 pub fn own_cpu_ns() -> u64 {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
-        .map_or(0, |it| Duration::from(it).as_nanos() as u64)
+        .map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
 /// Whether the vDSO reads the clock by itself. With other sources it makes a system call.
@@ -109,7 +110,8 @@ pub fn raise_descriptor_limit() -> io::Result<(u64, u64)> {
 
 /// For what can't be found out by trying. A vendor's kernel may have more than its version says.
 pub fn is_linux_from(major: u8, minor: u8) -> bool {
-    procfs::KernelVersion::current().is_ok_and(|it| (it.major, it.minor) >= (major, minor))
+    procfs::KernelVersion::current()
+        .is_ok_and(|kernel| (kernel.major, kernel.minor) >= (major, minor))
 }
 
 /// Whether we have any of these.

@@ -30,7 +30,8 @@ const ANONYMOUS_NAMES: [&str; 7] =
 
 /// Whether memory of this name has no file behind it that could be read.
 pub fn is_anonymous(name: &str) -> bool {
-    ANONYMOUS_NAMES.iter().any(|it| name.starts_with(it)) || name.contains("/libhugetlbfs.tmp.")
+    ANONYMOUS_NAMES.iter().any(|prefix| name.starts_with(prefix))
+        || name.contains("/libhugetlbfs.tmp.")
 }
 
 /// An image, with a number of its own that is cheap to compare.
@@ -272,7 +273,8 @@ impl Files {
         let mut known = self.known();
         let versions = known.by_name.get(&key).map_or(&[][..], Vec::as_slice);
         let last = versions.last().filter(|last| *last.times.start() <= time);
-        if let Some(version) = last.or_else(|| versions.iter().rfind(|it| it.times.contains(&time)))
+        if let Some(version) =
+            last.or_else(|| versions.iter().rfind(|version| version.times.contains(&time)))
         {
             return version.code.clone();
         }

@@ -158,7 +158,7 @@ pub fn is_descendant(pid: u32) -> bool {
     // A reused pid could close a loop.
     std::iter::successors(parent_of(&pid), parent_of)
         .take(10_000)
-        .any(|it| it == std::process::id())
+        .any(|ancestor| ancestor == std::process::id())
 }
 
 /// Each comes after its parent. arcprof itself and what it has started are never among another's.

@@ -51,11 +51,11 @@ impl Mapping {
     /// Whether it has all of its file's main segment of code, as the loader maps it. V8 maps a piece of its program again.
     pub fn is_whole(&self) -> bool {
         let has = |address| {
-            self.runtime(ElfAddr(address)).is_some_and(|it| self.addresses.contains(&it.0))
+            self.runtime(ElfAddr(address)).is_some_and(|loaded| self.addresses.contains(&loaded.0))
         };
-        self.code
-            .main_code()
-            .is_some_and(|it| has(it.addresses.start) && has(it.addresses.end.wrapping_sub(1)))
+        self.code.main_code().is_some_and(|segment| {
+            has(segment.addresses.start) && has(segment.addresses.end.wrapping_sub(1))
+        })
     }
 
     /// Whether it is anonymous memory, or a file that is no program or library, such as a memfd.

@@ -47,7 +47,7 @@ pub struct Run {
 
 impl Run {
     pub fn count(&self, result: &str) -> usize {
-        self.results.values().filter(|it| *it == result).count()
+        self.results.values().filter(|found| *found == result).count()
     }
 
     pub fn result(&self, test: &str) -> &str {

@@ -36,7 +36,8 @@ impl Inputs {
 
     /// Takes what a gmon file can hold of the program's part in a profile.
     fn add_profile(&mut self, profile: &Profile, path: &Path) -> Result<()> {
-        let is_wanted = |id| self.program.as_ref().is_none_or(|it| is_build_of(&profile[id], it));
+        let is_wanted =
+            |id| self.program.as_ref().is_none_or(|program| is_build_of(&profile[id], program));
         let Some(module) = main_module(profile, is_wanted) else {
             bail!(
                 "{} has nothing from this build of {}\n  Leave the program out, and the profile's \
@@ -47,12 +48,16 @@ impl Inputs {
         };
         if self.program.is_none() {
             let recorded = Program::open(profile[module].path.as_ref()).ok();
-            let is_same =
-                |it: &Program| !it.image.build_id.is_empty() && is_build_of(&profile[module], it);
+            let is_same = |program: &Program| {
+                !program.image.build_id.is_empty() && is_build_of(&profile[module], program)
+            };
             self.program = recorded.filter(is_same);
             self.symbols = symbols::of(profile, module);
         }
-        notes(profile).iter().chain(&omissions(profile, module)).for_each(|it| remark("note", it));
+        notes(profile)
+            .iter()
+            .chain(&omissions(profile, module))
+            .for_each(|note| remark("note", note));
         self.add(UnexecutedLines::new(profile).add_to(Gmon::of(profile, module), module), path)
     }
 

@@ -27,7 +27,9 @@ impl Contents {
     pub fn read(path: &Path, expects_gmon: bool) -> Result<Contents> {
         let read = || {
             let (mut file, mut start) = (File::open(path)?, Vec::new());
-            let length = Some(file.metadata()?).filter(|it| it.is_file()).map(|it| it.len());
+            let length = Some(file.metadata()?)
+                .filter(|metadata| metadata.is_file())
+                .map(|metadata| metadata.len());
             file.by_ref().take(4).read_to_end(&mut start)?;
             let whole = start.chain(file);
             if start == gmon::MAGIC || expects_gmon && start != PROFILE_START {
@@ -72,7 +74,7 @@ pub fn convert(path: &Path, gmon: &Gmon, programs: &[Program]) -> Result<Profile
             path.display()
         )
     });
-    let written = path.metadata().map_or(0, |it| it.mtime().unsigned_abs());
+    let written = path.metadata().map_or(0, |metadata| metadata.mtime().unsigned_abs());
     let run = Run {
         started_unix_ns: written.saturating_mul(1_000_000_000),
         calls_missing: doubts.iter().any(|doubt| doubt.loses_calls),

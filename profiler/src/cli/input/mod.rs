@@ -58,7 +58,7 @@ impl Sum {
             self.first = Some(profile);
         } else {
             let merger = self.merger.get_or_insert_default();
-            self.first.take().into_iter().chain([profile]).for_each(|it| merger.add(it));
+            self.first.take().into_iter().chain([profile]).for_each(|profile| merger.add(profile));
         }
         Ok(())
     }

@@ -62,9 +62,12 @@ impl AttachedCounters {
         let (Some(member), Ok(uprobes)) = (self.members.get_mut(&pid), &mut self.uprobes) else {
             return;
         };
-        let fragile =
-            member.placements.iter().filter(|it| it.inheritance() == Inheritance::Fragile);
-        let files: BTreeMap<_, _> = fragile.map(|it| (it.code.id, it.code.clone())).collect();
+        let fragile = member
+            .placements
+            .iter()
+            .filter(|placement| placement.inheritance() == Inheritance::Fragile);
+        let files: BTreeMap<_, _> =
+            fragile.map(|placement| (placement.code.id, placement.code.clone())).collect();
         if files.is_empty() || !member.pidfd.is_alive() {
             return;
         }
@@ -75,7 +78,8 @@ impl AttachedCounters {
                 .place(code, (pid, pid), moment, &mut self.log)
                 .or_log("pin probes")
                 .flatten();
-            let Some(own) = own.filter(|it| it.inheritance() == Inheritance::Fragile) else {
+            let Some(own) = own.filter(|placement| placement.inheritance() == Inheritance::Fragile)
+            else {
                 return;
             };
             member.placements.push(Arc::new(own));
@@ -94,10 +98,11 @@ impl AttachedCounters {
 
     /// If the agent has missed a change of plugins meanwhile, the model finds those calls ambiguous.
     fn restore_loader_jump(&self, pid: u32) {
-        let is_exposed =
-            |it: &&Handles| it.arena.is_some() && !it.placements.is_empty() && it.pidfd.is_alive();
+        let is_exposed = |member: &&Handles| {
+            member.arena.is_some() && !member.placements.is_empty() && member.pidfd.is_alive()
+        };
         if let Some(entry) =
-            self.members.get(&pid).filter(is_exposed).and_then(|it| it.loader_entry)
+            self.members.get(&pid).filter(is_exposed).and_then(|member| member.loader_entry)
         {
             self.agents
                 .restore_loader_jump(pid, entry)
@@ -111,8 +116,11 @@ impl AttachedCounters {
         let (awaits_agent, loader_entry) =
             (parent.awaits_agent && arena.is_some(), parent.loader_entry);
         let (has_stubs, no_stubs) = (parent.has_stubs && arena.is_some(), parent.no_stubs.clone());
-        let (inherited, lost): (Vec<_>, _) =
-            parent.placements.iter().cloned().partition(|it| it.inheritance() != Inheritance::None);
+        let (inherited, lost): (Vec<_>, _) = parent
+            .placements
+            .iter()
+            .cloned()
+            .partition(|placement| placement.inheritance() != Inheritance::None);
         self.renew(pid);
         let child = self.member(pid);
         child.placements.extend(inherited);
@@ -180,7 +188,8 @@ impl AttachedCounters {
             {
                 let Some(process) = self.find(pid) else { return };
                 self.promote(&process);
-                let refusal = self.member(pid).refusal.as_ref().filter(|it| !is_gone(pid, it));
+                let refusal =
+                    self.member(pid).refusal.as_ref().filter(|error| !is_gone(pid, error));
                 if let Some(why) = refusal.map(Cause::of) {
                     self.log.add(pid, EngineEvent::Noted(Note::LeftOnUprobes(why)));
                 }
@@ -206,8 +215,10 @@ impl AttachedCounters {
     /// calls. Unless `thoroughly`, an agent that has been seen once is trusted.
     pub(super) fn check(&mut self, pid: u32, thoroughly: bool, main_thread_ended: bool) {
         let Some(member) = self.members.get_mut(&pid) else { return };
-        let lasts = |it: &Arc<Placement>| it.inheritance() == Inheritance::Lasting;
-        let lapses = |it: &Arc<Placement>| it.has_lapsed() || main_thread_ended && !lasts(it);
+        let lasts = |placement: &Arc<Placement>| placement.inheritance() == Inheritance::Lasting;
+        let lapses = |placement: &Arc<Placement>| {
+            placement.has_lapsed() || main_thread_ended && !lasts(placement)
+        };
         let has_lapsed = member.arena.is_none() && member.placements.iter().any(lapses);
         if !(has_lapsed || member.awaits_agent || thoroughly && member.arena.is_some()) {
             return;

@@ -104,7 +104,7 @@ impl AttachedCounters {
         if self
             .members
             .get(&pid)
-            .is_some_and(|it| !it.pidfd.is_alive() && PidFd::of(pid).is_alive())
+            .is_some_and(|member| !member.pidfd.is_alive() && PidFd::of(pid).is_alive())
         {
             let ended = std::mem::replace(self.member(pid), Handles::new(pid));
             // Its children may still need its probes, and no process has a number this high.
@@ -115,8 +115,9 @@ impl AttachedCounters {
 
     /// Tells the model what a running process has.
     fn describe(&mut self, process: &Running) {
-        let thread =
-            |(tid, it): (u32, Status)| (tid, it.name().into(), it.field("State").starts_with('R'));
+        let thread = |(tid, status): (u32, Status)| {
+            (tid, status.name().into(), status.field("State").starts_with('R'))
+        };
         let threads = process.threads().map(thread).collect();
         let (program, space) = (process.program.clone(), Arc::clone(&process.space));
         let path = process::executable_path(process.tid).unwrap_or_else(|_| program.path.clone());
@@ -194,9 +195,10 @@ impl AttachedCounters {
         let (is_auto, is_all) = (self.engine == Engine::Auto, self.filter.is_all());
         let has_pg = process.space.is_instrumented() || !is_all;
         match (probed, &self.member(process.pid).refusal) {
-            (Ok(()), refusal) => {
-                Ok(refusal.as_ref().filter(|_| has_pg).map(|it| Note::LeftOnUprobes(Cause::of(it))))
-            }
+            (Ok(()), refusal) => Ok(refusal
+                .as_ref()
+                .filter(|_| has_pg)
+                .map(|error| Note::LeftOnUprobes(Cause::of(error)))),
             (Err(_), _) if is_auto && !has_pg => Ok(None),
             (Err(error), None) => Err(error),
             (Err(_), Some(why))
@@ -256,7 +258,7 @@ impl AttachedCounters {
     fn promote(&mut self, process: &Running) {
         let may = matches!(self.engine, Engine::Auto | Engine::Inline);
         let Some(member) =
-            self.members.get_mut(&process.pid).filter(|it| may && it.refusal.is_none())
+            self.members.get_mut(&process.pid).filter(|member| may && member.refusal.is_none())
         else {
             return;
         };
@@ -332,8 +334,10 @@ impl AttachedCounters {
     fn purge_changed(&mut self) {
         let mut verdicts = HashMap::new();
         for member in self.members.values_mut() {
-            member.placements.retain(|it| {
-                *verdicts.entry(it.code.id).or_insert_with(|| it.code.file().is_some())
+            member.placements.retain(|placement| {
+                *verdicts
+                    .entry(placement.code.id)
+                    .or_insert_with(|| placement.code.file().is_some())
             });
         }
         if let Ok(uprobes) = &mut self.uprobes {
@@ -361,16 +365,18 @@ impl AttachedCounters {
         self.check_all(true);
         self.is_released = true;
         self.timers.iter_mut().for_each(UprobeTimers::remove_all);
-        for (&pid, member) in
-            self.members.iter().filter(|(_, it)| it.arena.is_some() && it.pidfd.is_alive())
+        for (&pid, member) in self
+            .members
+            .iter()
+            .filter(|(_, member)| member.arena.is_some() && member.pidfd.is_alive())
         {
             // A process that has begun to end has no memory, and one with no mcount has executed a program.
-            let leave = |it: Running| {
-                if it
+            let leave = |process: Running| {
+                if process
                     .files()
                     .any(|code| code.has_mcount() || member.has_stubs && code.has_runtime())
                 {
-                    self.agents.leave(&it, member.summons.as_ref())
+                    self.agents.leave(&process, member.summons.as_ref())
                 } else {
                     Ok(())
                 }
@@ -416,10 +422,12 @@ impl Counters for AttachedCounters {
             self.check_all(all);
         } else if !self.is_released {
             // A busy process has its agent at once, and gains from the shortcut.
-            let is_fresh =
-                |it: &Handles| it.awaits_agent && now.saturating_sub(it.entered) < CHECK_NS / 4;
-            let fresh =
-                Vec::from_iter(self.members.iter().filter(|it| is_fresh(it.1)).map(|it| *it.0));
+            let is_fresh = |member: &Handles| {
+                member.awaits_agent && now.saturating_sub(member.entered) < CHECK_NS / 4
+            };
+            let fresh = Vec::from_iter(
+                self.members.iter().filter(|(_, member)| is_fresh(member)).map(|(&pid, _)| pid),
+            );
             fresh.into_iter().for_each(|pid| self.check(pid, false, false));
         }
         // The daemon always has perf, and an idle process must cost it nothing.
@@ -436,7 +444,9 @@ impl Counters for AttachedCounters {
             timers.collect(scan, &mut self.log);
         }
         let mut users = HashMap::<_, Vec<_>>::new();
-        for (pid, arena) in self.members.iter().filter_map(|(&pid, it)| Some((pid, it.arena?))) {
+        for (pid, arena) in
+            self.members.iter().filter_map(|(&pid, member)| Some((pid, member.arena?)))
+        {
             users.entry(arena).or_default().push(pid);
         }
         self.agents.collect(scan, &users, &mut self.log);

@@ -51,7 +51,7 @@ impl Arena {
             "the limit on file size (ulimit -f) is {capacity} bytes, and the memory for its counts needs {LEAST}"
         );
         let memory = SharedFile::create("arcprof-counts", capacity as usize);
-        let is_contested = space.mappings().any(|it| Gap::caused_by(&it.code).is_some());
+        let is_contested = space.mappings().any(|mapping| Gap::caused_by(&mapping.code).is_some());
         Ok(Arena {
             number,
             needs_calls: Some(is_contested),

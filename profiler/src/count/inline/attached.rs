@@ -298,8 +298,10 @@ impl AttachedAgents {
         ensure!(is_probed || !trampoline.is_probed(), "another tool has probes in its mcount");
         let _probes = is_probed.then(|| Trampoline::shield_calls(process, shield)).transpose()?;
         let (slot, id) = (trampoline.slot()?, Self::segment_of(process, &trampoline)?);
-        let known =
-            id.map(|id| address(process, id)).transpose()?.and_then(|it| self.number_of(&it));
+        let known = id
+            .map(|id| address(process, id))
+            .transpose()?
+            .and_then(|segment| self.number_of(&segment));
         let number = match known {
             Some(number) => number,
             None => {
@@ -338,8 +340,8 @@ impl AttachedAgents {
     fn evict_others(&self, process: &Running, id: u32) -> Result<()> {
         let own = address(process, id)?;
         let shares = |&pid: &u32| {
-            segment::namespace(pid).is_ok_and(|it| it == own.0)
-                && writable_segment(pid).is_ok_and(|it| it == Some(id))
+            segment::namespace(pid).is_ok_and(|theirs| theirs == own.0)
+                && writable_segment(pid).is_ok_and(|segment| segment == Some(id))
         };
         if process.is_foreign() {
             for pid in process::all().filter(|&pid| pid != process.pid).filter(shares) {

@@ -34,8 +34,9 @@ pub fn inject(pid: u32, agent: &File, files: &Files) -> Result<()> {
 
     // Just below the program, where a jump of 32 bits reaches it.
     let program = space.mappings().find(|mapping| mapping.code.has_runtime());
-    let lowest =
-        program.and_then(|it| it.runtime(ElfAddr(it.code.segments.first()?.addresses.start)));
+    let lowest = program.and_then(|mapping| {
+        mapping.runtime(ElfAddr(mapping.code.segments.first()?.addresses.start))
+    });
     let before = ptrace::getregs(thread(pid))?;
     let registers = libc::user_regs_struct {
         rdi: lowest.map_or(0, |lowest| lowest.0.saturating_sub(symbols::ALL.size)),

@@ -107,7 +107,7 @@ pub struct LaunchedAgents {
 /// Whether the process must not be given much address space.
 fn is_frugal(tid: u32, space: &Space) -> bool {
     process::address_space_limit(tid) < AMPLE_ADDRESS_SPACE
-        || space.mappings().any(|it| it.code.imports(Glibc::Mlockall))
+        || space.mappings().any(|mapping| mapping.code.imports(Glibc::Mlockall))
 }
 
 fn failed(error: anyhow::Error) -> EngineEvent {
@@ -225,7 +225,8 @@ impl LaunchedAgents {
         let mut reply = abi::Reply::default();
         if let Route::Preload { first_library } = &route {
             reply.preload = 1;
-            reply.is_loader = exec.program.is_some_and(|it| it.code.interpreter.is_none()).into();
+            reply.is_loader =
+                exec.program.is_some_and(|program| program.code.interpreter.is_none()).into();
             reply
                 .first_library
                 .iter_mut()
@@ -288,7 +289,7 @@ impl LaunchedAgents {
             r_debug: hooks::r_debug(&space).unwrap_or(0),
             clock_gettime: hooks::vdso_clock(&space)
                 .filter(|_| sys::is_clock_in_vdso())
-                .map_or(0, |it| it.0),
+                .map_or(0, |address| address.0),
             ..abi::Reply::default()
         };
         log.add(pid, EngineEvent::Offered(self.arenas_made));

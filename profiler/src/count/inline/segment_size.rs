@@ -21,7 +21,7 @@ fn most_to_commit() -> u64 {
     if std::fs::read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode != STRICT) {
         return super::CAPACITY;
     }
-    let free = |it: Meminfo| it.commit_limit?.checked_sub(it.committed_as);
+    let free = |memory: Meminfo| memory.commit_limit?.checked_sub(memory.committed_as);
     (Meminfo::current().ok().and_then(free).unwrap_or(0) / 64).min(MOST_COMMITTED)
 }
 

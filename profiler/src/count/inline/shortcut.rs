@@ -12,12 +12,13 @@ use crate::target::space::Mapping;
 /// The program and the libraries that it needs. Another could be unloaded just before we wrote to it.
 pub fn permanent(process: &Running) -> Vec<&Mapping> {
     let mut found =
-        Vec::from_iter(process.space.mappings().filter(|it| it.code == process.program));
+        Vec::from_iter(process.space.mappings().filter(|mapping| mapping.code == process.program));
     let mut next = 0;
-    while let Some(needed) = found.get(next).map(|it| &it.code.needed) {
-        let is_needed = |it: &&Mapping| needed.iter().any(|name| it.code.answers_to(name));
+    while let Some(needed) = found.get(next).map(|mapping| &mapping.code.needed) {
+        let is_needed =
+            |mapping: &&Mapping| needed.iter().any(|name| mapping.code.answers_to(name));
         let more = Vec::from_iter(
-            process.space.mappings().filter(is_needed).filter(|it| !found.contains(it)),
+            process.space.mappings().filter(is_needed).filter(|mapping| !found.contains(mapping)),
         );
         found.extend(more);
         next += 1;
@@ -34,16 +35,19 @@ pub fn writes(
     agent: Option<u64>,
 ) -> Vec<(u64, [u8; 8])> {
     let mut writes = Vec::new();
-    let is_agent =
-        |address| process.space.at(RuntimeAddr(address)).is_some_and(|it| it.code.path == AGENT);
-    for file in permanent(process).into_iter().filter(|it| it.code.instrumented) {
+    let is_agent = |address| {
+        process.space.at(RuntimeAddr(address)).is_some_and(|mapping| mapping.code.path == AGENT)
+    };
+    for file in permanent(process).into_iter().filter(|mapping| mapping.code.instrumented) {
         for (name, ours) in [
             (Glibc::Mcount, symbols::STATIC_MCOUNT),
             (Glibc::McountAlias, symbols::STATIC_MCOUNT),
             (Glibc::Fentry, symbols::STATIC_FENTRY),
         ] {
-            let Some(RuntimeAddr(theirs)) =
-                glibc.code.runtime(name).and_then(|it| glibc.runtime(ElfAddr(it.start)))
+            let Some(RuntimeAddr(theirs)) = glibc
+                .code
+                .runtime(name)
+                .and_then(|function| glibc.runtime(ElfAddr(function.start)))
             else {
                 continue;
             };

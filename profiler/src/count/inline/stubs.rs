@@ -338,10 +338,13 @@ impl Installer {
 /// The writes that send a dynamic program's unwinders through the agent, which knows of the stubs. A static
 /// program has had that done with its hooks.
 fn reveal(space: &Space, memory: &Memory) -> Result<Vec<(u64, Vec<u8>)>> {
-    if space.mappings().any(|it| it.code.linking == Linking::Static) {
+    if space.mappings().any(|mapping| mapping.code.linking == Linking::Static) {
         return Ok(Vec::new());
     }
-    let glibc = space.mappings().filter(|it| it.code.runtime(Glibc::IteratePhdr).is_some()).last();
+    let glibc = space
+        .mappings()
+        .filter(|mapping| mapping.code.runtime(Glibc::IteratePhdr).is_some())
+        .last();
     let Some(glibc) = glibc else { return Ok(Vec::new()) };
     let base = agent::base_in(space)?;
     let originals =

@@ -296,7 +296,7 @@ impl<M: Shared> Tables<M> {
         // The agent stamps only each thread's latest table with the end of its version. That is
         // read after the clock, so that a version with no end is known to have lasted until then.
         let (time, mut ends) = (sys::now(), HashMap::new());
-        let key = |it: &NewCalls| (it.map_version, if label == 0 { it.since } else { 0 });
+        let key = |calls: &NewCalls| (calls.map_version, if label == 0 { calls.since } else { 0 });
         for (table, calls) in tables.iter().zip(&all) {
             let end = ends.entry(key(calls)).or_insert(0);
             *end = self.memory.word(table.offset + offset_of!(abi::Table, until)).max(*end);

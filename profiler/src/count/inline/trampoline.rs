@@ -136,14 +136,16 @@ impl Trampoline {
             takes_mcount: takes_mcount && glibc.code.has_mcount(),
             agent: agent.clone(),
             calls: calls(glibc)?,
-            loader: loader.map(|it| it.context("its loader has no room for a jump")).transpose()?,
+            loader: loader
+                .map(|found| found.context("its loader has no room for a jump"))
+                .transpose()?,
             host,
             start,
             slot: room_for_slot(process.tid, glibc).context("its variables leave no room")?,
             memory,
         };
         // Another version of arcprof may have its trampoline elsewhere.
-        let has_been_used = trampoline.slot().is_ok_and(|it| it.entry != 0 || it.failed != 0);
+        let has_been_used = trampoline.slot().is_ok_and(|slot| slot.entry != 0 || slot.failed != 0);
         for call in &trampoline.calls {
             let [first, operand @ ..]: [u8; 5] = trampoline.memory.read(call.address)?;
             trampoline.is_open |= operand != call.original[1..];
@@ -178,7 +180,10 @@ impl Trampoline {
 
     /// What a recorder of this build has written, if one has.
     pub fn params(&self) -> Option<TrampolineParams> {
-        self.memory.read(self.start).ok().filter(|it: &TrampolineParams| it.build == self.build())
+        self.memory
+            .read(self.start)
+            .ok()
+            .filter(|params: &TrampolineParams| params.build == self.build())
     }
 
     pub fn slot(&self) -> io::Result<EntrySlot> {
@@ -314,7 +319,7 @@ impl Trampoline {
             let operand = if self.takes_mcount { &jump[1..] } else { &call.original[1..] };
             self.set_operand(&mut steps, (call, operand), !self.takes_mcount)?;
         }
-        let to_agent = |it: &Return| self.branch(it.address, symbols::TRAMPOLINE_LOADER);
+        let to_agent = |exit: &Return| self.branch(exit.address, symbols::TRAMPOLINE_LOADER);
         let jump = self.loader.as_ref().map(to_agent).transpose()?;
         if let Some((loader, jump)) = self.loader.as_ref().zip(jump.as_ref()) {
             steps[0].push((loader.address + 1, &jump[1..]));

@@ -134,8 +134,8 @@ impl AttachedUprobes {
             "it is in another pid namespace, which uprobes can follow only from the host's"
         );
         // Fragile probes rest on the main thread, whose end is the one that we watch for.
-        let suits = |it: &&mut InheritedProbes| {
-            sites.len() <= MOST_SITES && (it.forbids_swaps || process::is_live(pid))
+        let suits = |probes: &&mut InheritedProbes| {
+            sites.len() <= MOST_SITES && (probes.forbids_swaps || process::is_live(pid))
         };
         let reach = match self.inherited.as_mut().filter(suits) {
             Some(inherited) => {
@@ -238,9 +238,11 @@ impl AttachedUprobes {
                 pid => log.add_at(now, pid, EngineEvent::Counted(counts)),
             }
         }
-        let is_past =
-            |it: &MapVersion, since: u64| since < latest[&it.pid()] && !active.contains(it);
-        self.versions.retain(|it, (since, _)| !ended.contains(it) && !is_past(it, *since));
+        let is_past = |version: &MapVersion, since: u64| {
+            since < latest[&version.pid()] && !active.contains(version)
+        };
+        self.versions
+            .retain(|version, (since, _)| !ended.contains(version) && !is_past(version, *since));
         self.maps.forget(|key| {
             !self.versions.contains_key(&MapVersion::of(key.process, key.map_version))
         });

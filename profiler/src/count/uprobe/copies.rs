@@ -30,10 +30,10 @@ pub fn mend<'a>(tid: u32, probes: impl Iterator<Item = &'a Probes>, files: &File
     }
     let (space, mut registers) = (Space::read(tid, files)?, ptrace::getregs(thread(tid))?);
     registers.rip = registers.rip.wrapping_sub(1);
-    let Some(copy) = space.at(RuntimeAddr(registers.rip)).filter(|it| it.is_moved) else {
+    let Some(copy) = space.at(RuntimeAddr(registers.rip)).filter(|mapping| mapping.is_moved) else {
         return Ok(false);
     };
-    let addresses = probes.filter(|it| it.code == copy.code).flat_map(Probes::addresses);
+    let addresses = probes.filter(|probes| probes.code == copy.code).flat_map(Probes::addresses);
     let places = addresses.filter_map(|linked| Some((linked.0, copy.runtime(linked)?.0)));
     let places = Vec::from_iter(places.filter(|(_, address)| copy.addresses.contains(address)));
     if places.iter().all(|&(_, address)| address != registers.rip) {

@@ -148,8 +148,11 @@ impl InheritedProbes {
     pub fn disarm_unused(&mut self) {
         let is_crowded = self.files.len() > MOST_IDLE_FILES;
         let is_idle = |_: &CodeId, (file, used): &mut (Arc<File>, Instant)| {
-            let is_deleted =
-                || file.code.file().is_none_or(|it| it.metadata().is_ok_and(|it| it.nlink() == 0));
+            let is_deleted = || {
+                file.code.file().is_none_or(|opened| {
+                    opened.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+                })
+            };
             Arc::strong_count(file) == 1 && (is_crowded || used.elapsed() > IDLE || is_deleted())
         };
         let idle: Vec<_> = self.files.extract_if(is_idle).collect();

@@ -136,7 +136,8 @@ impl LaunchedUprobes {
 
     fn on_breakpoint(&mut self, tid: u32, log: &mut Log) -> bool {
         let pid = Status::of(tid).map_or(tid, |status| status.pid());
-        let counters = self.processes.get(&pid).into_iter().flatten().flat_map(|it| &it.probes);
+        let counters =
+            self.processes.get(&pid).into_iter().flatten().flat_map(|counted| &counted.probes);
         let probes = counters.chain(self.timers.iter().flat_map(|timers| timers.probes(pid)));
         let is_mended = copies::mend(tid, probes, &self.files).or_log("mend a copy of probed code")
             == Some(true);
@@ -212,7 +213,9 @@ impl LaunchedUprobes {
         if moment == Moment::WhileHeld {
             log.add(pid, EngineEvent::Mapped(Arc::clone(&space)));
         }
-        for code in space.mappings().map(|it| &it.code).filter(|code| self.filter.counts_at(code)) {
+        for code in
+            space.mappings().map(|mapping| &mapping.code).filter(|code| self.filter.counts_at(code))
+        {
             let probe =
                 Probe { file: code.id, all: self.filter.is_all(), inheritance: Inheritance::None };
             log.add(pid, EngineEvent::Probed(probe, moment));
@@ -237,7 +240,7 @@ impl LaunchedUprobes {
         }
         let space = self.probe(pid, Moment::WhileHeld, log)?;
         let first = space.at(RuntimeAddr(ptrace::getregs(thread(pid))?.rip));
-        let is_loader = first.filter(|it| it.code.linking == crate::elf::Linking::Glibc);
+        let is_loader = first.filter(|mapping| mapping.code.linking == crate::elf::Linking::Glibc);
         let probed = self.probed(pid).context("it is unknown")?;
         probed.loader = is_loader.map(|loader| loader.addresses.clone());
         Ok(if probed.loader.is_some() { Resume::UntilSystemCall } else { Resume::Freely })

@@ -86,7 +86,11 @@ impl UprobeTimers {
 
     /// Whether these probes count some of the file's functions, too.
     fn counts_in(&self, code: &Code) -> bool {
-        self.sites.get(&code.id).into_iter().flatten().any(|it| it.cookie.callee & abi::COUNTS != 0)
+        self.sites
+            .get(&code.id)
+            .into_iter()
+            .flatten()
+            .any(|site| site.cookie.callee & abi::COUNTS != 0)
     }
 
     /// Probes those of a process's files that have no probes yet. With `is_late`, they may have run since the
@@ -100,7 +104,7 @@ impl UprobeTimers {
     ) -> Result<()> {
         self.seen.insert(pid, sys::now());
         for code in files {
-            let has = |probes: &Vec<Probes>| probes.iter().any(|it| it.code == *code);
+            let has = |probes: &Vec<Probes>| probes.iter().any(|placed| placed.code == *code);
             if self.placed.get(&pid).is_some_and(has) {
                 continue;
             }
@@ -123,7 +127,7 @@ impl UprobeTimers {
 
     /// For a process whose probes have gone, or that has had none at first. `like` is one with the same files.
     pub fn miss(&self, pid: u32, like: u32, gap: Gap, log: &mut Log) {
-        if self.placed.get(&like).into_iter().flatten().any(|it| self.counts_in(&it.code)) {
+        if self.placed.get(&like).into_iter().flatten().any(|probes| self.counts_in(&probes.code)) {
             log.miss(pid, gap);
         }
     }
@@ -169,10 +173,10 @@ impl UprobeTimers {
             (std::mem::replace(&mut self.read, sys::now()), std::mem::take(&mut self.seen));
         for ((pid, tid), mut arcs) in self.maps.read(scan, log)? {
             for RawArc { caller, callee, calls, .. } in
-                arcs.extract_if(.., |it| it.callee.0 < abi::TIMERS)
+                arcs.extract_if(.., |arc| arc.callee.0 < abi::TIMERS)
             {
-                add((pid, tid), callee.0, &|it| {
-                    it.durations.push((middle_of_bucket(caller.0 as usize), calls))
+                add((pid, tid), callee.0, &|timing| {
+                    timing.durations.push((middle_of_bucket(caller.0 as usize), calls))
                 });
             }
             arcs.iter_mut().for_each(|arc| arc.tid = tid);
@@ -187,8 +191,8 @@ impl UprobeTimers {
         }
         self.slow_calls.extend(std::iter::from_fn(|| self.maps.next_notice()));
         for Notice { time, kind, process, value } in std::mem::take(&mut self.slow_calls) {
-            add((process, value), kind % abi::TIMERS, &|it| {
-                it.slowest.push((kind >> abi::LENGTH_SHIFT, time))
+            add((process, value), kind % abi::TIMERS, &|timing| {
+                timing.slowest.push((kind >> abi::LENGTH_SHIFT, time))
             });
         }
         all.into_iter()

@@ -25,8 +25,9 @@ pub struct Birth {
 /// Fails if a thread could be made there unseen, or if the file may set `%gs` or change code without a system
 /// call that we watch.
 pub fn find(text: Text) -> Result<Vec<Birth>> {
-    let names_memory =
-        |it: &Segment| memmem::find(text.from(it.addresses.start), b"/proc/self/mem\0").is_some();
+    let names_memory = |segment: &Segment| {
+        memmem::find(text.from(segment.addresses.start), b"/proc/self/mem\0").is_some()
+    };
     ensure!(
         !text.image.segments.iter().any(names_memory),
         "it may write to code through /proc/self/mem"
@@ -36,7 +37,7 @@ pub fn find(text: Text) -> Result<Vec<Birth>> {
     let mut births = Vec::<Birth>::new();
     for call in text.image.system_calls() {
         let is_in_vfork =
-            text.image.runtime(Glibc::Vfork).is_some_and(|it| it.contains(&call.address));
+            text.image.runtime(Glibc::Vfork).is_some_and(|vfork| vfork.contains(&call.address));
         // The agent's own hooks see these.
         if is_in_vfork || hooked.iter().any(|addresses| addresses.contains(&call.address)) {
             continue;

@@ -53,7 +53,7 @@ pub struct Detours<'a> {
 
 /// Whether these instructions begin with `nop`s that may be there to align a landing pad.
 fn may_hold_aligned_pad(run: &[Instruction]) -> bool {
-    let first = run.iter().position(|it| it.mnemonic() != Mnemonic::Nop);
+    let first = run.iter().position(|instruction| instruction.mnemonic() != Mnemonic::Nop);
     first.is_some_and(|at| at > 0 && run[at].ip().is_multiple_of(8))
 }
 
@@ -61,28 +61,33 @@ impl Listing {
     pub fn of(text: Text, survey: &Survey, index: usize) -> Listing {
         let function = &survey.functions[index];
         let code = Vec::from_iter(text.decoder(function.addresses.clone()));
-        let target = |it: &Instruction| match (it.op0_kind(), it.op1_kind()) {
-            (OpKind::NearBranch64, _) => Some((it.near_branch_target(), it.ip())),
-            (_, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => {
-                Some((it.immediate(1), 0))
-            }
-            _ => None,
-        };
+        let target =
+            |instruction: &Instruction| match (instruction.op0_kind(), instruction.op1_kind()) {
+                (OpKind::NearBranch64, _) => {
+                    Some((instruction.near_branch_target(), instruction.ip()))
+                }
+                (_, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64) => {
+                    Some((instruction.immediate(1), 0))
+                }
+                _ => None,
+            };
         let mut targets = Vec::from_iter(code.iter().filter_map(target));
         targets.sort_unstable();
         let inner = survey.landings(function.addresses.start + 1..function.addresses.end);
         // A label whose address is taken may be the base of a table of differences.
-        let has_label = inner.iter().any(|it| it.way == Way::Address);
-        let is_by_table = |it: &Instruction| {
-            it.flow_control() == FlowControl::IndirectBranch
-                && !super::returns::may_be_unwound(text, it.ip())
+        let has_label = inner.iter().any(|landing| landing.way == Way::Address);
+        let is_by_table = |instruction: &Instruction| {
+            instruction.flow_control() == FlowControl::IndirectBranch
+                && !super::returns::may_be_unwound(text, instruction.ip())
         };
         let lacks_table = function.has_unread_table
-            || code.iter().any(is_by_table) && !inner.iter().any(|it| it.way == Way::Table);
+            || code.iter().any(is_by_table)
+                && !inner.iter().any(|landing| landing.way == Way::Table);
         // The survey does not follow a table of addresses from a part back into its function.
-        let others = targets.iter().filter_map(|it| survey.function_at(it.0));
-        let has_table_in_part =
-            others.filter(|it| it.jumps_by_table).any(|it| survey.is_part(text.image, it));
+        let others = targets.iter().filter_map(|&(to, _)| survey.function_at(to));
+        let has_table_in_part = others
+            .filter(|other| other.jumps_by_table)
+            .any(|other| survey.is_part(text.image, other));
         let is_part = survey.is_part(text.image, function);
         let is_opaque = has_label || lacks_table || has_table_in_part || is_part;
         Listing { code, targets, is_opaque, is_part }
@@ -93,18 +98,22 @@ impl Listing {
         let is_reached = |address: u64| {
             !survey.landings(address..address + 1).is_empty()
                 || !self.targets(address..address + 1).is_empty()
-                || survey.function_at(address).is_some_and(|it| it.addresses.start == address)
+                || survey
+                    .function_at(address)
+                    .is_some_and(|function| function.addresses.start == address)
         };
         let code = text.decoder(start..(start + 64).min(text.code.addresses.end)).into_iter();
         let is_unused = |filler: &Instruction| is_padding(filler) && !is_reached(filler.ip());
         // Padding ends at the first aligned address. What follows may be a landing pad that begins with a `nop`.
-        let mut ends =
-            code.take_while(is_unused).map(|it| it.next_ip()).filter(|end| end.is_multiple_of(8));
+        let mut ends = code
+            .take_while(is_unused)
+            .map(|instruction| instruction.next_ip())
+            .filter(|end| end.is_multiple_of(8));
         if start.is_multiple_of(16) { start } else { ends.next().unwrap_or(start) }
     }
 
     pub fn targets(&self, addresses: Range<u64>) -> &[(u64, u64)] {
-        let before = |address| self.targets.partition_point(|it| it.0 < address);
+        let before = |address| self.targets.partition_point(|&(to, _)| to < address);
         &self.targets[before(addresses.start)..before(addresses.end.max(addresses.start))]
     }
 }
@@ -116,7 +125,7 @@ impl<'a> Detours<'a> {
         taken: impl Iterator<Item = Range<u64>>,
     ) -> Self {
         let (mut taken, mut joined) = (Vec::from_iter(taken), Vec::<(u64, u64)>::new());
-        taken.sort_unstable_by_key(|it| it.start);
+        taken.sort_unstable_by_key(|range| range.start);
         for Range { start, end } in taken {
             match joined.last_mut() {
                 Some(last) if start < last.1 => last.1 = end.max(last.1),
@@ -128,7 +137,10 @@ impl<'a> Detours<'a> {
     }
 
     pub fn has(&self, address: u64) -> bool {
-        self.made.range(..=address).next_back().is_some_and(|(_, it)| it.code.contains(&address))
+        self.made
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(_, detour)| detour.code.contains(&address))
     }
 
     fn is_free(&self, Range { start, end }: Range<u64>) -> bool {
@@ -158,7 +170,7 @@ impl<'a> Detours<'a> {
             && self.is_free(address..call.next_ip())
             && is_in_one_page(address..call.next_ip())
             // In a static program, it is the calls of some of these that hooks have patched.
-            && !self.text.image.runtime_functions().any(|it| it.start == target);
+            && !self.text.image.runtime_functions().any(|hooked| hooked.start == target);
         is_sound.then(|| self.taken.insert(address, call.next_ip()))?;
         Some(call)
     }
@@ -176,23 +188,24 @@ impl<'a> Detours<'a> {
             } else {
                 code.end
             };
-            let is_sound = run
-                .iter()
-                .all(|it| is_movable(it) && !matches!(it.code(), Code::Syscall | Code::Endbr64))
-                && !rest.iter().any(ends_flow)
+            let is_sound = run.iter().all(|instruction| {
+                is_movable(instruction)
+                    && !matches!(instruction.code(), Code::Syscall | Code::Endbr64)
+            }) && !rest.iter().any(ends_flow)
                 && !may_hold_aligned_pad(run)
                 && room - code.start >= bytes
                 && self.is_free(code.start..room)
                 && is_in_one_page(code.start..code.start + bytes)
-                && survey.landings(inner.clone()).iter().all(|it| {
-                    code.contains(&u64::from(it.from).wrapping_sub(1)) && it.way != Way::Address
+                && survey.landings(inner.clone()).iter().all(|landing| {
+                    code.contains(&u64::from(landing.from).wrapping_sub(1))
+                        && landing.way != Way::Address
                 })
-                && listing.targets(inner).iter().all(|it| code.contains(&it.1));
+                && listing.targets(inner).iter().all(|(_, from)| code.contains(from));
             is_sound.then_some(Detour { jump: code.start, code, room, used: JUMP_BYTES })
         };
         // No table leads into a prologue. A part has none, and may have a landing pad at its second byte.
-        let is_first =
-            !listing.is_part && listing.code[..at].iter().all(|it| it.code() == Code::Endbr64);
+        let is_first = !listing.is_part
+            && listing.code[..at].iter().all(|instruction| instruction.code() == Code::Endbr64);
         let most = if listing.is_opaque && !is_first { 1 } else { most };
         (0..most)
             .flat_map(|length| (0..=length).map(move |before| (before, length - before)))
@@ -222,25 +235,28 @@ impl<'a> Detours<'a> {
         let rule = cfi.rule_at(ElfAddr(hop));
         // A signal may find the thread at the spare bytes, with the stack that it had at the hop.
         let unwinds_alike = |spare| {
-            let has_handlers = |address| cfi.function_at(address).is_some_and(|it| it.has_handlers);
+            let has_handlers =
+                |address| cfi.function_at(address).is_some_and(|entry| entry.has_handlers);
             cfi.rule_at(ElfAddr(spare)) == rule
                 && (survey.index_at(spare) == survey.index_at(hop)
                     || !has_handlers(spare) && !has_handlers(hop))
         };
-        let fits = |it: &Detour| {
-            let spare = it.code.start + it.used;
-            it.jump == it.code.start
-                && spare + JUMP_BYTES <= it.room
+        let fits = |detour: &Detour| {
+            let spare = detour.code.start + detour.used;
+            detour.jump == detour.code.start
+                && spare + JUMP_BYTES <= detour.room
                 && near.contains(&spare)
-                && is_in_one_page(hop.min(it.code.start)..(hop + HOP_BYTES).max(spare + JUMP_BYTES))
+                && is_in_one_page(
+                    hop.min(detour.code.start)..(hop + HOP_BYTES).max(spare + JUMP_BYTES),
+                )
                 && unwinds_alike(spare)
         };
         let known = self
             .made
             .range(near.clone())
-            .map(|it| it.1)
-            .find(|it| fits(it))
-            .map(|it| it.code.start);
+            .map(|(_, detour)| detour)
+            .find(|detour| fits(detour))
+            .map(|detour| detour.code.start);
         let start = known.or_else(|| {
             let donor = near.clone().find_map(|address| {
                 self.find(address, 2 * JUMP_BYTES, LENGTHS[0]).into_iter().find(fits)

@@ -162,7 +162,7 @@ impl Stubs {
         StubFile {
             start: self.start,
             bytes: self.bytes() as u32,
-            flags: flags.into_iter().filter(|it| it.1).map(|it| it.0).sum(),
+            flags: flags.into_iter().filter(|&(_, is_set)| is_set).map(|(flag, _)| flag).sum(),
             text_start: text.start,
             text_bytes: (text.end - text.start) as u32,
             witness_at: witness

@@ -100,8 +100,9 @@ pub fn with_mcount(text: Text, function: &Function) -> Option<Opening> {
     let (before, call) = (&code[..index], code[index]);
     let caller = Return::at_counter(before);
     // Padding is there for some tool to patch.
-    let is_plain =
-        |it: &Instruction| it.flow_control() == FlowControl::Next && it.mnemonic() != Mnemonic::Nop;
+    let is_plain = |instruction: &Instruction| {
+        instruction.flow_control() == FlowControl::Next && instruction.mnemonic() != Mnemonic::Nop
+    };
     let can_be_copied =
         before.iter().all(is_plain) && call.ip() - function.addresses.start <= LONGEST_OPENING;
     (is_divertible(&call) && is_in_one_page(call.ip()..call.next_ip())).then_some(Opening::Call {

@@ -79,7 +79,8 @@ impl<'a> Planner<'a> {
         ensure!(!survey.uses_gs(), "it uses %gs, as the stubs do");
         // Only the system call in `syscall` is patched.
         let syscall = text.image.runtime(Glibc::Syscall);
-        let hooked = text.image.runtime_functions().filter(|&it| Some(it) != syscall.as_ref());
+        let hooked =
+            text.image.runtime_functions().filter(|&function| Some(function) != syscall.as_ref());
         let timers = Timers::new(text, &survey, timed);
         let mut system_calls = Vec::from_iter(births.iter().map(|birth| birth.addresses.clone()));
         system_calls.extend(thunks::sites(text.image).map(|site| site.room.addresses.clone()));
@@ -112,9 +113,9 @@ impl<'a> Planner<'a> {
             Opening::Call { call, .. } => start..call.next_ip(),
         };
         // In a static program, it is the calls of some functions that are patched.
-        let leads_to_hook = |it: iced_x86::Instruction| {
-            let target = it.near_branch_target();
-            it.op0_kind() == OpKind::NearBranch64 && self.is_wrapped(target)
+        let leads_to_hook = |instruction: iced_x86::Instruction| {
+            let target = instruction.near_branch_target();
+            instruction.op0_kind() == OpKind::NearBranch64 && self.is_wrapped(target)
         };
         let is_taken = self.system_calls.iter().any(|call| overlap(call, &addresses))
             || self.text.decoder(addresses).into_iter().any(leads_to_hook);

@@ -126,9 +126,12 @@ fn every_byte_of_a_stub_stands_for_an_instruction_of_its_function() {
     let stub = plan.sites[0].stub as usize;
     let origins =
         Vec::from_iter([0, 9, 11, 17, 27].map(|at| plan.assembly.origin(stub + at).unwrap()));
-    assert_eq!(Vec::from_iter(origins.iter().map(|it| it.address - start)), [0, 0, 2, 4, 14]);
     assert_eq!(
-        Vec::from_iter(origins.iter().map(|it| it.is_counting)),
+        Vec::from_iter(origins.iter().map(|origin| origin.address - start)),
+        [0, 0, 2, 4, 14]
+    );
+    assert_eq!(
+        Vec::from_iter(origins.iter().map(|origin| origin.is_counting)),
         [true, true, false, false, false]
     );
 }
@@ -201,7 +204,7 @@ fn no_detour_covers_what_a_jump_or_an_unwinder_may_reach() {
         let (plan, [_, caller]) = timing("mov $1, %eax; jmp *%rax", after_call);
         let kept = caller as u32 + 11 + kept;
         assert!(
-            plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&kept)),
+            plan.copied.iter().all(|copied| !(copied.start + 1..copied.end).contains(&kept)),
             "{after_call}"
         );
     }
@@ -217,7 +220,7 @@ fn a_hop_leads_only_where_the_stack_unwinds_as_at_its_start() {
         (format!("{room}; {room}; {push}; {call}; {pop}; ret"), 0),
     ] {
         let (plan, [start, caller]) = timing(&code, "ret");
-        let own = plan.hops.iter().filter(|it| (start..caller).contains(&it.0.into()));
+        let own = plan.hops.iter().filter(|hop| (start..caller).contains(&hop.0.into()));
         assert_eq!(own.count(), hops, "{code}");
     }
 }
@@ -229,11 +232,14 @@ fn no_detour_covers_a_landing_pad_behind_a_nop() {
     for (name, lead, pad) in [("g.cold", "nop", 1), ("g", "mov $1, %eax; call f; .p2align 4", 16)] {
         let timed = "mov $1, %eax; jmp *%rax; .p2align 6";
         let image = library(&[("f", timed), (name, &format!("{lead}; {rest}"))]);
-        let [f, g] = ["f", name].map(|it| image.symbols().named(it).unwrap().addresses.start);
+        let [f, g] = ["f", name].map(|name| image.symbols().named(name).unwrap().addresses.start);
         let timed = timers::Timed { starts: vec![f], escapes: Vec::new() };
         let plan = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
         let pad = (g + pad) as u32;
-        assert!(plan.copied.iter().all(|it| !(it.start + 1..it.end).contains(&pad)), "{name}");
+        assert!(
+            plan.copied.iter().all(|copied| !(copied.start + 1..copied.end).contains(&pad)),
+            "{name}"
+        );
     }
 }
 

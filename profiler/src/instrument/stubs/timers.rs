@@ -78,12 +78,14 @@ impl Timers {
 
     /// Makes the stubs, beside those that count. `reserved` is the code that must stay as it is.
     pub fn plan(mut self, text: Text, survey: &Survey, reserved: &[Range<u64>], plan: &mut Plan) {
-        let widen = |it: &Range<u32>| u64::from(it.start)..u64::from(it.end);
+        let widen = |range: &Range<u32>| u64::from(range.start)..u64::from(range.end);
         let openings = Vec::from_iter(plan.copied.iter().map(widen));
         // A direct jump may be moved, since its copy leads to its stub too.
-        let fixed =
-            plan.patches.iter().filter(|it| it.purpose != Purpose::Site || !it.opcode().is_empty());
-        let fixed = fixed.map(|it| widen(&(it.start()..it.end)));
+        let fixed = plan
+            .patches
+            .iter()
+            .filter(|patch| patch.purpose != Purpose::Site || !patch.opcode().is_empty());
+        let fixed = fixed.map(|patch| widen(&(patch.start()..patch.end)));
         let mut taken = Vec::from_iter(openings.iter().chain(reserved).cloned().chain(fixed));
         // The kernel restarts such a sequence by the address that a thread has reached.
         taken.extend(text.has(b"__rseq_cs\0").then(|| text.code.addresses.clone()));
@@ -123,9 +125,9 @@ impl Timers {
         let calls = Vec::from_iter(sites.filter_map(|&site| detours.claim_call(site)));
 
         let is_replaced = |end| calls.binary_search_by_key(&end, Instruction::next_ip).is_ok();
-        plan.patches
-            .to_mut()
-            .retain(|it| !detours.has(u64::from(it.end) - 1) && !is_replaced(it.end.into()));
+        plan.patches.to_mut().retain(|patch| {
+            !detours.has(u64::from(patch.end) - 1) && !is_replaced(patch.end.into())
+        });
         for call in &calls {
             let stub = plan.assembly.begin();
             plan.assembly.add(&Piece::next_call(call, &self.stops.past_returns[&call.ip()]));

@@ -39,7 +39,8 @@ impl<'a> Text<'a> {
     /// All from this address to the end of its segment.
     pub fn from(&self, address: u64) -> &'a [u8] {
         let rest = || {
-            let segment = self.image.segments.iter().find(|it| it.addresses.contains(&address))?;
+            let segment =
+                self.image.segments.iter().find(|segment| segment.addresses.contains(&address))?;
             let start = segment.offset.0.checked_add(address - segment.addresses.start)? as usize;
             self.file.get(start..)?.get(..(segment.addresses.end - address) as usize)
         };
@@ -155,17 +156,22 @@ pub struct Survey {
 /// What the unwind tables know as functions, and the symbols that those say nothing of.
 fn bounds(text: Text) -> Vec<Range<u64>> {
     let (cfi, symbols) = (text.image.cfi(), text.image.symbols());
-    let unlisted =
-        symbols.iter().filter(|it| !it.guessed && cfi.function_at(it.addresses.start).is_none());
-    let mut all = Vec::from_iter(cfi.functions().chain(unlisted.map(|it| it.addresses.clone())));
-    all.sort_by_key(|it| it.start);
+    let unlisted = symbols
+        .iter()
+        .filter(|symbol| !symbol.guessed && cfi.function_at(symbol.addresses.start).is_none());
+    let mut all =
+        Vec::from_iter(cfi.functions().chain(unlisted.map(|symbol| symbol.addresses.clone())));
+    all.sort_by_key(|function| function.start);
     let (mut reached, end) = (text.code.addresses.start, text.code.addresses.end);
-    all.retain(|it| {
+    all.retain(|function| {
         let is_linkage = symbols
-            .containing(it.start)
-            .is_some_and(|it| it.name.starts_with('.') || it.name.ends_with("@plt"));
-        let is_kept = it.start >= reached && it.start < it.end && it.end <= end && !is_linkage;
-        reached = if is_kept { it.end } else { reached };
+            .containing(function.start)
+            .is_some_and(|symbol| symbol.name.starts_with('.') || symbol.name.ends_with("@plt"));
+        let is_kept = function.start >= reached
+            && function.start < function.end
+            && function.end <= end
+            && !is_linkage;
+        reached = if is_kept { function.end } else { reached };
         is_kept
     });
     all
@@ -305,8 +311,10 @@ impl Survey {
     }
 
     pub fn index_at(&self, address: u64) -> Option<usize> {
-        let index =
-            self.functions.partition_point(|it| it.addresses.start <= address).checked_sub(1)?;
+        let index = self
+            .functions
+            .partition_point(|function| function.addresses.start <= address)
+            .checked_sub(1)?;
         self.functions[index].addresses.contains(&address).then_some(index)
     }
 
@@ -315,7 +323,8 @@ impl Survey {
     }
 
     pub fn landings(&self, addresses: Range<u64>) -> &[Landing] {
-        let before = |address| self.landings.partition_point(|it| u64::from(it.to) < address);
+        let before =
+            |address| self.landings.partition_point(|landing| u64::from(landing.to) < address);
         &self.landings[before(addresses.start)..before(addresses.end.max(addresses.start))]
     }
 
@@ -350,12 +359,12 @@ impl Survey {
     /// Whether it is a piece that the compiler has split off a function. That is jumped to, and never called.
     pub fn is_part(&self, image: &Image, function: &Function) -> bool {
         let start = function.addresses.start;
-        if let Some(symbol) = image.symbols().containing(start).filter(|it| !it.guessed) {
+        if let Some(symbol) = image.symbols().containing(start).filter(|symbol| !symbol.guessed) {
             return symbol.addresses.start != start || symbol.is_part();
         }
         let others =
             self.landings(start..start + 1).iter().filter(|way| !function.has_end(way.from));
-        let has = |way| others.clone().any(|it| it.way == way);
+        let has = |way| others.clone().any(|landing| landing.way == way);
         let is_framed = image.cfi().rule_at(ElfAddr(start)).is_some_and(|rule| !rule.is_of_entry());
         is_framed
             || !has(Way::Call)
