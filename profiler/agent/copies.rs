@@ -58,8 +58,11 @@ fn copy_of(file: &StubFile, address: usize) -> Option<usize> {
     let origins = (start..file.start as usize + end * GRANULE)
         .map_while(|byte| Some((byte, origin_in(file, byte)?)));
     let mut candidates = origins.take_while(|(_, origin)| origin.address <= address);
-    let is_it = |origin: &Origin| origin.address == address && origin.pushed_bytes == 0;
-    candidates.find(|(_, origin)| is_it(origin) && !origin.is_counting).map(|(byte, _)| byte)
+    let stands_for_address =
+        |origin: &Origin| origin.address == address && origin.pushed_bytes == 0;
+    candidates
+        .find(|(_, origin)| stands_for_address(origin) && !origin.is_counting)
+        .map(|(byte, _)| byte)
 }
 
 fn note(kind: u64, address: usize, offset: usize) {
@@ -69,8 +72,8 @@ fn note(kind: u64, address: usize, offset: usize) {
 /// Prepares the frame of a signal whose handler is about to begin. Returns that handler, or 0 if the signal is to
 /// end the process.
 pub extern "C" fn interrupt(frame: &mut Frame) -> usize {
-    let (actual, handler) =
-        (frame.registers.rip, Handler::of(frame.details.number as usize).address());
+    let actual = frame.registers.rip;
+    let handler = Handler::of(frame.details.number as usize).address();
     let Some(file) = file_of(actual) else { return handler };
     let (origin, offset) = locate(&file, actual);
     note(DEPARTURE, origin.address, offset);

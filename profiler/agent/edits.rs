@@ -74,9 +74,10 @@ impl Areas {
 
     /// Whether none of these addresses is code any more.
     pub fn lack(&mut self, text: Text) -> bool {
-        match self.are_known {
-            true => self.overlapping(text).next().is_none(),
-            false => !sys::is_readable(text.start as usize),
+        if self.are_known {
+            self.overlapping(text).next().is_none()
+        } else {
+            !sys::is_readable(text.start as usize)
         }
     }
 

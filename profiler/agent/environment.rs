@@ -153,7 +153,9 @@ unsafe fn erase(start: usize, end: usize) -> Option<()> {
     const NOTHING_ELSE: usize = (u32::MAX as usize) << 32;
     // The start and end of code, data, heap, stack, arguments and environment, as `prctl_mm_map` has them.
     let mut map = status::read_stat([26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51, 99, 99])?;
-    (map[10] == end && (map[9]..end).contains(&start)).then_some(())?;
+    if map[10] != end || !(map[9]..end).contains(&start) {
+        return None;
+    }
     // SAFETY: the caller vouches for the text, and the map is as it was but for its end.
     unsafe {
         (start as *mut u8).write_bytes(0, end - start);

@@ -54,7 +54,10 @@ fn environment(
     // The loader would list the agent, as it does for `ldd`, and run nothing.
     let only_lists = variables.after("LD_TRACE_LOADED_OBJECTS=").is_some()
         || reply.is_loader != 0 && strings(vector_at(number))?.after("--list").is_some();
-    (!is_taken && !only_lists).then(|| variables.with_agent(&reply.first_library, agent.0))?
+    if is_taken || only_lists {
+        return None;
+    }
+    variables.with_agent(&reply.first_library, agent.0)
 }
 
 /// Shows the recorder the file, and returns the agent's if that is to be carried over. `None` means

@@ -85,8 +85,8 @@ pub fn entry() -> usize {
 pub fn open() -> Option<()> {
     let flags = SA_SIGINFO | SA_RESTORER | SA_ONSTACK | SA_RESTART | SA_NODEFER;
     let restorer = &raw const arcprof_signal_return as usize;
-    let (ours, mut old) =
-        (Action { handler: entry(), flags, restorer, mask: 0 }, Action::default());
+    let ours = Action { handler: entry(), flags, restorer, mask: 0 };
+    let mut old = Action::default();
     let arguments = [TIMER_SIGNAL, &raw const ours as usize, &raw mut old as usize, MASK_BYTES];
     // SAFETY: these are two actions.
     unsafe { sys::persist(RT_SIGACTION as usize, arguments) }?;

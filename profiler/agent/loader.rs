@@ -60,8 +60,9 @@ fn additions() -> (u64, usize) {
     let known = if has_only_added { LAST_REPORTED.load(Relaxed) } else { 0 };
     // SAFETY: no library has been unloaded since that was in the list.
     let known = unsafe { (known as *const Library).as_ref() };
-    let (mut next, mut newest, mut last) =
-        (known.map_or(debug().and_then(|debug| debug.first), |known| known.next), 0, 0);
+    let mut next = known.map_or(debug().and_then(|debug| debug.first), |known| known.next);
+    let mut newest = 0;
+    let mut last = 0;
     while let Some(library) = next {
         (next, newest, last) =
             (library.next, newest.max(library.dynamic), &raw const *library as usize);

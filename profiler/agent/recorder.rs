@@ -202,7 +202,9 @@ pub fn ask(mut request: Request, mut file: Option<usize>, reply: &mut Reply) -> 
     let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
     let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
     while let Err(error) = connection.connect() {
-        (error == sys::EAGAIN && connection.wait(false)).then_some(())?;
+        if error != sys::EAGAIN || !connection.wait(false) {
+            return None;
+        }
     }
     let question = [&raw const request as usize, size_of::<Request>()];
     // SAFETY: the request has that length.

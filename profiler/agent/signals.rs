@@ -94,10 +94,8 @@ fn move_out(frame: &Frame, thread: Option<&Thread>) -> Option<&'static Frame> {
     let interrupted = earlier.map_or(context.registers.rsp, Frame::address);
     let stack_pointer = side_stacks::own_stack_pointer(interrupted)?;
 
-    let (flags, asked) = (
-        Handler::of(frame.details.number as usize).flags(),
-        thread.map_or(0..0, Thread::asked_stack),
-    );
+    let flags = Handler::of(frame.details.number as usize).flags();
+    let asked = thread.map_or(0..0, Thread::asked_stack);
     let enters = flags & SA_ONSTACK != 0 && !asked.is_empty() && !is_on(&asked, stack_pointer);
     let top = if enters { asked.end } else { stack_pointer.wrapping_sub(RED_ZONE) };
     let place = context.place_below(top);

@@ -33,8 +33,8 @@ impl Reader<'_> {
 
     /// For where that call is refused. Another thread may unmap anything at any time, except this one's stack.
     fn read_directly(&self, from: usize, to: &mut [u8]) -> usize {
-        let (top, reach) =
-            (self.thread.stack_top.load(Relaxed), self.thread.stack_reach.load(Relaxed));
+        let top = self.thread.stack_top.load(Relaxed);
+        let reach = self.thread.stack_reach.load(Relaxed);
         let is_on_own_stack = top.wrapping_sub(self.stack_pointer) <= reach;
         let end =
             if is_on_own_stack { top } else { (self.stack_pointer | (PAGE - 1)).wrapping_add(1) };

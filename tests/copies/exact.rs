@@ -59,8 +59,8 @@ fn a_handler_that_leaves_at_any_instruction_of_a_copy_leaves_the_counts_exact() 
                 folder.run(&format!("arcprof annotate --asm --format json {function} run.arcprof"));
             let json: serde_json::Value = serde_json::from_str(&shown.out).unwrap();
             for row in json["functions"][0]["assembly"].as_array().unwrap() {
-                let (text, times) =
-                    (row["text"].as_str().unwrap(), row["executions"].as_u64().unwrap());
+                let text = row["text"].as_str().unwrap();
+                let times = row["executions"].as_u64().unwrap();
                 tallied += if text.starts_with("inc") { times } else { 0 };
                 entries += if function == "leaf" && text.starts_with("add") { times } else { 0 };
             }

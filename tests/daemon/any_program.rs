@@ -107,8 +107,8 @@ fn services_are_told_apart_in_reports_and_in_pprofs_labels() {
     let (folder, id) = (with_plain_programs(), "c0ffee".repeat(11)[..64].to_owned());
     needs_root();
     let cgroup = Cgroup::new();
-    let (in_unit, in_container) =
-        (cgroup.enter("shop.service"), cgroup.enter(&format!("docker-{id}.scope")));
+    let in_unit = cgroup.enter("shop.service");
+    let in_container = cgroup.enter(&format!("docker-{id}.scope"));
     let mut puppet = Puppet::start(&folder, &format!("{in_unit} ./server"));
     let daemon = start(&folder, ALL);
     puppet.obey("spin 10");

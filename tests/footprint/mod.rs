@@ -41,7 +41,9 @@ fn run(folder: &Folder, way: Way, command: &str) -> Report {
     let mut target = Puppet::start(folder, &format!("{command} wait"));
     let mut recorder = match way {
         Way::Attached => attach(folder, "arcprof record --no-gmon", target.pid),
-        _ => start_as(folder.also("rm -rf out"), DAEMON),
+        Way::Launched | Way::Patched | Way::Sampled | Way::Daemon => {
+            start_as(folder.also("rm -rf out"), DAEMON)
+        }
     };
     let out = target.talk.ask("");
     if way == Way::Daemon {
@@ -58,7 +60,7 @@ fn run(folder: &Folder, way: Way, command: &str) -> Report {
             assert_eq!(recorder.finish(), Some(0));
             folder.report("run.arcprof")
         }
-        _ => stop(folder, recorder),
+        Way::Launched | Way::Patched | Way::Sampled | Way::Daemon => stop(folder, recorder),
     };
     let has_inline =
         |run: &serde_json::Value| run["engines"].as_array().unwrap().contains(&"inline".into());

@@ -329,10 +329,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn attach(arguments: &Arguments, options: &Options) -> Result<u8> {
-    let (targets, duration) = (
-        Targets::find(&arguments.pids, arguments.children)?,
-        arguments.duration.map(|given| given.0),
-    );
+    let targets = Targets::find(&arguments.pids, arguments.children)?;
+    let duration = arguments.duration.map(|given| given.0);
     let (pid, program) = targets.first();
     let destination = Destination::check(arguments, program.as_ref(), pid)?;
     let name = printable(&destination.program.file_name().unwrap_or_default().to_string_lossy());

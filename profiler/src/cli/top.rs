@@ -31,8 +31,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let (options, targets) =
-        (arguments.method.options()?, Targets::find(&arguments.pids, arguments.children)?);
+    let options = arguments.method.options()?;
+    let targets = Targets::find(&arguments.pids, arguments.children)?;
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "top needs a terminal\n  For a file, use: arcprof record -p PID --duration 10s"

@@ -91,11 +91,14 @@ impl LaunchedCounters {
             None if self.inline.is_some() => self.prepare_exec(pid, pid, program).map(drop),
             None => Ok(()),
         };
-        let matters = self.engine == Engine::Uprobe || program.is_some_and(|p| p.code.instrumented);
-        traced.or_else(|error| match matters {
-            true => Err(anyhow::anyhow!("{error}\n  {remedy}")).context("cannot trace the program"),
-            false => Ok(()),
-        })
+        let matters = self.engine == Engine::Uprobe
+            || program.is_some_and(|program| program.code.instrumented);
+        match traced {
+            Err(error) if matters => {
+                Err(anyhow::anyhow!("{error}\n  {remedy}")).context("cannot trace the program")
+            }
+            Ok(()) | Err(_) => Ok(()),
+        }
     }
 
     /// Traces a thread that is about to execute a program, if that is the way to count its calls.

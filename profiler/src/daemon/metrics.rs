@@ -62,7 +62,8 @@ impl Series {
         self.totals.retain(|_, total| now.saturating_duration_since(total.seen) < LIFE);
         let mut timed = self.totals.values().filter(|total| total.tally.is_timed).count();
         // Functions that have calls get the room first.
-        let (called, idle): (Vec<_>, Vec<_>) = news.into_iter().partition(|new| new.1.calls > 0);
+        let (called, idle): (Vec<_>, Vec<_>) =
+            news.into_iter().partition(|(_, tally)| tally.calls > 0);
         for (mut owner, tally) in called.into_iter().chain(idle) {
             shorten(&mut owner.function);
             let known = self.totals.get(&owner);

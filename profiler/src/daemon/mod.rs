@@ -109,8 +109,8 @@ impl Books {
     fn flush(&mut self) -> Result<Vec<PathBuf>> {
         let (written, failure) = self.store.flush();
         written.iter().for_each(|path| debug!(?path, "wrote"));
-        let (status, message) =
-            (&mut self.status, failure.as_ref().map(|error| format!("{error:#}")));
+        let status = &mut self.status;
+        let message = failure.as_ref().map(|error| format!("{error:#}"));
         match &message {
             same if *same == status.write_error => {}
             Some(message) => error!("{message}; the counts are kept for the next attempt"),
@@ -164,8 +164,8 @@ impl Daemon {
             .cut(Request::Cut, move |_| std::iter::from_fn(|| profiles.try_recv().ok()).collect())
             .await?;
         if profiles.is_empty() {
-            let (wall_ns, frequency) =
-                (duration.as_nanos() as u64, self.config.borrow().method.frequency);
+            let wall_ns = duration.as_nanos() as u64;
+            let frequency = self.config.borrow().method.frequency;
             return Ok(Profile {
                 runs: vec![Run { wall_ns, frequency, ..Run::default() }],
                 ..Profile::default()
@@ -240,8 +240,8 @@ impl Daemon {
         socket: &Socket,
         listener: Option<std::net::TcpListener>,
     ) -> Result<()> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
         let reload = async {
             while hangup.recv().await.is_some() {

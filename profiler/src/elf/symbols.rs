@@ -47,7 +47,13 @@ pub struct Symbols {
 }
 
 /// Among aliases, the least of these is the name that people know.
-type Rank = (bool, u8, bool, u16);
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_guessed: bool,
+    underscores: u8,
+    is_local: bool,
+    length: u16,
+}
 
 fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
     for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
@@ -62,9 +68,10 @@ fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
             && is_code(&section)
             && (symbol.is_global() || symbol.size() > 0);
         let (start, guessed) = (code_address(elf, &symbol), symbol.size() == 0);
-        let end = match guessed {
-            true => section.address().saturating_add(section.size()),
-            false => start.saturating_add(symbol.size()),
+        let end = if guessed {
+            section.address().saturating_add(section.size())
+        } else {
+            start.saturating_add(symbol.size())
         };
         if (symbol.kind() == SymbolKind::Text || is_untyped) && start < end && !name.is_empty() {
             let unversioned = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
@@ -75,7 +82,12 @@ fn functions(elf: &object::File, found: &mut Vec<(Rank, Symbol)>) {
             let name = entry.as_deref().unwrap_or(name);
             let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
             let length = name.len().min(u16::MAX.into()) as u16;
-            let rank = (guessed, underscores.min(255) as u8, symbol.is_local(), length);
+            let rank = Rank {
+                is_guessed: guessed,
+                underscores: underscores.min(255) as u8,
+                is_local: symbol.is_local(),
+                length,
+            };
             found.push((rank, Symbol { name: name.into(), addresses: start..end, guessed }));
         }
     }

@@ -75,15 +75,17 @@ impl Plan<'_> {
     /// Sets the word at this offset in the agent's [`Originals`].
     fn set_original(&mut self, offset: usize, value: u64) -> Option<()> {
         let variable = self.base + symbols::ORIGINALS.address + offset as u64;
-        let (page, read_write) =
-            (variable & !(PAGE as u64 - 1), libc::PROT_READ | libc::PROT_WRITE);
+        let page = variable & !(PAGE as u64 - 1);
+        let read_write = libc::PROT_READ | libc::PROT_WRITE;
         self.push(page..page + PAGE as u64, read_write, variable, &value.to_le_bytes())
     }
 
     fn jump(&mut self, mapping: &Mapping, function: Range<u64>, to: u64) -> Option<()> {
         let from = mapping.runtime(ElfAddr(function.start))?.0;
         let jump = near(JUMP, from, to).unwrap_or([&FAR_JUMP[..], &to.to_le_bytes()].concat());
-        (jump.len() as u64 <= mapping.code.room_at(function)).then_some(())?;
+        if jump.len() as u64 > mapping.code.room_at(function) {
+            return None;
+        }
         self.push_code(mapping, from, &jump)
     }
 
@@ -98,7 +100,7 @@ impl Plan<'_> {
         let Some(function) = start_of(glibc, name) else { return Some(()) };
         self.set_original(original, function)?;
         // glibc's own calls of moncontrol are not the program's.
-        let own = CONTROLS.iter().filter_map(|control| glibc.code.runtime(control.0));
+        let own = CONTROLS.iter().filter_map(|&(control, ..)| glibc.code.runtime(control));
         for call in lookups::calls(glibc, name) {
             let place = glibc.place(RuntimeAddr(call.address)).address.0;
             if !own.clone().any(|function| function.contains(&place)) {

@@ -33,9 +33,10 @@ impl Link {
 
     /// The bytes by which it would lead there.
     pub fn to(&self, target: u64) -> Option<Vec<u8>> {
-        match self.call.is_some() {
-            true => crate::x86::distance(self.origin, target).map(Vec::from),
-            false => Some(target.wrapping_sub(self.origin).to_le_bytes().into()),
+        if self.call.is_some() {
+            crate::x86::distance(self.origin, target).map(Vec::from)
+        } else {
+            Some(target.wrapping_sub(self.origin).to_le_bytes().into())
         }
     }
 }

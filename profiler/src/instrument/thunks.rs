@@ -137,8 +137,8 @@ impl Site<'_> {
 /// The place in glibc that this address in the agent stands for, if it is in a thunk.
 pub fn origin(space: &Space, ElfAddr(address): ElfAddr) -> Option<RuntimeAddr> {
     let offset = address.checked_sub(symbols::THUNKS.address)? as usize;
-    let (block, index) =
-        (offset / THUNK_BYTES / THUNKS_IN_BLOCK, offset / THUNK_BYTES % THUNKS_IN_BLOCK);
+    let block = offset / THUNK_BYTES / THUNKS_IN_BLOCK;
+    let index = offset / THUNK_BYTES % THUNKS_IN_BLOCK;
     let mut files = space.mappings().filter(|file| blocks_for(&file.code).contains(&block));
     files.find_map(|glibc| {
         glibc.runtime(ElfAddr(sites(&glibc.code).nth(index)?.room.addresses.start))

@@ -69,10 +69,8 @@ impl Attachment {
         let is_elsewhere = !bpf::knows_every_pid() && processes.iter().any(Running::is_foreign);
         let sampled =
             if is_elsewhere { sample::Subject::RunningElsewhere } else { sample::Subject::Running };
-        let (pids, filter) = (
-            Vec::from_iter(processes.iter().map(|process| process.pid)),
-            options.filter(processes.iter().flat_map(Running::files), Scope::Attached),
-        );
+        let pids = Vec::from_iter(processes.iter().map(|process| process.pid));
+        let filter = options.filter(processes.iter().flat_map(Running::files), Scope::Attached);
         let wants = |process: &Running| process.files().any(|code| filter.wants(code));
         let descendants =
             || process::descendants(&pids).into_iter().filter(|&pid| process::has_memory(pid));
@@ -127,8 +125,8 @@ impl Attachment {
     /// What is born to a process after it has been added is followed anyway. So each round needs to
     /// look only below those that the last one has added.
     fn add_descendants(&mut self) {
-        let (mut seen, mut added) =
-            (HashSet::<u32>::from_iter(self.pids.clone()), self.pids.clone());
+        let mut seen = HashSet::<u32>::from_iter(self.pids.clone());
+        let mut added = self.pids.clone();
         while !added.is_empty() {
             // Those that the model has heard of by now have their counters already.
             added = process::descendants(&added);

@@ -167,11 +167,11 @@ impl Interval {
             thread.cpu_ns = sampled;
             threads[thread.process.index()].push(thread);
         }
-        let (mut next, birth) =
-            (Interval::default(), Reading { total_ns: 0, threads: HashMap::new() });
+        let mut next = Interval::default();
+        let birth = Reading { total_ns: 0, threads: HashMap::new() };
         for id in latest {
-            let (process, threads) =
-                (&mut measurements.processes[id.index()], &mut threads[id.index()]);
+            let process = &mut measurements.processes[id.index()];
+            let threads = &mut threads[id.index()];
             let start = self.starts.get(&process.pid);
             let now = self.unchanged(process.pid).cloned().or_else(|| Reading::of(process.pid));
             match (start.or(from_birth.then_some(&birth)), &now) {

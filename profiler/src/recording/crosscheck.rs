@@ -46,8 +46,8 @@ pub fn check(measurements: &mut Measurements, files: &Files, filter: &FunctionFi
     // By the function's start: the function, and its samples in each process.
     let mut unheard = BTreeMap::new();
     for (entry, (row, samples)) in std::mem::take(&mut measurements.entries) {
-        let (code, process) =
-            (entry.place.code, entry.process.filter(|_| !measurements.has_pooled_calls));
+        let code = entry.place.code;
+        let process = entry.process.filter(|_| !measurements.has_pooled_calls);
         let image = files.get(code);
         // An old glibc's mcount has no unwind rules, and a sample in it can seem to be the caller's.
         let is_counting = |symbol: &Symbol| {

@@ -67,8 +67,9 @@ pub fn names(
     for (place, _) in measurements.places().filter(|(place, _)| place.address.0 != 0) {
         wanted.entry(place.code).and_modify(|(_, addresses)| _ = addresses.insert(place.address.0));
     }
-    let (mut names, mut notes, mut without_map) =
-        (FxHashMap::default(), BTreeSet::new(), BTreeSet::new());
+    let mut names = FxHashMap::default();
+    let mut notes = BTreeSet::new();
+    let mut without_map = BTreeSet::new();
     for (code, addresses) in wanted.into_values().filter(|(_, addresses)| !addresses.is_empty()) {
         let place = |address| Place { code: code.id, address: crate::profile::ElfAddr(address) };
         let Some(map) = &code.perf_map else {

@@ -16,6 +16,7 @@ use super::source::Source;
 use super::stragglers::{self, Stragglers};
 use super::{Copying, Options, SamplerChoice};
 use crate::count::LaunchedCounters;
+use crate::instrument::FunctionFilter;
 use crate::instrument::stubs::Plans;
 use crate::profile::Profile;
 use crate::replay::{Note, Scope};
@@ -42,6 +43,16 @@ pub struct Launch {
     start: Option<Start>,
 }
 
+/// What a launch sets up while other threads warm up perf and make the plans.
+struct Preparations {
+    command: Command,
+    filter: FunctionFilter,
+    /// The soft and the hard limit on descriptors, before we raised ours.
+    descriptors: (u64, u64),
+    counters: LaunchedCounters,
+    source: Source,
+}
+
 impl Launch {
     /// Must come before any thread is started.
     pub fn prepare(
@@ -50,7 +61,7 @@ impl Launch {
         mut options: Options,
     ) -> Result<Launch> {
         let files = Files::default();
-        let (command, filter, descriptors, mut counters, source) = std::thread::scope(|scope| {
+        let preparations = std::thread::scope(|scope| {
             std::thread::Builder::new()
                 .spawn_scoped(scope, sample::warm_up)
                 .or_log("start a thread");
@@ -71,22 +82,20 @@ impl Launch {
             let has_stubs =
                 |program: &&Program| counters.makes_stubs() && filter.wants(&program.code);
             if let Some(Program { code, .. }) = command.program.as_ref().filter(has_stubs) {
-                let (plans, mut codes) = (
-                    Arc::clone(&filter.plans),
-                    process::glibc_for(code, std::process::id(), &files),
-                );
+                let plans = Arc::clone(&filter.plans);
+                let mut codes = process::glibc_for(code, std::process::id(), &files);
                 codes.insert(0, code.clone());
                 let plan = move || {
-                    codes
-                        .iter()
-                        .filter(|code| Plans::concern(code))
-                        .for_each(|code| _ = plans.make(code))
+                    for code in codes.iter().filter(|code| Plans::concern(code)) {
+                        _ = plans.make(code);
+                    }
                 };
                 std::thread::Builder::new().spawn_scoped(scope, plan).or_log("start a thread");
             }
             let source = Source::open(&options, sample::Subject::Child).context("cannot sample")?;
-            anyhow::Ok((command, filter, descriptors, counters, source))
+            anyhow::Ok(Preparations { command, filter, descriptors, counters, source })
         })?;
+        let Preparations { command, filter, descriptors, mut counters, source } = preparations;
         if let Source::Timers(timers) = &source {
             counters.sample_by(timers)?;
         }
@@ -100,8 +109,8 @@ impl Launch {
         let text = |word: &OsStr| CString::new(word.as_bytes());
         let arguments: Vec<_> =
             command.words.iter().map(|word| text(word)).collect::<Result<_, _>>()?;
-        let (path, agent) =
-            (text(command.path.as_os_str())?, setting.agent.as_ref().map(AsFd::as_fd));
+        let path = text(command.path.as_os_str())?;
+        let agent = setting.agent.as_ref().map(AsFd::as_fd);
         let Copying { counts_instructions, keeps_addresses_random, .. } = options.copying;
         let wants_fixed_addresses = counts_instructions && !keeps_addresses_random;
         let fixed = wants_fixed_addresses.then(spawn::FixedAddresses::begin).flatten();

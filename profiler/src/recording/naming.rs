@@ -25,9 +25,9 @@ fn locate(
     tables: &mut Builder,
 ) -> FxHashMap<Place, LocationId> {
     let mut places = FxHashMap::<Place, bool>::default();
-    measurements
-        .places()
-        .for_each(|(place, is_callee)| *places.entry(place).or_default() |= is_callee);
+    for (place, is_callee) in measurements.places() {
+        *places.entry(place).or_default() |= is_callee;
+    }
     let mut places = Vec::from_iter(places);
     places.sort_unstable_by_key(|&(place, is_callee)| (!is_callee, place));
     tables.reserve(places.partition_point(|&(_, is_callee)| is_callee), places.len());
@@ -195,9 +195,9 @@ pub fn into_profile(
     for (&(thread, function), Timings { durations, slowest }) in &measurements.timings {
         let (callee, mut by_slice) = (locations[&function], BTreeMap::<_, Vec<_>>::new());
         for (&length, calls) in durations {
-            series(calls).iter().for_each(|(slice, calls)| {
-                by_slice.entry(slice).or_default().push((length, calls))
-            });
+            for (slice, calls) in series(calls).iter() {
+                by_slice.entry(slice).or_default().push((length, calls));
+            }
         }
         by_slice.extend(durations.is_empty().then(Default::default));
         timings.extend(by_slice.into_iter().map(|(slice, calls)| Timing {

@@ -29,7 +29,9 @@ fn callers(profile: &Profile) -> FxHashMap<FunctionId, Callers> {
                     Callers::OneFunction(caller)
                 }
                 Callers::OneFunction(only) if only == caller => *known,
-                _ => Callers::Several,
+                Callers::OneSite(_) | Callers::OneFunction(_) | Callers::Several => {
+                    Callers::Several
+                }
             };
         }
     }
@@ -44,8 +46,8 @@ pub fn complete_stacks(profile: &mut Profile) {
     for stack in stacks.iter_mut().flatten().filter(|stack| stack.kind.truncated) {
         let outwards = std::iter::successors(Some(stack.leaf), |&id| profile[id].caller);
         let mut path = Vec::from_iter(outwards.map(|id| profile[id].location));
-        let (mut function, mut seen) =
-            (profile[path[path.len() - 1]].function, FxHashSet::default());
+        let mut function = profile[path[path.len() - 1]].function;
+        let mut seen = FxHashSet::default();
         while path.len() < MAX_DEPTH && seen.insert(function) {
             let site = match callers.get(&function) {
                 Some(&Callers::OneSite(site)) => site,

@@ -135,9 +135,10 @@ impl<C: Counters> Recorder<C> {
             regions: options.copying.regions.patterns.clone(),
             lists_chosen: !options.chosen.is_empty(),
             // A timed function is counted too.
-            chosen: match options.chosen.is_empty() {
-                true => Vec::new(),
-                false => [&options.chosen[..], &options.timed.patterns].concat(),
+            chosen: if options.chosen.is_empty() {
+                Vec::new()
+            } else {
+                [&options.chosen[..], &options.timed.patterns].concat()
             },
             ..Run::default()
         };

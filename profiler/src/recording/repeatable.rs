@@ -70,9 +70,10 @@ impl Start {
                 .processes
                 .iter()
                 .all(|other| other.executables == profile.processes[0].executables);
-        let environment = match self.has_fixed_stack && only_program {
-            true => "evened out".into(),
-            false => format!("{} bytes", self.environment_bytes),
+        let environment = if self.has_fixed_stack && only_program {
+            "evened out".into()
+        } else {
+            format!("{} bytes", self.environment_bytes)
         };
         let tunables = std::env::var("GLIBC_TUNABLES").unwrap_or_else(|_| "not set".into());
         let conditions = [
@@ -89,6 +90,8 @@ impl Start {
         let run = &mut profile.runs[0];
         run.conditions =
             conditions.map(|(name, value)| Condition { name: name.into(), value }).into();
-        run.notes.extend(notes.iter().filter(|note| note.0).map(|(_, note)| note.to_string()));
+        run.notes.extend(
+            notes.iter().filter(|&&(applies, _)| applies).map(|(_, note)| note.to_string()),
+        );
     }
 }

@@ -189,7 +189,8 @@ mod tests {
         for length_ns in [0, 1000, 1001, 10_000_000_000, 10_000_000_001] {
             tally.add_timed(length_ns, 1);
         }
-        let filled = Vec::from_iter(tally.buckets.into_iter().enumerate().filter(|one| one.1 > 0));
+        let filled =
+            Vec::from_iter(tally.buckets.into_iter().enumerate().filter(|&(_, calls)| calls > 0));
         assert_eq!(filled, [(0, 2), (1, 1), (21, 1), (22, 1)]);
     }
 }

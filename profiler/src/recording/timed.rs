@@ -47,15 +47,15 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
         let plan = filter.plans.get(code.id);
         for Selected { symbol: function, .. } in filter.timed.of(code).iter() {
             let start = Place { code: code.id, address: ElfAddr(function.addresses.start) };
-            let is_it = |place: &Place| {
+            let is_in_function = |place: &Place| {
                 place.code == code.id && function.addresses.contains(&place.address.0)
             };
             let mut untimed = 0_u64;
-            for (arc, calls) in arcs.iter().filter(|(arc, _)| is_it(&arc.callee)) {
+            for (arc, calls) in arcs.iter().filter(|(arc, _)| is_in_function(&arc.callee)) {
                 timings.entry((arc.thread, start)).or_default();
                 untimed = untimed.saturating_add(calls.total());
             }
-            let own = timings.iter().filter(|(key, _)| key.1 == start);
+            let own = timings.iter().filter(|&(&(_, function), _)| function == start);
             untimed = own.fold(untimed, |rest, (_, timing)| rest.saturating_sub(timing.calls()));
             let timer = plan
                 .iter()

@@ -121,8 +121,8 @@ impl Model {
             let is_sure =
                 |mapping: &&Mapping| !is_blind || program.file.as_ref() == Some(&mapping.code);
             let (place, gap) = match lookup.mapping(call).map(|found| found.filter(is_sure)) {
-                Ok(Some(it)) => {
-                    (it.place(call), it.code.is_unreadable().then_some(Gap::UnknownCode))
+                Ok(Some(mapping)) => {
+                    (mapping.place(call), mapping.code.is_unreadable().then_some(Gap::UnknownCode))
                 }
                 Ok(None) => (unknown, Some(Gap::UnknownCode)),
                 Err(Ambiguous) if program.unpatched_glibcs.is_some() => {
@@ -145,8 +145,8 @@ impl Model {
             let ends = [place(arc.caller, false), place(arc.callee, true)];
             let [caller, callee] = ends.map(|end| self.place_in(pid, &program, end));
             let key = ArcKey { thread, region, caller, callee };
-            let (arcs, row) =
-                (&mut self.measurements.arcs, &mut self.measurements.processes[id.index()]);
+            let arcs = &mut self.measurements.arcs;
+            let row = &mut self.measurements.processes[id.index()];
             if row.arcs >= most && !arcs.contains_key(&key) {
                 row.caveats.miss(Gap::TooManyArcs(most), []);
                 continue;

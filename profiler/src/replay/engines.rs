@@ -85,10 +85,10 @@ impl Model {
                 row.engines.extend(counts.then_some(Engine::Inline));
             }
             EngineEvent::Stubbed(file, outcome) => self.program(pid).on_stubs(file, outcome),
-            EngineEvent::Adopting(is_it) => {
+            EngineEvent::Adopting(is_adopting) => {
                 let program = self.program(pid);
-                program.is_being_adopted = is_it;
-                if is_it {
+                program.is_being_adopted = is_adopting;
+                if is_adopting {
                     (program.is_unwanted, program.seen) = (false, Seen::InPart);
                 }
             }

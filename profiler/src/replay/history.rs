@@ -32,7 +32,7 @@ impl MapHistory {
         times: &RangeInclusive<u64>,
     ) -> Result<Option<&Mapping>, Ambiguous> {
         let around =
-            self.replaced.range(..=(address.0, u64::MAX)).filter(|(key, _)| address.0 < key.1);
+            self.replaced.range(..=(address.0, u64::MAX)).filter(|&(&(_, end), _)| address.0 < end);
         let next = around.filter_map(|(_, old)| {
             old.get(old.partition_point(|&(time, _)| time <= *times.start()))
         });

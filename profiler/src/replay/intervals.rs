@@ -80,8 +80,8 @@ impl Model {
         if self.is_launched() && state.has_lost_records && state.relies_on_records {
             measurements.caveats.miss(Gap::LostRecords, []);
         }
-        let (running, takeovers) =
-            (state.running.iter().copied().collect(), state.takeovers.clone());
+        let running = state.running.iter().copied().collect();
+        let takeovers = state.takeovers.clone();
         Outcome { measurements, running, latest, takeovers }
     }
 

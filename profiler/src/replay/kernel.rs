@@ -16,10 +16,11 @@ impl Expected {
         let name = name.trim_end_matches(" (deleted)").rsplit('/').next()?;
         let glibc = self.glibc.iter().map(|code| (code, &code.path));
         let mut files = [(&self.program, &self.path)].into_iter().chain(glibc);
-        let is_it = |(code, path): &(&Code, &String)| {
+        let is_mapped_file = |(code, path): &(&Code, &String)| {
             code.stamp().inode() == record.inode && path.ends_with(name)
         };
-        Some(files.find(is_it)?.0.clone())
+        let (code, _) = files.find(is_mapped_file)?;
+        Some(code.clone())
     }
 }
 
@@ -100,7 +101,13 @@ impl Model {
                     self.on_mmap(pid, tid, record);
                 }
             }
-            _ => {}
+            PerfEvent::Named { .. }
+            | PerfEvent::Mapped(_)
+            | PerfEvent::Sampled(_)
+            | PerfEvent::Born { .. }
+            | PerfEvent::Exited
+            | PerfEvent::ThreadTime { .. }
+            | PerfEvent::Wait(_) => {}
         }
     }
 
@@ -203,11 +210,9 @@ impl Model {
 
     /// The kernel has freed the events that a thread held, which may have been a relative's.
     fn lose_events(&mut self, pid: u32, tid: u32) {
-        self.state
-            .families
-            .on_exit(pid, tid)
-            .into_iter()
-            .for_each(|other| self.check_probes(other));
+        for other in self.state.families.on_exit(pid, tid) {
+            self.check_probes(other);
+        }
     }
 
     /// Notes a gap if a process whose calls depend on its probes may have lost those.

@@ -175,9 +175,12 @@ impl Measurements {
     /// Whether each process has any calls or time.
     fn active_processes(&self) -> Vec<bool> {
         let mut active = Vec::from_iter(self.processes.iter().map(|row| row.other_cpu_ns > 0));
-        let stacks = self.samples.keys().chain(self.waits.keys()).map(|key| key.0);
-        let calls =
-            self.arcs.keys().map(|key| key.thread).chain(self.timings.keys().map(|key| key.0));
+        let stacks = self.samples.keys().chain(self.waits.keys()).map(|&(thread, ..)| thread);
+        let calls = self
+            .arcs
+            .keys()
+            .map(|key| key.thread)
+            .chain(self.timings.keys().map(|&(thread, ..)| thread));
         let measured = stacks.chain(calls).map(|id| &self.threads[id.index()]);
         for thread in measured.chain(self.threads.iter().filter(|thread| thread.cpu_ns > 0)) {
             active[thread.process.index()] = true;

@@ -61,9 +61,9 @@ impl Sliced {
 
     fn keep(&mut self, (start, amount): (u64, u64)) {
         if amount > 0 {
-            [start / SHORTEST_NS, amount]
-                .into_iter()
-                .for_each(|number| encode_varint(number, &mut self.earlier));
+            for number in [start / SHORTEST_NS, amount] {
+                encode_varint(number, &mut self.earlier);
+            }
         }
     }
 
@@ -108,7 +108,8 @@ impl Sliced {
     pub fn iter(&self) -> impl Iterator<Item = (u64, u64)> {
         let mut bytes = &self.earlier[..];
         // prost would allocate an error at the end.
-        let mut number = move || (!bytes.is_empty()).then(|| decode_varint(&mut bytes).ok())?;
+        let mut number =
+            move || if bytes.is_empty() { None } else { decode_varint(&mut bytes).ok() };
         let pair = move || Some((number()? * SHORTEST_NS, number()?));
         std::iter::from_fn(pair).chain([self.latest]).filter(|&(_, amount)| amount > 0)
     }

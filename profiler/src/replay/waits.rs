@@ -45,7 +45,7 @@ impl OpenWait {
     fn parts(&self, until: u64) -> ([u64; 2], [u64; 2]) {
         let until = match self.source {
             Source::Assumed { ran } => ran.min(until),
-            _ => until,
+            Source::Switch | Source::Survey { .. } => until,
         };
         let until = until.max(self.since);
         let woken = self.woken.clamp(self.since, until);

@@ -125,18 +125,20 @@ pub fn write(out: &mut dyn Write, view: &View, layout: Layout) -> io::Result<()>
     let unit = Unit::of(view.profile, totals.metric);
     let nodes = nodes(view, if layout.top == usize::MAX { 0.0 } else { LEAST_SHARE }, layout.width);
     let whole = nodes.first().map_or(0.0, |all| all.cost);
-    let overhead = match totals.overhead_seconds > 0.0 && totals.metric.has_cpu() {
-        true => format!(". Counting took {} s more", seconds(totals.overhead_seconds)),
-        false => String::new(),
+    let overhead = if totals.overhead_seconds > 0.0 && totals.metric.has_cpu() {
+        format!(". Counting took {} s more", seconds(totals.overhead_seconds))
+    } else {
+        String::new()
     };
-    let summary = match nodes.is_empty() {
-        true => "No sample was taken here, so there is nothing to draw.".into(),
-        false => format!(
+    let summary = if nodes.is_empty() {
+        "No sample was taken here, so there is nothing to draw.".into()
+    } else {
+        format!(
             "{} in these stacks, of the program's {}{overhead}. Callers are below. Click a \
              bar to zoom.",
             unit.amount(whole),
             unit.amount_of(totals.program_cost(), &totals.metric.noun(view.profile))
-        ),
+        )
     };
     let warned = overview::warnings(view.profile, &totals);
     let cycles = nodes.iter().any(|node| node.is_outermost_cycle).then(|| CYCLES.into());

@@ -30,12 +30,10 @@ impl Passage<'_> {
         let mut spans: Vec<RangeInclusive<u32>> = Vec::new();
         for number in self.lines.iter().map(|row| row.line.number) {
             let last = self.file.last_number();
-            let (start, end) = match (1..=last).contains(&number) {
-                true => (
-                    number.saturating_sub(context).max(1),
-                    number.saturating_add(context).min(last),
-                ),
-                false => (number, number),
+            let (start, end) = if (1..=last).contains(&number) {
+                (number.saturating_sub(context).max(1), number.saturating_add(context).min(last))
+            } else {
+                (number, number)
             };
             match spans.last_mut() {
                 // The mark of a gap would take as much room as one line.

@@ -194,9 +194,10 @@ impl Overview<'_> {
             Some(format!("{} {}", grouped(measure.total?), self.profile[measure.id].unit_word()))
         });
         let totals = Vec::from_iter(totals).join(" and ");
-        let mut text = match main.is_exact {
-            true => format!("{totals}, exact"),
-            false => format!("at least {totals}; some were NOT counted"),
+        let mut text = if main.is_exact {
+            format!("{totals}, exact")
+        } else {
+            format!("at least {totals}; some were NOT counted")
         };
         if self.sampled_cpu() > 0.0 && self.all.samples > 0 {
             let share = percent(main.uncounted_seconds, self.sampled_cpu());

@@ -70,9 +70,12 @@ impl Text<'_> {
         let origin = if is_absolute { self.selection.origin_unix_ns(self.view.profile) } else { 0 };
         let from = origin.saturating_add(bounds_ns.start).div_ceil(MILLISECOND);
         let to = (origin.saturating_add(bounds_ns.end) / MILLISECOND).max(from + 1);
-        let [from, to] = [from, to].map(|milliseconds| match is_absolute {
-            true => time_of_day(milliseconds.saturating_mul(MILLISECOND)),
-            false => format!("{}s", milliseconds as f64 / 1e3),
+        let [from, to] = [from, to].map(|milliseconds| {
+            if is_absolute {
+                time_of_day(milliseconds.saturating_mul(MILLISECOND))
+            } else {
+                format!("{}s", milliseconds as f64 / 1e3)
+            }
         });
         format!("--from {from} --to {to}")
     }

@@ -21,6 +21,28 @@ use crate::sys::{self, OrLog, open_regular};
 /// How the name of each file in memory that holds stubs begins.
 pub const STUBS_FILE: &str = "arcprof-stubs";
 
+/// What the name of such a file says. The kernel reports a mapping with its name and nothing else of ours.
+pub struct StubsName {
+    /// The file that the stubs serve.
+    pub served: CodeId,
+    /// The address of the stubs, less what the loader has added to that file's addresses.
+    pub distance: u64,
+}
+
+impl StubsName {
+    pub fn file_name(&self) -> String {
+        format!("{STUBS_FILE}-{}-{:x}", self.served.0, self.distance)
+    }
+
+    /// `None` unless the code is a mapped file of stubs.
+    pub fn of(code: &Code) -> Option<StubsName> {
+        let rest = code.path.strip_prefix(crate::elf::STUBS)?.strip_prefix('-')?;
+        let (id, distance) = rest.split_once('-')?;
+        let distance = u64::from_str_radix(distance, 16).ok()?;
+        Some(StubsName { served: CodeId(id.parse().ok()?), distance })
+    }
+}
+
 /// The paths that code with no file goes by.
 pub const ANONYMOUS: &str = "[anonymous]";
 pub const KERNEL: &str = "[kernel]";

@@ -28,7 +28,10 @@ fn prefix_of(tid: u32) -> Option<Option<OsString>> {
         |path: PathBuf| path.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
     let is_like_us = folder.metadata().ok()?.uid() == nix::unistd::geteuid().as_raw()
         && identity(folder.join("root"))? == identity("/".into())?;
-    let environment = is_like_us.then(|| super::process::environment(tid))?;
+    if !is_like_us {
+        return None;
+    }
+    let environment = super::process::environment(tid);
     let start = format!("{VARIABLE}=");
     let mut variables = environment.split(|&byte| byte == 0);
     let Some(prefix) = variables.find_map(|variable| variable.strip_prefix(start.as_bytes()))

@@ -147,9 +147,10 @@ pub fn find_thread(pid: u32, inner_pid: u32, inner_tid: u32) -> Option<u32> {
     if pid == inner_pid && is_its_own() {
         return Some(inner_tid);
     }
-    let is_it =
-        |&tid: &u32| Status::of(tid).is_ok_and(|s| (s.pid(), s.inner_tid()) == (pid, inner_tid));
-    threads(pid).find(is_it)
+    let has_that_id = |&tid: &u32| {
+        Status::of(tid).is_ok_and(|status| (status.pid(), status.inner_tid()) == (pid, inner_tid))
+    };
+    threads(pid).find(has_that_id)
 }
 
 /// Orphans are among them, since arcprof adopts those.

@@ -99,8 +99,8 @@ impl Top {
             }
             (_, rate) => format!("{rate} calls/s, exact ({engines})").into(),
         };
-        let (cpu, unsampled) =
-            (rates.share(rates.cpu_seconds), rates.share(rates.unsampled_seconds));
+        let cpu = rates.share(rates.cpu_seconds);
+        let unsampled = rates.share(rates.unsampled_seconds);
         let counting = rates.sampled_share(rates.overhead_seconds);
         lines.push(
             vec![format!("CPU {cpu} (counting {counting}, unsampled {unsampled})  ").into(), calls]

@@ -91,8 +91,9 @@ impl Top {
         }
         rows.sort_by_cached_key(|(name, cost)| {
             // The bits of a float that is not negative sort as it does.
-            let (calls, own, total) =
-                (cost.calls.unwrap_or(0), cost.own_seconds.to_bits(), cost.total_seconds.to_bits());
+            let calls = cost.calls.unwrap_or(0);
+            let own = cost.own_seconds.to_bits();
+            let total = cost.total_seconds.to_bits();
             let figures = match self.order {
                 Order::Calls => [calls, own, total],
                 Order::Own => [own, calls, total],

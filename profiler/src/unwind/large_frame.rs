@@ -76,7 +76,7 @@ impl Unwinder {
         let (end, mut walks) = (self.frame_end(cut, space)?, MOST_WALKS);
         let own_bytes = end.checked_sub(cut.registers[SP]?)?;
         let is_large = own_bytes.max(mean_bytes) >= LARGE_BYTES;
-        is_large.then(|| self.read_on(cut, space, beyond, &mut walks))?
+        if is_large { self.read_on(cut, space, beyond, &mut walks) } else { None }
     }
 
     fn frame_end(&mut self, cut: Cut, space: &Space) -> Option<u64> {

@@ -25,8 +25,8 @@ impl Folder {
             "trap '' PROF; valgrind --tool=callgrind {options} --callgrind-out-file=truth {command}"
         ));
         let (mut function, mut is_own, mut is_call) = ("", false, false);
-        let (text, mut counts) =
-            (std::fs::read_to_string(self.path("truth")).unwrap(), BTreeMap::new());
+        let text = std::fs::read_to_string(self.path("truth")).unwrap();
+        let mut counts = BTreeMap::new();
         for line in text.lines() {
             let cost = line.split_once(' ').filter(|(place, _)| place.parse::<u32>().is_ok());
             if let Some((_, cost)) = cost.filter(|_| is_own && !is_call) {

@@ -51,10 +51,8 @@ fn agreement(folder: &Folder) {
         [("lua.plain", "src/workload.lua 20"), ("sqlite.plain", "5000"), ("ledger", "")]
     {
         let command = format!("./{program} {arguments}");
-        let (truth, with_rep) = (
-            folder.instructions_by_callgrind(program, &command),
-            folder.functions_with_rep(program),
-        );
+        let truth = folder.instructions_by_callgrind(program, &command);
+        let with_rep = folder.functions_with_rep(program);
         let found = folder
             .record(&format!("--instructions {command}"))
             .compare_instructions(program, &truth);

@@ -54,10 +54,9 @@ impl Inputs {
             self.program = recorded.filter(is_same);
             self.symbols = symbols::of(profile, module);
         }
-        notes(profile)
-            .iter()
-            .chain(&omissions(profile, module))
-            .for_each(|note| remark("note", note));
+        for note in notes(profile).iter().chain(&omissions(profile, module)) {
+            remark("note", note);
+        }
         self.add(UnexecutedLines::new(profile).add_to(Gmon::of(profile, module), module), path)
     }
 

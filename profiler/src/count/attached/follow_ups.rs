@@ -113,8 +113,8 @@ impl AttachedCounters {
     fn on_birth(&mut self, pid: u32, parent: u32, time: u64) {
         let Some(parent) = self.members.get(&parent) else { return };
         let arena = parent.arena.filter(|_| parent.entered < time);
-        let (awaits_agent, loader_entry) =
-            (parent.awaits_agent && arena.is_some(), parent.loader_entry);
+        let awaits_agent = parent.awaits_agent && arena.is_some();
+        let loader_entry = parent.loader_entry;
         let (has_stubs, no_stubs) = (parent.has_stubs && arena.is_some(), parent.no_stubs.clone());
         let (inherited, lost): (Vec<_>, _) = parent
             .placements

@@ -39,7 +39,6 @@ pub struct Handles {
 
 impl Handles {
     pub fn new(pid: u32) -> Handles {
-        let (ended, placements, arena, awaits_agent, refusal, claim) = Default::default();
         Handles {
             pidfd: PidFd::of(pid),
             loader_entry: None,
@@ -50,12 +49,12 @@ impl Handles {
             checked_at_cpu_ns: None,
             may_have_ended: false,
             is_unprobed: false,
-            ended,
-            placements,
-            arena,
-            awaits_agent,
-            refusal,
-            claim,
+            ended: None,
+            placements: Vec::new(),
+            arena: None,
+            awaits_agent: false,
+            refusal: None,
+            claim: None,
         }
     }
 

@@ -68,7 +68,9 @@ impl AttachedCounters {
         let uprobes = match engine {
             _ if needs_probes => Ok(AttachedUprobes::load(filter)?),
             Engine::Auto => AttachedUprobes::load(filter).map_err(Cause::of),
-            _ => Err(Cause("--engine inline forbids them".into())),
+            Engine::Inline | Engine::Uprobe | Engine::None => {
+                Err(Cause("--engine inline forbids them".into()))
+            }
         };
         Ok(AttachedCounters {
             engine,
@@ -226,9 +228,10 @@ impl AttachedCounters {
         self.purge_changed();
         self.member(thread.0);
         // Chosen functions are to get stubs.
-        match self.uprobes.is_ok() && (self.filter.is_all() || self.engine == Engine::Uprobe) {
-            true => self.probe(files.iter(), thread, Moment::NextMapping),
-            false => Ok(()),
+        if self.uprobes.is_ok() && (self.filter.is_all() || self.engine == Engine::Uprobe) {
+            self.probe(files.iter(), thread, Moment::NextMapping)
+        } else {
+            Ok(())
         }
     }
 

@@ -172,8 +172,9 @@ impl Arena {
         tables: Vec<NewCalls>,
         log: &mut Log,
     ) {
-        let (mut arcs, mut direct, mut copied) =
-            (Vec::new(), Vec::new(), Reading::new(space, regions));
+        let mut arcs = Vec::new();
+        let mut direct = Vec::new();
+        let mut copied = Reading::new(space, regions);
         let (pid, arena) = (if label == 0 { self.first_pid } else { label }, Some(self.number));
         let mut add = |arcs: Vec<_>, mappings| {
             if !arcs.is_empty() {

@@ -356,10 +356,10 @@ impl AttachedAgents {
     fn build(&self, process: &Running, trampoline: &Trampoline, shield: Shield) -> Result<Arena> {
         let status = Status::of(process.tid)?;
         let (_, user) = status.ids("Uid").context("it has ended")?;
-        let (secret, (capacity, view_bytes)) =
-            (sys::random::<[u64; 2]>()?, sizes(process, &status, user)?);
-        let (foreign, relays) =
-            (process.is_foreign().into(), process.space.drives_profiler().into());
+        let secret = sys::random::<[u64; 2]>()?;
+        let (capacity, view_bytes) = sizes(process, &status, user)?;
+        let foreign = process.is_foreign().into();
+        let relays = process.space.drives_profiler().into();
         let shares_tls = process.files().any(|code| code.intentions().may_share_tls).into();
         let create = || {
             let arena = |segment_bytes: u64| {

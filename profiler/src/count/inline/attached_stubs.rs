@@ -25,7 +25,7 @@ pub struct Ordered {
 
 /// The process that has this arena, and knows itself by this pid.
 fn find_asker(arena: &Address, inner_pid: u32, files: &Files) -> Option<Running> {
-    let is_it = |pid: u32| {
+    let as_asker = |pid: u32| {
         Status::of(pid)
             .ok()
             .filter(|status| status.pid() == pid && status.inner_pid() == inner_pid)?;
@@ -33,7 +33,7 @@ fn find_asker(arena: &Address, inner_pid: u32, files: &Files) -> Option<Running>
         let id = writable_segment(process.tid).ok()??;
         (address(&process, id).ok()? == *arena).then_some(process)
     };
-    is_it(inner_pid).or_else(|| process::all().find_map(is_it))
+    as_asker(inner_pid).or_else(|| process::all().find_map(as_asker))
 }
 
 fn order_for_plugin(

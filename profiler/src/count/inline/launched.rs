@@ -61,7 +61,7 @@ impl Route {
                 Route::Preload { first_library: sanitizer.cloned().unwrap_or_default() }
             }
             Linking::Static if code.has_runtime() => Route::Inject,
-            _ => Route::None,
+            Linking::Static | Linking::Other => Route::None,
         }
     }
 }
@@ -227,11 +227,9 @@ impl LaunchedAgents {
             reply.preload = 1;
             reply.is_loader =
                 exec.program.is_some_and(|program| program.code.interpreter.is_none()).into();
-            reply
-                .first_library
-                .iter_mut()
-                .zip(first_library.bytes())
-                .for_each(|(to, byte)| *to = byte);
+            for (to, byte) in reply.first_library.iter_mut().zip(first_library.bytes()) {
+                *to = byte;
+            }
         }
         let agent = (route != Route::None).then(|| self.agent.as_fd());
         self.socket.answer(exec.question, reply, agent).or_log("answer an exec");
@@ -298,14 +296,15 @@ impl LaunchedAgents {
 
     /// Whether `-pg` code may come to run in a thread that has no storage of its own, and that no hook or stub sees born.
     fn may_share_tls_unseen(&self, Update { space, added, .. }: &Update) -> bool {
-        let is_the_one =
+        let clones_without_tls =
             |mapping: &Mapping| mapping.code.path != AGENT && mapping.code.clones_without_tls();
-        match self.makes_stubs() {
-            true => false,
-            false if added.iter().any(|new| new.code.instrumented) => {
-                space.mappings().any(is_the_one)
-            }
-            false => space.is_instrumented() && added.iter().any(is_the_one),
+        if self.makes_stubs() {
+            return false;
+        }
+        if added.iter().any(|new| new.code.instrumented) {
+            space.mappings().any(clones_without_tls)
+        } else {
+            space.is_instrumented() && added.iter().any(clones_without_tls)
         }
     }
 

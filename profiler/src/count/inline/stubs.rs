@@ -251,9 +251,9 @@ impl Installer {
                 },
             };
             let count = if done.is_err() && plan.has_births { job.waiting.len() } else { 1 };
-            job.waiting
-                .drain(..count)
-                .for_each(|(text, _)| self.report(pid, &text, done.as_ref().copied(), log));
+            for (text, _) in job.waiting.drain(..count) {
+                self.report(pid, &text, done.as_ref().copied(), log);
+            }
             if let (Err(error), false, true) = (&done, job.is_first, plan.has_births) {
                 log.miss(pid, Gap::NoStubs(Cause::of(error)));
             }

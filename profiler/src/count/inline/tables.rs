@@ -123,23 +123,22 @@ pub struct Tables<M> {
 impl<M: Shared> Tables<M> {
     pub fn new(mut memory: M, first: usize) -> Self {
         let (limit, journal) = (memory.capacity(), Journal::new(&mut memory));
-        let (of_stubs, owners, marks, switches, spares, unready, is_damaged, bytes) =
-            Default::default();
+
         Tables {
             memory,
-            is_damaged,
-            of_stubs,
-            owners,
-            marks,
+            is_damaged: false,
+            of_stubs: Default::default(),
+            owners: Default::default(),
+            marks: Default::default(),
             journal,
-            switches,
-            spares,
-            unready,
+            switches: Default::default(),
+            spares: Default::default(),
+            unready: Default::default(),
             first,
             revived: BTreeSet::new(),
             next: first,
             limit,
-            bytes,
+            bytes: 0,
         }
     }
 
@@ -188,8 +187,8 @@ impl<M: Shared> Tables<M> {
     /// Takes in a table for the stubs that lies before our own.
     fn revive(&mut self, offset: usize) {
         let pages = self.of_stubs.0.pages as usize;
-        let (bytes, is_placed) =
-            (pages * PAGE, offset.is_multiple_of(PAGE) && offset >= abi::FIRST_TABLE);
+        let bytes = pages * PAGE;
+        let is_placed = offset.is_multiple_of(PAGE) && offset >= abi::FIRST_TABLE;
         let overlaps = self
             .revived
             .range(offset.saturating_sub(bytes) + 1..offset + bytes + 1)
@@ -365,8 +364,8 @@ impl<M: Shared> Tables<M> {
                 direct.push(DirectCalls { counter, tid, calls, totals: [before, total] });
             } else if let Some(slot) = slot {
                 let mut field = |at| RuntimeAddr(self.memory.word(table.offset + slot + at));
-                let (caller, callee) =
-                    (field(offset_of!(Slot, caller)), field(offset_of!(Slot, callee)));
+                let caller = field(offset_of!(Slot, caller));
+                let callee = field(offset_of!(Slot, callee));
                 arcs.push(RawArc { tid, caller, callee, calls });
             }
         }

@@ -259,8 +259,8 @@ impl Trampoline {
             lookups: unwinders.originals,
             recording,
         };
-        let (head, code) =
-            (bytemuck::bytes_of(&params), &symbols::TRAMPOLINE.bytes()[size_of_val(&params)..]);
+        let head = bytemuck::bytes_of(&params);
+        let code = &symbols::TRAMPOLINE.bytes()[size_of_val(&params)..];
         // A thread that comes through meanwhile must not find the new id beside the old secret.
         let (first, id) = head.split_at(head.len() - size_of_val(&recording.agent));
         let (place, rules) =

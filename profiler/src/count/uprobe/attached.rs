@@ -140,9 +140,10 @@ impl AttachedUprobes {
         let reach = match self.inherited.as_mut().filter(suits) {
             Some(inherited) => {
                 let probes = inherited.place(code, &sites, pid, moment == Moment::NextMapping)?;
-                let inheritance = match inherited.forbids_swaps {
-                    true => Inheritance::Lasting,
-                    false => Inheritance::Fragile,
+                let inheritance = if inherited.forbids_swaps {
+                    Inheritance::Lasting
+                } else {
+                    Inheritance::Fragile
                 };
                 Reach::Descendants { _probes: probes, inheritance }
             }

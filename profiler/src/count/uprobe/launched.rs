@@ -54,8 +54,9 @@ impl LaunchedUprobes {
             explain_counting(maps::programs(&[process_table::SIZE]).and_then(|programs| {
                 Ok((Prober::load(&programs, "count_launched")?, ProcessTable::of(&programs)?))
             }))?;
-        let (files, filter, (processes, born_paused, with_timer)) =
-            (files.clone(), filter.clone(), Default::default());
+        let files = files.clone();
+        let filter = filter.clone();
+        let (processes, born_paused, with_timer) = Default::default();
         let timers = UprobeTimers::load(&filter)?;
         Ok(LaunchedUprobes {
             files,

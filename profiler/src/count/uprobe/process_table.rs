@@ -84,7 +84,7 @@ impl ProcessTable {
                 .next_back()
                 .map_or(0, |(_, &start)| start);
             let mut later = self.starts.range((serial, version)..=(serial, u32::MAX));
-            let until = later.find(|(key, _)| key.1 > version).map(|(_, &start)| start);
+            let until = later.find(|&(&(_, later), _)| later > version).map(|(_, &start)| start);
             let mappings = Mappings::Version { since, until, may_have_loaded: true };
             let counts = Counts { arcs, mappings, arena: None, is_pooled: false };
             log.add_at(now, self.pids[serial as usize], EngineEvent::Counted(counts));

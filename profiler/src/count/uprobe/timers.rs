@@ -33,6 +33,24 @@ pub struct UprobeTimers {
     slow_calls: Vec<Notice>,
 }
 
+/// How many calls of one timed function fell into one bucket of its histogram. The eBPF program keeps
+/// these in the maps of arcs, under keys that no arc can have: see [`abi::TIMERS`].
+struct BucketCount {
+    timer: u64,
+    bucket: usize,
+    calls: u64,
+}
+
+impl BucketCount {
+    fn is_in(row: &RawArc) -> bool {
+        row.callee.0 < abi::TIMERS
+    }
+
+    fn of(row: &RawArc) -> BucketCount {
+        BucketCount { timer: row.callee.0, bucket: row.caller.0 as usize, calls: row.calls }
+    }
+}
+
 impl UprobeTimers {
     /// `None` if nothing is to be timed.
     pub fn load(filter: &FunctionFilter) -> Result<Option<UprobeTimers>> {
@@ -42,17 +60,17 @@ impl UprobeTimers {
                 ("SLOWEST", 1 << 14),
                 ("ESCAPES", 1 << 14),
             ])?;
-            let (placed, functions, sites, seen, slow_calls) = Default::default();
+
             let (prober, maps) = (Prober::load(&programs, "time_call")?, ArcMaps::of(&programs)?);
             Ok(UprobeTimers {
                 filter: filter.clone(),
-                placed,
+                placed: HashMap::new(),
                 prober,
                 maps,
-                functions,
-                sites,
-                seen,
-                slow_calls,
+                functions: Vec::new(),
+                sites: HashMap::new(),
+                seen: HashMap::new(),
+                slow_calls: Vec::new(),
                 read: sys::now(),
             })
         };
@@ -63,8 +81,8 @@ impl UprobeTimers {
     }
 
     fn find_sites(&mut self, code: &Code, log: &mut Log) -> Result<Vec<Site>> {
-        let (functions, mut all) =
-            (self.filter.timed.of(code), sites::escapes(code, &self.filter.timed));
+        let functions = self.filter.timed.of(code);
+        let mut all = sites::escapes(code, &self.filter.timed);
         for (timed, mut sites) in functions.iter().zip(sites::timers(code, &self.filter.timed)) {
             let function = &timed.symbol;
             let timer = self.functions.len() as u16;
@@ -169,14 +187,13 @@ impl UprobeTimers {
                 change(all.entry((pid, tid, timer)).or_insert_with(|| Returns::new(tid, function)));
             }
         };
-        let (read, seen) =
-            (std::mem::replace(&mut self.read, sys::now()), std::mem::take(&mut self.seen));
+        let read = std::mem::replace(&mut self.read, sys::now());
+        let seen = std::mem::take(&mut self.seen);
         for ((pid, tid), mut arcs) in self.maps.read(scan, log)? {
-            for RawArc { caller, callee, calls, .. } in
-                arcs.extract_if(.., |arc| arc.callee.0 < abi::TIMERS)
-            {
-                add((pid, tid), callee.0, &|timing| {
-                    timing.durations.push((middle_of_bucket(caller.0 as usize), calls))
+            for row in arcs.extract_if(.., |arc| BucketCount::is_in(arc)) {
+                let BucketCount { timer, bucket, calls } = BucketCount::of(&row);
+                add((pid, tid), timer, &|returns| {
+                    returns.durations.push((middle_of_bucket(bucket), calls))
                 });
             }
             arcs.iter_mut().for_each(|arc| arc.tid = tid);
@@ -191,12 +208,13 @@ impl UprobeTimers {
         }
         self.slow_calls.extend(std::iter::from_fn(|| self.maps.next_notice()));
         for Notice { time, kind, process, value } in std::mem::take(&mut self.slow_calls) {
-            add((process, value), kind % abi::TIMERS, &|timing| {
-                timing.slowest.push((kind >> abi::LENGTH_SHIFT, time))
+            add((process, value), kind % abi::TIMERS, &|returns| {
+                returns.slowest.push((kind >> abi::LENGTH_SHIFT, time))
             });
         }
-        all.into_iter()
-            .for_each(|((pid, ..), returns)| log.add(pid, EngineEvent::Returned(returns)));
+        for ((pid, ..), returns) in all {
+            log.add(pid, EngineEvent::Returned(returns));
+        }
         if scan == Scan::All {
             if self.maps.has_lost_notices()? {
                 log.add(WHOLE_RUN, EngineEvent::Noted(Note::LostSlowCalls));

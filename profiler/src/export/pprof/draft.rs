@@ -53,14 +53,20 @@ impl Draft {
 
     /// The document, if it fits as it is now.
     pub fn fitted(&self) -> Option<Document> {
-        let samples = self.limits.may_admit(&self.samples).then(|| self.samples.clone())?;
+        if !self.limits.may_admit(&self.samples) {
+            return None;
+        }
+        let samples = self.samples.clone();
         self.fitted_with(samples, None)
     }
 
     /// The document with other samples and what they have lost, if that fits.
     pub fn fitted_with(&self, samples: Vec<Sample>, loss: Option<String>) -> Option<Document> {
         let may_fit = self.limits.may_admit(&samples);
-        let document = may_fit.then(|| prune(&self.tables, samples, loss, self.limits))?;
+        if !may_fit {
+            return None;
+        }
+        let document = prune(&self.tables, samples, loss, self.limits);
         self.limits.admit(&document).then_some(document)
     }
 }

@@ -31,10 +31,8 @@ type Identity = [u64; 5];
 fn identity(file: &Metadata) -> Identity {
     let nanoseconds =
         |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest) as u64;
-    let (modified, changed) = (
-        nanoseconds(file.mtime(), file.mtime_nsec()),
-        nanoseconds(file.ctime(), file.ctime_nsec()),
-    );
+    let modified = nanoseconds(file.mtime(), file.mtime_nsec());
+    let changed = nanoseconds(file.ctime(), file.ctime_nsec());
     [file.dev(), file.ino(), file.len(), modified, changed]
 }
 

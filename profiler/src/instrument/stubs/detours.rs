@@ -171,7 +171,10 @@ impl<'a> Detours<'a> {
             && is_in_one_page(address..call.next_ip())
             // In a static program, it is the calls of some of these that hooks have patched.
             && !self.text.image.runtime_functions().any(|hooked| hooked.start == target);
-        is_sound.then(|| self.taken.insert(address, call.next_ip()))?;
+        if !is_sound {
+            return None;
+        }
+        self.taken.insert(address, call.next_ip());
         Some(call)
     }
 

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::opening::is_in_one_page;
 use super::plan::{Patch, Plan, Purpose};
-use crate::elf::STUBS;
+
 use crate::instrument::abi::{PAGE, StubFile};
 use crate::instrument::agent::{Symbol, symbols};
 use crate::profile::ElfAddr;
-use crate::target::files::{CodeId, STUBS_FILE};
+use crate::target::files::{CodeId, StubsName};
 use crate::target::space::Mapping;
 
 /// Left unmapped on each side, so that an overrun faults as it would have.
@@ -23,12 +23,10 @@ const USUAL_DISTANCE: u64 = 1 << 30;
 /// A file is made, and code is patched, in pieces that stay in the processor's cache.
 pub(super) const PIECE_BYTES: usize = 1 << 16;
 
-/// The file that some stubs serve, and what was added to its addresses. They are named for it, and for how far
-/// from that they are.
+/// The file that some stubs serve, and what was added to its addresses.
 pub fn served_by(stubs: &Mapping) -> Option<(CodeId, u64)> {
-    let (id, distance) = stubs.code.path.strip_prefix(STUBS)?.strip_prefix('-')?.split_once('-')?;
-    let bias = stubs.addresses.start.wrapping_sub(u64::from_str_radix(distance, 16).ok()?);
-    Some((CodeId(id.parse().ok()?), bias))
+    let StubsName { served, distance } = StubsName::of(&stubs.code)?;
+    Some((served, stubs.addresses.start.wrapping_sub(distance)))
 }
 
 /// The offsets from `%gs` that a plan has got, in each thread's table.
@@ -125,7 +123,7 @@ impl Stubs {
     }
 
     pub fn name(&self) -> String {
-        format!("{STUBS_FILE}-{}-{:x}", self.text.code.id.0, self.setting().distance)
+        StubsName { served: self.text.code.id, distance: self.setting().distance }.file_name()
     }
 
     pub(super) fn applies(&self, patch: &Patch) -> bool {
@@ -213,8 +211,8 @@ impl Stubs {
         let (assembly, mut piece) = (&self.plan.assembly, Vec::new());
         for start in (0..assembly.code.len()).step_by(PIECE_BYTES) {
             // A field may lie across either end.
-            let (first, end) =
-                (start.saturating_sub(3), assembly.code.len().min(start + PIECE_BYTES));
+            let first = start.saturating_sub(3);
+            let end = assembly.code.len().min(start + PIECE_BYTES);
             piece.clear();
             piece.extend_from_slice(&assembly.code[first..assembly.code.len().min(end + 3)]);
             self.relocate(&mut piece, first as u32..end as u32);

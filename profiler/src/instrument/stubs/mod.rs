@@ -137,8 +137,10 @@ impl Plans {
 
     /// The instruction that a patch at this address stands for, if that is on an island or is a spare.
     pub fn door_of(&self, file: CodeId, ElfAddr(address): ElfAddr) -> Option<ElfAddr> {
-        let plan =
-            (self.copy_any() || self.is_live && self.are_essential()).then(|| self.get(file))??;
+        if !(self.copy_any() || self.is_live && self.are_essential()) {
+            return None;
+        }
+        let plan = self.get(file)?;
         if self.is_live {
             return plan.hop_to(address).map(ElfAddr);
         }

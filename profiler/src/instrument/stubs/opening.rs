@@ -140,14 +140,15 @@ fn with_early_call(
     {
         return Err(Refusal::Unmovable);
     }
-    match is_in_one_page(call.ip()..call.next_ip()) {
-        true => Ok(Opening::Call {
+    if is_in_one_page(call.ip()..call.next_ip()) {
+        Ok(Opening::Call {
             call,
             caller: Return::OnStack(pushed),
             is_of_mcount: false,
             can_be_copied: false,
-        }),
-        false => Err(Refusal::SpansPages),
+        })
+    } else {
+        Err(Refusal::SpansPages)
     }
 }
 

@@ -249,9 +249,10 @@ impl Piece {
         self.at(origin).store(below(CALLER_BELOW), RAX);
         self.at(origin).load_address(RAX, At(Target::Text(callee)));
         let near_counter = Target::Stubs(symbols::NEAR_COUNTER.offset_in(symbols::STUB_HEAD));
-        match returns {
-            true => self.at(origin).jump(near_counter),
-            false => self.at(origin).call(near_counter),
+        if returns {
+            self.at(origin).jump(near_counter)
+        } else {
+            self.at(origin).call(near_counter)
         }
     }
 

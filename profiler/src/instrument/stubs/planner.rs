@@ -134,15 +134,14 @@ impl<'a> Planner<'a> {
         let moved = |addresses, resumes| {
             Piece::start(start, timer).then_moved(text, addresses, resumes, &self.timers.stops)
         };
-        let opening = match function.calls_counter {
-            true if function.is_inspected => None,
-            true => opening::with_mcount(text, function),
-            false if is_plain && !self.survey.is_part(text.image, function) => {
-                let opening = self.without_mcount(index);
-                plan.verdicts.push(Verdict { start, refusal: opening.as_ref().err().copied() });
-                opening.ok()
-            }
-            false => None,
+        let opening = if function.calls_counter && !function.is_inspected {
+            opening::with_mcount(text, function)
+        } else if is_plain && !self.survey.is_part(text.image, function) {
+            let opening = self.without_mcount(index);
+            plan.verdicts.push(Verdict { start, refusal: opening.as_ref().err().copied() });
+            opening.ok()
+        } else {
+            None
         };
         let (stub, mut body, mut taken) = (plan.assembly.begin(), None, start);
         plan.entries += usize::from(opening.is_some());
@@ -229,7 +228,9 @@ impl<'a> Planner<'a> {
             let ways = Vec::from_iter(self.ways_into(&functions[index], entered));
             let is_fallen_into =
                 index.checked_sub(1).is_some_and(|before| functions[before].falls_through);
-            if is_fallen_into || ways.is_empty() || ways.iter().any(|way| way.1 != Reach::Patchable)
+            if is_fallen_into
+                || ways.is_empty()
+                || ways.iter().any(|&(_, reach)| reach != Reach::Patchable)
             {
                 continue;
             }

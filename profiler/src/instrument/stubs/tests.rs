@@ -212,8 +212,8 @@ fn no_detour_covers_what_a_jump_or_an_unwinder_may_reach() {
 
 #[test]
 fn a_hop_leads_only_where_the_stack_unwinds_as_at_its_start() {
-    let (push, pop) =
-        ("push %rbx; .cfi_adjust_cfa_offset 8", "pop %rbx; .cfi_adjust_cfa_offset -8");
+    let push = "push %rbx; .cfi_adjust_cfa_offset 8";
+    let pop = "pop %rbx; .cfi_adjust_cfa_offset -8";
     let (room, call) = ("mov $1, %eax; movabs $1, %rcx", "call next");
     for (code, hops) in [
         (format!("mov $1, %eax; {push}; {room}; {call}; {pop}; ret"), 1),

@@ -85,8 +85,8 @@ proptest! {
 #[test]
 fn each_fault_is_named_by_its_own_gap() {
     use Step::{BreakNextAgent, DeafenLoaderHook, Exec, Fork, HandOver, Load, LoseRecords};
-    let (call, no_arena) =
-        (Step::Call { plugin: true, times: 1 }, Gap::NoArena(super::Cause::errno(12)));
+    let call = Step::Call { plugin: true, times: 1 };
+    let no_arena = Gap::NoArena(super::Cause::errno(12));
     for (scope, steps, gap) in [
         (Scope::Launched, vec![BreakNextAgent, Exec(1), call], Gap::Unconfirmed),
         (Scope::Machine, vec![BreakNextAgent, HandOver, Fork], no_arena),

@@ -149,7 +149,7 @@ impl World {
             has_perf: true,
         };
         let model = Model::new(machine.clone(), settings, Measurements::default());
-        let (tasks, tables, losing, kernel, engines, truth, intervals) = Default::default();
+
         let (time, arenas, breaks_next_agent) = (SLACK, 0, false);
         let mut world = World {
             scope,
@@ -158,15 +158,15 @@ impl World {
             inherits_probes,
             shuffle,
             time,
-            tasks,
-            tables,
+            tasks: Default::default(),
+            tables: Default::default(),
             arenas,
             breaks_next_agent,
-            losing,
-            kernel,
-            engines,
-            truth,
-            intervals,
+            losing: Default::default(),
+            kernel: Default::default(),
+            engines: Default::default(),
+            truth: Default::default(),
+            intervals: Default::default(),
         };
         let is_probed = scope == Scope::Machine;
         world
@@ -241,8 +241,8 @@ impl World {
     }
 
     fn describe(&mut self, pid: u32) {
-        let (program, space) =
-            (self.machine.codes[self.tasks[&pid].program].clone(), self.space(pid));
+        let program = self.machine.codes[self.tasks[&pid].program].clone();
+        let space = self.space(pid);
         self.report(
             pid,
             EngineEvent::Found { path: program.path.clone(), program, space, threads: Vec::new() },
@@ -353,8 +353,8 @@ impl World {
                     Mappings::Version { since: *since, until: *until, may_have_loaded: true };
                 let mappings = snapshot.clone().map_or(version, Mappings::Snapshot);
                 let arcs = std::mem::take(calls).into_iter().map(arc).collect();
-                let (pid, counts) =
-                    (*pid, Counts { arcs, mappings, arena: *arena, is_pooled: false });
+                let pid = *pid;
+                let counts = Counts { arcs, mappings, arena: *arena, is_pooled: false };
                 self.report(pid, EngineEvent::Counted(counts));
             }
         }

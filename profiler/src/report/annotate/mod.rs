@@ -114,12 +114,11 @@ impl<'a> Annotation<'a> {
         let mut runs = self.totals.runs.iter().map(|&id| &self.profile[id]);
         // A launch has an exit status. Nothing tells the daemon's runs from those of `record -p`.
         let may_be_daemons = runs.all(|run| run.exit_status.is_none() && !run.estimated);
-        match may_be_daemons && self.profile.sources.is_empty() {
-            true => {
-                "The profile has no source lines at all. The daemon keeps them only with its \
+        if may_be_daemons && self.profile.sources.is_empty() {
+            "The profile has no source lines at all. The daemon keeps them only with its \
                  setting `source-lines`, and `arcprof symbolize` can add them afterwards."
-            }
-            false => "The profile has no source lines for it. Build it with -g, and record again.",
+        } else {
+            "The profile has no source lines for it. Build it with -g, and record again."
         }
     }
 

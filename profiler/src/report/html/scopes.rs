@@ -79,9 +79,10 @@ fn divide(
     all: &[ThreadId],
     division: Division,
 ) -> Vec<(String, Vec<ThreadId>)> {
-    let groups = match division.is_by_thread() {
-        true => profile.group_by_thread(real(profile, all)),
-        false => profile.group_by_process(all.iter().copied()),
+    let groups = if division.is_by_thread() {
+        profile.group_by_thread(real(profile, all))
+    } else {
+        profile.group_by_process(all.iter().copied())
     };
     let (mut parts, mut namesakes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for rows in groups {

@@ -33,10 +33,11 @@ impl Patient<'_> {
     fn has_room_for(&self, wiring: &Wiring, text: &Mapping) -> bool {
         let is_usable = |(address, bytes): &(u64, Vec<u8>)| {
             let linked = text.place(crate::profile::RuntimeAddr(*address)).address.0;
-            let unused = match wiring.slot == Some(*address) {
-                true => vec![0; bytes.len()],
+            let unused = if wiring.slot == Some(*address) {
+                vec![0; bytes.len()]
+            } else {
                 // The file has no code where the far jump goes.
-                false => text.code.read(linked..linked + bytes.len() as u64),
+                text.code.read(linked..linked + bytes.len() as u64)
             };
             self.has((*address, bytes)) || self.has((*address, &unused))
         };

@@ -246,13 +246,13 @@ impl LiveStubs {
             layout: tenancy.lay_out(process, &wishes, self.plans.time_any()),
             ..bytemuck::Zeroable::zeroed()
         };
-        let (orders, segments, names, essential) = Default::default();
+
         let mut stock = Stock {
             header: Box::new(header),
-            orders,
-            segments,
-            names,
-            essential,
+            orders: Default::default(),
+            segments: Default::default(),
+            names: Default::default(),
+            essential: Default::default(),
             has_old_stubs: false,
         };
         for Wish { text, plan, is_essential } in wishes {

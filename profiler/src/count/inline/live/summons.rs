@@ -109,9 +109,9 @@ impl Summons {
     fn wire_busy(&mut self, patient: &Patient, list: &mut Vec<Wiring>) {
         let files = permanent(patient.process);
         let add = |list: &mut Vec<Wiring>, text: &Mapping, function: u64| {
-            bells::in_function(&text.code, function)
-                .into_iter()
-                .for_each(|bell| _ = patient.wire(list, text, bell));
+            for bell in bells::in_function(&text.code, function) {
+                _ = patient.wire(list, text, bell);
+            }
         };
         for text in files
             .iter()

@@ -236,9 +236,10 @@ impl Emitter<'_> {
         }
         if !knows_taken {
             record.is_witness_taken = 0;
-            match exits.counts_onward {
-                true => record.witness = self.last_stretch(),
-                false => witness = onward.block,
+            if exits.counts_onward {
+                record.witness = self.last_stretch();
+            } else {
+                witness = onward.block;
             }
         }
         self.branches.push((record, witness));
@@ -246,8 +247,8 @@ impl Emitter<'_> {
     }
 
     fn relocate(&mut self, instruction: &Instruction) {
-        let (bytes, origin) =
-            (self.source.text.from(instruction.ip()), Origin::at(instruction.ip()));
+        let bytes = self.source.text.from(instruction.ip());
+        let origin = Origin::at(instruction.ip());
         match instruction.mnemonic() {
             // The only call inside a block is one of mcount.
             Mnemonic::Call => self.draft.at(origin).pad(instruction.len()),

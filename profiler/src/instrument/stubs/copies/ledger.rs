@@ -109,7 +109,10 @@ impl Ledger {
             return self.counters.get(counter).copied().map(Word::Stretch);
         }
         let first = index.checked_sub(1 + (before & u64::from(CALLER_MASK)) as usize)?;
-        let entry = (8 * first).is_multiple_of(ENTRY_BYTES).then_some(8 * first / ENTRY_BYTES)?;
+        if !(8 * first).is_multiple_of(ENTRY_BYTES) {
+            return None;
+        }
+        let entry = 8 * first / ENTRY_BYTES;
         self.entries.get(entry).copied().map(Word::Entry)
     }
 

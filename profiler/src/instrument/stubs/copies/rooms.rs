@@ -215,10 +215,13 @@ pub fn assign(source: &Source, graph: &mut Graph) -> Vec<Door> {
             return doors;
         }
         for at in failures {
-            match round < PATIENT_ROUNDS {
-                _ if graph.state_of(&graph.blocks[at]).refusal.is_some() => {}
-                true => remedy(graph, at),
-                false => graph.refuse(graph.blocks[at].function as usize, Refusal::NoRoom),
+            if graph.state_of(&graph.blocks[at]).refusal.is_some() {
+                continue;
+            }
+            if round < PATIENT_ROUNDS {
+                remedy(graph, at);
+            } else {
+                graph.refuse(graph.blocks[at].function as usize, Refusal::NoRoom);
             }
         }
     }

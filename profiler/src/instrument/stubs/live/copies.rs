@@ -32,8 +32,9 @@ impl<'a> Copies<'a> {
         let starts = plan.timers.iter().map(|timer| timer.start).collect();
         let mut copies = Copies { text, ends, starts, stubs: BTreeMap::new() };
         // These may jump to each other, so they are laid out once only to be measured.
-        let (first, mut draft, mut stubs) =
-            (plan.assembly.begin(), Assembly::default(), BTreeMap::new());
+        let first = plan.assembly.begin();
+        let mut draft = Assembly::default();
+        let mut stubs = BTreeMap::new();
         for &start in &ends.jumped_to {
             stubs.insert(start, first + draft.begin());
             copies.add(&mut draft, Piece::default(), start, start);

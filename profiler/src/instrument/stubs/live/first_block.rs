@@ -85,9 +85,10 @@ pub fn candidates(planner: &Planner, index: usize) -> Result<Vec<Candidate>, Ref
     for instruction in text.decoder(function.addresses.clone()) {
         let is_call = instruction.mnemonic() == Mnemonic::Call;
         let target = instruction.near_branch_target();
-        let is_fixed = match is_call {
-            true => function.addresses.contains(&target) && target != start,
-            false => !is_movable(&instruction) || instruction.code() == Code::Syscall,
+        let is_fixed = if is_call {
+            function.addresses.contains(&target) && target != start
+        } else {
+            !is_movable(&instruction) || instruction.code() == Code::Syscall
         };
         let end = landing.map_or(limit, |landing| landing.to.into());
         if is_fixed || instruction.next_ip() > end || planner.is_wrapped(target) {

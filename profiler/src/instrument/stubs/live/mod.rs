@@ -129,9 +129,10 @@ fn check(text: Text) -> Result<()> {
 fn choose_entrances(planner: &Planner, rooms: &mut Rooms) -> Vec<Result<Entrance, Refusal>> {
     let (mut entrances, mut open) = (Vec::new(), Vec::new());
     for (index, function) in planner.survey.functions.iter().enumerate() {
-        let candidates = match planner.is_hooked(&function.addresses) {
-            true => Err(Refusal::Hooked),
-            false => first_block::candidates(planner, index),
+        let candidates = if planner.is_hooked(&function.addresses) {
+            Err(Refusal::Hooked)
+        } else {
+            first_block::candidates(planner, index)
         };
         entrances.push(candidates.and_then(|candidates| {
             let entrance = first_with(&candidates, |instruction| rooms.in_place(instruction));

@@ -271,8 +271,8 @@ impl<'a> Reader<'a> {
                 break;
             }
             at += 1;
-            let (mnemonic, first) =
-                (instruction.mnemonic(), instruction.op0_register().full_register());
+            let mnemonic = instruction.mnemonic();
+            let first = instruction.op0_register().full_register();
             let address = held.get(&instruction.op1_register().full_register()).copied();
             let second = address.or_else(|| outline.code_operand(instruction));
             if let (Mnemonic::Sub, Some(start), Some(&end)) = (mnemonic, second, held.get(&first))
