@@ -426,7 +426,7 @@ pub const FAILURE_NAME: [u8; 8] = *b"arcprof!";
 /// One entry of an arena's journal, which the recorder empties.
 #[repr(C)]
 pub struct Cell {
-    /// `FREE`, `BEING_WRITTEN`, or an [`Entry`].
+    /// `FREE`, `BEING_WRITTEN`, or an [`JournalEntry`].
     pub entry: AtomicU64,
     pub value: AtomicU64,
 }
@@ -436,7 +436,7 @@ impl Cell {
     pub const BEING_WRITTEN: u64 = 1;
 }
 
-pub enum Entry {
+pub enum JournalEntry {
     /// A call of `moncontrol`. Its value is the microsecond.
     Switch { pid: u32, on: bool },
     /// A thread that has ended had the counter at this offset. Its value is that counter's calls until then.
@@ -445,7 +445,7 @@ pub enum Entry {
     Revived { offset: usize },
 }
 
-impl Entry {
+impl JournalEntry {
     const ID_BITS: u32 = 22;
     const ID_MASK: u64 = (1 << Self::ID_BITS) - 1;
     const SWITCH: u64 = 1 << 63;
@@ -453,20 +453,20 @@ impl Entry {
 
     pub fn word(&self) -> u64 {
         let (id, rest, kind) = match *self {
-            Entry::Switch { pid, on } => (pid, u64::from(on), Self::SWITCH),
-            Entry::Mark { tid, offset } => (tid, offset as u64, 0),
-            Entry::Revived { offset } => (0, offset as u64, Self::REVIVED),
+            JournalEntry::Switch { pid, on } => (pid, u64::from(on), Self::SWITCH),
+            JournalEntry::Mark { tid, offset } => (tid, offset as u64, 0),
+            JournalEntry::Revived { offset } => (0, offset as u64, Self::REVIVED),
         };
         kind | rest << Self::ID_BITS | u64::from(id) & Self::ID_MASK
     }
 
     #[cfg(not(agent))]
-    pub fn of(word: u64) -> Entry {
+    pub fn of(word: u64) -> JournalEntry {
         let (id, rest) = ((word & Self::ID_MASK) as u32, word << 2 >> 2 >> Self::ID_BITS);
         match word & (Self::SWITCH | Self::REVIVED) {
-            0 => Entry::Mark { tid: id, offset: rest as usize },
-            Self::REVIVED => Entry::Revived { offset: rest as usize },
-            _ => Entry::Switch { pid: id, on: rest & 1 != 0 },
+            0 => JournalEntry::Mark { tid: id, offset: rest as usize },
+            Self::REVIVED => JournalEntry::Revived { offset: rest as usize },
+            _ => JournalEntry::Switch { pid: id, on: rest & 1 != 0 },
         }
     }
 }

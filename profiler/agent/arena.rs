@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use crate::abi::{self, Cell, Entry, FIRST_TABLE, Header, PAGE, Recording, Table, Welcome};
+use crate::abi::{self, Cell, FIRST_TABLE, Header, JournalEntry, PAGE, Recording, Table, Welcome};
 use crate::sys::{self, Fd};
 
 /// The arena is mapped in stretches of this length.
@@ -188,7 +188,7 @@ pub fn allocate(pages: u32) -> Option<(&'static Table, usize)> {
 }
 
 /// Adds to the journal. Returns false if that is full.
-pub fn note(entry: &Entry, value: u64) -> bool {
+pub fn note(entry: &JournalEntry, value: u64) -> bool {
     let Some(header) = header() else { return false };
     let cell = &header.journal[header.cells_tried.fetch_add(1, AcqRel) as usize % abi::CELLS];
     if cell.entry.compare_exchange(Cell::FREE, Cell::BEING_WRITTEN, AcqRel, Relaxed).is_err() {

@@ -7,7 +7,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
-use crate::abi::{Entry, PAGE, StubLayout, Table};
+use crate::abi::{JournalEntry, PAGE, StubLayout, Table};
 use crate::process::{PROCESS, ROWS_LOG2};
 use crate::tcb::Tcb;
 use crate::{arena, identity, rows, sys};
@@ -45,7 +45,7 @@ pub fn open(layout: StubLayout) -> Option<u64> {
 /// thread that was about to count when that recording ended can then only add to a table of its own.
 fn revive(table: &'static Table, plot: &Plot, (pid, tid): (u32, u32)) -> Option<&'static Table> {
     let (pages, offset) = (PAGES.load(Relaxed), plot.page.load(Relaxed) as usize * PAGE);
-    if plot.pages.load(Relaxed) < pages || !arena::note(&Entry::Revived { offset }, 0) {
+    if plot.pages.load(Relaxed) < pages || !arena::note(&JournalEntry::Revived { offset }, 0) {
         return None;
     }
     table.pages.store(pages, SeqCst);

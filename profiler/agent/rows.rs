@@ -7,7 +7,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
 
-use crate::abi::{Entry, StubFile, Table};
+use crate::abi::{JournalEntry, StubFile, Table};
 use crate::identity::{self, label, pid, visible};
 use crate::process::{DIRECTORY, PROCESS, Process, ROWS_LOG2, Row};
 use crate::recorder::is_attached;
@@ -74,7 +74,7 @@ pub extern "C" fn switch(mode: i32) {
         if !on {
             stubs::undo(|file| file.flags & StubFile::DIRECT != 0);
         }
-        let switch = Entry::Switch { pid: visible(sys::getpid()), on };
+        let switch = JournalEntry::Switch { pid: visible(sys::getpid()), on };
         // The recorder leaves out the samples of a pause.
         let microsecond = sys::monotonic_microseconds(None);
         if (microsecond == 0 || !arena::note(&switch, microsecond))

@@ -7,7 +7,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::abi::{Entry, PAGE, Slot, Table, slots_in};
+use crate::abi::{JournalEntry, PAGE, Slot, Table, slots_in};
 use crate::arena;
 
 /// The hash's multipliers. `count.s` computes the same hash.
@@ -108,18 +108,18 @@ impl Table {
 
     /// Gives the table of an ended thread to another. Fails if the journal has no room to say which
     /// calls were whose.
-    pub fn pass_to(&self, heir: u32) -> bool {
+    pub fn pass_to(&self, new_tid: u32) -> bool {
         let tid = self.tid.load(Relaxed);
         let arena =
             (&raw const *self as usize).wrapping_sub(self.page.load(Relaxed) as usize * PAGE);
         let mark = |counter: &AtomicU64| {
             let (calls, offset) = (counter.load(Relaxed), counter.as_ptr() as usize - arena);
-            calls == 0 || arena::note(&Entry::Mark { tid, offset }, calls)
+            calls == 0 || arena::note(&JournalEntry::Mark { tid, offset }, calls)
         };
         let mut counters = self.slots().iter().map(|slot| &slot.calls).chain(self.counters());
-        let is_marked = tid == heir || counters.all(mark);
+        let is_marked = tid == new_tid || counters.all(mark);
         if is_marked {
-            self.tid.store(heir, Release);
+            self.tid.store(new_tid, Release);
         }
         is_marked
     }

@@ -123,12 +123,14 @@ impl LaunchedCounters {
             {
                 Some(Gap::NotGlibc)
             }
-            (_, Some(Program { code, is_cramped: false, .. }))
+            (_, Some(Program { code, has_low_address_space_limit: false, .. }))
                 if route == Route::None && code.linking == Linking::Static =>
             {
                 Some(Gap::StrippedStatic)
             }
-            (_, Some(Program { is_cramped: true, .. })) => Some(Gap::Cramped),
+            (_, Some(Program { has_low_address_space_limit: true, .. })) => {
+                Some(Gap::LowAddressSpaceLimit)
+            }
             _ => None,
         };
         if let Some(program) = program.filter(|_| self.has_timers)

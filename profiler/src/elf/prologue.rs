@@ -18,7 +18,7 @@ pub enum Return {
 }
 
 /// An instruction that runs once for each call of a function.
-pub struct Entry {
+pub struct EntryProbe {
     pub probe: ElfAddr,
     /// That instruction is the call of mcount itself.
     pub is_call: bool,
@@ -81,7 +81,7 @@ impl Image {
     }
 
     /// For a function that does not call mcount. It has none if its first instruction may run twice in a call.
-    pub fn plain_entry(&self, function: &Symbol) -> Option<Entry> {
+    pub fn plain_entry(&self, function: &Symbol) -> Option<EntryProbe> {
         const MOST_BYTES: u64 = 16 << 20;
         let Range { start, end } = function.addresses;
         if function.is_part()
@@ -100,12 +100,17 @@ impl Image {
             .find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)
             .filter(|instruction| !loops_to(instruction) && !loops_to(&code[0]))?;
         let (probe, is_call) = (ElfAddr(first.ip()), first.mnemonic() == Mnemonic::Call);
-        Some(Entry { probe, is_call, caller: Return::OnStack(0), callee: ElfAddr(first.ip() + 1) })
+        Some(EntryProbe {
+            probe,
+            is_call,
+            caller: Return::OnStack(0),
+            callee: ElfAddr(first.ip() + 1),
+        })
     }
 
     /// The kernel emulates a direct call or the push of a register. It single-steps anything else,
     /// at 15 times the cost. A push is better, since a probed call can break a shadow stack.
-    pub fn entry(&self, function: Range<u64>) -> Option<Entry> {
+    pub fn entry(&self, function: Range<u64>) -> Option<EntryProbe> {
         let (code, index) = self.prologue(function)?;
         let (before, call) = (&code[..index], &code[index]);
         let saves_frame = before.iter().find(|instruction| pushes(instruction, Register::RBP));
@@ -120,6 +125,6 @@ impl Image {
             None => (call.ip(), at_call),
         };
         let is_call = push.is_none();
-        Some(Entry { probe: ElfAddr(probe), is_call, caller, callee: ElfAddr(call.next_ip()) })
+        Some(EntryProbe { probe: ElfAddr(probe), is_call, caller, callee: ElfAddr(call.next_ip()) })
     }
 }

@@ -16,13 +16,13 @@ const MOST_INSTRUCTIONS: usize = 50_000;
 const LONGEST_CALL: u64 = 8;
 const LEA: u8 = 0x8d;
 
-/// How a call leads to a function.
+/// Whether a call can lead to a function, with no further return address on the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lead {
-    Never,
+pub enum Reachability {
+    Unreachable,
     /// The code does not show where it goes.
     Unknown,
-    Surely,
+    Reachable,
 }
 
 /// The call before a return address.
@@ -51,23 +51,28 @@ impl CallReach {
     }
 
     /// `is_same_file` says whether the callee's file is that of the call.
-    pub fn lead(&self, callee: &Image, ElfAddr(address): ElfAddr, is_same_file: bool) -> Lead {
+    pub fn reachability(
+        &self,
+        callee: &Image,
+        ElfAddr(address): ElfAddr,
+        is_same_file: bool,
+    ) -> Reachability {
         if is_same_file && self.covers(address) {
-            return Lead::Surely;
+            return Reachability::Reachable;
         }
         let symbols = callee.symbols();
         let symbol = symbols.containing(address);
         if let Some(symbol) = symbol
             && symbols.names_of(symbol).any(|name| self.imports.iter().any(|own| **own == *name))
         {
-            return Lead::Surely;
+            return Reachability::Reachable;
         }
         // An entry of the PLT leads on to its head, and a function of another file to any other.
         let is_in_plt = symbol.is_some_and(Symbol::is_in_plt);
         if self.is_open || !self.imports.is_empty() && (is_in_plt || !is_same_file) {
-            return Lead::Unknown;
+            return Reachability::Unknown;
         }
-        Lead::Never
+        Reachability::Unreachable
     }
 }
 

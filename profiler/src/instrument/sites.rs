@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::stubs::{End, Plans, ends_of_calls};
 use super::{Selected, Selector, TimedFunctions};
-use crate::elf::{Entry, Glibc, Return, Symbol};
+use crate::elf::{EntryProbe, Glibc, Return, Symbol};
 use crate::profile::{ElfAddr, FileOffset};
 use crate::sys::bpf::abi::{self, Cookie};
 use crate::target::files::{Code, CodeId, Files};
@@ -71,7 +71,7 @@ pub fn switches(code: &Code) -> impl Iterator<Item = Site> {
 }
 
 /// The probe that meets each call of a function once. Its cookie says where the return address is.
-fn entry(code: &Code, entry: &Entry) -> Option<Site> {
+fn entry(code: &Code, entry: &EntryProbe) -> Option<Site> {
     let (kind, caller) = match entry.caller {
         Return::OnStack(above) => (abi::ON_STACK, above),
         Return::InFrame => (abi::IN_FRAME, 8),

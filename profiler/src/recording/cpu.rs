@@ -24,7 +24,7 @@ impl Clocks {
 
     /// Has a running process's time count from now.
     pub fn open(&mut self, pid: u32) {
-        self.running.starts.extend(Reading::of(pid).map(|reading| (pid, reading)));
+        self.running.starts.extend(CpuClocks::of(pid).map(|reading| (pid, reading)));
     }
 
     /// Remembers a running process's time, in case it ends.
@@ -126,16 +126,16 @@ fn fit(threads: &mut [&mut Thread], total: u64) -> u64 {
 
 /// One process's clocks at some moment.
 #[derive(Clone)]
-struct Reading {
+struct CpuClocks {
     total_ns: u64,
     threads: HashMap<u32, u64>,
 }
 
-impl Reading {
-    fn of(pid: u32) -> Option<Reading> {
+impl CpuClocks {
+    fn of(pid: u32) -> Option<CpuClocks> {
         let threads =
             process::threads(pid).filter_map(|tid| Some((tid, process::cpu_ns(pid, tid)?)));
-        Some(Reading { total_ns: process::total_cpu_ns(pid)?, threads: threads.collect() })
+        Some(CpuClocks { total_ns: process::total_cpu_ns(pid)?, threads: threads.collect() })
     }
 }
 
@@ -143,14 +143,14 @@ impl Reading {
 /// or a process that ends, so there the samples stand in for it.
 #[derive(Default)]
 struct Interval {
-    starts: HashMap<u32, Reading>,
+    starts: HashMap<u32, CpuClocks>,
     /// The latest total of each process that was looked at.
     latest: HashMap<u32, u64>,
 }
 
 impl Interval {
     /// The clocks of a process that has not run since the start. Its threads then need no reading.
-    fn unchanged(&self, pid: u32) -> Option<&Reading> {
+    fn unchanged(&self, pid: u32) -> Option<&CpuClocks> {
         self.starts.get(&pid).filter(|start| process::total_cpu_ns(pid) == Some(start.total_ns))
     }
 
@@ -168,12 +168,12 @@ impl Interval {
             threads[thread.process.index()].push(thread);
         }
         let mut next = Interval::default();
-        let birth = Reading { total_ns: 0, threads: HashMap::new() };
+        let birth = CpuClocks { total_ns: 0, threads: HashMap::new() };
         for id in latest {
             let process = &mut measurements.processes[id.index()];
             let threads = &mut threads[id.index()];
             let start = self.starts.get(&process.pid);
-            let now = self.unchanged(process.pid).cloned().or_else(|| Reading::of(process.pid));
+            let now = self.unchanged(process.pid).cloned().or_else(|| CpuClocks::of(process.pid));
             match (start.or(from_birth.then_some(&birth)), &now) {
                 (Some(start), Some(now)) => {
                     // From the last, since an ended thread's id may have been used again.

@@ -8,7 +8,7 @@ use crate::count::Engine;
 use crate::instrument::FunctionFilter;
 use crate::profile::Choice;
 use crate::replay::{Gap, Measurements, Note, Scope};
-use crate::sample::{Losses, Reach};
+use crate::sample::{Losses, Visibility};
 use crate::symbolize::demangle;
 use crate::target::files::Code;
 
@@ -27,15 +27,17 @@ pub fn about_samples(
     let has_waits = measurements.run.has_waits;
     let notes = match source {
         Source::Perf(perf) => {
-            let switches_only = has_waits && perf.reach != Reach::Everything;
+            let switches_only = has_waits && perf.visibility != Visibility::Everything;
             vec![
                 switches_only.then_some(Note::WaitsWithoutRoot),
                 (switches_only && losses.samples > 0).then_some(Note::LostSwitches),
                 (losses.wait_stacks_ns > 20_000_000).then_some(Note::LostWaitStacks),
                 (losses.waits_ns > 0).then_some(Note::LostWaits(losses.waits_ns)),
                 (losses.nested_waits_ns > 0).then_some(Note::NestedWaits(losses.nested_waits_ns)),
-                (perf.reach == Reach::UserTime && is_notable).then_some(Note::NoSystemTime),
-                (perf.reach == Reach::LongThreads && is_notable).then_some(Note::NoShortThreads),
+                (perf.visibility == Visibility::UserTime && is_notable)
+                    .then_some(Note::NoSystemTime),
+                (perf.visibility == Visibility::LongThreads && is_notable)
+                    .then_some(Note::NoShortThreads),
                 (losses.late_cpus > 0).then_some(Note::LateCpu),
                 losses.has_missed_cpus.then_some(Note::MissedCpus),
                 (losses.records > 0).then_some(Note::LostRecords(losses.records)),

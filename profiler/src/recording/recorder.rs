@@ -25,7 +25,7 @@ use crate::target::command_line::CommandLine;
 use crate::target::files::{Code, Files};
 use crate::target::perf_map::{Exec, PerfMap};
 use crate::target::space::Space;
-use crate::target::stack_watch::{Reading, StackWatch};
+use crate::target::stack_watch::{StackReading, StackWatch};
 use crate::target::{asleep, process};
 
 /// How long after its timestamp a record may reach its ring.
@@ -67,7 +67,7 @@ impl Host for ThisMachine {
         self.files.generated(PerfMap::of(pid, tid, first_seen, exec))
     }
 
-    fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading> {
+    fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<StackReading> {
         self.stacks.readings(tid, address, time)
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::instrument::stubs::Reach;
+use crate::instrument::stubs::TimedCalls;
 use crate::instrument::{FunctionFilter, Selected, TimedFunctions};
 use crate::profile::ElfAddr;
 use crate::replay::{Measurements, Note};
@@ -61,9 +61,9 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
                 .iter()
                 .flat_map(|plan| &plan.timers)
                 .find(|timer| timer.start == start.address.0);
-            caveats.notes.extend(match timer.map(|timer| timer.reach) {
-                Some(Reach::None) => Some(Note::NotTimed(demangle(&function.name))),
-                Some(Reach::Some) if untimed > 0 => {
+            caveats.notes.extend(match timer.map(|timer| timer.timed_calls) {
+                Some(TimedCalls::None) => Some(Note::NotTimed(demangle(&function.name))),
+                Some(TimedCalls::Some) if untimed > 0 => {
                     Some(Note::PartlyTimed(demangle(&function.name)))
                 }
                 _ => None,

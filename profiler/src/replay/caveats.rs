@@ -41,7 +41,7 @@ pub enum Gap {
     StrippedStatic,
     Unpatched,
     Privileged,
-    Cramped,
+    LowAddressSpaceLimit,
     UnreadableProgram,
     /// The name of the file.
     UnreadableFile(String),
@@ -92,7 +92,7 @@ pub enum Unsampled {
     Unhooked,
     Untraceable,
     Privileged,
-    Cramped,
+    LowAddressSpaceLimit,
     StrippedStatic,
     NotGlibc,
 }

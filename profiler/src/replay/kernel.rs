@@ -1,6 +1,6 @@
 //! What the kernel's records and samples mean for the processes.
 
-use super::measurements::Entry;
+use super::measurements::EnteredPlace;
 use super::program::{Coverage, Program, Seen};
 use super::{Cause, Expected, FollowUp, Gap, Inheritance, Measurements, Model, Process, Scope};
 use crate::instrument::abi::FAILURE_NAME;
@@ -259,7 +259,7 @@ impl Model {
                     let process = (!in_any_process).then_some(program.row);
                     self.measurements
                         .entries
-                        .entry(Entry {
+                        .entry(EnteredPlace {
                             place,
                             process,
                             must_be_counting: program.seen == Seen::InPart,

@@ -50,7 +50,7 @@ pub struct ProcessRow {
 
 /// A place in a function that samples show to have been called.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Entry {
+pub struct EnteredPlace {
     pub place: Place,
     /// `None` if the call may have been counted for another process.
     pub process: Option<ProcessId>,
@@ -97,7 +97,7 @@ pub struct Measurements {
     /// By thread, and by the start of the function.
     pub timings: IndexMap<(ThreadId, Place), Timings, FxBuildHasher>,
     /// Each with a process in which it was sampled, and the number of samples.
-    pub entries: FxHashMap<Entry, (ProcessId, u32)>,
+    pub entries: FxHashMap<EnteredPlace, (ProcessId, u32)>,
     /// How often each thread was sampled while a call was being counted.
     pub counting_samples: FxHashMap<ThreadId, u32>,
     /// Some calls were given to a relative of the process that made them.

@@ -46,7 +46,7 @@ use crate::sample::{Event, Mmap};
 use crate::target::files::Code;
 use crate::target::perf_map::Exec;
 use crate::target::space::{Mapping, Place, Space};
-use crate::target::stack_watch::Reading;
+use crate::target::stack_watch::StackReading;
 pub use crate::unwind::Truncation;
 use crate::unwind::Unwinder;
 
@@ -70,7 +70,7 @@ pub trait Host: Send {
     /// Stands for the code that a process generates. `tid` is one of its threads.
     fn generated(&self, pid: u32, tid: u32, first_seen: u64, exec: Option<Exec>) -> Code;
     /// Readings of a thread's stack from this address up, those from nearest this time first.
-    fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading>;
+    fn stack_readings(&self, tid: u32, address: u64, time: u64) -> Vec<StackReading>;
     /// The mappings that a thread has now.
     fn mappings(&self, tid: u32) -> Option<Space>;
     /// Whether the daemon is to record this process, which runs the program at this path.
@@ -96,14 +96,15 @@ struct Process {
     announced: Option<(Code, Option<Gap>)>,
 }
 
-enum Entry {
+enum QueuedEvent {
     Kernel(Event),
     Engine(Timed),
 }
 
-impl Entry {
+impl QueuedEvent {
     fn time(&self) -> u64 {
-        let (Entry::Kernel(Event { time, .. }) | Entry::Engine(Timed { time, .. })) = self;
+        let (QueuedEvent::Kernel(Event { time, .. }) | QueuedEvent::Engine(Timed { time, .. })) =
+            self;
         *time
     }
 }
@@ -118,7 +119,7 @@ pub struct Model {
 
 #[derive(Default)]
 struct State {
-    queue: Vec<Entry>,
+    queue: Vec<QueuedEvent>,
     /// That of the entry that is being replayed.
     time: u64,
     /// The calls that samples show up to this time will have been collected.
@@ -164,15 +165,15 @@ impl Model {
     }
 
     pub fn add(&mut self, kernel: Vec<Event>, engines: Vec<Timed>) {
-        self.state.queue.extend(kernel.into_iter().map(Entry::Kernel));
-        self.state.queue.extend(engines.into_iter().map(Entry::Engine));
+        self.state.queue.extend(kernel.into_iter().map(QueuedEvent::Kernel));
+        self.state.queue.extend(engines.into_iter().map(QueuedEvent::Engine));
     }
 
     /// Replays all that happened before `time`, which must all have been added. The calls that were
     /// made up to `horizon` must be added before the next outcome is taken.
     pub fn advance(&mut self, time: u64, horizon: u64) -> Vec<(u32, FollowUp)> {
         let queue = &mut self.state.queue;
-        queue.sort_by_key(Entry::time);
+        queue.sort_by_key(QueuedEvent::time);
         let later = queue.split_off(queue.partition_point(|entry| entry.time() < time));
         let due = std::mem::replace(queue, later);
         self.state.horizon = horizon;
@@ -180,8 +181,8 @@ impl Model {
             self.state.time = entry.time();
             self.measurements.axis.reach(entry.time());
             match entry {
-                Entry::Kernel(event) => self.on_perf_event(event),
-                Entry::Engine(Timed { pid, event, .. }) => self.on_engine_event(pid, event),
+                QueuedEvent::Kernel(event) => self.on_perf_event(event),
+                QueuedEvent::Engine(Timed { pid, event, .. }) => self.on_engine_event(pid, event),
             }
         }
         std::mem::take(&mut self.state.follow_ups)

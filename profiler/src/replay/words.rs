@@ -54,7 +54,9 @@ impl Display for Unsampled {
             Unsampled::Unhooked => "glibc could not be patched",
             Unsampled::Untraceable => "it is static, and ptrace is forbidden",
             Unsampled::Privileged => "it changes its privileges",
-            Unsampled::Cramped => "its limit on address space (ulimit -v) leaves too little room",
+            Unsampled::LowAddressSpaceLimit => {
+                "its limit on address space (ulimit -v) leaves too little room"
+            }
             Unsampled::StrippedStatic => "it is static, and is stripped or has no glibc",
             Unsampled::NotGlibc => "it is not linked with glibc",
         })
@@ -118,7 +120,7 @@ impl Display for Gap {
             }
             Gap::Unpatched => "its mcount no longer leads to the inline engine",
             Gap::Privileged => "it changes its privileges, so only root's uprobes can count in it",
-            Gap::Cramped => {
+            Gap::LowAddressSpaceLimit => {
                 "its limit on address space (ulimit -v) leaves too little room for the inline engine. As \
                  root, try --engine uprobe"
             }

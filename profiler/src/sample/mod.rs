@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 pub use event::{Event, Mmap, PerfEvent, REGISTERS, Sample, WaitEvent};
 pub use filter::{Roots, RootsId};
-pub use plan::{Extras, Reach, Subject};
+pub use plan::{Extras, Subject, Visibility};
 pub use polled_waits::PolledWaits;
 use rings::Rings;
 pub use timers::Timers;
@@ -78,7 +78,7 @@ struct Shared {
 
 pub struct Sampler {
     shared: Arc<Mutex<Shared>>,
-    pub reach: Reach,
+    pub visibility: Visibility,
     /// The CPU time that each sample stands for.
     pub period_ns: u64,
     /// Closing it ends the thread that empties the rings.
@@ -141,12 +141,12 @@ impl Sampler {
     pub fn open(frequency: u32, subject: Subject, extras: Extras) -> io::Result<Sampler> {
         let period_ns = period_for(frequency);
         let rings = Rings::open(period_ns, subject, extras)?;
-        let reach = rings.reach;
+        let visibility = rings.visibility;
         let shared = Arc::new(Mutex::new(Shared { rings, inbox: Inbox::default() }));
-        Ok(Sampler { shared, reach, period_ns, reader: None })
+        Ok(Sampler { shared, visibility, period_ns, reader: None })
     }
 
-    /// Why its reach is less than [`Reach::Everything`], if it is.
+    /// Why it sees less than [`Visibility::Everything`], if it does.
     pub fn why_not_whole_cpus(&self) -> Option<String> {
         lock(&self.shared).rings.why_not_whole_cpus()
     }

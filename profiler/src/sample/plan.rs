@@ -19,7 +19,7 @@ pub enum Subject {
     /// The next child of this thread. It inherits events that are switched off here, and its exec
     /// switches its copies on.
     Child,
-    /// Processes that run already. With [`Reach::Everything`], the records tell of all others too.
+    /// Processes that run already. With [`Visibility::Everything`], the records tell of all others too.
     Running,
     /// The same, where eBPF could not tell their pids.
     RunningElsewhere,
@@ -27,7 +27,7 @@ pub enum Subject {
 
 /// What the samples can see.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum Visibility {
     /// Each CPU has a clock, and an eBPF program keeps the samples of our processes.
     Everything,
     /// Each thread has a clock, which misses a thread that is shorter than a period.
@@ -58,19 +58,25 @@ pub struct Extras {
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub subject: Subject,
-    pub reach: Reach,
+    pub visibility: Visibility,
     pub period_ns: u64,
     pub ring_bytes: usize,
     pub extras: Extras,
 }
 
 impl Plan {
-    pub fn new(subject: Subject, reach: Reach, period_ns: u64) -> Plan {
-        Plan { subject, reach, period_ns, ring_bytes: SMALLEST_RING, extras: Extras::default() }
+    pub fn new(subject: Subject, visibility: Visibility, period_ns: u64) -> Plan {
+        Plan {
+            subject,
+            visibility,
+            period_ns,
+            ring_bytes: SMALLEST_RING,
+            extras: Extras::default(),
+        }
     }
 
     pub fn is_for_whole_cpus(&self) -> bool {
-        self.reach == Reach::Everything
+        self.visibility == Visibility::Everything
     }
 
     fn scoped(&self, event: Software, whole_cpus: bool) -> Builder<'static> {
@@ -102,7 +108,7 @@ impl Plan {
             .context_switch(self.extras.waits && !self.is_for_whole_cpus())
             .exclude_idle(self.is_for_whole_cpus())
             .exclude_callchain_kernel(!self.extras.kernel_stacks)
-            .exclude_kernel(self.reach == Reach::UserTime);
+            .exclude_kernel(self.visibility == Visibility::UserTime);
         builder
     }
 

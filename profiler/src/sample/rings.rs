@@ -12,7 +12,7 @@ use perf_event::{Builder, Counter, ReadFormat};
 use super::event::PerfEvent;
 use super::filter::{Filter, RootsId};
 use super::missed_cpus::MissedCpus;
-use super::plan::{Extras, Plan, Reach, SMALLEST_RING, Subject, builder};
+use super::plan::{Extras, Plan, SMALLEST_RING, Subject, Visibility, builder};
 use super::ring::Ring;
 use super::share::Share;
 use super::waits::Waits;
@@ -31,7 +31,7 @@ struct Cpu {
 }
 
 pub(super) struct Rings {
-    pub reach: Reach,
+    pub visibility: Visibility,
     plan: Plan,
     /// The events of running threads, which write to the rings of their CPUs.
     thread_events: Vec<Counter>,
@@ -101,7 +101,7 @@ impl Rings {
         let may_miss_cpus = spare.is_none() && !share.spare.is_empty();
         cpus.extend(spare.unwrap_or_default());
         Ok(Rings {
-            reach: plan.reach,
+            visibility: plan.visibility,
             plan,
             thread_events: Vec::new(),
             bare: share.online.iter().copied().filter(|cpu| !cpus.contains_key(cpu)).collect(),
@@ -116,9 +116,9 @@ impl Rings {
     /// Opens the events that see most, with the largest rings that may be locked in memory.
     pub fn open(period_ns: u64, subject: Subject, extras: Extras) -> io::Result<Rings> {
         let share = Share::find(subject)?;
-        let plan = |reach| Plan { extras, ..Plan::new(subject, reach, period_ns) };
-        let open = |reach| {
-            let mut plan = share.fit(plan(reach));
+        let plan = |visibility| Plan { extras, ..Plan::new(subject, visibility, period_ns) };
+        let open = |visibility| {
+            let mut plan = share.fit(plan(visibility));
             loop {
                 match Rings::by(plan, &share) {
                     // Other recorders may have taken our part of the pool.
@@ -137,8 +137,8 @@ impl Rings {
                 subject != Subject::RunningElsewhere,
                 "the process is in another pid namespace"
             );
-            let filter = Filter::load(&plan(Reach::Everything))?;
-            let mut rings = open(Reach::Everything).context("perf_event_open failed")?;
+            let filter = Filter::load(&plan(Visibility::Everything))?;
+            let mut rings = open(Visibility::Everything).context("perf_event_open failed")?;
             for cpu in rings.cpus.values_mut() {
                 cpu.samples.ring.set_bpf(filter.program()).context("perf refused the filter")?;
             }
@@ -146,7 +146,7 @@ impl Rings {
         };
         filtered().or_else(|why| {
             tracing::debug!("cannot sample whole CPUs: {why:#}");
-            let rings = open(Reach::LongThreads).or_else(|_| open(Reach::UserTime))?;
+            let rings = open(Visibility::LongThreads).or_else(|_| open(Visibility::UserTime))?;
             Ok(Rings { filter: Err(format!("{why:#}")), ..rings })
         })
     }

@@ -112,7 +112,7 @@ impl Share {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::Reach;
+    use crate::sample::Visibility;
 
     const USUAL_LIMIT: usize = 8 << 20;
     const OLD_LIMIT: usize = 64 << 10;
@@ -126,7 +126,7 @@ mod tests {
             pool_bytes: online as usize * (516 << 10),
             limit_bytes,
         };
-        let plan = share.fit(Plan::new(Subject::Child, Reach::UserTime, 1_000_000));
+        let plan = share.fit(Plan::new(Subject::Child, Visibility::UserTime, 1_000_000));
         (share, plan)
     }
 

@@ -59,7 +59,7 @@ pub struct Program {
     /// The exec changes the process's privileges, so the loader will ignore `LD_PRELOAD`.
     pub privileged: bool,
     /// Its limit on address space is so low that anything more might keep it from starting.
-    pub is_cramped: bool,
+    pub has_low_address_space_limit: bool,
 }
 
 pub struct Command {
@@ -157,9 +157,9 @@ impl Program {
                     .segments
                     .iter()
                     .map(|segment| segment.zeroed_end - segment.addresses.start);
-                let is_cramped = process::address_space_limit(tid)
+                let has_low_address_space_limit = process::address_space_limit(tid)
                     < own.fold(LEAST_ADDRESS_SPACE, u64::saturating_add);
-                return Ok(Program { code, privileged, is_cramped });
+                return Ok(Program { code, privileged, has_low_address_space_limit });
             };
             let mut words = line.split(|byte| b" \t\n".contains(byte));
             let name = OsStr::from_bytes(words.find(|word| !word.is_empty()).unwrap_or_default());

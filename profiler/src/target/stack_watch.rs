@@ -21,13 +21,13 @@ const MOST_READINGS: usize = 128;
 const OFFERED: usize = 8;
 
 /// The memory from some address up, as far as it could be read.
-pub type Reading = Arc<[u8]>;
+pub type StackReading = Arc<[u8]>;
 
 #[derive(Default)]
 struct Place {
     asked: u64,
     /// Each with its time, oldest first.
-    readings: VecDeque<(u64, Reading)>,
+    readings: VecDeque<(u64, StackReading)>,
 }
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ fn keep_reading(state: &Weak<Mutex<State>>) {
 
 impl StackWatch {
     /// Readings of a thread's memory from this address up, those from nearest `time` first.
-    pub fn readings(&self, tid: u32, address: u64, time: u64) -> Vec<Reading> {
+    pub fn readings(&self, tid: u32, address: u64, time: u64) -> Vec<StackReading> {
         let State { places, has_reader } = &mut *lock(&self.0);
         if places.len() >= MOST_PLACES && !places.contains_key(&(tid, address)) {
             return Vec::new();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Unwinder;
 use super::frame::{BP, Frame, IP, Registers, SP};
 use super::step::{Role, Site};
-use crate::elf::{Call, Lead};
+use crate::elf::{Call, Reachability};
 use crate::profile::RuntimeAddr;
 use crate::target::files::ANONYMOUS;
 use crate::target::space::{Place, Space};
@@ -128,7 +128,7 @@ impl Unwinder {
                 && frame.word(word).is_some()
                 && let Some(registers) = suppose(self, word)
                 && let Some(site) = registers[IP].and_then(|word| self.as_return(word, space))
-                && self.lead(site, callee) == Lead::Surely
+                && self.reachability(site, callee) == Reachability::Reachable
             {
                 if found.is_some_and(|other| other.registers[SP] != registers[SP]) {
                     return Ok(None);
@@ -175,7 +175,11 @@ impl Unwinder {
             if let Ok(Some(caller)) = self.locate(registers, true, space)
                 && self.is_next_frame(frame, caller, callee, space)
             {
-                fitting.push((Reverse(self.lead(caller.site, callee)), registers[SP], caller));
+                fitting.push((
+                    Reverse(self.reachability(caller.site, callee)),
+                    registers[SP],
+                    caller,
+                ));
             }
         }
         // Any indirect call fits, also one that has long returned. So a call that names the function comes first.
@@ -198,7 +202,7 @@ impl Unwinder {
             };
             let is_own_call = caller.site.place.code == callee.place.code
                 && entry.addresses.contains(&caller.site.place.address.0);
-            if !is_own_call && self.lead(caller.site, callee) != Lead::Never {
+            if !is_own_call && self.reachability(caller.site, callee) != Reachability::Unreachable {
                 return Some(caller);
             }
         }
@@ -237,10 +241,10 @@ impl Unwinder {
         callee: Site,
         space: &Space,
     ) -> bool {
-        match self.lead(caller.site, callee) {
-            Lead::Surely => return true,
-            Lead::Never if !self.is_set_by_hand(caller.site) => return false,
-            Lead::Never | Lead::Unknown => {}
+        match self.reachability(caller.site, callee) {
+            Reachability::Reachable => return true,
+            Reachability::Unreachable if !self.is_set_by_hand(caller.site) => return false,
+            Reachability::Unreachable | Reachability::Unknown => {}
         }
         let (Some(bottom), Some(top)) = (frame.registers[SP], caller.registers[SP]) else {
             return false;
@@ -249,7 +253,7 @@ impl Unwinder {
             let Some(word) = frame.word(slot) else { return false };
             if let Some(other) = self.as_return(word, space)
                 && other.has_file()
-                && self.lead(other, callee) != Lead::Never
+                && self.reachability(other, callee) != Reachability::Unreachable
             {
                 return false;
             }
@@ -258,23 +262,23 @@ impl Unwinder {
     }
 
     pub(super) fn can_lead(&mut self, call: Site, callee: Site) -> bool {
-        self.lead(call, callee) != Lead::Never || self.is_set_by_hand(call)
+        self.reachability(call, callee) != Reachability::Unreachable || self.is_set_by_hand(call)
     }
 
-    pub(super) fn lead(&mut self, call: Site, callee: Site) -> Lead {
+    pub(super) fn reachability(&mut self, call: Site, callee: Site) -> Reachability {
         if !call.has_file() || self.step(call).is_ours() {
-            return Lead::Unknown;
+            return Reachability::Unknown;
         }
         match self.step(call).call(call) {
-            None => Lead::Never,
-            Some(Call::Indirect) => Lead::Unknown,
-            Some(Call::OfCounter) if self.step(callee).is_counting => Lead::Surely,
-            Some(Call::OfCounter) => Lead::Never,
+            None => Reachability::Unreachable,
+            Some(Call::Indirect) => Reachability::Unknown,
+            Some(Call::OfCounter) if self.step(callee).is_counting => Reachability::Reachable,
+            Some(Call::OfCounter) => Reachability::Unreachable,
             Some(Call::Direct(target)) => {
                 let reach = self.reaches.entry(Place { address: target, ..call.place });
                 let reach = reach.or_insert_with(|| call.mapping.code.reach_of_call(target));
                 let is_same_file = call.place.code == callee.place.code;
-                reach.lead(&callee.mapping.code, callee.place.address, is_same_file)
+                reach.reachability(&callee.mapping.code, callee.place.address, is_same_file)
             }
         }
     }

@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use super::Unwinder;
 use super::frame::{BP, Frame, IP, Registers, SP};
 use super::step::Role;
-use crate::elf::Lead;
+use crate::elf::Reachability;
 use crate::profile::{ElfAddr, RuntimeAddr};
 use crate::target::space::{Place, Space};
-use crate::target::stack_watch::Reading;
+use crate::target::stack_watch::StackReading;
 
 /// A stack of smaller frames is only deep, and has changed by the time that it is read.
 const LARGE_BYTES: u64 = 1024;
@@ -28,7 +28,7 @@ const MOST_REMEMBERED: usize = 1024;
 pub struct Beyond<'a> {
     pub tid: u32,
     /// Readings from an address up, the likeliest first.
-    pub readings: &'a dyn Fn(u64) -> Vec<Reading>,
+    pub readings: &'a dyn Fn(u64) -> Vec<StackReading>,
 }
 
 /// A frame whose caller is wanted.
@@ -49,7 +49,7 @@ enum Fit {
 #[derive(Default)]
 pub(super) struct LargeFrames {
     /// The last sound reading, with the functions in it, by thread, address and function.
-    sound: FxHashMap<(u32, u64, Place), (Reading, Vec<Place>)>,
+    sound: FxHashMap<(u32, u64, Place), (StackReading, Vec<Place>)>,
     /// By function: whether a call can reach it that does not name it.
     pointed_at: FxHashMap<Place, bool>,
     /// A function that has just been found with other callers than before, at the same depth.
@@ -136,7 +136,7 @@ impl Unwinder {
     /// Between the function's calls, its return address gives way to those of whatever else runs at
     /// that depth. So the first call of a reading gets a closer look than the others.
     fn fit(&mut self, call: RuntimeAddr, callee: RuntimeAddr, space: &Space) -> Option<Fit> {
-        if self.lead_between(call, callee, space)? == Lead::Surely {
+        if self.reachability_between(call, callee, space)? == Reachability::Reachable {
             return Some(Fit::Good);
         }
         let (code, function) = (&space.at(callee)?.code, function_at(space, callee)?);
@@ -178,7 +178,8 @@ impl Unwinder {
                 return rest.or(has_root.then(Vec::new)).map(|rest| [returns, rest].concat());
             };
             let call = RuntimeAddr(next.checked_sub(1)?);
-            self.lead_between(call, address, space).filter(|&lead| lead != Lead::Never)?;
+            self.reachability_between(call, address, space)
+                .filter(|&found| found != Reachability::Unreachable)?;
             returns.push(next);
             (frame.registers, address) = (caller, call);
         }
@@ -186,14 +187,14 @@ impl Unwinder {
     }
 
     /// `call` is the last byte of what may be a call.
-    fn lead_between(
+    fn reachability_between(
         &mut self,
         call: RuntimeAddr,
         callee: RuntimeAddr,
         space: &Space,
-    ) -> Option<Lead> {
+    ) -> Option<Reachability> {
         let call = self.site(space.at(call)?, call, true);
         let callee = self.site(space.at(callee)?, callee, false);
-        Some(self.lead(call, callee))
+        Some(self.reachability(call, callee))
     }
 }

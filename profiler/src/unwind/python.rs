@@ -9,7 +9,7 @@ use super::Unwinder;
 use super::caller::Caller;
 use super::frame::{BP, Frame, SP};
 use super::step::Site;
-use crate::elf::Lead;
+use crate::elf::Reachability;
 use crate::target::files::CodeId;
 use crate::target::space::{Place, Space};
 
@@ -66,7 +66,7 @@ impl Unwinder {
         let evaluator = inner.filter(|&inner| self.trampolines.may_be_evaluator(inner))?;
         let caller = self.caller_past_word(frame, 8, space)?;
         if caller.site.place.code != evaluator.place.code
-            || self.lead(caller.site, site) == Lead::Never
+            || self.reachability(caller.site, site) == Reachability::Unreachable
         {
             return None;
         }

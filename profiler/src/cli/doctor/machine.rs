@@ -8,7 +8,7 @@ use super::Verdict::{Fails, Limited, Works};
 use super::trial::Trial;
 use super::{ALLOW_PTRACE, Finding, Verdict};
 use crate::count::Engine::{Inline, Uprobe};
-use crate::sample::{self, Reach, Sampler, Subject};
+use crate::sample::{self, Sampler, Subject, Visibility};
 use crate::sys::signals::Signals;
 use crate::sys::spawn;
 use crate::target::trace::Tracer;
@@ -49,23 +49,23 @@ fn uprobes(trial: &Trial) -> Finding {
 fn perf(trial: &Trial) -> Result<Finding> {
     let sampler = Sampler::open(1000, Subject::Child, Default::default());
     let sampler = sampler.map_err(|error| anyhow!(sample::explain(&error)))?;
-    let (reach, why) = (sampler.reach, sampler.why_not_whole_cpus().unwrap_or_default());
+    let (visibility, why) = (sampler.visibility, sampler.why_not_whole_cpus().unwrap_or_default());
     // The trial needs the memory that it has locked.
     drop(sampler);
     trial.sample("perf")?;
-    Ok(match reach {
-        Reach::Everything => {
+    Ok(match visibility {
+        Visibility::Everything => {
             (Works, "Sampling sees user time, system time and short threads.".into())
         }
-        Reach::LongThreads if nix::unistd::geteuid().is_root() => {
+        Visibility::LongThreads if nix::unistd::geteuid().is_root() => {
             (Limited, format!("Sampling misses threads shorter than a period: {why}"))
         }
-        Reach::LongThreads => (
+        Visibility::LongThreads => (
             Limited,
             "Sampling misses threads shorter than a period. To see them, run: sudo arcprof record"
                 .into(),
         ),
-        Reach::UserTime => (
+        Visibility::UserTime => (
             Limited,
             "Sampling misses system time and threads shorter than a period. For both, run: sudo \
              arcprof record. For system time alone: sudo sysctl kernel.perf_event_paranoid=1"

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::copied::Reading;
+use super::copied::RegionCounts;
 use super::counters::Counters;
 use super::tables::{NewCalls, Tables};
 use crate::count::Log;
@@ -174,7 +174,7 @@ impl Arena {
     ) {
         let mut arcs = Vec::new();
         let mut direct = Vec::new();
-        let mut copied = Reading::new(space, regions);
+        let mut copied = RegionCounts::new(space, regions);
         let (pid, arena) = (if label == 0 { self.first_pid } else { label }, Some(self.number));
         let mut add = |arcs: Vec<_>, mappings| {
             if !arcs.is_empty() {

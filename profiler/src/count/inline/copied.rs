@@ -11,16 +11,16 @@ use crate::target::files::CodeId;
 use crate::target::space::{Place, Space};
 
 /// The new counts of one region, or of none.
-pub struct Reading<'a> {
+pub struct RegionCounts<'a> {
     /// The mappings that the process has.
     space: &'a Space,
     regions: &'a [Place],
     executions: BTreeMap<(u32, CodeId), Executions>,
 }
 
-impl<'a> Reading<'a> {
-    pub fn new(space: &'a Space, regions: &'a [Place]) -> Reading<'a> {
-        Reading { space, regions, executions: BTreeMap::new() }
+impl<'a> RegionCounts<'a> {
+    pub fn new(space: &'a Space, regions: &'a [Place]) -> RegionCounts<'a> {
+        RegionCounts { space, regions, executions: BTreeMap::new() }
     }
 
     fn of(&mut self, tid: u32, file: CodeId) -> &mut Executions {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::instrument::abi::{CELLS, Cell, Entry, Header};
+use crate::instrument::abi::{CELLS, Cell, Header, JournalEntry};
 use crate::sys::memory::Shared;
 
 pub struct Journal {
@@ -20,7 +20,7 @@ impl Journal {
     }
 
     /// The new entries with their values, oldest first.
-    pub fn take(&mut self, memory: &mut impl Shared) -> Vec<(Entry, u64)> {
+    pub fn take(&mut self, memory: &mut impl Shared) -> Vec<(JournalEntry, u64)> {
         let tried = memory.word(offset_of!(Header, cells_tried));
         let first = std::mem::replace(&mut self.seen, tried);
         let new = (0..tried.saturating_sub(first).min(CELLS as u64))
@@ -32,7 +32,7 @@ impl Journal {
             match entry.load(Acquire) {
                 Cell::FREE | Cell::BEING_WRITTEN => _ = self.late.insert(index),
                 word => {
-                    entries.push((Entry::of(word), value.load(Acquire)));
+                    entries.push((JournalEntry::of(word), value.load(Acquire)));
                     entry.store(Cell::FREE, Release);
                 }
             }

@@ -52,7 +52,8 @@ pub enum Route {
 
 impl Route {
     pub fn of(program: Option<&Program>) -> Route {
-        let Some(Program { code, privileged: false, is_cramped: false }) = program else {
+        let Some(Program { code, privileged: false, has_low_address_space_limit: false }) = program
+        else {
             return Route::None;
         };
         match code.linking {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::counters::DirectCalls;
 use super::journal::Journal;
 use super::spares::Spares;
-use crate::instrument::abi::{self, Entry, Header, PAGE, Slot, StubLayout};
+use crate::instrument::abi::{self, Header, JournalEntry, PAGE, Slot, StubLayout};
 use crate::profile::RuntimeAddr;
 use crate::replay::{Mappings, RawArc};
 use crate::sys::memory::Shared;
@@ -166,16 +166,16 @@ impl<M: Shared> Tables<M> {
         // First, so that the table of each mark is then found.
         let entries = self.journal.take(&mut self.memory);
         for (entry, _) in &entries {
-            if let Entry::Revived { offset } = *entry {
+            if let JournalEntry::Revived { offset } = *entry {
                 self.revive(offset);
             }
         }
         self.find_tables();
         for (entry, value) in entries {
             match entry {
-                Entry::Switch { pid, on } => self.switches.push((value, pid, on)),
-                Entry::Revived { .. } => {}
-                Entry::Mark { tid, offset } => {
+                JournalEntry::Switch { pid, on } => self.switches.push((value, pid, on)),
+                JournalEntry::Revived { .. } => {}
+                JournalEntry::Mark { tid, offset } => {
                     if let Some((table, marks)) = self.marks.range_mut(..offset).next_back() {
                         marks.push(Mark { offset: offset - table, calls: value, tid });
                     }

@@ -42,7 +42,9 @@ pub fn ruled_out_at_exec(program: &Program, route: Option<&Route>) -> Option<Uns
         None => Some(Unsampled::Untraceable),
         Some(Route::None) if program.code.is_go => Some(Unsampled::Go),
         Some(Route::None) if program.privileged => Some(Unsampled::Privileged),
-        Some(Route::None) if program.is_cramped => Some(Unsampled::Cramped),
+        Some(Route::None) if program.has_low_address_space_limit => {
+            Some(Unsampled::LowAddressSpaceLimit)
+        }
         Some(Route::None) if program.code.linking == Linking::Static => {
             Some(Unsampled::StrippedStatic)
         }

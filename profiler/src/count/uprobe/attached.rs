@@ -21,7 +21,7 @@ use crate::target::files::Code;
 use crate::target::process::{self, Status};
 use crate::target::running::Running;
 
-enum Reach {
+enum ProbeScope {
     Descendants {
         _probes: InheritedEvents,
         inheritance: Inheritance,
@@ -36,20 +36,20 @@ enum Reach {
 /// One file's probes in a process. Dropping this removes them.
 pub struct Placement {
     pub code: Code,
-    reach: Reach,
+    scope: ProbeScope,
 }
 
 impl Placement {
     pub fn inheritance(&self) -> Inheritance {
-        match self.reach {
-            Reach::Descendants { inheritance, .. } => inheritance,
-            Reach::Process { .. } => Inheritance::None,
+        match self.scope {
+            ProbeScope::Descendants { inheritance, .. } => inheritance,
+            ProbeScope::Process { .. } => Inheritance::None,
         }
     }
 
     /// Whether the kernel has stopped, or may stop, putting it in.
     pub fn has_lapsed(&self) -> bool {
-        matches!(self.reach, Reach::Process { anchor, .. } if !process::is_live(anchor))
+        matches!(self.scope, ProbeScope::Process { anchor, .. } if !process::is_live(anchor))
     }
 }
 
@@ -137,7 +137,7 @@ impl AttachedUprobes {
         let suits = |probes: &&mut InheritedProbes| {
             sites.len() <= MOST_SITES && (probes.forbids_swaps || process::is_live(pid))
         };
-        let reach = match self.inherited.as_mut().filter(suits) {
+        let scope = match self.inherited.as_mut().filter(suits) {
             Some(inherited) => {
                 let probes = inherited.place(code, &sites, pid, moment == Moment::NextMapping)?;
                 let inheritance = if inherited.forbids_swaps {
@@ -145,14 +145,14 @@ impl AttachedUprobes {
                 } else {
                     Inheritance::Fragile
                 };
-                Reach::Descendants { _probes: probes, inheritance }
+                ProbeScope::Descendants { _probes: probes, inheritance }
             }
-            None => Reach::Process {
+            None => ProbeScope::Process {
                 _probes: self.prober.place(code, &sites, (pid, tid), 0)?,
                 anchor: tid,
             },
         };
-        let placement = Placement { code: code.clone(), reach };
+        let placement = Placement { code: code.clone(), scope };
         if self.filter.counts_at(code) {
             let (all, inheritance) = (self.filter.is_all(), placement.inheritance());
             log.add(pid, EngineEvent::Probed(Probe { file: code.id, all, inheritance }, moment));

@@ -41,7 +41,7 @@ fn is_private(file: &Metadata) -> bool {
 }
 
 /// Where one plan is kept, or would be.
-pub struct Entry {
+pub struct CacheSlot {
     /// Held open, so that no other can take its place.
     folder: File,
     /// All that the plan depends on. Its file begins with this.
@@ -64,9 +64,9 @@ fn open_folder() -> Result<File> {
     Ok(folder)
 }
 
-impl Entry {
+impl CacheSlot {
     /// `None` for a file whose plan is not to be kept. `request` is all else that the plan depends on.
-    pub fn of(image: &Image, request: &[u64]) -> Result<Option<Entry>> {
+    pub fn of(image: &Image, request: &[u64]) -> Result<Option<CacheSlot>> {
         let code_bytes =
             image.main_code().map_or(0, |code| code.addresses.end - code.addresses.start);
         let file = identity(&image.file().context("it has changed")?.metadata()?);
@@ -84,7 +84,7 @@ impl Entry {
         let checksum = if has_true_times { Some(0) } else { image.with_bytes(crc32fast::hash) };
         let rest = [checksum.context("it has changed")?.into(), request.len() as u64];
         let key = [&ours[..], &file, &symbols, &rest, request].concat();
-        Ok(Some(Entry { folder: open_folder()?, key }))
+        Ok(Some(CacheSlot { folder: open_folder()?, key }))
     }
 
     fn path(&self) -> PathBuf {

@@ -33,7 +33,7 @@ pub use load::{Claimed, Setting, Stubs, served_by};
 pub use patching::Patching;
 pub use plan::{Plan, Verdict, Wanted};
 pub use returns::{End, ends_of_calls};
-pub use timers::Reach;
+pub use timers::TimedCalls;
 
 use super::sites::Chosen;
 use super::{RegionFunctions, TimedFunctions};
@@ -51,7 +51,8 @@ fn recall_or_make(
     request: &[u64],
     make: impl FnOnce() -> anyhow::Result<Plan>,
 ) -> anyhow::Result<Plan> {
-    let Some(entry) = cache::Entry::of(code, request).or_log("use the cache of plans").flatten()
+    let Some(entry) =
+        cache::CacheSlot::of(code, request).or_log("use the cache of plans").flatten()
     else {
         return make();
     };

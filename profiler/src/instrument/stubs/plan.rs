@@ -14,7 +14,7 @@ use super::opening::Refusal;
 use super::piece::Piece;
 use super::planner::Planner;
 use super::survey::Text;
-use super::timers::{Reach, Timed, Timer};
+use super::timers::{Timed, TimedCalls, Timer};
 use crate::elf::Image;
 use crate::instrument::{abi, thunks};
 use crate::x86::{JUMP, JUMP_BYTES, SYSCALL};
@@ -116,8 +116,11 @@ impl Plan {
 
     /// The same, where some functions are timed, and so counted.
     pub fn timing(image: &Image, wanted: Wanted, timed: &Timed) -> Result<Plan> {
-        let timers =
-            timed.starts.iter().map(|&start| Timer { start, reach: Reach::None }).collect();
+        let timers = timed
+            .starts
+            .iter()
+            .map(|&start| Timer { start, timed_calls: TimedCalls::None })
+            .collect();
         Plan { timers, ..Plan::default() }.made_by(image, wanted, |text, births, plan| {
             Planner::new(text, births, timed)?.plan(wanted, plan);
             Ok(())
@@ -226,7 +229,7 @@ impl Plan {
     /// Whether it counts or times any function.
     pub fn measures_any(&self) -> bool {
         self.verdicts.iter().any(|verdict| verdict.refusal.is_none())
-            || self.timers.iter().any(|timer| timer.reach != Reach::None)
+            || self.timers.iter().any(|timer| timer.timed_calls != TimedCalls::None)
     }
 
     pub fn has(&self, purpose: Purpose) -> bool {

@@ -52,7 +52,7 @@ pub struct Entered {
 
 /// How a call can be led to a stub.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum Redirect {
     None,
     Patchable,
     /// It is in its function's opening, and so is made from a stub already.
@@ -146,7 +146,7 @@ impl<'a> Planner<'a> {
         let (stub, mut body, mut taken) = (plan.assembly.begin(), None, start);
         plan.entries += usize::from(opening.is_some());
         if let (Some(timer), Some(_)) = (timer, &opening) {
-            plan.timers[timer].reach = timers::Reach::All;
+            plan.timers[timer].timed_calls = timers::TimedCalls::All;
         }
         match opening {
             Some(Opening::Moved(addresses)) => {
@@ -185,7 +185,7 @@ impl<'a> Planner<'a> {
         &self,
         function: &Function,
         entered: &[Entered],
-    ) -> impl Iterator<Item = (u64, Reach)> {
+    ) -> impl Iterator<Item = (u64, Redirect)> {
         let start = function.addresses.start;
         let landings = self.survey.landings(start..start + 1).iter();
         let is_loop = move |&Landing { way, from, .. }: &Landing| {
@@ -194,15 +194,15 @@ impl<'a> Planner<'a> {
         landings.filter(move |landing| !is_loop(landing)).map(|landing| {
             let from = u64::from(landing.from);
             let caller = from.checked_sub(1).and_then(|last| self.survey.index_at(last));
-            let reach = match caller.and_then(|index| entered[index].untouched.as_ref()) {
-                _ if !matches!(landing.way, Way::Call | Way::Jump | Way::Branch) => Reach::None,
-                Some(untouched) if from <= untouched.start => Reach::Copied,
+            let redirect = match caller.and_then(|index| entered[index].untouched.as_ref()) {
+                _ if !matches!(landing.way, Way::Call | Way::Jump | Way::Branch) => Redirect::None,
+                Some(untouched) if from <= untouched.start => Redirect::Copied,
                 Some(_) if landing.is_long && is_in_one_block(from - 4..from, self.block) => {
-                    Reach::Patchable
+                    Redirect::Patchable
                 }
-                _ => Reach::None,
+                _ => Redirect::None,
             };
-            (from, reach)
+            (from, redirect)
         })
     }
 
@@ -230,7 +230,7 @@ impl<'a> Planner<'a> {
                 index.checked_sub(1).is_some_and(|before| functions[before].falls_through);
             if is_fallen_into
                 || ways.is_empty()
-                || ways.iter().any(|&(_, reach)| reach != Reach::Patchable)
+                || ways.iter().any(|&(_, redirect)| redirect != Redirect::Patchable)
             {
                 continue;
             }
@@ -242,7 +242,7 @@ impl<'a> Planner<'a> {
                 &self.timers.stops,
             );
             if let Some(timer) = timer {
-                plan.timers[timer].reach = timers::Reach::All;
+                plan.timers[timer].timed_calls = timers::TimedCalls::All;
             }
             plan.assembly.add(&Piece::entry(start));
             plan.assembly.add(&body);
@@ -277,11 +277,11 @@ impl<'a> Planner<'a> {
         let mut sites = Vec::new();
         for (function, Entered { body, .. }) in self.survey.functions.iter().zip(entered) {
             let Some(body) = body else { continue };
-            for (end, reach) in self.ways_into(function, entered) {
-                let opcode = match reach {
-                    Reach::None => continue,
-                    Reach::Patchable => Some(&[][..]),
-                    Reach::Copied => None,
+            for (end, redirect) in self.ways_into(function, entered) {
+                let opcode = match redirect {
+                    Redirect::None => continue,
+                    Redirect::Patchable => Some(&[][..]),
+                    Redirect::Copied => None,
                 };
                 sites.push(Counted {
                     end,

@@ -88,7 +88,7 @@ fn a_jump_table_is_read_to_its_end() {
         let Range { start, end } = image.symbols().named("f").unwrap().addresses;
         let timed = timers::Timed { starts: vec![start], escapes: Vec::new() };
         let plan = Plan::timing(&image, Wanted::WithMcount, &timed).unwrap();
-        assert_ne!(plan.timers[0].reach, Reach::None, "{entries}");
+        assert_ne!(plan.timers[0].timed_calls, TimedCalls::None, "{entries}");
         let label = end as u32 - 1;
         assert!(
             plan.copied.iter().all(|code| !(code.start + 1..code.end).contains(&label)),
@@ -169,26 +169,29 @@ fn timing(code: &str, after_call: &str) -> (Plan, [u64; 2]) {
 
 #[test]
 fn a_timer_reaches_all_calls_only_if_every_return_has_a_stub() {
-    for (rest, reach) in [
-        ("ret", Reach::All),
-        ("jmp next", Reach::All),
-        ("call next; pop %rbx; ret; .p2align 4", Reach::All),
-        ("test %edi, %edi; js 1f; .fill 10, 2, 0xc0ff; 1: ret", Reach::All),
-        ("jmp *%rax", Reach::Some),
-        ("jmp elsewhere@plt", Reach::Some),
-        ("call next; ret", Reach::Some),
-        ("test %edi, %edi; call next; js 1f; call next; inc %eax; inc %ecx; 1: ret", Reach::Some),
+    for (rest, timed_calls) in [
+        ("ret", TimedCalls::All),
+        ("jmp next", TimedCalls::All),
+        ("call next; pop %rbx; ret; .p2align 4", TimedCalls::All),
+        ("test %edi, %edi; js 1f; .fill 10, 2, 0xc0ff; 1: ret", TimedCalls::All),
+        ("jmp *%rax", TimedCalls::Some),
+        ("jmp elsewhere@plt", TimedCalls::Some),
+        ("call next; ret", TimedCalls::Some),
+        (
+            "test %edi, %edi; call next; js 1f; call next; inc %eax; inc %ecx; 1: ret",
+            TimedCalls::Some,
+        ),
     ] {
         let (plan, _) = timing(&format!("mov $1, %eax; mov $1, %ecx; {rest}"), "pop %rbx; ret");
-        assert_eq!(plan.timers[0].reach, reach, "{rest}");
+        assert_eq!(plan.timers[0].timed_calls, timed_calls, "{rest}");
     }
-    assert_eq!(timing("adc $0, %rax; nop; ret", "ret").0.timers[0].reach, Reach::None);
+    assert_eq!(timing("adc $0, %rax; nop; ret", "ret").0.timers[0].timed_calls, TimedCalls::None);
 }
 
 #[test]
 fn a_return_with_little_room_hops_to_a_detour_nearby() {
     let (plan, _) = timing("mov $1, %eax; movabs $1, %rcx; call next; pop %rbx; ret", "ret");
-    assert_eq!((plan.timers[0].reach, plan.hops.len()), (Reach::All, 1));
+    assert_eq!((plan.timers[0].timed_calls, plan.hops.len()), (TimedCalls::All, 1));
     let (at, [_, distance]) = plan.hops[0];
     let jump = (at + 2).wrapping_add_signed((distance as i8).into());
     assert!(plan.patches.iter().any(|patch| patch.end == jump + 5));

@@ -15,7 +15,7 @@ use crate::x86::{Fate, JUMP, JUMP_BYTES, SHORT_JUMP};
 
 /// How many of a timed function's calls are timed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reach {
+pub enum TimedCalls {
     /// Its entry can't be patched.
     None,
     /// Some may end where no stub sees that.
@@ -25,7 +25,7 @@ pub enum Reach {
 
 pub struct Timer {
     pub start: u64,
-    pub reach: Reach,
+    pub timed_calls: TimedCalls,
 }
 
 /// What timing needs of a file.
@@ -110,8 +110,8 @@ impl Timers {
             if returns.is_whole && returns.exits.iter().all(|exit| is_seen(exit.address)) {
                 continue;
             }
-            if plan.timers[timer].reach == Reach::All {
-                plan.timers[timer].reach = Reach::Some;
+            if plan.timers[timer].timed_calls == TimedCalls::All {
+                plan.timers[timer].timed_calls = TimedCalls::Some;
             }
             for site in ends.return_sites(index, Calls::Any) {
                 if text.fate_of_flags(site) != Fate::Read {

@@ -99,7 +99,12 @@ impl Host for Machine {
         self.files.nameless("[generated]")
     }
 
-    fn stack_readings(&self, _: u32, _: u64, _: u64) -> Vec<crate::target::stack_watch::Reading> {
+    fn stack_readings(
+        &self,
+        _: u32,
+        _: u64,
+        _: u64,
+    ) -> Vec<crate::target::stack_watch::StackReading> {
         Vec::new()
     }
 

@@ -13,7 +13,7 @@ use super::super::plan::{Plan, Purpose};
 use super::super::planner::Planner;
 use super::super::returns::{Calls, Ends};
 use super::super::survey::Way;
-use super::super::timers::Reach;
+use super::super::timers::TimedCalls;
 use super::Entrance;
 use super::copies::Copies;
 use super::rooms::{self, Point, Rooms};
@@ -231,8 +231,8 @@ impl<'a> EndPoints<'a> {
             plan.copied.push(start as u32..end as u32);
         }
         for &timer in &self.partial {
-            if plan.timers[timer].reach == Reach::All {
-                plan.timers[timer].reach = Reach::Some;
+            if plan.timers[timer].timed_calls == TimedCalls::All {
+                plan.timers[timer].timed_calls = TimedCalls::Some;
             }
         }
     }

@@ -22,7 +22,7 @@ use super::piece::{Origin, Piece};
 use super::plan::{Plan, Purpose, Verdict};
 use super::planner::{Body, Entered, Planner};
 use super::survey::Text;
-use super::timers::{Reach, Timed, Timer};
+use super::timers::{Timed, TimedCalls, Timer};
 use crate::elf::{Image, Return};
 use crate::instrument::live_abi::LINE;
 use crate::x86::{JUMP, JUMP_BYTES, SHORT_JUMP};
@@ -77,7 +77,11 @@ impl Plan {
         if let Some(how) = image.meddling {
             bail!(how);
         }
-        let timers = request.timed.starts.iter().map(|&start| Timer { start, reach: Reach::None });
+        let timers = request
+            .timed
+            .starts
+            .iter()
+            .map(|&start| Timer { start, timed_calls: TimedCalls::None });
         tracing::debug!(file = image.path, "making the plan for a running process");
         let mut plan =
             Plan { assembly: Assembly::live(), timers: timers.collect(), ..Plan::default() };
@@ -233,7 +237,7 @@ fn fill(plan: &mut Plan, text: Text, request: &Request) -> Result<()> {
                 .push(Verdict { start: function.addresses.start, refusal: entrance.err() });
         }
         if let (Some(timer), Ok(_)) = (duties.timer, entrance) {
-            plan.timers[timer].reach = Reach::All;
+            plan.timers[timer].timed_calls = TimedCalls::All;
         }
     }
     let used = entrances.iter().zip(&duties).filter(|(_, duties)| duties.are_any());
