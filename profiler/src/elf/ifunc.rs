@@ -1,4 +1,4 @@
-//! Code that a file chooses only as it runs.
+//! Indirect functions, whose code a resolver chooses when the file is loaded.
 
 use std::cell::LazyCell;
 use std::ops::Range;
@@ -44,34 +44,5 @@ starts.extend(symbols.filter(is_ifunc).map(|symbol| symbol.address()));
             );
         }
         addresses
-    }
-
-    /// Whether it may load a plugin or execute a program.
-    pub fn may_run_other_files(&self) -> bool {
-        const STARTERS: [&str; 14] = [
-            "execl",
-            "execle",
-            "execlp",
-            "execv",
-            "execve",
-            "execveat",
-            "execvp",
-            "execvpe",
-            "fexecve",
-            "popen",
-            "posix_spawn",
-            "posix_spawnp",
-            "system",
-            "wordexp",
-        ];
-        let search = |elf: &super::Elf| {
-            elf.symbols().chain(elf.dynamic_symbols()).any(|symbol| {
-                let name = symbol.name().unwrap_or_default();
-                // Every static program has glibc's dlopen.
-                STARTERS.contains(&name)
-                    || symbol.is_undefined() && matches!(name, "dlopen" | "dlmopen")
-            })
-        };
-        self.is_loader() || self.with_elf(search).unwrap_or(true)
     }
 }
