@@ -126,7 +126,7 @@ pub const HELLO: u32 = 1;
 pub const LOADED: u32 = 2;
 /// The thread is about to execute the file that comes with the request.
 pub const EXEC: u32 = 3;
-/// That exec failed.
+/// The exec that [`EXEC`] announced has failed.
 pub const EXEC_FAILED: u32 = 4;
 /// Some files have yet to run. The reply says what to do next about their stubs, and the request says
 /// how the last step went.
@@ -193,7 +193,7 @@ pub struct Reply {
     pub r_debug: u64,
     /// The address of the vDSO's `clock_gettime`, or 0 if that would make a system call.
     pub clock_gettime: u64,
-    /// A library that insists on being loaded first, padded with zeros.
+    /// A library that must be loaded first, such as libasan, padded with zeros.
     pub first_library: [u8; 32],
     /// Unless its `pages` is 0, the agent is to ask for `STUBS`.
     pub layout: StubLayout,
@@ -209,13 +209,13 @@ pub const VFORK: u32 = 58;
 pub const CLONE3: u32 = 435;
 pub const ARCH_PRCTL: u32 = 158;
 
-/// Those that run another program, or may confine this one.
+/// The system calls that run another program, or may confine this one.
 pub const EXECVE: u32 = 59;
 pub const EXECVEAT: u32 = 322;
 pub const PRCTL: u32 = 157;
 pub const SECCOMP: u32 = 317;
 
-/// Those that matter to a thread with a CPU-time timer.
+/// The system calls that matter to a thread with a CPU-time timer.
 pub const RT_SIGACTION: u32 = 13;
 pub const RT_SIGPROCMASK: u32 = 14;
 pub const MADVISE: u32 = 28;

@@ -12,7 +12,7 @@ const FUTEX: u32 = 202;
 /// For a handler without `SA_RESTART`: makes the call fail that the kernel was about to restart for ours, if it is one
 /// that can wait without end. Any other is made again, as if the signal had come just before it.
 pub fn interrupt(registers: &mut Registers) {
-    /// Those that open, read, write, splice, control or lock a file, use a socket or a message queue, or wait for a
+    /// The system calls that open, read, write, splice, control or lock a file, use a socket or a message queue, or wait for a
     /// child, for entropy or for several futexes.
     const WAITS: [u16; 36] = [
         0, 1, 2, 16, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 61, 72, 73, 85, 242, 243, 247,
@@ -37,7 +37,7 @@ fn read<const N: usize>(address: usize) -> Option<[u8; N]> {
     (stack_copy::read(address, &mut bytes)? == N).then_some(bytes)
 }
 
-/// That of the call from which the thread has come back, if the code before that shows it. From glibc 2.41 on, the
+/// The number of the call from which the thread has come back, if the code before that shows it. From glibc 2.41 on, the
 /// calls that can be cancelled share two places, and their number is an argument on the stack.
 fn number_of_call(registers: &Registers) -> Option<u32> {
     const REACH: usize = 32;

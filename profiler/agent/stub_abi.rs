@@ -77,7 +77,7 @@ pub const MOST_STUB_FILES: usize = 8192;
 pub const TOO_MANY_STUB_FILES: i32 = 34;
 
 impl StubFile {
-    /// They count calls.
+    /// The stubs count calls.
     pub const COUNTS: u32 = 1;
     /// Some count in a way that `moncontrol` can't pause.
     pub const DIRECT: u32 = 2;
@@ -97,7 +97,7 @@ pub const GRANULE: usize = 16;
 #[derive(Clone, Copy, Default)]
 #[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
 pub struct Origins {
-    /// That of the first, as it was linked. It may have [`Origins::PAST_RED_ZONE`] too.
+    /// The origin of the granule's first instruction, as it was linked. It may have [`Origins::PAST_RED_ZONE`] too.
     pub first: u32,
     /// A bit for each byte at which the stack has more: one word, or the whole red zone.
     pub pushed: u16,

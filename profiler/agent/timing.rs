@@ -13,7 +13,7 @@ use crate::sys;
 const ENTRY_BYTES: usize = 16;
 
 pub static OPEN_CALLS: AtomicUsize = AtomicUsize::new(0);
-/// One less than their number.
+/// One less than the number of entries in the table of open calls.
 pub static MASK: AtomicUsize = AtomicUsize::new(0);
 
 pub const ESCAPERS: usize = 512;

@@ -21,7 +21,7 @@ pub struct MeasureTotals {
     /// Each function's own amount.
     pub(super) own: FxHashMap<FunctionId, u64>,
     by_thread: FxHashMap<ThreadId, u64>,
-    /// Those of all the selection's processes.
+    /// The coverages of all the selection's processes.
     coverages: FxHashMap<ModuleId, BTreeSet<CoverageId>>,
     /// The processes whose amounts are not split by thread.
     pooled: FxHashSet<ProcessId>,

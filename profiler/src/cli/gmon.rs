@@ -31,7 +31,7 @@ fn is_taken(profile: &Profile, path: &Path) -> Option<bool> {
 #[derive(Default)]
 pub struct Prefixed {
     pub files: Vec<(ModuleId, PathBuf)>,
-    /// Those that have one of the files.
+    /// The processes that have one of the files.
     pub processes: HashSet<ProcessId>,
     /// Nothing is left for gmon.out.
     pub is_all: bool,

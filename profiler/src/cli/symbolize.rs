@@ -56,7 +56,7 @@ impl InPassing {
         let Ok(signals) = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK) else {
             return profile;
         };
-        // These were meant to end the recording.
+        // The signals that are still pending were meant to end the recording.
         while let Ok(Some(_)) = signals.read_signal() {}
         let ((result, inbox), copy) = (mpsc::channel(), profile.clone());
         let fetch = move || {

@@ -21,7 +21,7 @@ use crate::target::process;
 /// Which counters are to be read.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Scan {
-    /// Those of ended processes.
+    /// The counters of ended processes.
     Ended,
     /// All, at the end of a slice of time. A call that is missed now is found later.
     Slice,

@@ -214,7 +214,7 @@ fn either<T: Clone>(given: &[T], written: Vec<T>) -> Vec<T> {
 }
 
 impl Settings {
-    /// These, over those of the file.
+    /// Takes each setting from here if it is given, and otherwise from the file.
     pub fn resolve(&self, file: Option<&Path>) -> Result<Config> {
         let file =
             file.map(|path| read(path).with_context(|| format!("cannot read {}", path.display())));

@@ -16,7 +16,7 @@ use tracing::{debug, warn};
 
 use crate::format::interval::{Start, unix_ns};
 
-/// So few are quick to list, whatever has changed.
+/// Up to this many intervals are quick to list, whatever has changed.
 const FEW_INTERVALS: usize = 1000;
 
 #[derive(Clone, Copy)]

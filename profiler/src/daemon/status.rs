@@ -19,13 +19,13 @@ pub struct Status {
     pub programs: String,
     #[serde(default)]
     pub frequency: u32,
-    /// Those that are sampled, whether or not they are counted too.
+    /// The processes that are sampled, whether or not they are counted too.
     #[serde(default)]
     pub profiled_processes: u64,
     /// The paths that pass the filters, and have had no calls to count.
     #[serde(default)]
     pub skipped_programs: Vec<String>,
-    /// Those whose calls are counted.
+    /// The processes whose calls are counted.
     pub processes: u64,
     pub inline_processes: u64,
     /// The HTTP requests for a profile that are under way.

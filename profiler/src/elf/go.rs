@@ -9,9 +9,9 @@ use crate::profile::{ElfAddr, FileOffset};
 
 /// What follows the table's version on x86_64: padding, the least size of an instruction, and that of a pointer.
 const SIGNATURE: [u8; 7] = [0xff, 0xff, 0xff, 0, 0, 1, 8];
-/// So many places with that signature are tried, in a file that does not say where the table is.
+/// At most this many places with that signature are tried, in a file that does not say where the table is.
 const MOST_TRIES: usize = 16;
-/// So many places that hold its address are tried as `moduledata`. The file's headers have that address too.
+/// At most this many places that hold its address are tried as `moduledata`. The file's headers have that address too.
 const MOST_POINTERS: usize = 64;
 const MOST_FUNCTIONS: u64 = 10_000_000;
 const LONGEST_NAME: usize = 16 << 10;

@@ -12,7 +12,7 @@ use super::{Elf, Glibc, Image, Symbol, Symbols};
 use crate::profile::ElfAddr;
 use crate::x86::{decode, ends_flow, is_padding};
 
-/// Those that the loader applies.
+/// The relocations that the loader applies.
 fn relocations<'a>(elf: &Elf<'a>) -> impl Iterator<Item = &'a elf::Rela64<Le>> {
     let headers = elf.elf_section_table().iter();
     let loaded = headers.filter(|header| header.sh_flags(Le) & u64::from(elf::SHF_ALLOC) != 0);

@@ -21,7 +21,7 @@ const NOTABLE: [(c_long, usize); 4] = [
 ];
 
 pub struct SystemCall {
-    /// That of the `syscall` instruction.
+    /// The address of the `syscall` instruction.
     pub address: u64,
     /// `None` unless its function has it as a constant.
     pub number: Option<u32>,
@@ -42,7 +42,7 @@ pub(super) fn shares_tls(flags: Option<u32>) -> bool {
 #[derive(Clone)]
 pub struct Room {
     pub addresses: Range<u64>,
-    /// Those before the `syscall`.
+    /// The bytes before the `syscall`.
     bytes: Vec<u8>,
     /// They leave the stack pointer alone, and so the call's unwind rule serves them too.
     pub keeps_frame: bool,

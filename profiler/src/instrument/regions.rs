@@ -22,7 +22,7 @@ impl RegionFunctions {
         RegionFunctions { patterns: patterns.into(), selector, by_file: Mutex::default() }
     }
 
-    /// Those of a file, in order of address.
+    /// The regions' functions in a file, in order of address.
     pub fn of(&self, code: &Code) -> Arc<[Selected]> {
         if self.patterns.is_empty() || !Plans::concern(code) {
             return Arc::default();

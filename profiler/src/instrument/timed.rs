@@ -64,7 +64,7 @@ impl TimedFunctions {
         Arc::clone(by_file.entry(code.id).or_insert_with(select))
     }
 
-    /// Those of a file, in order of address. One that has too many has none, and is counted as ever.
+    /// The timed functions of a file, in order of address. A file that has too many has none, and is counted as ever.
     pub fn of(&self, code: &Code) -> Arc<[Selected]> {
         Some(self.matches(code)).filter(|functions| functions.len() <= MOST).unwrap_or_default()
     }

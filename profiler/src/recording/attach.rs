@@ -128,7 +128,7 @@ impl Attachment {
         let mut seen = HashSet::<u32>::from_iter(self.pids.clone());
         let mut added = self.pids.clone();
         while !added.is_empty() {
-            // Those that the model has heard of by now have their counters already.
+            // The processes that the model has heard of by now have their counters already.
             added = process::descendants(&added);
             self.recorder.replay(sys::now(), u64::MAX);
             added.retain(|&pid| seen.insert(pid) && !self.recorder.counters.has(pid));

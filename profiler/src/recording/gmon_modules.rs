@@ -6,7 +6,7 @@ use super::Options;
 use crate::profile::{Choice, ModuleId, Profile};
 use crate::target::files::Files;
 
-/// Those that were built with `-pg`, as with glibc, and those that `--count-in` names. A profile does
+/// The modules that were built with `-pg`, as with glibc, and those that `--count-in` names. A profile does
 /// not tell these from the files that `--count-all`, `--count` or `--latency` has counted in.
 pub struct GmonModules {
     files: Files,

@@ -42,7 +42,7 @@ impl Programs {
 pub struct Census {
     pub profiled: usize,
     pub counted: usize,
-    /// Those of the counted ones that have the inline engine.
+    /// How many of the counted processes have the inline engine.
     pub inline: usize,
 }
 

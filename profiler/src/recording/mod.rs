@@ -57,7 +57,7 @@ pub struct Options {
     pub engine: Engine,
     /// The patterns of `--count`.
     pub chosen: Vec<String>,
-    /// Those of `--count-in`.
+    /// The patterns of `--count-in`.
     pub modules: Vec<String>,
     /// `--patch-code` was given.
     pub patches_code: bool,

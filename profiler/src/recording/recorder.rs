@@ -108,7 +108,7 @@ pub struct Recorder<C> {
     pub(super) followed: HashSet<u32>,
     /// The daemon samples each process that it wants, and not only those with calls to count.
     pub(super) samples_all: bool,
-    /// That of the present interval.
+    /// The schedule of the present interval.
     schedule: Schedule,
     /// From the monotonic clock to the time since 1970, when the recording began.
     to_unix: u64,

@@ -26,7 +26,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// Fails only if the options leave nothing to record without samples, or insist on one source.
+    /// Fails only if the options leave nothing to record without samples, or demand a source that can't be had.
     pub fn open(options: &Options, subject: Subject) -> Result<Source> {
         if options.sampler == SamplerChoice::Timer {
             return Ok(Source::Timers(Timers::open(options.frequency)?));

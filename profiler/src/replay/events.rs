@@ -50,7 +50,7 @@ pub struct RawArc {
 
 /// What the addresses in some arcs refer to.
 pub enum Mappings {
-    /// These, which were read while the process waited for us.
+    /// Mappings that were read while the process waited for us.
     Snapshot(Arc<Space>),
     /// Whatever perf says that the process had during a map version.
     Version {
@@ -79,7 +79,7 @@ pub struct Returns {
     pub function: Place,
     /// Lengths in nanoseconds, each with its number of calls.
     pub durations: Vec<(u64, u64)>,
-    /// Those that may be among the slowest: how long each took, and when it returned.
+    /// The calls that may be among the slowest: how long each took, and when it returned.
     pub slowest: Vec<(u64, u64)>,
     /// As for [`Counts::arena`], in a process that we have not launched.
     pub arena: Option<u32>,
@@ -204,7 +204,7 @@ pub enum EngineEvent {
     Returned(Returns),
     /// All the calls up to now have been `Counted`.
     AllRead,
-    /// So many calls found no room.
+    /// This many calls found no room.
     Overflowed(u64),
     /// perf has dropped records, of any process.
     RecordsLost,

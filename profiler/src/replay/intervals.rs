@@ -85,7 +85,7 @@ impl Model {
         Outcome { measurements, running, latest, takeovers }
     }
 
-    /// Those of the present interval, before any verdict.
+    /// The measurements of the present interval, before any verdict.
     pub fn measurements(&self) -> &Measurements {
         &self.measurements
     }

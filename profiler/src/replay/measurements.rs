@@ -15,7 +15,7 @@ use crate::target::files::{Code, CodeId};
 use crate::target::space::Place;
 use crate::unwind::Truncation;
 
-/// So many take about 250 MiB.
+/// This many frames take about 250 MiB.
 const MOST_FRAMES: usize = 4_000_000;
 
 /// A process as the profile will show it.
@@ -34,7 +34,7 @@ pub struct ProcessRow {
     pub has_pg: bool,
     /// The `-pg` modules whose calls were counted in it.
     pub counted: BTreeSet<CodeId>,
-    /// Those that have this gap unless this arena is confirmed.
+    /// Each module here has its gap, unless its arena is confirmed.
     pub(super) pending: Vec<(u32, Gap, Code)>,
     pub engines: BTreeSet<Engine>,
     pub caveats: Caveats,
@@ -75,7 +75,7 @@ pub struct Measurements {
     pub axis: Axis,
     /// For each end of a slice at which the counters were not read in time: that moment, and how late.
     pub late_readings: Vec<(u64, u64)>,
-    /// Those that concern no one process.
+    /// The caveats that concern no one process.
     pub caveats: Caveats,
     pub processes: Vec<ProcessRow>,
     pub threads: Vec<Thread>,

@@ -55,7 +55,7 @@ use crate::unwind::Unwinder;
 pub enum Scope {
     /// All that we hear of.
     Launched,
-    /// Those that were found, and their descendants.
+    /// The processes that were found, and their descendants.
     Attached,
     /// Each program that is [wanted](Host::wants), as a process of its own.
     Machine,
@@ -120,7 +120,7 @@ pub struct Model {
 #[derive(Default)]
 struct State {
     queue: Vec<QueuedEvent>,
-    /// That of the entry that is being replayed.
+    /// The time of the event that is being replayed.
     time: u64,
     /// The calls that samples show up to this time will have been collected.
     horizon: u64,

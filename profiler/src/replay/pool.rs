@@ -11,7 +11,7 @@ use super::program::Program;
 use super::{Measurements, Model, Note};
 use crate::profile::{ProcessId, ThreadId};
 
-/// So many take about 400 MiB, with the copies that a checkpoint makes.
+/// This many arcs take about 400 MiB, with the copies that a checkpoint makes.
 const MOST_ARCS: usize = 1_000_000;
 /// For `-pg` programs, which have fewer arcs, and may be asked for a gmon file from each process.
 const MOST_ARCS_WITH_PG: usize = 16_000_000;
@@ -21,7 +21,7 @@ const FIRST: ProcessId = ProcessId(0);
 pub struct Pool {
     /// A thread has all of its counts or none.
     threads_with_counts: FxHashSet<ThreadId>,
-    /// Those that have given it counts.
+    /// The processes that have given the pool counts.
     members: BTreeSet<ProcessId>,
 }
 

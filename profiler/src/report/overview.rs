@@ -87,7 +87,7 @@ impl Overview<'_> {
         self.all.runs.iter().map(|&id| &self.profile[id])
     }
 
-    /// That of the only process, unless it is the one that the recording is named for.
+    /// The command of the only process, unless it is the one that the recording is named for.
     fn command(&self) -> Option<String> {
         let threads = self.all.threads.iter().filter(|_| self.all.process_count == 1);
         let processes = threads.map(|row| &self.profile[self.profile[row.id].process]);

@@ -32,7 +32,7 @@ pub enum PerfEvent {
     Born {
         parent_pid: u32,
         parent_tid: u32,
-        /// That of the program which made it. An agent tells of a birth late, when the parent may run another.
+        /// The arena of the parent's program. An agent tells of a birth late, when the parent may run another.
         arena: Option<u32>,
     },
     Exited,

@@ -42,7 +42,7 @@ pub struct Losses {
     /// Time off the CPU that eBPF could not report, and whose stacks it could not.
     pub waits_ns: u64,
     pub wait_stacks_ns: u64,
-    /// That of threads in a pid namespace below ours, whose ids eBPF could not tell.
+    /// The waiting time of threads in a pid namespace below ours, whose ids eBPF could not tell.
     pub nested_waits_ns: u64,
 }
 
@@ -202,7 +202,7 @@ impl Sampler {
         rings.drain(inbox);
         let mut events = std::mem::take(&mut inbox.events);
         inbox.bytes = 0;
-        // Those that a full backlog has left in their ring must not come after later events.
+        // Waits that a full backlog has left in their ring must not come after later events.
         if let Some(waits) = rings.waits() {
             waits.drain(&mut events);
         }

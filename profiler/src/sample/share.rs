@@ -31,7 +31,7 @@ pub struct Share {
     pub online: Vec<u32>,
     /// The CPUs on which the recorded processes may run at first.
     pub own: Vec<u32>,
-    /// Those to which they could move by changing their affinity.
+    /// The CPUs to which they could move by changing their affinity.
     pub spare: Vec<u32>,
     /// How many recorders like this one the machine has.
     ranks: usize,

@@ -146,7 +146,7 @@ pub fn read_proc(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// That of another process.
+/// The soft limit of another process.
 pub fn soft_limit(tid: u32, resource: nix::sys::resource::Resource) -> io::Result<u64> {
     let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the kernel fills in that one structure.

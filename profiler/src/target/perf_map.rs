@@ -68,7 +68,7 @@ fn entry(line: &[u8]) -> Option<(std::ops::Range<u64>, &[u8])> {
 
 /// Each address gets the last name that the text gives it.
 fn look_up(text: &[u8], mut nameless: BTreeSet<u64>) -> Names {
-    /// So many earlier lines are compared for one address, which bounds the work that a file can cause.
+    /// At most this many earlier lines are compared for one address, which bounds the work that a file can cause.
     const MOST_COMPARED: u32 = 64;
     let (mut names, mut compared) = (Names::default(), BTreeMap::new());
     // The last line may be half written.

@@ -22,7 +22,7 @@ const STARTS: [&str; 7] = [
     "runtime.mcall",
     "runtime.morestack",
 ];
-/// These of Go's call on another stack, which their unwind rules do not say.
+/// These functions of Go's runtime call on another stack, which their unwind rules do not say.
 const SWITCHES: [&str; 2] = ["runtime.systemstack", "runtime.asmcgocall"];
 
 /// What a function means for the stack that it is on.

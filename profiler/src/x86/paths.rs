@@ -91,7 +91,7 @@ enum Event {
 
 struct Search {
     goal: Option<u64>,
-    /// Those that have passed the fewest calls are first.
+    /// The paths that have passed the fewest calls are first.
     paths: VecDeque<Path>,
     /// The paths that have come to an indirect jump. They wait until the search may guess.
     jumps: Vec<Path>,

@@ -25,7 +25,7 @@ pub struct Scope {
     pub region: Option<String>,
     /// A profile that never entered the region has no count.
     pub counts: Counts,
-    /// Those whose amounts changed, the greatest growth first.
+    /// The functions whose amounts changed, the greatest growth first.
     pub functions: Vec<FunctionChange>,
 }
 
@@ -34,7 +34,7 @@ pub struct FunctionChange {
     pub module: String,
     pub is_in_program: bool,
     pub counts: Counts,
-    /// Those whose amounts changed, the greatest growth first.
+    /// The lines whose amounts changed, the greatest growth first.
     pub lines: Vec<LineChange>,
 }
 

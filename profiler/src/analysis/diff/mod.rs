@@ -215,7 +215,7 @@ pub struct Comparison {
     pub sides: [Side; 2],
     /// In the order of their names.
     pub functions: Vec<Change>,
-    /// Those that both have counted, in the order of the new profile.
+    /// The measures that both profiles have counted, in the order of the new profile.
     pub measures: Vec<MeasureChange>,
 }
 

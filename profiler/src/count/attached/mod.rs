@@ -45,7 +45,7 @@ pub struct AttachedCounters {
     /// Before the engines, since placements must close before their probes.
     members: HashMap<u32, Handles>,
     agents: AttachedAgents,
-    /// Or why there are no uprobes.
+    /// The uprobe engine, or why it can't be used.
     uprobes: Result<AttachedUprobes, Cause>,
     timers: Option<UprobeTimers>,
     /// The processes whose [`FollowUp::Loaded`] has yet to be acted on.

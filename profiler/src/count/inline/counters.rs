@@ -39,7 +39,7 @@ pub struct DirectCalls {
 
 /// A file has the same counters in each process, wherever it is loaded.
 struct Claim {
-    /// Those of its timers, and then those of its sites if there was room for them.
+    /// The counters of its timers, and then those of its sites if there was room for them.
     words: Range<usize>,
     text: Mapping,
     plan: Arc<Plan>,

@@ -10,7 +10,7 @@ use crate::sys::memory::Shared;
 pub struct Journal {
     /// How many cells had been tried when we last looked.
     seen: u64,
-    /// Those that had yet to be written.
+    /// The cells that had yet to be written.
     late: BTreeSet<usize>,
 }
 

@@ -41,7 +41,7 @@ const AMPLE_ADDRESS_SPACE: u64 = 256 << 20;
 /// How the agent gets into a program.
 #[derive(Clone, PartialEq)]
 pub enum Route {
-    /// By `LD_PRELOAD`, after any library that insists on coming first.
+    /// By `LD_PRELOAD`, after any library that must be loaded first, such as libasan.
     Preload {
         first_library: String,
     },

@@ -13,10 +13,10 @@ use crate::sys::{self, socket};
 use crate::target::memory::{Memory, Script};
 use crate::target::process;
 
-/// So many connections are tried in a row, so that a flood of them can't starve the rest.
+/// At most this many connections are tried in a row, so that a flood of them can't starve the rest.
 const MOST_AT_ONCE: usize = 64;
 
-/// So many silent connections are kept without a look at whose they are.
+/// Up to this many silent connections are kept without a look at whose they are.
 const FEW_WAITING: usize = 8;
 
 pub struct Question {

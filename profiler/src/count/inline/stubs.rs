@@ -48,7 +48,7 @@ const SPARE_FOR_GLIBC: usize = 1 << 17;
 struct Job {
     /// The starts of stubs whose files have been unloaded.
     stale: Vec<u64>,
-    /// Those with births come first, since no other may count without them.
+    /// Files with birth stubs come first, since no other may count without them.
     waiting: VecDeque<(Mapping, Arc<Plan>)>,
     /// The first of those, as the agent has been told to map them.
     offered: Option<Stubs>,
@@ -66,13 +66,13 @@ pub struct Change<'a> {
     pub pid: u32,
     pub tid: u32,
     pub space: &'a Space,
-    /// Those that it did not have when we last saw it.
+    /// The mappings that the process did not have when we last saw it.
     pub added: &'a [Mapping],
     pub has_removed: bool,
     pub has_stubs: bool,
     /// Why it can have no stubs.
     pub obstacle: Option<anyhow::Error>,
-    /// It must not be given much address space.
+    /// The process must not be given much address space.
     pub is_frugal: bool,
 }
 

@@ -98,7 +98,7 @@ fn slot_of(offset: usize, hash_pages: usize) -> Option<usize> {
 pub struct Tables<M> {
     pub memory: M,
     pub is_damaged: bool,
-    /// That of the tables for the stubs, and how many of their counters are in use.
+    /// The layout of the tables for the stubs, and how many of their counters are in use.
     pub of_stubs: (StubLayout, usize),
     /// By the pid that they bear. That is 0 for processes in another pid namespace.
     owners: HashMap<u32, Vec<Table>>,

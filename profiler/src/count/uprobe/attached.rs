@@ -82,7 +82,7 @@ pub struct AttachedUprobes {
     maps: ArcMaps,
     _tracepoints: Vec<OwnedFd>,
     _guard: TimerGuard,
-    /// Those with arcs in the maps, and when each began and ended.
+    /// The map versions with arcs in the maps, and when each began and ended.
     versions: HashMap<MapVersion, (u64, Option<u64>)>,
     /// In which processes the loader has run since the calls were last read, and when.
     loads: BTreeSet<(u32, u64)>,

@@ -14,7 +14,7 @@ pub struct Listing<'a> {
 
 #[derive(Default)]
 struct CodeLine {
-    /// Those of the functions that start on it, if any does.
+    /// The calls of the functions that start on it, if any does.
     calls: Option<u64>,
     /// The counts of the basic blocks in its first stretch of code. gprof shows no others.
     blocks: Vec<u64>,

@@ -18,7 +18,7 @@ const NUMBERS: [u32; 6] = [CLONE, FORK, VFORK, CLONE3, ARCH_PRCTL, MPROTECT];
 pub struct Birth {
     /// Instructions that can be moved, of which the last is the `syscall`.
     pub addresses: Range<u64>,
-    /// Those of `NUMBERS` that it can be for.
+    /// The system calls, out of `NUMBERS`, that it may make.
     pub numbers: Vec<u32>,
 }
 

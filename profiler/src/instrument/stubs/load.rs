@@ -57,7 +57,7 @@ pub struct Stubs {
 }
 
 impl Stubs {
-    /// They have no place yet.
+    /// The new stubs have no address yet.
     pub fn new(text: &Mapping, plan: Arc<Plan>, claimed: Claimed) -> Result<Stubs> {
         let bias = text.runtime(ElfAddr(0)).context("its file can't be read")?.0;
         ensure!(

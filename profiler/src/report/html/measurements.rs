@@ -82,7 +82,7 @@ pub struct Measurements {
     pub slices: Vec<(f64, f64)>,
     /// By track, as the kernel accounted it.
     cpu: Vec<Series>,
-    /// That which no thread is known to have used.
+    /// The CPU time that no thread is known to have used.
     other_cpu: Series,
     #[serde(serialize_with = "stack_rows")]
     stacks: Map<StackKey, StackSums>,

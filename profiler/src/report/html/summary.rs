@@ -21,7 +21,7 @@ const FILTERED: &str = "A filter chose the functions on this page. Others may be
 pub struct Unusual {
     start: f64,
     end: f64,
-    /// That of its function, unless it is the program's.
+    /// The id of its function, unless it is the program's.
     id: Option<u32>,
     rate: f64,
     rate_elsewhere: f64,

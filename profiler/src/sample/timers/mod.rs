@@ -32,14 +32,14 @@ const SWEEP_NS: u64 = 200_000_000;
 pub struct Program {
     pub pid: u32,
     pub arena: u32,
-    /// It must not be given much address space.
+    /// The process must not be given much address space.
     pub is_frugal: bool,
 }
 
 #[derive(Default)]
 struct State {
     outboxes: Vec<Outbox>,
-    /// Those that were written during the last reading, and so may have overtaken earlier ones.
+    /// The messages that were written during the last reading, and so may have overtaken earlier ones.
     held: Vec<Message>,
     threads: Threads,
     inbox: Inbox,

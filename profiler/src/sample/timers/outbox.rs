@@ -46,7 +46,7 @@ pub struct Outbox {
     inner_pid: u32,
     memory: SharedFile,
     layout: Layout,
-    /// That of the first process on its user's pending signals.
+    /// The limit of the first process on its user's pending signals.
     signal_limit: u64,
     created: u64,
     lost: [u64; 2],

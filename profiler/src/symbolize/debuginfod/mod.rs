@@ -74,7 +74,7 @@ fn normalized(source: &str) -> Option<String> {
 }
 
 impl Servers {
-    /// Those in `DEBUGINFOD_URLS`, if it names any.
+    /// The servers in `DEBUGINFOD_URLS`, if it names any.
     pub fn from_environment(occasion: Occasion) -> Result<Option<Servers>> {
         let text = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         let urls = Urls::of(&Vec::from_iter(text.split_whitespace().map(String::from)));

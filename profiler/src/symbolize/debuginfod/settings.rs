@@ -64,7 +64,7 @@ fn headers_in(text: &str) -> Vec<Header> {
     text.lines().filter_map(header).collect()
 }
 
-/// Those in `DEBUGINFOD_HEADERS_FILE`, which go with every request.
+/// The headers in `DEBUGINFOD_HEADERS_FILE`, which go with every request.
 pub fn headers() -> Result<Vec<Header>> {
     let Some(path) = std::env::var_os("DEBUGINFOD_HEADERS_FILE").filter(|path| !path.is_empty())
     else {

@@ -69,7 +69,7 @@ pub struct Dwarf {
     soundness: OnceCell<gimli::Result<()>>,
     packages: Vec<DwarfPackage<Reader>>,
     programs: Vec<PathBuf>,
-    /// Those that are mapped, each as it was then.
+    /// The files that are mapped, each as it was then.
     files: Vec<(File, Stamp)>,
 }
 
