@@ -1,4 +1,4 @@
-//! What a collector of profiles accepts. docs/fleets.md names the setting behind each limit.
+//! What a collector of profiles accepts.
 
 use prost::Message;
 use rustc_hash::FxHashSet;
@@ -19,15 +19,20 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Pyroscope's defaults. Parca's only limit is on size, and is far higher.
+    /// Pyroscope's defaults. Parca's only limit is 32 MB for a message.
     pub const COLLECTORS: Limits = Limits {
+        // max_profile_stacktrace_samples
         samples: 16_000,
-        // A profile may have 4 MiB, but the rate limiter never passes more than its burst of
-        // 2 MiB. That includes the scraper's own labels, which may take 90 KiB.
+        // max_profile_size_bytes is 4 MiB, but the rate limiter never passes more than its
+        // ingestion_burst_size_mb of 2. That includes the scraper's own labels, which may take 90 KiB.
         bytes: 2_000_000,
+        // max_profile_stacktrace_depth
         depth: 1000,
+        // max_global_series_per_tenant
         series: 5000,
+        // max_label_value_length
         label_bytes: 2048,
+        // max_profile_symbol_value_length
         string_bytes: 65_535,
     };
 
