@@ -58,7 +58,9 @@ impl Model {
 
     fn conclude(&self, mut measurements: Measurements) -> Outcome {
         let (state, mut latest) = (&self.state, Vec::new());
-        for (&pid, process) in state.processes.iter().filter(|(_, process)| !process.program.is_unwanted) {
+        for (&pid, process) in
+            state.processes.iter().filter(|(_, process)| !process.program.is_unwanted)
+        {
             if !self.may_be_awaiting_stubs(pid, process) {
                 self.settings.settle(process, &mut measurements, &self.no_counter());
             }
