@@ -176,7 +176,7 @@ fn an_option_that_needs_perf_is_named() {
     for (line, words) in [
         ("./sandbox perf arcprof record --sampler perf touch ran", "--sampler perf needs perf"),
         ("arcprof record --sampler timer --kernel-stacks touch ran", "--kernel-stacks needs perf"),
-        ("arcprof record --sampler timer -p 1", "can't go with -p"),
+        ("arcprof record --sampler timer -p $$", "can't go with -p"),
     ] {
         let ran = folder.attempt(line);
         assert_eq!(ran.status, 125, "{line}");

@@ -120,7 +120,8 @@ impl Symbols {
             }));
         }
         let known = std::mem::take(&mut symbols.sorted).into_iter().chain(more);
-        symbols.extend(known.map(|symbol| ((symbol.guessed, 0, false, 0), symbol)).collect());
+        let rank = |symbol: &Symbol| Rank { is_guessed: symbol.guessed, ..Rank::default() };
+        symbols.extend(known.map(|symbol| (rank(&symbol), symbol)).collect());
         symbols
     }
 
