@@ -41,6 +41,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     let scripts = ["postinst", "prerm", "postrm"].map(|name| format!("packaging/debian/{name}"));
     let suites = ["gawk", "leveldb"].map(|name| format!("xtask/src/suites/{name}.sh"));
     cmd!(shell, "shellcheck .ci/run tests/systems/bin/gcc {scripts...} {suites...}").run()?;
+    cmd!(shell, "protoc --descriptor_set_out=/dev/null profiler/src/format/profile.proto").run()?;
     web(shell)?;
 
     let programs = shell.read_dir(arcprof_testkit::programs())?;

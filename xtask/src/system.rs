@@ -34,6 +34,7 @@ pub const TEST_PACKAGES: &[Package] = &[
     ("tmux", "tmux"),
     ("curl", "curl"),
     ("graphviz", "dot"),
+    ("protobuf-compiler", "protoc"),
     ("valgrind", "callgrind_annotate"),
     ("chromium", "chromium"),
     ("firefox-esr", "firefox-esr"),

@@ -1,4 +1,6 @@
 //! The extended profile's payload, as protocol buffers. Tags are for ever.
+//!
+//! `profile.proto` is the same schema for other programs, so change the two together.
 
 use crate::profile::{self as model, ElfAddr};
 
