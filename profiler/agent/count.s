@@ -6,7 +6,7 @@
 # Clobbers: the flags, and nothing else. The stack need not be aligned.
 #
 # Each thread adds to a table of its own with one `inc`, which a signal cannot split.
-# Whatever is not found here goes to `count` in start.rs. docs/performance.md says what else was tried.
+# Whatever is not found here goes to `count` in start.rs. docs/architecture.md gives the reasons.
 
     .section .text.entry, "ax", @progbits
 

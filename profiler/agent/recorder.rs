@@ -1,5 +1,8 @@
 //! Asking the recorder something. Each question has a connection of its own, so the agent keeps
 //! no descriptor open, and a recorder that has died or is stopped just means no answer.
+//!
+//! Each question has a password. The recorder makes each write to the process from a mapped file that the
+//! agent empties when it gives up waiting, so a write that comes too late fails.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};

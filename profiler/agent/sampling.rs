@@ -3,6 +3,9 @@
 //! A timer runs on the thread's *tick* clock, to which the kernel adds a whole tick whenever one meets the thread.
 //! Its first period has a random length. So each period stands for as much time as any other, however short the
 //! thread is and whatever the tick rate. Such a timer fires only on the way back to user code.
+//!
+//! The signal is 33 and not 32, since glibc's helper thread for timers waits for 32, and cancellation unwinds
+//! through its handler.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};

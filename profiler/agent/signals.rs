@@ -4,6 +4,9 @@
 //! tick, such as the program's own `SIGPROF`. So the program's signals can arrive on top of ours, and on our
 //! stack. The kernel has `arcprof_on_signal` for every handler, and that moves each frame to where it would
 //! have been, with the registers that it would have had.
+//!
+//! A further signal can interrupt that move. So a delivery can always begin again, and the later one does it
+//! for both.
 
 use core::ptr::null;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};

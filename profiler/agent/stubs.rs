@@ -1,4 +1,6 @@
 //! Mapping the stubs of each program and library, and taking them out again.
+//!
+//! To take stubs out, the agent drops the patched pages with `MADV_DONTNEED`, and the file's own come back.
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};

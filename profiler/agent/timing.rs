@@ -3,6 +3,9 @@
 //! No stack of them is kept, so a coroutine may return in any order, and in another thread. A call that is left
 //! by an exception or `longjmp` keeps its entry. The function's next call from there writes that anew, and no other
 //! code may end a call that began before its thread's last such escape.
+//!
+//! The histogram and the ten slowest calls are counters in the thread's table. They only go up, and so are
+//! read like all others.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};

@@ -1,6 +1,15 @@
 //! Symbols as their programmers wrote them, in the spelling of GNU's `c++filt` and gprof.
 //!
 //! Any text is safe to give. A symbol that is malformed, or nests or grows without end, stays as it is.
+//!
+//! These are the distinct symbols that GNU `c++filt` 2.40 demangles in Debian 12's files, and what becomes of
+//! them. The tests hold the last column to one in a thousand.
+//!
+//! | Symbols of | Number | `cpp_demangle` 0.6 refuses | It spells otherwise | This crate does either |
+//! |---|--:|--:|--:|--:|
+//! | `libstdc++.a` of gcc 12 | 8,025 | 470 | 498 | 0 |
+//! | The libraries of LLVM and clang 19 | 85,198 | 0 | 7,352 | 0 |
+//! | arcprof's `tests/programs/modern.cpp`, by g++ | 788 | 74 | 201 | 0 |
 
 mod ada;
 mod cpp;

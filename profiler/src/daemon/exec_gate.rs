@@ -1,6 +1,10 @@
 //! Holding each matching exec until it can be sampled and counted. If we die, the kernel lets it go.
 //!
 //! The gate's thread never waits for another, so an exec that takes long to prepare for holds up no other.
+//!
+//! It has descriptors of its own, since the kernel refuses an exec for which it can't open one. It passes a
+//! known file that needs only samples by itself, once it has put the pid on eBPF's list. perf's records of
+//! every exec catch what the gate does not.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};

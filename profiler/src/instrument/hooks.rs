@@ -1,6 +1,9 @@
 //! Sending glibc's own profiling, exec and loader functions to the agent.
 //!
 //! Code is patched only before any thread can be in it: at a program's start, or as it is loaded.
+//!
+//! In a program that drives glibc's profiler itself, that profiler's functions stay whole. The call inside
+//! mcount is patched instead, to a hook that counts and then goes on to glibc.
 
 use std::mem::offset_of;
 use std::ops::Range;

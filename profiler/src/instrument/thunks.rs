@@ -1,4 +1,7 @@
 //! Which of glibc's system calls pass through the agent, and by which of its thunks.
+//!
+//! By these the agent is carried over every exec, even with an empty environment, hears of each new thread
+//! and process, and reads a seccomp filter before the kernel gets it.
 
 use std::ops::Range;
 

@@ -1,5 +1,9 @@
 //! Holding the counts against the samples, which come by another way. This finds calls that were
 //! lost for a reason that nothing else knows.
+//!
+//! A function that was sampled, must have been entered during the recording, calls mcount and has no call is
+//! a gap, whatever the cause. In a launch, so is a thread that was sampled as it counted, and has no call of
+//! its own.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -1,4 +1,9 @@
 //! When a recorder is to wake, and when it is to read all the counters.
+//!
+//! Counters have no times, so the ticks keep step with the slices, and every counter is read at the end of
+//! each. The calls of a reading go into the slice in which the reading before it was made. Readings that
+//! would take more than a quarter of the recorder's time are skipped, and the run lists those that were late
+//! or skipped.
 
 use std::time::Duration;
 

@@ -1,6 +1,11 @@
 //! From the addresses in an engine's arcs to places in files.
 //!
 //! A call is given to a file only if no other file had its address while its counter was in use.
+//!
+//! Counters know only addresses. A launched agent waits while the recorder takes a *snapshot* of its
+//! mappings, whenever the loader has run. Every other counter begins a new *map version* then, and notes the
+//! time. A version's calls are held against the history of each address from perf's records, and where that
+//! leaves doubt they go to `[unknown]`, with a gap.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -3,6 +3,11 @@
 //! It replays what the kernel and the engines report in order of time, so that each sample and each
 //! call meets the process as it was then. Events go in, and measurements and follow-ups come out. It
 //! reads no clock and touches no process.
+//!
+//! Each counted module in each process has a *coverage*. It is pending while a launched agent has been
+//! offered an arena and has yet to mark it as mapped. It is confirmed once the agent has done that, or the
+//! kernel has accepted the probes or the patch. Anything else is missed, which includes a process that no
+//! engine has reported on, and carries a gap with the real error.
 
 mod calls;
 mod caveats;

@@ -1,4 +1,7 @@
 //! The waits that the eBPF programs have measured.
+//!
+//! The time before `sched_waking` is blocked, and the rest is preempted. For a profile, the waits that have
+//! not ended are read from the map in which the programs keep each thread's latest stack.
 
 use std::mem::offset_of;
 use std::os::fd::OwnedFd;

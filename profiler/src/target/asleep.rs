@@ -1,4 +1,7 @@
 //! Looking at a sleeping thread without waking it.
+//!
+//! `/proc/TID/syscall` has no frame pointer, so the unwinder works that out from the function's code, and
+//! checks that a return address is there.
 
 use super::memory;
 

@@ -1,4 +1,8 @@
 //! Where glibc would have written each process's gmon file, by its `GMON_OUT_PREFIX`.
+//!
+//! The variable may be set inside the command, as ctest does. It is heeded there if the engine is inline, and
+//! the process has our user and root folder. For any other process, our own variable applies. A relative
+//! prefix counts from the folder in which the program started.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,7 @@
 //! A process's executable mappings.
+//!
+//! If the loader has only added libraries, the maps are read only as far as those, and snapshots share their
+//! memory. So a load costs the same however many came before.
 
 use std::io;
 use std::ops::Range;

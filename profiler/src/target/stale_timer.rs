@@ -2,6 +2,8 @@
 //!
 //! The timer outlives an exec, and its handler does not. If the tracer dies at any step here, the process
 //! goes on by itself.
+//!
+//! One write of the registers sends the process through a `syscall; ret` in its own loader.
 
 use std::io;
 use std::time::Duration;

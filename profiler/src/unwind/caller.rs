@@ -1,4 +1,10 @@
 //! Finding a frame's caller, by the best evidence that gives one which can be right.
+//!
+//! The rule in `.eh_frame`, or else in `.debug_frame`, counts if the return address follows a call. The
+//! function's code counts if that call can also lead to the function: it is indirect, or the jumps from its
+//! target get there. A guess from the code, and then the frame pointer, must pass the same check, and if the
+//! call is indirect, no other word on the way may be a return address that fits. Generated code can't be
+//! read, so its frame pointer is trusted if the call can lead there.
 
 use std::cmp::Reverse;
 

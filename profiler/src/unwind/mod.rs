@@ -3,6 +3,9 @@
 //! Each frame's caller comes from the unwind tables, or else from the function's code, or else from the
 //! frame pointer. Beyond the copy of the stack, the kernel's walk of frame pointers serves for as long as
 //! the functions keep one, as `-pg` functions do. Where no caller can be right, the stack is truncated.
+//!
+//! A stack is whole once it has `main` or a thread's start, or a return address that follows no call and
+//! leads to code that never returns, which is how `makecontext`, Boost and Go begin one.
 
 mod caller;
 mod frame;

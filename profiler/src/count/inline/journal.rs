@@ -1,4 +1,8 @@
 //! Emptying an arena's journal.
+//!
+//! A thread that finds an ended thread's table under its control block writes a *mark* there for each slot,
+//! which says how many calls were the old thread's, and then counts on. Calls of `moncontrol` are noted there
+//! too.
 
 use std::collections::BTreeSet;
 use std::mem::offset_of;

@@ -2,6 +2,10 @@
 //!
 //! That thread can fetch an instruction of which `/proc/PID/mem` has written only some bytes. But while the
 //! first byte is a uprobe's breakpoint, the kernel runs the instruction from a copy of its own.
+//!
+//! The hand-over from uprobes to the agent works in this way. The kernel goes on making the old call while
+//! the operand is written, and writing the first byte back switches over. So each call meets exactly one of
+//! the two counters.
 
 use anyhow::Result;
 

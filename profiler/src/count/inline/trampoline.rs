@@ -3,6 +3,15 @@
 //! No thread is stopped. An instruction that a thread may be running changes only by its first
 //! byte, or behind a [`Shield`]. Each state in between is one that the process can stay
 //! in for ever.
+//!
+//! The trampoline goes over the loader's `_dl_start`, or a static program's `_dl_non_dynamic_init`. Then
+//! `_dl_find_object` and `dl_iterate_phdr` are sent through it, so that unwinders find the agent too. Last
+//! comes the call inside mcount, which is a harmless `mov` while its operand is written.
+//!
+//! The agent and its arena are System V segments, because those need no path, descriptor or reply. Threads
+//! that arrive together each map a copy, and all but the first unmap theirs before any of its code has run.
+//! If the agent can't be mapped, the trampoline gives its thread the name `arcprof!` and the error number for
+//! a moment. perf records that even if the process ends at once.
 
 use std::io;
 use std::mem::offset_of;

@@ -1,6 +1,8 @@
 //! The uprobe engine: an eBPF program counts at glibc's mcount, or at chosen functions.
 //!
 //! Every probe is scoped to the recorded processes, so that no other pays for it.
+//!
+//! A second probe, on the loader's `_dl_debug_state`, begins a new map version. Arcs are keyed by that.
 
 mod attached;
 mod copies;

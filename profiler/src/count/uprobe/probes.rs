@@ -1,4 +1,7 @@
 //! Probes that belong to one process.
+//!
+//! Before Linux 6.10, perf events take the place of `uprobe_multi` links. Those have no cookies before 5.15,
+//! so each event gets a copy of the program with its cookie built in.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

@@ -3,6 +3,8 @@
 //! eBPF reports the exec on the CPU that it runs on, and so wakes a real-time thread that is bound to that
 //! CPU. The kernel runs that thread before it lets the process back to user code, which is also when it
 //! first looks at the timer. As a process of its own, the guard holds nobody up if the recorder is stopped.
+//!
+//! The exec gate can't do this: it sees only some execs, and ptrace can't attach during one.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};

@@ -1,4 +1,8 @@
 //! Laying pieces out in a file of stubs, with the table of what each instruction stands for.
+//!
+//! A single unwind rule reads that table, and makes a stub look as if it had been called from the program's
+//! own instruction. So backtraces, exceptions and cancellation work from a signal in a stub. Our own unwinder
+//! reads the same table.
 
 use std::mem::offset_of;
 use std::sync::LazyLock;

@@ -3,6 +3,9 @@
 //! A *detour* is a run of instructions that a stub runs in their place. No call is among them, and nothing
 //! leads to any but the first. So none is a return address, or a landing pad, which never follows on from
 //! the instruction before it.
+//!
+//! Where fewer than five bytes can be moved, a two-byte jump reaches the spare room of another detour, at a
+//! place with the same unwind rule.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

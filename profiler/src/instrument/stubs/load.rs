@@ -1,4 +1,7 @@
 //! A plan as it applies to one mapping of its file.
+//!
+//! A library's stubs go 1 GiB above it and a program's just below it, if those places are free. So they are
+//! the same bytes in every process, apart from their first page, and processes share one file of them.
 
 use std::io::{self, Write};
 use std::ops::Range;

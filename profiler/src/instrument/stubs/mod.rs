@@ -3,6 +3,8 @@
 //! A direct call, or a tail call, goes to a stub that knows both ends of its arc. That adds one to a
 //! counter, runs a copy of the callee's *opening*, and goes on in the callee. Every other way into the
 //! function meets a patch in that opening, which leads to a search of the thread's hash table.
+//!
+//! A library's call of its own function through the PLT gets a stub too, which first checks the GOT slot.
 
 mod assemble;
 mod background;

@@ -1,4 +1,13 @@
 //! How each function's calls can be counted, judging by its first instructions.
+//!
+//! A function's *opening* is its first five bytes or more, with any loop that leads back into those. With
+//! `-pg` it is all up to the call of mcount. The patch is a jump in place of the opening. No call is ever
+//! moved, so if the opening holds one, that call is what leads to the count. A function whose opening can't
+//! be patched is counted at its call sites, if those are the only ways in.
+//!
+//! Stubs change the flags, so those are followed from each function's start, and from each of its return
+//! addresses if it may leave them intact. A function whose code the program reads or measures gets no patch
+//! at all.
 
 use std::ops::Range;
 

@@ -1,4 +1,8 @@
 //! The writes that lead a process's code to its stubs.
+//!
+//! Births are patched first and no patch spans two pages, so the program is whole wherever a killed recorder
+//! stops. The code is written 64 KiB at a time, from the file, and only the pages that `pagemap` shows to
+//! have changed are searched for another tool's breakpoints.
 
 use std::collections::BTreeMap;
 use std::io;

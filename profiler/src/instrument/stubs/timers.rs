@@ -1,4 +1,9 @@
 //! Choosing the stubs at which the calls of timed functions end.
+//!
+//! Each `ret` gets a detour. If one has no room, or the function may jump to code that is not known, the
+//! instructions after its calls get detours too. So do exceptions and `longjmp`, which leave a call's entry
+//! behind. In a file that switches stacks by its own code, only the function's own returns and its direct
+//! calls are trusted.
 
 use std::cell::LazyCell;
 use std::ops::Range;

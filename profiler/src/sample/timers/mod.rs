@@ -1,4 +1,7 @@
 //! Samples that the agent takes by CPU-time timers, for where perf is refused.
+//!
+//! Births, names, CPU times and ends come by the same outbox. New mappings do not, so `/proc/PID/maps` is
+//! read when a stack leads to an address that is not known.
 
 #[path = "../../../agent/sample_abi.rs"]
 #[allow(dead_code, reason = "the recorder reads some of these structures only by offset")]

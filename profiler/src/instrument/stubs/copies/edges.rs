@@ -4,6 +4,9 @@
 //! does one that ends in a conditional branch, if both ways on from there are counted. A count is only ever a sum
 //! of counters, and none supposes which way a branch will go or that a call will return. So wherever a thread is
 //! killed, its counts are those of its own run up to a point nearby.
+//!
+//! A branch that leaves the straight path is counted in a *siding*, so that the block before it needs no
+//! counter.
 
 use super::blocks::{Block, Exit, Graph, Placement, Role};
 

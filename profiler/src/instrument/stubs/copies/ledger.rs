@@ -1,4 +1,7 @@
 //! What the counters of a file's copies mean, and the counts that follow from them.
+//!
+//! The agent tells where each signal has met a copy, and where the thread has gone on. The sums are corrected
+//! by that.
 
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;

@@ -3,6 +3,9 @@
 //! The program runs in the copies. But each call stays where it is, so that no return address changes: a copy
 //! jumps to the call, and a patch at the return address leads back. An indirect jump keeps its target too, and meets
 //! a patch there. So a copy needs no register and no table of addresses, and leaves the stack alone.
+//!
+//! Such a patch is a *door*. Patches that cover labels are safe only all together, so the agent takes them
+//! back unless the recorder says that all are written.
 
 mod blocks;
 mod edges;

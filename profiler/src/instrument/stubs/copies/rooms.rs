@@ -2,6 +2,11 @@
 //!
 //! The bytes of a copied function are free, but for those that still run where they are. A door with fewer than
 //! five free bytes gets a short jump to an *island* of five others.
+//!
+//! With only one byte, the jump takes the next instruction's first byte for its distance. A block that ends
+//! in a call which can be patched needs no patch: it runs where it is, and its call leads to its counter. The
+//! last resort is the bytes of a call nearby, which the copy then emulates. Failing that, the function has no
+//! copy.
 
 use std::ops::Range;
 

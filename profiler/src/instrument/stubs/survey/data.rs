@@ -1,4 +1,8 @@
 //! The ways into the code that are in data: jump tables, and pointers.
+//!
+//! A jump table ends where the comparison or the mask before its jump says, or else at the next address that
+//! any code takes. Since too short a reading would let a patch cover a label, it goes on past that while the
+//! entries lead to the function's own instructions.
 
 use std::ops::Range;
 

@@ -1,4 +1,6 @@
 //! What a copy does where a frame begins or ends: it counts the call, and opens or closes regions.
+//!
+//! Calls are counted in a small table by return address, which leaves collisions to the hash table.
 
 use iced_x86::ConditionCode;
 
