@@ -38,6 +38,22 @@ fn stubs_count_threads_and_forks_of_a_sleeping_process_each_time() {
 }
 
 #[test]
+fn uprobes_wait_until_a_sleeping_process_has_taken_its_stubs_out() {
+    needs_root();
+    let folder = with_plain_puppet();
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for options in ["--engine uprobe --count step", "--engine uprobe --latency step"] {
+        window(&folder, "--count step", &mut puppet, "call 7");
+        let ran =
+            folder.attempt(&format!("arcprof record {options} --duration 1s -p {}", puppet.pid));
+        assert_eq!(ran.status, 125, "{}", ran.err);
+        assert_says(&ran.err, "keeps its stubs until it wakes");
+        puppet.obey("call 1");
+        window(&folder, options, &mut puppet, "call 9").expect_calls(&[("step", 9)]);
+    }
+}
+
+#[test]
 fn a_plugin_gets_stubs_before_its_first_call() {
     let folder = with_plain_puppet();
     folder.write("red.c", "int total; void entry(void) { total++; }");

@@ -62,11 +62,12 @@ fn test(shell: &Shell, arguments: &[String]) -> Result<()> {
     system::install(shell, system::TEST_PACKAGES)?;
     system::install_cross_tools(shell)?;
     tools::install(shell)?;
-    let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast {arguments...}");
+    let mut cargo = cmd!(shell, "cargo test --locked --no-fail-fast {arguments...}")
+        .env("RUST_TEST_THREADS", system::test_threads().to_string());
     if !system::is_root() {
         cargo = cargo.env(
             "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER",
-            "sudo --preserve-env=PATH,HOME,CARGO_HOME,RUSTUP_HOME",
+            "sudo --preserve-env=PATH,HOME,CARGO_HOME,RUSTUP_HOME,RUST_TEST_THREADS",
         );
     }
     // The tests of unprivileged use are written for the kernel's default, which some distributions raise.

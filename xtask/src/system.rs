@@ -131,6 +131,11 @@ pub fn folder_with_arcprof(shell: &Shell) -> Result<Folder> {
     Ok(Folder::new(release_build(shell)?))
 }
 
+/// How many tests run at a time. They spend much of their time waiting, so that is more than there are CPUs.
+pub fn test_threads() -> usize {
+    2 * std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// A kernel setting, which is put back when this is dropped.
 pub struct Setting<'a> {
     restore: Option<Cmd<'a>>,

@@ -263,7 +263,8 @@ impl FunctionFilter {
         self.counters(code).is_ok_and(|sites| !sites.is_empty())
     }
 
-    fn counters(&self, code: &Code) -> Result<Arc<[Site]>> {
+    /// The places at which calls are counted.
+    pub fn counters(&self, code: &Code) -> Result<Arc<[Site]>> {
         match &self.chosen {
             Some(chosen) => Ok(Arc::clone(&chosen.of(code).sites)),
             None if !code.has_mcount() => Ok(Arc::default()),

@@ -80,7 +80,8 @@ impl Suite {
         shell.create_dir(self.builds.join(version))?;
         let run = |executable: &Path, tests: &[&str]| {
             let command = system::as_root(shell, "env").args(self.environment(version, glibc));
-            command.arg(executable).args(tests).quiet().run()
+            let threads = format!("--test-threads={}", system::test_threads());
+            command.arg(executable).arg(threads).args(tests).quiet().run()
         };
         let results = [run(&self.ordinary, &self.chosen(tests)), run(&self.systems, &["glibc::"])];
         ensure!(results.iter().all(Result::is_ok), "the tests failed");

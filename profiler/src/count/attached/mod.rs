@@ -192,6 +192,8 @@ impl AttachedCounters {
         self.agents.leave(process, None).or_log("look for an old agent");
         if self.filter.is_all() {
             inline::check_mcount(process)?;
+        } else if let Ok(uprobes) = &self.uprobes {
+            uprobes.check(process)?;
         }
         let probed = self.probe(process.files(), thread, Moment::WhileRunning);
         let (is_auto, is_all) = (self.engine == Engine::Auto, self.filter.is_all());

@@ -87,6 +87,7 @@ impl AttachedCounters {
                 .with_context(|| format!("{}, which rules out stubs", context()))?;
         }
         let Some(timers) = &mut self.timers else { return Ok(None) };
+        timers.check(process, &mut self.log).context("cannot time its calls")?;
         timers.place((process.pid, process.tid), process.files(), is_late, &mut self.log)?;
         let is_timed_only = |code: &&_| {
             self.filter.needs_stubs(code)

@@ -6,11 +6,11 @@ use std::os::fd::OwnedFd;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::explain_counting;
 use super::inherited::{InheritedEvents, InheritedProbes, MOST_SITES};
 use super::maps::{self, ArcMaps, SWEEP_NS};
 use super::probes::{Prober, Probes};
 use super::timer_guard::TimerGuard;
+use super::{changed, explain_counting};
 use crate::count::{Log, Scan};
 use crate::instrument::{FunctionFilter, sites};
 use crate::profile::ElfAddr;
@@ -115,6 +115,14 @@ impl AttachedUprobes {
 
     pub fn can_inherit(&self) -> bool {
         self.inherited.is_some()
+    }
+
+    /// Fails if the process has changed an instruction at which calls are to be counted.
+    pub fn check(&self, process: &Running) -> Result<()> {
+        for code in process.files() {
+            changed::check(process, code, &self.filter.counters(code)?)?;
+        }
+        Ok(())
     }
 
     /// `None` if the file has nothing to probe. `tid` is a thread of the process that is alive.

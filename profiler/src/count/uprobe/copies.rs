@@ -8,8 +8,7 @@ use crate::profile::RuntimeAddr;
 use crate::target::files::Files;
 use crate::target::space::Space;
 use crate::target::trace::thread;
-
-const BREAKPOINT: u8 = 0xcc;
+use crate::x86::BREAKPOINT;
 
 /// Unlike `/proc/PID/mem`, ptrace writes to code whatever the kernel's settings.
 fn restore(tid: u32, address: u64, byte: u8) -> Result<()> {

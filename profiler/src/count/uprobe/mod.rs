@@ -5,6 +5,7 @@
 //! A second probe, on the loader's `_dl_debug_state`, begins a new map version. Arcs are keyed by that.
 
 mod attached;
+mod changed;
 mod copies;
 mod inherited;
 mod launched;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::maps::ArcMaps;
 use super::probes::{Prober, Probes};
-use super::{explain, maps};
+use super::{changed, explain, maps};
 use crate::count::{Log, Scan, middle_of_bucket};
 use crate::instrument::FunctionFilter;
 use crate::instrument::sites::{self, Site};
@@ -15,6 +15,7 @@ use crate::replay::{Counts, EngineEvent, Gap, Mappings, Note, RawArc, Returns, W
 use crate::sys;
 use crate::sys::bpf::abi::{self, Notice};
 use crate::target::files::{Code, CodeId};
+use crate::target::running::Running;
 use crate::target::space::Place;
 
 pub struct UprobeTimers {
@@ -102,6 +103,22 @@ impl UprobeTimers {
         Ok(all)
     }
 
+    fn sites_in(&mut self, code: &Code, log: &mut Log) -> Result<&[Site]> {
+        if !self.sites.contains_key(&code.id) {
+            let sites = self.find_sites(code, log)?;
+            self.sites.insert(code.id, sites);
+        }
+        Ok(&self.sites[&code.id])
+    }
+
+    /// Fails if a running process has changed an instruction that is to get a probe.
+    pub fn check(&mut self, process: &Running, log: &mut Log) -> Result<()> {
+        for code in process.files() {
+            changed::check(process, code, self.sites_in(code, log)?)?;
+        }
+        Ok(())
+    }
+
     /// Whether these probes count some of the file's functions, too.
     fn counts_in(&self, code: &Code) -> bool {
         self.sites
@@ -126,11 +143,7 @@ impl UprobeTimers {
             if self.placed.get(&pid).is_some_and(has) {
                 continue;
             }
-            if !self.sites.contains_key(&code.id) {
-                let sites = self.find_sites(code, log)?;
-                self.sites.insert(code.id, sites);
-            }
-            if self.sites[&code.id].is_empty() {
+            if self.sites_in(code, log)?.is_empty() {
                 continue;
             }
             let probes = self.prober.place(code, &self.sites[&code.id], (pid, tid), pid);
