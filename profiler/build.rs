@@ -41,8 +41,7 @@ fn build_agent(target: &str, out: &Path) {
     run(Command::new(compiler.next().expect("cargo sets RUSTC"))
         .args(compiler)
         .args(["agent/lib.rs", "--crate-name=agent", "--crate-type=staticlib", "--edition=2024"])
-        // The hot paths are in assembly, and a program that locks its memory pays for every page of the rest.
-        .args(["--target", target, "--emit=obj", "-Copt-level=s", "-Clto", "-Ccodegen-units=1"])
+        .args(["--target", target, "--emit=obj", "-Copt-level=2", "-Clto", "-Ccodegen-units=1"])
         .args(["-Cpanic=abort", "-Cforce-unwind-tables", "-Crelocation-model=pie", "--cfg=agent"])
         // Full RELRO would send calls of memset through a GOT, which nobody fills in a static program.
         .arg("-Crelro-level=partial")

@@ -368,6 +368,10 @@ pub struct Header {
     pub askers: [AtomicU32; ASKERS],
     /// The error number with which a plugin's stubs could not be put in.
     pub plugin_error: AtomicU64,
+    /// The pid of the last process that has put its stubs in, and nonzero if one was late or has failed. A process that
+    /// slept at the attach may end before the recorder can ask it.
+    pub last_arrival: AtomicU64,
+    pub has_faulty_arrival: AtomicU64,
     /// Nonzero if a signal's handler has put a call into a copy.
     pub has_been_diverted: AtomicU64,
     pub spares: Spares,

@@ -90,8 +90,11 @@ impl Areas {
             (self.all[0], self.count) = (CodeArea { area, is_open: false }, 1);
         }
         for code in self.overlapping(text).filter(|code| !code.area.is_writable && !code.is_open) {
+            // This comes first, for the sake of a child that another thread forks meanwhile.
             code.is_open = true;
-            protect(&code.area, PROT_READ_EXEC | sys::PROT_READ_WRITE)?;
+            let opened = protect(&code.area, PROT_READ_EXEC | sys::PROT_READ_WRITE);
+            code.is_open = opened.is_ok();
+            opened?;
         }
         Ok(())
     }

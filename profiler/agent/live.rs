@@ -162,6 +162,9 @@ pub fn loader_state() -> u32 {
 
 pub fn note_lateness() {
     status!(was_late: AtomicU32).store(1, SeqCst);
+    if let Some(header) = arena::header() {
+        header.has_faulty_arrival.store(1, SeqCst);
+    }
 }
 
 fn bells() -> impl Iterator<Item = &'static mut Bell> {
@@ -230,12 +233,15 @@ fn carry_out(files: &mut Files, orders: Option<&Mapped>, header: &Header, is_new
         let directory = timing::open(orders.layout.open_calls as usize)
             .and_then(|()| live_tables::open(orders.layout));
         for order in wanted {
-            // The recorder reads the rows only once, and so hears of a plugin's failure in this way.
-            if let Err(error) = put_in(files, order, directory)
-                && !is_new
-            {
-                header.plugin_error.store(error as u64, SeqCst);
+            match put_in(files, order, directory) {
+                Ok(()) => {}
+                Err(_) if is_new => header.has_faulty_arrival.store(1, SeqCst),
+                // The recorder reads the rows only once, and so hears of a plugin's failure in this way.
+                Err(error) => header.plugin_error.store(error as u64, SeqCst),
             }
+        }
+        if is_new {
+            header.last_arrival.store(sys::getpid().into(), SeqCst);
         }
         let used = files.rows.iter().take(ROWS_USED.load(SeqCst) as usize);
         used.filter(|row| row.state == Row::PATCHED).for_each(|row| row.start(orders.lease));

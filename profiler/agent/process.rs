@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 
 use crate::abi::Table;
 
-pub const DIRECTORY: usize = 1 << 14;
+pub const DIRECTORY: usize = 1 << 13;
 pub const ROWS_LOG2: u32 = 14;
 
 /// The table of whichever thread has this control block. glibc reuses a block only after its

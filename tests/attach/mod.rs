@@ -5,6 +5,7 @@ mod exact;
 mod harmless;
 mod honest;
 mod refusals;
+mod sleepers;
 mod stubs;
 mod terminal;
 

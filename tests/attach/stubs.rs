@@ -64,6 +64,38 @@ fn a_plugin_gets_stubs_before_its_first_call() {
 }
 
 #[test]
+fn a_plugin_that_count_in_names_is_timed_though_it_comes_later() {
+    let folder = with_plain_puppet();
+    folder.write("red.c", "int total; void entry(void) { total++; }");
+    let mut puppet =
+        Puppet::start(folder.also("gcc -O2 -fPIC -shared red.c -o red.so"), "./puppet");
+    let report =
+        window(&folder, "--count-in red --latency entry", &mut puppet, "plugin ./red.so 5");
+    assert_eq!(report.function("entry")["latency"]["calls"], 5);
+}
+
+#[test]
+fn a_function_is_chosen_by_its_name_with_its_place() {
+    let folder = with_plain_puppet();
+    let line = folder.run("nm puppet | grep ' step$'").out;
+    let place = format!("puppet+{:#x}", u64::from_str_radix(&line[..16], 16).unwrap());
+    let mut puppet = Puppet::start(&folder, "./puppet");
+    for pattern in ["step (puppet)".into(), format!("step ({place})"), place] {
+        window(&folder, &format!("--count '{pattern}'"), &mut puppet, "call 7")
+            .expect_calls(&[("step", 7)]);
+    }
+}
+
+#[test]
+fn a_chosen_function_with_no_room_for_a_patch_is_named() {
+    let folder = public_folder();
+    folder.run("gcc -O2 src/work.c src/no_room.s -o work");
+    let mut puppet = Puppet::start(&folder, "./work");
+    let report = window(&folder, "--count parse --count cramped", &mut puppet, "call 7");
+    assert_says(&report.expect_calls(&[("parse", 7)]).notes(), "Calls of cramped were NOT counted");
+}
+
+#[test]
 fn the_code_is_put_back_even_if_the_recorder_is_killed() {
     let folder = public_folder();
     folder.run("gcc -O2 -DPLAIN -no-pie -pthread src/puppet.c -o puppet -ldl");

@@ -93,6 +93,24 @@ fn a_reload_changes_what_is_counted_and_timed() {
 }
 
 #[test]
+fn what_the_settings_name_in_vain_is_logged_and_has_no_series() {
+    let folder = folder();
+    let many = (0..65).map(|number| format!("int many_{number}(void) {{ return {number}; }}\n"));
+    folder.write("many.c", many.collect::<String>());
+    folder.run("gcc -O2 src/work.c src/no_room.s -o work && gcc -O2 src/work.c many.c -o wide");
+    let mut servers = ["./work", "./wide"].map(|program| Puppet::start(&folder, program));
+    let options = "--programs all --latency handle --latency cramped --latency 'many_*'";
+    let (mut daemon, address) = listening(&folder, options);
+    servers.iter_mut().for_each(|server| server.obey("call 10; spin 5"));
+    snapshot(&folder);
+    daemon.hear_until("matches 66 of its functions");
+    daemon.hear_until("cramped could not be timed");
+    let metrics = folder.run(&format!("curl -sf --noproxy '*' {address}/metrics")).out;
+    assert!(metrics.contains("handle") && !metrics.contains("cramped"), "{metrics}");
+    daemon.interrupt();
+}
+
+#[test]
 fn prometheus_scrapes_the_calls_and_a_histogram_before_the_interval_ends() {
     let folder = with_plain_programs();
     let mut server = Puppet::start(&folder, "./work");

@@ -1,7 +1,8 @@
 /* Run:   hand_on MICROSECONDS [thread|wait] COMMAND...
- * Calls step until the process has used so much CPU time, and then becomes the command, with glibc's
- * timer running. With `thread`, another thread does the exec. With `wait`, it first says "ok" and waits
- * for a line. With no command, it prints whether it was started with that timer running. */
+ * Calls step until the process has used so much CPU time, and then becomes the command, with
+ * glibc's timer running. With `thread`, another thread does the exec. With `wait`, it first says
+ * "ok" and waits for a line. With no command, it prints whether it was started with that timer
+ * running. */
 #include "known.h"
 #include <pthread.h>
 #include <stdio.h>

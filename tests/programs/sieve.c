@@ -4,7 +4,7 @@
  * same work. */
 #include "known.h"
 #include <stdlib.h>
-
+// clang-format off: the tests need each statement on a line of its own.
 volatile long sink;
 
 KEEP static void rare(void) { sink++; }

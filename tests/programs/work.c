@@ -1,7 +1,7 @@
 /* Run:   work [UNITS [CALLS]]
  * Truth: toil has UNITS x 10 ms of CPU time, and handle is called CALLS times, as it is by a child.
  *
- * With no argument, it does as each line of its input says, and answers "ok", as it does at its start.
+ * With no argument, it obeys each line of its input, and answers "ok", as it does at its start.
  *   spin N   toil uses N x 10 ms
  *   call N   handle is called N times, and calls parse once each time
  *   nap N    handle is called once, and sleeps for N ms

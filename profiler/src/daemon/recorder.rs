@@ -1,6 +1,6 @@
 //! The thread that follows the processes, and hands over what they have done at each cut.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, PoisonError, RwLock, Weak};
@@ -20,6 +20,7 @@ use super::skipped::Skipped;
 use super::trial;
 use crate::instrument::stubs::Plans;
 use crate::recording::{Census, Draft, Machine, Programs};
+use crate::replay::Note;
 use crate::sys::OrLog;
 use crate::target::held_exec::HeldExec;
 use crate::target::process;
@@ -64,6 +65,8 @@ pub struct Recorder {
     skipped: Skipped,
     /// When we last looked for skipped programs.
     looked: Instant,
+    /// What the log has about the last interval's programs.
+    logged: BTreeSet<(String, Note)>,
 }
 
 /// Tells the recorder whenever a process waits in `dlopen`, until nobody else has `life`.
@@ -130,6 +133,7 @@ impl Recorder {
             series: Series::default(),
             skipped: Skipped::default(),
             looked: Instant::now(),
+            logged: BTreeSet::new(),
         };
         recorder.survey();
         Ok(recorder)
@@ -193,6 +197,10 @@ impl Recorder {
         self.look_for_skipped();
         let cut = self.machine.cut();
         self.series.add(cut.tallies, Instant::now());
+        for (program, note) in cut.notes.difference(&self.logged) {
+            warn!(?program, remark = ?note.to_string());
+        }
+        self.logged = cut.notes;
         cut.drafts
     }
 

@@ -20,4 +20,4 @@ mod timed;
 pub use regions::RegionFunctions;
 pub use selection::{Selected, Selector};
 pub use sites::FunctionFilter;
-pub use timed::TimedFunctions;
+pub use timed::{MOST_TIMED, TimedFunctions};

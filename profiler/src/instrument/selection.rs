@@ -32,6 +32,18 @@ pub(super) fn refuse_unmatched<'a>(
     Ok(())
 }
 
+/// Whether the pattern is a function's name with its place, as reports show one of a library or one of several
+/// namesakes: `step (libm.so)`, `step (libm.so+0x1130)`, or that place alone.
+fn is_shown_as(pattern: &str, name: &str, file: &str, function: &Symbol) -> bool {
+    let after_name = pattern.strip_prefix(name).and_then(|rest| rest.strip_prefix(" ("));
+    let place = after_name.and_then(|rest| rest.strip_suffix(')'));
+    let is_its_address = |place: &str| {
+        let digits = place.strip_prefix(file).and_then(|rest| rest.strip_prefix("+0x"));
+        digits.is_some_and(|digits| u64::from_str_radix(digits, 16) == Ok(function.addresses.start))
+    };
+    place == Some(file) || is_its_address(place.unwrap_or(pattern))
+}
+
 pub struct Selector {
     /// Each pattern, with the choice that it makes alone.
     choices: Vec<(String, Choice)>,
@@ -55,11 +67,15 @@ impl Selector {
         let (mut first, mut patterns) = (None, Vec::new());
         for symbol in image.symbols().names_of(function) {
             let name = (self.demangle)(symbol);
-            if !self.any.has_function(symbol, &name) {
+            let is_shown = |pattern: &str| is_shown_as(pattern, &name, image.name(), function);
+            if !self.any.has_function(symbol, &name)
+                && !self.choices.iter().any(|(pattern, _)| is_shown(pattern))
+            {
                 continue;
             }
             for (pattern, choice) in &self.choices {
-                if choice.has_function(symbol, &name) && !patterns.contains(pattern) {
+                let is_match = choice.has_function(symbol, &name) || is_shown(pattern);
+                if is_match && !patterns.contains(pattern) {
                     patterns.push(pattern.clone());
                 }
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use super::stubs::{End, Plans, ends_of_calls};
+use super::stubs::{End, Plans, TimedCalls, ends_of_calls};
 use super::{Selected, Selector, TimedFunctions};
 use crate::elf::{EntryProbe, Glibc, Return, Symbol};
 use crate::profile::{ElfAddr, FileOffset};
@@ -33,6 +33,8 @@ pub(super) struct Chosen {
 #[derive(Default)]
 struct Probed {
     functions: Vec<Selected>,
+    /// Those that match, and have no instruction that runs once for each call.
+    left_out: Vec<Selected>,
     sites: Arc<[Site]>,
     /// Uprobes have been asked for, so that stubs need not count them all.
     has_probes: AtomicBool,
@@ -120,7 +122,7 @@ pub fn escapes(code: &Code, timed: &TimedFunctions) -> Vec<Site> {
 
 impl Chosen {
     fn find(&self, code: &Code) -> Probed {
-        let (mut functions, mut sites) = (Vec::new(), Vec::new());
+        let (mut functions, mut left_out, mut sites) = (Vec::new(), Vec::new(), Vec::new());
         for function in self.selector.select(code) {
             let found = match code.entry(function.symbol.addresses.clone()) {
                 None if self.takes_any => code.plain_entry(&function.symbol),
@@ -129,9 +131,11 @@ impl Chosen {
             if let Some(site) = found.and_then(|found| entry(code, &found)) {
                 sites.push(site);
                 functions.push(function);
+            } else if self.takes_any {
+                left_out.push(function);
             }
         }
-        Probed { functions, sites: sites.into(), ..Probed::default() }
+        Probed { functions, left_out, sites: sites.into(), ..Probed::default() }
     }
 
     /// Where those of a file begin, in order.
@@ -197,6 +201,7 @@ impl FunctionFilter {
     /// The functions of a file that `--count` or `--latency` has chosen. One that both have is there twice.
     pub fn selected(&self, code: &Code) -> Vec<Selected> {
         let mut functions = self.timed.of(code).to_vec();
+        functions.retain(|function| self.can_time(code, &function.symbol));
         if let Some(chosen) = &self.chosen {
             let probed = chosen.of(code);
             let is_counted = |function: &&Selected| {
@@ -205,6 +210,25 @@ impl FunctionFilter {
             functions.extend(probed.functions.iter().filter(is_counted).cloned());
         }
         functions
+    }
+
+    /// The functions of a file that `--count` has chosen in vain.
+    pub fn uncounted(&self, code: &Code) -> Vec<Selected> {
+        let Some(chosen) = &self.chosen else { return Vec::new() };
+        let probed = chosen.of(code);
+        let is_refused =
+            |function: &&Selected| self.is_refused(code, &probed, function.symbol.addresses.start);
+        probed.functions.iter().filter(is_refused).chain(&probed.left_out).cloned().collect()
+    }
+
+    /// False if stubs were to time the function and can't, and no uprobe does.
+    pub fn can_time(&self, code: &Code, function: &Symbol) -> bool {
+        let is_refused = self.plans.get(code.id).is_some_and(|plan| {
+            plan.timers.iter().any(|timer| {
+                timer.start == function.addresses.start && timer.timed_calls == TimedCalls::None
+            })
+        });
+        !is_refused || self.timed.is_probed(code, function)
     }
 
     /// Whether a pattern of `--count` has found a function that can be counted, in any file so far.

@@ -9,12 +9,13 @@ use iced_x86::FlowControl;
 use super::selection::refuse_unmatched;
 use super::stubs::Plans;
 use super::{Selected, Selector};
+use crate::elf::Symbol;
 use crate::profile::ElfAddr;
 use crate::target::files::{Code, CodeId};
 use crate::x86::decode;
 
 /// Each takes 22 KiB in every thread, all of which is read for each slice of time.
-const MOST: usize = 64;
+pub const MOST_TIMED: usize = 64;
 
 #[derive(Default)]
 struct Found {
@@ -33,8 +34,8 @@ pub struct TimedFunctions {
 
 fn check_count(count: usize) -> Result<()> {
     ensure!(
-        count <= MOST,
-        "--latency matches {count} functions, and at most {MOST} can be timed\n  Give a narrower pattern."
+        count <= MOST_TIMED,
+        "--latency matches {count} functions, and at most {MOST_TIMED} can be timed\n  Give a narrower pattern."
     );
     Ok(())
 }
@@ -66,7 +67,21 @@ impl TimedFunctions {
 
     /// The timed functions of a file, in order of address. A file that has too many has none, and is counted as ever.
     pub fn of(&self, code: &Code) -> Arc<[Selected]> {
-        Some(self.matches(code)).filter(|functions| functions.len() <= MOST).unwrap_or_default()
+        Some(self.matches(code))
+            .filter(|functions| functions.len() <= MOST_TIMED)
+            .unwrap_or_default()
+    }
+
+    /// How many of a file's functions match, if that is too many.
+    pub fn too_many_in(&self, code: &Code) -> Option<usize> {
+        Some(self.matches(code).len()).filter(|&count| count > MOST_TIMED)
+    }
+
+    /// Whether uprobes time the function in some process.
+    pub(super) fn is_probed(&self, code: &Code, function: &Symbol) -> bool {
+        let found = self.found();
+        let probes = found.probes.get(&code.id);
+        probes.is_some_and(|probes| probes.range(function.addresses.clone()).next().is_some())
     }
 
     /// If anything is timed, the first instruction of each function that leaves others without a return.

@@ -11,7 +11,7 @@ use super::draft::{Draft, with_checkpoints};
 use super::recorder::{Recorder, Subject};
 use super::{GmonModules, Options, TICK};
 use crate::count::{AttachedCounters, Counters};
-use crate::profile::Profile;
+use crate::profile::{Choice, Profile};
 use crate::replay::{Cause, EngineEvent, Gap, Note, Scope, WHOLE_RUN};
 use crate::sample;
 use crate::sys::signals::Signals;
@@ -95,7 +95,15 @@ impl Attachment {
                 .iter()
                 .chain(&below)
                 .try_for_each(|process| options.timed.check(process.files()))?;
-            options.timed.check_matched()?;
+            // Its functions may be in a plugin that --count-in names, and that is yet to be loaded.
+            let is_loaded = |pattern: &String| {
+                let choice = Choice::new(std::slice::from_ref(pattern));
+                let mut files = processes.iter().chain(&below).flat_map(Running::files);
+                files.any(|code| choice.has_module(&code.path))
+            };
+            if options.modules.iter().all(is_loaded) {
+                options.timed.check_matched()?;
+            }
         }
         let left_out = Vec::from_iter(descendants().filter(|_| !children));
         let command = process::command_line(processes[0].tid);

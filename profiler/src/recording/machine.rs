@@ -1,6 +1,6 @@
 //! Recording every program that the daemon wants, each into profiles of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::recorder::{Recorder, Subject};
 use super::tally::{Tallied, Tallies};
-use super::{Choices, Draft, Options};
+use super::{Choices, Draft, Options, unmeasured};
 use crate::count::{AttachedCounters, Counters};
 use crate::instrument::stubs::Plans;
 use crate::replay::{EngineEvent, Expected, Gap, Note, ProcessRow, Scope};
@@ -59,6 +59,8 @@ pub struct Cut {
     pub drafts: Vec<(String, Draft)>,
     /// What no earlier call of [`Machine::tally`] has given.
     pub tallies: Tallies,
+    /// About the functions that the settings name in vain. Each has the path of the program.
+    pub notes: BTreeSet<(String, Note)>,
 }
 
 /// The CPU time of each counted process at some moment, by pid.
@@ -225,6 +227,15 @@ impl Machine {
             &recorder.files,
             &recorder.filter,
         );
+        let (mut seen, mut notes) = (BTreeSet::new(), BTreeSet::new());
+        for row in &measurements.processes {
+            let Some(path) = &row.path else { continue };
+            let files = row.executables.last().into_iter().chain(&row.counted);
+            for &file in files.filter(|&&file| seen.insert((path, file))) {
+                let of_file = unmeasured::notes(&recorder.filter, &recorder.files.get(file));
+                notes.extend(of_file.into_iter().map(|note| (path.clone(), note)));
+            }
+        }
         let program = |row: &ProcessRow| {
             let is_profiled = recorder.samples_all || row.has_pg || !row.counted.is_empty();
             Some((row.path.clone().filter(|_| is_profiled)?, *row.executables.last()?))
@@ -244,6 +255,6 @@ impl Machine {
         recorder.counters.tidy();
         recorder.files.forget_unused();
         recorder.filter.forget_closed(&recorder.files);
-        Cut { drafts, tallies }
+        Cut { drafts, tallies, notes }
     }
 }

@@ -24,6 +24,7 @@ mod stragglers;
 mod tally;
 mod timed;
 mod twice;
+mod unmeasured;
 
 use std::sync::Arc;
 use std::time::Duration;

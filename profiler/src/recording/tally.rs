@@ -108,7 +108,7 @@ impl Lookup<'_> {
         let Named { code, functions } = self.file(function.0);
         let Selected { symbol, asked_as, .. } = &functions[function.1];
         let is_this = |timed: &Selected| timed.symbol.addresses == symbol.addresses;
-        tally.is_timed = filter.timed.of(code).iter().any(is_this);
+        tally.is_timed = filter.timed.of(code).iter().any(is_this) && filter.can_time(code, symbol);
         let path = row.path.as_deref().unwrap_or_default();
         let owner = Owner {
             function: asked_as.clone().unwrap_or_else(|| demangle(&symbol.name)),

@@ -61,20 +61,20 @@ pub fn sum_up(measurements: &mut Measurements, filter: &FunctionFilter, images: 
                 .iter()
                 .flat_map(|plan| &plan.timers)
                 .find(|timer| timer.start == start.address.0);
-            caveats.notes.extend(match timer.map(|timer| timer.timed_calls) {
-                Some(TimedCalls::None) => Some(Note::NotTimed(demangle(&function.name))),
-                Some(TimedCalls::Some) if untimed > 0 => {
-                    Some(Note::PartlyTimed(demangle(&function.name)))
-                }
-                _ => None,
-            });
+            if untimed > 0 && timer.is_some_and(|timer| timer.timed_calls == TimedCalls::Some) {
+                caveats.notes.insert(Note::PartlyTimed(demangle(&function.name)));
+            }
         }
+        caveats.notes.extend(super::unmeasured::notes(filter, code));
     }
     if !filter.timed.patterns.is_empty() && timings.is_empty() {
         let is_doubtful =
             processes.iter().map(|process| &process.caveats).chain([&*caveats]).any(|caveats| {
                 !caveats.gaps.is_empty()
-                    || caveats.notes.iter().any(|note| matches!(note, Note::NotTimed(_)))
+                    || caveats
+                        .notes
+                        .iter()
+                        .any(|note| matches!(note, Note::NotTimed(_) | Note::TooManyTimed(..)))
             });
         caveats.notes.insert(if is_doubtful { Note::NothingTimed } else { Note::NothingCalled });
     }

@@ -66,6 +66,8 @@ pub enum Gap {
     UnknownCode,
     LostRecords,
     EndedWithoutPerf,
+    /// It slept at the attach, and may have run without its stubs before it ended.
+    EndedUnseen,
     Reloaded,
     /// Samples show calls that no counter has.
     Contradicted,
@@ -142,6 +144,8 @@ pub enum Note {
     /// The patterns of `--count` that found nothing, while others did.
     NotChosen(Vec<String>),
     OnlyChosen(Vec<String>),
+    /// The functions that match `--count`, and can't be counted.
+    ChosenInVain(Vec<String>),
     ChildrenNeedPerf,
     NoSamples(Cause),
     TimersMissed,
@@ -176,6 +180,8 @@ pub enum Note {
     /// Each has the name of the function.
     NotTimed(String),
     PartlyTimed(String),
+    /// The name of a file, and how many of its functions match.
+    TooManyTimed(String, usize),
     WaitsWithoutRoot,
     WaitsWithoutPerf,
     LostSwitches,

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::{Cause, Caveats, Engine, Gap, Note, Unsampled};
+use crate::instrument::MOST_TIMED;
 use crate::sample::timers::Obstacle;
 
 /// How to get the time that timers can't sample.
@@ -169,6 +170,8 @@ impl Display for Gap {
             Gap::UnknownCode => "some calls went to a file that arcprof could not find or read, and are under [unknown]",
             Gap::LostRecords => "the kernel did not report every fork, exec and library",
             Gap::Reloaded => "it ran while a reload changed what the daemon measures",
+            Gap::EndedUnseen => "a process that slept at the attach has ended or executed another program, and nothing shows \
+                that it had put its stubs in before it made any call",
             Gap::EndedWithoutPerf => "a process ended, and without perf nothing shows that it was counted to its end",
             Gap::Contradicted => {
                 "samples show such calls, but none reached arcprof. Another tool may have taken over \
@@ -250,6 +253,15 @@ impl Display for Note {
             ),
             Note::NotChosen(patterns) => format!("No function that can be counted matches --count {}.", patterns.join(" or ")),
             Note::OnlyChosen(patterns) => format!("Only calls of {} were counted (--count).", patterns.join(", ")),
+            Note::ChosenInVain(names) => format!(
+                "Calls of {} were NOT counted, though --count matches: there is no room for a patch or a probe. As \
+                 root, --engine uprobe reaches most such functions.",
+                list(names)
+            ),
+            Note::TooManyTimed(file, count) => format!(
+                "Nothing in {file} was timed: --latency matches {count} of its functions, and at most \
+                 {MOST_TIMED} can be. Give a narrower pattern."
+            ),
             Note::ChildrenNeedPerf => "Without perf, the processes that the target started were not followed.".into(),
             Note::NoSamples(Cause(why)) => format!("No time was sampled, because {why}"),
             Note::TimersMissed => "Timers took the samples, in place of perf. They miss the start and the exit of each \

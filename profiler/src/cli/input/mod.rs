@@ -181,7 +181,13 @@ impl Reader {
             let cut = |profile| filter.pass(profile)?.map_or(Ok(()), &mut *visit);
             self.each_whole(listing, period, cut)?;
         }
-        filter.finish().map(Some)
+        let is_recent = files.iter().any(|file| file.is_dir()) && times.range().end == u64::MAX;
+        filter.finish().map(Some).map_err(|error| {
+            if !is_recent {
+                return error;
+            }
+            anyhow!("{error:#}\n  A daemon writes at the end of each interval, or at `arcprof ctl snapshot`.")
+        })
     }
 
     /// The sum of what [`Reader::each`] visits. Its notes say which slices it has.

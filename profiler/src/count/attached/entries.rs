@@ -58,6 +58,7 @@ impl AttachedCounters {
         if self.needs_stubs(&process) {
             // The model has yet to tell of its exec.
             self.renew(pid);
+            self.give_up_summons(pid);
             let member = self.member(pid);
             member.forget_agent();
             (member.claim, member.refusal, member.is_unprobed) = (None, None, false);

@@ -38,13 +38,16 @@ impl AttachedCounters {
             return self.log.miss(pid, Gap::Failed(Cause::of(error)));
         }
         if self.needs_stubs(&process) {
-            self.give_stubs_late(&process);
-            // Until it has glibc, nothing says whether it can have stubs.
+            // Until its loader has mapped glibc, nothing says whether it can have stubs.
             let is_loading = process.program.interpreter.is_some()
+                && process.program.linking == Linking::Glibc
                 && !process.files().any(|code| code.has_mcount());
-            if self.member(pid).arena.is_some()
-                || is_loading && process.program.linking == Linking::Glibc
-            {
+            if is_loading {
+                self.deferred.insert(pid);
+                return;
+            }
+            self.give_stubs_late(&process);
+            if self.member(pid).arena.is_some() {
                 return;
             }
         }
@@ -177,6 +180,8 @@ impl AttachedCounters {
             (FollowUp::Stripped, Some(member)) => member.placements.clear(),
             // We may have entered the new program already.
             (FollowUp::Executed { time }, Some(member)) if member.entered < time => {
+                self.give_up_summons(pid);
+                let member = self.member(pid);
                 member.forget_agent();
                 (member.refusal, member.is_unprobed) = (None, false);
             }
@@ -234,6 +239,10 @@ impl AttachedCounters {
             member.placements.retain(lasts);
             self.log.miss(pid, Gap::ProbesLapsed);
             return self.catch_up_with(pid);
+        }
+        let arena = member.arena.filter(|_| thoroughly && member.has_stubs);
+        if arena.is_some_and(|arena| self.agents.has_lost_patches(&process, arena)) {
+            self.log.miss(pid, Gap::Undone);
         }
         let arrived = self.agents.has_arrived(&process);
         member.awaits_agent = arrived == Ok(false);

@@ -366,8 +366,8 @@ impl AttachedCounters {
         self.agents.entries.clear();
         self.deferred.clear();
         self.follow_summonses();
-        self.agents.end_leases();
         self.check_all(true);
+        self.agents.end_leases();
         self.is_released = true;
         self.timers.iter_mut().for_each(UprobeTimers::remove_all);
         for (&pid, member) in self
@@ -443,7 +443,13 @@ impl Counters for AttachedCounters {
             }
             member.ended.is_some_and(|ended| ended < replayed)
         };
-        let gone = Vec::from_iter(self.members.extract_if(is_over).map(|(pid, _)| pid));
+        let mut gone = Vec::new();
+        for (pid, member) in self.members.extract_if(is_over) {
+            if let (Some(summons), Some(arena)) = (&member.summons, member.arena) {
+                self.agents.give_up_summons(pid, arena, summons, &mut self.log);
+            }
+            gone.push(pid);
+        }
         if let Some(timers) = &mut self.timers {
             gone.iter().for_each(|&pid| timers.remove(pid));
             timers.collect(scan, &mut self.log);

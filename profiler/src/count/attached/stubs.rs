@@ -2,14 +2,16 @@
 
 use std::os::fd::BorrowedFd;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::AttachedCounters;
+use super::handles::Handles;
 use crate::count::Engine;
+use crate::count::inline::Arrival;
 use crate::count::uprobe::UprobeTimers;
 use crate::instrument::stubs::Wanted;
 use crate::replay::{Cause, EngineEvent, Gap, Inheritance, Moment, Note, Probe};
-use crate::sys::OrLog;
+use crate::sys::{self, OrLog};
 use crate::target::process;
 use crate::target::running::Running;
 
@@ -116,30 +118,72 @@ impl AttachedCounters {
 
     /// Looks at the processes that were left asleep with their orders, and have run since.
     pub(super) fn follow_summonses(&mut self) {
-        for (&pid, member) in self.members.iter_mut().filter(|(_, member)| member.ended.is_none()) {
-            let (Some(summons), Some(arena)) = (&mut member.summons, member.arena) else {
-                continue;
-            };
-            if !summons.has_run(pid) || !member.pidfd.is_alive() {
-                continue;
-            }
-            let followed = Running::find(pid, &self.files).and_then(|process| {
-                self.agents.follow_summons(&process, arena, summons, &mut self.log)
-            });
-            match followed {
-                Ok(true) => {}
-                Ok(false) => member.summons = None,
-                Err(error) => {
-                    if process::has_memory(pid) {
-                        self.log.add(
-                            pid,
-                            EngineEvent::AgentFailed(Some(arena), Gap::NoStubs(Cause::of(error))),
-                        );
-                    }
-                    member.summons = None;
-                }
+        let has_run = |(&pid, member): (&u32, &Handles)| {
+            member.summons.as_ref().is_some_and(|summons| summons.has_run(pid)).then_some(pid)
+        };
+        for pid in Vec::from_iter(self.members.iter().filter_map(has_run)) {
+            self.follow_summons(pid);
+        }
+    }
+
+    fn follow_summons(&mut self, pid: u32) {
+        /// The thread through which we reach the process may end at any time.
+        const MOST_TRIES: usize = 4;
+        let Some(member) = self.members.get_mut(&pid) else { return };
+        let (Some(summons), Some(arena)) = (&mut member.summons, member.arena) else { return };
+        let mut followed = Err(anyhow!("it has ended"));
+        for _ in 0..MOST_TRIES {
+            if followed.is_err() && member.pidfd.is_alive() {
+                followed = Running::find(pid, &self.files).and_then(|process| {
+                    self.agents.follow_summons(&process, arena, summons, &mut self.log)
+                });
             }
         }
+        match followed {
+            Ok(Arrival::Awaited) => {}
+            Ok(Arrival::Over) => member.summons = None,
+            Ok(Arrival::InVain(why)) => {
+                member.summons = None;
+                self.fall_back(pid, why).or_log("count by uprobes in place of stubs");
+            }
+            Err(error) if member.pidfd.is_alive() && process::has_memory(pid) => {
+                let gap = Gap::NoStubs(Cause::of(error));
+                self.log.add(pid, EngineEvent::AgentFailed(Some(arena), gap));
+                member.summons = None;
+            }
+            Err(_) => self.give_up_summons(pid),
+        }
+    }
+
+    /// For a process that has ended, or has executed another program.
+    pub(super) fn give_up_summons(&mut self, pid: u32) {
+        let Some(member) = self.members.get_mut(&pid) else { return };
+        if let (Some(summons), Some(arena)) = (member.summons.take(), member.arena) {
+            self.agents.give_up_summons(pid, arena, &summons, &mut self.log);
+        }
+    }
+
+    /// Has uprobes count and time the chosen functions of a process that has woken, and could not patch itself.
+    fn fall_back(&mut self, pid: u32, why: Cause) -> Result<()> {
+        let is_chosen = !self.filter.is_all();
+        if self.uprobes.is_err() || !is_chosen && self.filter.timed.patterns.is_empty() {
+            return Ok(());
+        }
+        let process = Running::find(pid, &self.files)?;
+        let member = self.member(pid);
+        (member.has_stubs, member.no_stubs) = (false, Some(why.clone()));
+        if is_chosen {
+            member.forget_agent();
+            self.refuse(pid, anyhow!("{}", why.0));
+            self.agents.leave(&process, None)?;
+            self.probe(process.files(), (pid, process.tid), Moment::WhileRunning)?;
+        }
+        self.time(&process, true)?;
+        let note = Note::LeftOnUprobes(why);
+        self.cost.begin(sys::now());
+        self.log.add(pid, EngineEvent::Noted(note.clone()));
+        self.cost.news = Some(note);
+        Ok(())
     }
 
     /// It can be read while a process waits for [`AttachedCounters::serve`].

@@ -90,18 +90,36 @@ impl AttachedAgents {
         self.trampoline(process).is_ok_and(|trampoline| trampoline.params().is_some())
     }
 
-    /// Returns whether the process has yet to carry out its orders.
+    /// For a process that was left asleep with its orders, and has run since.
     pub fn follow_summons(
         &mut self,
         process: &Running,
         arena: u32,
         summons: &mut Summons,
         log: &mut Log,
-    ) -> Result<bool> {
-        let patient = self.patient(process)?;
+    ) -> Result<Arrival> {
+        // After an exec it has no trampoline, so a bell would lead nowhere.
+        let patient = self.patient(process).ok();
+        let Some(patient) = patient.filter(|patient| patient.trampoline.params().is_some()) else {
+            self.give_up_summons(process.pid, arena, summons, log);
+            return Ok(Arrival::Over);
+        };
         let tenancy = self.arenas.get_mut(&arena).and_then(|arena| arena.tenancy.as_mut());
-        Ok(summons.follow_up(&patient, tenancy.context("it has no arena")?, log)?
-            == Arrival::Awaited)
+        summons.follow_up(&patient, tenancy.context("it has no arena")?, log)
+    }
+
+    /// For one that no longer runs the program for which it had them.
+    pub fn give_up_summons(&mut self, pid: u32, arena: u32, summons: &Summons, log: &mut Log) {
+        if let Some(arena) = self.arenas.get_mut(&arena) {
+            summons.give_up(&mut arena.tables.memory, pid, log);
+        }
+    }
+
+    /// Whether the process has discarded code that led to its stubs.
+    pub fn has_lost_patches(&self, process: &Running, arena: u32) -> bool {
+        let lease = self.arenas.get(&arena).and_then(|arena| arena.tenancy.as_ref()?.lease());
+        let look = |lease| self.stubs.has_lost_patches(&self.patient(process)?, lease);
+        lease.is_some_and(|lease| look(lease).unwrap_or(false))
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {

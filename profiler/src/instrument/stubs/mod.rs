@@ -33,7 +33,7 @@ pub use copies::{Ledger, Totals, Word};
 pub use live::Request;
 pub use load::{Claimed, Setting, Stubs, served_by};
 pub use patching::Patching;
-pub use plan::{Plan, Verdict, Wanted};
+pub use plan::{Plan, Purpose, Verdict, Wanted};
 pub use returns::{End, ends_of_calls};
 pub use timers::TimedCalls;
 

@@ -22,16 +22,19 @@ pub use patient::Patient;
 pub use summons::{Arrival, Summons, send_off};
 
 use super::counters::Counters;
+use super::shortcut::permanent;
 use crate::count::Log;
 use crate::instrument::abi::{ASKERS, Header, PAGE};
 use crate::instrument::live_abi::Row;
-use crate::instrument::stubs::{Plan, Plans, Wanted};
+use crate::instrument::stubs::{Plan, Plans, Purpose, Wanted};
+use crate::profile::ElfAddr;
 use crate::replay::{Cause, EngineEvent, Gap};
 use crate::sys::lease::{Lease, Offsets};
 use crate::sys::memory::Shared;
 use crate::sys::segment::Segment;
 use crate::sys::{self};
 use crate::target::files::{Code, Files};
+use crate::target::process;
 use crate::target::running::Running;
 use crate::target::space::Mapping;
 
@@ -137,6 +140,8 @@ impl LiveStubs {
             pulse: offset_of!(Header, pulse),
         };
         arena.set_word(offset_of!(Header, plugin_error), 0);
+        arena.set_word(offset_of!(Header, last_arrival), 0);
+        arena.set_word(offset_of!(Header, has_faulty_arrival), 0);
         for index in (0..ASKERS).step_by(2) {
             arena.set_word(offset_of!(Header, askers) + index * size_of::<u32>(), 0);
         }
@@ -173,6 +178,30 @@ impl LiveStubs {
             is_essential: self.plans.is_essential_to(&text.code),
         };
         wanted.map(wish).collect()
+    }
+
+    /// Whether a page that had patches is its file's again, as after `MADV_DONTNEED`.
+    pub fn has_lost_patches(&self, patient: &Patient, lease: u64) -> Result<bool> {
+        let is_whole = |row: &Row| row.error == 0;
+        if !patient.is_on(lease)? || patient.is_busy()? || !patient.rows()?.iter().all(is_whole) {
+            return Ok(false);
+        }
+        // A plugin may have been loaded a moment ago.
+        for text in permanent(patient.process).into_iter().filter(|text| text.is_whole()) {
+            let Some(plan) = self.plans.get(text.code.id) else { continue };
+            let changed = patient.memory().changed_pages(&text.addresses);
+            let is_lost = |start: u32| {
+                let address = text.runtime(ElfAddr(start.into()));
+                address.is_some_and(|address| {
+                    changed.get((address.0 - text.addresses.start) as usize / PAGE) == Some(&false)
+                })
+            };
+            let mut entries = plan.patches.iter().filter(|patch| patch.purpose == Purpose::Entry);
+            if plan.obstacle.is_none() && entries.any(|patch| is_lost(patch.start())) {
+                return Ok(process::has_memory(patient.process.pid) && patient.is_on(lease)?);
+            }
+        }
+        Ok(false)
     }
 
     /// Fails if stubs could harm the process, or would give nothing of what is asked for.

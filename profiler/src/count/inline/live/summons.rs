@@ -4,6 +4,7 @@
 //! thread that runs, we try bells in some functions at a time until one rings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,11 +14,14 @@ use super::super::shortcut::permanent;
 use super::orders::{Given, Stock};
 use super::{EntryWait, Patient, Tenancy, explain, report};
 use crate::count::Log;
+use crate::instrument::abi::Header;
 use crate::instrument::bells::{self, Wiring};
 use crate::instrument::live_abi::{MOST_BELLS, ON_HOLD, Row};
 use crate::instrument::stubs::Plans;
 use crate::profile::RuntimeAddr;
 use crate::replay::{Cause, EngineEvent, Gap, Note};
+use crate::sys::memory::Shared;
+use crate::sys::segment::Segment;
 use crate::target::space::Mapping;
 use crate::target::{asleep, process};
 
@@ -49,6 +53,8 @@ type Sleepers = BTreeMap<u32, Option<u64>>;
 pub enum Arrival {
     Awaited,
     Over,
+    /// It has come, and could put none of the stubs in that count.
+    InVain(Cause),
 }
 
 /// Orders that a process has yet to carry out.
@@ -65,6 +71,9 @@ pub struct Summons {
     unguarded: Vec<(u32, Option<u64>)>,
     /// It has run without its stubs since the recording began.
     is_late: bool,
+    /// As it was when it got its bells.
+    inner_pid: u32,
+    has_handlers: bool,
 }
 
 fn sleepers(patient: &Patient) -> Sleepers {
@@ -102,6 +111,8 @@ impl Summons {
             cpu_ns: None,
             unguarded: Vec::new(),
             is_late: false,
+            inner_pid: 0,
+            has_handlers: false,
         }
     }
 
@@ -184,6 +195,8 @@ impl Summons {
         let unguarded = before.iter().filter(|(_, address)| !is_guarded(address));
         self.unguarded = unguarded.map(|(&tid, _)| (tid, process::cpu_ns(pid, tid))).collect();
         self.cpu_ns = process::total_cpu_ns(pid);
+        let status = process::Status::of(patient.process.tid)?;
+        (self.inner_pid, self.has_handlers) = (status.inner_pid(), status.has_own_handlers());
         Ok(all_sleep && sleepers(patient) == before)
     }
 
@@ -263,6 +276,12 @@ impl Summons {
                 failures.push(format!("{} can get no stubs, since {}", code.name(), why.0));
             }
         }
+        // An agent that may not change code can't take the bells out either.
+        if let (false, Some(given)) = (failures.is_empty(), &self.given) {
+            patient.hold(given.word | ON_HOLD)?;
+            patient.remove(self.bells.iter())?;
+            patient.set_orders(given.word)?;
+        }
         match failures.first().filter(|_| failures.len() == self.stock.essential.len()) {
             Some(first) => bail!("{first}"),
             None => Ok(()),
@@ -301,14 +320,30 @@ impl Summons {
             self.unguarded.iter().any(|&(tid, cpu_ns)| process::cpu_ns(pid, tid) != cpu_ns);
         if self.is_late || has_slipped_by || patient.status()?.was_late != 0 {
             log.miss(pid, Gap::Late);
-        } else if process::Status::of(patient.process.tid)
-            .is_ok_and(|status| status.has_own_handlers())
-        {
+        } else if self.has_handlers {
             log.add(pid, EngineEvent::Noted(Note::CountedFromWaking));
         }
-        // The model has heard of each failure.
-        let _ = self.report(patient, log);
-        Ok(Arrival::Over)
+        Ok(match self.report(patient, log) {
+            Ok(()) => Arrival::Over,
+            Err(error) => Arrival::InVain(Cause::of(error)),
+        })
+    }
+
+    /// For a process that has ended, or has executed another program, before we saw it come.
+    pub fn give_up(&self, arena: &mut Segment, pid: u32, log: &mut Log) {
+        let has_come = arena.word(offset_of!(Header, last_arrival)) == u64::from(self.inner_pid);
+        let may_have_run_uncounted = self.is_late
+            || !self.unguarded.is_empty()
+            || arena.word(offset_of!(Header, has_faulty_arrival)) != 0
+            || self.has_handlers && !has_come;
+        let event = if may_have_run_uncounted {
+            EngineEvent::Missed(Gap::EndedUnseen)
+        } else if self.has_handlers {
+            EngineEvent::Noted(Note::CountedFromWaking)
+        } else {
+            return;
+        };
+        log.add(pid, event);
     }
 }
 
