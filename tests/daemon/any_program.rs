@@ -1,39 +1,10 @@
 //! Programs that were not built with -pg, and the services that they belong to.
 
+use arcprof_testkit::Cgroup;
+
 use super::*;
 
 const ALL: &str = "--programs all -F 1000";
-
-/// Runs the rest of a line in a new cgroup. It is removed when this is dropped.
-struct Cgroup {
-    top: std::path::PathBuf,
-}
-
-impl Cgroup {
-    fn new() -> Cgroup {
-        let mounts = std::fs::read_to_string("/proc/mounts").unwrap();
-        let mount = mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("no cgroup2");
-        let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-        let own = own.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
-        let parent = format!("{}{own}", mount.split(' ').nth(1).unwrap());
-        Cgroup { top: tempfile::tempdir_in(parent).unwrap().keep() }
-    }
-
-    fn enter(&self, name: &str) -> String {
-        let folder = self.top.join(name);
-        std::fs::create_dir_all(&folder).unwrap();
-        format!("sh -c 'echo $$ > {}/cgroup.procs && exec \"$@\"' sh", folder.display())
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        for inner in self.top.read_dir().into_iter().flatten().flatten() {
-            let _ = std::fs::remove_dir(inner.path());
-        }
-        let _ = std::fs::remove_dir(&self.top);
-    }
-}
 
 #[test]
 fn running_new_and_short_programs_are_sampled_with_nothing_put_into_them() {
@@ -106,7 +77,7 @@ fn an_idle_process_is_in_no_profile_unless_waits_are_measured() {
 fn services_are_told_apart_in_reports_and_in_pprofs_labels() {
     let (folder, id) = (with_plain_programs(), "c0ffee".repeat(11)[..64].to_owned());
     needs_root();
-    let cgroup = Cgroup::new();
+    let cgroup = Cgroup::create();
     let in_unit = cgroup.enter("shop.service");
     let in_container = cgroup.enter(&format!("docker-{id}.scope"));
     let mut puppet = Puppet::start(&folder, &format!("{in_unit} ./server"));

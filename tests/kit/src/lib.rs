@@ -1,6 +1,7 @@
 //! Builds and runs the programs that arcprof's tests, demo and benchmark profile.
 
 mod callgrind;
+mod cgroup;
 mod folder;
 mod generated;
 mod gprof;
@@ -11,6 +12,7 @@ mod talk;
 use std::path::{Path, PathBuf};
 
 pub use callgrind::Agreement;
+pub use cgroup::Cgroup;
 pub use folder::{Folder, Ran};
 pub use gprof::GprofRow;
 pub use lua::sources as lua_sources;

@@ -3,19 +3,13 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use arcprof_testkit::{Folder, Puppet, Talk, kilobytes};
+use arcprof_testkit::{Cgroup, Folder, Puppet, Talk, kilobytes};
 
 use super::daemon::cpu_seconds;
 use super::median;
-use crate::system::{self, Package};
+use super::servers::{self, PGBENCH, REDIS_BENCHMARK};
+use crate::system;
 
-const POSTGRES: &str = "/usr/lib/postgresql/15/bin";
-pub const TOOLS: [Package; 3] = [
-    ("postgresql-15", "/usr/lib/postgresql/15/bin/postgres"),
-    ("redis-tools", "/usr/bin/redis-benchmark"),
-    ("linux-perf", "perf"),
-];
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 const IDLE_PROCESSES: usize = 500;
 const MINUTE: Duration = Duration::from_secs(60);
 const MINUTES_IN_A_DAY: u32 = 24 * 60;
@@ -24,9 +18,9 @@ const MINUTES_IN_A_DAY: u32 = 24 * 60;
 struct Load(Talk);
 
 impl Load {
-    fn start(folder: &Folder, line: &str) -> Load {
+    fn start(folder: &Folder, wrapper: &str, line: &str) -> Load {
         folder.write("load", "while :; do eval \"$1\" > /dev/null 2>&1 || sleep 1; done");
-        Load(Talk::start(folder, &format!("sh load '{line}'")))
+        Load(Talk::start(folder, &format!("{wrapper} sh load '{line}'")))
     }
 }
 
@@ -36,25 +30,6 @@ impl Drop for Load {
             let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }
     }
-}
-
-/// Copies of the servers are in the daemon's folder, so that it watches nothing else on the machine.
-fn start_servers(folder: &Folder) -> [Talk; 2] {
-    folder.run(&format!(
-        "mkdir -p in/gcc && cp {POSTGRES}/postgres {POSTGRES}/pgbench /usr/bin/redis-benchmark in &&
-         cp /usr/bin/redis-check-rdb in/redis-server && cp $(gcc -print-prog-name=cc1) /usr/bin/as in/gcc &&
-         gcc -O2 src/work.c -o in/work && {AS_NOBODY} {POSTGRES}/initdb -A trust -U bench data"
-    ));
-    let postgres = "in/postgres -D data -k $PWD -h '' -c fsync=off 2>&1";
-    let mut servers = [
-        &format!("{AS_NOBODY} {postgres}"),
-        "in/redis-server --port 0 --unixsocket redis --save ''",
-    ]
-    .map(|line| Talk::start(folder, line));
-    servers[0].hear_until("ready to accept");
-    servers[1].hear_until("to accept connections");
-    folder.run("in/pgbench -h $PWD -U bench -i -s 5 postgres");
-    servers
 }
 
 /// Its share of all CPUs in the next minutes, and its peak memory so far.
@@ -93,8 +68,15 @@ fn add_a_day(folder: &Folder) -> Result<()> {
 /// The builds and restarts go on for as many minutes as there are rounds.
 pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     ensure!(system::is_root(), "this benchmark needs root");
-    let mut servers = start_servers(folder);
-    let _idle = Vec::from_iter((0..IDLE_PROCESSES).map(|_| Puppet::start(folder, "in/work")));
+    // The cgroup keeps perf to the benchmark's own processes.
+    let cgroup = Cgroup::create();
+    let inside = &cgroup.enter("load");
+    let mut servers = servers::start(folder, inside);
+    folder.run(
+        "mkdir in/gcc && cp $(gcc -print-prog-name=cc1) /usr/bin/as in/gcc && gcc -O2 src/work.c -o in/work",
+    );
+    let idle = format!("{inside} in/work");
+    let _idle = Vec::from_iter((0..IDLE_PROCESSES).map(|_| Puppet::start(folder, &idle)));
     let line =
         "arcprof daemon --programs all --output-dir out --socket sock --match \"$PWD/in/*\" 2>&1";
     let mut daemon = Talk::start(folder, line);
@@ -106,10 +88,10 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     println!("| All idle | {} | |", watch(folder, &daemon, 1));
 
     let clients = [
-        "in/pgbench -h $PWD -U bench -c 4 -T 60 postgres",
-        "in/redis-benchmark -s redis -t set,get,lpush,lpop,sadd -r 10000 -q",
+        format!("{PGBENCH} -c 4 -T 60 postgres"),
+        format!("{REDIS_BENCHMARK} -t set,get,lpush,lpop,sadd -r 10000 -q"),
     ];
-    let loads = clients.map(|line| Load::start(folder, line));
+    let loads = clients.map(|line| Load::start(folder, inside, &line));
     let files_for_a_day = |minutes: u32| {
         folder.run("arcprof ctl snapshot --socket sock");
         let before = mebibytes(folder, "out")?;
@@ -122,7 +104,9 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
     add_a_day(folder)?;
     let [seconds] = median(folder, 3, ["arcprof report --from '5m ago' out".into()]);
 
-    let mut perf = Talk::start(folder, "perf record -q -a -g -F 100 -o perf.data");
+    let only_ours = cgroup.name().display();
+    let line = format!("perf record -q -a -g -F 100 -e cpu-clock -G {only_ours} -o perf.data");
+    let mut perf = Talk::start(folder, &line);
     let figures = watch(folder, &perf, 1);
     perf.signal(arcprof_testkit::Signal::SIGINT);
     perf.finish();
@@ -132,9 +116,11 @@ pub fn run(folder: &Folder, rounds: u32) -> Result<()> {
 
     let churn = [
         "gcc -Bin/gcc -O2 src/work.c -o in/built && in/built 1 && rm in/built",
-        "in/pgbench -h $PWD -U bench -C -S -T 5 postgres; timeout 1 in/redis-server --port 0 --unixsocket other; :",
+        &format!(
+            "{PGBENCH} -C -S -T 5 postgres; timeout 1 in/redis-server --port 0 --unixsocket other; :"
+        ),
     ];
-    let loads = churn.map(|line| Load::start(folder, line));
+    let loads = churn.map(|line| Load::start(folder, inside, line));
     for minute in 1..=rounds {
         println!("| Builds and restarts, minute {minute} | {} | |", watch(folder, &daemon, 1));
     }

@@ -14,6 +14,7 @@ mod pace;
 mod peers;
 mod record;
 mod scale;
+mod servers;
 mod timers;
 mod views;
 mod when;
@@ -114,7 +115,7 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
         let folder = &system::folder_with_arcprof(shell)?;
         match topic {
             Topic::Always => {
-                system::install(shell, &always::TOOLS)?;
+                system::install(shell, &[&servers::TOOLS[..], &[("linux-perf", "perf")]].concat())?;
                 always::run(folder, *rounds)?
             }
             Topic::Attach => attach::run(folder, *rounds)?,
@@ -129,7 +130,10 @@ pub fn run(shell: &Shell, Arguments { rounds, against, topics }: &Arguments) -> 
                 instructions::run(folder, *rounds)?
             }
             Topic::Live => {
-                system::install(shell, &[("bpftrace", "bpftrace")])?;
+                system::install(
+                    shell,
+                    &[&servers::TOOLS[..], &[("bpftrace", "bpftrace")]].concat(),
+                )?;
                 live::run(folder, *rounds)?
             }
             Topic::Record => record::run(folder, *rounds)?,

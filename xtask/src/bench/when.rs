@@ -5,6 +5,7 @@ use arcprof_testkit::{Folder, Talk};
 
 use super::attach::attach;
 use super::record::recording;
+use super::servers::ask_redis;
 use super::{median, middle};
 use crate::system;
 
@@ -57,12 +58,9 @@ fn redis(folder: &Folder, rounds: u32) {
     let rate = |options: &str| {
         let (mut recorder, _) =
             attach(folder, &format!("--no-gmon --engine none {options}"), server.pid());
-        let table =
-            folder.run("taskset -c 1 redis-benchmark -s redis.sock -t set -n 100000 --csv").out;
+        let [rate, _] = ask_redis(folder, "taskset -c 1 redis-benchmark -s redis.sock", 100_000);
         recorder.interrupt();
-        let rate =
-            table.lines().last().and_then(|line| line.split('"').nth(3)?.parse::<f64>().ok());
-        rate.expect("redis-benchmark prints a rate")
+        rate
     };
     // Many short turns share the machine's changes of speed, and a third run shows what noise is left.
     let turns = Vec::from_iter((0..10 * rounds).map(|_| ["--waits", "", ""].map(rate)));
