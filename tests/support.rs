@@ -3,11 +3,9 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use arcprof_testkit::{Folder, Puppet, Report, Talk};
+pub use arcprof_testkit::{AS_NOBODY, Folder, Puppet, Report, Talk};
 
 pub const ENGINES: [&str; 2] = ["inline", "uprobe"];
-/// Runs the rest of a command line as another user, who has no privilege. That needs root.
-pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 fn is_root() -> bool {
     nix::unistd::geteuid().is_root()

@@ -20,6 +20,9 @@ pub use nix::sys::signal::Signal;
 pub use report::Report;
 pub use talk::{Puppet, Talk, kilobytes};
 
+/// Runs the rest of a command line as another user, who has no privilege. That needs root.
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
 /// The top folder of the repository.
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the crate is in tests/kit")

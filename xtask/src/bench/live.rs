@@ -92,7 +92,8 @@ fn programs(folder: &Folder, rounds: u32) -> Result<()> {
     whole_program(folder, rounds, target, || ask_postgres(folder, "-c 2 -T 2"))?;
 
     folder.build_lua("lua", "");
-    let script = r#"for _ in io.lines() do loadfile("src/workload.lua")(300) print("done") io.flush() end"#;
+    let script =
+        r#"for _ in io.lines() do loadfile("src/workload.lua")(300) print("done") io.flush() end"#;
     folder.write("serve.lua", script);
     let mut lua = Talk::start(folder, "./lua serve.lua 1");
     whole_program(folder, rounds, ("Lua", "--count-in lua", lua.pid()), || {

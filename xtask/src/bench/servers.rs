@@ -1,6 +1,6 @@
 //! PostgreSQL and Redis, with their clients.
 
-use arcprof_testkit::{Folder, Talk};
+use arcprof_testkit::{AS_NOBODY, Folder, Talk};
 
 use crate::system::Package;
 
@@ -9,7 +9,6 @@ pub const TOOLS: [Package; 2] = [
     ("postgresql-15", "/usr/lib/postgresql/15/bin/postgres"),
     ("redis-tools", "/usr/bin/redis-benchmark"),
 ];
-const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 pub const PGBENCH: &str = "in/pgbench -h $PWD -U bench";
 pub const REDIS_BENCHMARK: &str = "in/redis-benchmark -s redis";
 
