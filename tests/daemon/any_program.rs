@@ -10,6 +10,8 @@ const ALL: &str = "--programs all -F 1000";
 fn running_new_and_short_programs_are_sampled_with_nothing_put_into_them() {
     let (folder, elsewhere) = (with_plain_programs(), with_plain_programs());
     let mut puppet = Puppet::start(&folder, "./server");
+    // An old glibc maps a buffer at the first read.
+    puppet.obey("call 0");
     let maps = puppet.proc("maps");
     let daemon = start(&folder, ALL);
     puppet.obey("spin 30");

@@ -44,7 +44,15 @@ pub struct Rule {
 impl Rule {
     /// Whether a return address is on top of the stack.
     pub fn has_no_frame(&self) -> bool {
-        self.frame == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
+        self.frame_bytes() == Some(8)
+    }
+
+    /// How far above the stack pointer the caller's is, if that does not depend on another register.
+    pub fn frame_bytes(&self) -> Option<u64> {
+        match self.frame {
+            CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => offset.try_into().ok(),
+            _ => None,
+        }
     }
 
     /// Whether it says that the stack has just a return address, as after a call.

@@ -117,6 +117,11 @@ pub fn spares(image: &Image) -> impl Iterator<Item = u64> {
 
 /// The comparison that these instructions begin with, which follow a system call. Only moves may come before it.
 fn comparison_in(code: &[Instruction]) -> Option<&Instruction> {
+    /// Or this, by which glibc 2.17 puts the result aside while it ends the time in which a thread can be cancelled.
+    const INTERLUDE: [Mnemonic; 5] =
+        [Mnemonic::Mov, Mnemonic::Mov, Mnemonic::Call, Mnemonic::Mov, Mnemonic::Add];
+    let has_interlude = code.iter().map(Instruction::mnemonic).take(INTERLUDE.len()).eq(INTERLUDE);
+    let code = if has_interlude { &code[INTERLUDE.len()..] } else { code };
     let keeps_result = |instruction: &&Instruction| {
         instruction.mnemonic() == Mnemonic::Mov
             && instruction.op0_register().full_register() != Register::RAX

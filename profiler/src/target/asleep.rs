@@ -14,12 +14,8 @@ pub fn peek(tid: u32) -> Option<(u64, u64, Vec<u8>)> {
     Some((top, instruction, memory::copy(tid, top, STACK_BYTES)?))
 }
 
-/// Where it will go on, unless it can run.
-pub fn instruction(tid: u32) -> Option<u64> {
-    Some(pointers(tid)?.1)
-}
-
-fn pointers(tid: u32) -> Option<(u64, u64)> {
+/// Its stack pointer and where it will go on, unless it can run.
+pub fn pointers(tid: u32) -> Option<(u64, u64)> {
     let line = std::fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
     let mut words = line.split_whitespace().rev();
     let mut number = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();

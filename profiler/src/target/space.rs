@@ -84,6 +84,14 @@ impl Mapping {
         Some(RuntimeAddr(address.wrapping_add(self.bias?)))
     }
 
+    /// The addresses of its whole file, with that file's data.
+    pub fn extent(&self) -> Option<Range<u64>> {
+        let segments = self.code.segments.iter();
+        let low = segments.clone().map(|segment| segment.addresses.start).min()?;
+        let high = segments.map(|segment| segment.zeroed_end).max()?;
+        Some(self.runtime(ElfAddr(low))?.0..self.runtime(ElfAddr(high))?.0)
+    }
+
     /// The address of `length` bytes at its end that nothing uses.
     pub fn slack(&self, length: u64) -> Option<u64> {
         let segment = self.code.segments.iter().rfind(|segment| segment.executable)?;

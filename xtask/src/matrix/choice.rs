@@ -117,6 +117,7 @@ pub const OF_GLIBC: &[&str] = &[
     "a_thread_that_a_programs_own_instruction_makes",
     "instructions_are_exact_in_threads_and_children",
     "a_handlers_backtrace_is_the_same_in_copies",
+    "stubs_count_threads_and_forks",
 ];
 
 const LAUNCHING: &[&str] =

@@ -13,7 +13,7 @@ use crate::system::Package;
 
 pub const PACKAGES: &[Package] = &[QEMU, ("cpio", "cpio")];
 const TOOLS: &str = "sh env cat chmod chown cp date dmesg find gprof grep head id ln ls md5sum mkdir \
-                     mkfifo mount mv prlimit rm sed seq setpriv sleep strace taskset timeout touch true uname unshare";
+                     mkfifo mount mv nm prlimit rm sed seq setpriv sleep strace taskset timeout touch true uname unshare";
 
 /// Copies files to the paths that they have here, with the libraries of those that are `programs`.
 fn copy(shell: &Shell, root: &Path, programs: &[PathBuf], others: &[PathBuf]) -> Result<()> {

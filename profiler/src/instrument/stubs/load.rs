@@ -78,10 +78,8 @@ impl Stubs {
 
     /// The addresses of the whole file that they serve.
     fn served(&self) -> Range<u64> {
-        let segments = self.text.code.segments.iter();
-        let low = segments.clone().map(|segment| segment.addresses.start).min().unwrap_or(0);
-        let high = segments.map(|segment| segment.zeroed_end).max().unwrap_or(0);
-        (self.bias + low) / PAGE as u64 * PAGE as u64..self.bias + high
+        let extent = self.text.extent().unwrap_or(self.text.addresses.clone());
+        extent.start / PAGE as u64 * PAGE as u64..extent.end
     }
 
     /// How far apart the furthest bytes of the stubs and their file would be.

@@ -10,6 +10,8 @@ use super::abi::News;
 const PARTS: i64 = 4;
 /// Beyond so many periods, the thread has had a stretch that no tick saw. That stays unsampled.
 const MOST_PERIODS_BEHIND: i64 = 16;
+/// The same once ticks see all that it does, since it has then gone on to other work.
+const MOST_PERIODS_CARRIED_OVER: i64 = 6;
 /// It takes this many samples to say that a thread keeps step with the tick.
 const ENOUGH_SAMPLES: i64 = 25;
 
@@ -23,6 +25,8 @@ pub struct Rate {
 pub struct Weights {
     /// How much of the lead of its exact clock over its ticks is from before its timer, or has been dealt with.
     settled_ns: i64,
+    /// That lead at its last sample.
+    last_lead_ns: i64,
     samples: i64,
     corrections_ns: i64,
 }
@@ -35,14 +39,17 @@ fn lead_ns(news: &News) -> i64 {
 impl Weights {
     /// For a thread whose timer has just started.
     pub fn new(news: &News) -> Weights {
-        Weights { settled_ns: lead_ns(news), ..Weights::default() }
+        Weights { settled_ns: lead_ns(news), last_lead_ns: lead_ns(news), ..Weights::default() }
     }
 
     /// What to add to the periods of this sample.
     pub fn correction_ns(&mut self, sample: &News, rate: Rate) -> i64 {
         let (period, tick) = (rate.period_ns as i64, rate.tick_ns as i64);
-        self.settled_ns = self.settled_ns.max(lead_ns(sample) - MOST_PERIODS_BEHIND * period);
-        let drift = lead_ns(sample).saturating_sub(self.settled_ns);
+        let lead = lead_ns(sample);
+        let is_falling_behind = lead.saturating_sub(self.last_lead_ns) > tick / 8;
+        let most = if is_falling_behind { MOST_PERIODS_BEHIND } else { MOST_PERIODS_CARRIED_OVER };
+        (self.settled_ns, self.last_lead_ns) = (self.settled_ns.max(lead - most * period), lead);
+        let drift = lead.saturating_sub(self.settled_ns);
         // A tick counts in full as it comes, for the time after it too. That is what a short thread lives on.
         let beyond_a_tick = drift - drift.clamp(-tick, tick);
         // After a long system call, one sample has many periods, and all the drift that has come with them.
@@ -111,6 +118,6 @@ mod tests {
     #[test]
     fn a_long_stretch_without_samples_is_not_given_to_later_ones() {
         let (ticks, _) = sampled([1000 * TICK].into_iter().chain([TICK; 99]));
-        assert!(ticks <= 116.0, "{ticks}");
+        assert!(ticks <= 109.0, "{ticks}");
     }
 }

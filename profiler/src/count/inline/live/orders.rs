@@ -95,7 +95,8 @@ impl Site {
         let mut taken = taken_addresses(process.tid)?;
         taken.extend(process::reserved_addresses(process.tid).context("it has ended")?);
         let loader = process.space.mappings().find(|text| text.code.is_loader());
-        let top = loader.map_or(0, |loader| loader.addresses.end);
+        // An old loader has a hole between its code and its data.
+        let top = loader.and_then(Mapping::extent).map_or(0, |loader| loader.end);
         let used = u64::from(Status::of(process.tid)?.number("VmSize")) << 10;
         let allowance = process::address_space_limit(process.tid).saturating_sub(used) / 4;
         Ok(Site { taken, frontier: top.saturating_sub(FRONTIER_BYTES)..top, allowance })

@@ -46,8 +46,11 @@ const COMMON: [&str; 12] = [
     "syscall",
 ];
 
-/// Where each thread sleeps, by its id. One that can run has `None`.
-type Sleepers = BTreeMap<u32, Option<u64>>;
+/// How many of a sleeping thread's frames can get bells.
+const MOST_FRAMES: usize = 4;
+
+/// The stack pointer and the instruction pointer of each thread, by its id. One that can run has `None`.
+type Sleepers = BTreeMap<u32, Option<(u64, u64)>>;
 
 #[derive(PartialEq)]
 pub enum Arrival {
@@ -79,25 +82,43 @@ pub struct Summons {
 fn sleepers(patient: &Patient) -> Sleepers {
     process::threads(patient.process.pid)
         .filter(|&tid| process::is_live(tid))
-        .map(|tid| (tid, asleep::instruction(tid)))
+        .map(|tid| (tid, asleep::pointers(tid)))
         .collect()
 }
 
-/// Adds the bells for these threads. Returns the addresses from which a thread is sure to meet one.
-fn wire_sleepers(patient: &Patient, sleepers: &Sleepers, list: &mut Vec<Wiring>) -> BTreeSet<u64> {
-    let (files, mut guarded) = (permanent(patient.process), BTreeSet::new());
-    for address in BTreeSet::from_iter(sleepers.values().flatten().copied()) {
-        let Some(text) = files.iter().find(|text| text.addresses.contains(&address)) else {
-            continue;
-        };
-        let (bells, mut is_sure) =
-            bells::for_sleeper(&text.code, text.place(RuntimeAddr(address)).address);
-        for bell in bells {
-            is_sure &= patient.wire(list, text, bell);
+/// Adds the bells for these threads. Returns those that are sure to meet one before they leave glibc, or the
+/// function in which they sleep.
+///
+/// Where that function has no room, its callers get bells. Since glibc 2.41, that is so for most sleeps in a program with threads.
+fn wire_sleepers(patient: &Patient, sleepers: &Sleepers, list: &mut Vec<Wiring>) -> BTreeSet<u32> {
+    let files = permanent(patient.process);
+    // For each address: whether its function is sure to ring, and the size of its frame.
+    let mut wired = BTreeMap::new();
+    let mut is_guarded = |(mut top, mut address): (u64, u64)| {
+        let mut is_in_time = true;
+        for depth in 0..MOST_FRAMES {
+            let text = files.iter().find(|text| text.addresses.contains(&address))?;
+            is_in_time &= depth == 0 || text.code.has_runtime();
+            let &mut (is_sure, frame_bytes) = wired.entry(address).or_insert_with(|| {
+                let linked = text.place(RuntimeAddr(address)).address;
+                let (bells, mut is_sure) = bells::for_sleeper(&text.code, linked);
+                for bell in bells {
+                    is_sure &= patient.wire(list, text, bell);
+                }
+                (is_sure, text.code.cfi().rule_at(linked).and_then(|rule| rule.frame_bytes()))
+            });
+            if is_sure {
+                return Some(is_in_time);
+            }
+            is_in_time &= text.code.has_runtime();
+            top = top.checked_add(frame_bytes?)?;
+            address = patient.memory().read(top.checked_sub(8)?).ok()?;
         }
-        guarded.extend(is_sure.then_some(address));
-    }
-    guarded
+        None
+    };
+    let guarded =
+        sleepers.iter().filter(|(_, pointers)| pointers.and_then(&mut is_guarded) == Some(true));
+    guarded.map(|(&tid, _)| tid).collect()
 }
 
 impl Summons {
@@ -190,10 +211,8 @@ impl Summons {
         patient.set_orders(given.word)?;
 
         let pid = patient.process.pid;
-        let is_guarded =
-            |address: &Option<u64>| address.is_some_and(|address| guarded.contains(&address));
-        let unguarded = before.iter().filter(|(_, address)| !is_guarded(address));
-        self.unguarded = unguarded.map(|(&tid, _)| (tid, process::cpu_ns(pid, tid))).collect();
+        let unguarded = before.keys().filter(|tid| !guarded.contains(tid));
+        self.unguarded = unguarded.map(|&tid| (tid, process::cpu_ns(pid, tid))).collect();
         self.cpu_ns = process::total_cpu_ns(pid);
         let status = process::Status::of(patient.process.tid)?;
         (self.inner_pid, self.has_handlers) = (status.inner_pid(), status.has_own_handlers());
