@@ -102,9 +102,8 @@ fn services_are_told_apart_in_reports_and_in_pprofs_labels() {
     assert_says(&text, "20 container c0ffeec0ffee (work)");
     assert_says(&folder.attempt("arcprof report --unit other out").err, "no such unit");
 
-    let Some(go) = conda_tool("go") else { return };
-    let tags =
-        folder.run(&format!("arcprof export --format pprof -o pb out && {go} tool pprof -tags pb"));
+    let Some(tool) = conda_tool("pprof") else { return };
+    let tags = folder.run(&format!("arcprof export --format pprof -o pb out && {tool} -tags pb"));
     for words in
         ["unit: Total", ": shop.service", "container: Total", ": c0ffeec0ffee", "cgroup: Total"]
     {

@@ -14,9 +14,9 @@ pub fn listening(folder: &Folder, options: &str) -> (Talk, String) {
 
 #[test]
 fn go_tool_pprof_fetches_the_coming_seconds() {
-    let Some(go) = conda_tool("go") else { return };
+    let Some(tool) = conda_tool("pprof") else { return };
     let folder = with_programs();
-    let pprof = format!("PPROF_TMPDIR=$PWD {go} tool pprof");
+    let pprof = format!("PPROF_TMPDIR=$PWD {tool}");
     folder.attempt(&pprof);
     let (daemon, address) = listening(&folder, "--interval 300ms");
     let mut puppet = Puppet::start(&folder, "./puppet");
@@ -52,7 +52,7 @@ fn no_command_line_goes_out_over_http() {
 
 #[test]
 fn a_scrape_of_1500_arcs_in_16_threads_fits_pyroscope_and_has_every_call() {
-    let Some(go) = conda_tool("go") else { return };
+    let Some(tool) = conda_tool("pprof") else { return };
     let folder = public_folder();
     folder.build_crowd(1500, 16);
     // Uprobes would count by process, and not by thread.
@@ -67,7 +67,7 @@ fn a_scrape_of_1500_arcs_in_16_threads_fits_pyroscope_and_has_every_call() {
     daemon.interrupt();
     folder.run("arcprof export --format pprof -o export out");
 
-    let pprof = |arguments: &str| folder.run(&format!("{go} tool pprof {arguments}")).out;
+    let pprof = |arguments: &str| folder.run(&format!("{tool} {arguments}")).out;
     // A sample's line is its three values, a colon and its locations.
     let samples = |file: &str| {
         let raw = pprof(&format!("-raw {file}"));

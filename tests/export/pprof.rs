@@ -6,9 +6,7 @@ use super::*;
 
 /// What pprof prints for `out`.
 fn pprof(folder: &Folder, options: &str) -> Option<String> {
-    let (go, cache) = (conda_tool("go")?, arcprof_testkit::tool("go-cache"));
-    let environment = format!("GOCACHE='{}' CGO_ENABLED=0", cache.display());
-    let ran = folder.run(&format!("{environment} {go} tool pprof -nodefraction=0 {options} out"));
+    let ran = folder.run(&format!("{} -nodefraction=0 {options} out", conda_tool("pprof")?));
     assert!(!ran.err.contains("symboliz"), "{}", ran.err);
     Some(ran.out)
 }

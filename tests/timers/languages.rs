@@ -93,7 +93,8 @@ fn timers_leave_go_alone_and_say_so() {
     let folder = container();
     folder.write("a.go", "package main\n// int seven(void) { return 7; }\nimport \"C\"\nfunc main() { print(C.seven()) }\n");
     folder.write("b.go", "package main\nfunc main() {}\n");
-    let go = format!("CC=gcc GOCACHE=$PWD/cache HOME=$PWD {go} build");
+    let cache = arcprof_testkit::tool("go-cache");
+    let go = format!("CC=gcc GOCACHE='{}' HOME=$PWD {go} build", cache.display());
     folder.run(&format!("CGO_ENABLED=1 {go} -o with_c a.go && CGO_ENABLED=0 {go} -o pure b.go"));
     let notes = record(&folder, "sh -c './with_c; ./pure'").notes();
     assert_says(&notes, "with pure, with_c: it is written in Go");

@@ -27,8 +27,13 @@ pub fn install(shell: &Shell) -> Result<()> {
     let folder = tool("conda");
     if which::which("micromamba").is_err() {
         eprintln!("warning: without micromamba, the tests with {FROM_CONDA_FORGE:?} can't run");
-    } else if !folder.join("bin/go").exists() {
+    } else if !folder.join("bin/pprof").exists() {
         cmd!(shell, "micromamba create -qy -p {folder} -c conda-forge {FROM_CONDA_FORGE...}")
+            .run()?;
+        // `go tool pprof` would build this, in each of the tests that start at once.
+        cmd!(shell, "{folder}/bin/go build -o {folder}/bin/pprof cmd/pprof")
+            .env("GOCACHE", tool("go-cache"))
+            .env("CGO_ENABLED", "0")
             .run()?;
     }
     Ok(())

@@ -92,11 +92,12 @@ struct Site {
 impl Site {
     fn of(process: &Running) -> Result<Site> {
         const FRONTIER_BYTES: u64 = 1 << 44;
+        /// An old loader is aligned to 2 MiB, which leaves holes inside it and above it.
+        const ABOVE_LOADER: u64 = 4 << 20;
         let mut taken = taken_addresses(process.tid)?;
         taken.extend(process::reserved_addresses(process.tid).context("it has ended")?);
         let loader = process.space.mappings().find(|text| text.code.is_loader());
-        // An old loader has a hole between its code and its data.
-        let top = loader.and_then(Mapping::extent).map_or(0, |loader| loader.end);
+        let top = loader.and_then(Mapping::extent).map_or(0, |loader| loader.end + ABOVE_LOADER);
         let used = u64::from(Status::of(process.tid)?.number("VmSize")) << 10;
         let allowance = process::address_space_limit(process.tid).saturating_sub(used) / 4;
         Ok(Site { taken, frontier: top.saturating_sub(FRONTIER_BYTES)..top, allowance })
