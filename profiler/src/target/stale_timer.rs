@@ -67,6 +67,12 @@ impl Rescue {
         let Some(Change::Trapped { signal, event }) = wait::for_own_tracee(true)? else {
             return Ok(());
         };
+        // A kernel that preempts itself lets us in before it reports the exec, and that stop uses up our request.
+        if event == libc::PTRACE_EVENT_EXEC {
+            ptrace::interrupt(thread(self.pid))?;
+            self.pass(signal, event, Resume::Freely);
+            return self.finish();
+        }
         let is_interrupt = (signal, event) == (libc::SIGTRAP, libc::PTRACE_EVENT_STOP);
         match is_interrupt.then(|| self.aim_at_setitimer()).flatten() {
             Some(at_entry) => self.make_call(at_entry),

@@ -17,6 +17,8 @@ pub const GLIBCS: &[(&str, Source)] = &[
     ("2.41", Debian("trixie")),
     ("newest", Debian(UNSTABLE)),
 ];
+/// To keep CI short, these are tested only when they are asked for.
+pub const GLIBCS_NOT_IN_CI: [&str; 3] = ["2.31", "2.34", "2.39"];
 /// Those of a glibc's and a compiler's that the programs need.
 pub const LIBRARIES: [&str; 8] =
     ["ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "librt", "libutil", "libgcc_s"];

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use choice::{GLIBCS, KERNELS, KNOWN_GOOD, UNSTABLE};
+use choice::{GLIBCS, GLIBCS_NOT_IN_CI, KERNELS, KNOWN_GOOD, UNSTABLE};
 use xshell::{Shell, cmd};
 
 use crate::downloads::{self, Glibc, Source};
@@ -21,6 +21,9 @@ use crate::{dist, system};
 pub struct Arguments {
     /// Such as glibc-2.17 or linux-5.10 [default: those of CI]
     systems: Vec<String>,
+    /// Test every system
+    #[arg(long, conflicts_with = "systems")]
+    all: bool,
     /// Run the ordinary tests that have this in their names, in place of the usual choice
     #[arg(long, value_name = "NAME")]
     test: Vec<String>,
@@ -173,7 +176,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         );
     }
     let is_chosen = |name: &str, by_default| match &arguments.systems[..] {
-        [] => by_default,
+        [] => by_default || arguments.all,
         systems => systems.iter().any(|system| system == name),
     };
     system::install(shell, &[guest::PACKAGES, system::TEST_PACKAGES].concat())?;
@@ -196,7 +199,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         };
         let kernels: Vec<_> = KERNELS.iter().filter(has_it).collect();
         let (name, is_unstable) = (format!("glibc-{version}"), source == Source::Debian(UNSTABLE));
-        if kernels.is_empty() && !is_chosen(&name, true) {
+        if kernels.is_empty() && !is_chosen(&name, !GLIBCS_NOT_IN_CI.contains(&version)) {
             continue;
         }
         let tests = kernels.iter().flat_map(|kernel| kernel.tests.concat());
