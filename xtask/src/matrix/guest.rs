@@ -55,14 +55,16 @@ pub fn test(
     let variables = suite.environment(kernel.glibc, glibc).join("' '");
     let (ordinary, systems) = (suite.ordinary.display(), suite.systems.display());
     let tests = suite.chosen(&kernel.tests.concat()).join(" ");
-    let own_tests = kernel.own_tests.join(" ");
+    // Only the usual tests build the programs that these need.
+    let [stock, own_tests] = [&["stock::"], kernel.own_tests]
+        .map(|names| if suite.tests.is_empty() { names.join(" ") } else { "--list".into() });
     // With TOMOYO, which Debian has, an old kernel can't do `fexecve` unless there is a /dev/fd.
     let init = format!(
         "#!/bin/sh
          export '{variables}' TERM=dumb TMPDIR=/run ARCPROF_CYCLES=6 ARCPROF_EMULATED=1
          mount -t proc - /proc; mount -t sysfs - /sys; mount -t devtmpfs - /dev; mount -t tmpfs - /run
          ln -s /proc/self/fd /dev/fd; uname -r
-         '{systems}' stock::; status=$?
+         '{systems}' {stock}; status=$?
          echo 2 > /proc/sys/kernel/perf_event_paranoid
          '{ordinary}' {tests} || status=1
          '{systems}' --test-threads=1 {own_tests} && test $status = 0 &&
