@@ -252,7 +252,7 @@ static void on_interruption(int number, siginfo_t *details, void *context) {
 static void interruption(void) {
   handle(SIGALRM, on_interruption, 0);
   FOR_SECONDS(0.5) {
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 100000}, {0, 30}}, 0);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 3000}, {0, 30}}, 0);
     wrong += read(ends[0], area, 1) >= 0 || errno != EINTR;
   }
   setitimer(ITIMER_REAL, &(struct itimerval){{0}}, 0);
