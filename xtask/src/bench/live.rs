@@ -18,7 +18,7 @@ fn one_call(folder: &Folder, rounds: u32) {
     folder.run("gcc -O2 -DPLAIN -pthread src/puppet.c -o puppet -ldl");
     let mut puppet = Puppet::start(folder, "./puppet");
     let pid = puppet.pid;
-    let mut row = |name: &str, calls: u32| {
+    let row = |puppet: &mut Puppet, name: &str, calls: u32| {
         let round = |_| {
             let began = Instant::now();
             puppet.obey(&format!("call {calls}"));
@@ -27,13 +27,15 @@ fn one_call(folder: &Folder, rounds: u32) {
         println!("| {name} | {:.1} ns |", middle((0..rounds).map(round).collect()));
     };
     println!("\n| A running program without `-pg` | a call |\n|---|--:|");
-    row("before", BY_STUBS);
+    row(&mut puppet, "before", BY_STUBS);
     for option in ["--count", "--latency"] {
         for (engine, calls) in [("inline", BY_STUBS), ("uprobe", BY_UPROBES)] {
             let (mut recorder, _) =
                 attach(folder, &format!("--engine {engine} {option} step"), pid);
-            row(&format!("`{option}`, {engine}"), calls);
+            row(&mut puppet, &format!("`{option}`, {engine}"), calls);
             recorder.interrupt();
+            // It takes its stubs out as it wakes.
+            puppet.obey("call 1");
         }
     }
     for (name, probes) in [
@@ -46,10 +48,10 @@ fn one_call(folder: &Folder, rounds: u32) {
         let script = format!("{probes} i:ms:500 /!@said/ {{ @said = 1; printf(\"ready\\n\") }}");
         let mut tracer = Talk::start(folder, &format!("bpftrace -B line -e '{script}' -p {pid}"));
         tracer.hear_until("ready");
-        row(name, BY_UPROBES);
+        row(&mut puppet, name, BY_UPROBES);
         tracer.interrupt();
     }
-    row("afterwards", BY_STUBS);
+    row(&mut puppet, "afterwards", BY_STUBS);
 }
 
 /// Prints the speed of a process whose every function is counted, over its speed just before.
