@@ -7,9 +7,13 @@ use crate::support::*;
 fn a_clone_keeps_its_own_time_and_calls() {
     let folder = folder();
     folder.build("clone_names", "").run("./clone_names");
+    let mut gmon = folder.gmon("gmon.out");
+    gmon.clear_bins();
+    gmon.set_bin(folder.addresses("clone_names")["fold.isra.0"] + 8, 30);
+    folder.write("gmon.out", gmon.0);
     let rows = folder.flat_profile(OURS, "clone_names");
     assert_eq!((rows["fold.isra.0"].calls, rows["scale.constprop.0"].calls), (30, 20));
-    assert!(rows["fold.isra.0"].seconds > 0.1);
+    assert_eq!(rows["fold.isra.0"].seconds, 0.3);
     assert!(!folder.gprof("clone_names").contains_key("fold.isra.0"));
     assert_eq!(folder.flat_profile(OURS, "-pfold clone_names").len(), 1);
 }
