@@ -22,9 +22,11 @@ fn the_text_leads_with_the_facts_and_fits_the_terminal() {
             "<- bulk",
             "Threads",
         ];
-        let places =
-            order.map(|word| text.find(word).unwrap_or_else(|| panic!("no {word} in {text}")));
-        assert!(places.is_sorted(), "{text}");
+        // On a busy machine, a line about an unusual stretch names `scan` too.
+        let mut rest = text.as_str();
+        for word in order {
+            rest = rest.split_once(word).unwrap_or_else(|| panic!("no {word} in order: {text}")).1;
+        }
     }
     assert_says(
         &folder.run("arcprof report --all --wide").out,
