@@ -401,8 +401,11 @@ pub struct Table {
     pub page: AtomicU32,
     /// The one thread that may add without a lock.
     pub owner: AtomicU64,
-    /// How many slots a hash can pick. The others take the overflow.
-    pub buckets: AtomicU64,
+    /// The last slot that a hash can pick, which is one less than a power of two. The later ones take the
+    /// overflow, so that a search never has to wrap around.
+    pub mask: AtomicU32,
+    /// How many of its pages the slots fill.
+    pub hash_pages: AtomicU32,
     /// A microsecond of its map version before its first call, and the one at which that version
     /// ended. Either is 0 if it is not known.
     pub since: AtomicU64,

@@ -58,9 +58,9 @@
     .macro search caller, callee, leave, segment=
     imul ${scatter}, \caller, %rcx
     xor \callee, %rcx
-    imul ${mix}, %ecx, %ecx
-    imul \segment\(){buckets}(%rax), %rcx
+    imul ${mix}, %rcx, %rcx
     shr $32, %rcx
+    and \segment\(){mask}(%rax), %ecx
     lea (%rcx,%rcx,2), %rcx
     lea {slots}(%rax,%rcx,8), %rax
 2:  mov \caller, %rcx
@@ -78,16 +78,17 @@
     jmp 9f
     .endm
 
-    # Clobbers: %rax and %rcx.
-    .macro count caller, callee=(%rsp), leave=restore_two
-    mov %fs:0, %rcx
-    cmp {process}+{main_tcb}(%rip), %rcx
-    jne 4f
+    # Clobbers: %rax and %rcx. The main thread has no table before %fs is set, so its way needs no `check` of that.
+    .macro count caller, callee=(%rsp), leave=restore_two, check=
     mov {process}+{main}(%rip), %rax
     test %rax, %rax
     jz 4f
+    mov %fs:0, %rcx
+    cmp {process}+{main_tcb}(%rip), %rcx
+    jne 4f
     search \caller, \callee, \leave
-4:  mov %fs:{tid}, %eax
+4:  \check
+    mov %fs:{tid}, %eax
     and ${directory} - 1, %eax
     lea {process}(%rip), %rcx
     mov (%rcx,%rax,8), %rax
@@ -112,10 +113,8 @@
     mov (%rsp), %rax
     cmpw $0x5a41, (%rax)
     je 5f
-    \check
-    count 8(%rsp)
-5:  \check
-    count 16(%rsp)
+    count 8(%rsp), check=\check
+5:  count 16(%rsp), check=\check
     .endm
 
     begin mcount
@@ -134,8 +133,7 @@
 
     begin arcprof_static_mcount
     save_two
-    need_tls
-    count 8(%rbp)
+    count 8(%rbp), check=need_tls
     finish arcprof_static_mcount
 
     begin arcprof_static_fentry
@@ -151,8 +149,7 @@
     je 5f
     btsq ${from_stub}, -{caller_below}-8(%rsp)
     jmp 9f
-5:  need_tls
-    count -{caller_below}(%rsp), -{caller_below}-8(%rsp)
+5:  count -{caller_below}(%rsp), -{caller_below}-8(%rsp), check=need_tls
     finish arcprof_near_miss
 
 # Called by glibc's mcount or __fentry__ in a process that was running already.
@@ -161,8 +158,7 @@
     begin arcprof_attached
     cmpw $0x5a41, (%rsi)
     je 6f
-5:  need_tls
-    count %rdi, %rsi, ret
+5:  count %rdi, %rsi, ret, need_tls
     # glibc took a nested function's %r10 for the caller. The true one follows it on the stack.
 6:  mov $8, %eax
 7:  cmp %rsi, (%rsp,%rax)

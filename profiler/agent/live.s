@@ -115,8 +115,7 @@ arcprof_spare_bias_at:
     mov %rcx, %rax
     check_lease
     jne 6f
-    need_tls
-    count -{caller_below}(%rsp), -{caller_below}-8(%rsp)
+    count -{caller_below}(%rsp), -{caller_below}-8(%rsp), check=need_tls
 6:  prepare_below
     check_lease
     jne 7f

@@ -182,7 +182,7 @@ fn add(
 
 /// The row for this control block, which it gets if it has none.
 pub fn find(tcb: usize) -> Option<usize> {
-    let first = (((tcb >> 12) as u32).wrapping_mul(MIX) >> (32 - ROWS_LOG2)) as usize;
+    let first = (((tcb >> 12) as u32).wrapping_mul(MIX as u32) >> (32 - ROWS_LOG2)) as usize;
     (first..first + ROW_SEARCH).map(|index| index % PROCESS.rows.len()).find(|&index| {
         let owner = &PROCESS.rows[index % PROCESS.rows.len()].tcb;
         if owner.load(Relaxed) == 0 {

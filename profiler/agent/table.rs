@@ -11,11 +11,9 @@ use crate::abi::{JournalEntry, PAGE, Slot, Table, slots_in};
 use crate::arena;
 
 /// The hash's multipliers. `count.s` computes the same hash.
-pub const SCATTER: u32 = 0x85EB_CA6B;
-pub const MIX: u32 = 0x9E37_79B1;
+pub const SCATTER: i32 = -0x7A14_3595;
+pub const MIX: i32 = 0x61C8_8647;
 
-/// Slots past the last bucket, so that a search never has to wrap around.
-const OVERFLOW: usize = 16;
 /// Smaller tables are kept sparser and grow faster: collisions cost more there than memory does.
 const LARGE_PAGES: u32 = 1024;
 
@@ -60,7 +58,7 @@ impl Table {
 
     /// For zeroed pages at this offset in the arena, which have been claimed.
     pub fn fill_in(&'static self, offset: usize, hash_pages: u32, label: Label) -> &'static Table {
-        let buckets = slots_in(hash_pages as usize) - OVERFLOW;
+        let buckets = 1_u32 << (slots_in(hash_pages as usize) | 1).ilog2();
         let room = if hash_pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
         self.page.store((offset / PAGE) as u32, Relaxed);
         self.pid.store(label.pid, Relaxed);
@@ -68,8 +66,9 @@ impl Table {
         self.snapshot.store(label.snapshot, Relaxed);
         self.map_version.store(label.map_version, Relaxed);
         self.since.store(label.since, Relaxed);
-        self.buckets.store(buckets as u64, Relaxed);
-        self.room.store(room as u32, Relaxed);
+        self.mask.store(buckets - 1, Relaxed);
+        self.hash_pages.store(hash_pages, Relaxed);
+        self.room.store(room, Relaxed);
         self.region_limit.store(u64::MAX, Relaxed);
         self.ready.store(1, Release);
         self
@@ -90,10 +89,10 @@ impl Table {
 
     fn slots(&self) -> &[Slot] {
         let first = (&raw const *self).wrapping_add(1).cast::<Slot>();
+        // The recorder may have zeroed the table.
+        let count = slots_in(self.hash_pages.load(Relaxed).max(1) as usize);
         // SAFETY: the table's pages hold that many slots after its head.
-        unsafe {
-            core::slice::from_raw_parts(first, self.buckets.load(Relaxed) as usize + OVERFLOW)
-        }
+        unsafe { core::slice::from_raw_parts(first, count) }
     }
 
     fn counters(&self) -> &[AtomicU64] {
@@ -127,9 +126,8 @@ impl Table {
     /// Counts a call, safely against other threads. Returns false if the arc is new and finds no
     /// room.
     pub fn add(&self, caller: u64, callee: u64) -> bool {
-        let buckets = self.buckets.load(Relaxed);
-        let hash = ((caller as u32).wrapping_mul(SCATTER) ^ callee as u32).wrapping_mul(MIX);
-        let first = (u64::from(hash) * buckets) >> 32;
+        let hash = (caller.wrapping_mul(SCATTER as u64) ^ callee).wrapping_mul(MIX as u64);
+        let first = (hash >> 32) as u32 & self.mask.load(Relaxed);
         let slots = self.slots();
         // The last slot stays free.
         for slot in slots.get(first as usize..slots.len() - 1).unwrap_or_default() {

@@ -14,8 +14,8 @@ use crate::replay::{Mappings, RawArc, Returns};
 use crate::sys::ticks::Clock;
 use crate::target::space::{Mapping, Place, Space};
 
-/// A hash table has room for about one arc in this many bytes.
-const BYTES_FOR_AN_ARC: usize = 96;
+/// A hash table has room for so many arcs in each page, if its pages are a power of two.
+const ARCS_IN_PAGE: usize = 32;
 const MOST_HASH_PAGES: usize = 128;
 /// The most that either part of a table takes where address space is short, apart from the timers.
 const FEW_PAGES: usize = 16;
@@ -64,7 +64,8 @@ impl Counters {
                 essential +=
                     if plan.ledger.is_some() { plan.counters() } else { plan.timer_words() };
             }
-            let mut hash_pages = (1 + entries * BYTES_FOR_AN_ARC / PAGE).min(MOST_HASH_PAGES);
+            let mut hash_pages =
+                entries.div_ceil(ARCS_IN_PAGE).next_power_of_two().min(MOST_HASH_PAGES);
             if room.is_short {
                 hash_pages = hash_pages.min(FEW_PAGES);
                 counters = counters.min(essential + FEW_PAGES * PAGE / 8);

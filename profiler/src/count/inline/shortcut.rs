@@ -40,9 +40,9 @@ pub fn writes(
     };
     for file in permanent(process).into_iter().filter(|mapping| mapping.code.instrumented) {
         for (name, ours) in [
-            (Glibc::Mcount, symbols::STATIC_MCOUNT),
-            (Glibc::McountAlias, symbols::STATIC_MCOUNT),
-            (Glibc::Fentry, symbols::STATIC_FENTRY),
+            (Glibc::Mcount, symbols::MCOUNT),
+            (Glibc::McountAlias, symbols::MCOUNT),
+            (Glibc::Fentry, symbols::FENTRY),
         ] {
             let Some(RuntimeAddr(theirs)) = glibc
                 .code
