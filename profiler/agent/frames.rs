@@ -9,7 +9,8 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::abi::{AGENT_NAME, StubFile};
-use crate::{live_files, stubs};
+use crate::live_files;
+use crate::stubs::{self, HEADER_WORDS, PT_GNU_EH_FRAME_READ, PT_LOAD_READ_EXECUTE};
 
 unsafe extern "C" {
     static __ehdr_start: u8;
@@ -79,6 +80,41 @@ pub unsafe extern "C" fn find_object(
     }
 }
 
+/// Shows an object of ours that has two program headers: for its code, and for its unwind tables.
+///
+/// # Safety
+/// `visit` and `data` must be as for `dl_iterate_phdr`.
+unsafe fn show(visit: Visit, data: usize, base: usize, headers: usize) -> i32 {
+    let name = AGENT_NAME.as_ptr();
+    let object = Object { base, name, headers, header_count: 2, later_fields: [0; 4] };
+    // SAFETY: the caller vouches for the function.
+    unsafe { visit(&raw const object, core::mem::offset_of!(Object, later_fields), data) }
+}
+
+/// An unwinder stops at the first object that has its address, and a spare's own file has no rules for that. So if it
+/// seeks a spare, it is shown that alone, before the rest. libgcc and libunwind keep the address that they seek in
+/// the first word of `data`, on their stack. No other caller has a reason to hold that of a spare there.
+///
+/// # Safety
+/// As for [`show`].
+#[inline(never)]
+unsafe fn show_sought_spare(visit: Visit, data: usize) -> Option<i32> {
+    const NEAR_BYTES: usize = 2048;
+    let mut headers = [[0; HEADER_WORDS]; 2];
+    if data.wrapping_sub(&raw const headers as usize) >= NEAR_BYTES {
+        return None;
+    }
+    // SAFETY: it is in the frame of one of our callers.
+    let sought = unsafe { (data as *const u64).read_unaligned() };
+    let rules = live_files::rules_for_spare(sought)? as u64;
+    headers = [
+        [PT_LOAD_READ_EXECUTE, 0, sought, sought, 1, 1, 0],
+        [PT_GNU_EH_FRAME_READ, 0, rules, rules, 0, 0, 0],
+    ];
+    // SAFETY: the caller vouches for the rest.
+    Some(unsafe { show(visit, data, 0, &raw const headers as usize) })
+}
+
 /// Ours come last, since callers take the first object for the program.
 ///
 /// # Safety
@@ -92,13 +128,11 @@ pub unsafe extern "C" fn iterate_phdr(visit: Visit, data: usize, original: Itera
         stubs::all().map(|mapped| (mapped.start.load(SeqCst), &raw const mapped.headers as usize));
     // SAFETY: the caller vouches for both functions.
     unsafe {
-        let mut result = original(visit, data);
+        let shown = show_sought_spare(visit, data).filter(|&result| result != 0);
+        let mut result = shown.unwrap_or_else(|| original(visit, data));
         for (base, headers) in agent.into_iter().chain(stubs).filter(|&(base, _)| base != 0) {
-            let name = AGENT_NAME.as_ptr();
-            let object = Object { base, name, headers, header_count: 2, later_fields: [0; 4] };
             if result == 0 {
-                result =
-                    visit(&raw const object, core::mem::offset_of!(Object, later_fields), data);
+                result = show(visit, data, base, headers);
             }
         }
         result

@@ -13,7 +13,10 @@ use crate::{arena, recorder, sampling, status};
 
 /// So many files fit in the agent's own memory. The rest go into a mapping that is made when it is needed.
 const FEW_FILES: usize = 64;
-const HEADER_WORDS: usize = 7;
+/// The length of an ELF program header, and the first word of two kinds.
+pub const HEADER_WORDS: usize = 7;
+pub const PT_LOAD_READ_EXECUTE: u64 = 1 | 5 << 32;
+pub const PT_GNU_EH_FRAME_READ: u64 = 0x6474_e550 | 4 << 32;
 
 /// Another thread's unwinder may read one at any time, so none of this is in the stubs' own mapping.
 pub struct Mapped {
@@ -40,8 +43,6 @@ impl Mapped {
     }
 
     fn set(&self, file: StubFile) {
-        const PT_LOAD_READ_EXECUTE: u64 = 1 | 5 << 32;
-        const PT_GNU_EH_FRAME_READ: u64 = 0x6474_e550 | 4 << 32;
         // SAFETY: it has no padding.
         let words: [u64; size_of::<StubFile>() / 8] = unsafe { core::mem::transmute(file) };
         self.file.iter().zip(words).for_each(|(to, word)| to.store(word, Relaxed));
