@@ -7,18 +7,23 @@ pub const UNSTABLE: &str = "sid";
 /// Its packages that have passed. With any others, a failure is only a warning.
 pub const KNOWN_GOOD: [&str; 2] = ["linux-binary-7.2.13+deb14", "libc6_2.43-7_"];
 
+pub struct Release {
+    pub version: &'static str,
+    pub source: Source,
+    /// To keep CI short, some are tested only when they are asked for.
+    pub is_in_ci: bool,
+}
+
 /// The ordinary tests have this machine's own.
-pub const GLIBCS: &[(&str, Source)] = &[
-    ("2.17", Conda),
-    ("2.28", Conda),
-    ("2.31", Debian("bullseye")),
-    ("2.34", Conda),
-    ("2.39", Conda),
-    ("2.41", Debian("trixie")),
-    ("newest", Debian(UNSTABLE)),
+pub const GLIBCS: &[Release] = &[
+    Release { version: "2.17", source: Conda, is_in_ci: true },
+    Release { version: "2.28", source: Conda, is_in_ci: true },
+    Release { version: "2.31", source: Debian("bullseye"), is_in_ci: false },
+    Release { version: "2.34", source: Conda, is_in_ci: false },
+    Release { version: "2.39", source: Conda, is_in_ci: false },
+    Release { version: "2.41", source: Debian("trixie"), is_in_ci: true },
+    Release { version: "newest", source: Debian(UNSTABLE), is_in_ci: true },
 ];
-/// To keep CI short, these are tested only when they are asked for.
-pub const GLIBCS_NOT_IN_CI: [&str; 3] = ["2.31", "2.34", "2.39"];
 /// Those of a glibc's and a compiler's that the programs need.
 pub const LIBRARIES: [&str; 8] =
     ["ld-linux-x86-64", "libc", "libdl", "libm", "libpthread", "librt", "libutil", "libgcc_s"];
@@ -120,6 +125,7 @@ pub const OF_GLIBC: &[&str] = &[
     "instructions_are_exact_in_threads_and_children",
     "a_handlers_backtrace_is_the_same_in_copies",
     "stubs_count_threads_and_forks",
+    "a_thread_may_be_at_any_instruction",
 ];
 
 const LAUNCHING: &[&str] =

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use choice::{GLIBCS, GLIBCS_NOT_IN_CI, KERNELS, KNOWN_GOOD, UNSTABLE};
+use choice::{GLIBCS, KERNELS, KNOWN_GOOD, Release, UNSTABLE};
 use xshell::{Shell, cmd};
 
 use crate::downloads::{self, Glibc, Source};
@@ -165,7 +165,7 @@ fn test_kernels(suite: &Suite, kernels: &[(&choice::Kernel, Option<Glibc>)]) -> 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     let names = GLIBCS
         .iter()
-        .map(|(version, ..)| format!("glibc-{}", version))
+        .map(|glibc| format!("glibc-{}", glibc.version))
         .chain(KERNELS.iter().map(|kernel| kernel.name.into()));
     let names: Vec<_> = names.collect();
     for name in &arguments.systems {
@@ -193,13 +193,13 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     let _default = system::Setting::change(shell, "kernel.perf_event_paranoid", "2")?;
 
     let (mut verdicts, mut to_boot) = (Vec::new(), Vec::new());
-    for &(version, source) in GLIBCS {
+    for &Release { version, source, is_in_ci } in GLIBCS {
         let has_it = |kernel: &&choice::Kernel| {
             kernel.glibc == version && is_chosen(kernel.name, kernel.is_in_ci)
         };
         let kernels: Vec<_> = KERNELS.iter().filter(has_it).collect();
         let (name, is_unstable) = (format!("glibc-{version}"), source == Source::Debian(UNSTABLE));
-        if kernels.is_empty() && !is_chosen(&name, !GLIBCS_NOT_IN_CI.contains(&version)) {
+        if kernels.is_empty() && !is_chosen(&name, is_in_ci) {
             continue;
         }
         let tests = kernels.iter().flat_map(|kernel| kernel.tests.concat());
