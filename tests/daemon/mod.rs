@@ -32,9 +32,7 @@ fn with_library(place: &str) -> Folder {
         "front.c",
         "int inner(int, char **); int main(int n, char **v) { return inner(n, v); }",
     );
-    // An old glibc exports `_fini`, which makes the function before it look like one that is copied.
-    folder.write("last.c", "void last(void) {}");
-    folder.run("gcc -O2 -shared -fPIC -Dmain=inner src/work.c last.c -o toil.so");
+    folder.run("gcc -O2 -shared -fPIC -Dmain=inner src/work.c -o toil.so");
     folder.run(&format!("gcc front.c -L. -l:toil.so -Wl,-rpath,{place} -o front"));
     folder
 }

@@ -117,6 +117,8 @@ pub struct Image {
     pub needed: Vec<String>,
     /// The folders in which it has the loader look for those, with colons between them.
     pub run_path: String,
+    /// The addresses of `_init` and `_fini`, which the loader calls.
+    pub init_and_fini: Vec<u64>,
     /// Some of it was compiled with `-pg`.
     pub instrumented: bool,
     /// It is not glibc, and offers an mcount of its own.
@@ -251,6 +253,7 @@ impl Image {
                     elf::DT_NEEDED => self.needed.push(text()?.into_owned()),
                     elf::DT_RPATH | elf::DT_RUNPATH => self.run_path = text()?.into_owned(),
                     elf::DT_SONAME => own_name = Some(text()?),
+                    elf::DT_INIT | elf::DT_FINI => self.init_and_fini.push(entry.d_val(Le)),
                     elf::DT_TEXTREL => self.has_text_relocations = true,
                     _ => {}
                 }

@@ -6,8 +6,6 @@
 
 use std::ops::Range;
 
-use object::elf::{DT_FINI, DT_INIT};
-
 use super::reader::{Candidate, Findings, Outline};
 use super::{Function, Survey, Way};
 use crate::x86::table_targets;
@@ -106,19 +104,16 @@ fn add_words(outline: &Outline, data: &[u8], survey: &Survey, found: &mut Findin
     /// The addresses in a table's relocations are so many words apart.
     const STRIDE: usize = 3;
     let mut pointers = Vec::new();
-    let words = data.as_chunks().0;
-    // The dynamic section has the addresses of `_init` and `_fini`, either of which may begin where a function ends.
-    let is_of_loader = |index: usize| {
-        index > 0 && matches!(i64::from_le_bytes(words[index - 1]), DT_INIT | DT_FINI)
-    };
-    for (index, &word) in words.iter().enumerate() {
+    for (index, &word) in data.as_chunks().0.iter().enumerate() {
         let to = u64::from_le_bytes(word);
         if !outline.is_code(to) {
             continue;
         }
         match survey.function_at(to) {
             Some(function) => pointers.push(Pointer { index, to, function }),
-            None if is_of_loader(index) => {}
+            // The dynamic section has these, and so do the symbols of a file that was linked with an old glibc. Either
+            // may begin where a function ends.
+            None if outline.text.image.init_and_fini.contains(&to) => {}
             None => found.labels.extend(survey.function_at(to.wrapping_sub(1)).map(|_| to)),
         }
     }
