@@ -86,39 +86,59 @@ fn sleepers(patient: &Patient) -> Sleepers {
         .collect()
 }
 
-/// Adds the bells for these threads. Returns those that are sure to meet one before they leave glibc, or the
-/// function in which they sleep.
-///
-/// Where that function has no room, its callers get bells. Since glibc 2.41, that is so for most sleeps in a program with threads.
-fn wire_sleepers(patient: &Patient, sleepers: &Sleepers, list: &mut Vec<Wiring>) -> BTreeSet<u32> {
-    let files = permanent(patient.process);
-    // For each address: whether its function is sure to ring, and the size of its frame.
-    let mut wired = BTreeMap::new();
-    let mut is_guarded = |(mut top, mut address): (u64, u64)| {
-        let mut is_in_time = true;
-        for depth in 0..MOST_FRAMES {
-            let text = files.iter().find(|text| text.addresses.contains(&address))?;
-            is_in_time &= depth == 0 || text.code.has_runtime();
-            let &mut (is_sure, frame_bytes) = wired.entry(address).or_insert_with(|| {
-                let linked = text.place(RuntimeAddr(address)).address;
-                let (bells, mut is_sure) = bells::for_sleeper(&text.code, linked);
-                for bell in bells {
-                    is_sure &= patient.wire(list, text, bell);
-                }
-                (is_sure, text.code.cfi().rule_at(linked).and_then(|rule| rule.frame_bytes()))
-            });
-            if is_sure {
-                return Some(is_in_time);
+/// Gives bells to the frames of sleeping threads.
+struct SleeperBells<'a> {
+    patient: &'a Patient<'a>,
+    files: Vec<&'a Mapping>,
+    list: &'a mut Vec<Wiring>,
+    /// The addresses that have got their bells, each with whether one of those is sure to ring.
+    wired: BTreeMap<u64, bool>,
+}
+
+impl SleeperBells<'_> {
+    /// Returns whether a thread that goes on at this address is sure to meet a bell in that function.
+    fn wire_frame(&mut self, text: &Mapping, address: u64) -> bool {
+        *self.wired.entry(address).or_insert_with(|| {
+            let linked = text.place(RuntimeAddr(address)).address;
+            let (bells, mut is_sure) = bells::for_sleeper(&text.code, linked);
+            for bell in bells {
+                is_sure &= self.patient.wire(self.list, text, bell);
             }
-            is_in_time &= text.code.has_runtime();
-            top = top.checked_add(frame_bytes?)?;
-            address = patient.memory().read(top.checked_sub(8)?).ok()?;
+            is_sure
+        })
+    }
+
+    /// Goes up a thread's stack to the first frame that is sure to ring. Returns whether the thread gets there before
+    /// it leaves glibc, or the function in which it sleeps.
+    ///
+    /// Since glibc 2.41, the first frame has no room in most sleeps of a program with threads.
+    fn wire_stack(&mut self, (mut top, mut address): (u64, u64)) -> Option<bool> {
+        let mut is_in_glibc = true;
+        for depth in 0..MOST_FRAMES {
+            let text = *self.files.iter().find(|text| text.addresses.contains(&address))?;
+            is_in_glibc &= text.code.has_runtime();
+            if self.wire_frame(text, address) {
+                return Some(depth == 0 || is_in_glibc);
+            }
+            let rule = text.code.cfi().rule_at(text.place(RuntimeAddr(address)).address)?;
+            top = top.checked_add(rule.frame_bytes()?)?;
+            address = self.patient.memory().read(top.checked_sub(8)?).ok()?;
         }
         None
-    };
-    let guarded =
-        sleepers.iter().filter(|(_, pointers)| pointers.and_then(&mut is_guarded) == Some(true));
-    guarded.map(|(&tid, _)| tid).collect()
+    }
+}
+
+/// Adds the bells for these threads. Returns those that are sure to meet one in time.
+fn wire_sleepers(patient: &Patient, sleepers: &Sleepers, list: &mut Vec<Wiring>) -> BTreeSet<u32> {
+    let files = permanent(patient.process);
+    let mut bells = SleeperBells { patient, files, list, wired: BTreeMap::new() };
+    let mut guarded = BTreeSet::new();
+    for (&tid, pointers) in sleepers {
+        if pointers.and_then(|pointers| bells.wire_stack(pointers)) == Some(true) {
+            guarded.insert(tid);
+        }
+    }
+    guarded
 }
 
 impl Summons {
