@@ -7,6 +7,7 @@ use gimli::{
     LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, X86_64,
 };
 use object::{Object, ObjectSection};
+use rustc_hash::FxHashMap;
 
 use super::Elf;
 use crate::profile::ElfAddr;
@@ -70,9 +71,14 @@ impl Cfi {
         let bases = BaseAddresses::default().set_eh_frame(section.address());
         let table = EhFrame::new(&bytes, LittleEndian);
         let (mut entries, mut index) = (table.entries(&bases), Vec::new());
+        // Thousands of functions share each of these.
+        let mut common = FxHashMap::default();
+        let mut common_at = |table: &EhFrame<_>, bases: &_, offset: EhFrameOffset| {
+            common.entry(offset.0).or_insert_with(|| table.cie_from_offset(bases, offset)).clone()
+        };
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(function) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(function) = partial.parse(&mut common_at)
             {
                 index.push(FrameDescription {
                     addresses: function.initial_address()..function.end_address(),

@@ -145,8 +145,8 @@ impl Symbols {
                 Some(last)
                     if symbol
                         .name
-                        .split_once(".__part.")
-                        .is_some_and(|(whole, _)| whole == &*last.name) =>
+                        .strip_prefix(&*last.name)
+                        .is_some_and(|rest| rest.starts_with(".__part.")) =>
                 {
                     last.addresses.end = symbol.addresses.end;
                     continue;
