@@ -96,6 +96,24 @@ fn a_chosen_function_with_no_room_for_a_patch_is_named() {
 }
 
 #[test]
+fn a_running_programs_handler_sees_its_own_address_for_a_fault() {
+    let folder = public_folder();
+    for flags in ["-O2", "-O0", "-O2 -fno-pie -no-pie", "-O2 -fPIC -Wl,--no-relax"] {
+        folder.run(&format!("gcc {flags} src/own_faults.c -o own_faults"));
+        let mut target = Talk::start(&folder, "./own_faults again");
+        target.hear();
+        for options in ["--count-all", "--count-all --latency left --latency skipped"] {
+            let mut recorder = attach(&folder, &format!("arcprof record {options}"), target.pid());
+            assert_eq!(target.ask(""), "0 5 7 1", "{flags} {options}");
+            recorder.interrupt();
+            let report = folder.report("run.arcprof");
+            report.expect_calls(&[("on_fault", 4)]);
+            assert!(report.function("left")["calls"].is_null(), "{flags} {options}");
+        }
+    }
+}
+
+#[test]
 fn the_code_is_put_back_even_if_the_recorder_is_killed() {
     let folder = public_folder();
     folder.run("gcc -O2 -DPLAIN -no-pie -pthread src/puppet.c -o puppet -ldl");

@@ -1,5 +1,6 @@
 /* Its handlers know a faulting instruction by its address. One leaves the function, one skips the
- * instruction, and one mends the cause. Prints "0 5 7 1". */
+ * instruction, and one mends the cause. Prints "0 5 7 1". With an argument, it does so again for
+ * each line of its input. */
 #define _GNU_SOURCE
 #include "known.h"
 #include <signal.h>
@@ -36,10 +37,13 @@ static void on_fault(int number, siginfo_t *details, void *context) {
   }
 }
 
-int main(void) {
+int main(int count, char **arguments) {
   struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO};
   sigaction(SIGSEGV, &action, 0), sigaction(SIGFPE, &action, 0);
-  page = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  printf("%ld %ld %ld %ld\n", left(0), skipped(0), retried(page), trapped());
+  setlinebuf(stdout);
+  do {
+    page = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    printf("%ld %ld %ld %ld\n", left(0), skipped(0), retried(page), trapped());
+  } while (count > 1 && getchar() != EOF);
   return 0;
 }

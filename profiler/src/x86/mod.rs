@@ -51,6 +51,22 @@ pub fn is_movable(instruction: &Instruction) -> bool {
     }
 }
 
+/// Whether its operands decide if it faults: it divides, or goes by a pointer other than the stack's.
+pub fn may_fault(instruction: &Instruction) -> bool {
+    match instruction.mnemonic() {
+        Mnemonic::Div | Mnemonic::Idiv => true,
+        Mnemonic::Lea | Mnemonic::Nop => false,
+        _ => {
+            instruction.is_string_instruction()
+                || instruction.memory_index() != Register::None
+                || !matches!(
+                    instruction.memory_base(),
+                    Register::None | Register::RIP | Register::RSP
+                )
+        }
+    }
+}
+
 /// Whether the next instruction can't be reached from this one.
 pub fn ends_flow(instruction: &Instruction) -> bool {
     matches!(

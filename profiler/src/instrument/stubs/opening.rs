@@ -54,6 +54,7 @@ pub enum Refusal {
     NoEntrance,
     NoRoom,
     UnreadHandlers,
+    MayFault,
 }
 
 impl Refusal {
@@ -81,6 +82,9 @@ impl Refusal {
             Refusal::SpansPages => "its patch would lie across two pages",
             Refusal::NoEntrance => {
                 "none of its first instructions has room for a jump while it runs"
+            }
+            Refusal::MayFault => {
+                "it may fault at its start, and a signal's handler may know that address"
             }
             Refusal::NoRoom => "it has no room for the patches that its copy needs",
             Refusal::UnreadHandlers => "its table of exception handlers is of an unknown kind",

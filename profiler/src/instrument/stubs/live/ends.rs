@@ -88,7 +88,8 @@ impl<'a> EndPoints<'a> {
         let instruction = *code.get(at)?;
         // The kernel restarts a sequence of rseq by the address that a thread has reached.
         let is_fixed = self.planner.is_wrapped(instruction.near_branch_target())
-            || self.planner.has_rseq && instruction.code() != Code::Retnq;
+            || self.planner.has_rseq && instruction.code() != Code::Retnq
+            || function.may_be_known_to_fault(&instruction);
         (!is_fixed).then_some((instruction, index, at))
     }
 

@@ -94,6 +94,10 @@ pub fn candidates(planner: &Planner, index: usize) -> Result<Vec<Candidate>, Ref
         if is_fixed || instruction.next_ip() > end || planner.is_wrapped(target) {
             break;
         }
+        // The stubs of its callers run copies of all up to the entrance.
+        if !is_call && function.may_be_known_to_fault(&instruction) {
+            return if found.is_empty() { Err(Refusal::MayFault) } else { Ok(found) };
+        }
         if instruction.code() != Code::Endbr64
             && text.fate_of_flags(instruction.ip()) != Fate::Read
             && let Some(caller) = frame.caller()

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use gimli::{CfaRule, X86_64};
-use iced_x86::{Decoder, FlowControl, Mnemonic};
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
 use reader::{Findings, Outline, Reader};
 use rustc_hash::FxHashMap;
 
@@ -113,6 +113,8 @@ pub struct Function {
     /// The program reads its bytes, takes its length, or knows an address inside it. A template JIT copies such
     /// code, and a signal handler may ask whether a thread is in it.
     pub is_inspected: bool,
+    /// The program compares its address or reckons with it, as a handler does that wants to know where a fault was.
+    pub is_compared: bool,
     /// It has an indirect jump, other than by a slot of the global offset table.
     pub jumps_by_table: bool,
     /// One of those goes to an address that it works out, from no table that could be read.
@@ -130,6 +132,12 @@ impl Function {
     /// Whether instructions after its opening may be changed.
     pub fn may_be_patched(&self) -> bool {
         !self.may_hold_data && !self.is_inspected
+    }
+
+    /// Whether a handler might look for a fault at this instruction. In a running process, nothing of ours stands in
+    /// front of the handlers to put a stub's address right.
+    pub fn may_be_known_to_fault(&self, instruction: &Instruction) -> bool {
+        self.is_compared && x86::may_fault(instruction)
     }
 
     /// Whether the instruction that ends at this address is one of its own.
@@ -252,6 +260,11 @@ impl Survey {
         survey.pointers = found.pointers;
         survey.mark_data(image);
         survey.mark_inspected(&found.inspected, &found.labels);
+        for address in found.compared {
+            if let Some(index) = survey.index_at(address) {
+                survey.functions[index].is_compared = true;
+            }
+        }
         survey
     }
 
