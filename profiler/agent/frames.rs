@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::abi::{AGENT_NAME, StubFile};
-use crate::live_files;
+use crate::{live_files, sys};
 use crate::stubs::{self, HEADER_WORDS, PT_GNU_EH_FRAME_READ, PT_LOAD_READ_EXECUTE};
 
 unsafe extern "C" {
@@ -101,11 +101,12 @@ unsafe fn show(visit: Visit, data: usize, base: usize, headers: usize) -> i32 {
 unsafe fn show_sought_spare(visit: Visit, data: usize) -> Option<i32> {
     const NEAR_BYTES: usize = 2048;
     let mut headers = [[0; HEADER_WORDS]; 2];
-    if data.wrapping_sub(&raw const headers as usize) >= NEAR_BYTES {
+    let is_near = data.wrapping_sub(&raw const headers as usize) < NEAR_BYTES;
+    if !is_near || live_files::ROWS_USED.load(SeqCst) == 0 {
         return None;
     }
-    // SAFETY: it is in the frame of one of our callers.
-    let sought = unsafe { (data as *const u64).read_unaligned() };
+    // SAFETY: any bytes are valid for it. It may lie just past the end of a stack.
+    let sought = *unsafe { sys::borrow::<u64>(data, 1) }?.first()?;
     let rules = live_files::rules_for_spare(sought)? as u64;
     headers = [
         [PT_LOAD_READ_EXECUTE, 0, sought, sought, 1, 1, 0],
