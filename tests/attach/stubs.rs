@@ -107,10 +107,68 @@ fn a_running_programs_handler_sees_its_own_address_for_a_fault() {
             assert_eq!(target.ask(""), "0 5 7 1", "{flags} {options}");
             recorder.interrupt();
             let report = folder.report("run.arcprof");
-            report.expect_calls(&[("on_fault", 4)]);
+            report.expect_calls(&[("zero", 1)]);
             assert!(report.function("left")["calls"].is_null(), "{flags} {options}");
         }
     }
+}
+
+#[test]
+fn a_running_programs_call_is_counted_though_a_fault_ends_it_at_once() {
+    let folder = public_folder();
+    folder.write(
+        "probe.c",
+        r#"#include <setjmp.h>
+        #include <signal.h>
+        #include <stdio.h>
+        long peek(long *place) { return *place + 0x12345678; }
+        long (*volatile probe)(long *) = peek, readable;
+        sigjmp_buf back;
+        void on_fault(int number) { siglongjmp(back, 1); }
+        int main(void) {
+          signal(SIGSEGV, on_fault), setlinebuf(stdout);
+          do {
+            for (volatile int i = 0; i < 100; i++) if (!sigsetjmp(back, 1)) probe(i % 2 ? &readable : 0);
+            puts("ok");
+          } while (getchar() != EOF); }"#,
+    );
+    let mut target = Talk::start(folder.also("gcc -O2 probe.c -o probe"), "./probe");
+    target.hear();
+    let mut recorder = attach(&folder, "arcprof record --count-in probe", target.pid());
+    assert_eq!(target.ask(""), "ok");
+    recorder.interrupt();
+    folder.report("run.arcprof").expect_calls(&[("peek", 100), ("on_fault", 50)]);
+}
+
+#[test]
+fn a_search_of_the_libraries_may_carry_the_address_of_a_guard_page() {
+    let folder = public_folder();
+    folder.write(
+        "search.c",
+        r#"#define _GNU_SOURCE
+        #include <link.h>
+        #include <stdio.h>
+        #include <sys/mman.h>
+        #include <ucontext.h>
+        char *stack;
+        int visit(struct dl_phdr_info *object, size_t bytes, void *data) { return 1; }
+        void search(void) { dl_iterate_phdr(visit, stack + 65536); }
+        int main(void) {
+          stack = mmap(0, 2 * 65536, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+          mprotect(stack, 65536, PROT_READ | PROT_WRITE), setlinebuf(stdout);
+          do {
+            ucontext_t inner, outer;
+            getcontext(&inner);
+            inner.uc_stack = (stack_t){stack, 0, 65536}, inner.uc_link = &outer;
+            makecontext(&inner, search, 0), swapcontext(&outer, &inner);
+            puts("ok");
+          } while (getchar() != EOF); }"#,
+    );
+    let mut target = Talk::start(folder.also("gcc -O2 search.c -o search"), "./search");
+    target.hear();
+    let mut recorder = attach(&folder, "arcprof record --count-in search", target.pid());
+    assert_eq!(target.ask(""), "ok");
+    recorder.interrupt();
 }
 
 #[test]

@@ -64,6 +64,7 @@ table! {
     Dlsym = "dlsym", Imported;
     Mlockall = "mlockall", Imported;
     Prctl = "prctl", Imported;
+    Sigaction = "sigaction", Imported;
     ProgramName = "program_invocation_name", Imported;
 }
 
@@ -88,7 +89,7 @@ pub fn is_counter(name: &str) -> bool {
 
 /// Whether a static program's function is glibc's. This knows only those that make a hooked call.
 pub fn is_glibcs(function: &str) -> bool {
-    const PLAIN_NAMES: [&str; 14] = [
+    const PLAIN_NAMES: [&str; 13] = [
         "_Fork",
         "allocate_stack",
         "clone3",
@@ -100,7 +101,6 @@ pub fn is_glibcs(function: &str) -> bool {
         "generic_start_main",
         "pthread_create",
         "ptrace",
-        "sigaction",
         "sigaltstack",
         "start_thread",
     ];

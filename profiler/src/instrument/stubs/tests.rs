@@ -310,20 +310,20 @@ fn a_switch_does_not_vouch_for_a_table_of_distances_from_a_label() {
 }
 
 #[test]
-fn a_running_function_keeps_an_instruction_that_may_fault_if_its_address_is_compared() {
-    let (load, sum) = ("mov 4096(%rdi), %eax; ret", "lea 4096(%rdi), %eax; ret");
-    for (code, used, verdict) in [
-        (load, "cmp %rax, %rdi", Some(Refusal::MayFault)),
-        (load, "sub %rax, %rdi", Some(Refusal::MayFault)),
-        (load, "add $2, %rax", Some(Refusal::MayFault)),
-        (load, "lea 2(%rax), %rdx", Some(Refusal::MayFault)),
-        ("divl 4096(%rsp); ret", "cmp %rdi, %rax", Some(Refusal::MayFault)),
-        ("mov $1, %eax; add (%rdi), %eax; ret", "cmp %rax, %rdi", None),
-        (sum, "cmp %rax, %rdi", None),
-        (load, "mov %rax, (%rdi)", None),
+fn a_running_function_keeps_an_instruction_that_may_fault_if_a_handler_may_know_it() {
+    let (load, known) = ("mov 4096(%rdi), %eax; ret", "lea f(%rip), %rax; jmp sigaction");
+    for (code, user, verdict) in [
+        (load, known, Some(Refusal::MayFault)),
+        (load, "cmp f@GOTPCREL(%rip), %rdi; jmp sigaction", Some(Refusal::MayFault)),
+        ("mov %eax, kept(%rip); .lcomm kept, 8; ret", known, Some(Refusal::MayFault)),
+        ("divl 4096(%rsp); ret", known, Some(Refusal::MayFault)),
+        ("mov $1, %eax; add (%rdi), %eax; ret", known, None),
+        ("lea 4096(%rdi), %eax; ret", known, None),
+        (load, "call f; jmp sigaction", None),
+        (load, "lea f(%rip), %rax; jmp qsort", None),
     ] {
-        let image = library(&[("f", code), ("user", &format!("lea f(%rip), %rax; {used}; ret"))]);
+        let image = library(&[("f", code), ("user", user)]);
         let plan = Plan::live(&image, &Request { counts_all: true, ..Request::default() }).unwrap();
-        assert_eq!(plan.verdicts[0].refusal, verdict, "{code}, {used}");
+        assert_eq!(plan.verdicts[0].refusal, verdict, "{code}, {user}");
     }
 }

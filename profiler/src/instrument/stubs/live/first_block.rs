@@ -6,7 +6,7 @@ use super::super::opening::{self, Refusal};
 use super::super::planner::Planner;
 use super::super::survey::{LONGEST_OPENING, Way};
 use crate::elf::Return;
-use crate::x86::{Fate, is_movable};
+use crate::x86::{Fate, is_movable, may_fault};
 
 pub struct Candidate {
     pub instruction: Instruction,
@@ -48,6 +48,12 @@ impl Frame {
         above < 0 || instruction.memory_index() != Register::None
     }
 
+    /// A local variable is always there.
+    fn may_fault(self, instruction: &Instruction) -> bool {
+        may_fault(instruction)
+            && !(self.base.is_some() && instruction.memory_base() == Register::RBP)
+    }
+
     /// `None` unless the bytes below the stack pointer are still free after this instruction, as stubs need them to be.
     fn after(self, instruction: &Instruction) -> Option<Frame> {
         let [first, second] =
@@ -81,6 +87,8 @@ pub fn candidates(planner: &Planner, index: usize) -> Result<Vec<Candidate>, Ref
     let (start, mut frame, mut found) = (function.addresses.start, Frame::default(), Vec::new());
     // The survey knows of a function's own jumps only so far into it.
     let limit = start + LONGEST_OPENING;
+    let is_called_by_pointer = (survey.landings(start..start + 1).iter())
+        .any(|landing| matches!(landing.way, Way::Address | Way::Word));
     let landing = opening::inner_landings(survey, function, limit).next();
     for instruction in text.decoder(function.addresses.clone()) {
         let is_call = instruction.mnemonic() == Mnemonic::Call;
@@ -105,8 +113,11 @@ pub fn candidates(planner: &Planner, index: usize) -> Result<Vec<Candidate>, Ref
             found.push(Candidate { instruction, caller });
         }
         // A store may begin a sequence of rseq, which the kernel restarts by the address that a thread has reached.
-        let goes_on = instruction.flow_control() == FlowControl::Next
-            && !(planner.has_rseq && instruction.op0_kind() == OpKind::Memory);
+        let may_restart = planner.has_rseq && instruction.op0_kind() == OpKind::Memory;
+        // A fault's handler may end the call by `longjmp` or an exception. Only a direct one has been counted by then.
+        let may_end_call = is_called_by_pointer && frame.may_fault(&instruction);
+        let goes_on =
+            instruction.flow_control() == FlowControl::Next && !may_restart && !may_end_call;
         match frame.after(&instruction).filter(|_| goes_on) {
             Some(next) => frame = next,
             None => break,

@@ -11,7 +11,7 @@ use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
 use reader::{Findings, Outline, Reader};
 use rustc_hash::FxHashMap;
 
-use crate::elf::{Image, Segment};
+use crate::elf::{Glibc, Image, Segment};
 use crate::profile::ElfAddr;
 use crate::x86::{self, Fate, decode};
 
@@ -113,8 +113,8 @@ pub struct Function {
     /// The program reads its bytes, takes its length, or knows an address inside it. A template JIT copies such
     /// code, and a signal handler may ask whether a thread is in it.
     pub is_inspected: bool,
-    /// The program compares its address or reckons with it, as a handler does that wants to know where a fault was.
-    pub is_compared: bool,
+    /// A signal's handler may know whether a fault was in it: its file calls `sigaction`, and takes an address in it.
+    pub may_be_known: bool,
     /// It has an indirect jump, other than by a slot of the global offset table.
     pub jumps_by_table: bool,
     /// One of those goes to an address that it works out, from no table that could be read.
@@ -137,7 +137,10 @@ impl Function {
     /// Whether a handler might look for a fault at this instruction. In a running process, nothing of ours stands in
     /// front of the handlers to put a stub's address right.
     pub fn may_be_known_to_fault(&self, instruction: &Instruction) -> bool {
-        self.is_compared && x86::may_fault(instruction)
+        // A program may protect the pages of its own variables.
+        let has_variable =
+            instruction.is_ip_rel_memory_operand() && instruction.mnemonic() != Mnemonic::Lea;
+        self.may_be_known && (has_variable || x86::may_fault(instruction))
     }
 
     /// Whether the instruction that ends at this address is one of its own.
@@ -260,10 +263,8 @@ impl Survey {
         survey.pointers = found.pointers;
         survey.mark_data(image);
         survey.mark_inspected(&found.inspected, &found.labels);
-        for address in found.compared {
-            if let Some(index) = survey.index_at(address) {
-                survey.functions[index].is_compared = true;
-            }
+        if image.imports(Glibc::Sigaction) {
+            survey.mark_known(&found.taken);
         }
         survey
     }
@@ -311,6 +312,14 @@ impl Survey {
             // The labels of a `switch` or a computed `goto` are only for jumping to.
             let function = &mut self.functions[index];
             function.is_inspected |= is_of_use && !function.jumps_by_table;
+        }
+    }
+
+    fn mark_known(&mut self, taken: &[u64]) {
+        for &address in taken {
+            if let Some(index) = self.index_at(address) {
+                self.functions[index].may_be_known = true;
+            }
         }
     }
 

@@ -66,8 +66,8 @@ pub struct Findings {
     pub candidates: Vec<Candidate>,
     /// Code that the program reads or measures.
     pub inspected: Vec<Range<u64>>,
-    /// Addresses in the code that the program compares with a value, or reckons with.
-    pub compared: Vec<u64>,
+    /// Addresses in the code that instructions have as operands.
+    pub taken: Vec<u64>,
     /// Addresses in the code that are no function's start, and that are taken outside their own function.
     pub labels: Vec<u64>,
     pub pointers: Vec<u64>,
@@ -81,7 +81,7 @@ impl Findings {
         self.linked.extend(more.linked);
         self.candidates.extend(more.candidates);
         self.inspected.extend(more.inspected);
-        self.compared.extend(more.compared);
+        self.taken.extend(more.taken);
         self.labels.extend(more.labels);
         self.pointers.extend(more.pointers);
         self.stack_loads.extend(more.stack_loads);
@@ -263,7 +263,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Follows constants and addresses of code through the registers, to where the function reads code, passes it
-    /// on to be copied, takes one address from another for a length, or compares one. The instruction at `taker` takes
+    /// on to be copied, or takes one address from another for a length. The instruction at `taker` takes
     /// the first. Returns the index at which no register has one any more.
     fn read_inspections(&mut self, code: &[Instruction], taker: usize) -> usize {
         /// A call's other arguments may be set before its function pointer.
@@ -287,16 +287,6 @@ impl<'a> Reader<'a> {
             {
                 inspected.push(start..end);
             }
-            let reckoned = match mnemonic {
-                Mnemonic::Cmp | Mnemonic::Sub | Mnemonic::Add | Mnemonic::Xor => {
-                    [held.get(&first).copied(), second]
-                }
-                Mnemonic::Lea => [instruction.memory_base(), instruction.memory_index()]
-                    .map(|register| held.get(&register).copied()),
-                _ => [None; 2],
-            };
-            let reckoned = reckoned.into_iter().flatten().filter(|&value| outline.is_code(value));
-            self.found.compared.extend(reckoned);
             if let Some(base) = held.get(&instruction.memory_base())
                 && instruction.memory_index() == Register::None
                 && !matches!(mnemonic, Mnemonic::Lea | Mnemonic::Nop)
@@ -350,7 +340,8 @@ impl<'a> Reader<'a> {
             }
             if self.read_operands(instruction, &mut function) {
                 self.read_address(instruction, function.addresses.clone());
-                if self.outline.code_operand(instruction).is_some() {
+                if let Some(address) = self.outline.code_operand(instruction) {
+                    self.found.taken.push(address);
                     self.takers.push(count);
                 }
             }
