@@ -9,8 +9,8 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::abi::{AGENT_NAME, StubFile};
-use crate::{live_files, sys};
 use crate::stubs::{self, HEADER_WORDS, PT_GNU_EH_FRAME_READ, PT_LOAD_READ_EXECUTE};
+use crate::{live_files, sys};
 
 unsafe extern "C" {
     static __ehdr_start: u8;
