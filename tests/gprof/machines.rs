@@ -7,7 +7,7 @@ use crate::support::*;
 fn compare(compiler: &str, run: &str, gprof: &str) -> Folder {
     let folder = folder();
     folder.run(&format!("{compiler} -O1 -g -pg src/recursion.c -o recursion && {run} ./recursion"));
-    assert_eq!(folder.run(&format!("{OURS} recursion")).err, "");
+    assert_eq!(folder.fix_samples("gmon.out").run(&format!("{OURS} recursion")).err, "");
     for options in ["", "-a -p", "-C", "-i"] {
         let text = |gprof| entries(&folder.run(&format!("{gprof} -b {options} recursion")).out);
         assert_eq!(text(OURS), text(gprof), "{options}");
@@ -67,7 +67,7 @@ fn big_endian_with_64_bits_and_function_descriptors() {
 fn the_bsd_format_of_bare_metal_runtimes_is_read() {
     let folder = folder();
     folder.build("recursion", "-m32").run("./recursion");
-    let file = std::fs::read(folder.path("gmon.out")).unwrap();
+    let file = folder.fix_samples("gmon.out").gmon("gmon.out").0;
     let bytes = 2 * u32::from_le_bytes(file[29..33].try_into().unwrap());
     let (bins, arcs) = file[53..].split_at(bytes as usize);
     let [size, version] = [32 + bytes, 0x51879].map(u32::to_le_bytes);
