@@ -9,8 +9,11 @@ fn assert_unbothered(scenes: &[&str]) {
     for flags in ["", "-static"] {
         folder.run(&format!("gcc -O2 -g -pthread {flags} src/unbothered.c -o unbothered -lrt"));
         for scene in scenes {
-            let report = record(&folder, &format!("./unbothered {scene}"));
-            assert_eq!(report.out, "0 wrong\n", "{scene} {flags}");
+            let report = undisturbed(|| {
+                let report = record(&folder, &format!("./unbothered {scene}"));
+                assert_eq!(report.out, "0 wrong\n", "{scene} {flags}");
+                report
+            });
             report.expect_seconds(&[("afterwards", 0.2)]);
         }
     }

@@ -11,7 +11,7 @@ fn threads_that_block_every_signal_get_their_time_by_timers() {
     let folder = container();
     for (flags, options) in [("-pg", ""), ("-pg -static", "-F 100"), ("", "--count-all")] {
         folder.run(&format!("gcc -O2 -g -pthread {flags} src/thread_time.c -o thread_time"));
-        let report = record(&folder, &format!("{options} ./thread_time"));
+        let report = undisturbed(|| record(&folder, &format!("{options} ./thread_time")));
         let truth = [("mixer", 0.2), ("physics", 0.4), ("render", 0.6)];
         report.expect_calls(&[("render", 1)]).expect_seconds(&truth);
         for (name, seconds) in truth {
@@ -24,7 +24,7 @@ fn threads_that_block_every_signal_get_their_time_by_timers() {
 fn children_and_their_programs_are_sampled_by_timers_and_gprof_reads_the_result() {
     let folder = container();
     folder.build("fork_workers", "").build("spawner", "");
-    let report = record(&folder, "sh -c './fork_workers; ./spawner thread; true'");
+    let report = undisturbed(|| record(&folder, "sh -c './fork_workers; ./spawner thread; true'"));
     report.expect_calls(&[("prepare", 10), ("crunch", 30), ("after", 7)]);
     report.expect_seconds(&[("prepare", 0.1), ("crunch", 0.3), ("after", 0.07)]);
     let in_threads: f64 =
@@ -61,7 +61,7 @@ fn a_spawned_child_has_its_parent_and_a_thread_that_never_runs_has_its_name() {
 #[test]
 fn timers_see_system_time_at_the_call_that_spent_it() {
     let folder = container();
-    let report = record(folder.build("system_time", ""), "./system_time");
+    let report = undisturbed(|| record(folder.build("system_time", ""), "./system_time"));
     report.expect_seconds(&[("reader", 0.3)]);
     assert!(report.number("system_seconds") > 0.8 * report.seconds("reader", "total_seconds"));
 }
@@ -109,7 +109,7 @@ fn timers_give_whole_stacks_even_where_a_process_may_not_read_itself() {
 #[test]
 fn timers_follow_frame_pointers_past_the_copy_of_the_stack() {
     let folder = container();
-    let report = record(folder.build("deep", ""), "./deep 50");
+    let report = undisturbed(|| record(folder.build("deep", ""), "./deep 50"));
     report.expect_seconds(&[("bottom", 0.2), ("main", 0.2)]);
 }
 
@@ -117,7 +117,7 @@ fn timers_follow_frame_pointers_past_the_copy_of_the_stack() {
 fn plugins_at_one_address_keep_their_own_time_by_timers() {
     let folder = container();
     build_plugins(folder.build("plugin_host", ""));
-    let report = record(&folder, "./plugin_host plain ./red.so 10 ./blue.so 30");
+    let report = undisturbed(|| record(&folder, "./plugin_host plain ./red.so 10 ./blue.so 30"));
     report
         .expect_calls(&[("red", 10), ("blue", 30)])
         .expect_seconds(&[("red", 0.1), ("blue", 0.3)]);
@@ -126,7 +126,8 @@ fn plugins_at_one_address_keep_their_own_time_by_timers() {
 #[test]
 fn with_no_engine_timers_still_sample_and_nothing_is_counted() {
     let folder = container();
-    let report = record(folder.build("caller_share", ""), "--engine none ./caller_share");
+    let report =
+        undisturbed(|| record(folder.build("caller_share", ""), "--engine none ./caller_share"));
     report.expect_seconds(&[("bulk", 0.4)]);
     assert_eq!(
         (&report.json["calls"], report.calls_if_counted("bulk")),
@@ -138,8 +139,9 @@ fn with_no_engine_timers_still_sample_and_nothing_is_counted() {
 fn a_program_in_its_own_pid_namespace_is_sampled_by_timers() {
     needs_root();
     let folder = folder();
-    let report =
-        folder.build("fork_workers", "").record("--sampler timer unshare -fp ./fork_workers");
+    let report = undisturbed(|| {
+        folder.build("fork_workers", "").record("--sampler timer unshare -fp ./fork_workers")
+    });
     report.expect_seconds(&[("prepare", 0.1), ("crunch", 0.3)]);
     assert!(report.rows("threads").all(|thread| thread["pid"].as_u64() > Some(1)));
 }

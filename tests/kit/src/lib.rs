@@ -17,7 +17,7 @@ pub use folder::{Folder, Ran};
 pub use gprof::GprofRow;
 pub use lua::sources as lua_sources;
 pub use nix::sys::signal::Signal;
-pub use report::Report;
+pub use report::{Report, undisturbed};
 pub use talk::{Puppet, Talk, kilobytes};
 
 /// Runs the rest of a command line as another user, who has no privilege. That needs root.

@@ -12,6 +12,19 @@ pub struct Report {
     pub out: String,
 }
 
+/// Records again, a few times at most, if samples have missed a fifth of the time and the report says so. A thread that
+/// shares its CPU can run mostly between the ticks. A sampler that is at fault misses as much each time.
+pub fn undisturbed(record: impl Fn() -> Report) -> Report {
+    const MORE_TRIES: usize = 4;
+    for _ in 0..MORE_TRIES {
+        let report = record();
+        if report.number("unsampled_seconds") <= report.number("cpu_seconds") / 5.0 {
+            return report;
+        }
+    }
+    record()
+}
+
 impl Folder {
     /// Runs `arcprof record -o run.arcprof ARGUMENTS`, which must succeed.
     #[track_caller]
@@ -135,7 +148,11 @@ impl Report {
             let (found, margin) = (self.seconds(name, "total_seconds"), 0.03 + share * truth);
             let least = truth - margin - unseen.clamp(0.0, truth / 4.0);
             let is_near = (least..=truth + margin).contains(&found);
-            assert!(is_near, "{found} s under {name}, not {truth}: {}", self.json["runs"]);
+            let (unsampled, runs) = (&self.json["unsampled_seconds"], &self.json["runs"]);
+            assert!(
+                is_near,
+                "{found} s under {name}, not {truth}; {unsampled} s unsampled: {runs}"
+            );
         }
         self
     }
