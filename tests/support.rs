@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-pub use arcprof_testkit::{AS_NOBODY, Folder, Puppet, Report, Talk, undisturbed};
+pub use arcprof_testkit::{AS_NOBODY, Folder, Puppet, Report, Talk};
 
 pub const ENGINES: [&str; 2] = ["inline", "uprobe"];
 

@@ -74,7 +74,8 @@ fn counting_has_a_row_of_its_own() {
 #[test]
 fn root_sees_system_time() {
     needs_root();
-    let report = undisturbed(|| folder().build("system_time", "").record("./system_time"));
+    let report =
+        arcprof_testkit::undisturbed(|| folder().build("system_time", "").record("./system_time"));
     report.expect_seconds(&[("reader", 0.3)]);
     assert_near(report.number("system_seconds"), 0.3, 0.07);
 }

@@ -4,6 +4,8 @@ mod harmless;
 mod languages;
 mod time;
 
+use arcprof_testkit::undisturbed;
+
 use crate::support::*;
 
 /// Runs the rest of a command line with no privilege and no perf, as in a container.
