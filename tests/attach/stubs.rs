@@ -25,6 +25,18 @@ fn opening(folder: &Folder, pid: u32, name: &str) -> [u8; 4] {
     bytes
 }
 
+/// Builds a program that prints "ok" at its start and for each line of input, and counts it for one such line.
+#[track_caller]
+fn record_one_round(folder: &Folder, name: &str) -> Report {
+    folder.run(&format!("gcc -O2 {name}.c -o {name}"));
+    let mut target = Talk::start(folder, &format!("./{name}"));
+    target.hear();
+    let mut recorder = attach(folder, &format!("arcprof record --count-in {name}"), target.pid());
+    assert_eq!(target.ask(""), "ok");
+    recorder.interrupt();
+    folder.report("run.arcprof")
+}
+
 #[test]
 fn stubs_count_threads_and_forks_of_a_sleeping_process_each_time() {
     let folder = with_plain_puppet();
@@ -132,12 +144,7 @@ fn a_running_programs_call_is_counted_though_a_fault_ends_it_at_once() {
             puts("ok");
           } while (getchar() != EOF); }"#,
     );
-    let mut target = Talk::start(folder.also("gcc -O2 probe.c -o probe"), "./probe");
-    target.hear();
-    let mut recorder = attach(&folder, "arcprof record --count-in probe", target.pid());
-    assert_eq!(target.ask(""), "ok");
-    recorder.interrupt();
-    folder.report("run.arcprof").expect_calls(&[("peek", 100), ("on_fault", 50)]);
+    record_one_round(&folder, "probe").expect_calls(&[("peek", 100), ("on_fault", 50)]);
 }
 
 #[test]
@@ -164,11 +171,7 @@ fn a_search_of_the_libraries_may_carry_the_address_of_a_guard_page() {
             puts("ok");
           } while (getchar() != EOF); }"#,
     );
-    let mut target = Talk::start(folder.also("gcc -O2 search.c -o search"), "./search");
-    target.hear();
-    let mut recorder = attach(&folder, "arcprof record --count-in search", target.pid());
-    assert_eq!(target.ask(""), "ok");
-    recorder.interrupt();
+    record_one_round(&folder, "search");
 }
 
 #[test]
