@@ -197,8 +197,10 @@ pub struct Reply {
     pub first_library: [u8; 32],
     /// Unless its `pages` is 0, the agent is to ask for `STUBS`.
     pub layout: StubLayout,
-    /// With a file, these stubs are to be mapped. Without one, unmapped.
+    /// These stubs are to be mapped from the file, or unmapped if they have no bytes.
     pub stubs: StubFile,
+    /// Unless this is 0, those stubs are mapped already, and the file has so many of their [`StubPatch`]es.
+    pub stub_patches: u64,
 }
 
 /// The system calls that make a thread or a process, take `%gs` from us, or let a program patch itself.
@@ -435,4 +437,13 @@ pub struct Slot {
 /// How many slots a table of this many pages has.
 pub const fn slots_in(pages: usize) -> usize {
     (pages * PAGE - size_of::<Table>()) / size_of::<Slot>()
+}
+
+/// Smaller tables are kept sparser and grow faster: collisions cost more there than memory does.
+pub const LARGE_PAGES: usize = 1024;
+
+/// How many of those slots the hash chooses from, and how many arcs the table takes before it is full.
+pub const fn buckets_and_room(pages: usize) -> (usize, usize) {
+    let buckets = 1 << (slots_in(pages) | 1).ilog2();
+    (buckets, if pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 })
 }

@@ -28,10 +28,13 @@ pub struct Areas {
     all: [CodeArea; MOST_AREAS],
 }
 
-fn protect(area: &Area, protection: usize) -> Result<usize, isize> {
-    let length = area.end.wrapping_sub(area.start);
+/// For a whole mapping of code. It stays executable throughout: a security module might not let it become so again.
+pub fn set_writable(Range { start, end }: Range<u64>, is_writable: bool) -> Result<usize, isize> {
+    let protection = PROT_READ_EXEC | if is_writable { sys::PROT_READ_WRITE } else { 0 };
     // SAFETY: the mapping is code, and stays so.
-    unsafe { sys::attempt(sys::MPROTECT, [area.start as usize, length as usize, protection]) }
+    unsafe {
+        sys::attempt(sys::MPROTECT, [start as usize, end.wrapping_sub(start) as usize, protection])
+    }
 }
 
 impl Areas {
@@ -81,8 +84,8 @@ impl Areas {
         }
     }
 
-    /// Makes code that we [have](Areas::have) writable, until [`Areas::close`]. It stays executable throughout.
-    /// Whole mappings are changed, since a part would stay split off for good.
+    /// Makes code that we [have](Areas::have) writable, until [`Areas::close`]. Whole mappings are changed, since
+    /// a part would stay split off for good.
     pub fn open(&mut self, text: Text) -> Result<(), isize> {
         if !self.are_known {
             self.close();
@@ -92,7 +95,7 @@ impl Areas {
         for code in self.overlapping(text).filter(|code| !code.area.is_writable && !code.is_open) {
             // This comes first, for the sake of a child that another thread forks meanwhile.
             code.is_open = true;
-            let opened = protect(&code.area, PROT_READ_EXEC | sys::PROT_READ_WRITE);
+            let opened = set_writable(code.area.start..code.area.end, true);
             code.is_open = opened.is_ok();
             opened?;
         }
@@ -101,18 +104,27 @@ impl Areas {
 
     pub fn close(&mut self) {
         for code in self.all.iter_mut().take(self.count).filter(|code| code.is_open) {
-            let _ = protect(&code.area, PROT_READ_EXEC);
+            let _ = set_writable(code.area.start..code.area.end, false);
             code.is_open = false;
         }
     }
 }
 
-/// Has the kernel make these pages writable at once, which is quicker than a fault for each. Linux before 5.14 can't.
-pub fn populate(pages: Range<u64>) {
+/// Has the kernel make each run of these addresses' pages writable at once, which is quicker than a fault for each.
+/// Linux before 5.14 can't.
+pub fn populate(addresses: impl Iterator<Item = u64>) {
     const MADV_POPULATE_WRITE: usize = 23;
-    let length = pages.end.wrapping_sub(pages.start) as usize;
-    // SAFETY: no byte changes.
-    unsafe { sys::call(sys::MADVISE, [pages.start as usize, length, MADV_POPULATE_WRITE]) };
+    let advise = |Range { start, end }: Range<usize>| {
+        // SAFETY: no byte changes.
+        unsafe { sys::call(sys::MADVISE, [start, end.wrapping_sub(start), MADV_POPULATE_WRITE]) };
+    };
+    let mut run = None::<Range<usize>>;
+    for page in addresses.map(|address| address as usize & !(PAGE - 1)) {
+        run.take_if(|run| page < run.start || run.end < page).map(advise);
+        let run = run.get_or_insert(page..page);
+        run.end = run.end.max(page + PAGE);
+    }
+    run.map(advise);
 }
 
 fn word([a, b, c, d, e, f, g]: [u8; 7]) -> u64 {

@@ -109,17 +109,8 @@ fn put_spare(spare: &Placed) {
     }
 }
 
-/// Prepares each run of pages that these edits are in.
 fn populate(text: Text, all: &[Edit]) {
-    let mut run = 0..0;
-    for edit in all {
-        let page = (text.start + u64::from(edit.at)) & !(PAGE as u64 - 1);
-        if page > run.end {
-            edits::populate(core::mem::replace(&mut run, page..page));
-        }
-        run.end = page + PAGE as u64;
-    }
-    edits::populate(run);
+    edits::populate(all.iter().map(|edit| text.start + u64::from(edit.at)));
 }
 
 impl Row {

@@ -1,8 +1,55 @@
-//! Patching this process from inside, where the recorder may not write to it.
+//! Patching a launched process from inside: its hooks if the recorder may not write to it, and the way to a large
+//! file's stubs, since that costs half of what the recorder's writes do.
 
-use crate::abi::{self, Patch, Reply};
-use crate::recorder;
+use crate::abi::{self, Patch, Reply, StubFile, StubPatch};
 use crate::sys::{self, Fd};
+use crate::{edits, recorder};
+
+/// Makes all the patches that are in this file, or none. No thread runs their code yet.
+#[inline(never)]
+pub fn lead_to(stubs: &StubFile, file: &Fd, count: usize) -> Result<(), isize> {
+    const PROT_READ: usize = 1;
+    const MAP_PRIVATE_POPULATE: usize = 0x8002;
+    /// The pages of so many stay in the processor's cache.
+    const AT_ONCE: usize = 2048;
+    // A filter may kill a process that makes its code writable.
+    if !recorder::began_without_filter() {
+        return Err(sys::EPERM);
+    }
+    let text = stubs.text_start..stubs.text_start + u64::from(stubs.text_bytes);
+    let place = |patch: &StubPatch| stubs.bias.wrapping_add(patch.address.into());
+    let bytes = count * size_of::<StubPatch>();
+    // SAFETY: the file is sealed, and any bytes are a valid patch. The recorder vouches for their addresses.
+    unsafe {
+        let list = sys::attempt(sys::MMAP, [0, bytes, PROT_READ, MAP_PRIVATE_POPULATE, file.0])?;
+        let opened = edits::set_writable(text.clone(), true);
+        if opened.is_ok() {
+            for some in core::slice::from_raw_parts(list as *const StubPatch, count).chunks(AT_ONCE)
+            {
+                edits::populate(some.iter().map(place));
+                some.iter().for_each(|patch| write(place(patch) as *mut u8, patch));
+            }
+            let _ = edits::set_writable(text, false);
+        }
+        sys::call(sys::MUNMAP, [list, bytes]);
+        opened.map(drop)
+    }
+}
+
+/// Two stores that overlap take less time than a loop whose length the processor can't foresee.
+///
+/// # Safety
+/// The memory must be writable, and no thread may be running it.
+unsafe fn write(place: *mut u8, patch: &StubPatch) {
+    // SAFETY: the caller vouches for the memory, and the recorder for the length.
+    unsafe {
+        let bytes = patch.bytes.as_ptr();
+        place.copy_from_nonoverlapping(bytes, 2);
+        if let Some(last) = usize::from(patch.length).checked_sub(4) {
+            place.add(last).copy_from_nonoverlapping(bytes.add(last), 4);
+        }
+    }
+}
 
 /// Returns false if that has failed.
 pub fn apply_if_asked(reply: &Reply) -> bool {

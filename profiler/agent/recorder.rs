@@ -1,4 +1,4 @@
-//! Asking the recorder something. Each question has a connection of its own, so the agent keeps
+//! Asking the recorder something. Each contact has a connection of its own, so the agent keeps
 //! no descriptor open, and a recorder that has died or is stopped just means no answer.
 //!
 //! Each question has a password. The recorder makes each write to the process from a mapped file that the
@@ -86,12 +86,16 @@ pub fn remember_filters() {
     FILTERS.store(status::filters().unwrap_or(0), Relaxed);
 }
 
+pub fn began_without_filter() -> bool {
+    FILTERS.load(Relaxed) == status::NO_FILTER
+}
+
 /// False once the program has added a seccomp filter, which may kill it for opening a socket.
 pub fn is_safe_to_ask() -> bool {
     status::filters() == Some(FILTERS.load(Relaxed))
 }
 
-struct Connection {
+pub struct Connection {
     socket: Fd,
     pauses: u32,
     idle_pauses: u32,
@@ -187,33 +191,51 @@ impl Connection {
             }
         }
     }
-}
 
-/// Sends a request, with a descriptor if given, and waits for the reply. Returns its descriptor.
-#[inline(never)]
-pub fn ask(mut request: Request, mut file: Option<usize>, reply: &mut Reply) -> Option<Option<Fd>> {
-    // One wait is enough, for a program and all its forks, until the recorder shows that it runs again.
-    if arena::header().is_some_and(|header| {
-        header.gave_up.load(Relaxed) == header.clock.load(Relaxed).wrapping_add(1)
-    }) {
-        return None;
-    }
-    (request.password, request.pid, request.tid) =
-        (config().password, sys::getpid(), sys::gettid());
-    let kind = SOCK_SEQPACKET_NONBLOCK | sys::O_CLOEXEC;
-    // SAFETY: this only makes a descriptor.
-    let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
-    let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
-    while let Err(error) = connection.connect() {
-        if error != sys::EAGAIN || !connection.wait(false) {
+    #[inline(never)]
+    pub fn open() -> Option<Connection> {
+        // One wait is enough, for a program and all its forks, until the recorder shows that it runs again.
+        if arena::header().is_some_and(|header| {
+            header.gave_up.load(Relaxed) == header.clock.load(Relaxed).wrapping_add(1)
+        }) {
             return None;
         }
+        let kind = SOCK_SEQPACKET_NONBLOCK | sys::O_CLOEXEC;
+        // SAFETY: this only makes a descriptor.
+        let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
+        let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
+        while let Err(error) = connection.connect() {
+            if error != sys::EAGAIN || !connection.wait(false) {
+                return None;
+            }
+        }
+        Some(connection)
     }
-    let question = [&raw const request as usize, size_of::<Request>()];
-    // SAFETY: the request has that length.
-    unsafe { connection.transfer(sys::SENDMSG, question, &mut file) }.ok()?;
-    let received = connection.hear(reply)?;
-    (u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config().secret)).then_some(received)
+
+    /// Sends a request, with a descriptor if given, and waits for the reply. Returns its descriptor. Only a step
+    /// about stubs can be followed by another request.
+    #[inline(never)]
+    pub fn ask(
+        &mut self,
+        mut request: Request,
+        mut file: Option<usize>,
+        reply: &mut Reply,
+    ) -> Option<Option<Fd>> {
+        (request.password, request.pid, request.tid) =
+            (config().password, sys::getpid(), sys::gettid());
+        let question = [&raw const request as usize, size_of::<Request>()];
+        // SAFETY: the request has that length.
+        unsafe { self.transfer(sys::SENDMSG, question, &mut file) }.ok()?;
+        let received = self.hear(reply)?;
+        (self.pauses, self.idle_pauses, self.was_stopped) = (0, 0, false);
+        (u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config().secret))
+            .then_some(received)
+    }
+}
+
+/// For a contact that has one request.
+pub fn ask(request: Request, file: Option<usize>, reply: &mut Reply) -> Option<Option<Fd>> {
+    Connection::open()?.ask(request, file, reply)
 }
 
 /// For a request whose reply has nothing in it but a descriptor, if that.

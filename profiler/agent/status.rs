@@ -20,6 +20,9 @@ impl Field {
     }
 }
 
+/// What [`filters`] gives for a thread that has none.
+pub const NO_FILTER: u64 = 1;
+
 /// A number that changes when the thread adds a seccomp filter.
 #[inline(never)]
 pub fn filters() -> Option<u64> {
@@ -34,8 +37,12 @@ pub fn filters() -> Option<u64> {
             }
         }
     })?;
-    // Linux before 5.9 does not show a second filter, but a user must set no_new_privs to add one.
-    Some(if seccomp == FILTERED_BUT_NOT_COUNTED { no_new_privileges << 32 } else { seccomp })
+    Some(match seccomp {
+        // Linux before 5.9 does not show a second filter, but a user must set no_new_privs to add one.
+        FILTERED_BUT_NOT_COUNTED => no_new_privileges << 32,
+        only_zeros if only_zeros.is_power_of_two() => NO_FILTER,
+        digits => digits,
+    })
 }
 
 /// The letter for the state of the process that has this status file, or 0.

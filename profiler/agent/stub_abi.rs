@@ -72,6 +72,18 @@ pub struct StubFile {
     pub sidings_at: u32,
 }
 
+/// A change that leads a launched program's code to its stubs.
+#[repr(C)]
+#[derive(Clone, Copy)]
+#[cfg_attr(not(agent), derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub struct StubPatch {
+    /// As it was linked.
+    pub address: u32,
+    /// 2 for a short jump, and otherwise at least 4.
+    pub length: u16,
+    pub bytes: [u8; 6],
+}
+
 /// A process can have stubs for so many files at a time. Beyond that, its agent reports the error `ERANGE`.
 pub const MOST_STUB_FILES: usize = 8192;
 pub const TOO_MANY_STUB_FILES: i32 = 34;

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use crate::abi::{self, MOST_STUB_FILES, PAGE, Reply, Request, StubFile};
 use crate::sample_abi::Obstacle;
 use crate::sys::{self, Fd};
-use crate::{arena, recorder, sampling, status};
+use crate::{arena, patch, recorder, sampling, status};
 
 /// So many files fit in the agent's own memory. The rest go into a mapping that is made when it is needed.
 const FEW_FILES: usize = 64;
@@ -111,26 +111,32 @@ pub fn unmap(start: usize) {
     }
 }
 
-/// Does as the recorder says. Once stubs are mapped, the next request has it send calls there.
+/// Does as the recorder says. Once stubs are mapped, the next request has it send calls there, or have us do so.
 pub fn install(reply: &mut Reply) -> Option<()> {
-    let (mut error, mut unfinished) = (0, 0);
+    let (mut connection, mut error, mut unfinished) = (recorder::Connection::open()?, 0, 0);
     loop {
         let request = Request { error: error as i32, ..recorder::request(abi::STUBS) };
-        let answer = recorder::ask(request, None, reply);
+        let answer = connection.ask(request, None, reply);
         if answer.is_none() || reply.layout.withdraws != 0 {
             withdraw(unfinished);
         }
-        unfinished = 0;
-        match (answer?, reply.stubs.start as usize) {
-            (_, 0) => return Some(()),
-            (Some(file), start) => {
-                error = map(reply.stubs, &file).err().unwrap_or(0);
-                unfinished = if error == 0 { start } else { 0 };
+        // The kernel drops a descriptor for which the program has no room.
+        let (file, start) = (answer?.ok_or(sys::EMFILE), reply.stubs.start as usize);
+        (error, unfinished) = match reply.stub_patches as usize {
+            _ if start == 0 => return Some(()),
+            _ if reply.stubs.bytes == 0 => {
+                unmap(start);
+                (0, 0)
             }
-            // The kernel drops a descriptor for which the program has no room.
-            (None, _) if reply.stubs.bytes != 0 => error = sys::EMFILE,
-            (None, start) => unmap(start),
-        }
+            0 => match file.and_then(|file| map(reply.stubs, &file)) {
+                Ok(()) => (0, start),
+                Err(error) => (error, 0),
+            },
+            count => match file.and_then(|file| patch::lead_to(&reply.stubs, &file, count)) {
+                Ok(()) => (0, 0),
+                Err(error) => (error, start),
+            },
+        };
     }
 }
 

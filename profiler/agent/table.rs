@@ -7,15 +7,12 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::abi::{JournalEntry, PAGE, Slot, Table, slots_in};
+use crate::abi::{JournalEntry, LARGE_PAGES, PAGE, Slot, Table, buckets_and_room, slots_in};
 use crate::arena;
 
 /// The hash's multipliers. `count.s` computes the same hash.
 pub const SCATTER: i32 = -0x7A14_3595;
 pub const MIX: i32 = 0x61C8_8647;
-
-/// Smaller tables are kept sparser and grow faster: collisions cost more there than memory does.
-const LARGE_PAGES: u32 = 1024;
 
 /// Whose calls a table holds.
 #[derive(Clone, Copy)]
@@ -58,17 +55,16 @@ impl Table {
 
     /// For zeroed pages at this offset in the arena, which have been claimed.
     pub fn fill_in(&'static self, offset: usize, hash_pages: u32, label: Label) -> &'static Table {
-        let buckets = 1_u32 << (slots_in(hash_pages as usize) | 1).ilog2();
-        let room = if hash_pages < LARGE_PAGES { buckets / 4 } else { buckets / 2 };
+        let (buckets, room) = buckets_and_room(hash_pages as usize);
         self.page.store((offset / PAGE) as u32, Relaxed);
         self.pid.store(label.pid, Relaxed);
         self.tid.store(label.tid, Relaxed);
         self.snapshot.store(label.snapshot, Relaxed);
         self.map_version.store(label.map_version, Relaxed);
         self.since.store(label.since, Relaxed);
-        self.mask.store(buckets - 1, Relaxed);
+        self.mask.store(buckets as u32 - 1, Relaxed);
         self.hash_pages.store(hash_pages, Relaxed);
-        self.room.store(room, Relaxed);
+        self.room.store(room as u32, Relaxed);
         self.region_limit.store(u64::MAX, Relaxed);
         self.ready.store(1, Release);
         self
@@ -84,7 +80,7 @@ impl Table {
             map_version: self.map_version.load(Relaxed),
             since: self.since.load(Relaxed),
         };
-        Table::create(pages.checked_mul(if pages < LARGE_PAGES { 4 } else { 2 })?, label)
+        Table::create(pages.checked_mul(if (pages as usize) < LARGE_PAGES { 4 } else { 2 })?, label)
     }
 
     fn slots(&self) -> &[Slot] {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::draft::{Draft, with_checkpoints};
-use super::recorder::{Recorder, Subject};
+use super::recorder::{Occasion, Recorder, Subject};
 use super::{GmonModules, Options, TICK};
 use crate::count::{AttachedCounters, Counters};
 use crate::profile::{Choice, Profile};
@@ -193,11 +193,11 @@ impl Attachment {
 
     /// What has happened since the last call.
     pub fn cut(&mut self) -> Draft {
-        self.draft(true, None)
+        self.draft(Occasion::Cut, None)
     }
 
-    fn draft(&mut self, cuts: bool, note: Option<Note>) -> Draft {
-        let measurements = self.recorder.measure(cuts);
+    fn draft(&mut self, occasion: Occasion, note: Option<Note>) -> Draft {
+        let measurements = self.recorder.measure(occasion);
         self.recorder.draft(measurements, note)
     }
 
@@ -215,11 +215,11 @@ impl Attachment {
                 || duration.map_or(Some(TICK), |duration| duration.checked_sub(began.elapsed()));
             while left().is_some_and(|left| self.attend(left)) && !self.has_ended() {
                 progress(began.elapsed(), self.recorder.counters.news());
-                checkpoints.offer(|| self.draft(false, Some(Note::Checkpoint)));
+                checkpoints.offer(|| self.draft(Occasion::Checkpoint, Some(Note::Checkpoint)));
             }
             let note = self.has_ended().then_some(Note::TargetEnded);
             self.recorder.release();
-            Ok(self.draft(false, note))
+            Ok(self.draft(Occasion::End, note))
         })
     }
 }

@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use super::draft::{Checkpoints, Draft, with_checkpoints};
-use super::recorder::{Recorder, Subject};
+use super::recorder::{Occasion, Recorder, Subject};
 use super::repeatable::{Start, pin_stack};
 use super::source::Source;
 use super::stragglers::{self, Stragglers};
@@ -181,7 +181,8 @@ impl Launch {
             if job.status.is_some() && !stragglers.are_worth_waiting_for(&self.recorder.files) {
                 break;
             }
-            if !checkpoints.offer(|| self.draft(None, Some(Note::Checkpoint))) {
+            if !checkpoints.offer(|| self.draft(Occasion::Checkpoint, None, Some(Note::Checkpoint)))
+            {
                 self.recorder.tick();
             }
         }
@@ -189,7 +190,7 @@ impl Launch {
             return Err(CannotRun::exec_failed(&self.name, &error).into());
         }
         let note = stragglers::note(&self.recorder.files);
-        Ok(self.draft(job.status, note))
+        Ok(self.draft(Occasion::End, job.status, note))
     }
 
     /// Waits a tick at most, and deals with whoever needs us. Returns false once no process is left.
@@ -224,8 +225,8 @@ impl Launch {
         true
     }
 
-    fn draft(&mut self, ending: Option<Ending>, note: Option<Note>) -> Draft {
-        let mut measurements = self.recorder.measure(false);
+    fn draft(&mut self, occasion: Occasion, ending: Option<Ending>, note: Option<Note>) -> Draft {
+        let mut measurements = self.recorder.measure(occasion);
         measurements.run.exit_status = ending.map(|ending| ending.status);
         measurements.run.signal = ending.and_then(|ending| ending.signal);
         self.recorder.draft(measurements, note)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::recorder::{Recorder, Subject};
+use super::recorder::{Occasion, Recorder, Subject};
 use super::tally::{Tallied, Tallies};
 use super::{Choices, Draft, Options, unmeasured};
 use crate::count::{AttachedCounters, Counters};
@@ -221,7 +221,7 @@ impl Machine {
     /// Ends the interval.
     pub fn cut(&mut self) -> Cut {
         let recorder = &mut self.recorder;
-        let measurements = recorder.measure(true);
+        let measurements = recorder.measure(Occasion::Cut);
         let tallies = std::mem::take(&mut self.tallied).news(
             &measurements,
             &recorder.files,

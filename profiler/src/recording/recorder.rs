@@ -84,6 +84,16 @@ impl Host for ThisMachine {
     }
 }
 
+/// Why a recording is measured.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// Its interval goes on.
+    Checkpoint,
+    /// The next interval begins.
+    Cut,
+    End,
+}
+
 /// What a recording is of.
 pub struct Subject {
     pub scope: Scope,
@@ -327,10 +337,14 @@ impl<C: Counters> Recorder<C> {
         losses
     }
 
-    /// All that has happened since the interval began. With `cuts`, the next one begins.
-    pub fn measure(&mut self, cuts: bool) -> Measurements {
-        let (now, all_losses) = (sys::now(), self.gather());
-        let mut outcome = if cuts { self.model.cut(now) } else { self.model.so_far(now) };
+    /// All that has happened since the interval began.
+    pub fn measure(&mut self, occasion: Occasion) -> Measurements {
+        let (now, all_losses, cuts) = (sys::now(), self.gather(), occasion == Occasion::Cut);
+        let mut outcome = match occasion {
+            Occasion::Checkpoint => self.model.so_far(now),
+            Occasion::Cut => self.model.cut(now),
+            Occasion::End => self.model.finish(now),
+        };
         let Outcome { measurements, latest, .. } = &mut outcome;
         latest.retain(|id| {
             self.scope != Scope::Machine || self.has_profile(measurements.processes[id.index()].pid)

@@ -139,19 +139,30 @@ impl Model {
 
     /// The measurements, of a recording that has lasted until this time.
     pub fn so_far(&mut self, until: u64) -> Outcome {
-        let mut measurements = self.measurements.clone();
-        self.add_open_waits(&mut measurements, until, false);
+        self.sum_up(self.measurements.clone(), until, false)
+    }
+
+    /// The same at the end of a recording, which needs no copy.
+    pub fn finish(&mut self, until: u64) -> Outcome {
+        let all = self.take_measurements();
+        self.sum_up(all, until, false)
+    }
+
+    fn take_measurements(&mut self) -> Measurements {
+        let next = self.measurements.empty();
+        std::mem::replace(&mut self.measurements, next)
+    }
+
+    fn sum_up(&mut self, mut measurements: Measurements, until: u64, is_more: bool) -> Outcome {
+        self.add_open_waits(&mut measurements, until, is_more);
         self.forget_survey();
         self.conclude(measurements)
     }
 
     /// Takes the measurements, and goes on with none.
     pub fn cut(&mut self, until: u64) -> Outcome {
-        let next = self.measurements.empty();
-        let mut old = std::mem::replace(&mut self.measurements, next);
-        self.add_open_waits(&mut old, until, true);
-        self.forget_survey();
-        let outcome = self.conclude(old);
+        let old = self.take_measurements();
+        let outcome = self.sum_up(old, until, true);
         let (old, state) = (&outcome.measurements, &mut self.state);
 
         // An ended process stays for one more cut, in which its last calls may come.

@@ -244,6 +244,9 @@ impl Files {
         {
             return self.stubs(name);
         }
+        if let Some(agent) = self.agent(&path, inode) {
+            return agent;
+        }
         if is_anonymous(&path) {
             return self.nameless(ANONYMOUS);
         }
@@ -277,6 +280,14 @@ impl Files {
         opened.filter(|_| age == 0).unwrap_or_else(|| {
             self.recall(key(&path, inode), time, || Image::refused(open(), path.clone()))
         })
+    }
+
+    /// Our own agent, if this is its name and inode. No file has that path, so a search for it would be a long one.
+    fn agent(&self, path: &str, inode: u64) -> Option<Code> {
+        path.strip_prefix("/memfd:")?;
+        let known = self.known();
+        let code = &known.by_name.get(&key(path, inode))?.last()?.code;
+        (code.path == crate::elf::AGENT).then(|| code.clone())
     }
 
     /// What a shared mapping of this file holds. The loader makes none, so if the file is no program or

@@ -118,7 +118,7 @@ impl Arena {
         let in_use = self.tables.memory.is_lent();
         self.tables.memory.set_word(offset_of!(Header, clock), sys::local_now() / 1000);
         self.find_tables();
-        let ended = self.tables.ended();
+        let ended = if in_use { self.tables.ended() } else { Vec::new() };
         let has_calls = !self.tables.labels().is_empty();
         if self.tables.memory.word(offset_of!(Header, is_mapped)) != 0
             && self.needs_calls.take_if(|needs| has_calls || !*needs).is_some()

@@ -7,15 +7,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::count::middle_of_bucket;
-use crate::instrument::abi::{PAGE, StubLayout, Timer};
+use crate::instrument::abi::{PAGE, StubLayout, Timer, buckets_and_room};
 use crate::instrument::stubs::{Claimed, Ledger, Plan};
 use crate::profile::ElfAddr;
 use crate::replay::{Mappings, RawArc, Returns};
 use crate::sys::ticks::Clock;
 use crate::target::space::{Mapping, Place, Space};
 
-/// A hash table has room for so many arcs in each page, if its pages are a power of two.
-const ARCS_IN_PAGE: usize = 32;
 const MOST_HASH_PAGES: usize = 128;
 /// The most that either part of a table takes where address space is short, apart from the timers.
 const FEW_PAGES: usize = 16;
@@ -64,8 +62,10 @@ impl Counters {
                 essential +=
                     if plan.ledger.is_some() { plan.counters() } else { plan.timer_words() };
             }
-            let mut hash_pages =
-                entries.div_ceil(ARCS_IN_PAGE).next_power_of_two().min(MOST_HASH_PAGES);
+            let mut hash_pages = 1;
+            while buckets_and_room(hash_pages).1 < entries && hash_pages < MOST_HASH_PAGES {
+                hash_pages *= 2;
+            }
             if room.is_short {
                 hash_pages = hash_pages.min(FEW_PAGES);
                 counters = counters.min(essential + FEW_PAGES * PAGE / 8);

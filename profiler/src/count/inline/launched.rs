@@ -222,7 +222,7 @@ impl LaunchedAgents {
         Program::of(open_regular(&path).ok()?, tid, &self.files).or_log("examine a program")
     }
 
-    pub fn answer(&self, exec: Exec, route: Route) {
+    pub fn answer(&mut self, exec: Exec, route: Route) {
         let mut reply = abi::Reply::default();
         if let Route::Preload { first_library } = &route {
             reply.preload = 1;

@@ -15,6 +15,7 @@ mod shield;
 mod shortcut;
 mod socket;
 mod spares;
+mod stub_files;
 mod stubs;
 mod tables;
 pub mod timers;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use crate::instrument::abi::{Config, Reply, Request, WILL_WRITE};
 use crate::sys::memory::Revocable;
 use crate::sys::{self, socket};
-use crate::target::memory::{Memory, Script};
+use crate::target::memory::{Memory, Pen, Script};
 use crate::target::process;
 
 /// At most this many connections are tried in a row, so that a flood of them can't starve the rest.
@@ -44,12 +45,39 @@ impl Question {
         let source = Revocable::new()?;
         socket::send(&self.connection, &WILL_WRITE, Some(source.file.as_fd()))?;
         memory.write_by(&|pen| {
+            let mut batch = Batch { source: &source, bytes: Vec::new(), places: Vec::new() };
             script(&mut |address, bytes| {
                 let mut pieces =
                     (address..).step_by(Revocable::BYTES).zip(bytes.chunks(Revocable::BYTES));
-                pieces.try_for_each(|(address, piece)| pen(address, source.hold(piece)?))
-            })
+                pieces.try_for_each(|(address, piece)| batch.add(address, piece, pen))
+            })?;
+            batch.flush(pen)
         })
+    }
+}
+
+/// Writes that go into the revocable buffer together.
+struct Batch<'a> {
+    source: &'a Revocable,
+    bytes: Vec<u8>,
+    /// Where each part of those is to go.
+    places: Vec<(u64, Range<usize>)>,
+}
+
+impl Batch<'_> {
+    fn add(&mut self, address: u64, bytes: &[u8], pen: &mut Pen) -> io::Result<()> {
+        if self.bytes.len() + bytes.len() > Revocable::BYTES {
+            self.flush(pen)?;
+        }
+        self.places.push((address, self.bytes.len()..self.bytes.len() + bytes.len()));
+        self.bytes.extend(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self, pen: &mut Pen) -> io::Result<()> {
+        let held = self.source.hold(&self.bytes)?;
+        self.bytes.clear();
+        self.places.drain(..).try_for_each(|(address, part)| pen(address, &held[part]))
     }
 }
 
@@ -91,6 +119,10 @@ impl AgentSocket {
             }
         }
         for _ in 0..MOST_AT_ONCE {
+            // An `accept` that finds nobody has made a socket all the same.
+            if poll(&mut [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)], 0_u8) == Ok(0) {
+                return None;
+            }
             let (connection, pid) = socket::accept(&self.listener).ok()?;
             if let Some(question) = self.hear(connection, pid) {
                 return Some(question);
@@ -121,12 +153,17 @@ impl AgentSocket {
     }
 
     pub fn answer(
-        &self,
-        question: Question,
+        &mut self,
+        Question { connection, pid, .. }: Question,
         reply: Reply,
         file: Option<BorrowedFd>,
     ) -> io::Result<()> {
         let reply = Reply { secret: self.config.secret, ..reply };
-        socket::send(&question.connection, bytemuck::bytes_of(&reply), file)
+        socket::send(&connection, bytemuck::bytes_of(&reply), file)?;
+        // The agent says by the same connection how a step has gone.
+        if reply.stubs.start != 0 {
+            self.waiting.push_back((connection, pid));
+        }
+        Ok(())
     }
 }

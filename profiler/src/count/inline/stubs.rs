@@ -10,18 +10,18 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::arena::Arena;
 use super::counters::Room;
 use super::socket::Question;
+use super::stub_files::{StubsFile, StubsFiles};
 use super::unwinders::{Hook, Redirection};
 use crate::count::Log;
 use crate::elf::{Glibc, Linking};
 use crate::instrument::abi::{
-    MOST_STUB_FILES, Originals, Reply, StubFile, StubLayout, TOO_MANY_STUB_FILES,
+    MOST_STUB_FILES, Originals, Reply, StubFile, StubLayout, StubPatch, TOO_MANY_STUB_FILES,
 };
 use crate::instrument::agent::{self, symbols};
-use crate::instrument::stubs::{Claimed, Patching, Plan, Plans, Setting, Stubs, Wanted, served_by};
+use crate::instrument::stubs::{Claimed, Patching, Plan, Plans, Stubs, Wanted, served_by};
 use crate::profile::ElfAddr;
 use crate::replay::{Cause, EngineEvent, Gap};
-use crate::sys;
-use crate::sys::memory::constant_file_by;
+use crate::sys::{self, OrLog};
 use crate::target::files::CodeId;
 use crate::target::memory::Memory;
 use crate::target::process;
@@ -29,9 +29,8 @@ use crate::target::space::{Mapping, Space, taken_addresses};
 
 /// Another thread may map something where stubs were to go.
 const MOST_TRIES: u32 = 5;
-/// Files of stubs are kept for later processes, up to so many and so large in all.
-const MOST_SHARED_FILES: usize = 256;
-const MOST_SHARED_BYTES: usize = 256 << 20;
+/// With fewer patches than this, asking the agent to make them costs more than it saves.
+const LEAST_FOR_AGENT: usize = 2048;
 const EVERYWHERE: Range<u64> = 0..u64::MAX;
 /// How many timed calls can be under way: as a rule, and where address space is short.
 pub const OPEN_CALLS: [u32; 2] = [1 << 20, 1 << 14];
@@ -52,6 +51,8 @@ struct Job {
     waiting: VecDeque<(Mapping, Arc<Plan>)>,
     /// The first of those, as the agent has been told to map them.
     offered: Option<Stubs>,
+    /// It has mapped them, and has been told to make their patches.
+    is_agents_turn: bool,
     tries: u32,
     /// The process has had no stubs so far.
     is_first: bool,
@@ -79,14 +80,18 @@ pub struct Change<'a> {
 pub struct Installer {
     plans: Arc<Plans>,
     jobs: HashMap<u32, Job>,
-    /// The latest file of stubs for each file.
-    shared: HashMap<CodeId, SharedStubs>,
+    files: StubsFiles,
+    /// No agent has failed to patch its own process. What keeps one from it keeps most of the others too.
+    agents_may_patch: bool,
 }
 
-struct SharedStubs {
-    setting: Setting,
-    file: Arc<File>,
-    bytes: usize,
+/// What an agent is to do next.
+#[derive(Default)]
+struct Order {
+    stubs: StubFile,
+    file: Option<Arc<File>>,
+    /// How many patches that file has, if it is not the stubs' own.
+    patches: u64,
 }
 
 fn identity(text: &Mapping) -> Option<(CodeId, u64)> {
@@ -107,7 +112,12 @@ fn stale_stubs(space: &Space) -> Vec<u64> {
 impl Installer {
     pub fn new(plans: &Arc<Plans>) -> Installer {
         sys::ticks::prepare();
-        Installer { plans: Arc::clone(plans), jobs: HashMap::new(), shared: HashMap::new() }
+        Installer {
+            plans: Arc::clone(plans),
+            jobs: HashMap::new(),
+            files: StubsFiles::default(),
+            agents_may_patch: true,
+        }
     }
 
     /// Tells the model of a file whose calls only stubs can count.
@@ -214,13 +224,13 @@ impl Installer {
         log: &mut Log,
     ) -> (Reply, Option<Arc<File>>) {
         let Some(mut job) = self.jobs.remove(&question.pid) else { return Default::default() };
-        let (stubs, file) = self.advance(&mut job, question, tid, arena, log);
+        let Order { stubs, file, patches } = self.advance(&mut job, question, tid, arena, log);
         let withdraws = std::mem::take(&mut job.is_half_patched).into();
         if stubs.start != 0 {
             self.jobs.insert(question.pid, job);
         }
         let layout = StubLayout { withdraws, ..StubLayout::default() };
-        (Reply { stubs, layout, ..Reply::default() }, file)
+        (Reply { stubs, stub_patches: patches, layout, ..Reply::default() }, file)
     }
 
     fn advance(
@@ -230,25 +240,32 @@ impl Installer {
         tid: u32,
         arena: &mut Arena,
         log: &mut Log,
-    ) -> (StubFile, Option<Arc<File>>) {
+    ) -> Order {
         let pid = question.pid;
         if let Some(start) = job.stale.pop() {
-            return (StubFile { start, ..StubFile::default() }, None);
+            return Order { stubs: StubFile { start, ..StubFile::default() }, ..Order::default() };
         }
         while let Some((text, plan)) = job.waiting.front().cloned() {
             let error = std::io::Error::from_raw_os_error(question.request.error);
-            let done = match job.offered.take() {
-                Some(stubs) if question.request.error == 0 => {
-                    self.divert(&stubs, question, tid, job, arena)
+            let was_agents_turn = std::mem::take(&mut job.is_agents_turn);
+            let next = match job.offered.take() {
+                Some(_) if was_agents_turn && question.request.error == 0 => Ok(None),
+                Some(stubs) if was_agents_turn || question.request.error == 0 => {
+                    if was_agents_turn {
+                        tracing::debug!(pid, "its agent may not patch it: {error}");
+                        self.agents_may_patch = false;
+                    }
+                    self.divert(stubs, question, tid, job, arena)
                 }
                 Some(_) if question.request.error == TOO_MANY_STUB_FILES => {
                     Err(anyhow!("a process can have stubs for only {MOST_STUB_FILES} files"))
                 }
                 Some(_) if job.tries == MOST_TRIES => Err(anyhow!("cannot map its stubs: {error}")),
-                _ => match self.offer(&text, &plan, tid, job, arena) {
-                    Ok(offer) => return (offer.0, Some(offer.1)),
-                    Err(error) => Err(error),
-                },
+                _ => self.offer(&text, &plan, tid, job, arena).map(Some),
+            };
+            let done = match next {
+                Ok(Some(order)) => return order,
+                done => done.map(drop),
             };
             let count = if done.is_err() && plan.has_births { job.waiting.len() } else { 1 };
             for (text, _) in job.waiting.drain(..count) {
@@ -269,7 +286,7 @@ impl Installer {
         tid: u32,
         job: &mut Job,
         arena: &mut Arena,
-    ) -> Result<(StubFile, Arc<File>)> {
+    ) -> Result<Order> {
         let may_pause = arena.may_pause && !self.plans.copy_any();
         let has_use = !may_pause || !plan.timers.is_empty();
         let mut claimed =
@@ -290,48 +307,46 @@ impl Installer {
                 stubs.free_place(taken).context("no addresses near it are free")?
             }
         };
-        let file = self.file_of(&stubs)?;
+        let file = Some(self.files.code(&stubs)?.file);
         job.tries += 1;
-        Ok((job.offered.insert(stubs).description(), file))
+        Ok(Order { stubs: job.offered.insert(stubs).description(), file, patches: 0 })
     }
 
-    fn file_of(&mut self, stubs: &Stubs) -> Result<Arc<File>> {
-        let (id, setting, bytes) = (stubs.text.code.id, stubs.setting(), stubs.bytes());
-        if let Some(shared) = self.shared.get(&id).filter(|shared| shared.setting == setting) {
-            return Ok(Arc::clone(&shared.file));
-        }
-        let kept: usize = self.shared.values().map(|shared| shared.bytes).sum();
-        if self.shared.len() >= MOST_SHARED_FILES || kept + bytes > MOST_SHARED_BYTES {
-            self.shared.clear();
-        }
-        let file = Arc::new(constant_file_by(&stubs.name(), |file| stubs.write_file(file))?);
-        self.shared.insert(id, SharedStubs { setting, file: Arc::clone(&file), bytes });
-        Ok(file)
-    }
-
+    /// Sends calls to stubs that the agent has mapped, or returns the order for it to do so.
     fn divert(
-        &self,
-        stubs: &Stubs,
+        &mut self,
+        stubs: Stubs,
         question: &Question,
         tid: u32,
         job: &mut Job,
         arena: &Arena,
-    ) -> Result<()> {
+    ) -> Result<Option<Order>> {
         let (memory, space) = (Memory::open(tid)?, arena.snapshot(question.request.snapshot));
         let mut links = Vec::new();
         if job.is_first {
             ensure!(process::threads(tid).count() == 1, "it has threads already");
             links = reveal(&space, &memory)?;
         }
-        let patching = Patching::new(stubs, &memory, agent::base_in(&arena.snapshot(0))?)?;
+        let patching = Patching::new(&stubs, &memory, agent::base_in(&arena.snapshot(0))?)?;
+        let is_for_agent = self.agents_may_patch
+            && stubs.plan.patches.len() >= LEAST_FOR_AGENT
+            && !stubs.text.is_moved;
+        let list =
+            is_for_agent.then(|| self.files.patches(&stubs).or_log("list patches")).flatten();
         job.is_half_patched = true;
         question.write(&memory, &|pen| {
             links.iter().try_for_each(|(address, bytes)| pen(*address, bytes))?;
-            patching.write(pen)
+            patching.write_head(pen)?;
+            if list.is_some() { Ok(()) } else { patching.write_patches(pen) }
         })?;
         job.is_half_patched = false;
         job.is_first = false;
-        Ok(())
+        job.is_agents_turn = list.is_some();
+        Ok(list.map(|StubsFile { file, bytes }| Order {
+            stubs: job.offered.insert(stubs).description(),
+            file: Some(file),
+            patches: bytes / size_of::<StubPatch>() as u64,
+        }))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Births are patched first and no patch spans two pages, so the program is whole wherever a killed recorder
 //! stops. The code is written 64 KiB at a time, from the file, and only the pages that `pagemap` shows to
-//! have changed are searched for another tool's breakpoints.
+//! have changed are searched for another tool's breakpoints. The agent can make the same patches from a list.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,11 +11,10 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::copies::Ledger;
 use super::detours::HOP_BYTES;
 use super::load::{PIECE_BYTES, Stubs, within};
-use super::plan::{Patch, Purpose};
-use crate::instrument::abi::PAGE;
+use super::plan::{Patch, Plan, Purpose};
+use crate::instrument::abi::{PAGE, StubPatch};
 use crate::target::memory::{Memory, Pen};
 use crate::x86::SHORT_JUMP;
 
@@ -57,11 +56,60 @@ impl Source<'_> {
 }
 
 /// Puts as much of a patch as they have into bytes that begin at `start`.
-fn put(bytes: &mut [u8], start: u32, address: u32, patch: &[u8]) {
-    for (address, &value) in (address..).zip(patch) {
+fn put(bytes: &mut [u8], start: u32, patch: StubPatch) {
+    for (address, value) in (patch.address..).zip(patch.bytes).take(patch.length.into()) {
         if let Some(byte) = bytes.get_mut(address.wrapping_sub(start) as usize) {
             *byte = value;
         }
+    }
+}
+
+fn short_jump(address: u32, [opcode, distance]: [u8; 2]) -> StubPatch {
+    StubPatch { address, length: HOP_BYTES as u16, bytes: [opcode, distance, 0, 0, 0, 0] }
+}
+
+impl Stubs {
+    fn encode(&self, patch: &Patch) -> StubPatch {
+        let opcode = patch.opcode();
+        let prepend = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
+        let [bytes @ .., _, _] =
+            opcode.iter().rfold(self.distance_of(patch).into(), prepend).to_le_bytes();
+        StubPatch { address: patch.start(), length: opcode.len() as u16 + 4, bytes }
+    }
+
+    /// The patches at about these addresses, as they were linked. A later one takes the place of an earlier one.
+    pub fn patches(&self, near: Range<u32>) -> impl Iterator<Item = StubPatch> {
+        let Plan { patches, hops, ledger, .. } = &*self.plan;
+        let patches = within(patches, &near, |patch| patch.end).iter();
+        let islands = ledger.as_ref().map_or(&[][..], |ledger| &ledger.islands);
+        let doors = within(islands, &near, |&[island, _]| island).iter().map(|&[island, door]| {
+            short_jump(door, [SHORT_JUMP, island.wrapping_sub(door + HOP_BYTES as u32) as u8])
+        });
+        let hops = hops.iter().filter(move |(at, _)| near.contains(at));
+        (patches.filter(|patch| self.applies(patch)).map(|patch| self.encode(patch)))
+            .chain(hops.map(|&(at, hop)| short_jump(at, hop)))
+            .chain(doors)
+    }
+
+    /// The stretches of code to write, each of whole pages and at most [`PIECE_BYTES`] long.
+    fn pieces(&self) -> Vec<Range<u32>> {
+        let (mut pieces, text) = (Vec::<Range<u32>>::new(), &self.text.addresses);
+        // Copies change nearly every page, and their patches may lie across two.
+        if self.plan.ledger.is_some() {
+            let (first, end) = ((text.start - self.bias) as u32, (text.end - self.bias) as u32);
+            let piece = |start: u32| start..end.min(start + PIECE_BYTES as u32);
+            return (first..end).step_by(PIECE_BYTES).map(piece).collect();
+        }
+        for patch in self.plan.patches.iter() {
+            let page = (patch.end - 1) / PAGE as u32 * PAGE as u32;
+            match pieces.last_mut() {
+                Some(last) if page <= last.end && page - last.start < PIECE_BYTES as u32 => {
+                    last.end = page + PAGE as u32;
+                }
+                _ => pieces.push(page..page + PAGE as u32),
+            }
+        }
+        pieces
     }
 }
 
@@ -95,94 +143,45 @@ impl<'a> Patching<'a> {
         }
         let is_in_site =
             |&at: &u32| !within(&plan.sites, &(at + 1..at + 5), |site| site.end).is_empty();
-        let is_changed = |copied| !within(&differences, copied, |&at| at).is_empty();
+        let is_copied = |at: &u32| {
+            let first = plan.copied.partition_point(|code| code.end <= *at);
+            plan.copied.get(first).is_some_and(|code| code.contains(at))
+        };
         ensure!(
-            differences.is_empty()
-                || !differences.iter().any(is_in_site) && !plan.copied.iter().any(is_changed),
+            !differences.iter().any(|at| is_in_site(at) || is_copied(at)),
             "its code is not as its file has it, as when it has a breakpoint or a probe"
         );
         Ok(Patching { stubs, head, source: Some(source) })
     }
 
-    /// Puts a patch into bytes that begin at this address, as it was linked.
-    fn apply(&self, patch: &Patch, bytes: &mut [u8], start: u32) {
-        put(bytes, start, patch.start(), patch.opcode());
-        put(bytes, start, patch.end - 4, &self.stubs.distance_of(patch).to_le_bytes());
-    }
-
-    /// Copies change nearly every page, and their patches may lie across two.
-    fn write_for_copies(&self, source: &Source, ledger: &Ledger, pen: &mut Pen) -> io::Result<()> {
-        /// No patch is longer, and no island further from its door.
-        const REACH: u32 = 256;
-        let (Stubs { plan, bias, text, .. }, mut piece) = (self.stubs, vec![0; PIECE_BYTES]);
-        let code = (text.addresses.start - bias) as u32..(text.addresses.end - bias) as u32;
-        for start in code.clone().step_by(PIECE_BYTES) {
-            let end = code.end.min(start + PIECE_BYTES as u32);
-            let near = start.saturating_sub(REACH)..end + REACH;
-            let patches = within(&plan.patches, &near, |patch| patch.end);
-            if patches.is_empty() {
-                continue;
-            }
-            let bytes = &mut piece[..(end - start) as usize];
-            source.read(start, bytes)?;
-            patches.iter().for_each(|patch| self.apply(patch, bytes, start));
-            for &[island, door] in within(&ledger.islands, &near, |&[island, _]| island) {
-                put(
-                    bytes,
-                    start,
-                    door,
-                    &[SHORT_JUMP, island.wrapping_sub(door + HOP_BYTES as u32) as u8],
-                );
-            }
-            pen(bias + u64::from(start), bytes)?;
-        }
-        Ok(())
+    /// This must come before any patch.
+    pub fn write_head(&self, pen: &mut Pen) -> io::Result<()> {
+        pen(self.stubs.start, &self.head)
     }
 
     /// The program is whole after any of these writes. With copies it is so only after the last, and the agent
     /// takes them all back unless it hears of that.
-    pub fn write(&self, pen: &mut Pen) -> io::Result<()> {
-        let Stubs { plan, bias, start, .. } = self.stubs;
-        pen(*start, &self.head)?;
+    pub fn write_patches(&self, pen: &mut Pen) -> io::Result<()> {
+        /// No patch is longer, and no island further from its door.
+        const REACH: u32 = 256;
+        let Stubs { plan, bias, .. } = self.stubs;
         let births = if plan.has_births { &plan.patches[..] } else { &[] };
         for birth in births.iter().filter(|patch| patch.purpose == Purpose::Birth) {
-            let bytes = &mut [0; 8][..(birth.end - birth.start()) as usize];
-            self.apply(birth, bytes, birth.start());
-            pen(bias + u64::from(birth.start()), bytes)?;
+            let StubPatch { address, length, bytes } = self.stubs.encode(birth);
+            pen(bias + u64::from(address), &bytes[..length.into()])?;
         }
         let Some(source) = &self.source else { return Ok(()) };
-        if let Some(ledger) = &plan.ledger {
-            return self.write_for_copies(source, ledger, pen);
-        }
-        let mut piece = vec![0; PIECE_BYTES];
-        let mut rest = &plan.patches[..];
-        while !rest.is_empty() {
-            let (Range { start, end }, patches) = take_run(&mut rest);
-            let bytes = &mut piece[..(end - start) as usize];
-            source.read(start, bytes)?;
-            for patch in patches.iter().filter(|patch| self.stubs.applies(patch)) {
-                self.apply(patch, bytes, start);
+        let mut buffer = vec![0; PIECE_BYTES];
+        for Range { start, end } in self.stubs.pieces() {
+            let mut patches =
+                self.stubs.patches(start.saturating_sub(REACH)..end + REACH).peekable();
+            if patches.peek().is_some() {
+                let bytes = &mut buffer[..(end - start) as usize];
+                source.read(start, bytes)?;
+                patches.for_each(|patch| put(bytes, start, patch));
+                pen(bias + u64::from(start), bytes)?;
             }
-            for (at, hop) in plan.hops.iter().filter(|(at, _)| (start..end).contains(at)) {
-                bytes[(at - start) as usize..][..hop.len()].copy_from_slice(hop);
-            }
-            pen(bias + u64::from(start), bytes)?;
         }
         Ok(())
     }
-}
-
-/// Takes the first patches, up to a piece's worth of pages in a row, and returns those pages too. No patch lies across
-/// two pages.
-fn take_run<'a>(patches: &mut &'a [Patch]) -> (Range<u32>, &'a [Patch]) {
-    let page_of = |patch: &Patch| (patch.end - 1) / PAGE as u32 * PAGE as u32;
-    let start = page_of(&patches[0]);
-    let (mut end, mut count) = (start, 0);
-    for page in patches.iter().map(page_of) {
-        if page > end || page - start >= PIECE_BYTES as u32 {
-            break;
-        }
-        (end, count) = (page + PAGE as u32, count + 1);
-    }
-    (start..end, patches.split_off(..count).unwrap_or_default())
 }

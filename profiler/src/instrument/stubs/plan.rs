@@ -88,6 +88,7 @@ pub struct Plan {
     /// In order of address, which is that of their counters.
     pub sites: Column<Site>,
     /// The code that stubs have copies of. If that is not as the file has it, a breakpoint would be passed by.
+    /// It is in order of both its starts and its ends, once it is finished.
     pub copied: Vec<Range<u32>>,
     /// In order of address.
     pub verdicts: Vec<Verdict>,
@@ -146,6 +147,8 @@ impl Plan {
         filled.context("it has changed, or can't be read")??;
         plan.assembly.begin();
         plan.patches.to_mut().sort_by_key(|patch| patch.end);
+        plan.copied.sort_by_key(|code| code.start);
+        plan.copied.dedup_by(|later, earlier| later.end <= earlier.end);
         Ok(plan)
     }
 

@@ -91,20 +91,27 @@ struct SleeperBells<'a> {
     patient: &'a Patient<'a>,
     files: Vec<&'a Mapping>,
     list: &'a mut Vec<Wiring>,
-    /// The addresses that have got their bells, each with whether one of those is sure to ring.
-    wired: BTreeMap<u64, bool>,
+    /// The addresses that have got their bells.
+    wired: BTreeMap<u64, WiredFrame>,
+}
+
+#[derive(Clone, Copy)]
+struct WiredFrame {
+    /// A thread that goes on there is sure to meet a bell in that function.
+    is_sure: bool,
+    bytes: Option<u64>,
 }
 
 impl SleeperBells<'_> {
-    /// Returns whether a thread that goes on at this address is sure to meet a bell in that function.
-    fn wire_frame(&mut self, text: &Mapping, address: u64) -> bool {
+    fn wire_frame(&mut self, text: &Mapping, address: u64) -> WiredFrame {
         *self.wired.entry(address).or_insert_with(|| {
             let linked = text.place(RuntimeAddr(address)).address;
             let (bells, mut is_sure) = bells::for_sleeper(&text.code, linked);
             for bell in bells {
                 is_sure &= self.patient.wire(self.list, text, bell);
             }
-            is_sure
+            let bytes = text.code.cfi().rule_at(linked).and_then(|rule| rule.frame_bytes());
+            WiredFrame { is_sure, bytes }
         })
     }
 
@@ -117,11 +124,11 @@ impl SleeperBells<'_> {
         for depth in 0..MOST_FRAMES {
             let text = *self.files.iter().find(|text| text.addresses.contains(&address))?;
             is_in_glibc &= text.code.has_runtime();
-            if self.wire_frame(text, address) {
+            let frame = self.wire_frame(text, address);
+            if frame.is_sure {
                 return Some(depth == 0 || is_in_glibc);
             }
-            let rule = text.code.cfi().rule_at(text.place(RuntimeAddr(address)).address)?;
-            top = top.checked_add(rule.frame_bytes()?)?;
+            top = top.checked_add(frame.bytes?)?;
             address = self.patient.memory().read(top.checked_sub(8)?).ok()?;
         }
         None

@@ -87,8 +87,7 @@ pub fn candidates(planner: &Planner, index: usize) -> Result<Vec<Candidate>, Ref
     let (start, mut frame, mut found) = (function.addresses.start, Frame::default(), Vec::new());
     // The survey knows of a function's own jumps only so far into it.
     let limit = start + LONGEST_OPENING;
-    let is_called_by_pointer = (survey.landings(start..start + 1).iter())
-        .any(|landing| matches!(landing.way, Way::Address | Way::Word));
+    let is_called_by_pointer = survey.has_pointer_to(start);
     let landing = opening::inner_landings(survey, function, limit).next();
     for instruction in text.decoder(function.addresses.clone()) {
         let is_call = instruction.mnemonic() == Mnemonic::Call;

@@ -307,8 +307,7 @@ impl Survey {
             let Some(index) = self.index_at(label.wrapping_sub(1)) else { continue };
             let Range { start, end } = self.functions[index].addresses;
             // Its end may be only the start of code that has no name, and is of no use without its own start.
-            let mut ways = self.landings(start..start + 1).iter().map(|landing| landing.way);
-            let is_of_use = label < end || ways.any(|way| matches!(way, Way::Address | Way::Word));
+            let is_of_use = label < end || self.has_pointer_to(start);
             // The labels of a `switch` or a computed `goto` are only for jumping to.
             let function = &mut self.functions[index];
             function.is_inspected |= is_of_use && !function.jumps_by_table;
@@ -321,6 +320,12 @@ impl Survey {
                 self.functions[index].may_be_known = true;
             }
         }
+    }
+
+    /// Whether the file's code or data has this address as a value.
+    pub fn has_pointer_to(&self, address: u64) -> bool {
+        let mut landings = self.landings(address..address + 1).iter();
+        landings.any(|landing| matches!(landing.way, Way::Address | Way::Word))
     }
 
     pub fn uses_gs(&self) -> bool {
