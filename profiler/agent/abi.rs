@@ -423,6 +423,8 @@ pub struct Table {
     pub inner: AtomicU32,
     pub sibling: AtomicU32,
     pub overflow: AtomicU32,
+    /// If it is the main thread's: that thread's control block.
+    pub main_tcb: AtomicU64,
 }
 
 #[repr(C)]

@@ -26,10 +26,10 @@
     incq %gs:8(%rcx)
     addq ${increment_bytes}, (%rsp)
     restore_two
-5:  movzbl arcprof_near_is_closed(%rip), %eax
-    test %eax, %eax
+5:  movzbl arcprof_near_is_closed(%rip), %ecx
+    test %ecx, %ecx
     jnz 9f
-    search -{caller_below}(%rsp), -{caller_below}-8(%rsp), restore_two, %gs:
+    search_at_gs
 9:  jmp arcprof_near_miss
     finish arcprof_new_caller
 

@@ -54,53 +54,76 @@
     je 9f
     .endm
 
-    # In: %rax is the table, within `segment`. Leaves by `leave` once the call is counted, or else goes to 9.
+    # Out: %eax. It is `hash` in table.rs. Each operand is the low half of an address.
+    .macro hash early, late
+    imul ${scatter}, \early, %eax
+    bswap %eax
+    xor \late, %eax
+    .endm
+
+    # In: %rcx is the table, within `segment`, and %eax the hash. Leaves by `leave` once the call is counted, or else
+    # goes to 9. %rcx points a word before each slot, which makes the instructions shorter.
     .macro search caller, callee, leave, segment=
-    imul ${scatter}, \caller, %rcx
-    xor \callee, %rcx
-    imul ${mix}, %rcx, %rcx
-    shr $32, %rcx
-    and \segment\(){mask}(%rax), %ecx
-    lea (%rcx,%rcx,2), %rcx
-    lea {slots}(%rax,%rcx,8), %rax
-2:  mov \caller, %rcx
-    cmp %rcx, \segment\()8(%rax)
+    and \segment\(){mask}(%rcx), %eax
+    lea (%rax,%rax,2), %eax
+    lea {slots}-8(%rcx,%rax,8), %rcx
+2:  mov \caller, %rax
+    cmp %rax, \segment\()16(%rcx)
     jne 3f
-    mov \callee, %rcx
-    cmp %rcx, \segment\()(%rax)
+    mov \callee, %rax
+    cmp %rax, \segment\()8(%rcx)
     jne 3f
-    incq \segment\()16(%rax)
+    incq \segment\()24(%rcx)
     \leave
     # A table's last slot stays free, which ends this walk.
-3:  cmpq $0, \segment\()(%rax)
-    lea 24(%rax), %rax
+3:  cmpq $0, \segment\()8(%rcx)
+    lea 24(%rcx), %rcx
     jne 2b
     jmp 9f
     .endm
 
+    # The same in a thread's table for the stubs, for a stub's caller and callee. %rcx must be 0.
+    .macro search_at_gs
+    hash -{caller_below}-8(%rsp), -{caller_below}(%rsp)
+    search -{caller_below}(%rsp), -{caller_below}-8(%rsp), restore_two, %gs:
+    .endm
+
+    .macro hash_and_search caller, callee, leave, halves:vararg
+    .ifb \halves
+    hash \caller, \callee
+    .else
+    hash \halves
+    .endif
+    search \caller, \callee, \leave
+    .endm
+
+    # `halves` are the low halves of a caller and a callee that are in registers.
     # Clobbers: %rax and %rcx. The main thread has no table before %fs is set, so its way needs no `check` of that.
-    .macro count caller, callee=(%rsp), leave=restore_two, check=
-    mov {process}+{main}(%rip), %rax
-    test %rax, %rax
-    jz 4f
-    mov %fs:0, %rcx
-    cmp {process}+{main_tcb}(%rip), %rcx
+    #
+    # In mcount, that way's first comparison ends with the 64th byte. Where its branch shares a line with the `ret`, a
+    # call takes Zen 3 a cycle longer.
+    .macro count caller, callee=(%rsp), leave=restore_two, check=, halves:vararg
+    mov {process}+{main}(%rip), %rcx
+    jrcxz 4f
+    xor %eax, %eax
+    mov %fs:(%rax), %rax
+    cmp %rax, {main_tcb}(%rcx)
     jne 4f
-    search \caller, \callee, \leave
+    hash_and_search \caller, \callee, \leave, \halves
 4:  \check
-    mov %fs:{tid}, %eax
-    and ${directory} - 1, %eax
-    lea {process}(%rip), %rcx
-    mov (%rcx,%rax,8), %rax
-    test %rax, %rax
-    jz 9f
     mov %fs:{tid}, %ecx
-    shl ${tid_shift}, %rcx
-    add %fs:0, %rcx
-    add {detour}(%rip), %rcx
-    cmp %rcx, {owner}(%rax)
+    and ${directory} - 1, %ecx
+    lea {process}(%rip), %rax
+    mov (%rax,%rcx,8), %rcx
+    test %rcx, %rcx
+    jz 9f
+    mov %fs:{tid}, %eax
+    shl ${tid_shift}, %rax
+    add %fs:0, %rax
+    add {detour}(%rip), %rax
+    cmp %rax, {owner}(%rcx)
     jne 9f
-    search \caller, \callee, \leave
+    hash_and_search \caller, \callee, \leave, \halves
 9:  mov %rdx, -24(%rsp)
     mov %rsi, -32(%rsp)
     mov \callee, %rdx
@@ -158,7 +181,7 @@
     begin arcprof_attached
     cmpw $0x5a41, (%rsi)
     je 6f
-5:  count %rdi, %rsi, ret, need_tls
+5:  count %rdi, %rsi, ret, need_tls, %edi, %esi
     # glibc took a nested function's %r10 for the caller. The true one follows it on the stack.
 6:  mov $8, %eax
 7:  cmp %rsi, (%rsp,%rax)

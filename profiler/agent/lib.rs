@@ -62,6 +62,7 @@ use abi::{EntrySlot, Originals, Slot, TrampolineParams};
 // The assembly has these offsets built in.
 const _: () = assert!(offset_of!(Slot, callee) == 0 && offset_of!(Slot, caller) == 8);
 const _: () = assert!(offset_of!(Slot, calls) == 16 && size_of::<Slot>() == 24);
+const _: () = assert!(size_of::<abi::Table>() == 128);
 const _: () = assert!(offset_of!(process::Process, directory) == 0);
 
 core::arch::global_asm!(
@@ -80,7 +81,7 @@ core::arch::global_asm!(
     detour = sym rows::DETOUR,
     directory = const process::DIRECTORY,
     process = sym process::PROCESS,
-    main_tcb = const offset_of!(process::Process, main_tcb),
+    main_tcb = const offset_of!(abi::Table, main_tcb),
     main = const offset_of!(process::Process, main),
     paused = sym rows::PAUSED,
     tls_ready = sym tcb::IS_READY,
@@ -97,7 +98,7 @@ core::arch::global_asm!(
     owner = const offset_of!(abi::Table, owner),
     mask = const offset_of!(abi::Table, mask),
     slots = const size_of::<abi::Table>(),
-    scatter = const table::SCATTER,
+    scatter = const table::SCATTER as i32,
     mix = const table::MIX,
     relocated = sym start::relocated,
     preloaded = sym start::preloaded,

@@ -29,9 +29,8 @@ pub struct Process {
     pub live_lock: AtomicU32,
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     pub common: AtomicPtr<Table>,
-    /// The main thread's table and control block, by which `count.s` finds that table the sooner.
+    /// The main thread's table, which `count.s` finds the sooner here.
     pub main: AtomicPtr<Table>,
-    pub main_tcb: AtomicUsize,
     pub pid: AtomicU32,
     /// The same, but set at each fork. That is only with timers or stubs, which see every birth.
     pub owner: AtomicU32,

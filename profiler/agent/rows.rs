@@ -254,10 +254,12 @@ impl Thread {
         table.owner.store(self.key(), SeqCst);
         self.cache().store((&raw const *table).cast_mut(), Release);
         let is_main = identity::tid(self.tcb) == PROCESS.pid.load(Relaxed);
+        // SAFETY: tables are never unmapped.
+        let (main, tcb) = (unsafe { PROCESS.main.load(SeqCst).as_ref() }, self.tcb.address as u64);
         if is_main {
-            PROCESS.main_tcb.store(self.tcb.address, SeqCst);
+            table.main_tcb.store(tcb, SeqCst);
             PROCESS.main.store((&raw const *table).cast_mut(), SeqCst);
-        } else if PROCESS.main_tcb.load(SeqCst) == self.tcb.address {
+        } else if main.is_some_and(|main| main.main_tcb.load(SeqCst) == tcb) {
             // In a child that another thread forked, glibc reuses the block of an ended main thread.
             PROCESS.main.store(null_mut(), SeqCst);
         }

@@ -106,10 +106,10 @@ arcprof_near_counter:
     mov %rcx, -16(%rsp)
     mov %rax, -{caller_below}-8(%rsp)
     mov .Lis_closed(%rip), %rcx
-    movzbl (%rcx), %eax
-    test %eax, %eax
+    movzbl (%rcx), %ecx
+    test %ecx, %ecx
     jnz 9f
-    search -{caller_below}(%rsp), -{caller_below}-8(%rsp), restore_two, %gs:
+    search_at_gs
 9:  jmp *.Lmiss(%rip)
     .p2align 4, 0xcc
 .Lend:

@@ -10,9 +10,15 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::abi::{JournalEntry, LARGE_PAGES, PAGE, Slot, Table, buckets_and_room, slots_in};
 use crate::arena;
 
-/// The hash's multipliers. `count.s` computes the same hash.
-pub const SCATTER: i32 = -0x7A14_3595;
+/// Multipliers for hashes, whose products are spread evenly in their high bits.
+pub const SCATTER: u32 = 0x9E37_79B1;
 pub const MIX: i32 = 0x61C8_8647;
+
+/// `count.s` computes the same. `late` is the address that a call has only just pushed, so any work on it would add to
+/// the time of each call. It needs none, since return addresses are not aligned.
+fn hash(early: u64, late: u64) -> u32 {
+    (early as u32).wrapping_mul(SCATTER).swap_bytes() ^ late as u32
+}
 
 /// Whose calls a table holds.
 #[derive(Clone, Copy)]
@@ -122,8 +128,9 @@ impl Table {
     /// Counts a call, safely against other threads. Returns false if the arc is new and finds no
     /// room.
     pub fn add(&self, caller: u64, callee: u64) -> bool {
-        let hash = (caller.wrapping_mul(SCATTER as u64) ^ callee).wrapping_mul(MIX as u64);
-        let first = (hash >> 32) as u32 & self.mask.load(Relaxed);
+        let is_for_stubs = self.pages.load(Relaxed) != self.hash_pages.load(Relaxed);
+        let hash = if is_for_stubs { hash(callee, caller) } else { hash(caller, callee) };
+        let first = hash & self.mask.load(Relaxed);
         let slots = self.slots();
         // The last slot stays free.
         for slot in slots.get(first as usize..slots.len() - 1).unwrap_or_default() {
