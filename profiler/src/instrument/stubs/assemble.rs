@@ -11,7 +11,7 @@ use super::piece::{Origin, Piece, Pushed, Target};
 use super::plan::Column;
 use crate::instrument::abi::{GRANULE, Origins, PAGE};
 use crate::instrument::agent::symbols;
-use crate::instrument::live_abi::Links;
+use crate::instrument::live_abi::{LINE, Links};
 use crate::x86::{BREAKPOINT, Link, Memory, Writer};
 
 /// A large file has half a million of these, which differ only in their counter.
@@ -64,7 +64,19 @@ impl Assembly {
 
     /// Ends a stub, and returns the offset of the next.
     pub fn begin(&mut self) -> u32 {
-        let end = self.code.len().next_multiple_of(GRANULE);
+        self.begin_at(self.code.len().next_multiple_of(GRANULE))
+    }
+
+    /// The same before a stub that counts, and has so many bytes besides. It takes a cycle longer if it lies across two
+    /// lines of the cache.
+    pub fn begin_counting(&mut self, bytes: usize) -> u32 {
+        let (start, bytes) = (self.code.len().next_multiple_of(GRANULE), INCREMENT.len() + bytes);
+        let next_line = start.next_multiple_of(LINE as usize);
+        let is_spared = start + bytes > next_line && bytes <= LINE as usize && !self.is_live;
+        self.begin_at(if is_spared { next_line } else { start })
+    }
+
+    fn begin_at(&mut self, end: usize) -> u32 {
         self.code.to_mut().resize(end, BREAKPOINT);
         self.origins.to_mut().resize(end / GRANULE, Origins::default());
         self.code.len() as u32

@@ -318,7 +318,8 @@ impl<'a> Planner<'a> {
                 });
                 Piece::guard(slot, start, exit.into())
             });
-            let stub = plan.assembly.begin();
+            let bytes = guard.as_ref().map_or(0, Piece::len) + body.piece.len();
+            let stub = plan.assembly.begin_counting(bytes);
             if let Some(guard) = &guard {
                 plan.assembly.add(guard);
             }
