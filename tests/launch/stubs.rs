@@ -249,13 +249,18 @@ fn a_sample_in_a_stub_has_the_stack_of_its_callee() {
 fn a_program_runs_whichever_write_to_its_memory_is_arcprofs_last() {
     let folder = folder();
     folder.build_lua("lua", "-pg");
-    let (lua, trace) = ("./lua src/workload.lua 1", "strace -o writes -e pwrite64");
-    let printed = folder.run(&format!("{trace} arcprof record --patch-code {lua}")).out;
-    let writes: usize = folder.run("grep -c pwrite64 writes").out.trim().parse().unwrap();
-    assert!(writes > 15, "there are that many hooks and births");
-    for last in 1..=writes {
-        let kill = format!("-e inject=pwrite64:signal=KILL:when={last}");
-        let ran = folder.attempt(&format!("{trace} {kill} arcprof record --patch-code {lua}"));
-        assert_eq!((ran.status, &ran.out), (128 + libc::SIGKILL, &printed), "write {last}");
+    folder.run("gcc -O2 src/sandbox.c -o sandbox");
+    let record = "arcprof record --patch-code ./lua src/workload.lua 1";
+    // In a sandbox, the agent leaves all the patches to the recorder.
+    for trace in ["strace", "./sandbox rwx strace"] {
+        let trace = format!("{trace} -o writes -e pwrite64");
+        let printed = folder.run(&format!("{trace} {record}")).out;
+        let writes: usize = folder.run("grep -c pwrite64 writes").out.trim().parse().unwrap();
+        assert!(writes > 15, "there are that many hooks and births");
+        for last in 1..=writes {
+            let kill = format!("-e inject=pwrite64:signal=KILL:when={last}");
+            let ran = folder.attempt(&format!("{trace} {kill} {record}"));
+            assert_eq!((ran.status, &ran.out), (128 + libc::SIGKILL, &printed), "write {last}");
+        }
     }
 }

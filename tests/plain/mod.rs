@@ -8,6 +8,7 @@ mod harmless;
 mod real;
 mod scale;
 mod unusual;
+mod writers;
 
 use crate::support::*;
 

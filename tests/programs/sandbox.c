@@ -1,7 +1,8 @@
-/* Run:   sandbox perf|timers|peeks|links|socket|trace|code COMMAND...
+/* Run:   sandbox perf|timers|peeks|links|socket|rwx|trace|code COMMAND...
  * Runs the command under a seccomp filter that refuses perf_event_open, timer_create or
- * process_vm_readv, or kills for socket. With links, root has neither BPF links nor tracefs.
- * Or runs it as a traced child, or where no memory may be both written and executed. */
+ * process_vm_readv, or kills for socket or for making code writable. With links, root has neither
+ * BPF links nor tracefs. Or runs it as a traced child, or where the kernel itself lets no memory be
+ * both written and executed. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <linux/filter.h>
@@ -9,6 +10,7 @@
 #include <sched.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -44,7 +46,21 @@ static int without_links(char **command) {
   umount2("/sys/kernel/tracing", MNT_DETACH);
   return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) ? 99 : execvp(*command, command);
 }
+static int without_writable_code(char **command) {
+  struct sock_filter code[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PROT_READ | PROT_WRITE | PROT_EXEC, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  struct sock_fprog filter = {sizeof code / sizeof *code, code};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) return 99;
+  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) ? 99 : execvp(*command, command);
+}
 int main(int argc, char **argv) {
+  if (!strcmp(argv[1], "rwx")) return without_writable_code(argv + 2);
   if (!strcmp(argv[1], "links")) return without_links(argv + 2);
   if (!strcmp(argv[1], "trace")) return trace(argv + 2);
   enum { SET_MDWE = 65, REFUSE_EXEC_GAIN = 1 };

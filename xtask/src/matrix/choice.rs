@@ -126,6 +126,7 @@ pub const OF_GLIBC: &[&str] = &[
     "a_handlers_backtrace_is_the_same_in_copies",
     "stubs_count_threads_and_forks",
     "a_thread_may_be_at_any_instruction",
+    "a_large_program_is_counted_whoever",
 ];
 
 const LAUNCHING: &[&str] =
@@ -172,6 +173,7 @@ const ON_ANY_KERNEL: &[&str] = &[
     "a_function_is_timed_by_any_of_its_names",
     "instructions_stop_where_a_program_is_killed",
     "a_regions_instructions_leave_out",
+    "a_large_program_is_counted_whoever",
     "calls_go_straight_to_the_agent",
 ];
 
