@@ -140,6 +140,9 @@ pub const ARENA_FAILED: u32 = 9;
 /// The reply carries the program's outbox, and [`Reply::arena_bytes`] is the length of that.
 pub const OUTBOX: u32 = 10;
 
+pub const NONE_IS_FRESH: u64 = 0;
+pub const ALL_ARE_FRESH: u64 = 1;
+
 /// Comes before a reply, with the file from which the recorder is about to write to the process. An
 /// agent that stops waiting empties that file, so that no write can reach a running program.
 pub const WILL_WRITE: [u8; 1] = [0];
@@ -151,6 +154,9 @@ pub struct Request {
     pub password: [u8; 16],
     /// With `LOADED`: if libraries have only been added, an address in the highest of those. Otherwise 0.
     pub newest: u64,
+    /// With `LOADED`: which of the files that the recorder does not know have been loaded just now. Any other may be
+    /// running. It is [`NONE_IS_FRESH`], [`ALL_ARE_FRESH`], or the `link_map` from which on they are in the loader's list.
+    pub fresh: u64,
     /// With `LOADED`: nonzero if the process has stubs.
     pub has_stubs: u64,
     pub kind: u32,

@@ -9,7 +9,7 @@ use crate::abi::{self, PAGE, StubLayout, Table};
 use crate::gs::{ARCH_SET_GS, HAS_FSGSBASE, HASH_PAGES, PAGES, create, point_at, thread_pointer};
 use crate::identity::label;
 use crate::process::PROCESS;
-use crate::{arena, handlers, regions, rows, sampling, side_stacks, stubs, sys, table};
+use crate::{arena, handlers, patch, regions, rows, sampling, side_stacks, stubs, sys, table};
 
 const ARCH_GET_GS: usize = 0x1004;
 const CLONE_SETTLS: usize = 0x8_0000;
@@ -76,6 +76,7 @@ pub extern "C" fn on_zero(first: usize, second: usize, third: usize, number: u32
     if matches!(number, abi::ARCH_PRCTL | abi::MPROTECT) || !are_watched() {
         return;
     }
+    patch::on_birth();
     if PAGES.load(Relaxed) != 0 {
         give_table(if number == abi::CLONE {
             first & CLONE_SETTLS != 0

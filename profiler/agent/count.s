@@ -54,16 +54,9 @@
     je 9f
     .endm
 
-    # Out: %eax. It is `hash` in table.rs. Each operand is the low half of an address.
-    .macro hash early, late
-    imul ${scatter}, \early, %eax
-    bswap %eax
-    xor \late, %eax
-    .endm
-
-    # In: %rcx is the table, within `segment`, and %eax the hash. Leaves by `leave` once the call is counted, or else
-    # goes to 9. %rcx points a word before each slot, which makes the instructions shorter.
-    .macro search caller, callee, leave, segment=
+    # In: %rcx is the table, within `segment`, and %eax a hash. Leaves by `leave` if the arc is in that slot, or else goes
+    # to 3. %rcx then points a word before the slot, which makes the instructions shorter.
+    .macro probe caller, callee, leave, segment
     and \segment\(){mask}(%rcx), %eax
     lea (%rax,%rax,2), %eax
     lea {slots}-8(%rcx,%rax,8), %rcx
@@ -75,42 +68,38 @@
     jne 3f
     incq \segment\()24(%rcx)
     \leave
+    .endm
+
+    # Tries the slot of `quick_hash` in table.rs. `early` and `late` are the low halves of its arguments.
+    .macro try_home caller, callee, leave, early, late, segment=
+    imul ${scatter}, \early, %eax
+    bswap %eax
+    xor \late, %eax
+    probe \caller, \callee, \leave, \segment
+    .endm
+
+    # Tries the slots from that of `thorough_hash` on, and goes on below if none has the arc.
+    .macro search caller, callee, leave, segment=
+    imul ${scatter}, \caller, %rax
+    xor \callee, %rax
+    imul ${mix}, %rax, %rax
+    shr $32, %rax
+    probe \caller, \callee, \leave, \segment
     # A table's last slot stays free, which ends this walk.
 3:  cmpq $0, \segment\()8(%rcx)
     lea 24(%rcx), %rcx
     jne 2b
-    jmp 9f
     .endm
 
-    # The same in a thread's table for the stubs, for a stub's caller and callee. %rcx must be 0.
-    .macro search_at_gs
-    hash -{caller_below}-8(%rsp), -{caller_below}(%rsp)
-    search -{caller_below}(%rsp), -{caller_below}-8(%rsp), restore_two, %gs:
+    # Both, in the thread's table for the stubs, for a stub's caller and callee. %rcx must be 0.
+    .macro search_at_gs caller=-{caller_below}(%rsp), callee=-{caller_below}-8(%rsp)
+    try_home \caller, \callee, restore_two, \callee, \caller, %gs:
+3:  xor %ecx, %ecx
+    search \caller, \callee, restore_two, %gs:
     .endm
 
-    .macro hash_and_search caller, callee, leave, halves:vararg
-    .ifb \halves
-    hash \caller, \callee
-    .else
-    hash \halves
-    .endif
-    search \caller, \callee, \leave
-    .endm
-
-    # `halves` are the low halves of a caller and a callee that are in registers.
-    # Clobbers: %rax and %rcx. The main thread has no table before %fs is set, so its way needs no `check` of that.
-    #
-    # In mcount, that way's first comparison ends with the 64th byte. Where its branch shares a line with the `ret`, a
-    # call takes Zen 3 a cycle longer.
-    .macro count caller, callee=(%rsp), leave=restore_two, check=, halves:vararg
-    mov {process}+{main}(%rip), %rcx
-    jrcxz 4f
-    xor %eax, %eax
-    mov %fs:(%rax), %rax
-    cmp %rax, {main_tcb}(%rcx)
-    jne 4f
-    hash_and_search \caller, \callee, \leave, \halves
-4:  \check
+    # Out: %rcx is the thread's table. Goes to 9 if it has none. Clobbers: %rax.
+    .macro own_table
     mov %fs:{tid}, %ecx
     and ${directory} - 1, %ecx
     lea {process}(%rip), %rax
@@ -123,7 +112,30 @@
     add {detour}(%rip), %rax
     cmp %rax, {owner}(%rcx)
     jne 9f
-    hash_and_search \caller, \callee, \leave, \halves
+    .endm
+
+    .macro count caller, callee=(%rsp), check=
+    count_by \caller, \callee, restore_two, \caller, \callee, \check
+    .endm
+
+    # Clobbers: %rax and %rcx. The main thread has no table before %fs is set, so its way needs no `check` of that.
+    #
+    # In mcount, that way's first comparison ends with the 64th byte. Where its branch shares a line with the `ret`, a
+    # call takes Zen 3 a cycle longer.
+    .macro count_by caller, callee, leave, early, late, check
+    mov {process}+{main}(%rip), %rcx
+    jrcxz 4f
+    xor %eax, %eax
+    mov %fs:(%rax), %rax
+    cmp %rax, {main_tcb}(%rcx)
+    jne 4f
+    try_home \caller, \callee, \leave, \early, \late
+3:  jmp 3f
+4:  \check
+    own_table
+    try_home \caller, \callee, \leave, \early, \late
+3:  own_table
+    search \caller, \callee, \leave
 9:  mov %rdx, -24(%rsp)
     mov %rsi, -32(%rsp)
     mov \callee, %rdx
@@ -181,7 +193,7 @@
     begin arcprof_attached
     cmpw $0x5a41, (%rsi)
     je 6f
-5:  count %rdi, %rsi, ret, need_tls, %edi, %esi
+5:  count_by %rdi, %rsi, ret, %edi, %esi, need_tls
     # glibc took a nested function's %r10 for the caller. The true one follows it on the stack.
 6:  mov $8, %eax
 7:  cmp %rsi, (%rsp,%rax)

@@ -98,7 +98,7 @@ core::arch::global_asm!(
     owner = const offset_of!(abi::Table, owner),
     mask = const offset_of!(abi::Table, mask),
     slots = const size_of::<abi::Table>(),
-    scatter = const table::SCATTER as i32,
+    scatter = const table::SCATTER,
     mix = const table::MIX,
     relocated = sym start::relocated,
     preloaded = sym start::preloaded,

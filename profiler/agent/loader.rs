@@ -37,37 +37,64 @@ static IS_STATE_STALE: AtomicBool = AtomicBool::new(false);
 static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
 /// A bit for each state that the loader has passed through since the last report.
 static CHANGES: AtomicU32 = AtomicU32::new(0);
-/// The last [`Library`] that the recorder has heard of, or 0.
-static LAST_REPORTED: AtomicUsize = AtomicUsize::new(0);
+/// The last [`Library`] in the loader's list after its last change, or 0.
+static LAST: AtomicUsize = AtomicUsize::new(0);
+/// Whether the recorder has heard of that change, and whether it has failed to. Neither holds at the start.
+static IS_REPORTED: AtomicBool = AtomicBool::new(false);
+static IS_MISSED: AtomicBool = AtomicBool::new(false);
 
 const RT_CONSISTENT: u32 = 0;
 const RT_ADD: u32 = 1;
+const RT_DELETE: u32 = 2;
 
 pub fn open(greeting: &Reply) {
     mappings::SNAPSHOT.store(greeting.snapshot, Relaxed);
     R_DEBUG.store(greeting.r_debug as usize, Relaxed);
     CLOCK_GETTIME.store(greeting.clock_gettime as usize, Relaxed);
     IS_STATE_STALE.store(state() != RT_CONSISTENT, Relaxed);
+    LAST.store(libraries().last().map_or(0, Library::address), Relaxed);
 }
 
 fn state() -> u32 {
     debug().map_or(RT_CONSISTENT, |debug| debug.state.load(Relaxed))
 }
 
-/// The [`Request::newest`], and the address of the loader's last library. The loader adds to the end of its list.
-fn additions() -> (u64, usize) {
-    let has_only_added = CHANGES.swap(0, Relaxed) == 1 << RT_ADD;
-    let known = if has_only_added { LAST_REPORTED.load(Relaxed) } else { 0 };
-    // SAFETY: no library has been unloaded since that was in the list.
-    let known = unsafe { (known as *const Library).as_ref() };
-    let mut next = known.map_or(debug().and_then(|debug| debug.first), |known| known.next);
-    let mut newest = 0;
-    let mut last = 0;
-    while let Some(library) = next {
-        (next, newest, last) =
-            (library.next, newest.max(library.dynamic), &raw const *library as usize);
+impl Library {
+    fn address(&self) -> usize {
+        &raw const *self as usize
     }
-    (if known.is_some() { newest as u64 } else { 0 }, last)
+}
+
+fn list_from(first: Option<&'static Library>) -> impl Iterator<Item = &'static Library> {
+    core::iter::successors(first, |library| library.next)
+}
+
+/// Those of the program's own namespace.
+fn libraries() -> impl Iterator<Item = &'static Library> {
+    list_from(debug().and_then(|debug| debug.first))
+}
+
+/// Says what the loader has done since its last change. It adds to the end of its list.
+fn describe_change() -> Request {
+    let changes = CHANGES.swap(0, Relaxed);
+    let known = if changes == 1 << RT_ADD { LAST.load(Relaxed) } else { 0 };
+    // SAFETY: no library has been unloaded since that was in the list.
+    let first = unsafe { (known as *const Library).as_ref() }.and_then(|known| known.next);
+    let last = list_from(first).last().or_else(|| libraries().last());
+    LAST.store(last.map_or(0, Library::address), Relaxed);
+    let newest = list_from(first).map(|library| library.dynamic as u64).max();
+    let fresh = match first {
+        Some(first) => first.address() as u64,
+        None if changes & 1 << RT_DELETE != 0 || IS_MISSED.load(Relaxed) => abi::NONE_IS_FRESH,
+        // The change is in another namespace, or the loader does not say what it was.
+        None => abi::ALL_ARE_FRESH,
+    };
+    Request {
+        newest: newest.filter(|_| IS_REPORTED.load(Relaxed)).unwrap_or(0),
+        fresh,
+        has_stubs: stubs::all().next().is_some().into(),
+        ..recorder::request(abi::LOADED)
+    }
 }
 
 fn debug() -> Option<&'static Debug> {
@@ -80,9 +107,7 @@ fn debug() -> Option<&'static Debug> {
 pub fn rename_agent() {
     const NAME: &[u8] = abi::AGENT_NAME.to_bytes_with_nul();
     const { assert!(NAME.len() <= abi::PRELOAD_PATH.len()) };
-    let mut libraries =
-        core::iter::successors(debug().and_then(|debug| debug.first), |library| library.next);
-    if let Some(agent) = libraries.find(|library| library.base == frames::text().start) {
+    if let Some(agent) = libraries().find(|library| library.base == frames::text().start) {
         // SAFETY: the name is the loader's own copy of a longer one, and no other thread runs yet.
         unsafe { agent.name.copy_from_nonoverlapping(NAME.as_ptr(), NAME.len()) };
     }
@@ -96,13 +121,11 @@ pub extern "C" fn report() {
         CHANGES.fetch_or(1 << (state() % 32), Relaxed);
         return;
     }
-    let (newest, last) = additions();
-    let has_stubs = stubs::all().next().is_some().into();
-    let request = Request { newest, has_stubs, ..recorder::request(abi::LOADED) };
-    let mut reply = Reply::default();
+    let (request, mut reply) = (describe_change(), Reply::default());
     let is_answered =
         recorder::is_safe_to_ask() && recorder::ask(request, None, &mut reply).is_some();
-    LAST_REPORTED.store(if is_answered { last } else { 0 }, Relaxed);
+    IS_REPORTED.store(is_answered, Relaxed);
+    IS_MISSED.store(!is_answered, Relaxed);
     if is_answered {
         mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
         patch::apply_if_asked(&reply);

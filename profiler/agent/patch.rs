@@ -1,9 +1,30 @@
 //! Patching a launched process from inside: its hooks if the recorder may not write to it, and the way to a large
 //! file's stubs, since that costs half of what the recorder's writes do.
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
 use crate::abi::{self, Patch, Reply, StubFile, StubPatch};
+use crate::process::PROCESS;
 use crate::sys::{self, Fd};
 use crate::{edits, recorder};
+
+/// The start and the end of the code that is being patched. The end is 0 if there is none.
+static OPEN: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+fn close() {
+    if let end @ 1.. = OPEN[1].load(SeqCst) {
+        let _ = edits::set_writable(OPEN[0].load(SeqCst)..end, false);
+        OPEN[1].store(0, SeqCst);
+    }
+}
+
+/// For a new thread or process. A child may have been forked while another thread was patching.
+pub fn on_birth() {
+    if OPEN[1].load(SeqCst) != 0 && PROCESS.has_patched.load(SeqCst) == 0 {
+        close();
+    }
+}
 
 /// Makes all the patches that are in this file, or none. No thread runs their code yet.
 #[inline(never)]
@@ -22,15 +43,18 @@ pub fn lead_to(stubs: &StubFile, file: &Fd, count: usize) -> Result<(), isize> {
     // SAFETY: the file is sealed, and any bytes are a valid patch. The recorder vouches for their addresses.
     unsafe {
         let list = sys::attempt(sys::MMAP, [0, bytes, PROT_READ, MAP_PRIVATE_POPULATE, file.0])?;
-        let opened = edits::set_writable(text.clone(), true);
+        PROCESS.has_patched.store(1, SeqCst);
+        OPEN[0].store(text.start, SeqCst);
+        OPEN[1].store(text.end, SeqCst);
+        let opened = edits::set_writable(text, true);
         if opened.is_ok() {
             for some in core::slice::from_raw_parts(list as *const StubPatch, count).chunks(AT_ONCE)
             {
                 edits::populate(some.iter().map(place));
                 some.iter().for_each(|patch| write(place(patch) as *mut u8, patch));
             }
-            let _ = edits::set_writable(text, false);
         }
+        close();
         sys::call(sys::MUNMAP, [list, bytes]);
         opened.map(drop)
     }

@@ -27,6 +27,8 @@ pub struct Process {
     pub stub_threads: AtomicU32,
     /// The thread that is changing code, in a process that was running already.
     pub live_lock: AtomicU32,
+    /// Nonzero once it has begun to patch a launched program's file.
+    pub has_patched: AtomicU32,
     /// For threads that have no row. It has no owner, so it is only added to with a lock.
     pub common: AtomicPtr<Table>,
     /// The main thread's table, which `count.s` finds the sooner here.

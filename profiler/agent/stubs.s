@@ -113,4 +113,5 @@ arcprof_near_counter:
 9:  jmp *.Lmiss(%rip)
     .p2align 4, 0xcc
 .Lend:
+    .size arcprof_near_counter, . - arcprof_near_counter
     .size arcprof_stub_head, . - arcprof_stub_head

@@ -10,14 +10,19 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::abi::{JournalEntry, LARGE_PAGES, PAGE, Slot, Table, buckets_and_room, slots_in};
 use crate::arena;
 
-/// Multipliers for hashes, whose products are spread evenly in their high bits.
-pub const SCATTER: u32 = 0x9E37_79B1;
+/// The hashes' multipliers. `count.s` computes the same hashes.
+pub const SCATTER: i32 = -0x7A14_3595;
 pub const MIX: i32 = 0x61C8_8647;
 
-/// `count.s` computes the same. `late` is the address that a call has only just pushed, so any work on it would add to
-/// the time of each call. It needs none, since return addresses are not aligned.
-fn hash(early: u64, late: u64) -> u32 {
-    (early as u32).wrapping_mul(SCATTER).swap_bytes() ^ late as u32
+/// For an arc's first choice of a slot. `late` is the address that a call has only just pushed, so any work on it would
+/// add to the time of each call.
+fn quick_hash(early: u64, late: u64) -> u32 {
+    (early as u32).wrapping_mul(SCATTER as u32).swap_bytes() ^ late as u32
+}
+
+/// For where its search begins if that slot is taken, as it is for many if their `late` differs only in its high bits.
+fn thorough_hash(caller: u64, callee: u64) -> u32 {
+    ((caller.wrapping_mul(SCATTER as u64) ^ callee).wrapping_mul(MIX as u64) >> 32) as u32
 }
 
 /// Whose calls a table holds.
@@ -129,11 +134,12 @@ impl Table {
     /// room.
     pub fn add(&self, caller: u64, callee: u64) -> bool {
         let is_for_stubs = self.pages.load(Relaxed) != self.hash_pages.load(Relaxed);
-        let hash = if is_for_stubs { hash(callee, caller) } else { hash(caller, callee) };
-        let first = hash & self.mask.load(Relaxed);
-        let slots = self.slots();
+        let (early, late) = if is_for_stubs { (callee, caller) } else { (caller, callee) };
+        let (slots, mask) = (self.slots(), self.mask.load(Relaxed));
+        let home = slots.get((quick_hash(early, late) & mask) as usize);
         // The last slot stays free.
-        for slot in slots.get(first as usize..slots.len() - 1).unwrap_or_default() {
+        let others = slots.get((thorough_hash(caller, callee) & mask) as usize..slots.len() - 1);
+        for slot in home.into_iter().chain(others.unwrap_or_default()) {
             if slot.callee.load(Acquire) == 0 {
                 if self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1)).is_err() {
                     return false;

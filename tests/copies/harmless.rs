@@ -78,13 +78,15 @@ fn a_program_that_patches_itself_gets_its_own_code_back_from_the_copies() {
 fn a_program_is_whole_wherever_the_recorder_dies_as_it_patches_for_copies() {
     let folder = folder();
     folder.run("gcc -O2 -shared -fPIC src/dying_writer.c -o dying.so");
+    // In this sandbox, the agent leaves all the patches to the recorder.
+    folder.run("gcc -O2 src/sandbox.c -o sandbox");
     let command =
         "perl -e 'printf \"%.2f %s\\n\", 7 / 3, join \",\", sort map { $_ * 7 % 10 } 1..9'";
     let (alone, mut deaths) = (folder.run(command).out, 0);
     for write in (1..60).step_by(3) {
         let record = "arcprof record -q -o run.arcprof --instructions";
-        let ran =
-            folder.attempt(&format!("LAST_WRITE={write} LD_PRELOAD=./dying.so {record} {command}"));
+        let dying = format!("./sandbox rwx env LAST_WRITE={write} LD_PRELOAD=./dying.so");
+        let ran = folder.attempt(&format!("{dying} {record} {command}"));
         assert_eq!(ran.out, alone, "write {write}: {}", ran.err);
         deaths += u32::from(ran.status == 137);
     }

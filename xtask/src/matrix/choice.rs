@@ -127,6 +127,7 @@ pub const OF_GLIBC: &[&str] = &[
     "stubs_count_threads_and_forks",
     "a_thread_may_be_at_any_instruction",
     "a_large_program_is_counted_whoever",
+    "a_plugin_that_was_loaded_while_the_recorder",
 ];
 
 const LAUNCHING: &[&str] =

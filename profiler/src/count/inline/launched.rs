@@ -13,7 +13,7 @@ use nix::unistd::{AccessFlags, access};
 use super::arena::Arena;
 use super::socket::{AgentSocket, Question};
 use super::stubs::{Change, Installer};
-use super::{inject, open_agent, timers};
+use super::{fresh, inject, open_agent, timers};
 use crate::count::Log;
 use crate::elf::{AGENT, Glibc, Linking};
 use crate::instrument::stubs::Plans;
@@ -268,7 +268,7 @@ impl LaunchedAgents {
         arena.needs_stubs = self.needs_stubs;
         self.arenas_made += 1;
         self.arenas.insert(self.arenas_made, arena);
-        let layout = self.prepare_stubs(&question, tid, self.arenas_made, &update, log);
+        let layout = self.prepare_stubs(&question, tid, self.arenas_made, (&update, &[]), log);
         let table_bytes = u64::from(layout.pages) * abi::PAGE as u64;
         let view_bytes = if table_bytes == 0 && !space.is_instrumented() || is_frugal(tid, &space) {
             (abi::FIRST_TABLE as u64 + table_bytes + FRUGAL_ROOM_BYTES)
@@ -355,7 +355,7 @@ impl LaunchedAgents {
         question: &Question,
         tid: u32,
         arena: u32,
-        Update { space, added, has_removed }: &Update,
+        (Update { space, added, has_removed }, running): (&Update, &[Mapping]),
         log: &mut Log,
     ) -> abi::StubLayout {
         let (pid, has_stubs) = (question.pid, question.request.has_stubs != 0);
@@ -366,7 +366,8 @@ impl LaunchedAgents {
         let obstacle = self.delegated.get(&pid).map(|(_, why)| anyhow!("{why:#}"));
         let is_frugal = is_frugal(tid, space) || arena.capacity() < super::CAPACITY / 64;
         let has_removed = *has_removed;
-        let change = Change { pid, tid, space, added, has_removed, has_stubs, obstacle, is_frugal };
+        let change =
+            Change { pid, tid, space, added, running, has_removed, has_stubs, obstacle, is_frugal };
         installer.prepare(change, arena, log)
     }
 
@@ -398,8 +399,12 @@ impl LaunchedAgents {
         if update.added.iter().any(|new| new.code.instrumented) {
             self.gmon_prefixes.look_at(question.pid, tid);
         }
+        let running = fresh::others(&update.added, question.request.fresh, tid);
         // dlmopen loads another libc, and so does a static program's dlopen.
-        let plan = hooks::plan(tid, &before, &update, &mut arena.thunks, arena.duties);
+        let plan = match running.iter().find(|text| text.code.has_runtime()) {
+            Some(text) => Err(anyhow!("its {} may have been running already", text.code.name())),
+            None => hooks::plan(tid, &before, &update, &mut arena.thunks, arena.duties),
+        };
         let mut new = update.added.iter().filter(|_| arena.duties.has_timers);
         let ruled_out =
             new.find_map(|new| Some((new.code.name(), timers::ruled_out_by(&new.code)?)));
@@ -411,7 +416,7 @@ impl LaunchedAgents {
         let snapshot = arena.remap(label, Arc::new(update.space.clone()), update.has_removed, log);
         let now = arena.snapshot(snapshot);
         let (pid, time) = (question.pid, sys::now());
-        let layout = self.prepare_stubs(&question, tid, number, &update, log);
+        let layout = self.prepare_stubs(&question, tid, number, (&update, &running), log);
         let has_patches = self.delegated.contains_key(&pid).into();
         let shares_tls = self.may_share_tls_unseen(&update).into();
         let reply = abi::Reply {

@@ -5,6 +5,7 @@ mod attached;
 mod attached_stubs;
 mod copied;
 mod counters;
+mod fresh;
 mod inject;
 mod journal;
 mod launched;

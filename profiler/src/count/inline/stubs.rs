@@ -69,6 +69,8 @@ pub struct Change<'a> {
     pub space: &'a Space,
     /// The mappings that the process did not have when we last saw it.
     pub added: &'a [Mapping],
+    /// Those of them that a thread may be in.
+    pub running: &'a [Mapping],
     pub has_removed: bool,
     pub has_stubs: bool,
     /// Why it can have no stubs.
@@ -198,9 +200,10 @@ impl Installer {
                 .plans
                 .make(&text.code)
                 .map_err(|why| anyhow!("{} rules stubs out, since {why}", text.code.name()))?;
-            let is_new = new.contains(&text);
+            let (is_new, may_run) = (new.contains(&text), change.running.contains(text));
+            let is_missed = !is_new && (!plan.verdicts.is_empty() || !plan.timers.is_empty());
             ensure!(
-                is_new || plan.verdicts.is_empty() && plan.timers.is_empty(),
+                !(is_missed || may_run && plan.has_births),
                 "{} has run without stubs",
                 text.code.name()
             );
@@ -208,6 +211,10 @@ impl Installer {
                 Some(why) if is_new => self.report(change.pid, text, Err(&anyhow!("{why}")), log),
                 _ if plan.has_births => job.waiting.push_front((text.clone(), plan)),
                 _ if plan.patches.is_empty() => self.report(change.pid, text, Ok(()), log),
+                _ if may_run => {
+                    let why = anyhow!("it may have been running before arcprof heard of it");
+                    self.report(change.pid, text, Err(&why), log);
+                }
                 _ if counts && is_new => job.waiting.push_back((text.clone(), plan)),
                 _ => {}
             }

@@ -139,6 +139,7 @@ impl Stubs {
         ensure!(edits.iter().all(is_sound), "a patch would lie across two lines of the cache");
         self.write_file(&mut *segment)?;
         let mut head = self.head(0);
+        const { assert!(symbols::LIVE_COUNTER.size <= symbols::NEAR_COUNTER.size) };
         let counter = symbols::NEAR_COUNTER.offset_in(symbols::STUB_HEAD) as usize;
         head[counter..][..symbols::LIVE_COUNTER.size as usize]
             .copy_from_slice(symbols::LIVE_COUNTER.bytes());
