@@ -32,7 +32,7 @@ struct Library {
 
 static R_DEBUG: AtomicUsize = AtomicUsize::new(0);
 /// Before glibc 2.35, a program that names `_r_debug` gets a copy, and the loader leaves its own in the middle
-/// of a change for good.
+/// of a change for good. That is taken to be so from a greeting in such a state until another state is seen.
 static IS_STATE_STALE: AtomicBool = AtomicBool::new(false);
 static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
 /// A bit for each state that the loader has passed through since the last report.
@@ -117,7 +117,9 @@ pub fn rename_agent() {
 /// unloaded library was until the recorder has collected that library's calls.
 pub extern "C" fn report() {
     let Some(header) = arena::header() else { return };
-    if state() != RT_CONSISTENT && !IS_STATE_STALE.load(Relaxed) {
+    if state() == RT_CONSISTENT {
+        IS_STATE_STALE.store(false, Relaxed);
+    } else if !IS_STATE_STALE.load(Relaxed) {
         CHANGES.fetch_or(1 << (state() % 32), Relaxed);
         return;
     }

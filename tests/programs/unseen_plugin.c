@@ -1,7 +1,8 @@
 /* Run:   unseen_plugin loads|maps|forks PLUGIN OTHER
- * Loads PLUGIN between two questions, each of which waits for a line, or maps that file itself. Then
- * it loads OTHER, calls that one's entry 5 times, and says whether PLUGIN has changed meanwhile.
- * Or it loads PLUGIN again and again as it forks, and prints how many children had writable code. */
+ * Loads PLUGIN between two questions, each of which waits for a line, or maps that file itself.
+ * Then it loads OTHER, calls that one's entry 5 times, and says whether PLUGIN has changed
+ * meanwhile. Or it loads PLUGIN again and again as it forks, and prints how many children had
+ * writable code. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -55,6 +56,7 @@ int main(int argc, char **argv) {
     ask("loaded");
   } else {
     int file = open(argv[2], O_RDONLY);
+    if (file < 0) return 1;
     length = lseek(file, 0, SEEK_END);
     code = mmap(0, length, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
   }
