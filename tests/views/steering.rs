@@ -68,7 +68,9 @@ fn a_cpp_program_can_be_read_in_80_columns() {
     );
     assert!(labels.len() > 500 && flat.lines().all(|line| line.chars().count() <= 80));
     assert_eq!(BTreeSet::from_iter(&labels).len(), labels.len());
-    assert!(flat.contains("_Executor::_M_dfs") && !flat.contains("…::operator"), "{flat}");
+    // Whether there is room for the arguments' mark depends on how wide the figures are.
+    assert_says(&flat.replace("<…>", ""), "_Executor::_M_dfs");
+    assert!(!flat.contains("…::operator"), "{flat}");
 
     let own = folder.report("--hide 'std::*' --hide '__gnu_cxx::*' run.arcprof");
     assert!(own.rows("functions").all(|row| !row["symbol"].as_str().unwrap().starts_with("_ZNSt")));
