@@ -155,7 +155,10 @@ fn the_metric_chooses_the_time_of_every_view() {
     }
     folder.run("arcprof merge -o sum run.arcprof");
     let sorted = folder.report("--metric wait sum");
-    assert_says(sorted.json["functions"][0]["name"].as_str().unwrap(), "nanosleep");
+    // On a busy machine, a function that computes can wait longer for a CPU than this one sleeps.
+    let waits = sorted.rows("functions").map(|row| row["self_wait_seconds"].as_f64().unwrap());
+    assert!(waits.is_sorted_by(|earlier, later| earlier >= later));
+    assert!(sorted.seconds("clock_nanosleep", "self_wait_seconds") > 0.7);
     assert_eq!(sorted.function("spike"), report.function("spike"));
 }
 
