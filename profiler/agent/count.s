@@ -78,6 +78,12 @@
     probe \caller, \callee, \leave, \segment
     .endm
 
+    # An arc whose home is free is in no other slot. A look at one would only make another page real.
+    .macro leave_if_free segment=
+    cmpq $0, \segment\()8(%rcx)
+    je 9f
+    .endm
+
     # Tries the slots from that of `thorough_hash` on, and goes on below if none has the arc.
     .macro search caller, callee, leave, segment=
     imul ${scatter}, \caller, %rax
@@ -94,7 +100,8 @@
     # Both, in the thread's table for the stubs, for a stub's caller and callee. %rcx must be 0.
     .macro search_at_gs caller=-{caller_below}(%rsp), callee=-{caller_below}-8(%rsp)
     try_home \caller, \callee, restore_two, \callee, \caller, %gs:
-3:  xor %ecx, %ecx
+3:  leave_if_free %gs:
+    xor %ecx, %ecx
     search \caller, \callee, restore_two, %gs:
     .endm
 
@@ -134,7 +141,8 @@
 4:  \check
     own_table
     try_home \caller, \callee, \leave, \early, \late
-3:  own_table
+3:  leave_if_free
+    own_table
     search \caller, \callee, \leave
 9:  mov %rdx, -24(%rsp)
     mov %rsi, -32(%rsp)
