@@ -39,9 +39,10 @@ static CLOCK_GETTIME: AtomicUsize = AtomicUsize::new(0);
 static CHANGES: AtomicU32 = AtomicU32::new(0);
 /// The last [`Library`] in the loader's list after its last change, or 0.
 static LAST: AtomicUsize = AtomicUsize::new(0);
-/// Whether the recorder has heard of that change, and whether it has failed to. Neither holds at the start.
-static IS_REPORTED: AtomicBool = AtomicBool::new(false);
-static IS_MISSED: AtomicBool = AtomicBool::new(false);
+/// What became of the report of that change: one of the two values below, or 0 if there has been none.
+static LAST_REPORT: AtomicU32 = AtomicU32::new(0);
+const ANSWERED: u32 = 1;
+const MISSED: u32 = 2;
 
 const RT_CONSISTENT: u32 = 0;
 const RT_ADD: u32 = 1;
@@ -83,14 +84,15 @@ fn describe_change() -> Request {
     let last = list_from(first).last().or_else(|| libraries().last());
     LAST.store(last.map_or(0, Library::address), Relaxed);
     let newest = list_from(first).map(|library| library.dynamic as u64).max();
+    let last_report = LAST_REPORT.load(Relaxed);
     let fresh = match first {
         Some(first) => first.address() as u64,
-        None if changes & 1 << RT_DELETE != 0 || IS_MISSED.load(Relaxed) => abi::NONE_IS_FRESH,
+        None if changes & 1 << RT_DELETE != 0 || last_report == MISSED => abi::NONE_IS_FRESH,
         // The change is in another namespace, or the loader does not say what it was.
         None => abi::ALL_ARE_FRESH,
     };
     Request {
-        newest: newest.filter(|_| IS_REPORTED.load(Relaxed)).unwrap_or(0),
+        newest: newest.filter(|_| last_report == ANSWERED).unwrap_or(0),
         fresh,
         has_stubs: stubs::all().next().is_some().into(),
         ..recorder::request(abi::LOADED)
@@ -126,8 +128,7 @@ pub extern "C" fn report() {
     let (request, mut reply) = (describe_change(), Reply::default());
     let is_answered =
         recorder::is_safe_to_ask() && recorder::ask(request, None, &mut reply).is_some();
-    IS_REPORTED.store(is_answered, Relaxed);
-    IS_MISSED.store(!is_answered, Relaxed);
+    LAST_REPORT.store(if is_answered { ANSWERED } else { MISSED }, Relaxed);
     if is_answered {
         mappings::SNAPSHOT.store(reply.snapshot, Relaxed);
         patch::apply_if_asked(&reply);

@@ -78,19 +78,21 @@ fn a_program_that_patches_itself_gets_its_own_code_back_from_the_copies() {
 fn a_program_is_whole_wherever_the_recorder_dies_as_it_patches_for_copies() {
     let folder = folder();
     folder.run("gcc -O2 -shared -fPIC src/dying_writer.c -o dying.so");
-    // In this sandbox, the agent leaves all the patches to the recorder.
     folder.run("gcc -O2 src/sandbox.c -o sandbox");
     let command =
         "perl -e 'printf \"%.2f %s\\n\", 7 / 3, join \",\", sort map { $_ * 7 % 10 } 1..9'";
-    let (alone, mut deaths) = (folder.run(command).out, 0);
-    for write in (1..60).step_by(3) {
-        let record = "arcprof record -q -o run.arcprof --instructions";
-        let dying = format!("./sandbox rwx env LAST_WRITE={write} LD_PRELOAD=./dying.so");
-        let ran = folder.attempt(&format!("{dying} {record} {command}"));
-        assert_eq!(ran.out, alone, "write {write}: {}", ran.err);
-        deaths += u32::from(ran.status == 137);
+    let alone = folder.run(command).out;
+    // In this sandbox, the agent leaves all the patches to the recorder. Outside, it makes most itself.
+    for (setting, step) in [("./sandbox rwx env LAST_WRITE", 3), ("env LAST_MESSAGE", 1)] {
+        let dies_at = |last: &usize| {
+            let record = "LD_PRELOAD=./dying.so arcprof record -q -o run.arcprof --instructions";
+            let ran = folder.attempt(&format!("{setting}={last} {record} {command}"));
+            assert_eq!(ran.out, alone, "{setting}={last}: {}", ran.err);
+            ran.status == 137
+        };
+        let deaths = (1..60).step_by(step).take_while(dies_at).count();
+        assert!(deaths >= 10, "{setting}: {deaths}");
     }
-    assert!(deaths >= 10, "{deaths}");
 }
 
 #[test]

@@ -20,6 +20,13 @@
 #ifndef SECCOMP_RET_KILL_PROCESS /* in the headers that come with glibc 2.17 */
 #define SECCOMP_RET_KILL_PROCESS 0x80000000U
 #endif
+static int run_filtered(struct sock_filter *code, size_t bytes, char **command) {
+  struct sock_fprog filter = {bytes / sizeof *code, code};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+    return 99;
+  execvp(*command, command);
+  return 98;
+}
 static int trace(char **command) {
   int status, child = fork();
   if (!child) {
@@ -41,10 +48,9 @@ static int without_links(char **command) {
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
-  struct sock_fprog filter = {sizeof code / sizeof *code, code};
   if (unshare(CLONE_NEWNS) || mount(0, "/", 0, MS_REC | MS_PRIVATE, 0)) return 99;
   umount2("/sys/kernel/tracing", MNT_DETACH);
-  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) ? 99 : execvp(*command, command);
+  return run_filtered(code, sizeof code, command);
 }
 static int without_writable_code(char **command) {
   struct sock_filter code[] = {
@@ -55,9 +61,7 @@ static int without_writable_code(char **command) {
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
-  struct sock_fprog filter = {sizeof code / sizeof *code, code};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) return 99;
-  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) ? 99 : execvp(*command, command);
+  return run_filtered(code, sizeof code, command);
 }
 int main(int argc, char **argv) {
   if (!strcmp(argv[1], "rwx")) return without_writable_code(argv + 2);
@@ -77,9 +81,5 @@ int main(int argc, char **argv) {
       BPF_STMT(BPF_RET | BPF_K, kills ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EPERM),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
-  struct sock_fprog filter = {sizeof code / sizeof *code, code};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
-    return 99;
-  execvp(argv[2], argv + 2);
-  return 98;
+  return run_filtered(code, sizeof code, argv + 2);
 }

@@ -11,9 +11,10 @@ use anyhow::{Context, Result, anyhow};
 use nix::unistd::{AccessFlags, access};
 
 use super::arena::Arena;
+use super::fresh::Fresh;
 use super::socket::{AgentSocket, Question};
 use super::stubs::{Change, Installer};
-use super::{fresh, inject, open_agent, timers};
+use super::{inject, open_agent, timers};
 use crate::count::Log;
 use crate::elf::{AGENT, Glibc, Linking};
 use crate::instrument::stubs::Plans;
@@ -268,7 +269,8 @@ impl LaunchedAgents {
         arena.needs_stubs = self.needs_stubs;
         self.arenas_made += 1;
         self.arenas.insert(self.arenas_made, arena);
-        let layout = self.prepare_stubs(&question, tid, self.arenas_made, (&update, &[]), log);
+        let layout =
+            self.prepare_stubs(&question, tid, self.arenas_made, &update, &Fresh::All, log);
         let table_bytes = u64::from(layout.pages) * abi::PAGE as u64;
         let view_bytes = if table_bytes == 0 && !space.is_instrumented() || is_frugal(tid, &space) {
             (abi::FIRST_TABLE as u64 + table_bytes + FRUGAL_ROOM_BYTES)
@@ -355,7 +357,8 @@ impl LaunchedAgents {
         question: &Question,
         tid: u32,
         arena: u32,
-        (Update { space, added, has_removed }, running): (&Update, &[Mapping]),
+        update: &Update,
+        fresh: &Fresh,
         log: &mut Log,
     ) -> abi::StubLayout {
         let (pid, has_stubs) = (question.pid, question.request.has_stubs != 0);
@@ -364,10 +367,8 @@ impl LaunchedAgents {
             return abi::StubLayout::default();
         };
         let obstacle = self.delegated.get(&pid).map(|(_, why)| anyhow!("{why:#}"));
-        let is_frugal = is_frugal(tid, space) || arena.capacity() < super::CAPACITY / 64;
-        let has_removed = *has_removed;
-        let change =
-            Change { pid, tid, space, added, running, has_removed, has_stubs, obstacle, is_frugal };
+        let is_frugal = is_frugal(tid, &update.space) || arena.capacity() < super::CAPACITY / 64;
+        let change = Change { pid, tid, update, fresh, has_stubs, obstacle, is_frugal };
         installer.prepare(change, arena, log)
     }
 
@@ -399,9 +400,11 @@ impl LaunchedAgents {
         if update.added.iter().any(|new| new.code.instrumented) {
             self.gmon_prefixes.look_at(question.pid, tid);
         }
-        let running = fresh::others(&update.added, question.request.fresh, tid);
-        // dlmopen loads another libc, and so does a static program's dlopen.
-        let plan = match running.iter().find(|text| text.code.has_runtime()) {
+        let fresh = Fresh::read(question.request.fresh, tid);
+        // dlmopen loads another libc, and so does a static program's dlopen. Its agent can hook that
+        // even if we may not read the loader's list.
+        let mut runtimes = update.added.iter().filter(|text| text.code.has_runtime());
+        let plan = match runtimes.find(|text| fresh.excludes(text)) {
             Some(text) => Err(anyhow!("its {} may have been running already", text.code.name())),
             None => hooks::plan(tid, &before, &update, &mut arena.thunks, arena.duties),
         };
@@ -416,7 +419,7 @@ impl LaunchedAgents {
         let snapshot = arena.remap(label, Arc::new(update.space.clone()), update.has_removed, log);
         let now = arena.snapshot(snapshot);
         let (pid, time) = (question.pid, sys::now());
-        let layout = self.prepare_stubs(&question, tid, number, (&update, &running), log);
+        let layout = self.prepare_stubs(&question, tid, number, &update, &fresh, log);
         let has_patches = self.delegated.contains_key(&pid).into();
         let shares_tls = self.may_share_tls_unseen(&update).into();
         let reply = abi::Reply {

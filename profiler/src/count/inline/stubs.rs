@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::arena::Arena;
 use super::counters::Room;
+use super::fresh::Fresh;
 use super::socket::Question;
 use super::stub_files::{StubsFile, StubsFiles};
 use super::unwinders::{Hook, Redirection};
@@ -25,7 +26,7 @@ use crate::sys::{self, OrLog};
 use crate::target::files::CodeId;
 use crate::target::memory::Memory;
 use crate::target::process;
-use crate::target::space::{Mapping, Space, taken_addresses};
+use crate::target::space::{Mapping, Space, Update, taken_addresses};
 
 /// Another thread may map something where stubs were to go.
 const MOST_TRIES: u32 = 5;
@@ -66,12 +67,8 @@ struct Job {
 pub struct Change<'a> {
     pub pid: u32,
     pub tid: u32,
-    pub space: &'a Space,
-    /// The mappings that the process did not have when we last saw it.
-    pub added: &'a [Mapping],
-    /// Those of them that a thread may be in.
-    pub running: &'a [Mapping],
-    pub has_removed: bool,
+    pub update: &'a Update,
+    pub fresh: &'a Fresh,
     pub has_stubs: bool,
     /// Why it can have no stubs.
     pub obstacle: Option<anyhow::Error>,
@@ -135,9 +132,10 @@ impl Installer {
 
     /// Plans what the process is to get. Returns what its agent needs to know first.
     pub fn prepare(&mut self, change: Change, arena: &mut Arena, log: &mut Log) -> StubLayout {
-        let Change { pid, tid, space, added, is_frugal, .. } = change;
+        let Change { pid, tid, is_frugal, .. } = change;
+        let Update { space, added, has_removed } = change.update;
         let new = Vec::from_iter(added.iter().filter(|text| is_patchable(text)));
-        let stale = if change.has_removed { stale_stubs(space) } else { Vec::new() };
+        let stale = if *has_removed { stale_stubs(space) } else { Vec::new() };
         let mut job = Job { stale, is_first: !change.has_stubs, ..Job::default() };
         arena.may_pause |= new.iter().any(|text| text.code.may_pause());
         let mut layout = StubLayout::default();
@@ -173,6 +171,7 @@ impl Installer {
 
     /// Fails if the process can have no stubs at all.
     fn choose(&self, change: Change, new: &[&Mapping], job: &mut Job, log: &mut Log) -> Result<()> {
+        let space = &change.update.space;
         let counts = new.iter().any(|text| self.plans.wanted(&text.code) != Wanted::None);
         // Births can't be patched once there are threads, so they are made ready for a plugin.
         let awaits_plugin = new.iter().any(|text| text.code.imports(Glibc::Dlopen));
@@ -191,30 +190,30 @@ impl Installer {
         );
         // Stubs would take the calls of -pg code past that profiler.
         ensure!(
-            !(change.space.is_instrumented() && change.space.drives_profiler()),
+            !(space.is_instrumented() && space.drives_profiler()),
             "it drives glibc's profiler itself"
         );
-        let all = || Vec::from_iter(change.space.mappings().filter(|text| is_patchable(text)));
+        let all = || Vec::from_iter(space.mappings().filter(|text| is_patchable(text)));
         for text in if job.is_first { all() } else { new.to_vec() } {
             let plan = self
                 .plans
                 .make(&text.code)
                 .map_err(|why| anyhow!("{} rules stubs out, since {why}", text.code.name()))?;
-            let (is_new, may_run) = (new.contains(&text), change.running.contains(text));
+            let is_new = new.contains(&text);
+            let doubt = change.fresh.vouch_for(text).err().filter(|_| is_new);
             let is_missed = !is_new && (!plan.verdicts.is_empty() || !plan.timers.is_empty());
             ensure!(
-                !(is_missed || may_run && plan.has_births),
+                !(is_missed || doubt.is_some() && plan.has_births),
                 "{} has run without stubs",
                 text.code.name()
             );
-            match plan.obstacle.clone() {
-                Some(why) if is_new => self.report(change.pid, text, Err(&anyhow!("{why}")), log),
+            match (plan.obstacle.clone(), doubt) {
+                (Some(why), _) if is_new => {
+                    self.report(change.pid, text, Err(&anyhow!("{why}")), log)
+                }
                 _ if plan.has_births => job.waiting.push_front((text.clone(), plan)),
                 _ if plan.patches.is_empty() => self.report(change.pid, text, Ok(()), log),
-                _ if may_run => {
-                    let why = anyhow!("it may have been running before arcprof heard of it");
-                    self.report(change.pid, text, Err(&why), log);
-                }
+                (_, Some(why)) => self.report(change.pid, text, Err(&why), log),
                 _ if counts && is_new => job.waiting.push_back((text.clone(), plan)),
                 _ => {}
             }

@@ -145,11 +145,17 @@ impl Plan {
         let mut plan = Plan { assembly: Assembly::new(), ..self };
         let filled = image.with_bytes(|file| plan.fill(image, file, wanted, count));
         filled.context("it has changed, or can't be read")??;
-        plan.assembly.begin();
-        plan.patches.to_mut().sort_by_key(|patch| patch.end);
-        plan.copied.sort_by_key(|code| code.start);
+        plan.finish();
         plan.copied.dedup_by(|later, earlier| later.end <= earlier.end);
         Ok(plan)
+    }
+
+    /// Ends the last stub, and sorts the lists that are searched.
+    pub(super) fn finish(&mut self) {
+        self.assembly.begin();
+        self.patches.to_mut().sort_by_key(|patch| patch.end);
+        self.hops.sort_unstable();
+        self.copied.sort_by_key(|code| code.start);
     }
 
     fn fill(

@@ -88,10 +88,7 @@ impl Plan {
         let filled = image.with_bytes(|file| fill(&mut plan, Text::of(image, file)?, request));
         plan.obstacle =
             filled.context("it has changed, or can't be read")?.err().map(|why| why.to_string());
-        plan.assembly.begin();
-        plan.patches.to_mut().sort_by_key(|patch| patch.end);
-        plan.hops.sort_unstable();
-        plan.copied.sort_unstable_by_key(|code| code.start);
+        plan.finish();
         Ok(plan)
     }
 
