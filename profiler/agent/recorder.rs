@@ -7,7 +7,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use crate::abi::{Config, Reply, Request, WILL_WRITE};
+use crate::abi::{Config, Reply, Request, STUBS, WILL_WRITE};
 use crate::mappings::SNAPSHOT;
 use crate::sys::{self, Fd};
 use crate::{arena, status};
@@ -50,6 +50,8 @@ static FILTERS: AtomicU64 = AtomicU64::new(0);
 
 const AF_UNIX: usize = 1;
 const SOCK_SEQPACKET_NONBLOCK: usize = 0o4005;
+const POLLIN: u32 = 1;
+const POLLRDHUP: u32 = 0x2000;
 const MSG_NOSIGNAL: usize = 0x4000;
 const MSG_CMSG_CLOEXEC: usize = 0x4000_0000;
 
@@ -83,7 +85,11 @@ struct Message {
 }
 
 pub fn remember_filters() {
-    FILTERS.store(status::filters().unwrap_or(0), Relaxed);
+    const PR_GET_SECCOMP: usize = 21;
+    // SAFETY: this changes nothing. It is far quicker than the status file, but can't tell one filter from two.
+    let has_none = unsafe { sys::call(sys::PRCTL, [PR_GET_SECCOMP]) } == 0;
+    FILTERS
+        .store(if has_none { status::NO_FILTER } else { status::filters().unwrap_or(0) }, Relaxed);
 }
 
 pub fn began_without_filter() -> bool {
@@ -103,12 +109,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Waits for input, or else for a pause. Returns false once it is time to give up.
+    /// Waits for one of these events, or else for a pause. Returns false once it is time to give up.
     #[inline(never)]
-    fn wait(&mut self, for_input: bool) -> bool {
-        const POLLIN: u32 = 1;
-        let (mut poll, mut left) = ([self.socket.0 as u32, POLLIN], [0, PAUSE_NS]);
-        let arguments = [&raw mut poll as usize, for_input.into(), &raw mut left as usize];
+    fn wait(&mut self, events: u32) -> bool {
+        let (mut poll, mut left) = ([self.socket.0 as u32, events], [0, PAUSE_NS]);
+        let arguments = [&raw mut poll as usize, (events != 0).into(), &raw mut left as usize];
         // SAFETY: these are one `pollfd` and a `timespec`, in which the kernel keeps the time that is left.
         match unsafe { sys::persist(sys::PPOLL, arguments) } {
             Some(0) => self.pauses += 1,
@@ -165,8 +170,8 @@ impl Connection {
         Ok(length)
     }
 
-    /// Returns the reply's descriptor, if the reply comes.
-    fn hear(&mut self, reply: &mut Reply) -> Option<Option<Fd>> {
+    /// Returns the reply's descriptor, if the reply comes. `sign` is the event that tells of it.
+    fn hear(&mut self, reply: &mut Reply, sign: u32) -> Option<Option<Fd>> {
         const SHUT_RD: usize = 0;
         let (part, mut source) = ([&raw mut *reply as usize, size_of::<Reply>()], None::<Fd>);
         let mut is_shut = false;
@@ -177,7 +182,7 @@ impl Connection {
                 match (self.transfer(sys::RECVMSG, part, &mut descriptor), descriptor.map(Fd)) {
                     (Ok(length), file) if length == size_of::<Reply>() => return Some(file),
                     (Ok(length), file) if length == WILL_WRITE.len() => source = file,
-                    (Err(sys::EAGAIN), _) if !is_shut && self.wait(true) => {}
+                    (Err(sys::EAGAIN), _) if !is_shut && self.wait(sign) => {}
                     // The recorder can then send no more, and so knows what we have heard.
                     (Err(sys::EAGAIN), _) if !is_shut => {
                         sys::call(sys::SHUTDOWN, [self.socket.0, SHUT_RD]);
@@ -205,7 +210,7 @@ impl Connection {
         let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
         let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
         while let Err(error) = connection.connect() {
-            if error != sys::EAGAIN || !connection.wait(false) {
+            if error != sys::EAGAIN || !connection.wait(0) {
                 return None;
             }
         }
@@ -226,7 +231,8 @@ impl Connection {
         let question = [&raw const request as usize, size_of::<Request>()];
         // SAFETY: the request has that length.
         unsafe { self.transfer(sys::SENDMSG, question, &mut file) }.ok()?;
-        let received = self.hear(reply)?;
+        // The recorder hangs up after any other reply, so the notice of its writes need not wake us.
+        let received = self.hear(reply, if request.kind == STUBS { POLLIN } else { POLLRDHUP })?;
         (self.pauses, self.idle_pauses, self.was_stopped) = (0, 0, false);
         (u128::from_ne_bytes(reply.secret) == u128::from_ne_bytes(config().secret))
             .then_some(received)

@@ -217,10 +217,12 @@ impl LaunchedAgents {
 
     fn identify(&self, file: &OwnedFd, tid: u32, log: &mut Log) -> Option<Program> {
         let path = sys::path_of(file);
-        if access(&path, AccessFlags::R_OK).is_err() && access(&path, AccessFlags::X_OK).is_ok() {
+        let opened = open_regular(&path);
+        let may = |how| access(&path, how).is_ok();
+        if opened.is_err() && !may(AccessFlags::R_OK) && may(AccessFlags::X_OK) {
             log.miss(WHOLE_RUN, Gap::UnreadableProgram);
         }
-        Program::of(open_regular(&path).ok()?, tid, &self.files).or_log("examine a program")
+        Program::of(opened.ok()?, tid, &self.files).or_log("examine a program")
     }
 
     pub fn answer(&mut self, exec: Exec, route: Route) {
