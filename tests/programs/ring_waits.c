@@ -1,5 +1,6 @@
 /* For 0.3 s of CPU time, waits in io_uring_enter for timeouts: through glibc's syscall, or with
- * -DRAW by an instruction of its own. Prints how many of those waits ended early, or "none". */
+ * -DRAW by an instruction of its own. Then computes, since few samples fall between the waits.
+ * Prints how many of those waits ended early, or "none". */
 #define _GNU_SOURCE
 #include "known.h"
 #include <linux/io_uring.h>
@@ -40,6 +41,7 @@ int main(void) {
     while (enter(ring, 0, 1) != 0 || *done == *taken) early++;
     ++*taken;
   }
+  SPIN(20);
   printf("%d\n", early);
   return 0;
 }
