@@ -130,10 +130,14 @@ pub fn path_of(file: impl AsFd) -> PathBuf {
 
 /// Opens a regular file. A pipe or a device is never opened, whenever it takes the file's place.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let place = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?;
+    reopen_regular(&OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)?)
+}
+
+/// The same for the file that any descriptor stands for.
+pub fn reopen_regular(place: &File) -> io::Result<File> {
     if place.metadata()?.is_file() {
         // A lease would make a plain open wait.
-        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(&place))
+        OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path_of(place))
     } else {
         Err(io::Error::other("it is not a regular file"))
     }

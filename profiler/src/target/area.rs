@@ -44,7 +44,9 @@ pub fn lines_up_to(tid: u32, address: u64) -> io::Result<Vec<Vec<u8>>> {
     let (mut lines, mut last_inode) = (Vec::new(), None);
     for line in BufReader::new(File::open(format!("/proc/{tid}/maps"))?).split(b'\n') {
         let line = line?;
-        if let Some(area) = Area::parse(&line) {
+        if address != u64::MAX
+            && let Some(area) = Area::parse(&line)
+        {
             if area.addresses.start <= address {
                 last_inode = Some(area.inode);
             } else if last_inode != Some(area.inode) {

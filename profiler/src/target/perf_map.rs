@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat, openat2};
 
 use super::process::Status;
-use crate::sys::{self, open_regular, path_of};
+use crate::sys::{self, reopen_regular};
 
 const MOST_BYTES: u64 = 256 << 20;
 const LONGEST_NAME: usize = 1024;
@@ -174,7 +174,7 @@ impl PerfMap {
         ensure!(file.modified()? + CLOCK_GRAIN >= self.started, "it is older than the process");
         ensure!(file.len() <= MOST_BYTES, "it is past the limit of 256 MiB");
         let mut text = Vec::new();
-        open_regular(&path_of(&place))?.take(MOST_BYTES).read_to_end(&mut text)?;
+        reopen_regular(&place)?.take(MOST_BYTES).read_to_end(&mut text)?;
         self.check_author(&place.metadata()?)?;
         Ok(Some(look_up(&text, addresses)))
     }

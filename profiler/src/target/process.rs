@@ -11,7 +11,7 @@ use nix::sys::resource::Resource;
 use procfs::process::{Limit, LimitValue, Limits};
 
 use super::files::{Code, Files};
-use crate::sys::{self, open_regular, path_of};
+use crate::sys::{self, path_of};
 
 /// `/proc/TID/status`. procfs can't be used, as it refuses a name that is not UTF-8.
 pub struct Status(String);
@@ -201,7 +201,7 @@ fn open_inside(tid: u32, path: &Path, files: &Files) -> Option<Code> {
         (File::open(format!("/proc/{tid}/root")).ok()?, OFlags::PATH | OFlags::CLOEXEC);
     let place = openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
     let path = fs::read_link(path_of(&place)).ok()?.to_string_lossy().into_owned();
-    files.open(open_regular(&path_of(&place)).ok()?, path).ok()
+    files.open(sys::reopen_regular(&place.into()).ok()?, path).ok()
 }
 
 /// The folder of a file, as the thread knows it. After a chroot, the kernel gives us paths from outside.

@@ -23,7 +23,7 @@ use crate::instrument::{abi, hooks};
 use crate::replay::{Cause, EngineEvent, Gap, Note, Unsampled, WHOLE_RUN};
 use crate::sample::{self, Timers};
 use crate::sys::memory::constant_file;
-use crate::sys::{self, OrLog, open_regular, spawn};
+use crate::sys::{self, OrLog, reopen_regular, spawn};
 use crate::target::command::Program;
 use crate::target::files::{Code, Files};
 use crate::target::gmon_prefix::GmonPrefixes;
@@ -206,7 +206,7 @@ impl LaunchedAgents {
                 abi::STUBS => self.on_stubs(question, tid, log),
                 _ => {
                     let program =
-                        question.file.take().and_then(|file| self.identify(&file, tid, log));
+                        question.file.take().and_then(|file| self.identify(&file.into(), tid, log));
                     return Some(Exec { pid, tid, program, failed: kind != abi::EXEC, question });
                 }
             };
@@ -215,10 +215,9 @@ impl LaunchedAgents {
         }
     }
 
-    fn identify(&self, file: &OwnedFd, tid: u32, log: &mut Log) -> Option<Program> {
-        let path = sys::path_of(file);
-        let opened = open_regular(&path);
-        let may = |how| access(&path, how).is_ok();
+    fn identify(&self, file: &File, tid: u32, log: &mut Log) -> Option<Program> {
+        let opened = reopen_regular(file);
+        let may = |how| access(&sys::path_of(file), how).is_ok();
         if opened.is_err() && !may(AccessFlags::R_OK) && may(AccessFlags::X_OK) {
             log.miss(WHOLE_RUN, Gap::UnreadableProgram);
         }
