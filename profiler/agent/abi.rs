@@ -382,6 +382,8 @@ pub struct Header {
     pub has_faulty_arrival: AtomicU64,
     /// Nonzero if a signal's handler has put a call into a copy.
     pub has_been_diverted: AtomicU64,
+    /// How many execs have begun and not failed, whether or not the recorder could be told of them.
+    pub execs: AtomicU64,
     pub spares: Spares,
     pub journal: [Cell; CELLS],
 }

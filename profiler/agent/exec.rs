@@ -1,14 +1,23 @@
 //! Carrying the agent over an exec.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use crate::abi::{self, LOWEST_DESCRIPTOR, Reply};
 use crate::environment::Strings;
-use crate::recorder;
 use crate::scratch::Scratch;
 use crate::sys::{self, Fd};
+use crate::{arena, recorder};
 
 /// Where `execve` or `execveat` has its argument vector. The environment follows it.
 fn vector_at(number: usize) -> usize {
     if number == sys::EXECVE { 1 } else { 2 }
+}
+
+/// Takes no system call, and so works where the recorder can't be asked.
+fn count_execs(more: i64) {
+    if let Some(header) = arena::header() {
+        header.execs.fetch_add(more.cast_unsigned(), SeqCst);
+    }
 }
 
 /// Makes that system call in libc's place.
@@ -22,8 +31,11 @@ pub unsafe fn exec(number: usize, arguments: &[usize; 6]) -> isize {
         if let Some(environment) = environment {
             arguments[vector_at(number) + 1] = environment.start() as usize;
         }
+        count_execs(1);
         // SAFETY: these are the program's own arguments, or an environment that we have built.
-        unsafe { sys::call_for_program(number, arguments) }
+        let error = unsafe { sys::call_for_program(number, arguments) };
+        count_execs(-1);
+        error
     };
     let mut reply = Reply::default();
     let Some(agent) = announce(number, arguments, &mut reply) else { return run(None) };

@@ -98,4 +98,5 @@ fn timers_leave_go_alone_and_say_so() {
     folder.run(&format!("CGO_ENABLED=1 {go} -o with_c a.go && CGO_ENABLED=0 {go} -o pure b.go"));
     let notes = record(&folder, "sh -c './with_c; ./pure'").notes();
     assert_says(&notes, "with pure, with_c: it is written in Go");
+    assert_says(&record(&folder, "./with_c").notes(), "Calls may be missing");
 }

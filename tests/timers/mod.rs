@@ -3,6 +3,7 @@
 mod harmless;
 mod languages;
 mod time;
+mod unseen;
 
 use arcprof_testkit::undisturbed;
 

@@ -101,7 +101,8 @@ impl Launch {
         }
 
         let signals = Signals::take_over()?;
-        nix::sys::prctl::set_child_subreaper(true)?;
+        nix::sys::prctl::set_child_subreaper(true)
+            .context("cannot become the reaper of its orphans, by prctl")?;
         let mut setting = counters.launch(command.program.as_ref())?;
         if let Some(account) = account {
             setting.environment = account.introduce(setting.environment)?;

@@ -66,6 +66,8 @@ pub enum Gap {
     UnknownCode,
     LostRecords,
     EndedWithoutPerf,
+    /// Without perf, a launch has had more programs than agents that could follow them.
+    RanUnseen,
     /// It slept at the attach, and may have run without its stubs before it ended.
     EndedUnseen,
     Reloaded,

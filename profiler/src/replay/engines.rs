@@ -28,6 +28,7 @@ impl Model {
             }
             EngineEvent::RecordsLost => self.on_lost_records(),
             EngineEvent::Confirmed(arena) => _ = self.state.confirmed_arenas.insert(arena),
+            EngineEvent::Execs(more) => self.state.execs = self.state.execs.saturating_add(more),
             EngineEvent::Counted(counts) => {
                 if !counts.arcs.is_empty() {
                     self.state.rereads.on_activity(pid, self.state.time);

@@ -157,6 +157,8 @@ pub enum EngineEvent {
     Offered(u32),
     /// The agent has mapped this arena, whichever of its processes are left.
     Confirmed(u32),
+    /// Agents have seen so many more execs begin. One that has failed is taken off again.
+    Execs(i64),
     /// Whether a file that [needs stubs](crate::instrument::FunctionFilter::needs_stubs) has got them, before
     /// any of its code has run.
     Stubbed(CodeId, Result<(), Gap>),

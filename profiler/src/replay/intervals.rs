@@ -56,6 +56,15 @@ impl Model {
             && !self.host.has_ended(pid)
     }
 
+    /// Without perf, only an agent can tell what a launched program is, what it loads and what it starts.
+    fn may_have_run_unseen(&self) -> bool {
+        let (state, settings) = (&self.state, &self.settings);
+        self.is_launched()
+            && !settings.has_perf
+            && matches!(settings.engine, Engine::Auto | Engine::Inline)
+            && state.execs >= state.confirmed_arenas.len() as i64
+    }
+
     fn conclude(&self, mut measurements: Measurements) -> Outcome {
         let (state, mut latest) = (&self.state, Vec::new());
         for (&pid, process) in
@@ -81,6 +90,9 @@ impl Model {
         measurements.hand_over_to_pool();
         if self.is_launched() && state.has_lost_records && state.relies_on_records {
             measurements.caveats.miss(Gap::LostRecords, []);
+        }
+        if self.may_have_run_unseen() {
+            measurements.caveats.miss(Gap::RanUnseen, []);
         }
         let running = state.running.iter().copied().collect();
         let takeovers = state.takeovers.clone();

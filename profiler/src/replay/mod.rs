@@ -140,6 +140,8 @@ struct State {
     /// The processes that had ended by the last cut.
     ended: FxHashSet<u32>,
     confirmed_arenas: FxHashSet<u32>,
+    /// How many programs a launched command has executed after its first, as far as its agents know.
+    execs: i64,
     has_lost_records: bool,
     /// Some calls were named by perf's records.
     relies_on_records: bool,

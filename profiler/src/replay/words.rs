@@ -125,6 +125,10 @@ impl Display for Gap {
                 "its limit on address space (ulimit -v) leaves too little room for the inline engine. As \
                  root, try --engine uprobe"
             }
+            Gap::RanUnseen => {
+                "a program ran that the inline engine could not enter or follow, and without perf arcprof can't see \
+                 what that loaded or started. `arcprof doctor` says how to allow perf"
+            }
             Gap::UnreadableProgram => "a program could be executed but not read",
             Gap::UnreadableFile(name) => {
                 return write!(out, "{name} was gone or could not be read, and no counter was ready for it");

@@ -40,6 +40,7 @@ pub struct Arena {
     /// Of the processes that have told us of a change since they got their tables.
     spaces: HashMap<u32, Arc<Space>>,
     lost: u64,
+    execs: u64,
 }
 
 impl Arena {
@@ -68,6 +69,7 @@ impl Arena {
             snapshots: vec![space],
             spaces: HashMap::new(),
             lost: 0,
+            execs: 0,
         })
     }
 
@@ -211,6 +213,11 @@ impl Arena {
         self.lost += lost;
         if lost > 0 {
             log.add(WHOLE_RUN, EngineEvent::Overflowed(lost));
+        }
+        let execs = self.tables.memory.word(offset_of!(Header, execs));
+        let change = execs.wrapping_sub(std::mem::replace(&mut self.execs, execs)).cast_signed();
+        if change != 0 {
+            log.add(WHOLE_RUN, EngineEvent::Execs(change));
         }
         let has_missed_load =
             self.needs_stubs.then_some((offset_of!(Header, unreported_loads), Gap::LoadedUnseen));

@@ -266,6 +266,10 @@ impl LaunchedAgents {
         if space.drives_profiler() {
             log.add(pid, EngineEvent::Noted(Note::DrivesProfiler));
         }
+        // Go's execs pass by glibc, so we must assume one.
+        if space.mappings().any(|mapping| mapping.code.is_go) {
+            log.add(WHOLE_RUN, EngineEvent::Execs(1));
+        }
         log.add(pid, EngineEvent::Mapped(Arc::clone(&space)));
         arena.needs_stubs = self.needs_stubs;
         self.arenas_made += 1;
