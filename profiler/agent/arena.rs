@@ -22,6 +22,7 @@ static CAPACITY: AtomicU64 = AtomicU64::new(0);
 static GROWTH: AtomicUsize = AtomicUsize::new(0);
 
 /// A mapping that begins where a stretch does.
+#[derive(Clone, Copy)]
 struct View {
     base: usize,
     bytes: usize,
@@ -117,8 +118,13 @@ fn map(stretch: usize, bytes: usize) -> Option<usize> {
     step
 }
 
-/// The address of a view of this stretch that has at least so many bytes.
-fn view(stretch: usize, bytes: usize) -> Option<usize> {
+/// Offers `accept` a view of this stretch that has at least so many bytes. One that it declines is not kept if it is new.
+/// The outer `None` is for a view that can't be had.
+fn offer_view<T>(
+    stretch: usize,
+    bytes: usize,
+    accept: impl FnOnce(View) -> Option<T>,
+) -> Option<Option<T>> {
     const MOST_PAUSES: usize = 50;
     static IS_BEING_MAPPED: AtomicBool = AtomicBool::new(false);
     let home = VIEWS.get(stretch)?;
@@ -128,7 +134,7 @@ fn view(stretch: usize, bytes: usize) -> Option<usize> {
     loop {
         let current = View::of(home.load(Acquire));
         if bytes <= current.bytes {
-            return Some(current.base);
+            return Some(accept(current));
         } else if !IS_BEING_MAPPED.swap(true, AcqRel) || pauses == MOST_PAUSES {
             break;
         }
@@ -138,23 +144,48 @@ fn view(stretch: usize, bytes: usize) -> Option<usize> {
     let is_small = stretch == 0 && bytes <= STRETCH / 2;
     let bytes = if is_small { bytes.next_power_of_two() } else { bytes.max(STRETCH + OVERLAP) };
     let base = if may_grow(bytes) { map(stretch, bytes) } else { None };
-    if let Some(base) = base {
-        GROWTH.fetch_add(bytes, Relaxed);
-        home.store(View { base, bytes }.word(), Release);
-    }
+    let accepted = base.map(|base| {
+        let view = View { base, bytes };
+        let accepted = accept(view);
+        if accepted.is_some() {
+            GROWTH.fetch_add(bytes, Relaxed);
+            home.store(view.word(), Release);
+        } else {
+            // SAFETY: nothing else knows of that mapping.
+            unsafe { sys::call(sys::MUNMAP, [base, bytes]) };
+        }
+        accepted
+    });
     IS_BEING_MAPPED.store(false, Release);
-    base
+    accepted
+}
+
+/// Where a table lies in its stretch.
+struct Place {
+    stretch: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Place {
+    /// `None` if that is more than the recorder has granted.
+    fn of(header: &Header, offset: usize, pages: u32) -> Option<Place> {
+        let (limit, bytes) = (header.limit.load(Relaxed), pages as usize * PAGE);
+        let (end, start) = (offset.checked_add(bytes)? as u64, offset % STRETCH);
+        let is_granted = end <= CAPACITY.load(Relaxed) && (limit == 0 || end <= limit);
+        is_granted.then_some(Place { stretch: offset / STRETCH, start, end: start + bytes })
+    }
+
+    /// For a view of the same stretch.
+    fn table_in(&self, view: View) -> Option<&'static Table> {
+        // SAFETY: the view covers these pages, and any bytes are a valid table. It stays mapped if the table is accepted.
+        (self.end <= view.bytes).then(|| unsafe { &*((view.base + self.start) as *const Table) })
+    }
 }
 
 pub fn table_at(header: &Header, offset: usize, pages: u32) -> Option<&'static Table> {
-    let (limit, bytes) = (header.limit.load(Relaxed), pages as usize * PAGE);
-    let end = offset.checked_add(bytes)? as u64;
-    if end > CAPACITY.load(Relaxed) || limit != 0 && end > limit {
-        return None;
-    }
-    let (stretch, within) = (offset / STRETCH, offset % STRETCH);
-    // SAFETY: the view covers these pages, and any bytes are a valid table.
-    Some(unsafe { &*((view(stretch, within + bytes)? + within) as *const Table) })
+    let place = Place::of(header, offset, pages)?;
+    offer_view(place.stretch, place.end, |view| place.table_in(view))?
 }
 
 /// Reuses what an ended process has left, so that a server which forks does not use up the arena.
@@ -167,17 +198,18 @@ fn take_spare(header: &Header, pages: u32) -> Option<(&'static Table, usize)> {
     table.pages.compare_exchange(0, pages, AcqRel, Acquire).ok().map(|_| (table, offset))
 }
 
-/// Claims zeroed pages, and returns them with their offset. The claim is the table's length, so the
-/// recorder can walk past a table whose thread was killed before it filled in the rest.
-pub fn allocate(pages: u32) -> Option<(&'static Table, usize)> {
-    let header = header()?;
-    if let Some(spare) = take_spare(header, pages) {
-        return Some(spare);
-    }
+/// Claims the next free pages, unless others take all that this view shows.
+fn claim(
+    header: &Header,
+    pages: u32,
+    stretch: usize,
+    view: View,
+) -> Option<(&'static Table, usize)> {
     loop {
         let top = header.top.load(Acquire);
         let offset = (top as usize).max(FIRST_TABLE);
-        let table = table_at(header, offset, pages)?;
+        let place = Place::of(header, offset, pages).filter(|place| place.stretch == stretch)?;
+        let table = place.table_in(view)?;
         let claim = table.pages.compare_exchange(0, pages, AcqRel, Acquire);
         let end = offset + claim.err().unwrap_or(pages) as usize * PAGE;
         let _ = header.top.compare_exchange(top, end as u64, AcqRel, Relaxed);
@@ -185,6 +217,19 @@ pub fn allocate(pages: u32) -> Option<(&'static Table, usize)> {
             return Some((table, offset));
         }
     }
+}
+
+/// Claims zeroed pages, and returns them with their offset. The claim is the table's length, so the
+/// recorder can walk past a table whose thread was killed before it filled in the rest.
+pub fn allocate(pages: u32) -> Option<(&'static Table, usize)> {
+    let header = header()?;
+    let mut claimed = take_spare(header, pages);
+    while claimed.is_none() {
+        let offset = (header.top.load(Acquire) as usize).max(FIRST_TABLE);
+        let Place { stretch, end, .. } = Place::of(header, offset, pages)?;
+        claimed = offer_view(stretch, end, |view| claim(header, pages, stretch, view))?;
+    }
+    claimed
 }
 
 /// Adds to the journal. Returns false if that is full.

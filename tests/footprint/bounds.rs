@@ -87,8 +87,8 @@ fn a_child_maps_none_of_its_siblings_tables() {
     let alone: u64 = folder.run("./brood").out.trim().parse().unwrap();
     let report = folder.record("--count-all ./brood");
     let largest: u64 = report.expect_calls(&[("work", 600)]).out.trim().parse().unwrap();
-    // All the tables take over 150 MiB.
-    assert!(largest < alone + 40_000, "{largest} KiB, and {alone} alone");
+    // All the tables take over 150 MiB, and a view that a child keeps after a lost race takes 9 MiB.
+    assert!(largest < alone + 29_000, "{largest} KiB, and {alone} alone");
 }
 
 #[test]
