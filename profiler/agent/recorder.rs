@@ -103,6 +103,8 @@ pub fn is_safe_to_ask() -> bool {
 
 pub struct Connection {
     socket: Fd,
+    /// The file from which the recorder writes, once it has sent one.
+    source: Option<Fd>,
     pauses: u32,
     idle_pauses: u32,
     was_stopped: bool,
@@ -173,7 +175,7 @@ impl Connection {
     /// Returns the reply's descriptor, if the reply comes. `sign` is the event that tells of it.
     fn hear(&mut self, reply: &mut Reply, sign: u32) -> Option<Option<Fd>> {
         const SHUT_RD: usize = 0;
-        let (part, mut source) = ([&raw mut *reply as usize, size_of::<Reply>()], None::<Fd>);
+        let part = [&raw mut *reply as usize, size_of::<Reply>()];
         let mut is_shut = false;
         loop {
             let mut descriptor = None;
@@ -181,7 +183,7 @@ impl Connection {
             unsafe {
                 match (self.transfer(sys::RECVMSG, part, &mut descriptor), descriptor.map(Fd)) {
                     (Ok(length), file) if length == size_of::<Reply>() => return Some(file),
-                    (Ok(length), file) if length == WILL_WRITE.len() => source = file,
+                    (Ok(length), file) if length == WILL_WRITE.len() => self.source = file,
                     (Err(sys::EAGAIN), _) if !is_shut && self.wait(sign) => {}
                     // The recorder can then send no more, and so knows what we have heard.
                     (Err(sys::EAGAIN), _) if !is_shut => {
@@ -189,7 +191,7 @@ impl Connection {
                         is_shut = true;
                     }
                     _ => {
-                        sys::call(sys::FTRUNCATE, [source?.0, 0]);
+                        sys::call(sys::FTRUNCATE, [self.source.as_ref()?.0, 0]);
                         return None;
                     }
                 }
@@ -208,7 +210,8 @@ impl Connection {
         let kind = SOCK_SEQPACKET_NONBLOCK | sys::O_CLOEXEC;
         // SAFETY: this only makes a descriptor.
         let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
-        let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
+        let mut connection =
+            Connection { socket, source: None, pauses: 0, idle_pauses: 0, was_stopped: false };
         while let Err(error) = connection.connect() {
             if error != sys::EAGAIN || !connection.wait(0) {
                 return None;

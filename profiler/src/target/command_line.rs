@@ -68,11 +68,7 @@ fn read(tid: u32) -> Option<String> {
 }
 
 fn birth(pid: u32) -> Option<u64> {
-    /// Among the fields that follow the name.
-    const START_TIME: usize = 19;
-    let stat = sys::read_proc(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(START_TIME)?.parse().ok()?;
+    let ticks = process::Stat::of(pid)?.birth()?;
     let now = sys::now();
     let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).as_nanos() as u64;
     let age = uptime.saturating_sub(ticks * (1_000_000_000 / procfs::ticks_per_second()));

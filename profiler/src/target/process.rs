@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -104,6 +105,36 @@ impl Status {
     }
 }
 
+/// `/proc/TID/stat`, from the end of the name on. procfs takes three times as long, as it parses every field.
+pub struct Stat(String);
+
+impl Stat {
+    pub fn of(tid: u32) -> Option<Stat> {
+        let bytes = sys::read_proc(format!("/proc/{tid}/stat")).ok()?;
+        Some(Stat(String::from_utf8_lossy(&bytes).rsplit_once(')')?.1.into()))
+    }
+
+    /// By its number in proc(5), where the name is the second.
+    fn field(&self, number: usize) -> Option<u64> {
+        self.0.split_ascii_whitespace().nth(number - 3)?.parse().ok()
+    }
+
+    /// In clock ticks since the machine's start.
+    pub fn birth(&self) -> Option<u64> {
+        self.field(22)
+    }
+
+    /// Its stack pointer at its exec.
+    pub fn first_stack_pointer(&self) -> Option<u64> {
+        self.field(28)
+    }
+
+    /// Where `brk` begins to give it memory.
+    pub fn heap_start(&self) -> Option<u64> {
+        self.field(47)
+    }
+}
+
 fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -111,6 +142,11 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
 
 pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub fn has_one_thread(tid: u32) -> bool {
+    // A folder has two links, and one for each folder in it.
+    fs::metadata(format!("/proc/{tid}/task")).is_ok_and(|folder| folder.nlink() == 3)
 }
 
 pub fn all() -> impl Iterator<Item = u32> {
@@ -323,22 +359,12 @@ pub fn reserved_addresses(tid: u32) -> Option<Vec<Range<u64>>> {
     const LOWEST: u64 = 1 << 20;
     const HEAP_BYTES: u64 = 3 << 29;
     const STACK_BYTES: Range<u64> = 1 << 27..1 << 40;
-    let stat = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?;
-    let heap = stat.start_brk?;
+    let stat = Stat::of(tid)?;
+    let heap = stat.heap_start()?;
     let stack = soft_limit(tid, Resource::RLIMIT_STACK, |limits| limits.max_stack_size)
         .saturating_add(STACK_BYTES.start);
-    let stack = stat.startstack.saturating_sub(stack.min(STACK_BYTES.end));
+    let stack = stat.first_stack_pointer()?.saturating_sub(stack.min(STACK_BYTES.end));
     Some(vec![0..LOWEST, heap..heap + HEAP_BYTES, stack..u64::MAX / 2])
-}
-
-/// Its stack pointer at its exec.
-pub fn first_stack_pointer(pid: u32) -> Option<u64> {
-    Some(procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.startstack)
-}
-
-/// Where `brk` begins to give it memory.
-pub fn heap_start(pid: u32) -> Option<u64> {
-    procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.start_brk
 }
 
 /// The CPU time of a process, with that of its ended threads.

@@ -179,10 +179,7 @@ impl Installer {
             return Ok(());
         }
         change.obstacle.map_or(Ok(()), Err)?;
-        ensure!(
-            !job.is_first || process::threads(change.tid).count() == 1,
-            "it has threads already"
-        );
+        ensure!(!job.is_first || process::has_one_thread(change.tid), "it has threads already");
         // The return addresses of some calls, and of signals' handlers, are not those that the processor has pushed.
         ensure!(
             !self.plans.copy_any() || !process::may_have_shadow_stack(change.tid),
@@ -330,7 +327,7 @@ impl Installer {
         let (memory, space) = (Memory::open(tid)?, arena.snapshot(question.request.snapshot));
         let mut links = Vec::new();
         if job.is_first {
-            ensure!(process::threads(tid).count() == 1, "it has threads already");
+            ensure!(process::has_one_thread(tid), "it has threads already");
             links = reveal(&space, &memory)?;
         }
         let patching = Patching::new(&stubs, &memory, agent::base_in(&arena.snapshot(0))?)?;

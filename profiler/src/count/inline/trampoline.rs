@@ -119,7 +119,7 @@ fn has_started(glibc: &Mapping, memory: &Memory) -> Option<bool> {
 fn room_for_slot(tid: u32, glibc: &Mapping) -> Option<u64> {
     let used = glibc.runtime(ElfAddr(glibc.code.segments.last()?.zeroed_end))?.0;
     let end = used.checked_next_multiple_of(PAGE as u64)?;
-    let heap = process::heap_start(tid)?;
+    let heap = process::Stat::of(tid)?.heap_start()?;
     let slot = end.checked_sub(size_of::<EntrySlot>() as u64)?;
     (slot >= used && !(used..end).contains(&heap)).then_some(slot)
 }

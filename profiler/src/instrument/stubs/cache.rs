@@ -19,8 +19,9 @@ use crate::sys::{self, open_regular, path_of};
 
 /// The plans that were used longest ago are deleted beyond this.
 const MOST_BYTES: u64 = 1 << 30;
-/// With less code than this, a plan is made as quickly as it is read.
+/// With less code than this, in a smaller file, a plan is made as quickly as it is read. Data is searched too.
 const LEAST_CODE_BYTES: u64 = 32 << 10;
+const LEAST_FILE_BYTES: u64 = 1 << 20;
 /// A file could be rewritten unseen within one tick of its file system's clock, which is at most this long.
 const LONGEST_TICK_NS: u64 = 2_000_000_000;
 const CHECKSUM_BYTES: usize = 4;
@@ -70,8 +71,8 @@ impl CacheSlot {
         let code_bytes =
             image.main_code().map_or(0, |code| code.addresses.end - code.addresses.start);
         let file = identity(&image.file().context("it has changed")?.metadata()?);
-        let [.., changed] = file;
-        if code_bytes < LEAST_CODE_BYTES
+        let [_, _, file_bytes, _, changed] = file;
+        if code_bytes < LEAST_CODE_BYTES && file_bytes < LEAST_FILE_BYTES
             || sys::unix_now().saturating_sub(changed) < LONGEST_TICK_NS
         {
             return Ok(None);

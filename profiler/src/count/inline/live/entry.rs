@@ -45,7 +45,8 @@ impl EntryWait {
         ensure!(status.number("Seccomp") == 0, "a seccomp filter might kill it for the wait");
         ensure!(status.number("TracerPid") == 0, "it is being traced");
         let (memory, space) = (Memory::open(process.tid)?, &process.space);
-        let slot = process::first_stack_pointer(process.pid).and_then(|top| top.checked_sub(8));
+        let stat = process::Stat::of(process.pid);
+        let slot = stat.and_then(|stat| stat.first_stack_pointer()?.checked_sub(8));
         let slot = slot.context("it has ended")?;
         let back: u64 = memory.read(slot)?;
         let loader = space.at(RuntimeAddr(back)).filter(|text| text.code.is_loader());
