@@ -26,6 +26,27 @@ fn usage(folder: &Folder, rounds: u32, before: &str, command: &str) -> Usage {
     Usage { seconds: middle(seconds), mebibytes: middle(mebibytes) }
 }
 
+/// How much of the cost of stubs is the kernel's copying, which no change to arcprof could save. The commands take
+/// turns, since the price of a new page drifts.
+fn floors(folder: &Folder, rounds: u32, record: &str, loads: &[(&str, &str)]) {
+    folder.run("gcc -O2 -shared -fPIC src/floor.c -o floor.so");
+    println!(
+        "\n| CPU time over that with no option | copying alone | `--count-all` |\n|---|--:|--:|"
+    );
+    for (name, command) in loads {
+        let (mut copied, mut counted) = (Vec::new(), Vec::new());
+        for _ in 0..3 * rounds {
+            let [sampling, copying, counting] =
+                ["", "env FLOOR_IS_FIRST=1 LD_PRELOAD=./floor.so", "--count-all"].map(|words| {
+                    usage(folder, 1, "true", &format!("{record} {words} {command}")).seconds
+                });
+            copied.push(copying / sampling);
+            counted.push(counting / sampling);
+        }
+        println!("| {name} | {:.1} | {:.1} |", middle(copied), middle(counted));
+    }
+}
+
 pub fn run(folder: &Folder, rounds: u32) {
     const COLD: &str = "rm -rf bin/cache";
     folder.write("plugin.c", "int enter(int x) { return x * 3 + 1; }");
@@ -39,7 +60,7 @@ pub fn run(folder: &Folder, rounds: u32) {
         "\n| load | alone | no option | `--count-all` | its first run | `perf record -g` | cachegrind |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|");
-    for (name, command) in [
+    let loads = [
         ("`python3 -c pass`", "/usr/bin/python3 -c pass"),
         ("`clang --version`", "clang-19 --version"),
         ("500 execs of `/bin/true`", "sh execs.sh"),
@@ -47,7 +68,8 @@ pub fn run(folder: &Folder, rounds: u32) {
         ("1,000 plugins", "./many plugins 1000"),
         ("2,000 idle threads", "./many threads 2000"),
         ("5,000 forks in turn", "./many forks 5000"),
-    ] {
+    ];
+    for (name, command) in loads {
         let perf = "perf record -g -N -e cpu-clock -F 1000 -o perf.data";
         // It takes a tenth of a second for each process, and allows 500 threads.
         let cachegrind =
@@ -72,4 +94,5 @@ pub fn run(folder: &Folder, rounds: u32) {
         }
         println!();
     }
+    floors(folder, rounds, record, &loads[..2]);
 }
