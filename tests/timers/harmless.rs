@@ -145,8 +145,7 @@ fn gdb_can_attach_to_a_program_that_timers_sample() {
     let folder = folder();
     folder.build("puppet", "");
     let mut puppet = Puppet::start(&folder, "arcprof record -q --sampler timer ./puppet");
-    let children = puppet.proc(&format!("task/{}/children", puppet.talk.pid()));
-    let pid = children.split_whitespace().next().unwrap();
+    let pid = puppet.pid;
     let commands = "-ex 'break burn' -ex 'echo ready\\n' -ex continue -ex finish -ex backtrace";
     let mut gdb = Talk::start(&folder, &format!("gdb -nx -batch -p {pid} {commands} 2>&1"));
     gdb.hear_until("ready");

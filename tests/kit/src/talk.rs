@@ -95,11 +95,9 @@ impl Puppet {
         let mut talk = Talk::start(folder, line);
         assert_eq!(talk.hear(), "ok");
         let children = format!("/proc/{0}/task/{0}/children", talk.pid());
-        let pid = std::fs::read_to_string(children)
-            .unwrap_or_default()
-            .trim()
-            .parse()
-            .unwrap_or(talk.pid());
+        let children = std::fs::read_to_string(children).unwrap_or_default();
+        // A recorder has a child of its own after the program.
+        let pid = children.split_whitespace().next().map_or(talk.pid(), |pid| pid.parse().unwrap());
         Puppet { talk, pid }
     }
 
