@@ -2,7 +2,8 @@
 //! no descriptor open, and a recorder that has died or is stopped just means no answer.
 //!
 //! Each question has a password. The recorder makes each write to the process from a mapped file that the
-//! agent empties when it gives up waiting, so a write that comes too late fails.
+//! agent empties when it gives up waiting, so a write that comes too late fails. An agent that had no room for
+//! that file's descriptor can't give up.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -103,8 +104,6 @@ pub fn is_safe_to_ask() -> bool {
 
 pub struct Connection {
     socket: Fd,
-    /// The file from which the recorder writes, once it has sent one.
-    source: Option<Fd>,
     pauses: u32,
     idle_pauses: u32,
     was_stopped: bool,
@@ -172,26 +171,40 @@ impl Connection {
         Ok(length)
     }
 
+    /// The recorder hangs up once it finds that it can't reply, and so after its last write.
+    #[inline(never)]
+    fn wait_for_hang_up(&self) {
+        let mut poll = [self.socket.0 as u32, 0];
+        // SAFETY: this is one `pollfd`.
+        unsafe { sys::persist(sys::PPOLL, [&raw mut poll as usize, 1]) };
+    }
+
     /// Returns the reply's descriptor, if the reply comes. `sign` is the event that tells of it.
     fn hear(&mut self, reply: &mut Reply, sign: u32) -> Option<Option<Fd>> {
         const SHUT_RD: usize = 0;
-        let part = [&raw mut *reply as usize, size_of::<Reply>()];
-        let mut is_shut = false;
+        let (part, mut source) = ([&raw mut *reply as usize, size_of::<Reply>()], None::<Fd>);
+        let (mut is_shut, mut may_be_written_to) = (false, false);
         loop {
             let mut descriptor = None;
             // SAFETY: any bytes are a valid reply, and the other calls take no address.
             unsafe {
                 match (self.transfer(sys::RECVMSG, part, &mut descriptor), descriptor.map(Fd)) {
                     (Ok(length), file) if length == size_of::<Reply>() => return Some(file),
-                    (Ok(length), file) if length == WILL_WRITE.len() => self.source = file,
+                    (Ok(length), file) if length == WILL_WRITE.len() => {
+                        (source, may_be_written_to) = (file, true)
+                    }
                     (Err(sys::EAGAIN), _) if !is_shut && self.wait(sign) => {}
                     // The recorder can then send no more, and so knows what we have heard.
                     (Err(sys::EAGAIN), _) if !is_shut => {
                         sys::call(sys::SHUTDOWN, [self.socket.0, SHUT_RD]);
                         is_shut = true;
                     }
+                    (Ok(0), _) if may_be_written_to && source.is_none() => {
+                        self.wait_for_hang_up();
+                        return None;
+                    }
                     _ => {
-                        sys::call(sys::FTRUNCATE, [self.source.as_ref()?.0, 0]);
+                        sys::call(sys::FTRUNCATE, [source?.0, 0]);
                         return None;
                     }
                 }
@@ -210,8 +223,7 @@ impl Connection {
         let kind = SOCK_SEQPACKET_NONBLOCK | sys::O_CLOEXEC;
         // SAFETY: this only makes a descriptor.
         let socket = Fd(unsafe { sys::persist(sys::SOCKET, [AF_UNIX, kind]) }?);
-        let mut connection =
-            Connection { socket, source: None, pauses: 0, idle_pauses: 0, was_stopped: false };
+        let mut connection = Connection { socket, pauses: 0, idle_pauses: 0, was_stopped: false };
         while let Err(error) = connection.connect() {
             if error != sys::EAGAIN || !connection.wait(0) {
                 return None;

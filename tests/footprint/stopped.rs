@@ -1,6 +1,6 @@
 //! A recorder that is stopped holds nothing up.
 
-use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 
 use super::*;
 
@@ -21,9 +21,8 @@ fn a_launched_program_goes_on_while_its_recorder_is_stopped() {
     assert_says(&report.notes(), "arcprof was stopped");
 }
 
-#[test]
-fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() {
-    let folder = with_program("churn", "");
+/// `halt.so` stops a recorder before the write whose number is in `AT`. Writes count once there is a file `armed`.
+fn build_halt(folder: &Folder) {
     folder.write(
         "halt.c",
         "#include <signal.h>
@@ -32,10 +31,21 @@ fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() 
         #include <unistd.h>
         ssize_t pwrite64(int file, const void *bytes, size_t size, off_t at) {
           static int made;
-          if (++made == atoi(getenv(\"AT\"))) raise(SIGSTOP);
+          if (!access(\"armed\", F_OK) && ++made == atoi(getenv(\"AT\"))) raise(SIGSTOP);
           return syscall(SYS_pwrite64, file, bytes, size, at); }",
     );
     folder.run("gcc -shared -fPIC halt.c -o halt.so");
+}
+
+fn is_stopped(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("(stopped)")
+}
+
+#[test]
+fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() {
+    let folder = with_program("churn", "");
+    build_halt(&folder);
+    folder.write("armed", "");
     let sum = "while read -r range access _; do case $access in r-xp) start=$((0x${range%-*} / 4096)); \
                dd if=mem bs=4096 skip=$start count=$((0x${range#*-} / 4096 - start));; esac; done < maps";
     // The first writes are the hooks, and the last ones lead to the stubs.
@@ -43,9 +53,10 @@ fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() 
         let recorder = format!("env AT={at} LD_PRELOAD=./halt.so arcprof record -q -o run.arcprof");
         let mut target =
             Puppet::start(&folder, &format!("{recorder} --patch-code ./churn threads 40 wait"));
-        if !folder.run(&format!("cat /proc/{}/status", target.talk.pid())).out.contains("stopped") {
+        if !is_stopped(target.talk.pid()) {
             return assert!(at > 20, "there were only {at} writes");
         }
+        assert_eq!(target.proc("comm"), "churn\n");
         let code = format!("cd /proc/{} && {sum} | md5sum", target.pid);
         let before = folder.run(&code).out;
         target.talk.signal(SIGCONT);
@@ -55,6 +66,30 @@ fn a_write_that_comes_after_the_agent_has_given_up_does_not_reach_the_program() 
         assert_eq!(target.talk.finish(), Some(0));
         let report = folder.report("run.arcprof");
         assert_eq!(report.json["calls_exact"] == true, report.calls_if_counted("work") == Some(40));
+    }
+}
+
+#[test]
+fn no_write_comes_late_to_a_program_with_no_descriptor_to_spare() {
+    for is_killed in [false, true] {
+        let folder = folder();
+        folder.run("gcc src/last_descriptor.c -o last -ldl");
+        build_halt(&folder);
+        let recorder = "env AT=1 LD_PRELOAD=./halt.so arcprof record -q -o run.arcprof";
+        let mut target = Puppet::start(&folder, &format!("{recorder} ./last"));
+        folder.write("armed", "");
+        target.talk.say("\n");
+        wait_until(|| is_stopped(target.talk.pid()));
+        // The agent looks for the recorder's file in the first pause. In the second, it can see that the recorder is stopped.
+        folder.run(&format!("sleep 0.5 && kill -USR1 {} && sleep 0.5", target.pid));
+        if is_killed {
+            target.talk.signal(SIGKILL);
+        } else {
+            resume(&target.talk);
+        }
+        assert_eq!(target.talk.ask(""), "same");
+        target.talk.say("\n");
+        target.talk.finish();
     }
 }
 

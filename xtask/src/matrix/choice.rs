@@ -162,6 +162,7 @@ const ON_ANY_KERNEL: &[&str] = &[
     "no_hook_takes_more",
     "spawning_with_a_large_environment",
     "a_launched_program_goes_on_while",
+    "no_write_comes_late",
     "programs_start_while_the_daemon",
     "running_new_and_short_programs_are_sampled",
     "no_cut_makes_a_gap",

@@ -1,6 +1,5 @@
 //! The socket on which agents ask their questions.
 
-use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
@@ -21,25 +20,8 @@ const MOST_AT_ONCE: usize = 64;
 /// Up to this many silent connections are kept without a look at whose they are.
 const FEW_WAITING: usize = 8;
 
-struct Connection {
-    socket: OwnedFd,
-    /// Once the agent has been sent it, for all the writes that its questions lead to.
-    source: OnceCell<Revocable>,
-}
-
-impl Connection {
-    fn source(&self) -> io::Result<&Revocable> {
-        if let Some(source) = self.source.get() {
-            return Ok(source);
-        }
-        let source = Revocable::new()?;
-        socket::send(&self.socket, &WILL_WRITE, Some(source.file.as_fd()))?;
-        Ok(self.source.get_or_init(|| source))
-    }
-}
-
 pub struct Question {
-    connection: Connection,
+    connection: OwnedFd,
     /// As the kernel gives it, in our pid namespace.
     pub pid: u32,
     pub request: Request,
@@ -54,15 +36,16 @@ impl Question {
 
     /// Whether the agent has given up waiting, or has ended.
     pub fn is_abandoned(&self) -> bool {
-        poll(&mut [PollFd::new(self.connection.socket.as_fd(), PollFlags::empty())], 0_u8) == Ok(1)
+        poll(&mut [PollFd::new(self.connection.as_fd(), PollFlags::empty())], 0_u8) == Ok(1)
     }
 
     /// Writes to the process in this order, for as long as its agent waits. We may be stopped at any
     /// point, and the program be running by the time that we go on.
     pub fn write(&self, memory: &Memory, script: &Script) -> Result<()> {
-        let source = self.connection.source()?;
+        let source = Revocable::new()?;
+        socket::send(&self.connection, &WILL_WRITE, Some(source.file.as_fd()))?;
         memory.write_by(&|pen| {
-            let mut batch = Batch { source, bytes: Vec::new(), places: Vec::new() };
+            let mut batch = Batch { source: &source, bytes: Vec::new(), places: Vec::new() };
             script(&mut |address, bytes| {
                 let mut pieces =
                     (address..).step_by(Revocable::BYTES).zip(bytes.chunks(Revocable::BYTES));
@@ -102,7 +85,7 @@ pub struct AgentSocket {
     pub config: Config,
     listener: OwnedFd,
     /// Connections whose question has yet to come.
-    waiting: VecDeque<(Connection, u32)>,
+    waiting: VecDeque<(OwnedFd, u32)>,
 }
 
 impl AgentSocket {
@@ -124,8 +107,7 @@ impl AgentSocket {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let waiting = self.waiting.iter().map(|(connection, _)| connection.socket.as_fd());
-        waiting.chain([self.listener.as_fd()])
+        self.waiting.iter().map(|(connection, _)| connection.as_fd()).chain([self.listener.as_fd()])
     }
 
     /// The next question from one of our own processes, without waiting.
@@ -141,8 +123,8 @@ impl AgentSocket {
             if poll(&mut [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)], 0_u8) == Ok(0) {
                 return None;
             }
-            let (socket, pid) = socket::accept(&self.listener).ok()?;
-            if let Some(question) = self.hear(Connection { socket, source: OnceCell::new() }, pid) {
+            let (connection, pid) = socket::accept(&self.listener).ok()?;
+            if let Some(question) = self.hear(connection, pid) {
                 return Some(question);
             }
             // Anyone can connect, and a stranger's silence must not use up our descriptors.
@@ -155,8 +137,8 @@ impl AgentSocket {
     }
 
     /// Keeps the connection waiting if its question has yet to come.
-    fn hear(&mut self, connection: Connection, pid: u32) -> Option<Question> {
-        match socket::receive(&connection.socket) {
+    fn hear(&mut self, connection: OwnedFd, pid: u32) -> Option<Question> {
+        match socket::receive(&connection) {
             Ok((bytes, file)) => {
                 let request: Request = bytemuck::try_pod_read_unaligned(&bytes).ok()?;
                 let is_ours = request.password == self.config.password;
@@ -177,7 +159,7 @@ impl AgentSocket {
         file: Option<BorrowedFd>,
     ) -> io::Result<()> {
         let reply = Reply { secret: self.config.secret, ..reply };
-        socket::send(&connection.socket, bytemuck::bytes_of(&reply), file)?;
+        socket::send(&connection, bytemuck::bytes_of(&reply), file)?;
         // The agent says by the same connection how a step has gone.
         if reply.stubs.start != 0 {
             self.waiting.push_back((connection, pid));
