@@ -49,8 +49,10 @@ const FULL: Kernel = Kernel {
     own_tests: &["glibc::", "kernel::"],
 };
 
+const AT_THE_ENDS: &[&[&str]] = &[LAUNCHING, ON_ANY_KERNEL, TIMERS, LUA, LATE_HOOKS];
+
 pub const KERNELS: &[Kernel] = &[
-    Kernel { name: "linux-5.10", suite: "bullseye", glibc: "2.17", ..FULL },
+    Kernel { name: "linux-5.10", suite: "bullseye", glibc: "2.17", tests: AT_THE_ENDS, ..FULL },
     Kernel { name: "linux-6.1", suite: "bookworm", glibc: "2.28", is_in_ci: false, ..FULL },
     // This has what Linux 7.1 made the default, in a suite that stands still.
     Kernel {
@@ -70,7 +72,7 @@ pub const KERNELS: &[Kernel] = &[
         own_tests: &["read_only::"],
         ..FULL
     },
-    Kernel { name: "linux-newest", suite: UNSTABLE, glibc: "newest", ..FULL },
+    Kernel { name: "linux-newest", suite: UNSTABLE, glibc: "newest", tests: AT_THE_ENDS, ..FULL },
 ];
 
 pub const OF_GLIBC: &[&str] = &[
@@ -162,7 +164,6 @@ const ON_ANY_KERNEL: &[&str] = &[
     "no_hook_takes_more",
     "spawning_with_a_large_environment",
     "a_launched_program_goes_on_while",
-    "no_write_comes_late",
     "programs_start_while_the_daemon",
     "running_new_and_short_programs_are_sampled",
     "no_cut_makes_a_gap",
@@ -179,8 +180,11 @@ const ON_ANY_KERNEL: &[&str] = &[
     "calls_go_straight_to_the_agent",
 ];
 
+/// Some glibcs in between have no part with hooks that a program can load with one descriptor.
+const LATE_HOOKS: &[&str] = &["no_write_comes_late"];
+
 const LUA: &[&str] = &["a_user_gets_glibcs_counts_for_lua"];
 
 pub fn all_tests() -> Vec<&'static str> {
-    [OF_GLIBC, LAUNCHING, ON_ANY_KERNEL, TIMERS, LUA].concat()
+    [OF_GLIBC, &AT_THE_ENDS.concat()].concat()
 }
