@@ -105,7 +105,7 @@ impl Status {
     }
 }
 
-/// `/proc/TID/stat`, from the end of the name on. procfs takes three times as long, as it parses every field.
+/// `/proc/TID/stat`, from the end of the name on. It is read at each exec, and procfs would parse every field.
 pub struct Stat(String);
 
 impl Stat {
